@@ -1,0 +1,85 @@
+import { hash } from "node:crypto";
+
+/** An RFC 8693 §4.1 actor: the current one outermost, earlier ones nested. */
+export interface Actor {
+  sub: string;
+  act?: Actor;
+}
+
+interface CommonClaims {
+  iss: string;
+  sub: string;
+  aud: string | string[];
+  exp: number;
+  iat: number;
+  jti: string;
+  /** Whom the token was issued to. */
+  client_id: string;
+  scope: string;
+}
+
+export interface LoginClaims extends CommonClaims {
+  kind: "login";
+}
+
+export interface DelegationClaims extends CommonClaims {
+  kind: "handoff" | "held";
+  /** A list, nearest first and the user last, from `grant_type=delegation`. Nested otherwise. */
+  act?: Actor | { sub: string }[];
+  may_act?: { sub: string };
+  delegation_id: string;
+  /** The ids of the delegations above this one, the root first. */
+  ancestors: string[];
+  room: string;
+  intent_digest: string;
+}
+
+export type Claims = LoginClaims | DelegationClaims;
+
+/** The three ways in which a token writes its chain. */
+export type Shape = "handoff-list" | "handoff-nested" | "held";
+
+type ChainClaims = Pick<DelegationClaims, "kind" | "sub" | "act" | "may_act">;
+
+function nest(actors: readonly string[]): Actor | undefined {
+  return actors.reduce<Actor | undefined>((act, sub) => (act ? { sub, act } : { sub }), undefined);
+}
+
+/** Writes a chain (the root principal first, the delegate last) as claims. `chainOf` is the inverse. */
+export function chainClaims(shape: Shape, chain: readonly string[]): ChainClaims {
+  const [root, delegate] = [chain[0], chain.at(-1)];
+  if (root === undefined || delegate === undefined || chain.length < 2)
+    throw new Error("a chain has two members or more");
+  switch (shape) {
+    case "handoff-list":
+      return {
+        kind: "handoff",
+        sub: delegate,
+        act: chain
+          .slice(0, -1)
+          .map((sub) => ({ sub }))
+          .reverse(),
+      };
+    case "handoff-nested":
+      return { kind: "handoff", sub: root, act: nest(chain.slice(1, -1)), may_act: { sub: delegate } };
+    case "held":
+      return { kind: "held", sub: root, act: nest(chain.slice(1)) };
+  }
+}
+
+/** The chain that a token of any shape stands for: the root principal first, the delegate last. */
+export function chainOf(claims: Pick<DelegationClaims, "sub" | "act" | "may_act">): string[] {
+  if (Array.isArray(claims.act)) return [...claims.act.map((actor) => actor.sub).reverse(), claims.sub];
+  const actors: string[] = claims.may_act ? [claims.may_act.sub] : [];
+  for (let actor = claims.act; actor; actor = actor.act) actors.unshift(actor.sub);
+  return [claims.sub, ...actors];
+}
+
+export function audiencesOf(claims: Pick<Claims, "aud">): string[] {
+  return typeof claims.aud === "string" ? [claims.aud] : claims.aud;
+}
+
+/** SHA-256 of the UTF-8 text, in base64url. */
+export function digest(text: string): string {
+  return hash("sha256", text, "base64url");
+}

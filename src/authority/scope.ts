@@ -1,0 +1,82 @@
+/**
+ * A scope is segments joined by ":". A segment that is exactly "*" matches one segment, or, as the last, one or more.
+ */
+
+export const SCOPE_LIMITS = { length: 256, segments: 16, count: 64 } as const;
+
+// RFC 6749 §3.3: printable ASCII without space, double quote and backslash.
+const SCOPE_TOKEN = /^[\x21\x23-\x5b\x5d-\x7e]+$/;
+
+/** Why `scope` is not a scope, or undefined if it is one. */
+export function scopeFault(scope: string): string | undefined {
+  if (scope.length > SCOPE_LIMITS.length) return `a scope is at most ${SCOPE_LIMITS.length} characters`;
+  const shown = JSON.stringify(scope);
+  if (!SCOPE_TOKEN.test(scope)) return `scope ${shown} must be printable ASCII without spaces, quotes or backslashes`;
+  const segments = scope.split(":");
+  if (segments.includes("")) return `scope ${shown} has an empty segment`;
+  if (segments.length > SCOPE_LIMITS.segments) return `scope ${shown} has more than ${SCOPE_LIMITS.segments} segments`;
+  return undefined;
+}
+
+/** Why `scopes` is not a list of scopes, or undefined if it is one. */
+export function scopesFault(scopes: readonly string[]): string | undefined {
+  if (scopes.length > SCOPE_LIMITS.count)
+    return `at most ${SCOPE_LIMITS.count} scopes are allowed, not ${scopes.length}`;
+  return scopes.map(scopeFault).find((fault) => fault !== undefined);
+}
+
+/** Reads OAuth's space-separated form. */
+export function splitScopes(text: string): string[] {
+  return [...new Set(text.split(" ").filter((scope) => scope !== ""))];
+}
+
+/** Whether everything that `wanted` matches is matched by `held`. */
+export function covers(held: string, wanted: string): boolean {
+  if (held === wanted) return true;
+  if (!held.includes("*")) return false;
+  const outer = held.split(":");
+  const inner = wanted.split(":");
+  const fits = outer.at(-1) === "*" ? inner.length >= outer.length : inner.length === outer.length;
+  return fits && outer.every((segment, index) => segment === "*" || segment === inner[index]);
+}
+
+/**
+ * The members of `wanted` that `held` does not cover. Asking one held scope at a time is enough: there is always one
+ * more word for a wildcard to stand for, so several narrower scopes never add up to a wider one.
+ */
+export function excess(held: readonly string[], wanted: readonly string[]): string[] {
+  return wanted.filter((scope) => !held.some((candidate) => covers(candidate, scope)));
+}
+
+function meet(left: string, right: string): string | undefined {
+  const [a, b] = [left.split(":"), right.split(":")];
+  const [short, long] = a.length <= b.length ? [a, b] : [b, a];
+  if (short.length < long.length && short.at(-1) !== "*") return undefined;
+  const segments: string[] = [];
+  for (const [index, segment] of long.entries()) {
+    const other = short[index] ?? "*";
+    if (other !== "*" && segment !== "*" && other !== segment) return undefined;
+    segments.push(segment === "*" ? other : segment);
+  }
+  return segments.join(":");
+}
+
+/** Exactly what both lists allow, with no member that another covers. */
+export function intersect(left: readonly string[], right: readonly string[]): string[] {
+  let kept: string[] = [];
+  for (const a of left) {
+    for (const b of right) {
+      const scope = meet(a, b);
+      if (scope === undefined || kept.some((other) => covers(other, scope))) continue;
+      kept = [...kept.filter((other) => !covers(scope, other)), scope];
+    }
+  }
+  return kept;
+}
+
+/** Percent-encodes a value into one literal segment, so that it can be neither a wildcard nor several segments. */
+export function literalSegment(value: string): string {
+  return value.replace(/[^\x21\x23-\x5b\x5d-\x7e]|[%*:]/gu, (character) =>
+    Buffer.from(character).toString("hex").toUpperCase().replace(/../g, "%$&"),
+  );
+}

@@ -1,0 +1,33 @@
+import { randomBytes } from "node:crypto";
+import { mkdtempSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import pg from "pg";
+import { afterAll, describe, inject } from "vitest";
+
+const folders = [];
+afterAll(() => {
+  for (const folder of folders) rmSync(folder, { recursive: true, force: true });
+});
+
+export function tempFolder() {
+  folders.push(mkdtempSync(join(tmpdir(), "legate-test-")));
+  return folders.at(-1);
+}
+
+/** The `database` setting of a new, empty database. */
+export async function newDatabase(engine = "sqlite") {
+  if (engine === "sqlite") return join(tempFolder(), "legate.db");
+  const name = `test_${randomBytes(8).toString("hex")}`;
+  const admin = new pg.Client(inject("postgres"));
+  await admin.connect();
+  await admin.query(`create database ${name}`);
+  await admin.end();
+  return inject("postgres").replace(/postgres$/, name);
+}
+
+/** Runs a suite once on each database. */
+export function onEachDatabase(name, suite) {
+  describe(`${name} [sqlite]`, () => suite("sqlite"));
+  describe.skipIf(!inject("postgres"))(`${name} [postgres]`, () => suite("postgres"));
+}

@@ -1,0 +1,24 @@
+import { fileURLToPath } from "node:url";
+import { defineConfig } from "vitest/config";
+
+const source = (path: string): string => fileURLToPath(new URL(`./src/${path}/index.ts`, import.meta.url));
+
+export default defineConfig({
+  resolve: {
+    alias: {
+      "legate/agent": source("sdk/agent"),
+      "legate/client": source("sdk/client"),
+      "legate/guard": source("sdk/guard"),
+      "legate/hub": source("hub"),
+    },
+  },
+  test: {
+    include: ["{src,examples,tests}/**/*.test.ts"],
+    globalSetup: ["tests/support/services.ts"],
+    setupFiles: ["tests/support/seed.ts"],
+    testTimeout: 30_000,
+    hookTimeout: 60_000,
+    maxWorkers: 2,
+    expect: { requireAssertions: true, poll: { timeout: 10_000, interval: 20 } },
+  },
+});
