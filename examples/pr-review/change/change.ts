@@ -1,0 +1,27 @@
+/** One entry of GitHub's "list pull request files" reply. */
+export type ChangedFile = {
+  /** The blob's id; abbreviated if the diff abbreviates it, null if the diff gives none. */
+  sha: string | null;
+  filename: string;
+  status: "added" | "removed" | "modified" | "renamed" | "copied" | "changed";
+  additions: number;
+  deletions: number;
+  changes: number;
+  /** The hunks, from the first `@@`. Absent for a binary file and where no line changed. */
+  patch?: string;
+  previous_filename?: string;
+};
+
+export type Change = {
+  files: ChangedFile[];
+  /** A changed text file at head. Undefined for any other path, and where the source lacks it. */
+  contentOf(filename: string): Promise<string | undefined>;
+};
+
+export type ChangeSource =
+  { kind: "sample" } | { kind: "diff"; file: string } | { kind: "git"; repo: string; base: string; head: string };
+
+/** A change that cannot be read. The message is for the user, and never quotes a file's content. */
+export class ChangeError extends Error {
+  override readonly name = "ChangeError";
+}

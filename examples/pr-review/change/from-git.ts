@@ -1,0 +1,60 @@
+import { existsSync } from "node:fs";
+import { devNull } from "node:os";
+import { type Change, ChangeError } from "./change.ts";
+import { decodeText } from "./decode-text.ts";
+import { MAX_CONTENT_BYTES, MAX_DIFF_BYTES, MAX_DIFF_MIB } from "./limits.ts";
+import { parseDiff } from "./parse-diff.ts";
+import { runGit } from "./run-git.ts";
+
+/** `diff-tree` is plumbing, so it ignores most `diff.*` settings; these pin the ones it reads. */
+const DIFF = [
+  ...["-c", `core.attributesFile=${devNull}`, "-c", "core.bigFileThreshold=512m"],
+  ...["diff-tree", "-r", "--patch", "--unified=3", "--full-index", "--find-renames", "-l1000"],
+  ...["--no-ext-diff", "--no-textconv", "--no-color", "--src-prefix=a/", "--dst-prefix=b/"],
+];
+
+/** What `head` adds since it left `base`, as a pull request shows it. */
+export async function changeFromGit(repo: string, base: string, head: string): Promise<Change> {
+  const gitDir = await findGitDir(repo);
+  // Away from the work tree, neither a subfolder nor a `.gitattributes` can hide part of the change.
+  const at = ["-C", gitDir, "--git-dir=.", "--work-tree=.", "-c", "core.fsmonitor=false"];
+  const baseId = await resolveCommit(at, repo, base);
+  const headId = await resolveCommit(at, repo, head);
+  const fork = await runGit([...at, "merge-base", baseId, headId]);
+  if (fork.outcome !== "ok") {
+    throw new ChangeError(
+      `${repo}: ${base} and ${head} have no common ancestor; in a shallow clone, run git fetch --unshallow`,
+    );
+  }
+  const diff = await runGit([...at, ...DIFF, fork.stdout.toString().trim(), headId], MAX_DIFF_BYTES);
+  if (diff.outcome === "failed") throw new ChangeError(`${repo}: git cannot make the diff: ${diff.cause}`);
+  if (diff.outcome === "too-large") {
+    throw new ChangeError(`${repo}: the diff of ${base}...${head} is over the limit of ${MAX_DIFF_MIB} MiB`);
+  }
+  const files = parseDiff(decodeText(diff.stdout));
+  return {
+    files,
+    async contentOf(filename: string): Promise<string | undefined> {
+      // Authority over a change does not extend to the rest of the repository.
+      const file = files.find((candidate) => candidate.filename === filename);
+      if (!file?.sha || !file.patch || file.status === "removed") return undefined;
+      const blob = await runGit([...at, "cat-file", "blob", file.sha], MAX_CONTENT_BYTES);
+      return blob.outcome === "ok" ? decodeText(blob.stdout) : undefined;
+    },
+  };
+}
+
+async function findGitDir(repo: string): Promise<string> {
+  if (!existsSync(repo)) throw new ChangeError(`${repo}: no such repository`);
+  const found = await runGit(["-C", repo, "rev-parse", "--absolute-git-dir"]);
+  if (found.outcome === "ok") return found.stdout.toString().trimEnd();
+  throw new ChangeError(`${repo}: ${found.outcome === "failed" ? found.cause : "not a git repository"}`);
+}
+
+async function resolveCommit(at: string[], repo: string, ref: string): Promise<string> {
+  if (ref.startsWith("-")) throw new ChangeError(`the ref "${ref}" starts with "-", like an option`);
+  const found = await runGit([...at, "rev-parse", "--verify", "--quiet", `${ref}^{commit}`]);
+  const id = found.outcome === "ok" ? found.stdout.toString().trim() : "";
+  if (/^[0-9a-f]+$/.test(id)) return id;
+  throw new ChangeError(`${repo}: unknown ref "${ref}"; give one branch, tag or commit`);
+}
