@@ -14,7 +14,9 @@ export interface PublicKey extends JsonWebKey {
   kid: string;
 }
 
-export type TokenCheck = { claims: Claims; fault?: undefined } | { fault: string; unknownKey?: boolean };
+/** A token that is genuine but out of date has both a fault and its claims. */
+export type TokenCheck =
+  { claims: Claims; fault?: undefined } | { fault: string; claims?: Claims; unknownKey?: boolean };
 
 /** Checks a token's signature, type, issuer and time. The audience and the delegation's status are for the caller. */
 export type TokenChecker = (token: string, now?: number) => TokenCheck;
@@ -60,8 +62,9 @@ export function tokenChecker(issuer: string, keys: readonly PublicKey[]): TokenC
     const known = verified.get(token.slice(-LOOKUP_LENGTH));
     const check: TokenCheck = known?.token === token ? { claims: known.claims } : verify(token);
     if (check.fault !== undefined) return check;
-    if (check.claims.exp * 1000 <= now) return { fault: "the token has expired" };
-    if (check.claims.iat > now / 1000 + CLOCK_SKEW_SECONDS) return { fault: "the token was issued in the future" };
+    if (check.claims.exp * 1000 <= now) return { ...check, fault: "the token has expired" };
+    if (check.claims.iat > now / 1000 + CLOCK_SKEW_SECONDS)
+      return { ...check, fault: "the token was issued in the future" };
     return check;
   };
 }

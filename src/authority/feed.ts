@@ -1,0 +1,11 @@
+/** One message of the revocation feed. An empty one is a heartbeat: the hub has just read its store. */
+export interface FeedMessage {
+  /** Delegations that have ended, each with how and when (in milliseconds). */
+  ended: { id: string; status: string; at: number }[];
+  /** Every ending since this time, by the hub's clock, has now been sent. Absent while a backlog is being sent. */
+  completeSince?: number;
+  /** The ids of the hub's signing keys. */
+  keys: string[];
+}
+
+export const FEED_HEARTBEAT_MS = 1_000;

@@ -1,0 +1,167 @@
+import { z } from "zod";
+import type { Context } from "../context.ts";
+import {
+  type Delegation,
+  findDelegation,
+  listDelegations,
+  rootIntent,
+  rootOf,
+  visibleDelegation,
+} from "../delegation/delegations.ts";
+import { endDelegation } from "../delegation/end.ts";
+import { reportTask, taskReport } from "../delegation/reports.ts";
+import { isAdmin } from "../directory/principal.ts";
+import { text } from "../fields.ts";
+import type { Caller } from "../oauth/tokens.ts";
+import { forbidden, notFound, Problem } from "./problem.ts";
+import { type Api, bySeq, idParams, page, pageOf } from "./route.ts";
+
+const status = z.enum(["active", "closed", "revoked", "expired"]);
+
+const delegationView = z
+  .object({
+    id: z.string(),
+    parent: z.string().nullable(),
+    root: z.string(),
+    room: z.string(),
+    from: z.string(),
+    to: z.string(),
+    chain: z.array(z.string()),
+    depth: z.number(),
+    scope: z.array(z.string()),
+    intent: z.string().describe("This handoff's own wording"),
+    door: z.string(),
+    task: z.string().nullable(),
+    status,
+    createdAt: z.string(),
+    expiresAt: z.string(),
+    endedAt: z.string().nullable(),
+  })
+  .meta({ id: "Delegation" });
+
+const detailView = delegationView.extend({
+  rootIntent: z.string().describe("The original request, whose digest is in each token"),
+});
+
+function view(delegation: Delegation): z.output<typeof delegationView> {
+  const { createdAt, expiresAt, endedAt } = delegation;
+  return {
+    ...delegation,
+    parent: delegation.ancestors.at(-1) ?? null,
+    root: rootOf(delegation),
+    createdAt: new Date(createdAt).toISOString(),
+    expiresAt: new Date(expiresAt).toISOString(),
+    endedAt: endedAt === null ? null : new Date(endedAt).toISOString(),
+  };
+}
+
+/** A held token reaches its own delegation and those below it. */
+function inReach({ authority }: Caller, { id, ancestors }: Delegation): boolean {
+  return authority.delegation === undefined || [id, ...ancestors].includes(authority.delegation);
+}
+
+const ENDINGS = {
+  revoke: {
+    status: "revoked",
+    who: "an admin, or someone above the delegate in the chain",
+    may: ({ principal }: Caller, { chain }: Delegation) =>
+      isAdmin(principal) || chain.slice(0, -1).includes(principal.id),
+  },
+  close: {
+    status: "closed",
+    who: "one of its two parties",
+    may: ({ principal }: Caller, { from, to }: Delegation) => principal.id === from || principal.id === to,
+  },
+} as const;
+
+export function delegationRoutes(api: Api, { store }: Context): void {
+  const tags = ["delegations"];
+
+  async function visible(caller: Caller, id: string): Promise<Delegation> {
+    const delegation = await visibleDelegation(store, id, caller);
+    if (!delegation) throw notFound("delegation");
+    return delegation;
+  }
+
+  const detail = async (delegation: Delegation): Promise<z.output<typeof detailView>> => ({
+    ...view(delegation),
+    rootIntent: await rootIntent(store, delegation),
+  });
+
+  const querystring = bySeq.extend({
+    room: text(128).optional(),
+    tree: text(128).optional().describe("Any delegation of the tree"),
+    status: status.optional(),
+  });
+  api.get(
+    "/delegations",
+    {
+      schema: {
+        tags,
+        summary: "List delegations, newest first",
+        querystring,
+        response: { 200: pageOf(delegationView) },
+      },
+    },
+    async ({ caller, query }) => {
+      const tree = query.tree === undefined ? undefined : await visible(caller, query.tree);
+      const read = (limit: number): Promise<Delegation[]> =>
+        listDelegations(store, caller, { ...query, tree, before: query.cursor, limit });
+      const { items, next } = await page(query.limit, read, (item) => item.seq);
+      return { items: items.map(view), next };
+    },
+  );
+
+  api.get(
+    "/delegations/:id",
+    { schema: { tags, summary: "Get a delegation", params: idParams, response: { 200: detailView } } },
+    async ({ caller, params }) => detail(await visible(caller, params.id)),
+  );
+
+  for (const [verb, { status, who, may }] of Object.entries(ENDINGS)) {
+    const schema = {
+      tags,
+      summary: `Mark a delegation ${status}, with everything below it. For ${who}.`,
+      params: idParams,
+      body: z.strictObject({ reason: text(1024).optional() }).nullish(),
+      response: {
+        200: delegationView.extend({ ended: z.array(z.string()).describe("The delegations that this call ended") }),
+      },
+    };
+    api.post(`/delegations/:id/${verb}`, { schema }, async ({ caller, params, body }) => {
+      const delegation = await visible(caller, params.id);
+      if (!may(caller, delegation) || !inReach(caller, delegation))
+        throw forbidden(`only ${who} may ${verb} this delegation`);
+      const actor = caller.principal.id;
+      return store.write(async (batch) => {
+        const ended = await endDelegation(batch, delegation, {
+          status,
+          actor,
+          cause: `${actor} ${status} it`,
+          comment: body?.reason,
+        });
+        return {
+          ...view((await findDelegation(batch, delegation.id)) ?? delegation),
+          ended: ended.map(({ id }) => id),
+        };
+      });
+    });
+  }
+
+  const summary = "As the delegate of a direct call, report on its task. Reporting the end closes the delegation.";
+  api.post(
+    "/delegations/:id/reports",
+    { schema: { tags, summary, params: idParams, body: taskReport, response: { 200: detailView } } },
+    async ({ caller, params, body }) => {
+      const delegation = await visible(caller, params.id);
+      if (caller.principal.id !== delegation.to || !inReach(caller, delegation))
+        throw forbidden("only the delegate reports on a delegation's task");
+      const [refusal, current] = await store.write(
+        async (batch) =>
+          [await reportTask(batch, delegation.id, body), await findDelegation(batch, delegation.id)] as const,
+      );
+      if (refusal) throw new Problem(409, current?.status === "active" ? "replayed" : "parent_ended", refusal);
+      return detail(current ?? delegation);
+    },
+  );
+}

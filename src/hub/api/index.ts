@@ -1,0 +1,103 @@
+import swagger from "@fastify/swagger";
+import type { FastifyError, FastifyInstance } from "fastify";
+import {
+  jsonSchemaTransform,
+  jsonSchemaTransformObject,
+  serializerCompiler,
+  validatorCompiler,
+  type ZodTypeProvider,
+} from "fastify-type-provider-zod";
+import { bearerChallenge, bearerToken } from "../../net/challenge.ts";
+import { parseJson } from "../../net/json.ts";
+import type { Context } from "../context.ts";
+import { callerOf, recordRefusal } from "../oauth/tokens.ts";
+import { StoreError } from "../store/index.ts";
+import { delegationRoutes } from "./delegations.ts";
+import { principalRoutes } from "./principals.ts";
+import { Problem, sendProblem } from "./problem.ts";
+import { roomRoutes } from "./rooms.ts";
+import { verifierRoutes } from "./verifiers.ts";
+
+function problemOf(context: Context, error: FastifyError): Problem {
+  if (error instanceof Problem) return error;
+  if (error.validation) {
+    const faults = error.validation.map(
+      ({ instancePath, message }) =>
+        `${instancePath.slice(1).replaceAll("/", ".") || error.validationContext}: ${message}`,
+    );
+    return new Problem(400, "invalid_request", faults.slice(0, 10).join("; "));
+  }
+  if (error.statusCode !== undefined && error.statusCode < 500)
+    return new Problem(error.statusCode, "invalid_request", error.message);
+  context.log.error({ err: error }, "an API request failed");
+  if (error instanceof StoreError) return new Problem(503, "store_unavailable", error.message);
+  return new Problem(500, "internal", "the hub failed; its log has the cause");
+}
+
+async function guardedRoutes(app: FastifyInstance, context: Context): Promise<void> {
+  app.decorateRequest("caller");
+  app.addHook("onRequest", async (request, reply) => {
+    reply.header("cache-control", "no-store");
+    const token = bearerToken(request.headers.authorization);
+    if (token === undefined) {
+      reply.header("www-authenticate", bearerChallenge({ realm: "legate" }));
+      throw new Problem(401, "no_token", "send a login or held token as Authorization: Bearer");
+    }
+    const caller = await callerOf(context, token);
+    if ("rule" in caller) {
+      await recordRefusal(context, { ...caller, route: `${request.method} ${request.routeOptions.url}` });
+      reply.header("www-authenticate", bearerChallenge({ error: "invalid_token", error_description: caller.reason }));
+      throw new Problem(401, caller.rule, caller.reason);
+    }
+    request.caller = caller;
+  });
+
+  app.setErrorHandler(async (error: FastifyError, { caller, method, routeOptions }, reply) => {
+    const problem = problemOf(context, error);
+    if (caller && [403, 404, 409].includes(problem.status)) {
+      const { rule, message: reason } = problem;
+      await recordRefusal(context, {
+        actor: caller.principal.id,
+        claims: caller.claims,
+        route: `${method} ${routeOptions.url}`,
+        rule,
+        reason,
+      });
+    }
+    return sendProblem(reply, problem);
+  });
+
+  const api = app.withTypeProvider<ZodTypeProvider>();
+  principalRoutes(api, context);
+  delegationRoutes(api, context);
+  roomRoutes(api, context);
+  verifierRoutes(api, context);
+}
+
+/** The door for people and their tools, at /api/v1. */
+export async function apiRoutes(app: FastifyInstance, context: Context): Promise<void> {
+  app.setValidatorCompiler(validatorCompiler);
+  app.setSerializerCompiler(serializerCompiler);
+  app.setErrorHandler((error: FastifyError, _, reply) => sendProblem(reply, problemOf(context, error)));
+  app.removeAllContentTypeParsers();
+  app.addContentTypeParser("application/json", { parseAs: "string" }, (_, text: string, done) => {
+    const parsed = text === "" ? { value: undefined } : parseJson(text);
+    if ("fault" in parsed) done(new Problem(400, "invalid_request", `the body ${parsed.fault}`));
+    else done(null, parsed.value);
+  });
+
+  await app.register(swagger, {
+    openapi: {
+      openapi: "3.1.0",
+      info: { title: "Legate", version: "1" },
+      servers: [{ url: context.config.url }],
+      components: { securitySchemes: { token: { type: "http", scheme: "bearer", bearerFormat: "JWT" } } },
+      security: [{ token: [] }],
+    },
+    stripBasePath: false,
+    transform: jsonSchemaTransform,
+    transformObject: jsonSchemaTransformObject,
+  });
+  app.get("/openapi.json", { schema: { hide: true } }, () => app.swagger());
+  await app.register((guarded) => guardedRoutes(guarded, context));
+}

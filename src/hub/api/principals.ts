@@ -1,0 +1,143 @@
+import { randomBytes } from "node:crypto";
+import { z } from "zod";
+import { describeFault } from "../config.ts";
+import type { Context } from "../context.ts";
+import { revokeOutOfBounds } from "../delegation/end.ts";
+import { DEFINITIONS, type Definition, type Kind, type Principal } from "../directory/principal.ts";
+import { findPrincipal, listPrincipals, removePrincipal, savePrincipal } from "../directory/principals.ts";
+import type { Batch, Sql } from "../store/index.ts";
+import { notFound, Problem } from "./problem.ts";
+import { type Api, byName, idParams, page, pageOf, requireAdmin } from "./route.ts";
+
+const names = z.array(z.string());
+
+const principalView = z
+  .object({
+    id: z.string(),
+    kind: z.enum(["user", "agent", "resource"]),
+    origin: z.enum(["config", "api"]),
+    disabled: z.boolean(),
+    scope: names,
+    groups: names.optional(),
+    url: z.string().optional(),
+    ownScope: names.optional(),
+    delegatesTo: names.optional(),
+    acceptsHandoff: z.boolean().optional(),
+  })
+  .meta({ id: "Principal" });
+
+async function find(sql: Sql, kind: Kind, id: string): Promise<Principal> {
+  const principal = await findPrincipal(sql, id);
+  if (principal?.kind !== kind) throw notFound(kind);
+  return principal;
+}
+
+async function findEditable(batch: Batch, kind: Kind, id: string): Promise<Principal> {
+  const principal = await find(batch, kind, id);
+  if (principal.origin === "config")
+    throw new Problem(409, "in_config", `${id} is defined in the config file; change it there`);
+  return principal;
+}
+
+function collection(api: Api, { store, keys }: Context, kind: Kind): void {
+  const path = `/${kind}s`;
+  const secretKey = kind === "user" ? "apiKey" : "secret";
+  const tags = [`${kind}s`];
+
+  async function save(batch: Batch, definition: Definition, actor: string): Promise<Principal> {
+    const saved = await savePrincipal(batch, keys, { kind, definition, origin: "api", actor });
+    if ("conflict" in saved) throw new Problem(409, "id_taken", saved.conflict);
+    await revokeOutOfBounds(batch, definition.id, actor);
+    return find(batch, kind, definition.id);
+  }
+
+  api.get(
+    path,
+    { schema: { tags, summary: `List ${kind}s`, querystring: byName, response: { 200: pageOf(principalView) } } },
+    ({ caller, query }) => {
+      if (kind === "user") requireAdmin(caller);
+      return page(
+        query.limit,
+        (limit) => listPrincipals(store, kind, { after: query.cursor ?? "", limit }),
+        (item) => item.id,
+      );
+    },
+  );
+
+  api.get(
+    `${path}/:id`,
+    { schema: { tags, summary: `Get one ${kind}`, params: idParams, response: { 200: principalView } } },
+    ({ caller, params }) => {
+      if (kind === "user" && params.id !== caller.principal.id) requireAdmin(caller);
+      return find(store, kind, params.id);
+    },
+  );
+
+  const created = principalView.extend({ apiKey: z.string().optional(), secret: z.string().optional() });
+  api.post(
+    path,
+    {
+      schema: {
+        tags,
+        summary: `Add one ${kind}. Without ${secretKey}, one is made and shown once.`,
+        body: DEFINITIONS[kind],
+        response: { 201: created },
+      },
+    },
+    async ({ caller, body }, reply) => {
+      requireAdmin(caller);
+      const made = secretKey in body ? {} : { [secretKey]: randomBytes(32).toString("base64url") };
+      const principal = await store.write(async (batch) => {
+        if (await findPrincipal(batch, body.id)) throw new Problem(409, "id_taken", `the id ${body.id} is taken`);
+        return save(batch, { ...body, ...made }, caller.principal.id);
+      });
+      return reply.code(201).send({ ...principal, ...made });
+    },
+  );
+
+  api.patch(
+    `${path}/:id`,
+    {
+      schema: {
+        tags,
+        summary: `Change the given keys of one ${kind}; null resets a key. Delegations that no longer fit are revoked.`,
+        params: idParams,
+        body: z.record(z.string(), z.unknown()),
+        response: { 200: principalView },
+      },
+    },
+    ({ caller, params, body }) => {
+      requireAdmin(caller);
+      if ("id" in body && body.id !== params.id) throw new Problem(400, "invalid_request", "id: cannot be changed");
+      return store.write(async (batch) => {
+        const { kind: _kind, origin: _origin, ...current } = await findEditable(batch, kind, params.id);
+        const merged = Object.entries({ ...current, ...body }).filter(([, value]) => value !== null);
+        const { data, error } = DEFINITIONS[kind].safeParse(Object.fromEntries(merged));
+        if (error) throw new Problem(400, "invalid_request", error.issues.map(describeFault).join("; "));
+        return save(batch, data, caller.principal.id);
+      });
+    },
+  );
+
+  api.delete(
+    `${path}/:id`,
+    { schema: { tags, summary: `Remove one ${kind}, and revoke its delegations`, params: idParams } },
+    async ({ caller, params }, reply) => {
+      requireAdmin(caller);
+      await store.write(async (batch) => {
+        await removePrincipal(batch, await findEditable(batch, kind, params.id), caller.principal.id);
+        await revokeOutOfBounds(batch, params.id, caller.principal.id);
+      });
+      return reply.code(204).send();
+    },
+  );
+}
+
+export function principalRoutes(api: Api, context: Context): void {
+  api.get(
+    "/me",
+    { schema: { summary: "Who the token belongs to", response: { 200: principalView } } },
+    ({ caller }) => caller.principal,
+  );
+  for (const kind of ["user", "agent", "resource"] as const) collection(api, context, kind);
+}

@@ -1,0 +1,38 @@
+import { z } from "zod";
+import type { Context } from "../context.ts";
+import { revocationFeed } from "../delegation/feed.ts";
+import { accessReport, reportAccess } from "../delegation/reports.ts";
+import { forbidden } from "./problem.ts";
+import { type Api, streamTo } from "./route.ts";
+
+/** For those who check tokens themselves: what they must hear, and what they tell. */
+export function verifierRoutes(api: Api, context: Context): void {
+  const tags = ["verifiers"];
+
+  api.get(
+    "/revocations",
+    { schema: { tags, summary: "Follow the delegations that end, as server-sent events" } },
+    ({ caller }, reply) => {
+      if (caller.principal.kind === "user" || caller.claims.kind !== "login") {
+        throw forbidden("the feed is for agents and resources, with a login token");
+      }
+      return streamTo(context, reply, async function* (signal) {
+        for await (const message of revocationFeed(context, caller.principal, signal))
+          yield { data: JSON.stringify(message) };
+      });
+    },
+  );
+
+  const body = z.strictObject({ accesses: z.array(accessReport).max(200) });
+  api.post(
+    "/accesses",
+    { schema: { tags, summary: "As a resource, report accesses and refusals", body } },
+    async ({ caller, body }, reply) => {
+      if (caller.principal.kind !== "resource") throw forbidden("only a resource reports accesses");
+      await context.store.write(async (batch) => {
+        for (const access of body.accesses) await reportAccess(batch, caller.principal.id, access);
+      });
+      return reply.code(204).send();
+    },
+  );
+}

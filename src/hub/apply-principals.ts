@@ -1,0 +1,40 @@
+import { ConfigError } from "./config.ts";
+import type { Context } from "./context.ts";
+import { revokeOutOfBounds } from "./delegation/end.ts";
+import type { Definition } from "./directory/principal.ts";
+import { listPrincipals, removePrincipal, savePrincipal } from "./directory/principals.ts";
+
+const STRONG_SECRET_LENGTH = 16;
+
+/** Makes the directory agree with the config file. A principal that has left the file is removed. */
+export async function applyPrincipals({ config, store, keys, log }: Context): Promise<void> {
+  const lists = [
+    ["user", config.users],
+    ["agent", config.agents],
+    ["resource", config.resources],
+  ] as const;
+  await store.write(async (batch) => {
+    for (const [kind, definitions] of lists) {
+      for (const definition of definitions) {
+        const saved = await savePrincipal(batch, keys, { kind, definition, origin: "config" });
+        if ("conflict" in saved) throw new ConfigError(`${kind}s: ${saved.conflict}; choose another`);
+        if (saved.changed) await revokeOutOfBounds(batch, definition.id);
+      }
+      const listed = new Set(definitions.map((definition: Definition) => definition.id));
+      for (const principal of await listPrincipals(batch, kind)) {
+        if (principal.origin !== "config" || listed.has(principal.id)) continue;
+        await removePrincipal(batch, principal);
+        await revokeOutOfBounds(batch, principal.id);
+      }
+    }
+  });
+  const secrets = [
+    ...config.users.map(({ id, apiKey }) => ({ id, secret: apiKey })),
+    ...config.agents,
+    ...config.resources,
+  ];
+  for (const { id, secret } of secrets) {
+    if (secret && secret.length < STRONG_SECRET_LENGTH)
+      log.warn({ principal: id }, `a secret is shorter than ${STRONG_SECRET_LENGTH} characters`);
+  }
+}

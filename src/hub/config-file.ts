@@ -1,0 +1,82 @@
+import { dirname, resolve } from "node:path";
+import { type Document, isMap, isScalar, isSeq, LineCounter, type Node, parseDocument } from "yaml";
+import { readTextFile } from "../net/text-file.ts";
+import { ConfigError, checkConfig, describeFault, type Fault, type HubConfig } from "./config.ts";
+import { isPostgres } from "./store/index.ts";
+
+const MAX_BYTES = 1024 * 1024;
+
+type Environment = Record<string, string | undefined>;
+
+/** Fills in `${NAME}` after parsing, so that a value from the environment can never change the file's structure. */
+function expand(value: unknown, path: PropertyKey[], env: Environment, faults: Fault[]): unknown {
+  if (Array.isArray(value)) return value.map((item, index) => expand(item, [...path, index], env, faults));
+  if (typeof value === "object" && value !== null) {
+    // A key with nothing after it, as when all its items are commented out, counts as absent.
+    const entries = Object.entries(value).filter(([, item]) => item !== null);
+    return Object.fromEntries(entries.map(([key, item]) => [key, expand(item, [...path, key], env, faults)]));
+  }
+  if (typeof value !== "string") return value;
+  return value.replace(/\$\{(\w+)\}/g, (_, name: string) => {
+    if (!env[name]) faults.push({ path, message: `the environment variable ${name} is not set, or is empty` });
+    return env[name] ?? "";
+  });
+}
+
+/** Where the deepest part of `path` that the file has begins. */
+function offsetOf(document: Document, path: PropertyKey[]): number {
+  let node: unknown = document.contents;
+  let offset = 0;
+  for (const step of path) {
+    const pair = isMap(node) ? node.items.find(({ key }) => isScalar(key) && String(key.value) === step) : undefined;
+    node = isSeq(node) ? node.items[step as number] : pair?.value;
+    offset = ((pair?.key ?? node) as Node | undefined)?.range?.[0] ?? offset;
+  }
+  return offset;
+}
+
+/**
+ * Reads a config file. `${NAME}` is read from `env`, and paths are made absolute from the file's folder.
+ * @throws ConfigError naming the file, the line and the key of each fault. It never quotes the file, which holds secrets.
+ */
+export function loadConfig(file: string, env: Environment = process.env): HubConfig {
+  const lines = new LineCounter();
+  const at = (offset: number, message: string): string => `${file}:${lines.linePos(offset).line}: ${message}`;
+  let source: string;
+  try {
+    source = readTextFile(file, MAX_BYTES).replace(/\r\n?/g, "\n");
+  } catch (error) {
+    throw new ConfigError((error as Error).message);
+  }
+
+  const document = parseDocument(source, { lineCounter: lines, prettyErrors: false, merge: true, logLevel: "error" });
+  const [syntax] = [...document.errors, ...document.warnings];
+  if (syntax) {
+    const line = source.split("\n")[lines.linePos(syntax.pos[0]).line - 1] ?? "";
+    const key = /^[\s-]*(\w+):/.exec(line)?.[1];
+    const hint = /[\s[]\$\{/.test(line) ? `; inside { } or [ ], put "\${NAME}" in quotes` : "";
+    throw new ConfigError(at(syntax.pos[0], `${key ? `${key}: ` : ""}${syntax.message.replace(/: .*/s, "")}${hint}`));
+  }
+  if (!isMap(document.contents))
+    throw new ConfigError(at(0, "expected keys and values, starting with url; `legate init` writes a config"));
+
+  let parsed: unknown;
+  try {
+    parsed = document.toJS();
+    JSON.stringify(parsed);
+  } catch {
+    const alias = Math.max(0, source.search(/(?<=[\s[,])\*/));
+    throw new ConfigError(at(alias, "an alias (*name) cannot be resolved; put a value that starts with * in quotes"));
+  }
+
+  const unset: Fault[] = [];
+  const config = expand(parsed, [], env, unset) as HubConfig;
+  const checked = unset.length > 0 ? { faults: unset } : checkConfig(config);
+  if ("faults" in checked) {
+    throw new ConfigError(
+      checked.faults.map((fault) => at(offsetOf(document, fault.path), describeFault(fault))).join("\n"),
+    );
+  }
+  const { database } = checked.config;
+  return { ...config, database: isPostgres(database) ? database : resolve(dirname(file), database) };
+}

@@ -1,0 +1,112 @@
+import { z } from "zod";
+import { DEFINITIONS } from "./directory/principal.ts";
+import { count, duration, httpUrl, listOf } from "./fields.ts";
+
+/** The hub's own first path segments. As a base path, they could not be told from a path that a proxy has stripped. */
+const OWN_PATHS = ["/api", "/agents"];
+
+const baseUrl = httpUrl.transform((value, context) => {
+  const url = new URL(value);
+  const path = url.pathname.replace(/\/+$/, "");
+  // RFC 8414 §2: an issuer has no query and no fragment.
+  if (url.search || url.hash) context.addIssue("must have no query or fragment");
+  if (OWN_PATHS.includes(path)) context.addIssue(`must not have the path ${path}, which is one of the hub's own`);
+  return url.origin + path;
+});
+
+const ADDRESS_ERROR = "must be HOST:PORT, such as 127.0.0.1:7420 or [::1]:7420";
+
+const address = z.string({ error: ADDRESS_ERROR }).transform((value, context) => {
+  const [, bracketed, plain, port] = /^(?:\[([0-9a-fA-F:.]+)\]|([^:\s/]+)):(\d{1,5})$/.exec(value) ?? [];
+  if (!(Number(port) >= 1 && Number(port) <= 65_535)) context.addIssue(ADDRESS_ERROR);
+  return { host: bracketed ?? plain ?? "", port: Number(port) };
+});
+
+const database = z
+  .string()
+  .min(1)
+  .refine((value) => !/^(?!postgres(ql)?:)\w+:\/\//.test(value), "must be a file's path or a postgres:// URL")
+  .refine((value) => value !== ":memory:", "must be a file: the hub acknowledges nothing that is not on disk");
+
+const settings = z.strictObject({
+  url: baseUrl,
+  listen: address.optional(),
+  database: database.default("./legate.db"),
+  log: z.enum(["debug", "info", "warn", "error", "silent"]).default("info"),
+  outbound: z.strictObject({ allow: listOf(z.string().min(1), 256).default([]) }).prefault({}),
+  limits: z.strictObject({ depth: count(1, 16).default(4) }).prefault({}),
+  tokens: z.strictObject({ ttl: duration("1s", "1h").prefault("5m") }).prefault({}),
+  delegations: z
+    .strictObject({ ttl: duration("1s", "365d").prefault("24h"), maxTtl: duration("1s", "365d").optional() })
+    .refine(({ ttl, maxTtl = ttl }) => maxTtl >= ttl, { path: ["maxTtl"], error: "must not be less than ttl" })
+    .transform(({ ttl, maxTtl = ttl }) => ({ ttl, maxTtl }))
+    .prefault({}),
+  users: z.array(DEFINITIONS.user).default([]),
+  agents: z.array(DEFINITIONS.agent).default([]),
+  resources: z.array(DEFINITIONS.resource).default([]),
+});
+
+function checkPrincipals(config: z.output<typeof settings>, context: z.RefinementCtx): void {
+  const ids = new Set<string>();
+  for (const list of ["users", "agents", "resources"] as const) {
+    for (const [index, { id }] of config[list].entries()) {
+      const message = `${id} is defined twice; users, agents and resources share one set of ids`;
+      if (ids.has(id)) context.addIssue({ code: "custom", path: [list, index, "id"], message });
+      ids.add(id);
+    }
+  }
+  for (const [index, { apiKey }] of config.users.entries()) {
+    const first = config.users.findIndex((user) => user.apiKey === apiKey);
+    const message = `is also the key of ${config.users[first]?.id}; each user needs their own`;
+    if (apiKey !== undefined && first < index)
+      context.addIssue({ code: "custom", path: ["users", index, "apiKey"], message });
+  }
+}
+
+export const configSchema = settings.superRefine(checkPrincipals).transform((config) => ({
+  ...config,
+  listen: config.listen ?? { host: "127.0.0.1", port: Number(new URL(config.url).port || 7420) },
+}));
+
+/** The hub's settings, as the config file gives them. */
+export type HubConfig = z.input<typeof settings>;
+
+/** The settings once checked, with defaults filled in and durations in milliseconds. */
+export type Config = z.output<typeof configSchema>;
+
+/** The settings are wrong. The message has a line for each fault. */
+export class ConfigError extends Error {
+  override name = "ConfigError";
+}
+
+export interface Fault {
+  path: PropertyKey[];
+  message: string;
+}
+
+export function describeFault({ path, message }: Fault): string {
+  return path.length === 0 ? message : `${z.core.toDotPath(path)}: ${message}`;
+}
+
+function plainWords(issue: z.core.$ZodRawIssue): string | undefined {
+  if (issue.code !== "invalid_type") return undefined;
+  if (issue.input === undefined) return "is required";
+  if (issue.input === null) return "has no value";
+  if (issue.expected === "string" && typeof issue.input !== "object") return "must be text; put it in quotes";
+  const kinds: Record<string, string> = { array: "a list", object: "a set of keys and values", string: "text" };
+  return `must be ${kinds[issue.expected] ?? "a whole number"}`;
+}
+
+export function checkConfig(input: unknown): { config: Config } | { faults: Fault[] } {
+  const result = configSchema.safeParse(input, { error: plainWords });
+  if (result.success) return { config: result.data };
+  const faults = result.error.issues.flatMap((issue): Fault[] =>
+    issue.code === "unrecognized_keys"
+      ? issue.keys.map((key) => ({
+          path: [...issue.path, key],
+          message: "is not a known key here; see docs/configuration.md",
+        }))
+      : [issue],
+  );
+  return { faults };
+}

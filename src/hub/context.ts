@@ -1,0 +1,14 @@
+import type { Logger } from "pino";
+import type { Config } from "./config.ts";
+import type { Keys } from "./keys/index.ts";
+import type { Store } from "./store/index.ts";
+
+/** What every part of a running hub works with. */
+export interface Context {
+  config: Config;
+  store: Store;
+  keys: Keys;
+  log: Logger;
+  /** Aborts when the hub begins to shut down. */
+  closing: AbortSignal;
+}

@@ -1,0 +1,153 @@
+import { splitScopes } from "../../authority/scope.ts";
+import { isAdmin } from "../directory/principal.ts";
+import type { NewEntry } from "../journal/append.ts";
+import { readableSince, type Viewer } from "../rooms/rooms.ts";
+import { type Batch, insertInto, prepared, query, type Sql, type Tables } from "../store/index.ts";
+
+type Row = Tables["delegations"];
+
+export type Status = Row["status"];
+
+/** The way by which a handoff came: the token endpoint, or the gateway. */
+export type Door = "token" | "gateway";
+
+/** One stored handoff. */
+export interface Delegation {
+  id: string;
+  /** The journal entry that opened it. */
+  seq: number;
+  /** The delegations above it, the root first. */
+  ancestors: string[];
+  room: string;
+  from: string;
+  to: string;
+  /** The root principal first, the delegate last. */
+  chain: string[];
+  /** The number of agents in the chain. */
+  depth: number;
+  scope: string[];
+  /** This handoff's own wording. A root's is the intent of the whole tree. */
+  intent: string;
+  /** The digest of the root's intent. */
+  intentDigest: string;
+  door: Door;
+  /** The one task that it opened. */
+  task: string | null;
+  status: Status;
+  createdAt: number;
+  expiresAt: number;
+  endedAt: number | null;
+}
+
+export const rootOf = (delegation: Delegation): string => delegation.ancestors[0] ?? delegation.id;
+
+export const pathOf = (ids: string[]): string => ids.map((id) => `${id}/`).join("");
+
+/** The fields that place a journal entry under a delegation. */
+export function under(delegation: Delegation): Pick<NewEntry, "room" | "delegation" | "chain"> {
+  return { room: delegation.room, delegation: delegation.id, chain: delegation.chain };
+}
+
+/** A delegation past its time reads as expired, whether or not the sweep has recorded that yet. */
+export function delegationFrom(row: Row, now: number): Delegation {
+  return {
+    id: row.id,
+    seq: row.seq,
+    ancestors: row.path.split("/").slice(0, -1),
+    room: row.room_id,
+    from: row.from_id,
+    to: row.to_id,
+    chain: JSON.parse(row.chain),
+    depth: row.depth,
+    scope: splitScopes(row.scope),
+    intent: row.intent,
+    intentDigest: row.intent_digest,
+    door: row.door as Door,
+    task: row.task_id,
+    status: row.ended_seq === null && row.expires_at <= now ? "expired" : row.status,
+    createdAt: row.created_at,
+    expiresAt: row.expires_at,
+    endedAt: row.ended_at,
+  };
+}
+
+const insertRow = insertInto("delegations");
+const byId = prepared(($: { id: string }) => query.selectFrom("delegations").selectAll().where("id", "=", $.id));
+
+export async function insertDelegation(batch: Batch, delegation: Delegation): Promise<void> {
+  await batch.all(
+    insertRow({
+      id: delegation.id,
+      seq: delegation.seq,
+      root_id: rootOf(delegation),
+      parent_id: delegation.ancestors.at(-1) ?? null,
+      path: pathOf(delegation.ancestors),
+      room_id: delegation.room,
+      from_id: delegation.from,
+      to_id: delegation.to,
+      chain: JSON.stringify(delegation.chain),
+      depth: delegation.depth,
+      scope: delegation.scope.join(" "),
+      intent: delegation.intent,
+      intent_digest: delegation.intentDigest,
+      door: delegation.door,
+      task_id: delegation.task,
+      status: delegation.status,
+      created_at: delegation.createdAt,
+      expires_at: delegation.expiresAt,
+      ended_at: null,
+      ended_seq: null,
+    }),
+  );
+}
+
+export async function findDelegation(sql: Sql, id: string): Promise<Delegation | undefined> {
+  const row = await sql.one(byId({ id }));
+  return row && delegationFrom(row, Date.now());
+}
+
+/** The user's original request. */
+export async function rootIntent(sql: Sql, delegation: Delegation): Promise<string> {
+  if (delegation.ancestors.length === 0) return delegation.intent;
+  return (await findDelegation(sql, rootOf(delegation)))?.intent ?? "";
+}
+
+/** A delegation is as visible as the entry that opened it. */
+export async function visibleDelegation(sql: Sql, id: string, viewer: Viewer): Promise<Delegation | undefined> {
+  const delegation = await findDelegation(sql, id);
+  const since = delegation && (await readableSince(sql, delegation.room, viewer));
+  return delegation && since !== undefined && since <= delegation.seq ? delegation : undefined;
+}
+
+export interface DelegationFilter {
+  room?: string;
+  /** The tree that this delegation is in. */
+  tree?: Delegation;
+  status?: Status;
+  before?: number;
+  limit: number;
+}
+
+/** What the viewer may see, newest first. */
+export async function listDelegations(sql: Sql, viewer: Viewer, filter: DelegationFilter): Promise<Delegation[]> {
+  let select = query.selectFrom("delegations").selectAll();
+  for (const room of [viewer.onlyRoom, filter.room, filter.tree?.room]) {
+    if (room !== undefined) select = select.where("room_id", "=", room);
+  }
+  if (filter.tree) select = select.where("root_id", "=", rootOf(filter.tree));
+  if (filter.status !== undefined) select = select.where("status", "=", filter.status);
+  if (filter.before !== undefined) select = select.where("seq", "<", filter.before);
+  if (!isAdmin(viewer.principal)) {
+    select = select.where(({ exists, selectFrom }) =>
+      exists(
+        selectFrom("participants")
+          .select("since_seq")
+          .whereRef("participants.room_id", "=", "delegations.room_id")
+          .whereRef("since_seq", "<=", "delegations.seq")
+          .where("principal_id", "=", viewer.principal.id),
+      ),
+    );
+  }
+  const rows = await sql.all(select.orderBy("seq", "desc").limit(filter.limit));
+  return rows.map((row) => delegationFrom(row, Date.now()));
+}

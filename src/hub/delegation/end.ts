@@ -1,0 +1,94 @@
+import { excess } from "../../authority/scope.ts";
+import { mayDelegateTo, startingScope } from "../directory/principal.ts";
+import { activePrincipal } from "../directory/principals.ts";
+import { append } from "../journal/append.ts";
+import { type Batch, prepared, query, type Store } from "../store/index.ts";
+import { type Delegation, delegationFrom, pathOf, rootOf, type Status, under } from "./delegations.ts";
+
+/** Announced when any delegation ends. */
+export const ENDINGS = "endings";
+
+const SWEEP_SIZE = 200;
+
+export interface Ending {
+  status: Exclude<Status, "active">;
+  /** Who ended it; none for the hub. */
+  actor?: string;
+  /** Why, in the hub's words. */
+  cause: string;
+  /** Why, in the actor's words. */
+  comment?: string;
+}
+
+const unended = () => query.selectFrom("delegations").selectAll().where("ended_seq", "is", null);
+
+const subtree = prepared(($: { room: string; root: string; id: string; below: string }) =>
+  unended()
+    .where("room_id", "=", $.room)
+    .where("root_id", "=", $.root)
+    .where((where) => where.or([where("id", "=", $.id), where("path", "like", $.below)])),
+);
+
+const markEnded = prepared(($: { seq: number; status: Status; at: number; entry: number }) =>
+  query
+    .updateTable("delegations")
+    .set({ status: $.status, ended_at: $.at, ended_seq: $.entry })
+    .where("seq", "=", $.seq),
+);
+
+/** Ends a delegation and everything below it, and returns what was ended. What has already ended stays as it is. */
+export async function endDelegation(batch: Batch, top: Delegation, ending: Ending): Promise<Delegation[]> {
+  const below = `${pathOf([...top.ancestors, top.id])}%`;
+  const rows = await batch.all(subtree({ room: top.room, root: rootOf(top), id: top.id, below }));
+  const ended: Delegation[] = [];
+  for (const row of rows.sort((a, b) => a.seq - b.seq)) {
+    const delegation = delegationFrom(row, batch.now);
+    const status = delegation.status === "expired" ? "expired" : ending.status;
+    const isTop = row.id === top.id;
+    const entry = await append(batch, {
+      type: "delegation.ended",
+      actor: ending.actor,
+      target: delegation.to,
+      ...under(delegation),
+      data: isTop ? { status, cause: ending.cause } : { status, cause: "an ancestor ended", ancestor: top.id },
+      content: isTop && ending.comment ? { comment: ending.comment } : null,
+    });
+    await batch.all(markEnded({ seq: row.seq, status, at: batch.now, entry }));
+    ended.push({ ...delegation, status, endedAt: batch.now });
+  }
+  if (ended.length > 0) batch.notify(ENDINGS);
+  return ended;
+}
+
+/** Records the expiry of every delegation whose time has passed. */
+export async function sweepExpired(store: Store): Promise<void> {
+  for (;;) {
+    const rows = await store.all(
+      unended().where("expires_at", "<=", Date.now()).orderBy("expires_at").limit(SWEEP_SIZE),
+    );
+    if (rows.length === 0) return;
+    await store.write(async (batch) => {
+      for (const row of rows)
+        await endDelegation(batch, delegationFrom(row, batch.now), { status: "expired", cause: "its time ran out" });
+    });
+  }
+}
+
+/** After a principal has changed: revokes each live delegation of theirs that would no longer be granted. */
+export async function revokeOutOfBounds(batch: Batch, id: string, actor?: string): Promise<void> {
+  const principal = await activePrincipal(batch, id);
+  const fault = ({ from, to, scope, ancestors }: Delegation): string | undefined => {
+    if (!principal) return `${id} was disabled or removed`;
+    if (from === id && !mayDelegateTo(principal, to)) return `${id} may no longer delegate to ${to}`;
+    const bound = from === id && ancestors.length === 0 ? startingScope(principal) : principal.scope;
+    return excess(bound, scope).length > 0 ? `the scope of ${id} was narrowed` : undefined;
+  };
+  const theirs = unended()
+    .where("expires_at", ">", batch.now)
+    .where((where) => where.or([where("from_id", "=", id), where("to_id", "=", id)]));
+  for (const row of await batch.all(theirs)) {
+    const delegation = delegationFrom(row, batch.now);
+    const cause = fault(delegation);
+    if (cause) await endDelegation(batch, delegation, { status: "revoked", actor, cause });
+  }
+}

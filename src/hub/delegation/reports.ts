@@ -1,0 +1,93 @@
+import { z } from "zod";
+import { scopes, text } from "../fields.ts";
+import { append } from "../journal/append.ts";
+import { type Batch, query } from "../store/index.ts";
+import { type Delegation, findDelegation, under } from "./delegations.ts";
+import { endDelegation } from "./end.ts";
+
+/** In a direct call the hub sees neither the task nor the access, so agents and resources tell it. */
+
+export const taskReport = z.discriminatedUnion("event", [
+  z.strictObject({ event: z.literal("started"), task: text(128).min(1), skill: text(128).optional() }),
+  z.strictObject({ event: z.literal("progress"), task: text(128), text: z.string().max(16_384) }),
+  z.strictObject({
+    event: z.literal("ended"),
+    task: text(128),
+    state: z.enum(["completed", "failed", "canceled", "rejected"]),
+    text: z.string().max(16_384).optional(),
+    artifacts: z.array(z.unknown()).optional(),
+  }),
+]);
+
+/** Records what the delegate says of its task. Returns why it is refused, if it is. */
+export async function reportTask(
+  batch: Batch,
+  id: string,
+  report: z.output<typeof taskReport>,
+): Promise<string | undefined> {
+  const delegation = (await findDelegation(batch, id)) as Delegation;
+  const entry = { source: "reported", actor: delegation.to, ...under(delegation) } as const;
+  const { task } = report;
+  if (delegation.door !== "token") return "the hub itself keeps the record of a task that came through the gateway";
+  // A delegation opens one task. The hub remembers which, so the rule holds across an agent's replicas and restarts.
+  if (delegation.task !== null && delegation.task !== task) return "this delegation has already opened a task";
+  if (report.event !== "ended" && delegation.status !== "active")
+    return `the delegation has ended: it is ${delegation.status}`;
+
+  if (report.event === "started") {
+    if (delegation.task !== null) return undefined;
+    await batch.all(query.updateTable("delegations").set({ task_id: task }).where("seq", "=", delegation.seq));
+    await append(batch, { ...entry, type: "task.started", data: { task, skill: report.skill ?? null } });
+  } else if (delegation.task === null) {
+    return "report that the task has started first";
+  } else if (report.event === "progress") {
+    await append(batch, { ...entry, type: "task.progress", data: { task }, content: { text: report.text } });
+  } else if (!(await hasEnded(batch, delegation))) {
+    const { state, text, artifacts } = report;
+    await append(batch, { ...entry, type: "task.ended", data: { task, state }, content: { text, artifacts } });
+    await endDelegation(batch, delegation, { status: "closed", actor: delegation.to, cause: `its task is ${state}` });
+  }
+  return undefined;
+}
+
+/** The end may be reported after the delegation has ended, since that is often why the task did; but only once. */
+async function hasEnded(batch: Batch, { id, room, seq, status }: Delegation): Promise<boolean> {
+  if (status === "active") return false;
+  const ending = query.selectFrom("entries").select("seq").where("room_id", "=", room).where("seq", ">", seq);
+  return (
+    (await batch.one(ending.where("delegation_id", "=", id).where("type", "=", "task.ended").limit(1))) !== undefined
+  );
+}
+
+export const accessReport = z.strictObject({
+  /** The same in a report that is sent again, so that a reader can tell a repeat. */
+  id: text(64),
+  delegation: text(64),
+  kind: z.enum(["handoff", "held"]),
+  at: z.iso.datetime(),
+  method: z.string().max(32),
+  path: z.string().max(1024),
+  scope: scopes,
+  /** How many times the same access happened since `at`. */
+  count: z.int().min(1),
+  refused: z.string().max(1024).optional(),
+});
+
+/** Records an access. The chain is the hub's own, not the resource's word. */
+export async function reportAccess(
+  batch: Batch,
+  resource: string,
+  report: z.output<typeof accessReport>,
+): Promise<void> {
+  const { id, kind, at, method, path, scope, count, refused } = report;
+  const delegation = await findDelegation(batch, report.delegation);
+  await append(batch, {
+    type: refused === undefined ? "resource.accessed" : "resource.refused",
+    source: "reported",
+    actor: resource,
+    target: resource,
+    ...(delegation && under(delegation)),
+    data: { report: id, kind, at, method, scope, count, reason: refused },
+    content: { path },
+  });
+}

@@ -1,0 +1,56 @@
+import { z } from "zod";
+import { excess } from "../../authority/scope.ts";
+import { flag, httpUrl, id, listOf, scopes, text } from "../fields.ts";
+
+const secret = text(512).min(1, "must not be empty");
+const shared = { id, scope: scopes.default([]), disabled: flag.default(false) };
+
+/** How a principal of each kind is written, in the config file and in the API. */
+export const DEFINITIONS = {
+  user: z.strictObject({ ...shared, apiKey: secret.optional(), groups: listOf(id, 256).default([]) }),
+  agent: z
+    .strictObject({
+      ...shared,
+      url: httpUrl.optional(),
+      secret: secret.optional(),
+      ownScope: scopes.default([]),
+      delegatesTo: listOf(z.union([z.literal("*"), id]), 1024).default([]),
+    })
+    .superRefine((agent, context) => {
+      const beyond = excess(agent.scope, agent.ownScope);
+      if (beyond.length > 0)
+        context.addIssue({ code: "custom", path: ["ownScope"], message: `goes beyond scope: ${beyond.join(" ")}` });
+    }),
+  resource: z.strictObject({
+    ...shared,
+    url: httpUrl.optional(),
+    secret: secret.optional(),
+    acceptsHandoff: flag.default(false),
+  }),
+};
+
+export type Kind = keyof typeof DEFINITIONS;
+export type Definition<K extends Kind = Kind> = z.output<(typeof DEFINITIONS)[K]>;
+
+type Stored<K extends Kind> = Omit<Definition<K>, "secret" | "apiKey"> & { kind: K; origin: "config" | "api" };
+
+export type User = Stored<"user">;
+export type Agent = Stored<"agent">;
+export type Resource = Stored<"resource">;
+/** `scope` is a ceiling: the principal is never granted more. */
+export type Principal = User | Agent | Resource;
+
+export function isAdmin(principal: Principal): boolean {
+  return principal.kind === "user" && principal.groups.includes("admin");
+}
+
+/** What a principal may start work with. An agent cannot shed its user to gain authority: it has only `ownScope`. */
+export function startingScope(principal: Principal): string[] {
+  if (principal.kind === "resource") return [];
+  return principal.kind === "user" ? principal.scope : principal.ownScope;
+}
+
+export function mayDelegateTo(principal: Principal, agent: string): boolean {
+  if (principal.kind !== "agent") return principal.kind === "user";
+  return principal.delegatesTo.includes("*") || principal.delegatesTo.includes(agent);
+}

@@ -1,0 +1,109 @@
+import { append } from "../journal/append.ts";
+import { type Keys, sameDigest } from "../keys/index.ts";
+import { type Batch, prepared, query, type Sql, type Tables } from "../store/index.ts";
+import type { Definition, Kind, Principal } from "./principal.ts";
+
+type Row = Tables["principals"];
+
+const byId = prepared(($: { id: string }) => query.selectFrom("principals").selectAll().where("id", "=", $.id));
+
+function principalFrom(row: Row): Principal {
+  return {
+    id: row.id,
+    kind: row.kind,
+    origin: row.origin,
+    disabled: row.status !== "active",
+    ...JSON.parse(row.settings),
+  };
+}
+
+/** A principal that was not removed. It may be disabled. */
+export async function findPrincipal(sql: Sql, id: string): Promise<Principal | undefined> {
+  const row = await sql.one(byId({ id }));
+  return row && row.status !== "removed" ? principalFrom(row) : undefined;
+}
+
+export async function activePrincipal(sql: Sql, id: string): Promise<Principal | undefined> {
+  const principal = await findPrincipal(sql, id);
+  return principal?.disabled ? undefined : principal;
+}
+
+/** The active principal that this id and secret belong to. */
+export async function authenticate(sql: Sql, keys: Keys, id: string, secret: string): Promise<Principal | undefined> {
+  const row = await sql.one(byId({ id }));
+  const matches = sameDigest(keys.mac("secret", secret), row?.secret_digest ?? "");
+  return matches && row?.status === "active" ? principalFrom(row) : undefined;
+}
+
+export async function listPrincipals<K extends Kind>(
+  sql: Sql,
+  kind: K,
+  page?: { after: string; limit: number },
+): Promise<Extract<Principal, { kind: K }>[]> {
+  let select = query
+    .selectFrom("principals")
+    .selectAll()
+    .where("kind", "=", kind as Kind)
+    .where("status", "!=", "removed");
+  if (page) select = select.where("id", ">", page.after).limit(page.limit);
+  return (await sql.all(select.orderBy("id"))).map(principalFrom) as Extract<Principal, { kind: K }>[];
+}
+
+export interface Change {
+  kind: Kind;
+  definition: Definition;
+  origin: Principal["origin"];
+  /** Who made the change; none for the config file. */
+  actor?: string;
+}
+
+/**
+ * Adds or updates a principal. Through the API, a definition without a secret keeps the stored one.
+ * An id keeps its kind for ever, even once removed, because rooms and the journal name principals by id alone.
+ */
+export async function savePrincipal(
+  batch: Batch,
+  keys: Keys,
+  { kind, definition, origin, actor }: Change,
+): Promise<{ changed: boolean } | { conflict: string }> {
+  const { id, disabled, secret, apiKey, ...settings } = definition as Definition & { secret?: string; apiKey?: string };
+  const before = await batch.one(byId({ id }));
+  if (before && before.kind !== kind)
+    return { conflict: `the id ${id} has been used for a principal of kind ${before.kind}` };
+  const given = secret ?? apiKey;
+  const kept = origin === "api" ? (before?.secret_digest ?? null) : null;
+  const row: Row = {
+    id,
+    kind,
+    status: disabled ? "disabled" : "active",
+    origin,
+    settings: JSON.stringify(settings),
+    secret_digest: given === undefined ? kept : keys.mac("secret", given),
+  };
+  if (before && Object.entries(row).every(([column, value]) => before[column as keyof Row] === value))
+    return { changed: false };
+  await batch.all(
+    query
+      .insertInto("principals")
+      .values(row)
+      .onConflict((conflict) => conflict.column("id").doUpdateSet(row)),
+  );
+  await append(batch, {
+    type: before && before.status !== "removed" ? "principal.changed" : "principal.added",
+    actor,
+    target: id,
+    data: {
+      kind,
+      status: row.status,
+      origin,
+      settings,
+      newSecret: row.secret_digest !== (before?.secret_digest ?? null),
+    },
+  });
+  return { changed: true };
+}
+
+export async function removePrincipal(batch: Batch, { id, kind }: Principal, actor?: string): Promise<void> {
+  await batch.all(query.updateTable("principals").set({ status: "removed", secret_digest: null }).where("id", "=", id));
+  await append(batch, { type: "principal.changed", actor, target: id, data: { kind, status: "removed" } });
+}

@@ -1,0 +1,37 @@
+import { randomUUID } from "node:crypto";
+import { digest } from "../../authority/claims.ts";
+import { type Batch, insertInto } from "../store/index.ts";
+import type { Entry } from "./entry.ts";
+
+export type NewEntry = Pick<Entry, "type"> & Partial<Omit<Entry, "id" | "at" | "type">>;
+
+const insertEntry = insertInto("entries");
+
+export const roomTopic = (room: string): string => `room:${room}`;
+
+/** Adds an entry in the transaction of the change that it records, and returns its position. */
+export async function append(batch: Batch, entry: NewEntry): Promise<number> {
+  const seq = batch.nextSeq();
+  const content = entry.content ? JSON.stringify(entry.content) : null;
+  // The salt goes when the content is erased, so that the digest cannot be used to confirm a guess.
+  const salt = content === null ? null : randomUUID();
+  await batch.all(
+    insertEntry({
+      seq,
+      at: batch.now,
+      type: entry.type,
+      source: entry.source ?? "hub",
+      actor: entry.actor ?? null,
+      target: entry.target ?? null,
+      room_id: entry.room ?? null,
+      delegation_id: entry.delegation ?? null,
+      chain: entry.chain ? JSON.stringify(entry.chain) : null,
+      data: JSON.stringify(entry.data ?? {}),
+      content,
+      salt,
+      content_digest: content === null ? null : digest(`${salt}${content}`),
+    }),
+  );
+  if (entry.room) batch.notify(roomTopic(entry.room));
+  return seq;
+}

@@ -1,0 +1,56 @@
+import type { Tables } from "../store/index.ts";
+
+export const ENTRY_TYPES = [
+  "principal.added",
+  "principal.changed",
+  "delegation.opened",
+  "delegation.refused",
+  "delegation.ended",
+  "token.issued",
+  "token.refused",
+  "token.revoked",
+  "request.refused",
+  "task.started",
+  "task.progress",
+  "task.ended",
+  "resource.accessed",
+  "resource.refused",
+] as const;
+
+export type EntryType = (typeof ENTRY_TYPES)[number];
+
+export interface Entry {
+  /** The position in the journal, from 1 and without gaps. */
+  id: number;
+  at: string;
+  type: EntryType;
+  /** "hub" for what the hub saw or did; "reported" for what the actor told it. */
+  source: "hub" | "reported";
+  /** Who did it; null for the hub itself. */
+  actor: string | null;
+  /** The principal that it was done to. */
+  target: string | null;
+  room: string | null;
+  delegation: string | null;
+  chain: string[] | null;
+  /** Facts in the hub's words. */
+  data: Record<string, unknown>;
+  /** What people and agents wrote. It is kept apart so that it can be erased. */
+  content: Record<string, unknown> | null;
+}
+
+export function entryFrom(row: Tables["entries"]): Entry {
+  return {
+    id: row.seq,
+    at: new Date(row.at).toISOString(),
+    type: row.type as EntryType,
+    source: row.source,
+    actor: row.actor,
+    target: row.target,
+    room: row.room_id,
+    delegation: row.delegation_id,
+    chain: row.chain === null ? null : JSON.parse(row.chain),
+    data: JSON.parse(row.data),
+    content: row.content === null ? null : JSON.parse(row.content),
+  };
+}

@@ -1,0 +1,53 @@
+import { scopesFault, splitScopes } from "../../authority/scope.ts";
+import { OAuthError } from "./error.ts";
+
+export const MAX_INTENT_LENGTH = 16_384;
+
+/** The parameters of a request to an OAuth endpoint. */
+export class Form {
+  readonly #values = new Map<string, string>();
+
+  constructor(body: string) {
+    for (const [name, value] of new URLSearchParams(body)) {
+      // RFC 6749 §3.2: an empty parameter counts as omitted, and none may be repeated.
+      if (value === "") continue;
+      if (this.#values.has(name)) {
+        const code = name === "audience" || name === "resource" ? "invalid_target" : "invalid_request";
+        throw new OAuthError(code, `${name.slice(0, 40)} is given more than once`);
+      }
+      if (value.includes("\0")) throw new OAuthError("invalid_request", `${name.slice(0, 40)} holds a NUL character`);
+      this.#values.set(name, value);
+    }
+  }
+
+  get(name: string): string | undefined {
+    return this.#values.get(name);
+  }
+
+  require(name: string): string {
+    const value = this.get(name);
+    if (value === undefined) throw new OAuthError("invalid_request", `${name} is required`);
+    return value;
+  }
+
+  scope(): string[] | undefined {
+    const text = this.get("scope");
+    if (text === undefined) return undefined;
+    const scopes = splitScopes(text);
+    const fault = scopes.length === 0 ? "scope holds only spaces" : scopesFault(scopes);
+    if (fault) throw new OAuthError("invalid_scope", fault);
+    return scopes;
+  }
+
+  /** What any grant that opens a delegation may say about it. */
+  handoff(): { intent?: string; room?: string; ttl?: number } {
+    const [intent, ttl] = [this.get("intent"), this.get("delegation_ttl")];
+    if (intent && intent.length > MAX_INTENT_LENGTH) {
+      throw new OAuthError("invalid_request", `intent is longer than ${MAX_INTENT_LENGTH} characters`);
+    }
+    if (ttl !== undefined && !/^[1-9]\d{0,9}$/.test(ttl)) {
+      throw new OAuthError("invalid_request", "delegation_ttl must be a positive whole number of seconds");
+    }
+    return { intent, room: this.get("room"), ttl: ttl === undefined ? undefined : Number(ttl) * 1000 };
+  }
+}

@@ -1,0 +1,71 @@
+import type { Context } from "../../context.ts";
+import { findPrincipal, listPrincipals } from "../../directory/principals.ts";
+import { requireClient } from "../client-authentication.ts";
+import { OAuthError } from "../error.ts";
+import type { Form } from "../form.ts";
+import { type GrantHandler, grant, parentAuthority } from "../grant.ts";
+
+const ACCESS_TOKEN = "urn:ietf:params:oauth:token-type:access_token";
+const TOKEN_TYPES = [ACCESS_TOKEN, "urn:ietf:params:oauth:token-type:jwt"];
+
+function checkTypes(form: Form): void {
+  const types = {
+    subject_token_type: form.require("subject_token_type"),
+    requested_token_type: form.get("requested_token_type"),
+  };
+  for (const [name, type] of Object.entries(types)) {
+    if (type !== undefined && !TOKEN_TYPES.includes(type))
+      throw new OAuthError("invalid_request", `${name} must be ${ACCESS_TOKEN}`);
+  }
+  if (form.get("actor_token") !== undefined) {
+    throw new OAuthError("invalid_request", "actor_token is not used: the actor is whoever holds the subject token");
+  }
+}
+
+/** The principal that `audience` names by id, or `resource` (RFC 8707) by URL; undefined for the hub. */
+async function targetOf({ store, config }: Context, form: Form): Promise<string | undefined> {
+  const [audience, url] = [form.get("audience"), form.get("resource")?.replace(/\/+$/, "")];
+  if (url === undefined) return audience === config.url ? undefined : audience;
+  if (audience !== undefined) throw new OAuthError("invalid_target", "give audience or resource, not both");
+  if (url === config.url) return undefined;
+  const known = [...(await listPrincipals(store, "resource")), ...(await listPrincipals(store, "agent"))];
+  const [match, other] = known.filter((principal) => principal.url?.replace(/\/+$/, "") === url);
+  if (!match || other)
+    throw new OAuthError(
+      "invalid_target",
+      "resource is not the URL of exactly one agent or resource",
+      "unknown_resource",
+    );
+  return match.id;
+}
+
+const exchange: GrantHandler = async (context, request) => {
+  const { form } = request;
+  checkTypes(form);
+  const by = await parentAuthority(context, request, form.require("subject_token"));
+  const [scope, target] = [form.scope(), await targetOf(context, form)];
+  if (target !== undefined && (await findPrincipal(context.store, target))?.kind !== "resource") {
+    return grant(
+      context,
+      { action: "delegate", door: "token", by, to: target, scope, ...form.handoff() },
+      "handoff-nested",
+    );
+  }
+  requireClient(request.client, "a held token");
+  if (target === undefined) return grant(context, { action: "renew", kind: "held", by, scope }, "held");
+  return grant(context, { action: "access", resource: target, by, scope }, "held");
+};
+
+/** RFC 8693. For an agent it opens a delegation; for a resource, or for the hub, it gives the delegate a held token. */
+export const tokenExchange: GrantHandler = async (context, request) => {
+  try {
+    return {
+      ...(await exchange(context, request)),
+      issued_token_type: request.form.get("requested_token_type") ?? ACCESS_TOKEN,
+    };
+  } catch (error) {
+    // RFC 8693 §2.2.2: a subject token that is invalid or unacceptable is `invalid_request`.
+    if (!(error instanceof OAuthError) || error.code !== "invalid_grant") throw error;
+    throw Object.assign(new OAuthError("invalid_request", error.message, error.rule), { recorded: error.recorded });
+  }
+};

@@ -1,0 +1,117 @@
+import type { FastifyError, FastifyInstance, FastifyRequest } from "fastify";
+import { bearerToken } from "../../net/challenge.ts";
+import type { Context } from "../context.ts";
+import type { Principal } from "../directory/principal.ts";
+import { StoreError } from "../store/index.ts";
+import { authenticateClient, CLIENT_AUTHENTICATION_METHODS, requireClient } from "./client-authentication.ts";
+import { OAuthError } from "./error.ts";
+import { Form } from "./form.ts";
+import type { GrantHandler, OAuthRequest } from "./grant.ts";
+import { clientCredentials } from "./grants/client-credentials.ts";
+import { delegation } from "./grants/delegation.ts";
+import { refreshToken } from "./grants/refresh-token.ts";
+import { tokenExchange } from "./grants/token-exchange.ts";
+import { introspect } from "./introspect.ts";
+import { revoke } from "./revoke.ts";
+import { callerOf, recordRefusal } from "./tokens.ts";
+
+const MAX_FORM_BYTES = 256 * 1024;
+
+const GRANTS = new Map<string, GrantHandler>([
+  ["client_credentials", clientCredentials],
+  ["delegation", delegation],
+  ["urn:ietf:params:oauth:grant-type:token-exchange", tokenExchange],
+  ["refresh_token", refreshToken],
+]);
+
+/** RFC 8414. */
+function metadata(issuer: string): object {
+  return {
+    issuer,
+    token_endpoint: `${issuer}/token`,
+    jwks_uri: `${issuer}/.well-known/jwks.json`,
+    introspection_endpoint: `${issuer}/introspect`,
+    revocation_endpoint: `${issuer}/revoke`,
+    grant_types_supported: [...GRANTS.keys()],
+    response_types_supported: [],
+    token_endpoint_auth_methods_supported: CLIENT_AUTHENTICATION_METHODS,
+    introspection_endpoint_auth_methods_supported: CLIENT_AUTHENTICATION_METHODS,
+    revocation_endpoint_auth_methods_supported: CLIENT_AUTHENTICATION_METHODS,
+  };
+}
+
+function token(context: Context, request: OAuthRequest): Promise<object> {
+  const handler = GRANTS.get(request.form.require("grant_type"));
+  if (!handler)
+    throw new OAuthError("unsupported_grant_type", `grant_type must be one of ${[...GRANTS.keys()].join(", ")}`);
+  return handler(context, request);
+}
+
+/** Introspection and revocation take client credentials, or a login token. */
+async function asker(context: Context, { client, bearer }: OAuthRequest): Promise<Principal> {
+  if (client || bearer === undefined) return requireClient(client, "this endpoint");
+  const caller = await callerOf(context, bearer);
+  if ("rule" in caller) throw new OAuthError("invalid_client", caller.reason, caller.rule);
+  if (caller.claims.kind !== "login")
+    throw new OAuthError("invalid_client", "this endpoint needs client credentials or a login token");
+  return caller.principal;
+}
+
+export async function oauthRoutes(app: FastifyInstance, context: Context): Promise<void> {
+  const issuer = context.config.url;
+  // RFC 8414 §3.1 puts the issuer's path after the well-known part.
+  for (const path of new Set(["", new URL(issuer).pathname.replace(/\/$/, "")])) {
+    app.get(`/.well-known/oauth-authorization-server${path}`, () => metadata(issuer));
+  }
+  app.get("/.well-known/jwks.json", (_, reply) => reply.header("cache-control", "max-age=60").send(context.keys.jwks));
+
+  app.removeAllContentTypeParsers();
+  app.addContentTypeParser("application/x-www-form-urlencoded", { parseAs: "string" }, (_, body, done) =>
+    done(null, body),
+  );
+
+  function endpoint(path: string, handle: (request: OAuthRequest) => Promise<unknown>): void {
+    app.post(path, { bodyLimit: MAX_FORM_BYTES }, async ({ body, headers }: FastifyRequest, reply) => {
+      const form = new Form((body as string | undefined) ?? "");
+      const client = await authenticateClient(context, form, headers.authorization);
+      const request: OAuthRequest = { form, client, bearer: bearerToken(headers.authorization) };
+      try {
+        return reply.header("cache-control", "no-store").send(await handle(request));
+      } catch (error) {
+        if (error instanceof OAuthError && !error.recorded) {
+          const refusal = { route: `POST ${path}`, rule: error.rule ?? error.code, reason: error.message };
+          await recordRefusal(context, { actor: client?.id, claims: request.claims, ...refusal });
+        }
+        throw error;
+      }
+    });
+  }
+  endpoint("/token", (request) => token(context, request));
+  endpoint("/introspect", async (request) =>
+    introspect(context, await asker(context, request), request.form.require("token")),
+  );
+  endpoint("/revoke", async (request) => revoke(context, await asker(context, request), request.form.require("token")));
+
+  app.setErrorHandler((error: FastifyError, _, reply) => {
+    const send = (status: number, code: string, description: string, rule?: string): unknown =>
+      reply
+        .code(status)
+        .header("cache-control", "no-store")
+        .send({ error: code, error_description: description, rule });
+    if (error instanceof OAuthError) {
+      if (error.code !== "invalid_client") return send(400, error.code, error.message, error.rule);
+      // RFC 6749 §5.2 asks for a challenge when the client used the Authorization header.
+      if (/^basic /i.test(reply.request.headers.authorization ?? ""))
+        reply.header("www-authenticate", 'Basic realm="legate"');
+      return send(401, error.code, error.message, error.rule);
+    }
+    if (error.statusCode === 415)
+      return send(400, "invalid_request", "the body must be application/x-www-form-urlencoded");
+    if (error.statusCode === 413)
+      return send(413, "invalid_request", `the body is larger than ${MAX_FORM_BYTES} bytes`);
+    if (error.statusCode === 400) return send(400, "invalid_request", error.message);
+    context.log.error({ err: error }, "an OAuth request failed");
+    if (error instanceof StoreError) return send(503, "temporarily_unavailable", error.message);
+    return send(500, "server_error", "the hub failed; its log has the cause");
+  });
+}

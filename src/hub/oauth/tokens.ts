@@ -1,0 +1,114 @@
+import { audiencesOf, type Claims, chainOf } from "../../authority/claims.ts";
+import { splitScopes } from "../../authority/scope.ts";
+import type { Context } from "../context.ts";
+import type { Authority } from "../delegation/decide.ts";
+import { findDelegation } from "../delegation/delegations.ts";
+import { parentEnded } from "../delegation/rules.ts";
+import type { Principal } from "../directory/principal.ts";
+import { activePrincipal } from "../directory/principals.ts";
+import { append } from "../journal/append.ts";
+import type { Viewer } from "../rooms/rooms.ts";
+import { type Batch, prepared, query, type Sql } from "../store/index.ts";
+
+/** Why a token is not accepted. `claims` is set if the token is genuine, so that the refusal can be put on record. */
+export interface TokenFault {
+  rule: "invalid_token" | "wrong_audience" | "handoff_needs_delegate" | "wrong_client" | "parent_ended";
+  reason: string;
+  claims?: Claims;
+}
+
+const revokedLogin = prepared(($: { jti: string }) =>
+  query.selectFrom("revoked_logins").select("jti").where("jti", "=", $.jti),
+);
+
+export async function revokeLogin(batch: Batch, claims: Claims, actor: string): Promise<void> {
+  if (await batch.one(revokedLogin({ jti: claims.jti }))) return;
+  await batch.all(query.deleteFrom("revoked_logins").where("expires_at", "<", batch.now));
+  await batch.all(query.insertInto("revoked_logins").values({ jti: claims.jti, expires_at: claims.exp * 1000 }));
+  await append(batch, { type: "token.revoked", actor, target: claims.sub, data: { kind: "login", jti: claims.jti } });
+}
+
+/** Why a genuine token no longer counts, by the store. */
+export async function whyEnded(sql: Sql, claims: Claims): Promise<string | undefined> {
+  if (claims.kind === "login") {
+    if (await sql.one(revokedLogin({ jti: claims.jti }))) return "the token was revoked";
+    return (await activePrincipal(sql, claims.sub)) ? undefined : `${claims.sub} is disabled`;
+  }
+  const delegation = await findDelegation(sql, claims.delegation_id);
+  return delegation ? parentEnded(delegation)?.reason : "the delegation is not on record";
+}
+
+/**
+ * The authority that a token shows at the hub. `client` is whoever authenticated beside it. Whether its delegation
+ * still lives is for the decision, which checks that under the journal's lock.
+ */
+export async function authorityOf(
+  { keys, store, config }: Context,
+  token: string,
+  client?: Principal,
+): Promise<{ authority: Authority; claims: Claims } | TokenFault> {
+  const check = keys.checkToken(token);
+  if (check.fault !== undefined) return { rule: "invalid_token", reason: check.fault };
+  const { claims } = check;
+  const holder = claims.kind === "login" ? claims.sub : (chainOf(claims).at(-1) as string);
+  if (claims.kind === "handoff") {
+    // Two parties have seen a handoff token, so it proves nothing about who shows it.
+    if (client?.id !== holder) {
+      const reason = `a handoff token counts at the hub only beside the client credentials of its delegate, ${holder}`;
+      return { rule: "handoff_needs_delegate", reason, claims };
+    }
+  } else if (!audiencesOf(claims).includes(config.url)) {
+    return {
+      rule: "wrong_audience",
+      reason: `wrong audience: the token is for ${audiencesOf(claims).join(", ")}, not for the hub`,
+      claims,
+    };
+  } else if (client && client.id !== holder) {
+    return { rule: "wrong_client", reason: `the token is held by ${holder}, not by ${client.id}`, claims };
+  }
+  const scope = splitScopes(claims.scope);
+  if (claims.kind !== "login")
+    return { authority: { principal: holder, scope, delegation: claims.delegation_id }, claims };
+  if (await store.one(revokedLogin({ jti: claims.jti })))
+    return { rule: "invalid_token", reason: "the token was revoked", claims };
+  return { authority: { principal: holder, scope }, claims };
+}
+
+/** Someone who came with a live login or held token. */
+export interface Caller extends Viewer {
+  authority: Authority;
+  claims: Claims;
+}
+
+/** Identifies the bearer of a login or held token, checking it against the store. */
+export async function callerOf(context: Context, token: string): Promise<Caller | TokenFault> {
+  const shown = await authorityOf(context, token);
+  if ("rule" in shown) return shown;
+  const { authority, claims } = shown;
+  const ended = claims.kind === "login" ? undefined : await whyEnded(context.store, claims);
+  if (ended) return { rule: "parent_ended", reason: ended, claims };
+  const principal = await activePrincipal(context.store, authority.principal);
+  if (!principal) return { rule: "invalid_token", reason: `${authority.principal} is disabled`, claims };
+  return { principal, authority, claims, onlyRoom: claims.kind === "login" ? undefined : claims.room };
+}
+
+export interface Refusal {
+  /** Who was authenticated, if anyone. */
+  actor?: string;
+  /** The genuine token that was shown, if any. */
+  claims?: Claims;
+  /** The method and route, which unlike the URL hold nothing of the caller's. */
+  route: string;
+  rule: string;
+  reason: string;
+}
+
+/** Journals a refusal that never reached the decision. One with no credential behind it is left to the log. */
+export async function recordRefusal({ store }: Context, { actor, claims, ...data }: Refusal): Promise<void> {
+  if (actor === undefined && claims === undefined) return;
+  const place = claims &&
+    claims.kind !== "login" && { room: claims.room, delegation: claims.delegation_id, chain: chainOf(claims) };
+  // A handoff token does not say which of its two parties showed it.
+  const by = actor ?? (claims?.kind === "handoff" ? undefined : claims?.client_id);
+  await store.write((batch) => append(batch, { type: "request.refused", actor: by, ...place, data }));
+}

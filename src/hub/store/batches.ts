@@ -1,0 +1,117 @@
+import { type Driver, StoreError } from "./driver.ts";
+import { type Execute, type Sql, sqlOver } from "./sql.ts";
+
+const MAX_BATCH = 256;
+const MAX_WAITING = 20_000;
+
+/** One member's view of a write transaction. It holds the journal's head, so no other write runs beside it. */
+export interface Batch extends Sql {
+  readonly now: number;
+  /** The next journal position. The caller must store an entry there. */
+  nextSeq(): number;
+  /** Wakes the topic's watchers once the batch is on disk. */
+  notify(topic: string): void;
+}
+
+/** A change. It may be run twice, so it touches nothing but the batch, and it does no network I/O. */
+export type Work<T> = (batch: Batch) => Promise<T>;
+
+interface Member {
+  work: Work<unknown>;
+  resolve(value: unknown): void;
+  reject(error: unknown): void;
+}
+
+interface Commit {
+  results: PromiseSettledResult<unknown>[];
+  topics: string[];
+}
+
+class MemberFailed extends Error {}
+
+async function run(execute: Execute, members: Member[], isolated: boolean): Promise<Commit> {
+  const [head] = (await execute("update journal_head set seq = seq returning seq", [])) as [{ seq: number }];
+  let seq = head.seq;
+  const commit: Commit = { results: [], topics: [] };
+  const batch: Batch = {
+    ...sqlOver(execute),
+    now: Date.now(),
+    nextSeq: () => ++seq,
+    notify: (topic) => void commit.topics.push(topic),
+  };
+  for (const member of members) {
+    const before = { seq, topics: commit.topics.length };
+    if (isolated) await execute("savepoint member", []);
+    try {
+      commit.results.push({ status: "fulfilled", value: await member.work(batch) });
+    } catch (reason) {
+      if (!isolated) throw new MemberFailed();
+      // If the whole transaction is lost (a full disk, a dead connection), the member's error names the cause.
+      await execute("rollback to savepoint member", []).catch(() => Promise.reject(reason));
+      seq = before.seq;
+      commit.topics.length = before.topics;
+      commit.results.push({ status: "rejected", reason });
+    }
+    if (isolated) await execute("release savepoint member", []);
+  }
+  if (seq !== head.seq) await execute("update journal_head set seq = ?", [seq]);
+  return commit;
+}
+
+export interface Batches {
+  write<T>(work: Work<T>): Promise<T>;
+  /** Refuses new work, and resolves when what was waiting is done. */
+  drain(): Promise<void>;
+}
+
+/** Gives everything that is waiting one transaction and one fsync. */
+export function batches(driver: Driver, announce: (topics: Set<string>) => void): Batches {
+  const waiting: Member[] = [];
+  let running: Promise<void> | undefined;
+  let draining = false;
+
+  async function commit(members: Member[]): Promise<Commit> {
+    try {
+      return await driver.transaction((execute) => run(execute, members, false));
+    } catch (error) {
+      // Savepoints cost two statements a member, so they are only used once a member has failed.
+      if (!(error instanceof MemberFailed)) throw error;
+      return driver.transaction((execute) => run(execute, members, true));
+    }
+  }
+
+  async function flush(): Promise<void> {
+    while (waiting.length > 0) {
+      // Requests that arrived in this turn of the event loop join the batch.
+      await new Promise(setImmediate);
+      const members = waiting.splice(0, MAX_BATCH);
+      try {
+        const { results, topics } = await commit(members);
+        for (const [index, result] of results.entries()) {
+          if (result.status === "fulfilled") members[index]?.resolve(result.value);
+          else members[index]?.reject(result.reason);
+        }
+        announce(new Set(topics));
+      } catch (error) {
+        for (const member of members) member.reject(error);
+      }
+    }
+    running = undefined;
+  }
+
+  return {
+    write<T>(work: Work<T>): Promise<T> {
+      if (draining) return Promise.reject(new StoreError("the hub is shutting down"));
+      if (waiting.length >= MAX_WAITING)
+        return Promise.reject(new StoreError(`${MAX_WAITING} writes are already waiting`));
+      return new Promise<T>((resolve, reject) => {
+        waiting.push({ work, resolve, reject });
+        running ??= flush();
+      });
+    },
+    async drain() {
+      draining = true;
+      await running;
+    },
+  };
+}

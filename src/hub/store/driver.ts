@@ -1,0 +1,21 @@
+import type { Execute } from "./sql.ts";
+
+/** What the store needs of a database. */
+export interface Driver {
+  engine: "sqlite" | "postgres";
+  /** Sees only what is committed. */
+  read: Execute;
+  /** Commits, durably, unless `work` throws. The store runs one at a time. */
+  transaction<T>(work: (execute: Execute) => Promise<T>): Promise<T>;
+  close(): Promise<void>;
+}
+
+/** The database failed or is out of reach. The message names the cause and holds no stored value. */
+export class StoreError extends Error {
+  override name = "StoreError";
+
+  static from(cause: unknown): StoreError {
+    const { message, code } = cause as { message?: string; code?: string };
+    return new StoreError(`the database failed: ${message || code}`);
+  }
+}

@@ -1,0 +1,46 @@
+import { batches, type Work } from "./batches.ts";
+import type { Driver } from "./driver.ts";
+import { migrate } from "./migrations.ts";
+import { Notices } from "./notices.ts";
+import { type Sql, sqlOver } from "./sql.ts";
+
+export type { Batch } from "./batches.ts";
+export { StoreError } from "./driver.ts";
+export { insertInto, prepared, query, type Sql } from "./sql.ts";
+export type { Tables } from "./tables.ts";
+
+/** Reads see what is committed. Every change goes through `write`. */
+export interface Store extends Sql {
+  /** Resolves once the change is on disk. */
+  write<T>(work: Work<T>): Promise<T>;
+  watch: Notices["watch"];
+  close(): Promise<void>;
+}
+
+export function isPostgres(database: string): boolean {
+  return /^postgres(ql)?:\/\//.test(database);
+}
+
+/** Opens a SQLite file or a PostgreSQL URL, and brings it up to the current format. */
+export async function openStore(database: string): Promise<Store> {
+  const driver: Driver = isPostgres(database)
+    ? (await import("./postgres.ts")).openPostgres(database)
+    : (await import("./sqlite.ts")).openSqlite(database);
+  try {
+    await migrate(driver);
+  } catch (error) {
+    await driver.close();
+    throw error;
+  }
+  const notices = new Notices();
+  const { write, drain } = batches(driver, (topics) => notices.announce(topics));
+  return {
+    ...sqlOver(driver.read),
+    write,
+    watch: notices.watch.bind(notices),
+    async close() {
+      await drain();
+      await driver.close();
+    },
+  };
+}

@@ -1,0 +1,62 @@
+import { type Driver, StoreError } from "./driver.ts";
+
+/** `key` is the type of a 64-bit primary key: SQLite stores rows by it only if it is spelled "integer". */
+type Migration = (key: string) => string;
+
+/** Applied in order, in one transaction. Never edit one that was released: add another. */
+const MIGRATIONS: Migration[] = [
+  (key) => `
+    create table journal_head (seq bigint not null);
+    insert into journal_head values (0);
+    create table entries (
+      seq ${key} primary key, at bigint not null, type text not null, source text not null, actor text, target text,
+      room_id text, delegation_id text, chain text, data text not null, content text, salt text, content_digest text);
+    create index entries_by_room on entries (room_id, seq);
+
+    create table keys (id text primary key, use text not null, secret text not null, created_at bigint not null);
+    create table principals (
+      id text primary key, kind text not null, status text not null, origin text not null, settings text not null,
+      secret_digest text);
+    create table revoked_logins (jti text primary key, expires_at bigint not null);
+
+    create table rooms (
+      id text primary key, title text not null, label text, created_by text not null, created_at bigint not null);
+    create table participants (
+      principal_id text not null, room_id text not null, since_seq bigint not null, primary key (room_id, principal_id));
+    create index participants_by_principal on participants (principal_id, room_id);
+
+    create table delegations (
+      seq ${key} primary key, id text not null unique, root_id text not null, parent_id text, path text not null,
+      room_id text not null, from_id text not null, to_id text not null, chain text not null, depth integer not null,
+      scope text not null, intent text not null, intent_digest text not null, door text not null, task_id text,
+      status text not null, created_at bigint not null, expires_at bigint not null, ended_at bigint, ended_seq bigint);
+    create index delegations_by_room on delegations (room_id, root_id);
+    create index delegations_by_expiry on delegations (expires_at) where ended_seq is null;
+    create index delegations_by_ending on delegations (ended_seq) where ended_seq is not null;
+  `,
+];
+
+// Any number, as long as every node uses the same.
+const MIGRATION_LOCK = 7420;
+
+export async function migrate(driver: Driver): Promise<void> {
+  await driver.transaction(async (execute) => {
+    if (driver.engine === "postgres") await execute(`select pg_advisory_xact_lock(${MIGRATION_LOCK})`, []);
+    await execute("create table if not exists schema_version (version integer primary key)", []);
+    const [row] = (await execute("select max(version) as version from schema_version", [])) as {
+      version: number | null;
+    }[];
+    const version = row?.version ?? 0;
+    if (version > MIGRATIONS.length) {
+      throw new StoreError(
+        `the database has format ${version}, from a newer release; this one reads up to ${MIGRATIONS.length}. Upgrade Legate.`,
+      );
+    }
+    for (const [index, migration] of MIGRATIONS.entries()) {
+      if (index < version) continue;
+      const statements = migration(driver.engine === "sqlite" ? "integer" : "bigint").split(";");
+      for (const statement of statements) if (statement.trim()) await execute(statement, []);
+      await execute("insert into schema_version values (?)", [index + 1]);
+    }
+  });
+}

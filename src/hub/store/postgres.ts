@@ -1,0 +1,68 @@
+import pg from "pg";
+import { type Driver, StoreError } from "./driver.ts";
+import type { Execute } from "./sql.ts";
+
+const NAMED_STATEMENTS = 500;
+const TIMEOUT_MS = 15_000;
+
+function fail(error: unknown): never {
+  throw StoreError.from(error);
+}
+
+export function openPostgres(url: string): Driver {
+  const pool = new pg.Pool({
+    connectionString: url,
+    max: 10,
+    connectionTimeoutMillis: 5_000,
+    query_timeout: TIMEOUT_MS,
+    // A hub that freezes in a batch must not keep the journal's lock.
+    idle_in_transaction_session_timeout: TIMEOUT_MS,
+    types: {
+      getTypeParser: (oid: number) => (oid === pg.types.builtins.INT8 ? Number : pg.types.getTypeParser(oid)),
+    } as pg.CustomTypesConfig,
+  });
+  // A connection that breaks is replaced by the pool; the query that meets the fault reports it.
+  pool.on("error", () => {}).on("connect", (client) => client.on("error", () => {}));
+
+  const statements = new Map<string, { name?: string; text: string }>();
+  function statementFor(sql: string): { name?: string; text: string } {
+    const known = statements.get(sql);
+    if (known) return known;
+    let position = 0;
+    const text = sql.replaceAll("?", () => `$${++position}`);
+    if (statements.size >= NAMED_STATEMENTS || position === 0) return { text };
+    statements.set(sql, { name: `s${statements.size}`, text });
+    return statementFor(sql);
+  }
+
+  const executeOn =
+    (client: pg.Pool | pg.PoolClient): Execute =>
+    (sql, parameters) =>
+      client.query({ ...statementFor(sql), values: [...parameters] }).then((result) => result.rows, fail);
+
+  return {
+    engine: "postgres",
+    read: executeOn(pool),
+    async transaction(work) {
+      const client = await pool.connect().catch(fail);
+      const execute = executeOn(client);
+      let broken = false;
+      try {
+        await execute("begin", []);
+        const result = await work(execute);
+        // After a failed statement, PostgreSQL answers a commit by rolling back, with no error.
+        const { command } = await client.query("commit").catch(fail);
+        if (command !== "COMMIT") throw new StoreError("the database rolled the transaction back");
+        return result;
+      } catch (error) {
+        await execute("rollback", []).catch(() => {
+          broken = true;
+        });
+        throw error;
+      } finally {
+        client.release(broken);
+      }
+    },
+    close: () => pool.end(),
+  };
+}

@@ -1,0 +1,56 @@
+import type { Compilable } from "kysely";
+import { DummyDriver, Kysely, SqliteAdapter, SqliteIntrospector, SqliteQueryCompiler } from "kysely";
+import type { Tables } from "./tables.ts";
+
+/** Builds queries, and never runs one. Both databases get the same SQL text, so keep to what both understand. */
+export const query: Kysely<Tables> = new Kysely<Tables>({
+  dialect: {
+    createAdapter: () => new SqliteAdapter(),
+    createDriver: () => new DummyDriver(),
+    createIntrospector: (db) => new SqliteIntrospector(db),
+    createQueryCompiler: () => new SqliteQueryCompiler(),
+  },
+});
+
+const SLOT = "\0";
+
+/** Builds a hot query once. `build` may only pass its arguments on as values: it sees placeholders. */
+export function prepared<Args extends object, Row>(
+  build: (args: Args) => Compilable<Row>,
+): (args: Args) => Compilable<Row> {
+  const compiled = build(new Proxy({} as Args, { get: (_, name: string) => SLOT + name })).compile();
+  const slots = compiled.parameters.map((value): ((args: Args) => unknown) => {
+    if (typeof value !== "string" || !value.startsWith(SLOT)) return () => value;
+    const name = value.slice(SLOT.length) as keyof Args;
+    return (args) => args[name];
+  });
+  return (args) => ({ compile: () => ({ ...compiled, parameters: slots.map((slot) => slot(args)) }) });
+}
+
+/** Runs one statement, whose placeholders are "?". */
+export type Execute = (sql: string, parameters: readonly unknown[]) => Promise<unknown[]>;
+
+export interface Sql {
+  all<Row>(statement: Compilable<Row>): Promise<Row[]>;
+  one<Row>(statement: Compilable<Row>): Promise<Row | undefined>;
+}
+
+export function sqlOver(execute: Execute): Sql {
+  const all = <Row>(statement: Compilable<Row>): Promise<Row[]> => {
+    const { sql, parameters } = statement.compile();
+    return execute(sql, parameters) as Promise<Row[]>;
+  };
+  return { all, one: async (statement) => (await all(statement))[0] };
+}
+
+/** A prepared insert of a whole row. */
+export function insertInto<Table extends keyof Tables>(table: Table): (row: Tables[Table]) => Compilable<unknown> {
+  let statement: ((row: Tables[Table]) => Compilable<unknown>) | undefined;
+  return (row) => {
+    const columns = Object.keys(row) as (keyof Tables[Table])[];
+    statement ??= prepared(($: Tables[Table]) =>
+      query.insertInto(table).values(Object.fromEntries(columns.map((column) => [column, $[column]])) as never),
+    );
+    return statement(row);
+  };
+}
