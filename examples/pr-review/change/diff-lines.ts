@@ -6,7 +6,7 @@ export class DiffLines {
   #index = 0;
 
   constructor(text: string) {
-    this.#lines = text.split("\n");
+    this.#lines = text.split(text.includes("\n") ? "\n" : "\r");
     if (this.#lines.at(-1) === "") this.#lines.pop();
   }
 

@@ -12,7 +12,8 @@ const EMPTY_BLOB = /^(e69d|473a)/;
 /** Reads one `diff --git` section, as git-diff(1) describes it under "Generating patch text". */
 export function readGitSection(lines: DiffLines): FileDiff {
   const line = lines.number;
-  const paths = splitGitPaths(lines.take().slice("diff --git ".length));
+  const pair = lines.take().slice("diff --git ".length);
+  const paths = splitGitPaths(pair.trimEnd());
   const headers = readExtendedHeaders(lines);
   const filename = headers.get("rename to") ?? headers.get("copy to") ?? (paths && nameInTree(...paths));
   if (!filename) throw lines.refusal("the diff --git header does not name a file", line);
@@ -42,7 +43,7 @@ function readExtendedHeaders(lines: DiffLines): Map<string, string> {
   for (;;) {
     const [, key, value] = EXTENDED_HEADER.exec(lines.peek()) ?? [];
     if (!key || !value) return headers;
-    headers.set(key, unquote(value));
+    headers.set(key, unquote(value.trimEnd()));
     lines.take();
   }
 }

@@ -20,6 +20,8 @@ describe("a diff reads the same", () => {
   test.each([
     ["as git wrote it", DIFF],
     ["with CRLF", DIFF.replaceAll("\n", "\r\n")],
+    ["with CR", DIFF.replaceAll("\n", "\r")],
+    ["with spaces after its headers", `${HEADER.replaceAll("\n", " \n")}${PATCH}`],
     ["with no final newline", DIFF.trimEnd()],
     ["with trailing spaces stripped", DIFF.replace(/ +$/gm, "")],
     ["without prefixes", DIFF.replace(/ [ab]\//g, " ")],
