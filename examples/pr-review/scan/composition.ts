@@ -66,7 +66,7 @@ export class Composer {
       case "array":
         return this.#join(childrenOf(node), " ");
       case "ternary_expression":
-        return this.#join([node.field("consequence"), node.field("alternative")], " ");
+        return this.#either([node.field("consequence"), node.field("alternative")]);
       case "binary_expression":
         return this.#binary(node);
       case "identifier":
@@ -89,7 +89,8 @@ export class Composer {
   #binary(node: SgNode): Composition {
     const operator = node.field("operator")?.text() ?? "";
     if (operator === "&&") return this.#join([node.field("right")]);
-    if (!["+", "||", "??"].includes(operator)) return HARMLESS;
+    if (operator === "||" || operator === "??") return this.#either([node.field("left"), node.field("right")]);
+    if (operator !== "+") return HARMLESS;
     // A loop, as a long concatenation is a tree as deep as it has terms.
     const terms: (SgNode | null)[] = [];
     let rest: SgNode | null = node;
@@ -131,6 +132,13 @@ export class Composer {
     const body = name === "map" ? args[0]?.field("body") : undefined;
     if (!body) return undefined;
     return this.#join([body.is("statement_block") ? body.find("return $VALUE")?.getMatch("VALUE") : body]);
+  }
+
+  /** A choice between a value and a constant, as in `name || "guest"`, splices nothing. */
+  #either(nodes: (SgNode | null)[]): Composition {
+    const parts = nodes.flatMap((node) => (node ? [this.compose(node)] : []));
+    const whole = concatenate(parts, " ");
+    return whole.values.length > 0 && !parts.some(isSpliced) ? { ...whole, text: HOLE } : whole;
   }
 
   #join(nodes: (SgNode | null | undefined)[], separator = ""): Composition {

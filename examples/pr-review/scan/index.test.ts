@@ -44,6 +44,7 @@ describe("finds", () => {
     ["knex('t').whereRaw(`a = ${a}`)", "sql-injection:1"],
     ["db.query(req.body.sql)", "sql-injection:1"],
     ["exec('ping ' + host)", "shell-injection:1"],
+    ["const env = name || 'dev';\nexec(`seed ${env}`)", "shell-injection:2"],
     ["exec(req.query.command)", "shell-injection:1"],
     ["require('child_process').execSync(`ls ${dir}`)", "shell-injection:1"],
     ["import * as proc from 'node:child_process';\nproc.exec(`ls ${dir}`)", "shell-injection:2"],
@@ -158,6 +159,13 @@ describe("secrets", () => {
 
   test("count only on added lines", async () => {
     expect(await found(hunk([`-${token}`, ` ${token}`, "+clean"], "a.txt"))).toEqual([]);
+  });
+
+  test("include a password in a database URL, but not a placeholder", async () => {
+    const urls = ["<dbpassword>", "k3Vq9zLm"].map((password) =>
+      ["mongodb://app:", password, "@db.acme.io/app"].join(""),
+    );
+    expect(await found(added(urls.join("\n"), "README.md"))).toEqual(["secret-database-connection-string:2"]);
   });
 
   test("include AWS key ids, but not account numbers", async () => {

@@ -10,6 +10,9 @@ secretLintProfiler.mark = (): void => {};
 
 const PREFIX = "@secretlint/secretlint-rule-";
 
+/** Documentation writes a URL's password as `<password>`. */
+const PLACEHOLDER = "/:<[^>]*>@/";
+
 const config = {
   rules: rules
     // The author of a change must not be able to silence its review with a comment.
@@ -17,7 +20,7 @@ const config = {
     .map((rule) => ({
       id: rule.meta.id,
       rule,
-      options: { enableIDScanRule: true },
+      options: { enableIDScanRule: true, allows: [PLACEHOLDER] },
       allowMessageIds: ["AWSAccountID"],
     })),
 };
