@@ -1,5 +1,15 @@
 import { dirname, resolve } from "node:path";
-import { type Document, isMap, isScalar, isSeq, LineCounter, type Node, parseDocument } from "yaml";
+import {
+  type Document,
+  isMap,
+  isScalar,
+  isSeq,
+  LineCounter,
+  type Node,
+  parseDocument,
+  visit,
+  type YAMLError,
+} from "yaml";
 import { readTextFile } from "../net/text-file.ts";
 import { ConfigError, checkConfig, describeFault, type Fault, type HubConfig } from "./config.ts";
 import { isPostgres } from "./store/index.ts";
@@ -17,10 +27,32 @@ function expand(value: unknown, path: PropertyKey[], env: Environment, faults: F
     return Object.fromEntries(entries.map(([key, item]) => [key, expand(item, [...path, key], env, faults)]));
   }
   if (typeof value !== "string") return value;
+  // Taken as it stands, a misspelled reference would become a secret that anyone can guess.
+  if (/\$\{(?!\w+\})|^\$[A-Z_][A-Z\d_]*$/.test(value))
+    faults.push({ path, message: `write an environment variable as \${NAME}, with no default` });
+  if (/^[“”„‘’].*[“”‘’]$/.test(value)) faults.push({ path, message: 'is in curly quotes; use straight ones (")' });
   return value.replace(/\$\{(\w+)\}/g, (_, name: string) => {
     if (!env[name]) faults.push({ path, message: `the environment variable ${name} is not set, or is empty` });
     return env[name] ?? "";
   });
+}
+
+/** The parser's words, less any that quote the file. */
+function syntaxFault({ code, message }: YAMLError): string {
+  if (code === "TAG_RESOLVE_FAILED") return "put a value that starts with ! in quotes";
+  if (code === "BAD_DQ_ESCAPE") return "put a value that holds a backslash in single quotes";
+  return message.replace(/(?<=\w): .*/s, "");
+}
+
+/** In `{ disabled:true }` and `{ secret: a,b }`, YAML sees a key without a value. Where the first one begins. */
+function strayWord(document: Document): number | undefined {
+  let offset: number | undefined;
+  visit(document, {
+    Pair(_, { key, value }) {
+      if (value === null) offset ??= (key as Node | null)?.range?.[0];
+    },
+  });
+  return offset;
 }
 
 /** Where the deepest part of `path` that the file has begins. */
@@ -55,10 +87,16 @@ export function loadConfig(file: string, env: Environment = process.env): HubCon
     const line = source.split("\n")[lines.linePos(syntax.pos[0]).line - 1] ?? "";
     const key = /^[\s-]*(\w+):/.exec(line)?.[1];
     const hint = /[\s[]\$\{/.test(line) ? `; inside { } or [ ], put "\${NAME}" in quotes` : "";
-    throw new ConfigError(at(syntax.pos[0], `${key ? `${key}: ` : ""}${syntax.message.replace(/: .*/s, "")}${hint}`));
+    throw new ConfigError(at(syntax.pos[0], `${key ? `${key}: ` : ""}${syntaxFault(syntax)}${hint}`));
   }
   if (!isMap(document.contents))
     throw new ConfigError(at(0, "expected keys and values, starting with url; `legate init` writes a config"));
+
+  const stray = strayWord(document);
+  if (stray !== undefined) {
+    const advice = "put a space after each colon, a list in [ ], and a value that holds a comma in quotes";
+    throw new ConfigError(at(stray, `column ${lines.linePos(stray).col}: expected "key: value"; ${advice}`));
+  }
 
   let parsed: unknown;
   try {

@@ -26,10 +26,12 @@ export const listOf = <Item extends z.ZodType<string>>(
   item: Item,
   max: number,
 ): z.ZodType<string[], string | string[]> =>
-  z.preprocess(
-    (value: string | string[]) => (typeof value === "string" ? splitScopes(value) : value),
-    z.array(item).max(max),
-  ) as z.ZodType<string[], string | string[]>;
+  z.preprocess((value: string | string[], context) => {
+    if (typeof value !== "string") return value;
+    // A scope may hold a comma, so "a,b" could be one item or two.
+    if (value.includes(",")) context.addIssue("holds a comma; write a list as [a, b]");
+    return splitScopes(value);
+  }, z.array(item).max(max)) as z.ZodType<string[], string | string[]>;
 
 export const scopes = listOf(scope, SCOPE_LIMITS.count);
 

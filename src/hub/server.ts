@@ -32,6 +32,11 @@ function createApp(context: Context): FastifyInstance {
     requestTimeout: 60_000,
     http: { maxHeaderSize: 2 * MAX_TOKEN_LENGTH },
     routerOptions: { maxParamLength: 400 },
+    frameworkErrors: (error, _, reply) =>
+      void sendProblem(
+        reply,
+        new Problem(error.statusCode ?? 400, "invalid_request", "the URL is malformed or too long"),
+      ),
     // A proxy in front may pass the base path on or strip it.
     rewriteUrl: ({ url = "/" }) => (basePath && url.startsWith(`${basePath}/`) ? url.slice(basePath.length) : url),
   });

@@ -160,7 +160,7 @@ export function delegationRoutes(api: Api, { store }: Context): void {
         async (batch) =>
           [await reportTask(batch, delegation.id, body), await findDelegation(batch, delegation.id)] as const,
       );
-      if (refusal) throw new Problem(409, current?.status === "active" ? "replayed" : "parent_ended", refusal);
+      if (refusal) throw new Problem(409, refusal.rule, refusal.reason);
       return detail(current ?? delegation);
     },
   );

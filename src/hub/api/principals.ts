@@ -109,6 +109,12 @@ function collection(api: Api, { store, keys }: Context, kind: Kind): void {
     ({ caller, params, body }) => {
       requireAdmin(caller);
       if ("id" in body && body.id !== params.id) throw new Problem(400, "invalid_request", "id: cannot be changed");
+      if (body[secretKey] === null)
+        throw new Problem(
+          400,
+          "invalid_request",
+          `${secretKey}: cannot be reset; give a new one, or disable the ${kind}`,
+        );
       return store.write(async (batch) => {
         const { kind: _kind, origin: _origin, ...current } = await findEditable(batch, kind, params.id);
         const merged = Object.entries({ ...current, ...body }).filter(([, value]) => value !== null);

@@ -19,27 +19,38 @@ export const taskReport = z.discriminatedUnion("event", [
   }),
 ]);
 
+export interface ReportRefusal {
+  rule: "not_direct" | "replayed" | "parent_ended" | "not_started";
+  reason: string;
+}
+
 /** Records what the delegate says of its task. Returns why it is refused, if it is. */
 export async function reportTask(
   batch: Batch,
   id: string,
   report: z.output<typeof taskReport>,
-): Promise<string | undefined> {
+): Promise<ReportRefusal | undefined> {
   const delegation = (await findDelegation(batch, id)) as Delegation;
   const entry = { source: "reported", actor: delegation.to, ...under(delegation) } as const;
   const { task } = report;
-  if (delegation.door !== "token") return "the hub itself keeps the record of a task that came through the gateway";
+  const refuse = (rule: ReportRefusal["rule"], reason: string): ReportRefusal => ({
+    rule: delegation.status === "active" ? rule : "parent_ended",
+    reason,
+  });
+  if (delegation.door !== "token")
+    return refuse("not_direct", "the hub itself keeps the record of a task that came through the gateway");
   // A delegation opens one task. The hub remembers which, so the rule holds across an agent's replicas and restarts.
-  if (delegation.task !== null && delegation.task !== task) return "this delegation has already opened a task";
+  if (delegation.task !== null && delegation.task !== task)
+    return refuse("replayed", "this delegation has already opened a task");
   if (report.event !== "ended" && delegation.status !== "active")
-    return `the delegation has ended: it is ${delegation.status}`;
+    return refuse("parent_ended", `the delegation has ended: it is ${delegation.status}`);
 
   if (report.event === "started") {
     if (delegation.task !== null) return undefined;
     await batch.all(query.updateTable("delegations").set({ task_id: task }).where("seq", "=", delegation.seq));
     await append(batch, { ...entry, type: "task.started", data: { task, skill: report.skill ?? null } });
   } else if (delegation.task === null) {
-    return "report that the task has started first";
+    return refuse("not_started", "report that the task has started first");
   } else if (report.event === "progress") {
     await append(batch, { ...entry, type: "task.progress", data: { task }, content: { text: report.text } });
   } else if (!(await hasEnded(batch, delegation))) {

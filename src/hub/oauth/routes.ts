@@ -16,6 +16,8 @@ import { revoke } from "./revoke.ts";
 import { callerOf, recordRefusal } from "./tokens.ts";
 
 const MAX_FORM_BYTES = 256 * 1024;
+// RFC 6749 §5.1.
+const UNCACHED = { "cache-control": "no-store", pragma: "no-cache" };
 
 const GRANTS = new Map<string, GrantHandler>([
   ["client_credentials", clientCredentials],
@@ -76,7 +78,7 @@ export async function oauthRoutes(app: FastifyInstance, context: Context): Promi
       const client = await authenticateClient(context, form, headers.authorization);
       const request: OAuthRequest = { form, client, bearer: bearerToken(headers.authorization) };
       try {
-        return reply.header("cache-control", "no-store").send(await handle(request));
+        return reply.headers(UNCACHED).send(await handle(request));
       } catch (error) {
         if (error instanceof OAuthError && !error.recorded) {
           const refusal = { route: `POST ${path}`, rule: error.rule ?? error.code, reason: error.message };
@@ -94,10 +96,7 @@ export async function oauthRoutes(app: FastifyInstance, context: Context): Promi
 
   app.setErrorHandler((error: FastifyError, _, reply) => {
     const send = (status: number, code: string, description: string, rule?: string): unknown =>
-      reply
-        .code(status)
-        .header("cache-control", "no-store")
-        .send({ error: code, error_description: description, rule });
+      reply.code(status).headers(UNCACHED).send({ error: code, error_description: description, rule });
     if (error instanceof OAuthError) {
       if (error.code !== "invalid_client") return send(400, error.code, error.message, error.rule);
       // RFC 6749 §5.2 asks for a challenge when the client used the Authorization header.

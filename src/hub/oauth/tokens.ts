@@ -104,11 +104,11 @@ export interface Refusal {
 }
 
 /** Journals a refusal that never reached the decision. One with no credential behind it is left to the log. */
-export async function recordRefusal({ store }: Context, { actor, claims, ...data }: Refusal): Promise<void> {
+export async function recordRefusal({ store, config }: Context, { actor, claims, ...data }: Refusal): Promise<void> {
   if (actor === undefined && claims === undefined) return;
   const place = claims &&
     claims.kind !== "login" && { room: claims.room, delegation: claims.delegation_id, chain: chainOf(claims) };
-  // A handoff token does not say which of its two parties showed it.
-  const by = actor ?? (claims?.kind === "handoff" ? undefined : claims?.client_id);
+  // A token made for someone else does not say who showed it here: its holder, or the one who received it.
+  const by = actor ?? (claims?.aud === config.url ? claims.client_id : undefined);
   await store.write((batch) => append(batch, { type: "request.refused", actor: by, ...place, data }));
 }

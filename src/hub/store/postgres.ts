@@ -44,11 +44,13 @@ export function openPostgres(url: string): Driver {
     engine: "postgres",
     read: executeOn(pool),
     async transaction(work) {
-      const client = await pool.connect().catch(fail);
+      // A URL that cannot be parsed makes `connect` throw rather than reject.
+      const client = await (async () => pool.connect())().catch(fail);
       const execute = executeOn(client);
       let broken = false;
       try {
-        await execute("begin", []);
+        // Whatever the server's default: a batch must see what was committed while it waited for the journal's lock.
+        await execute("begin isolation level read committed", []);
         const result = await work(execute);
         // After a failed statement, PostgreSQL answers a commit by rolling back, with no error.
         const { command } = await client.query("commit").catch(fail);

@@ -1,20 +1,28 @@
+import type { Context } from "../../context.ts";
+import { findDelegation } from "../../delegation/delegations.ts";
 import { requireClient } from "../client-authentication.ts";
 import { OAuthError } from "../error.ts";
-import { type GrantHandler, grant, parentAuthority } from "../grant.ts";
-import { openRenewal } from "../refresh-token.ts";
+import { type GrantHandler, grant, type OAuthRequest, parentAuthority } from "../grant.ts";
+import { openRenewal, type Renewal } from "../refresh-token.ts";
+
+/** A delegator that needed no client credentials to make the handoff needs none to renew it. */
+async function renewer(context: Context, request: OAuthRequest, { shape, delegation }: Renewal): Promise<string> {
+  if (shape === "held" || request.bearer === undefined) return requireClient(request.client, "renewal").id;
+  const shown = await parentAuthority(context, request, request.bearer);
+  if (shown.delegation === undefined) return shown.principal;
+  // A token of other work, which may be over or another user's, says nothing about this handoff.
+  if (shown.delegation !== (await findDelegation(context.store, delegation))?.ancestors.at(-1))
+    throw new OAuthError("invalid_grant", "the Bearer token is not one of this handoff's parent", "wrong_client");
+  return shown.principal;
+}
 
 /** RFC 6749 §6: the same token again, for as long as its delegation lives. It passes the decision each time. */
 export const refreshToken: GrantHandler = async (context, request) => {
-  const { form, bearer } = request;
+  const { form } = request;
   const renewal = openRenewal(context.keys, form.require("refresh_token"));
   if (!renewal) throw new OAuthError("invalid_grant", "the refresh token is not one that this hub issued");
   const { client, delegation, shape, resource } = renewal;
-  // A delegator that needed no client credentials to make the handoff needs none to renew it.
-  const asker =
-    shape !== "held" && bearer !== undefined
-      ? (await parentAuthority(context, request, bearer)).principal
-      : requireClient(request.client, "renewal").id;
-  if (asker !== client)
+  if ((await renewer(context, request, renewal)) !== client)
     throw new OAuthError("invalid_grant", "the refresh token was issued to another client", "wrong_client");
 
   const asked = { by: { principal: client, scope: renewal.scope, delegation }, scope: form.scope() };

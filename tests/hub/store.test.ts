@@ -1,0 +1,123 @@
+import { statSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { expect, test } from "vitest";
+import { append } from "../../src/hub/journal/append.ts";
+import { journalHead, readEntries } from "../../src/hub/journal/read.ts";
+import { openStore, query } from "../../src/hub/store/index.ts";
+import { newDatabase, onEachDatabase, tempFolder } from "../support/databases.ts";
+import { closeAfter } from "../support/hub.ts";
+import { freePort } from "../support/ports.ts";
+
+const note = (actor) => (batch) => append(batch, { type: "task.progress", actor });
+const journal = async (sql) => (await readEntries(sql, { after: 0, limit: 1000 })).map(({ id, actor }) => [id, actor]);
+
+onEachDatabase("the store", (engine) => {
+  const open = async (database?) => closeAfter(await openStore(database ?? (await newDatabase(engine))));
+
+  test("writes that wait together share a transaction, up to a limit", async () => {
+    const store = await open();
+    const committed = await Promise.all(
+      Array.from({ length: 260 }, () => store.write((batch) => note("a")(batch).then(() => journalHead(store)))),
+    );
+    expect([...new Set(committed)]).toEqual([0, 256]);
+    expect(await journalHead(store)).toBe(260);
+  });
+
+  test.each([
+    ["a thrown error", () => Promise.reject(new Error("no luck")), "no luck"],
+    ["an SQL error", (batch) => batch.all(query.insertInto("schema_version").values({ version: 1 })), /unique/i],
+  ])("%s in one member leaves the others standing, with no gap", async (_, fail, cause) => {
+    const store = await open();
+    const [first, failed, last] = [note("a"), (batch) => note("b")(batch).then(() => fail(batch)), note("c")].map(
+      store.write,
+    );
+    await expect(failed).rejects.toThrow(cause);
+    expect([await first, await last, await store.write(note("d"))]).toEqual([1, 2, 3]);
+    expect(await journal(store)).toEqual([
+      [1, "a"],
+      [2, "c"],
+      [3, "d"],
+    ]);
+  });
+
+  test("a read never sees uncommitted work", async () => {
+    const store = await open();
+    const seen = await store.write(async (batch) => {
+      await note("a")(batch);
+      return { inside: await journal(batch), outside: await journal(store) };
+    });
+    expect(seen).toEqual({ inside: [[1, "a"]], outside: [] });
+  });
+
+  test("a notice follows the commit, and only for its topic and a member that stood", async () => {
+    const [store, stop, turns] = [await open(), new AbortController(), { kept: 0, lost: 0 }];
+    let headAtNotice;
+    const watchers = Object.keys(turns).map(async (topic) => {
+      for await (const _ of store.watch(topic, 600_000, stop.signal)) {
+        if (++turns[topic] === 2) headAtNotice = await journalHead(store);
+      }
+    });
+    await Promise.allSettled([
+      store.write(async (batch) => {
+        batch.notify("lost");
+        throw new Error("no luck");
+      }),
+      store.write((batch) => note("a")(batch).then(() => batch.notify("kept"))),
+    ]);
+    await expect.poll(() => headAtNotice).toBe(1);
+    stop.abort();
+    await Promise.all(watchers);
+    expect(turns).toEqual({ kept: 2, lost: 1 });
+  });
+
+  test("closing finishes what waits and refuses more; opening again keeps it", async () => {
+    const database = await newDatabase(engine);
+    const store = await openStore(database);
+    const waiting = store.write(note("a"));
+    await store.close();
+    expect(await waiting).toBe(1);
+    await expect(store.write(note("b"))).rejects.toThrow("shutting down");
+    expect(await journal(await open(database))).toEqual([[1, "a"]]);
+  });
+
+  test("a newer format is refused", async () => {
+    const database = await newDatabase(engine);
+    await (await open(database)).write((batch) =>
+      batch.all(query.insertInto("schema_version").values({ version: 99 })),
+    );
+    await expect(openStore(database)).rejects.toThrow(/format 99, from a newer release/);
+  });
+
+  if (engine !== "postgres") return;
+  test("two hubs open a new database together, and share one gapless journal", async () => {
+    const database = await newDatabase(engine);
+    const stores = await Promise.all([open(database), open(database)]);
+    await Promise.all(
+      stores.map(async (store) => {
+        for (let n = 0; n < 20; n++) await store.write(note("a"));
+      }),
+    );
+    expect((await journal(stores[0])).map(([id]) => id)).toEqual(Array.from({ length: 40 }, (_, n) => n + 1));
+  });
+});
+
+test("a database that cannot be opened is refused with the cause, and no password", async () => {
+  const file = join(tempFolder(), "notes.txt");
+  writeFileSync(file, "not a database ".repeat(100));
+  for (const [database, cause] of [
+    [`postgres://legate:hunter2@127.0.0.1:${await freePort()}/legate`, "ECONNREFUSED"],
+    ["postgres://legate:hunter2@127.0.0.1:port/legate", "Invalid URL"],
+    [file, "not a database"],
+    [tempFolder(), "EISDIR"],
+  ]) {
+    const error = await openStore(database).catch((error) => error);
+    expect(error).toMatchObject({ name: "StoreError", message: expect.stringContaining(cause) });
+    expect(error.message).not.toContain("hunter2");
+  }
+});
+
+test.skipIf(process.platform === "win32")("only its owner can read the SQLite file, which holds keys", async () => {
+  const file = await newDatabase();
+  closeAfter(await openStore(file));
+  expect(statSync(file).mode & 0o077).toBe(0);
+});
