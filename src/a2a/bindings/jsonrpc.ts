@@ -1,0 +1,45 @@
+import { isObject } from "../../net/json.ts";
+import { A2AError, ERRORS, errorFrom, TRANSPORT_REASONS } from "../errors.ts";
+import { isOperation } from "../operations.ts";
+import type { Dialect, Exchange } from "./dialect.ts";
+
+/** The JSON-RPC binding (§9). */
+
+export function jsonRpcExchange(body: unknown): Exchange {
+  const request = isObject(body) ? body : {};
+  const validId = typeof request.id === "string" || typeof request.id === "number";
+  const id = validId ? request.id : null;
+  return {
+    contentType: "application/json",
+    read() {
+      const invalid = (fault: string): A2AError => new A2AError("INVALID_REQUEST", fault);
+      if (!isObject(body)) throw invalid("the body must be one JSON-RPC request object");
+      if (request.jsonrpc !== "2.0") throw invalid('jsonrpc: must be "2.0"');
+      if (typeof request.method !== "string") throw invalid("method: must be a string");
+      if (!validId && request.id != null) throw invalid("id: must be a string or a number");
+      if (!isOperation(request.method))
+        throw new A2AError("METHOD_NOT_FOUND", `there is no method ${request.method.slice(0, 64)}`);
+      return { operation: request.method, params: request.params };
+    },
+    result: (_, result) => ({ jsonrpc: "2.0", id, result }),
+    error({ reason, message, details }) {
+      const [code, , status] = ERRORS[reason];
+      return {
+        status: TRANSPORT_REASONS.includes(reason) ? status : 200,
+        body: { jsonrpc: "2.0", id, error: { code, message, data: details } },
+      };
+    },
+  };
+}
+
+export const jsonRpcDialect: Dialect = {
+  request: (method, params) => ({ method: "POST", path: "", body: { jsonrpc: "2.0", id: 1, method, params } }),
+  result(_, status, body) {
+    if (isObject(body) && isObject(body.error)) throw errorFrom({ ...body.error, details: body.error.data, status });
+    if (status === 200 && isObject(body) && "result" in body) return body.result;
+    throw new A2AError(
+      "INVALID_AGENT_RESPONSE",
+      `the agent answered HTTP ${status} with JSON that is not a JSON-RPC response`,
+    );
+  },
+};

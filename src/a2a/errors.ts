@@ -1,0 +1,102 @@
+/** Each error's JSON-RPC code, gRPC status and HTTP status (§5.4, §9.5). */
+export const ERRORS = {
+  TASK_NOT_FOUND: [-32001, "NOT_FOUND", 404],
+  TASK_NOT_CANCELABLE: [-32002, "FAILED_PRECONDITION", 400],
+  PUSH_NOTIFICATION_NOT_SUPPORTED: [-32003, "FAILED_PRECONDITION", 400],
+  UNSUPPORTED_OPERATION: [-32004, "FAILED_PRECONDITION", 400],
+  CONTENT_TYPE_NOT_SUPPORTED: [-32005, "INVALID_ARGUMENT", 400],
+  INVALID_AGENT_RESPONSE: [-32006, "INTERNAL", 500],
+  EXTENDED_AGENT_CARD_NOT_CONFIGURED: [-32007, "FAILED_PRECONDITION", 400],
+  EXTENSION_SUPPORT_REQUIRED: [-32008, "FAILED_PRECONDITION", 400],
+  VERSION_NOT_SUPPORTED: [-32009, "FAILED_PRECONDITION", 400],
+  PARSE_ERROR: [-32700, "INVALID_ARGUMENT", 400],
+  INVALID_REQUEST: [-32600, "INVALID_ARGUMENT", 400],
+  METHOD_NOT_FOUND: [-32601, "UNIMPLEMENTED", 404],
+  INVALID_PARAMS: [-32602, "INVALID_ARGUMENT", 400],
+  INTERNAL: [-32603, "INTERNAL", 500],
+  // §3.3.2 leaves these to the transport, so they keep their HTTP status under JSON-RPC too.
+  UNAUTHENTICATED: [-32000, "UNAUTHENTICATED", 401],
+  PERMISSION_DENIED: [-32000, "PERMISSION_DENIED", 403],
+  TOO_LARGE: [-32600, "RESOURCE_EXHAUSTED", 413],
+  RATE_LIMITED: [-32603, "RESOURCE_EXHAUSTED", 429],
+  UNAVAILABLE: [-32603, "UNAVAILABLE", 503],
+} as const;
+
+export type Reason = keyof typeof ERRORS;
+
+export const TRANSPORT_REASONS: Reason[] = [
+  "UNAUTHENTICATED",
+  "PERMISSION_DENIED",
+  "TOO_LARGE",
+  "RATE_LIMITED",
+  "UNAVAILABLE",
+];
+
+interface Particulars {
+  /** The fields of the request that are wrong. */
+  violations?: { field: string; description: string }[];
+  /** Legate's stable name for the exact cause. */
+  rule?: string;
+  /** For the HTTP reply, such as a challenge. */
+  headers?: Record<string, string>;
+}
+
+export class A2AError extends Error {
+  override name = "A2AError";
+  readonly reason: Reason;
+  readonly particulars: Particulars;
+
+  constructor(reason: Reason, message: string, particulars: Particulars = {}) {
+    super(message);
+    this.reason = reason;
+    this.particulars = particulars;
+  }
+
+  /** In the google.rpc error model (§3.3.2). */
+  get details(): object[] {
+    const { violations, rule } = this.particulars;
+    const type = "type.googleapis.com/google.rpc.";
+    return [
+      {
+        "@type": `${type}ErrorInfo`,
+        reason: this.reason,
+        domain: "a2a-protocol.org",
+        ...(rule && { metadata: { rule } }),
+      },
+      ...(violations ? [{ "@type": `${type}BadRequest`, fieldViolations: violations }] : []),
+    ];
+  }
+}
+
+/** The one answer both for a task that does not exist and for someone else's. */
+export function taskNotFound(): A2AError {
+  return new A2AError("TASK_NOT_FOUND", "Task not found");
+}
+
+export function invalidParams(...violations: { field: string; description: string }[]): A2AError {
+  const message = violations.map(({ field, description }) => `${field}: ${description}`).join("; ");
+  return new A2AError("INVALID_PARAMS", message, { violations });
+}
+
+/** The error that another party sent, from whatever it gave: details, a JSON-RPC code, an HTTP status. */
+export function errorFrom(sent: { message?: unknown; details?: unknown; code?: unknown; status?: number }): A2AError {
+  const reasons = Object.keys(ERRORS) as Reason[];
+  const info = Array.isArray(sent.details)
+    ? sent.details.find((detail) => reasons.includes(detail?.reason))
+    : undefined;
+  const byStatus: Record<number, Reason> = {
+    400: "INVALID_PARAMS",
+    404: "TASK_NOT_FOUND",
+    502: "UNAVAILABLE",
+    504: "UNAVAILABLE",
+  };
+  const reason: Reason =
+    info?.reason ??
+    TRANSPORT_REASONS.find((name) => ERRORS[name][2] === sent.status) ??
+    reasons.find((name) => ERRORS[name][0] === sent.code && !TRANSPORT_REASONS.includes(name)) ??
+    byStatus[sent.status ?? 0] ??
+    "INTERNAL";
+  const message = typeof sent.message === "string" ? sent.message.slice(0, 1000) : reason;
+  const rule = info?.metadata?.rule;
+  return new A2AError(reason, message, { rule: typeof rule === "string" ? rule.slice(0, 64) : undefined });
+}

@@ -1,0 +1,55 @@
+import { literalSegment } from "../authority/scope.ts";
+import { isObject } from "../net/json.ts";
+import type { AgentCard } from "./card/model.ts";
+
+/** What Legate adds to A2A: one extension in a card, and keys in a message's metadata. */
+
+/** A card that declares this belongs to an agent that checks the hub's tokens itself. */
+export const LEGATE_EXTENSION = "urn:legate:delegation:v1";
+
+export const SKILL_KEY = "legate/skill";
+
+export interface SkillTerms {
+  /** The scope that the skill needs, with `{field}` for a field of its input. */
+  scope?: string;
+  inputSchema?: Record<string, unknown>;
+}
+
+export interface ExtensionParams {
+  /** The issuer whose tokens the agent takes. */
+  hub: string;
+  /** Where `POST /invoke` is. */
+  invoke: string;
+  skills: Record<string, SkillTerms>;
+}
+
+export function extensionOf(card: AgentCard): Partial<ExtensionParams> | undefined {
+  const declared = card.capabilities.extensions?.find(({ uri }) => uri === LEGATE_EXTENSION);
+  return declared && (isObject(declared.params) ? declared.params : {});
+}
+
+export function skillTerms(card: AgentCard, skill: string): SkillTerms | undefined {
+  const terms: unknown = extensionOf(card)?.skills?.[skill];
+  if (!isObject(terms)) return undefined;
+  return {
+    scope: typeof terms.scope === "string" ? terms.scope : undefined,
+    inputSchema: isObject(terms.inputSchema) ? terms.inputSchema : undefined,
+  };
+}
+
+/** `<skill id>:<target>`, or the skill's id alone for an input that has no target. */
+export function defaultScope(skill: string, input: unknown): string {
+  return isObject(input) && input.target !== undefined ? `${skill}:{target}` : skill;
+}
+
+/** Fills a scope's `{field}`s from an input, each as literal text. Returns the field that has no value, if one has none. */
+export function fillScope(template: string, input: unknown): { scope: string } | { missing: string } {
+  let missing: string | undefined;
+  const scope = template.replace(/\{(\w+)\}/g, (_, field: string) => {
+    const value = isObject(input) ? input[field] : undefined;
+    if ((typeof value === "string" && value !== "") || typeof value === "number") return literalSegment(String(value));
+    missing ??= field;
+    return "";
+  });
+  return missing === undefined ? { scope } : { missing };
+}

@@ -1,0 +1,118 @@
+import type { IncomingHttpHeaders } from "node:http";
+import type { z } from "zod";
+import type { AgentCard } from "./card/model.ts";
+import { A2AError } from "./errors.ts";
+import type {
+  ListTasksRequest,
+  Metadata,
+  PushConfig,
+  PushConfigPage,
+  SendRequest,
+  SendResult,
+  StreamEvent,
+  Task,
+  TaskPage,
+} from "./model.ts";
+import {
+  id,
+  integer,
+  listTasksRequest,
+  metadata,
+  optionalId,
+  protoObject,
+  pushConfigFields,
+  readRequest,
+  sendRequest,
+} from "./schemas.ts";
+
+/** An event with its position in the task's history, by which a broken stream is resumed. */
+export interface Numbered {
+  event: StreamEvent;
+  id?: number;
+}
+
+/** It resolves once the request is accepted, so that a refusal is an ordinary error and not a broken stream. */
+export type EventStream = Promise<AsyncIterable<Numbered>>;
+
+/** The eleven operations of A2A 1.0 (§3.1), for one authenticated caller. */
+export interface Operations {
+  SendMessage(request: SendRequest): Promise<SendResult>;
+  SendStreamingMessage(request: SendRequest): EventStream;
+  GetTask(request: { id: string; historyLength?: number }): Promise<Task>;
+  ListTasks(request: ListTasksRequest): Promise<TaskPage>;
+  CancelTask(request: { id: string; metadata?: Metadata }): Promise<Task>;
+  SubscribeToTask(request: { id: string }): EventStream;
+  CreateTaskPushNotificationConfig(request: PushConfig & { taskId: string }): Promise<PushConfig>;
+  GetTaskPushNotificationConfig(request: { taskId: string; id: string }): Promise<PushConfig>;
+  ListTaskPushNotificationConfigs(request: {
+    taskId: string;
+    pageSize?: number;
+    pageToken?: string;
+  }): Promise<PushConfigPage>;
+  DeleteTaskPushNotificationConfig(request: { taskId: string; id: string }): Promise<object>;
+  GetExtendedAgentCard(request: object): Promise<AgentCard>;
+}
+
+export type Operation = keyof Operations;
+export type StreamingOperation = "SendStreamingMessage" | "SubscribeToTask";
+export type RequestOf<Name extends Operation> = Parameters<Operations[Name]>[0];
+export type ResultOf<Name extends Operation> = Awaited<ReturnType<Operations[Name]>>;
+
+const REQUESTS: { [Name in Operation]: z.ZodType<RequestOf<Name>> } = {
+  SendMessage: sendRequest,
+  SendStreamingMessage: sendRequest,
+  GetTask: protoObject({ id, historyLength: integer(0) }),
+  ListTasks: listTasksRequest,
+  CancelTask: protoObject({ id, metadata }),
+  SubscribeToTask: protoObject({ id }),
+  CreateTaskPushNotificationConfig: protoObject({ ...pushConfigFields, taskId: id }),
+  GetTaskPushNotificationConfig: protoObject({ taskId: id, id }),
+  ListTaskPushNotificationConfigs: protoObject({ taskId: id, pageSize: integer(0), pageToken: optionalId }),
+  DeleteTaskPushNotificationConfig: protoObject({ taskId: id, id }),
+  GetExtendedAgentCard: protoObject({}),
+};
+
+export function isOperation(name: string): name is Operation {
+  return Object.hasOwn(REQUESTS, name);
+}
+
+export function isStreaming(name: Operation): name is StreamingOperation {
+  return name === "SendStreamingMessage" || name === "SubscribeToTask";
+}
+
+/** One request, apart from its binding. */
+export interface Call {
+  /** HTTP headers or gRPC metadata, by lower-case name. */
+  headers: IncomingHttpHeaders;
+  /** The extensions that the caller asked for. */
+  extensions: string[];
+  /** The extensions that were applied. The service sets this before it answers. */
+  activated: string[];
+  /** The last event that the caller saw, if it is resuming a stream. */
+  after?: number;
+  /** Aborts when the caller has gone. */
+  readonly signal: AbortSignal;
+}
+
+/** The gateway for one agent, or a library agent. */
+export interface Service {
+  /** Authenticates a call, before its body is read. */
+  open(call: Call): Promise<Operations>;
+  /** What the caller is told of an error that is not an `A2AError`. The service logs the rest. */
+  explain(error: unknown): A2AError;
+  keepAliveMs?: number;
+}
+
+export function asA2AError(service: Service, error: unknown): A2AError {
+  return error instanceof A2AError ? error : service.explain(error);
+}
+
+/** Validates a request and carries it out. */
+export function perform<Name extends Operation>(
+  operations: Operations,
+  name: Name,
+  params: unknown,
+): Promise<ResultOf<Name>> {
+  const request = readRequest(REQUESTS[name], params ?? {});
+  return (operations[name] as (request: RequestOf<Name>) => Promise<ResultOf<Name>>)(request);
+}

@@ -1,0 +1,205 @@
+import { z } from "zod";
+import { isObject } from "../net/json.ts";
+import { A2AError, invalidParams } from "./errors.ts";
+import {
+  type Artifact,
+  type ListTasksRequest,
+  type Message,
+  type Part,
+  type PushConfig,
+  type SendRequest,
+  type StreamEvent,
+  TASK_STATES,
+  type Task,
+} from "./model.ts";
+
+export const A2A_LIMITS = {
+  bodyBytes: 8 * 1024 * 1024,
+  idLength: 256,
+  parts: 1_000,
+  listed: 100,
+  pageSize: 100,
+} as const;
+
+/** ProtoJSON readers take a field under its proto name too, and null as unset. Unknown fields are dropped (§5.7). */
+function protoFields(value: unknown): unknown {
+  if (!isObject(value)) return value;
+  const plain = (key: string): boolean => !key.includes("_") && (value[key] !== null || key === "data");
+  if (Object.keys(value).every(plain)) return value;
+  const kept = Object.entries(value).filter(([key, field]) => field !== null || key === "data");
+  return Object.fromEntries(
+    kept.map(([key, field]) => [key.replace(/_(\w)/g, (_, letter: string) => letter.toUpperCase()), field]),
+  );
+}
+
+export const protoObject = <Shape extends z.ZodRawShape>(shape: Shape) => z.preprocess(protoFields, z.object(shape));
+
+/** An enum, by name or by number. */
+const protoEnum = <const Names extends readonly string[]>(all: readonly string[], allowed: Names) =>
+  z.preprocess((value) => (typeof value === "number" ? all[value] : value), z.enum(allowed));
+
+/** Numbers and booleans come as text in a query string, and ProtoJSON allows a number as text anywhere. */
+export const integer = (min: number, max: number = 2 ** 31 - 1) =>
+  z
+    .preprocess(
+      (value) => (typeof value === "string" && /^-?\d+$/.test(value) ? Number(value) : value),
+      z.int().min(min).max(max),
+    )
+    .optional();
+const flag = z
+  .preprocess((value) => (value === "true" ? true : value === "false" ? false : value), z.boolean())
+  .optional();
+
+const anyId = z
+  .string()
+  .max(A2A_LIMITS.idLength)
+  .regex(/^[^\p{Cc}\p{Surrogate}]*$/u, "must not hold control characters");
+export const id = anyId.min(1, "must not be empty");
+export const optionalId = anyId.transform((value) => value || undefined).optional();
+
+export const metadata = z.custom<Record<string, unknown>>(isObject, "must be an object").optional();
+const names = z.array(z.string().max(2048)).max(A2A_LIMITS.listed).optional();
+const state = protoEnum(TASK_STATES, TASK_STATES);
+
+const part: z.ZodType<Part> = protoObject({
+  text: z.string().optional(),
+  raw: z
+    .string()
+    .regex(/^[\w+/-]*={0,2}$/, "must be base64")
+    .optional(),
+  url: z.string().optional(),
+  data: z.unknown().optional(),
+  filename: z.string().optional(),
+  mediaType: z.string().optional(),
+  metadata,
+})
+  // Some writers put null in every field that is not set.
+  .transform(({ data, ...rest }) =>
+    data === undefined || (data === null && (rest.text ?? rest.raw ?? rest.url) !== undefined)
+      ? rest
+      : { ...rest, data },
+  )
+  .refine(
+    (value: Part) =>
+      [value.text, value.raw, value.url, value.data].filter((content) => content !== undefined).length === 1,
+    "must hold exactly one of text, raw, url and data",
+  );
+
+const parts = z.array(part).max(A2A_LIMITS.parts);
+
+const messageFields = {
+  messageId: id,
+  role: protoEnum(["ROLE_UNSPECIFIED", "ROLE_USER", "ROLE_AGENT"], ["ROLE_USER", "ROLE_AGENT"]),
+  parts: parts.min(1, "must have at least one part"),
+  contextId: optionalId,
+  taskId: optionalId,
+  metadata,
+  extensions: names,
+  referenceTaskIds: z.array(id).max(A2A_LIMITS.listed).optional(),
+};
+
+/** In what agents send, an empty list may be left out, as ProtoJSON writers do. */
+const sentParts = z.array(part).default([]);
+const agentMessage: z.ZodType<Message> = protoObject({ ...messageFields, parts: sentParts });
+
+const artifact: z.ZodType<Artifact> = protoObject({
+  artifactId: id,
+  parts: sentParts,
+  name: z.string().optional(),
+  description: z.string().optional(),
+  metadata,
+  extensions: names,
+});
+
+const status = protoObject({
+  state: state.default("TASK_STATE_UNSPECIFIED"),
+  message: agentMessage.optional(),
+  timestamp: z.string().max(64).optional(),
+});
+
+export const task: z.ZodType<Task> = protoObject({
+  id,
+  contextId: optionalId,
+  status,
+  artifacts: z.array(artifact).optional(),
+  history: z.array(agentMessage).optional(),
+  metadata,
+});
+
+export const streamEvent: z.ZodType<StreamEvent> = protoObject({
+  task: task.optional(),
+  message: agentMessage.optional(),
+  statusUpdate: protoObject({ taskId: id, contextId: optionalId, status, metadata }).optional(),
+  artifactUpdate: protoObject({
+    taskId: id,
+    contextId: optionalId,
+    artifact,
+    append: flag,
+    lastChunk: flag,
+    metadata,
+  }).optional(),
+}).refine(
+  (event) => Object.keys(event).length === 1,
+  "must hold exactly one of task, message, statusUpdate and artifactUpdate",
+);
+
+const headerValue = z
+  .string()
+  .max(4096)
+  .regex(/^[\x20-\x7e]*$/, "must be printable ASCII");
+
+export const pushConfigFields = {
+  id: optionalId,
+  taskId: optionalId,
+  url: z.url({ protocol: /^https?$/, error: "must be an http or https URL" }).max(2048),
+  token: headerValue.optional(),
+  authentication: protoObject({
+    scheme: z.string().regex(/^[\w!#$%&'*+.^`|~-]{1,64}$/, "must be an HTTP authentication scheme, such as Bearer"),
+    credentials: headerValue.optional(),
+  }).optional(),
+};
+
+export const pushConfig: z.ZodType<PushConfig> = protoObject(pushConfigFields);
+
+export const sendRequest: z.ZodType<SendRequest> = protoObject({
+  message: protoObject(messageFields),
+  configuration: protoObject({
+    acceptedOutputModes: names,
+    taskPushNotificationConfig: pushConfig.optional(),
+    historyLength: integer(0),
+    returnImmediately: flag,
+  }).optional(),
+  metadata,
+});
+
+export const listTasksRequest: z.ZodType<ListTasksRequest> = protoObject({
+  contextId: optionalId,
+  status: state.transform((value) => (value === "TASK_STATE_UNSPECIFIED" ? undefined : value)).optional(),
+  pageSize: integer(1, A2A_LIMITS.pageSize),
+  pageToken: optionalId,
+  historyLength: integer(0),
+  statusTimestampAfter: z.iso.datetime({ offset: true }).optional(),
+  includeArtifacts: flag,
+});
+
+function violations(error: z.ZodError, whole: string): { field: string; description: string }[] {
+  return error.issues.slice(0, 10).map((issue) => ({
+    field: z.core.toDotPath(issue.path) || whole,
+    description: issue.message.endsWith("received undefined") ? "is required" : issue.message,
+  }));
+}
+
+/** Reads a caller's request, or throws an error that names each wrong field. */
+export function readRequest<T>(schema: z.ZodType<T>, value: unknown): T {
+  const result = schema.safeParse(value);
+  if (!result.success) throw invalidParams(...violations(result.error, "params"));
+  return result.data;
+}
+
+/** Reads an agent's answer, or throws an error that names each wrong field. */
+export function readResponse<T>(schema: z.ZodType<T>, value: unknown): T {
+  const result = schema.safeParse(value);
+  if (result.success) return result.data;
+  const { message } = invalidParams(...violations(result.error, "result"));
+  throw new A2AError("INVALID_AGENT_RESPONSE", `the agent's answer is not valid A2A: ${message}`);
+}

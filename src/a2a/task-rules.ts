@@ -1,0 +1,49 @@
+import { A2AError, invalidParams } from "./errors.ts";
+import { isTerminal, type Message, stateName, type TaskState } from "./model.ts";
+
+/** What the specification asks of any server, whether it runs a task or brokers it. */
+
+export const DEFAULT_PAGE_SIZE = 50;
+
+/** A send's stream closes when the task ends or asks for input. It stays open while authorization is awaited (§7.6.1). */
+export function endsSendStream(state: TaskState): boolean {
+  return isTerminal(state) || state === "TASK_STATE_INPUT_REQUIRED";
+}
+
+/** §3.1.1 and §3.4.3. */
+export function checkFollowUp(message: Message, contextId: string | undefined, state: TaskState): void {
+  if (message.contextId !== undefined && message.contextId !== contextId) {
+    throw invalidParams({ field: "message.contextId", description: "is not the context of the task" });
+  }
+  if (isTerminal(state))
+    throw new A2AError("UNSUPPORTED_OPERATION", `the task is ${stateName(state)}, and takes no more messages`);
+}
+
+/** §3.1.6. A caller who resumes may still collect the events that it missed. */
+export function checkSubscribable(state: TaskState, after: number | undefined): void {
+  if (isTerminal(state) && after === undefined) {
+    throw new A2AError("UNSUPPORTED_OPERATION", `the task is ${stateName(state)}, so there is nothing to subscribe to`);
+  }
+}
+
+export function notCancelable(state: TaskState): A2AError {
+  return new A2AError("TASK_NOT_CANCELABLE", `the task is already ${stateName(state)}`);
+}
+
+/** Where a page of tasks ends. Tasks are listed by their last change, the latest first (§3.1.4). */
+export interface TaskCursor {
+  updatedAt: number;
+  id: string;
+}
+
+export function writePageToken({ updatedAt, id }: TaskCursor): string {
+  return `${updatedAt}.${id}`;
+}
+
+export function readPageToken(token: string | undefined): TaskCursor | undefined {
+  if (token === undefined) return undefined;
+  const [, updatedAt, id] = /^(\d{1,15})\.(.+)$/.exec(token) ?? [];
+  if (id === undefined)
+    throw invalidParams({ field: "pageToken", description: "is not the nextPageToken of an earlier page" });
+  return { updatedAt: Number(updatedAt), id };
+}

@@ -1,0 +1,89 @@
+import { type Dispatcher, request } from "undici";
+
+export interface OutboundRequest {
+  url: string;
+  method?: "GET" | "POST" | "PUT" | "PATCH" | "DELETE";
+  headers?: Record<string, string>;
+  body?: string;
+  signal?: AbortSignal;
+  /** The longest silence, before the reply's head or within its body. 0 waits for ever. */
+  timeoutMs?: number;
+  dispatcher?: Dispatcher;
+}
+
+export type Reply = Dispatcher.ResponseData;
+
+const NEVER_CONNECTED = new Set([
+  "ECONNREFUSED",
+  "ENOTFOUND",
+  "EAI_AGAIN",
+  "EHOSTUNREACH",
+  "ENETUNREACH",
+  "UND_ERR_CONNECT_TIMEOUT",
+  "UND_ERR_INVALID_ARG",
+]);
+const TLS_FAILURE = /^(ERR_TLS_|CERT_|DEPTH_ZERO_|SELF_SIGNED_|UNABLE_TO_)/;
+
+/** A request got no whole reply. The message names the origin only, since a path or query may hold a secret. */
+export class NetworkError extends Error {
+  override name = "NetworkError";
+  /** False if the request cannot have reached the other side. */
+  readonly maybeSent: boolean;
+
+  constructor(url: string, cause: unknown) {
+    const { code = "", message, syscall } = cause as NodeJS.ErrnoException;
+    super(`no reply from ${new URL(url).origin}: ${message || code}`);
+    this.maybeSent = !(syscall === "connect" || NEVER_CONNECTED.has(code) || TLS_FAILURE.test(code));
+  }
+}
+
+/** Sends one request. Redirects are not followed, so a credential goes only where it was addressed. */
+export async function send({ url, timeoutMs = 30_000, ...options }: OutboundRequest): Promise<Reply> {
+  try {
+    return await request(url, { ...options, headersTimeout: timeoutMs, bodyTimeout: timeoutMs });
+  } catch (error) {
+    options.signal?.throwIfAborted();
+    throw new NetworkError(url, error);
+  }
+}
+
+export class TooLarge extends Error {
+  override name = "TooLarge";
+}
+
+/** Reads a request's or a reply's body, refusing it as soon as it passes `maxBytes`. */
+export function readBody(body: NodeJS.ReadableStream, maxBytes: number): Promise<Buffer> {
+  return new Promise((resolve, reject) => {
+    const chunks: Buffer[] = [];
+    let size = 0;
+    let ended = false;
+    body.on("data", (chunk: Buffer) => {
+      size += chunk.length;
+      if (size <= maxBytes) return void chunks.push(chunk);
+      body.pause();
+      reject(new TooLarge(`the body is larger than ${maxBytes} bytes`));
+    });
+    body.on("end", () => {
+      ended = true;
+      resolve(Buffer.concat(chunks));
+    });
+    body
+      .on("error", reject)
+      .on("close", () => ended || reject(new Error("the connection closed in the middle of a body")));
+  });
+}
+
+/** A reply's body, whole. A connection that breaks on the way is a `NetworkError`. */
+export async function readReply(url: string, reply: Reply, maxBytes: number): Promise<Buffer> {
+  try {
+    return await readBody(reply.body, maxBytes);
+  } catch (error) {
+    reply.body.destroy();
+    throw error instanceof TooLarge ? error : new NetworkError(url, error);
+  }
+}
+
+export function headerOf(headers: Record<string, string | string[] | undefined>, name: string): string | undefined {
+  const value = headers[name];
+  return Array.isArray(value) ? value.join(", ") : value;
+}

@@ -1,0 +1,82 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { A2AError } from "../../a2a/errors.ts";
+import { type Artifact, stateName, type TaskState } from "../../a2a/model.ts";
+import { digest } from "../../authority/claims.ts";
+import { isTransient, LegateError } from "../error.ts";
+import type { Access } from "../guard/verifier.ts";
+import type { HubLink } from "../hub-link.ts";
+import type { RenewingToken } from "../renewing-token.ts";
+
+const MAX_TEXT = 16_384;
+const MAX_REPORTED_BYTES = 512 * 1024;
+const MAX_WAITING_REPORTS = 100;
+const END_RETRIES = 20;
+
+/** A task's side of its delegation: the authority that it holds, and what it tells the room. */
+export class Assignment {
+  readonly access: Access;
+  /** The token that the task came with. */
+  readonly handoffToken: string;
+  readonly held: RenewingToken;
+  /** The user's original request. */
+  intent = "";
+  readonly #link: HubLink;
+  readonly #task: string;
+  #reports: Promise<unknown> = Promise.resolve();
+  #waiting = 0;
+
+  constructor(link: HubLink, access: Access, token: string, task: string) {
+    this.access = access;
+    this.handoffToken = token;
+    this.held = link.renewing(() => link.exchange(token));
+    this.#link = link;
+    this.#task = task;
+  }
+
+  /** Claims the delegation's one task at the hub, and redeems the handoff token before it can expire. */
+  async begin(skill: string): Promise<void> {
+    try {
+      await this.held.get();
+      this.intent = (await this.#report<{ rootIntent: string }>({ event: "started", skill })).rootIntent;
+    } catch (error) {
+      if (!(error instanceof LegateError)) throw error;
+      throw new A2AError(isTransient(error) ? "UNAVAILABLE" : "PERMISSION_DENIED", error.message, { rule: error.code });
+    }
+    if (digest(this.intent) !== this.access.intentDigest)
+      throw new A2AError("PERMISSION_DENIED", "the intent does not match the digest in the token");
+  }
+
+  /** In order, and without holding up the skill. Progress that the hub cannot keep up with reaches the caller only. */
+  progress(text: string): void {
+    if (this.#waiting >= MAX_WAITING_REPORTS) return;
+    this.#waiting++;
+    const report = { event: "progress", text: text.slice(0, MAX_TEXT) };
+    this.#reports = this.#reports.then(() => this.#report(report).catch(() => {})).finally(() => this.#waiting--);
+  }
+
+  /** Reports the outcome, which closes the delegation. If the hub is away, this resolves and goes on trying. */
+  async end(state: TaskState, text: string | undefined, artifacts: Artifact[] = []): Promise<void> {
+    const fits = Buffer.byteLength(JSON.stringify(artifacts)) <= MAX_REPORTED_BYTES;
+    const shown = fits
+      ? artifacts
+      : artifacts.slice(0, 100).map(({ artifactId, name }) => ({ artifactId, name, parts: [] }));
+    const report = { event: "ended", state: stateName(state), text: text?.slice(0, MAX_TEXT), artifacts: shown };
+    const attempt = (): Promise<boolean> =>
+      this.#report(report).then(
+        () => true,
+        (error) => !isTransient(error),
+      );
+    await this.#reports;
+    if (await attempt()) return;
+    void (async () => {
+      for (let retry = 1; retry <= END_RETRIES; retry++) {
+        await sleep(Math.min(250 * 2 ** retry, 30_000), undefined, { ref: false });
+        if (await attempt()) return;
+      }
+    })();
+  }
+
+  #report<T>(report: object): Promise<T> {
+    return this.#link.api("POST", `delegations/${this.access.delegation}/reports`, { ...report, task: this.#task });
+  }
+}

@@ -1,0 +1,49 @@
+import { A2AError, type Reason } from "../../a2a/errors.ts";
+import type { DelegationClaims } from "../../authority/claims.ts";
+import { bearerChallenge } from "../../net/challenge.ts";
+import { scopeRefusal } from "../guard/checkpoint.ts";
+import type { Access, Refusal, Verifier } from "../guard/verifier.ts";
+
+/** Someone with a genuine token for this agent. If its delegation has ended, they may only read. */
+export type Caller = { access: Access } & (
+  | { live: { token: string; claims: DelegationClaims } }
+  | { live?: undefined; refusal: Refusal }
+);
+
+const REASONS: Record<Refusal["status"], Reason> = {
+  400: "INVALID_PARAMS",
+  401: "UNAUTHENTICATED",
+  403: "PERMISSION_DENIED",
+  503: "UNAVAILABLE",
+};
+
+function refused({ status, error, reason, ended }: Refusal, scope?: string[]): A2AError {
+  const challenge = bearerChallenge({
+    realm: "legate",
+    error,
+    error_description: error && reason,
+    scope: scope?.join(" "),
+  });
+  const headers: Record<string, string> = status === 503 ? { "retry-after": "1" } : { "www-authenticate": challenge };
+  return new A2AError(REASONS[status], reason, {
+    headers,
+    rule: ended ? "parent_ended" : status === 503 ? undefined : error,
+  });
+}
+
+export async function callerFrom(verifier: Verifier, authorization: string | undefined): Promise<Caller> {
+  const verdict = await verifier.verify(authorization);
+  if (verdict.reason === undefined) return { access: verdict.access, live: verdict };
+  if (verdict.ended && verdict.access) return { access: verdict.access, refusal: verdict };
+  throw refused(verdict);
+}
+
+export function requireLive(caller: Caller): NonNullable<Caller["live"]> {
+  if (!caller.live) throw refused(caller.refusal);
+  return caller.live;
+}
+
+export function requireScope({ access }: Caller, scope: string[]): void {
+  const refusal = scopeRefusal(access, scope);
+  if (refusal) throw refused(refusal, refusal.status === 403 ? scope : undefined);
+}

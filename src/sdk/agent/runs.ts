@@ -1,0 +1,128 @@
+import { randomUUID } from "node:crypto";
+import canonicalize from "canonicalize";
+import { LRUCache } from "lru-cache";
+import { A2AError, taskNotFound } from "../../a2a/errors.ts";
+import type { Message } from "../../a2a/model.ts";
+import { digest } from "../../authority/claims.ts";
+import { ownerOf } from "../guard/stock-agent.ts";
+import type { Verifier } from "../guard/verifier.ts";
+import type { HubLink } from "../hub-link.ts";
+import { Assignment } from "./assignment.ts";
+import { type Caller, requireLive, requireScope } from "./caller.ts";
+import { Run } from "./run.ts";
+import { jobFor, type Skills } from "./skill.ts";
+import { TaskLog } from "./task-log.ts";
+
+export const TASK_LIMITS = {
+  running: 1_000,
+  finished: 10_000,
+  finishedBytes: 256 * 1024 * 1024,
+  finishedMs: 3_600_000,
+} as const;
+
+interface Opening {
+  /** The owner and the digest of the message. */
+  request: string;
+  run: Promise<Run>;
+}
+
+/** An agent's tasks, kept apart by owner. */
+export class Runs {
+  readonly #link: HubLink;
+  readonly #verifier: Verifier;
+  readonly #skills: Skills;
+  readonly #running = new Map<string, Run>();
+  readonly #finished = new LRUCache<string, { run: Run; forget(): void }>({
+    max: TASK_LIMITS.finished,
+    maxSize: TASK_LIMITS.finishedBytes,
+    ttl: TASK_LIMITS.finishedMs,
+    dispose: ({ forget }) => forget(),
+  });
+  readonly #byDelegation = new Map<string, Opening>();
+  readonly #byRequest = new Map<string, Opening>();
+  #starting = 0;
+
+  constructor(link: HubLink, verifier: Verifier, skills: Skills) {
+    this.#link = link;
+    this.#verifier = verifier;
+    this.#skills = skills;
+  }
+
+  /** Once its delegation has ended, a token still reads the task that it opened, and no other. */
+  #mayRead({ access, live }: Caller, { assignment }: Run): boolean {
+    return live ? ownerOf(assignment.access) === ownerOf(access) : assignment.access.delegation === access.delegation;
+  }
+
+  find(caller: Caller, id: string): Run {
+    const run = this.#running.get(id) ?? this.#finished.get(id)?.run;
+    if (!run || !this.#mayRead(caller, run)) throw taskNotFound();
+    return run;
+  }
+
+  all(caller: Caller): Run[] {
+    return [...this.#running.values(), ...[...this.#finished.values()].map(({ run }) => run)].filter((run) =>
+      this.#mayRead(caller, run),
+    );
+  }
+
+  /** Opens the delegation's one task. A retry of the same request gets the same task; another request is a replay. */
+  open(caller: Caller, message: Message): Promise<Run> {
+    const { delegation } = caller.access;
+    const request = `${ownerOf(caller.access)} ${digest(canonicalize(JSON.parse(JSON.stringify(message))) as string)}`;
+    const earlier = this.#byDelegation.get(delegation);
+    if (earlier?.request === request) return earlier.run;
+    requireLive(caller);
+    if (earlier)
+      throw new A2AError("PERMISSION_DENIED", "this delegation has already opened a task", { rule: "replayed" });
+    const retried = this.#byRequest.get(request);
+    if (retried) return retried.run;
+
+    const forget = (): void => {
+      this.#byDelegation.delete(delegation);
+      this.#byRequest.delete(request);
+    };
+    this.#starting++;
+    const opening = { request, run: this.#start(caller, message, forget).finally(() => this.#starting--) };
+    this.#byDelegation.set(delegation, opening);
+    this.#byRequest.set(request, opening);
+    opening.run.catch(forget);
+    return opening.run;
+  }
+
+  /** Fails every running task, so that none is left working for ever. */
+  async close(): Promise<void> {
+    await Promise.all(
+      [...this.#running.values()].map((run) => run.end("TASK_STATE_FAILED", "the agent was shut down")),
+    );
+  }
+
+  async #start(caller: Caller, message: Message, forget: () => void): Promise<Run> {
+    if (this.#running.size + this.#starting > TASK_LIMITS.running) {
+      throw new A2AError("RATE_LIMITED", `the agent is already running ${TASK_LIMITS.running} tasks`, {
+        headers: { "retry-after": "1" },
+      });
+    }
+    const { token, claims } = requireLive(caller);
+    for (const id of message.referenceTaskIds ?? []) this.find(caller, id);
+    const job = await jobFor(this.#skills, message);
+    requireScope(caller, job.scope);
+    const log = new TaskLog(randomUUID(), message);
+    const assignment = new Assignment(this.#link, caller.access, token, log.id);
+    await assignment.begin(job.id);
+
+    const run = new Run(log, assignment, () => {
+      unwatch();
+      this.#running.delete(log.id);
+      const size = Math.min(2 * JSON.stringify(log.fold.view()).length + 200 * log.length, TASK_LIMITS.finishedBytes);
+      this.#finished.set(log.id, { run, forget }, { size });
+    });
+    const unwatch = this.#verifier.watch(
+      claims,
+      (status) => void run.end("TASK_STATE_CANCELED", `the delegation has ended: it is ${status}`),
+    );
+    this.#running.set(log.id, run);
+    // Whoever opened the task sees it as submitted before the skill runs.
+    setImmediate(() => void run.start(this.#link, job, message));
+    return run;
+  }
+}

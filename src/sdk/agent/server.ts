@@ -1,0 +1,101 @@
+import { once } from "node:events";
+import { createServer, type IncomingMessage, type ServerResponse } from "node:http";
+import type { AddressInfo } from "node:net";
+import { sendJson, serveHttp } from "../../a2a/bindings/http-server.ts";
+import { CARD_PATHS } from "../../a2a/card/model.ts";
+import { A2AError } from "../../a2a/errors.ts";
+import type { Service } from "../../a2a/operations.ts";
+import { MAX_TOKEN_LENGTH } from "../../authority/token.ts";
+import { LegateError } from "../error.ts";
+import { Verifier, type VerifierOptions } from "../guard/verifier.ts";
+import { HubLink } from "../hub-link.ts";
+import { callerFrom } from "./caller.ts";
+import { type About, cardFor } from "./card.ts";
+import { serveInvoke } from "./invoke.ts";
+import { operationsFor } from "./operations.ts";
+import { Runs } from "./runs.ts";
+import type { Skills } from "./skill.ts";
+
+export interface ListenOptions extends VerifierOptions {
+  /** Default: the port of the agent's `url`. */
+  port?: number;
+  /** Default: 127.0.0.1. */
+  host?: string;
+  /** The agent's public base URL. Default: its `url` at the hub. */
+  url?: string;
+}
+
+export interface RunningAgent {
+  readonly url: string;
+  /** Fails the tasks that are still running, tells the hub, and stops. */
+  close(): Promise<void>;
+}
+
+const baseOf = (url: string): string => url.replace(/\/\.well-known\/agent(-card)?\.json$/, "").replace(/\/+$/, "");
+
+async function portFor(link: HubLink, { port, url }: ListenOptions): Promise<number> {
+  if (port !== undefined) return port;
+  const named = URL.parse(url ?? (await link.api<{ url?: string }>("GET", "me")).url ?? "")?.port;
+  if (!named) throw new LegateError("not_configured", `pass a port: the url of ${link.id} names none`);
+  return Number(named);
+}
+
+export async function listen(about: About, skills: Skills, options: ListenOptions): Promise<RunningAgent> {
+  const link = new HubLink(options);
+  const port = await portFor(link, options);
+  const host = options.host ?? "127.0.0.1";
+  const verifier = new Verifier(link, options.maxFeedAgeMs);
+  const runs = new Runs(link, verifier, skills);
+  const service: Service = {
+    open: async (call) => operationsFor(runs, await callerFrom(verifier, call.headers.authorization), call),
+    explain(error) {
+      console.error(error);
+      return new A2AError("INTERNAL", "the agent failed; its log has the cause");
+    },
+  };
+
+  let local = "";
+  const publicUrl = (): string => baseOf(options.url ?? verifier.self?.url ?? local);
+
+  async function route(request: IncomingMessage, response: ServerResponse): Promise<void> {
+    if (!options.url && !verifier.self) await verifier.contact();
+    // A proxy in front may pass the base path on or strip it.
+    const base = new URL(publicUrl()).pathname.replace(/\/$/, "");
+    const url = request.url ?? "/";
+    const target = url.startsWith(base) && /^($|[/?])/.test(url.slice(base.length)) ? url.slice(base.length) : url;
+    const path = target.split("?")[0] as string;
+    if (request.method === "GET" && CARD_PATHS.includes(path)) {
+      return sendJson(response, 200, cardFor(about, skills, publicUrl(), link.url), { "cache-control": "max-age=60" });
+    }
+    if (request.method === "POST" && path === "/invoke")
+      return serveInvoke({ service, verifier, runs }, request, response);
+    return serveHttp(service, request, response, target);
+  }
+
+  const server = createServer(
+    { maxHeaderSize: 2 * MAX_TOKEN_LENGTH, keepAliveTimeout: 72_000 },
+    (request, response) => {
+      route(request, response).catch((error: unknown) => response.destroy(service.explain(error)));
+    },
+  );
+  await once(server.listen(port, host), "listening").catch((error: unknown) => {
+    verifier.close();
+    throw error;
+  });
+  local = `http://${host.includes(":") ? `[${host}]` : host}:${(server.address() as AddressInfo).port}`;
+
+  return {
+    get url() {
+      return publicUrl();
+    },
+    async close() {
+      const closed = new Promise((resolve) => server.close(resolve));
+      verifier.close();
+      await runs.close();
+      // Open streams send their last event in the next turn.
+      await new Promise(setImmediate);
+      server.closeAllConnections();
+      await closed;
+    },
+  };
+}

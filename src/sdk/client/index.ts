@@ -1,0 +1,18 @@
+import { type Credentials, HubLink } from "../hub-link.ts";
+import { type Delegator, delegator } from "./delegator.ts";
+
+export type { AgentCard } from "../../a2a/card/model.ts";
+export type { Artifact, Message, Part, StreamEvent, Task } from "../../a2a/model.ts";
+export { LegateError } from "../error.ts";
+export type { DelegateOptions, HandoffOptions } from "./delegator.ts";
+export type { Discovered, Handoff } from "./handoff.ts";
+export type { Work } from "./work.ts";
+
+export type Client = Delegator;
+export type ClientOptions = Credentials;
+
+/** A client for a user, or for an agent that acts for itself. It gets and renews its own tokens. */
+export function createClient(options: ClientOptions = {}): Client {
+  const link = new HubLink(options);
+  return delegator(link, () => link.login.get());
+}

@@ -1,0 +1,35 @@
+import { A2AError } from "../a2a/errors.ts";
+import { NetworkError } from "../net/http.ts";
+
+/** Every refusal and failure that the library reports. */
+export class LegateError extends Error {
+  override name = "LegateError";
+  /**
+   * The stable name of the cause: one of the hub's rules (`scope_too_wide`, `parent_ended`, …), an OAuth error code,
+   * an A2A error in lower case (`task_not_found`, …), `task_failed`, `task_canceled`, `task_rejected` or `unreachable`.
+   */
+  readonly code: string;
+  /** The HTTP status, where there was one. */
+  readonly status: number | undefined;
+
+  constructor(code: string, message: string, status?: number) {
+    super(message);
+    this.code = code;
+    this.status = status;
+  }
+}
+
+/** Whether trying again later could help. */
+export function isTransient(error: unknown): boolean {
+  return (
+    error instanceof LegateError &&
+    (["unreachable", "unavailable"].includes(error.code) || (error.status ?? 0) >= 500 || error.status === 429)
+  );
+}
+
+export function rethrow(error: unknown): never {
+  if (error instanceof NetworkError) throw new LegateError("unreachable", error.message);
+  if (error instanceof A2AError)
+    throw new LegateError(error.particulars.rule ?? error.reason.toLowerCase(), error.message);
+  throw error;
+}

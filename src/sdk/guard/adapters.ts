@@ -1,0 +1,103 @@
+import type { IncomingMessage, ServerResponse } from "node:http";
+import type { Answer, Checked, Checkpoint, GuardedRequest } from "./checkpoint.ts";
+import type { Access } from "./verifier.ts";
+
+/** The scope that a route needs, or a function that finds it in the request. With several, all are needed. */
+export type Needed<Request> = string | string[] | ((request: Request) => string | string[]);
+
+export type NodeRequest = IncomingMessage & { originalUrl?: string; legate?: Access };
+
+export type Middleware<Request> = (request: Request, response: ServerResponse, next: (error?: unknown) => void) => void;
+
+export interface FastifyRequestLike {
+  raw: IncomingMessage;
+  legate?: Access;
+}
+
+export interface FastifyReplyLike {
+  code(status: number): FastifyReplyLike;
+  headers(values: Record<string, string>): FastifyReplyLike;
+  send(body: unknown): unknown;
+}
+
+/** Wherever a guard sees the request for the resource's metadata, it answers that too. */
+async function judge<Request>(
+  checkpoint: Checkpoint,
+  seen: GuardedRequest,
+  needed: Needed<Request>,
+  request: Request,
+): Promise<Checked> {
+  if (checkpoint.isMetadataRequest(seen)) return { refusal: await checkpoint.metadata() };
+  return checkpoint.check(seen, typeof needed === "function" ? needed(request) : needed);
+}
+
+function seenIn(request: NodeRequest): GuardedRequest {
+  return {
+    authorization: request.headers.authorization,
+    method: request.method ?? "GET",
+    path: request.originalUrl ?? request.url ?? "/",
+  };
+}
+
+export function sendAnswer(response: ServerResponse, { status, headers, body }: Answer): void {
+  response.writeHead(status, { "content-type": "application/json", ...headers }).end(JSON.stringify(body));
+}
+
+export function forExpress<Request extends NodeRequest>(
+  checkpoint: Checkpoint,
+  needed: Needed<Request>,
+): Middleware<Request> {
+  return (request, response, next) => {
+    judge(checkpoint, seenIn(request), needed, request).then(({ access, refusal }) => {
+      if (refusal) return sendAnswer(response, refusal);
+      request.legate = access;
+      next();
+    }, next);
+  };
+}
+
+export function forNode(
+  checkpoint: Checkpoint,
+  needed: Needed<IncomingMessage>,
+  handler: (request: IncomingMessage, response: ServerResponse, access: Access) => unknown,
+): (request: IncomingMessage, response: ServerResponse) => Promise<void> {
+  return async (request, response) => {
+    try {
+      const { access, refusal } = await judge(checkpoint, seenIn(request), needed, request);
+      if (refusal) sendAnswer(response, refusal);
+      else await handler(request, response, access);
+    } catch (error) {
+      // `node:http` does not await a listener, so an error that left here would end the process.
+      console.error(error);
+      if (response.headersSent) response.destroy();
+      else sendAnswer(response, { status: 500, headers: {}, body: { error: "server_error" } });
+    }
+  };
+}
+
+export function forFastify<Request extends FastifyRequestLike>(
+  checkpoint: Checkpoint,
+  needed: Needed<Request>,
+): (request: Request, reply: FastifyReplyLike) => Promise<unknown> {
+  return async (request, reply) => {
+    const { access, refusal } = await judge(checkpoint, seenIn(request.raw), needed, request);
+    if (refusal) return reply.code(refusal.status).headers(refusal.headers).send(refusal.body);
+    request.legate = access;
+  };
+}
+
+export function forFetch(
+  checkpoint: Checkpoint,
+  needed: Needed<Request>,
+  handler: (request: Request, access: Access) => Response | Promise<Response>,
+): (request: Request) => Promise<Response> {
+  return async (request) => {
+    const seen = {
+      authorization: request.headers.get("authorization"),
+      method: request.method,
+      path: new URL(request.url).pathname,
+    };
+    const { access, refusal } = await judge(checkpoint, seen, needed, request);
+    return refusal ? Response.json(refusal.body, refusal) : handler(request, access);
+  };
+}

@@ -1,0 +1,69 @@
+import type { IncomingMessage, ServerResponse } from "node:http";
+import { literalSegment } from "../../authority/scope.ts";
+import {
+  type FastifyReplyLike,
+  type FastifyRequestLike,
+  forExpress,
+  forFastify,
+  forFetch,
+  forNode,
+  type Middleware,
+  type Needed,
+  type NodeRequest,
+} from "./adapters.ts";
+import { type Checked, Checkpoint, type GuardedRequest, type GuardOptions } from "./checkpoint.ts";
+import { type A2AUser, a2aUser, forStockAgent, type ParsedRequest } from "./stock-agent.ts";
+import type { Access } from "./verifier.ts";
+
+export { LegateError } from "../error.ts";
+export type { Access, GuardOptions };
+
+/** Checks the hub's tokens locally, demands a scope, and reports each access to the journal. */
+export interface Guard {
+  /** For any server: the access, or a refusal (status, headers and JSON body) to send. */
+  check(request: GuardedRequest, scope: string | string[]): Promise<Checked>;
+  /** Wraps a `node:http` listener. */
+  node(
+    scope: Needed<IncomingMessage>,
+    handler: (request: IncomingMessage, response: ServerResponse, access: Access) => unknown,
+  ): (request: IncomingMessage, response: ServerResponse) => Promise<void>;
+  /** Express middleware. The access is `request.legate`. */
+  express<Request extends NodeRequest>(scope: Needed<Request>): Middleware<Request>;
+  /** A Fastify `onRequest` hook. The access is `request.legate`. */
+  fastify<Request extends FastifyRequestLike>(
+    scope: Needed<Request>,
+  ): (request: Request, reply: FastifyReplyLike) => Promise<unknown>;
+  /** Wraps a handler that takes a `Request` and returns a `Response`. */
+  fetch(
+    scope: Needed<Request>,
+    handler: (request: Request, access: Access) => Response | Promise<Response>,
+  ): (request: Request) => Promise<Response>;
+  /** Express middleware for an agent on the official A2A SDK. It also refuses a second task under one handoff. */
+  a2a<Request extends ParsedRequest>(scope: Needed<Request>): Middleware<Request>;
+  /** The `userBuilder` for that SDK's handlers, which makes its stores keep owners apart. */
+  a2aUser(request: NodeRequest): Promise<A2AUser>;
+  /** The RFC 9728 document, for an app that guards single routes and so serves it itself. */
+  metadata(): Promise<object>;
+  /** Sends the reports that are waiting, and leaves the hub's feed. */
+  close(): Promise<void>;
+}
+
+export function createGuard(options: GuardOptions = {}): Guard {
+  const checkpoint = new Checkpoint(options);
+  return {
+    check: (request, scope) => checkpoint.check(request, scope),
+    node: (scope, handler) => forNode(checkpoint, scope, handler),
+    express: (scope) => forExpress(checkpoint, scope),
+    fastify: (scope) => forFastify(checkpoint, scope),
+    fetch: (scope, handler) => forFetch(checkpoint, scope, handler),
+    a2a: (scope) => forStockAgent(checkpoint, scope),
+    a2aUser,
+    metadata: async () => (await checkpoint.metadata()).body,
+    close: () => checkpoint.close(),
+  };
+}
+
+/** Builds a scope from a request's values, so that none can add a segment or a wildcard: scope`repo:${name}:read`. */
+export function scope(text: TemplateStringsArray, ...values: (string | number)[]): string {
+  return String.raw({ raw: text }, ...values.map((value) => literalSegment(String(value))));
+}

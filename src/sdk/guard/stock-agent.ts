@@ -1,0 +1,92 @@
+import { randomUUID } from "node:crypto";
+import { readBody, TooLarge } from "../../net/http.ts";
+import { isObject, parseJson } from "../../net/json.ts";
+import { isTransient } from "../error.ts";
+import { forExpress, type Middleware, type Needed, type NodeRequest, sendAnswer } from "./adapters.ts";
+import type { Checkpoint } from "./checkpoint.ts";
+import type { Access, Refusal } from "./verifier.ts";
+
+/** Guards an agent that was written on the official A2A SDK. */
+
+const MAX_BODY_BYTES = 8 * 1024 * 1024;
+
+export type ParsedRequest = NodeRequest & { body?: unknown; _body?: boolean };
+
+/** The official SDK's `User`. Its stores keep each `userName` apart. */
+export interface A2AUser {
+  isAuthenticated: boolean;
+  userName: string;
+  access: Access;
+}
+
+/** A task's owner: the root principal and the caller, so that two users of one orchestrator never meet. */
+export function ownerOf({ chain }: Pick<Access, "chain">): string {
+  return `${chain[0]}/${chain.at(-2)}`;
+}
+
+/** In any binding and version: a message that names no task. */
+function opensTask(body: unknown): boolean {
+  const holders = isObject(body) ? [body, body.params] : [];
+  const messages = holders
+    .flatMap((holder) => (isObject(holder) ? [holder.message, holder.request] : []))
+    .filter(isObject);
+  const named = (id: unknown): boolean => typeof id === "string" && id !== "";
+  // 0.3 reads only `taskId`, so the proto's spelling does not count as naming one.
+  return messages.some((message) => !named(message.taskId));
+}
+
+async function parseBody(request: ParsedRequest): Promise<Refusal | undefined> {
+  if (request.method !== "POST" || request.readableEnded) return undefined;
+  const refuse = (reason: string): Refusal => ({ status: 400, error: "invalid_request", reason });
+  try {
+    const text = (await readBody(request, MAX_BODY_BYTES)).toString();
+    const parsed = text === "" ? { value: {} } : parseJson(text);
+    if ("fault" in parsed) return refuse(`the body ${parsed.fault}`);
+    // The SDK's own body parser sees that the work is done.
+    Object.assign(request, { body: parsed.value, _body: true });
+    return undefined;
+  } catch (error) {
+    if (error instanceof TooLarge) return refuse(error.message);
+    throw error;
+  }
+}
+
+/** The hub remembers that the delegation has opened its one task. The SDK does not deduplicate, so a retry is refused too. */
+async function claim({ link }: Checkpoint, access: Access): Promise<Refusal | undefined> {
+  // A held token comes from the gateway, which sends each task once.
+  if (access.kind === "held") return undefined;
+  try {
+    await link.api("POST", `delegations/${access.delegation}/reports`, { event: "started", task: randomUUID() });
+    return undefined;
+  } catch (error) {
+    const reason = (error as Error).message;
+    return isTransient(error)
+      ? { status: 503, error: "temporarily_unavailable", reason }
+      : { status: 401, error: "invalid_token", reason };
+  }
+}
+
+export function forStockAgent<Request extends ParsedRequest>(
+  checkpoint: Checkpoint,
+  needed: Needed<Request>,
+): Middleware<Request> {
+  const guard = forExpress(checkpoint, needed);
+  async function admit(request: Request): Promise<Refusal | undefined> {
+    return (
+      (await parseBody(request)) ?? (opensTask(request.body) ? claim(checkpoint, request.legate as Access) : undefined)
+    );
+  }
+  return (request, response, next) =>
+    guard(request, response, (error) => {
+      if (error) return next(error);
+      admit(request).then(
+        async (refusal) => (refusal ? sendAnswer(response, await checkpoint.answer(refusal)) : next()),
+        next,
+      );
+    });
+}
+
+export async function a2aUser({ legate: access }: NodeRequest): Promise<A2AUser> {
+  if (!access) throw new Error("mount guard.a2a(…) before the handler that uses guard.a2aUser");
+  return { isAuthenticated: true, userName: ownerOf(access), access };
+}

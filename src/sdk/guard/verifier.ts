@@ -1,0 +1,193 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { audiencesOf, chainOf, type DelegationClaims } from "../../authority/claims.ts";
+import { FEED_HEARTBEAT_MS, type FeedMessage } from "../../authority/feed.ts";
+import { splitScopes } from "../../authority/scope.ts";
+import { type PublicKey, type TokenChecker, tokenChecker } from "../../authority/token.ts";
+import { bearerToken } from "../../net/challenge.ts";
+import { LegateError } from "../error.ts";
+import type { Credentials, HubLink } from "../hub-link.ts";
+import { Revocations } from "./revocations.ts";
+
+export interface VerifierOptions extends Credentials {
+  /** After this long without word from the hub's revocation feed, every request is refused. Default 10,000; at least 2,000. */
+  maxFeedAgeMs?: number;
+}
+
+/** What a token that was accepted stands for. */
+export interface Access {
+  /** The user first, the agent that is acting last. */
+  readonly chain: readonly string[];
+  readonly scope: readonly string[];
+  /** "held": only the last agent could have shown it. "handoff": its delegator could have, too. */
+  readonly kind: "handoff" | "held";
+  readonly delegation: string;
+  readonly room: string;
+  /** SHA-256 of the user's original request, in base64url. */
+  readonly intentDigest: string;
+}
+
+export interface Refusal {
+  status: 400 | 401 | 403 | 503;
+  /** RFC 6750 §3.1. A request with no token gets none. */
+  error?: "invalid_request" | "invalid_token" | "insufficient_scope" | "temporarily_unavailable";
+  reason: string;
+  /** Set if the token is the hub's own, so that the refusal can be put on record. */
+  access?: Access;
+  /** Nothing is wrong but that the token's delegation has ended. */
+  ended?: boolean;
+}
+
+export type Verdict = { access: Access; token: string; claims: DelegationClaims; reason?: undefined } | Refusal;
+
+const FIRST_CONTACT_MS = 3_000;
+const MAX_RETRY_MS = 1_000;
+
+const invalid = (reason: string, access?: Access): Refusal => ({ status: 401, error: "invalid_token", reason, access });
+const unavailable = (reason: string): Refusal => ({ status: 503, error: "temporarily_unavailable", reason });
+
+/** Checks tokens locally, against the hub's keys and its revocation feed. */
+export class Verifier {
+  /** This principal as the hub has it, once the hub has been reached. */
+  self: { kind: string; url?: string; scope: string[] } | undefined;
+  readonly #link: HubLink;
+  readonly #maxFeedAgeMs: number;
+  readonly #stop = new AbortController();
+  readonly #revocations = new Revocations();
+  readonly #accesses = new WeakMap<DelegationClaims, Access>();
+  readonly #watchers = new Map<string, { claims: DelegationClaims; onEnd(status: string): void }>();
+  readonly #contact: Promise<unknown>;
+  #keyIds = "";
+  #checkToken: TokenChecker | undefined;
+  #heardAt = -Infinity;
+  #trouble = "the hub has not answered yet";
+
+  constructor(link: HubLink, maxFeedAgeMs: number = 10_000) {
+    if (!(maxFeedAgeMs >= 2 * FEED_HEARTBEAT_MS))
+      throw new LegateError("not_configured", `maxFeedAgeMs must be at least ${2 * FEED_HEARTBEAT_MS}`);
+    this.#link = link;
+    this.#maxFeedAgeMs = maxFeedAgeMs;
+    const firstMessage = new Promise<void>((resolve) => void this.#follow(resolve));
+    this.#contact = Promise.race([firstMessage, sleep(FIRST_CONTACT_MS, undefined, { ref: false })]);
+  }
+
+  /** Resolves once the feed has been heard, or the first wait for it is over. */
+  async contact(): Promise<void> {
+    await this.#contact;
+  }
+
+  async verify(authorization: string | null | undefined): Promise<Verdict> {
+    const token = bearerToken(authorization);
+    if (!token) return { status: 401, reason: "send a token as Authorization: Bearer" };
+    if (this.#heardAt < 0) await this.#contact;
+    if (!this.#checkToken || performance.now() - this.#heardAt > this.#maxFeedAgeMs) {
+      return unavailable(`the hub's revocation feed is lost, so no token can be trusted (${this.#trouble})`);
+    }
+    const check = this.#checkToken(token);
+    const { claims } = check;
+    if (!claims) return invalid(check.fault as string);
+    if (claims.kind === "login") return invalid("wrong audience: a login token is good only at the hub");
+    const access = this.#accessOf(claims);
+    if (check.fault !== undefined) return invalid(check.fault, access);
+    const { id } = this.#link;
+    if (!audiencesOf(claims).includes(id)) return invalid(`wrong audience: the token is not for ${id}`, access);
+    if (this.self?.kind === "agent" && access.chain.at(-1) !== id)
+      return invalid(`the token's delegate is not ${id}`, access);
+
+    const status = this.#revocations.statusOf(claims) ?? (await this.#introspect(token, claims));
+    if (typeof status !== "string") return status;
+    if (status !== "active") return { ...invalid(`the delegation has ended: it is ${status}`, access), ended: true };
+    return { access, token, claims };
+  }
+
+  /** Calls `onEnd` when the token's delegation ends. Returns a function that stops watching. */
+  watch(claims: DelegationClaims, onEnd: (status: string) => void): () => void {
+    const status = this.#revocations.statusOf(claims) ?? "active";
+    if (status === "active") this.#watchers.set(claims.delegation_id, { claims, onEnd });
+    else queueMicrotask(() => onEnd(status));
+    return () => void this.#watchers.delete(claims.delegation_id);
+  }
+
+  close(): void {
+    this.#stop.abort();
+    this.#heardAt = -Infinity;
+    this.#trouble = "it was closed";
+  }
+
+  #accessOf(claims: DelegationClaims): Access {
+    let access = this.#accesses.get(claims);
+    if (!access) {
+      // Requests that show the same token share this, so a handler must not be able to change it.
+      access = Object.freeze({
+        chain: Object.freeze(chainOf(claims)),
+        scope: Object.freeze(splitScopes(claims.scope)),
+        kind: claims.kind,
+        delegation: claims.delegation_id,
+        room: claims.room,
+        intentDigest: claims.intent_digest,
+      });
+      this.#accesses.set(claims, access);
+    }
+    return access;
+  }
+
+  async #introspect(token: string, claims: DelegationClaims): Promise<string | Refusal> {
+    const askedAt = Date.now();
+    try {
+      const { active } = await this.#link.form<{ active: boolean }>("/introspect", { token });
+      if (!active) return "no longer active";
+      this.#revocations.confirm(claims.delegation_id, askedAt);
+      return this.#revocations.statusOf(claims) ?? "active";
+    } catch (error) {
+      return unavailable(`the hub cannot confirm the token: ${(error as Error).message}`);
+    }
+  }
+
+  async #follow(onMessage: () => void): Promise<void> {
+    const { signal } = this.#stop;
+    for (let delay = 25; !signal.aborted; delay = Math.min(2 * delay, MAX_RETRY_MS)) {
+      try {
+        this.self = await this.#link.api("GET", "me");
+        let caughtUp = false;
+        for await (const { data } of this.#link.events("revocations", signal, 3 * FEED_HEARTBEAT_MS)) {
+          const message: FeedMessage = JSON.parse(data);
+          await this.#hear(message);
+          if (message.completeSince === undefined || signal.aborted) continue;
+          this.#heardAt = performance.now();
+          if (!caughtUp) await this.#recheckWatched();
+          caughtUp = true;
+          delay = 10;
+          onMessage();
+        }
+        this.#trouble = "the hub closed the feed";
+      } catch (error) {
+        if (!signal.aborted) this.#trouble = (error as Error).message;
+      }
+      await sleep(delay * (0.5 + Math.random()), undefined, { signal }).catch(() => {});
+    }
+  }
+
+  async #hear(message: FeedMessage): Promise<void> {
+    this.#revocations.hear(message);
+    for (const { id, status } of message.ended) this.#watchers.get(id)?.onEnd(status);
+    if (message.keys.join() === this.#keyIds) return;
+    const { keys } = await this.#link.request<{ keys: PublicKey[] }>("/.well-known/jwks.json");
+    this.#checkToken = tokenChecker(this.#link.url, keys);
+    this.#keyIds = message.keys.join();
+  }
+
+  /** A delegation may have ended during an outage longer than the feed's backlog. */
+  async #recheckWatched(): Promise<void> {
+    for (const [id, { claims, onEnd }] of this.#watchers) {
+      if (this.#revocations.statusOf(claims) !== undefined) continue;
+      const askedAt = Date.now();
+      const { status } = await this.#link
+        .api<{ status: string }>("GET", `delegations/${id}`)
+        .catch((error: LegateError) => {
+          if (error.status === 404) return { status: "not on record" };
+          throw error;
+        });
+      if (status === "active") this.#revocations.confirm(id, askedAt);
+      else onEnd(status);
+    }
+  }
+}

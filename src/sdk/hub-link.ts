@@ -1,0 +1,139 @@
+import { type OutboundRequest, type Reply, readReply, send } from "../net/http.ts";
+import { isObject, parseJson } from "../net/json.ts";
+import { readEvents, type ServerEvent } from "../net/sse.ts";
+import { LegateError, rethrow } from "./error.ts";
+import { RenewingToken, type TokenReply } from "./renewing-token.ts";
+
+const MAX_REPLY_BYTES = 64 * 1024 * 1024;
+
+/** Who is calling which hub. */
+export interface Credentials {
+  /** The hub's `url`. Default: the environment's `LEGATE_HUB`. */
+  hub?: string;
+  /** The principal's id. Default: `LEGATE_ID`. */
+  id?: string;
+  /** An agent's or a resource's `secret`, or a user's `apiKey`. Default: `LEGATE_SECRET`. */
+  secret?: string;
+}
+
+type Fields = Record<string, string | undefined>;
+
+export interface Page<Item> {
+  items: Item[];
+  next: string | null;
+}
+
+function setting(name: keyof Credentials, given: Credentials): string {
+  const variable = `LEGATE_${name.toUpperCase()}`;
+  const value = given[name] ?? process.env[variable];
+  if (!value) throw new LegateError("not_configured", `${name} is not set: pass it, or set ${variable}`);
+  return value;
+}
+
+async function resultOf<T>(url: string, reply: Reply): Promise<T> {
+  const text = (await readReply(url, reply, MAX_REPLY_BYTES).catch(rethrow)).toString();
+  const parsed = text === "" ? { value: undefined } : parseJson(text, 128);
+  const status = reply.statusCode;
+  if (status < 300 && "value" in parsed) return parsed.value as T;
+  const body = "value" in parsed && isObject(parsed.value) ? parsed.value : {};
+  const message =
+    body.error_description ?? body.detail ?? `${url.split("?")[0]} answered HTTP ${status}, and not as a hub does`;
+  throw new LegateError(String(body.rule ?? body.error ?? "not_a_hub"), String(message), status);
+}
+
+/** One principal's line to its hub: the token endpoint, and the API under a login token. */
+export class HubLink {
+  readonly url: string;
+  readonly id: string;
+  readonly login: RenewingToken = new RenewingToken(() => this.form("/token", { grant_type: "client_credentials" }));
+  readonly #secret: string;
+
+  constructor(credentials: Credentials = {}) {
+    const hub = URL.parse(setting("hub", credentials));
+    if (!hub || !/^https?:$/.test(hub.protocol))
+      throw new LegateError("not_configured", "hub must be an http:// or https:// URL");
+    this.url = hub.origin + hub.pathname.replace(/\/+$/, "");
+    this.id = setting("id", credentials);
+    this.#secret = setting("secret", credentials);
+  }
+
+  async request<T>(path: string, options: Omit<OutboundRequest, "url"> = {}): Promise<T> {
+    const url = this.url + path;
+    return resultOf<T>(url, await send({ ...options, url }).catch(rethrow));
+  }
+
+  /** Posts to an OAuth endpoint, with this principal's credentials. */
+  form<T = TokenReply>(path: string, fields: Fields, bearer?: string): Promise<T> {
+    const given = Object.entries({ ...fields, client_id: this.id, client_secret: this.#secret });
+    const body = new URLSearchParams(
+      given.filter((field): field is [string, string] => field[1] !== undefined),
+    ).toString();
+    const headers = {
+      "content-type": "application/x-www-form-urlencoded",
+      ...(bearer && { authorization: `Bearer ${bearer}` }),
+    };
+    return this.request<T>(path, { method: "POST", headers, body });
+  }
+
+  /** RFC 8693. */
+  exchange(token: string, fields: Fields = {}): Promise<TokenReply> {
+    return this.form("/token", {
+      grant_type: "urn:ietf:params:oauth:grant-type:token-exchange",
+      subject_token: token,
+      subject_token_type: "urn:ietf:params:oauth:token-type:access_token",
+      ...fields,
+    });
+  }
+
+  /** A token under a delegation: got by `first`, then renewed for as long as the delegation lives. */
+  renewing(first: () => Promise<TokenReply>): RenewingToken {
+    return new RenewingToken((previous) =>
+      previous ? this.form("/token", { grant_type: "refresh_token", refresh_token: previous.refresh_token }) : first(),
+    );
+  }
+
+  /** Tries once more with a new login token if the hub no longer takes the one in hand. */
+  async #signedIn<T>(attempt: (headers: Record<string, string>) => Promise<T>): Promise<T> {
+    const token = await this.login.get();
+    try {
+      return await attempt({ authorization: `Bearer ${token}` });
+    } catch (error) {
+      if ((error as LegateError).status !== 401) throw error;
+      this.login.discard();
+      return attempt({ authorization: `Bearer ${await this.login.get()}` });
+    }
+  }
+
+  /** Calls a route below /api/v1/. */
+  api<T>(method: OutboundRequest["method"], path: string, body?: object): Promise<T> {
+    return this.#signedIn((headers) =>
+      this.request<T>(`/api/v1/${path}`, {
+        method,
+        headers: body ? { ...headers, "content-type": "application/json" } : headers,
+        body: body && JSON.stringify(body),
+      }),
+    );
+  }
+
+  /** Every item of a list, page after page. */
+  async *list<Item>(path: string, query: Record<string, string> = {}): AsyncGenerator<Item> {
+    for (let cursor: string | null = ""; cursor !== null; ) {
+      const page: Page<Item> = await this.api(
+        "GET",
+        `${path}?${new URLSearchParams(cursor ? { ...query, cursor } : query)}`,
+      );
+      yield* page.items;
+      cursor = page.next;
+    }
+  }
+
+  /** Follows an event stream below /api/v1/, until it ends or is silent for `timeoutMs`. */
+  async *events(path: string, signal: AbortSignal, timeoutMs: number): AsyncGenerator<ServerEvent> {
+    const url = `${this.url}/api/v1/${path}`;
+    const { body } = await this.#signedIn(async (headers) => {
+      const reply = await send({ url, headers, signal, timeoutMs }).catch(rethrow);
+      return reply.statusCode === 200 ? reply : resultOf<never>(url, reply);
+    });
+    yield* readEvents(body, MAX_REPLY_BYTES);
+  }
+}
