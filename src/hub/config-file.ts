@@ -16,6 +16,14 @@ import { isPostgres } from "./store/index.ts";
 
 const MAX_BYTES = 1024 * 1024;
 
+/** What is likely to be behind a syntax error, by the look of its line. */
+const HINTS: [RegExp, string][] = [
+  [/\u00a0/, "the line holds a no-break space; type a plain one"],
+  [/^ *\t/, "indent with spaces"],
+  [/^```/, "take out the Markdown fence"],
+  [/[\s[]\$\{/, `inside { } or [ ], put "\${NAME}" in quotes`],
+];
+
 type Environment = Record<string, string | undefined>;
 
 /** Fills in `${NAME}` after parsing, so that a value from the environment can never change the file's structure. */
@@ -86,8 +94,10 @@ export function loadConfig(file: string, env: Environment = process.env): HubCon
   if (syntax) {
     const line = source.split("\n")[lines.linePos(syntax.pos[0]).line - 1] ?? "";
     const key = /^[\s-]*(\w+):/.exec(line)?.[1];
-    const hint = /[\s[]\$\{/.test(line) ? `; inside { } or [ ], put "\${NAME}" in quotes` : "";
-    throw new ConfigError(at(syntax.pos[0], `${key ? `${key}: ` : ""}${syntaxFault(syntax)}${hint}`));
+    const hint = HINTS.find(([pattern]) => pattern.test(line))?.[1];
+    throw new ConfigError(
+      at(syntax.pos[0], `${key ? `${key}: ` : ""}${syntaxFault(syntax)}${hint ? `; ${hint}` : ""}`),
+    );
   }
   if (!isMap(document.contents))
     throw new ConfigError(at(0, "expected keys and values, starting with url; `legate init` writes a config"));

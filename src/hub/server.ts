@@ -1,4 +1,5 @@
 import { setMaxListeners } from "node:events";
+import type { Socket } from "node:net";
 import Fastify, { type FastifyInstance } from "fastify";
 import { destination, pino } from "pino";
 import { MAX_TOKEN_LENGTH } from "../authority/token.ts";
@@ -47,6 +48,16 @@ function createApp(context: Context): FastifyInstance {
   return app;
 }
 
+/** Returns what closes idle connections. Node's own call leaves those that have yet to send a first request. */
+function idleCloser({ server }: FastifyInstance): () => void {
+  const sockets = new Set<Socket>();
+  server.on("connection", (socket) => sockets.add(socket.once("close", () => sockets.delete(socket))));
+  return () => {
+    server.closeIdleConnections();
+    for (const socket of sockets) if (socket.bytesRead === 0) socket.destroy();
+  };
+}
+
 /** Runs a job at the start, on each notice and on a timer, until shutdown. A failure is tried again at the next turn. */
 async function keepDoing(
   { store, closing, log }: Context,
@@ -74,10 +85,12 @@ export async function startHub(settings: HubConfig): Promise<Hub> {
   const store = await openStore(config.database);
   let app: FastifyInstance;
   let context: Context;
+  let closeIdle: () => void;
   try {
     context = { config, store, keys: await loadKeys(store, config.url), log, closing: closing.signal };
     await applyPrincipals(context);
     app = createApp(context);
+    closeIdle = idleCloser(app);
     await app.listen(config.listen);
   } catch (error) {
     await store.close();
@@ -88,7 +101,7 @@ export async function startHub(settings: HubConfig): Promise<Hub> {
 
   async function close(): Promise<void> {
     closing.abort(new Error("the hub is shutting down"));
-    const idle = setInterval(() => app.server.closeIdleConnections(), 20);
+    const idle = setInterval(closeIdle, 20);
     const cutOff = setTimeout(() => app.server.closeAllConnections(), DRAIN_MS);
     await Promise.all([app.close(), ...jobs]);
     clearInterval(idle);

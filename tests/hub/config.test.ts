@@ -67,6 +67,11 @@ test.each([
   expect(attempt).not.toThrow(/hunter2|12345\b/);
 });
 
+test("a syntax error that cannot be seen is explained", () => {
+  expect(() => load(sample.replace("listen: ", "listen:\u00a0"))).toThrow("no-break space");
+  expect(() => load(sample.replace("      scope", "\tscope"))).toThrow("indent with spaces");
+});
+
 test("a file that is empty, missing or not text is named", () => {
   expect(() => load("")).toThrow("expected keys and values");
   expect(() => load(Buffer.from("url: é", "latin1"))).toThrow("save it as UTF-8");

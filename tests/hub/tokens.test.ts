@@ -223,6 +223,7 @@ onEachDatabase("the token endpoint", (engine) => {
     [undefined, "invalid_scope", "empty segment", REQUEST, "user", () => start("user", "intern", { scope: "a::b" })],
     [undefined, "invalid_request", "subject_token_type must be", REQUEST, "specialist", () => access("vault", { subject_token_type: "saml" })],
     [undefined, "invalid_request", "actor_token is not used", REQUEST, "specialist", () => access("vault", { actor_token: flow.login })],
+    [undefined, "invalid_request", "intent holds a NUL", REQUEST, "user", () => start("user", "intern", { client: "user", intent: "a\0b" })],
     [undefined, "unsupported_grant_type", "must be one of", REQUEST, "user", () => hub.form("/token", { grant_type: "password" }, { client: "user" })],
   ])("refuses and records %s as %s: %s", async (rule, error, words, type, actor, ask) => {
     const { status, body } = await ask();
@@ -272,6 +273,10 @@ onEachDatabase("the token endpoint", (engine) => {
       expect(decodeJwt(renewed.body.access_token).exp).toBe(Math.floor(Date.parse(expiresAt) / 1000));
     });
     await later(501, async () => {
+      const admin = await hub.login("lead");
+      const listed = async (status) =>
+        (await hub.api(admin, "GET", `delegations?room=${root.room}&status=${status}`)).body.items.length;
+      expect([await listed("active"), await listed("expired")]).toEqual([0, 2]);
       expect((await renew(hub, specialist, { client: "specialist" })).body.rule).toBe("parent_ended");
       expect(await statusOf(hub, child)).toBe("expired");
       const endings = async () => (await hub.entries(root.room)).filter(({ type }) => type === "delegation.ended");

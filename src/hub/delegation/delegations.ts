@@ -135,7 +135,14 @@ export async function listDelegations(sql: Sql, viewer: Viewer, filter: Delegati
     if (room !== undefined) select = select.where("room_id", "=", room);
   }
   if (filter.tree) select = select.where("root_id", "=", rootOf(filter.tree));
-  if (filter.status !== undefined) select = select.where("status", "=", filter.status);
+  const now = Date.now();
+  // As in `delegationFrom`, the time counts before the sweep has recorded it.
+  if (filter.status === "expired") {
+    select = select.where("status", "in", ["active", "expired"]).where("expires_at", "<=", now);
+  } else if (filter.status !== undefined) {
+    select = select.where("status", "=", filter.status);
+    if (filter.status === "active") select = select.where("expires_at", ">", now);
+  }
   if (filter.before !== undefined) select = select.where("seq", "<", filter.before);
   if (!isAdmin(viewer.principal)) {
     select = select.where(({ exists, selectFrom }) =>
@@ -149,5 +156,5 @@ export async function listDelegations(sql: Sql, viewer: Viewer, filter: Delegati
     );
   }
   const rows = await sql.all(select.orderBy("seq", "desc").limit(filter.limit));
-  return rows.map((row) => delegationFrom(row, Date.now()));
+  return rows.map((row) => delegationFrom(row, now));
 }

@@ -3,9 +3,14 @@ import { OAuthError } from "./error.ts";
 
 export const MAX_INTENT_LENGTH = 16_384;
 
+/** In a garbled form, a name may be part of a secret. */
+const named = (name: string): string => (/^[a-z_]{1,24}$/.test(name) ? name : "a parameter");
+
 /** The parameters of a request to an OAuth endpoint. */
 export class Form {
   readonly #values = new Map<string, string>();
+  /** What is wrong with the form as a whole. It waits until the client is known, so that it can be put on record. */
+  readonly fault: OAuthError | undefined;
 
   constructor(body: string) {
     for (const [name, value] of new URLSearchParams(body)) {
@@ -13,10 +18,12 @@ export class Form {
       if (value === "") continue;
       if (this.#values.has(name)) {
         const code = name === "audience" || name === "resource" ? "invalid_target" : "invalid_request";
-        throw new OAuthError(code, `${name.slice(0, 40)} is given more than once`);
+        this.fault ??= new OAuthError(code, `${named(name)} is given more than once`);
+      } else if (value.includes("\0")) {
+        this.fault ??= new OAuthError("invalid_request", `${named(name)} holds a NUL character`);
+      } else {
+        this.#values.set(name, value);
       }
-      if (value.includes("\0")) throw new OAuthError("invalid_request", `${name.slice(0, 40)} holds a NUL character`);
-      this.#values.set(name, value);
     }
   }
 

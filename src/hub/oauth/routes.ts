@@ -78,6 +78,7 @@ export async function oauthRoutes(app: FastifyInstance, context: Context): Promi
       const client = await authenticateClient(context, form, headers.authorization);
       const request: OAuthRequest = { form, client, bearer: bearerToken(headers.authorization) };
       try {
+        if (form.fault) throw form.fault;
         return reply.headers(UNCACHED).send(await handle(request));
       } catch (error) {
         if (error instanceof OAuthError && !error.recorded) {
