@@ -54,6 +54,14 @@ export class Assignment {
     this.#reports = this.#reports.then(() => this.#report(report).catch(() => {})).finally(() => this.#waiting--);
   }
 
+  /** How the delegation has ended, if the hub says that it has. */
+  async ending(): Promise<string | undefined> {
+    const known = await this.#link
+      .api<{ status: string }>("GET", `delegations/${this.access.delegation}`)
+      .catch(() => undefined);
+    return known?.status === "active" ? undefined : known?.status;
+  }
+
   /** Reports the outcome, which closes the delegation. If the hub is away, this resolves and goes on trying. */
   async end(state: TaskState, text: string | undefined, artifacts: Artifact[] = []): Promise<void> {
     const fits = Buffer.byteLength(JSON.stringify(artifacts)) <= MAX_REPORTED_BYTES;
@@ -62,10 +70,16 @@ export class Assignment {
       : artifacts.slice(0, 100).map(({ artifactId, name }) => ({ artifactId, name, parts: [] }));
     const report = { event: "ended", state: stateName(state), text: text?.slice(0, MAX_TEXT), artifacts: shown };
     const attempt = (): Promise<boolean> =>
-      this.#report(report).then(
-        () => true,
-        (error) => !isTransient(error),
-      );
+      this.#report(report)
+        // What a skill returned must not keep its delegation open.
+        .catch((error: LegateError) => {
+          if (error.status !== 400 && error.status !== 413) throw error;
+          return this.#report({ event: report.event, state: report.state });
+        })
+        .then(
+          () => true,
+          (error) => !isTransient(error),
+        );
     await this.#reports;
     if (await attempt()) return;
     void (async () => {

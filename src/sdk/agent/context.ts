@@ -56,7 +56,10 @@ export function contextFor(
     room: access.room,
     signal,
     delegate: <Output>(skill: string, input: object | string, options: DelegateOptions = {}) =>
-      onward.delegate<Output>(skill, input, { signal, ...options }),
+      onward.delegate<Output>(skill, input, {
+        ...options,
+        signal: options.signal ? AbortSignal.any([signal, options.signal]) : signal,
+      }),
     progress(text) {
       if (signal.aborted) return;
       log.setStatus("TASK_STATE_WORKING", text);

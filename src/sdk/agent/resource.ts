@@ -1,6 +1,12 @@
-import { NetworkError } from "../../net/http.ts";
+import { Readable } from "node:stream";
+import { NetworkError, readBody, TooLarge } from "../../net/http.ts";
+import { parseJson } from "../../net/json.ts";
 import { LegateError, rethrow } from "../error.ts";
 import type { HubLink } from "../hub-link.ts";
+
+const MAX_JSON_BYTES = 64 * 1024 * 1024;
+/** A step up that URL parsing leaves alone, but that some servers take: beside an encoded slash, or before `;`. */
+const HIDDEN_STEP_UP = /(\/|%2f|%5c)(\.|%2e){2}($|[/;]|%2f|%5c)/i;
 
 export interface ResourceOptions {
   /** Default: what the task's scope and the resource's ceiling have in common. */
@@ -13,8 +19,22 @@ export interface ResourceOptions {
 export interface Resource {
   /** Like `fetch`, for a path below the resource's URL. Redirects are not followed. */
   fetch(path: string, init?: RequestInit): Promise<Response>;
-  /** Gets JSON. Throws a `LegateError` for any status but success. */
+  /** Gets JSON, of 64 MiB at most. Throws a `LegateError` for any status but success. */
   get<Body = unknown>(path: string): Promise<Body>;
+}
+
+async function jsonOf(id: string, response: Response, signal: AbortSignal): Promise<unknown> {
+  if (!response.body) return undefined;
+  const body = Readable.fromWeb(response.body);
+  const bytes = await readBody(body, MAX_JSON_BYTES).catch((error: Error) => {
+    body.destroy();
+    signal.throwIfAborted();
+    if (error instanceof TooLarge) throw new LegateError("resource_failed", `${id} answered, but ${error.message}`);
+    return rethrow(new NetworkError(response.url, error));
+  });
+  const parsed = parseJson(new TextDecoder().decode(bytes));
+  if ("fault" in parsed) throw new LegateError("resource_failed", `the answer of ${id} ${parsed.fault}`);
+  return parsed.value;
 }
 
 export function resourceAt(link: HubLink, id: string, token: () => Promise<string>, signal: AbortSignal): Resource {
@@ -26,19 +46,21 @@ export function resourceAt(link: HubLink, id: string, token: () => Promise<strin
       if (!url) throw new LegateError("unreachable", `${id} has no url at the hub`);
       base = new URL(url.replace(/\/*$/, "/"));
     }
-    const url = /^https?:/i.test(path) ? new URL(path) : new URL(`./${path.replace(/^\/+/, "")}`, base);
+    const url = /^https?:/i.test(path) ? URL.parse(path) : new URL(`./${path.replace(/^\/+/, "")}`, base);
     // A path may come from a hostile prompt or a Link header. The token goes to its own resource only.
-    if (!`${url.origin}${url.pathname}/`.startsWith(base.href))
+    if (!url || !`${url.origin}${url.pathname}/`.startsWith(base.href) || HIDDEN_STEP_UP.test(url.pathname))
       throw new LegateError("invalid_request", `that path leaves the resource ${id}`);
     return url;
   }
 
   async function call(path: string, init: RequestInit = {}): Promise<Response> {
+    const stop = init.signal ? AbortSignal.any([signal, init.signal]) : signal;
+    stop.throwIfAborted();
+    const url = await locate(path);
     const headers = new Headers(init.headers);
     headers.set("authorization", `Bearer ${await token()}`);
-    const url = await locate(path);
-    return fetch(url, { signal, ...init, headers, redirect: "manual" }).catch((error: Error) =>
-      rethrow(error.cause && !signal.aborted ? new NetworkError(url.href, error.cause) : error),
+    return fetch(url, { ...init, signal: stop, headers, redirect: "manual" }).catch((error: Error) =>
+      rethrow(error.cause && !stop.aborted ? new NetworkError(url.href, error.cause) : error),
     );
   }
 
@@ -46,7 +68,7 @@ export function resourceAt(link: HubLink, id: string, token: () => Promise<strin
     fetch: call,
     async get<Body>(path: string): Promise<Body> {
       const response = await call(path, { headers: { accept: "application/json" } });
-      if (response.ok) return (await response.json()) as Body;
+      if (response.ok) return (await jsonOf(id, response, signal)) as Body;
       await response.body?.cancel();
       const challenge = response.headers.get("www-authenticate") ?? "";
       const [code, why] = [/error="([^"]*)"/, /error_description="([^"]*)"/].map(

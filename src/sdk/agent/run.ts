@@ -40,8 +40,15 @@ export class Run {
       if (artifact && !this.#ending) this.log.addArtifact({ artifact, lastChunk: true });
       await this.end("TASK_STATE_COMPLETED");
     } catch (error) {
-      await this.end("TASK_STATE_FAILED", error instanceof Error ? error.message : String(error));
+      // A refusal or a cancelled child can bring the news of a revocation before the feed does.
+      const status = this.#ending ? undefined : await this.assignment.ending();
+      if (status) await this.loseAuthority(status);
+      else await this.end("TASK_STATE_FAILED", error instanceof Error ? error.message : String(error));
     }
+  }
+
+  loseAuthority(status: string): Promise<void> {
+    return this.end("TASK_STATE_CANCELED", `the delegation has ended: it is ${status}`);
   }
 
   /** The first outcome stands. The hub hears of it before the caller does, so the authority is gone by then. */

@@ -1,7 +1,7 @@
 import { randomUUID } from "node:crypto";
 import canonicalize from "canonicalize";
 import { LRUCache } from "lru-cache";
-import { A2AError, taskNotFound } from "../../a2a/errors.ts";
+import { A2AError, invalidParams, taskNotFound } from "../../a2a/errors.ts";
 import type { Message } from "../../a2a/model.ts";
 import { digest } from "../../authority/claims.ts";
 import { ownerOf } from "../guard/stock-agent.ts";
@@ -19,6 +19,17 @@ export const TASK_LIMITS = {
   finishedBytes: 256 * 1024 * 1024,
   finishedMs: 3_600_000,
 } as const;
+
+const SHUT_DOWN = "the agent was shut down";
+
+function fingerprint(message: Message): string {
+  try {
+    return digest(canonicalize(JSON.parse(JSON.stringify(message))) as string);
+  } catch {
+    // RFC 8785 §3.2.2.2.
+    throw invalidParams({ field: "message", description: "holds text that is not valid Unicode" });
+  }
+}
 
 interface Opening {
   /** The owner and the digest of the message. */
@@ -41,6 +52,7 @@ export class Runs {
   readonly #byDelegation = new Map<string, Opening>();
   readonly #byRequest = new Map<string, Opening>();
   #starting = 0;
+  #closed = false;
 
   constructor(link: HubLink, verifier: Verifier, skills: Skills) {
     this.#link = link;
@@ -68,7 +80,7 @@ export class Runs {
   /** Opens the delegation's one task. A retry of the same request gets the same task; another request is a replay. */
   open(caller: Caller, message: Message): Promise<Run> {
     const { delegation } = caller.access;
-    const request = `${ownerOf(caller.access)} ${digest(canonicalize(JSON.parse(JSON.stringify(message))) as string)}`;
+    const request = `${ownerOf(caller.access)} ${fingerprint(message)}`;
     const earlier = this.#byDelegation.get(delegation);
     if (earlier?.request === request) return earlier.run;
     requireLive(caller);
@@ -91,9 +103,11 @@ export class Runs {
 
   /** Fails every running task, so that none is left working for ever. */
   async close(): Promise<void> {
-    await Promise.all(
-      [...this.#running.values()].map((run) => run.end("TASK_STATE_FAILED", "the agent was shut down")),
-    );
+    this.#closed = true;
+    await Promise.allSettled([
+      ...[...this.#running.values()].map((run) => run.end("TASK_STATE_FAILED", SHUT_DOWN)),
+      ...[...this.#byDelegation.values()].map(({ run }) => run),
+    ]);
   }
 
   async #start(caller: Caller, message: Message, forget: () => void): Promise<Run> {
@@ -116,11 +130,9 @@ export class Runs {
       const size = Math.min(2 * JSON.stringify(log.fold.view()).length + 200 * log.length, TASK_LIMITS.finishedBytes);
       this.#finished.set(log.id, { run, forget }, { size });
     });
-    const unwatch = this.#verifier.watch(
-      claims,
-      (status) => void run.end("TASK_STATE_CANCELED", `the delegation has ended: it is ${status}`),
-    );
+    const unwatch = this.#verifier.watch(claims, (status) => void run.loseAuthority(status));
     this.#running.set(log.id, run);
+    if (this.#closed) await run.end("TASK_STATE_FAILED", SHUT_DOWN);
     // Whoever opened the task sees it as submitted before the skill runs.
     setImmediate(() => void run.start(this.#link, job, message));
     return run;

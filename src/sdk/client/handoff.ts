@@ -9,6 +9,7 @@ import { type CallOptions, callAgent, canCall, MAX_ANSWER_BYTES, streamAgent } f
 import { endsSendStream } from "../../a2a/task-rules.ts";
 import { NetworkError, readReply, send } from "../../net/http.ts";
 import { isObject, parseJson } from "../../net/json.ts";
+import { KEEP_ALIVE_MS } from "../../net/sse.ts";
 import { LegateError, rethrow } from "../error.ts";
 import type { HubLink } from "../hub-link.ts";
 import type { RenewingToken, TokenReply } from "../renewing-token.ts";
@@ -43,6 +44,8 @@ export interface Handoff {
 
 const MAX_RESUMES = 8;
 const POLL_MS = 500;
+/** For a get or a cancel. An agent must not keep its authority by leaving a cancel unanswered. */
+const PROMPT_MS = 5_000;
 
 export class DirectHandoff implements Handoff {
   readonly id: string;
@@ -122,13 +125,15 @@ export class DirectHandoff implements Handoff {
   async get(): Promise<Task> {
     // A terminal task never changes, and by then the delegation's token cannot be renewed.
     if (this.#fold && isTerminal(this.#fold.status.state)) return this.#fold.view();
-    return callAgent(this.#endpoint, "GetTask", { id: this.#opened() }, await this.#options()).catch(rethrow);
+    return callAgent(this.#endpoint, "GetTask", { id: this.#opened() }, await this.#promptly()).catch(rethrow);
   }
 
   async cancel(): Promise<Task> {
     const id = this.#opened();
     try {
-      return await callAgent(this.#endpoint, "CancelTask", { id }, await this.#options()).catch(rethrow);
+      // The signal also bounds an answer that trickles.
+      const options = { ...(await this.#promptly()), signal: AbortSignal.timeout(2 * PROMPT_MS) };
+      return await callAgent(this.#endpoint, "CancelTask", { id }, options).catch(rethrow);
     } finally {
       // Whatever the agent says, its authority ends.
       await this.close();
@@ -149,6 +154,10 @@ export class DirectHandoff implements Handoff {
     return this.#taskId;
   }
 
+  async #promptly(): Promise<CallOptions> {
+    return { ...(await this.#options()), timeoutMs: PROMPT_MS };
+  }
+
   async #options(signal?: AbortSignal, after?: number): Promise<CallOptions> {
     const resume = after === undefined ? undefined : { "last-event-id": String(after) };
     return { headers: { authorization: `Bearer ${await this.token()}`, ...resume }, signal, timeoutMs: 0 };
@@ -161,6 +170,8 @@ export class DirectHandoff implements Handoff {
   ): AsyncGenerator<Numbered> {
     const options = await this.#options(signal, after);
     const streams = this.#agent.card.capabilities.streaming;
+    // A library agent sends keep-alives, so a long silence is a dead connection.
+    if (streams && extensionOf(this.#agent.card)) options.timeoutMs = 3 * KEEP_ALIVE_MS;
     if (message) {
       if (streams) yield* streamAgent(this.#endpoint, "SendStreamingMessage", { message }, options);
       else yield { event: await callAgent(this.#endpoint, "SendMessage", { message }, options) };

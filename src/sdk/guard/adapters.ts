@@ -7,6 +7,10 @@ export type Needed<Request> = string | string[] | ((request: Request) => string 
 
 export type NodeRequest = IncomingMessage & { originalUrl?: string; legate?: Access };
 
+/** What a router adds to a request. Its types cannot be inferred through a hook; annotate the request to have them. */
+// biome-ignore lint/suspicious/noExplicitAny: only the route knows the names and types.
+export type Routed = Record<"params" | "query", Record<string, any>>;
+
 export type Middleware<Request> = (request: Request, response: ServerResponse, next: (error?: unknown) => void) => void;
 
 export interface FastifyRequestLike {

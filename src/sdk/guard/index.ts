@@ -1,4 +1,5 @@
 import type { IncomingMessage, ServerResponse } from "node:http";
+import type { FastifyRequest } from "fastify";
 import { literalSegment } from "../../authority/scope.ts";
 import {
   type FastifyReplyLike,
@@ -10,6 +11,7 @@ import {
   type Middleware,
   type Needed,
   type NodeRequest,
+  type Routed,
 } from "./adapters.ts";
 import { type Checked, Checkpoint, type GuardedRequest, type GuardOptions } from "./checkpoint.ts";
 import { type A2AUser, a2aUser, forStockAgent, type ParsedRequest } from "./stock-agent.ts";
@@ -17,6 +19,22 @@ import type { Access } from "./verifier.ts";
 
 export { LegateError } from "../error.ts";
 export type { Access, GuardOptions };
+
+declare global {
+  namespace Express {
+    interface Request {
+      /** Set on the routes behind `guard.express` or `guard.a2a`. */
+      legate: Access;
+    }
+  }
+}
+
+declare module "fastify" {
+  interface FastifyRequest {
+    /** Set on the routes behind `guard.fastify`. */
+    legate: Access;
+  }
+}
 
 /** Checks the hub's tokens locally, demands a scope, and reports each access to the journal. */
 export interface Guard {
@@ -28,18 +46,18 @@ export interface Guard {
     handler: (request: IncomingMessage, response: ServerResponse, access: Access) => unknown,
   ): (request: IncomingMessage, response: ServerResponse) => Promise<void>;
   /** Express middleware. The access is `request.legate`. */
-  express<Request extends NodeRequest>(scope: Needed<Request>): Middleware<Request>;
+  express<Request extends NodeRequest = NodeRequest & Routed>(scope: Needed<Request>): Middleware<NodeRequest>;
   /** A Fastify `onRequest` hook. The access is `request.legate`. */
-  fastify<Request extends FastifyRequestLike>(
+  fastify<Request extends FastifyRequestLike = FastifyRequest & Routed>(
     scope: Needed<Request>,
-  ): (request: Request, reply: FastifyReplyLike) => Promise<unknown>;
+  ): (request: FastifyRequestLike, reply: FastifyReplyLike) => Promise<unknown>;
   /** Wraps a handler that takes a `Request` and returns a `Response`. */
   fetch(
     scope: Needed<Request>,
     handler: (request: Request, access: Access) => Response | Promise<Response>,
   ): (request: Request) => Promise<Response>;
   /** Express middleware for an agent on the official A2A SDK. It also refuses a second task under one handoff. */
-  a2a<Request extends ParsedRequest>(scope: Needed<Request>): Middleware<Request>;
+  a2a<Request extends ParsedRequest = ParsedRequest & Routed>(scope: Needed<Request>): Middleware<ParsedRequest>;
   /** The `userBuilder` for that SDK's handlers, which makes its stores keep owners apart. */
   a2aUser(request: NodeRequest): Promise<A2AUser>;
   /** The RFC 9728 document, for an app that guards single routes and so serves it itself. */
@@ -53,10 +71,10 @@ export function createGuard(options: GuardOptions = {}): Guard {
   return {
     check: (request, scope) => checkpoint.check(request, scope),
     node: (scope, handler) => forNode(checkpoint, scope, handler),
-    express: (scope) => forExpress(checkpoint, scope),
-    fastify: (scope) => forFastify(checkpoint, scope),
+    express: (scope) => forExpress(checkpoint, scope as Needed<NodeRequest>),
+    fastify: (scope) => forFastify(checkpoint, scope as Needed<FastifyRequestLike>),
     fetch: (scope, handler) => forFetch(checkpoint, scope, handler),
-    a2a: (scope) => forStockAgent(checkpoint, scope),
+    a2a: (scope) => forStockAgent(checkpoint, scope as Needed<ParsedRequest>),
     a2aUser,
     metadata: async () => (await checkpoint.metadata()).body,
     close: () => checkpoint.close(),

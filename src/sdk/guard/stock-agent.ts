@@ -72,9 +72,12 @@ export function forStockAgent<Request extends ParsedRequest>(
 ): Middleware<Request> {
   const guard = forExpress(checkpoint, needed);
   async function admit(request: Request): Promise<Refusal | undefined> {
-    return (
-      (await parseBody(request)) ?? (opensTask(request.body) ? claim(checkpoint, request.legate as Access) : undefined)
-    );
+    const refusal = await parseBody(request);
+    const { body } = request;
+    if (refusal || body === undefined) return refusal;
+    // The SDK parses a body that is a string once more, and would find a message there that was not seen here.
+    if (!isObject(body)) return { status: 400, error: "invalid_request", reason: "the body must be a JSON object" };
+    return opensTask(body) ? claim(checkpoint, request.legate as Access) : undefined;
   }
   return (request, response, next) =>
     guard(request, response, (error) => {

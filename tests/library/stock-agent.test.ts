@@ -1,0 +1,77 @@
+import { AgentCard, Task } from "@a2a-js/sdk";
+import { AgentEvent, DefaultRequestHandler, InMemoryTaskStore } from "@a2a-js/sdk/server";
+import { jsonRpcHandler, restHandler } from "@a2a-js/sdk/server/express";
+import express from "express";
+import { createClient } from "legate/client";
+import { createGuard } from "legate/guard";
+import { expect, test } from "vitest";
+import { messageOn, post, rpc, serve } from "../support/agents.ts";
+import { CAST, closeAfter, testHub } from "../support/hub.ts";
+
+const app = express();
+const url = await serve(app);
+const hub = await testHub({ agents: CAST.agents.map((agent) => ({ ...agent, url })) });
+const guard = closeAfter(createGuard(hub.as("specialist")));
+
+const card = {
+  name: "stock",
+  capabilities: { streaming: true },
+  supportedInterfaces: [
+    { url: `${url}/rpc`, protocolBinding: "JSONRPC", protocolVersion: "1.0" },
+    { url: `${url}/rest`, protocolBinding: "HTTP+JSON", protocolVersion: "1.0" },
+  ],
+};
+let runs = 0;
+const requestHandler = new DefaultRequestHandler(AgentCard.fromJSON(card), new InMemoryTaskStore(), {
+  async execute({ taskId: id, contextId, context }, bus) {
+    runs++;
+    const artifacts = [{ artifactId: "chain", parts: [{ text: context.user.access.chain.join() }] }];
+    bus.publish(
+      AgentEvent.task(Task.fromJSON({ id, contextId, artifacts, status: { state: "TASK_STATE_COMPLETED" } })),
+    );
+    bus.finished();
+  },
+  async cancelTask() {},
+});
+app.get("/.well-known/agent-card.json", (_, response) => response.json(card));
+app.use(guard.a2a("security-scan:pr-1"));
+app.use("/rpc", jsonRpcHandler({ requestHandler, userBuilder: guard.a2aUser }));
+app.use("/rest", restHandler({ requestHandler, userBuilder: guard.a2aUser }));
+
+const tokenOf = async (user, scope?) =>
+  (await hub.delegate(await hub.login(user), "specialist", { scope })).body.access_token;
+const send = (token, fields?) => rpc(`${url}/rpc`, token, "SendMessage", { message: messageOn("pr-1", fields) });
+
+test("the library's client delegates to it", async () => {
+  const options = { to: "specialist" };
+  expect(await createClient(hub.as("user")).delegate("security-scan", { target: "pr-1" }, options)).toBe(
+    "user,specialist",
+  );
+});
+
+test("it needs a token with the scope", async () => {
+  expect((await send(undefined)).status).toBe(401);
+  expect((await send(await tokenOf("user", "security-scan:pr-2"))).status).toBe(403);
+});
+
+test("a handoff opens one task, however the second is written", async () => {
+  const token = await tokenOf("user");
+  expect((await send(token)).body.result.task.id).toBeDefined();
+  const before = runs;
+  expect((await send(token)).body.error_description).toMatch("already opened a task");
+  expect((await post(`${url}/rest/message:send`, token, { message: messageOn("pr-1") })).status).toBe(401);
+  for (const taskId of ["", "unknown", " ", null, 0, []])
+    expect((await send(token, { taskId })).body.error).toBeDefined();
+  const call = JSON.stringify({ jsonrpc: "2.0", id: 1, method: "SendMessage", params: { message: messageOn("pr-1") } });
+  expect((await post(`${url}/rpc`, token, JSON.stringify(call))).status).toBe(400);
+  expect(runs).toBe(before);
+});
+
+test("owners are kept apart", async () => {
+  const { id } = (await send(await tokenOf("user"))).body.result.task;
+  const other = await tokenOf("other");
+  expect((await rpc(`${url}/rpc`, other, "GetTask", { id })).body.error.code).toBe(-32001);
+  expect((await send(other, { taskId: id })).body.error.code).toBe(-32001);
+  expect(JSON.stringify((await rpc(`${url}/rpc`, other, "ListTasks", {})).body.result)).not.toContain(id);
+  expect((await rpc(`${url}/rpc`, await tokenOf("user"), "GetTask", { id })).body.result.id).toBe(id);
+});
