@@ -1,0 +1,70 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { createClient } from "legate/client";
+import { perform } from "../stage/perform.ts";
+import { type Entry, longestChain, readRecord, showRecord } from "../stage/record.ts";
+import type { Login } from "../stage/stage.ts";
+import { counted } from "../stage/terminal.ts";
+import type { ChangeSource } from "./change/index.ts";
+import type { Report } from "./scan/index.ts";
+import { showReport } from "./show-report.ts";
+import { Story } from "./story.ts";
+
+const REQUEST = "Review PR #123 for security issues";
+const RECORD_WAIT_MS = 5_000;
+
+function titleOf(source: ChangeSource): string {
+  if (source.kind === "git") return `${source.base}...${source.head} of ${source.repo}`;
+  return source.kind === "diff" ? source.file : "a sample change";
+}
+
+/** A resource reports off the request's path, so the last refusal reaches the record a moment late. */
+async function wholeRecord(user: Login, room: string): Promise<Entry[]> {
+  for (const deadline = Date.now() + RECORD_WAIT_MS; Date.now() < deadline; await sleep(25)) {
+    const entries = await readRecord(user, room);
+    if (entries.filter(({ type }) => type === "resource.refused").length >= 2) return entries;
+  }
+  throw new Error("the two refusals did not reach the hub's record");
+}
+
+await perform<{ source?: ChangeSource }>(async (stage, terminal, { source = { kind: "sample" } }) => {
+  const user = stage.login("user");
+  const orchestrator = await stage.server("orchestrator");
+  const specialist = await stage.server("specialist");
+  const repos = await stage.server("repos");
+  const scope = ["security-scan:*"];
+  const registered = ({ id, url, secret }: typeof repos) => ({ id, url, secret, scope });
+
+  // The resource goes first, so that a change that cannot be read is refused at once.
+  await stage.load(new URL("repos.js", import.meta.url), repos, source);
+  await Promise.all([
+    stage.load(new URL("orchestrator.js", import.meta.url), orchestrator),
+    stage.load(new URL("specialist.js", import.meta.url), specialist),
+    stage.open({
+      users: [{ id: user.id, apiKey: user.secret, scope }],
+      agents: [{ ...registered(orchestrator), delegatesTo: [specialist.id] }, registered(specialist)],
+      resources: [{ ...registered(repos), acceptsHandoff: true }],
+    }),
+  ]);
+  terminal.line(["bold", `A security review of ${titleOf(source)}, served as PR #123 of acme/backend`]);
+  for (const { id, url } of [{ id: "hub", url: stage.hub }, orchestrator, specialist, repos])
+    terminal.line(["dim", `  ${id.padEnd(14)}${url}`]);
+  terminal.line();
+
+  const handoff = await createClient(user).handoff(orchestrator.id, { scope, intent: REQUEST });
+  const story = new Story(terminal, repos.url, user, handoff.room);
+  stage.onHappening = (happening) => story.hear(happening);
+  story.tell(1, `"${REQUEST}", under a root delegation of ${handoff.scope.join(" ")}`);
+  const review = await handoff.invoke<Report & { vulnerabilities: number }>("review", { text: REQUEST });
+  story.tell(13, `${counted(review.vulnerabilities, "vulnerability", "vulnerabilities")} found`);
+  stage.onHappening = ({ step, text }, from) => step ?? terminal.line(["dim", `${from}: ${text}`]);
+
+  const record = await wholeRecord(user, handoff.room);
+  showRecord(terminal, record);
+  showReport(terminal, review);
+  terminal.result({
+    findings: review.findings.map(({ file, line, rule, severity }) => ({ file, line, rule, severity })),
+    risk_level: review.risk_level,
+    chain: longestChain(record),
+  });
+  return { user, commands: [`legate send orchestrator "${REQUEST}"`, "legate delegations list"] };
+});

@@ -1,0 +1,73 @@
+import { writeFileSync } from "node:fs";
+import { constants } from "node:os";
+import { join } from "node:path";
+import { freeUrl } from "./ports.ts";
+import { type Login, Stage } from "./stage.ts";
+import { printable, Terminal } from "./terminal.ts";
+
+/** What `legate demo` passes to a scenario's runner, as JSON in its one argument. */
+interface Options {
+  json?: boolean;
+  once?: boolean;
+  /** The path of the `legate` command. */
+  cli: string;
+}
+
+/** What can be tried against the hub afterwards, and as whom. */
+export interface Invitation {
+  user: Login;
+  commands: string[];
+}
+
+const quoted = (text: string): string => `'${text.replaceAll("'", "'\\''")}'`;
+
+function invite(stage: Stage, terminal: Terminal, cli: string, { user, commands }: Invitation): void {
+  // In a file, the key stays out of the scrollback and the shell's history.
+  const file = join(stage.folder, "env.sh");
+  const script = [
+    `export LEGATE_HUB=${user.hub} LEGATE_ID=${user.id} LEGATE_SECRET=${user.secret}`,
+    `legate() { ${quoted(process.execPath)} ${quoted(cli)} "$@"; }`,
+  ];
+  writeFileSync(file, `${script.join("\n")}\n`, { mode: 0o600 });
+  terminal.heading(`The hub is still up at ${stage.hub}. Try it from another terminal:`);
+  terminal.line(`  . ${quoted(file)}`, ["dim", "  # sets LEGATE_HUB, LEGATE_ID and LEGATE_SECRET"]);
+  for (const command of commands) terminal.line(`  ${command}`);
+  terminal.line();
+  terminal.line("Ctrl-C stops everything and removes its files.");
+}
+
+/** Resolves with an exit code when the run is to stop early. */
+function interruption(): Promise<number> {
+  return new Promise((resolve) => {
+    for (const signal of ["SIGINT", "SIGTERM", "SIGHUP"] as const)
+      process.on(signal, () => resolve(128 + constants.signals[signal]));
+    process.stdout.on("error", () => resolve(128 + constants.signals.SIGPIPE));
+    process.on("disconnect", () => resolve(1));
+    if (process.send && !process.connected) resolve(1);
+  });
+}
+
+/** Runs a scenario as this process's whole job, and leaves no process or file behind. */
+export async function perform<Own>(
+  scenario: (stage: Stage, terminal: Terminal, options: Own) => Promise<Invitation>,
+): Promise<never> {
+  const options: Options & Own = JSON.parse(process.argv[2] ?? '{"once":true}');
+  const interrupted = interruption();
+  const terminal = new Terminal(options.json ?? false);
+  const stage = new Stage(await freeUrl());
+
+  async function play(): Promise<number> {
+    const invitation = await scenario(stage, terminal, options);
+    if (options.json || options.once || !process.stdout.isTTY) return 0;
+    invite(stage, terminal, options.cli, invitation);
+    return interrupted;
+  }
+
+  const code = await Promise.race([play(), stage.failure, interrupted]).catch((error: Error) => {
+    console.error(`legate demo: ${printable(error.message)}`);
+    return 1;
+  });
+  await stage.close();
+  await new Promise((flushed) => process.stdout.write("", flushed));
+  process.exit(code);
+}

@@ -1,0 +1,87 @@
+import type { Login } from "./stage.ts";
+import { counted, type Terminal } from "./terminal.ts";
+
+/** The fields of a journal entry that are shown. */
+export interface Entry {
+  type: string;
+  actor: string | null;
+  target: string | null;
+  chain: string[] | null;
+  data: {
+    scope?: string[] | null;
+    skill?: string;
+    state?: string;
+    status?: string;
+    cause?: string;
+    reason?: string;
+    kind?: string;
+    count?: number;
+  };
+  content: { text?: string } | null;
+}
+
+async function ask<Reply>(url: string, init: RequestInit): Promise<Reply> {
+  const response = await fetch(url, init);
+  if (!response.ok) throw new Error(`the hub answered HTTP ${response.status} at ${url}`);
+  return (await response.json()) as Reply;
+}
+
+/** A room's entries, oldest first, from the hub's HTTP API. */
+export async function readRecord({ hub, id, secret }: Login, room: string): Promise<Entry[]> {
+  const body = new URLSearchParams({ grant_type: "client_credentials", client_id: id, client_secret: secret });
+  const { access_token } = await ask<{ access_token: string }>(`${hub}/token`, { method: "POST", body });
+  const headers = { authorization: `Bearer ${access_token}` };
+  const entries: Entry[] = [];
+  for (let query = ""; ; ) {
+    const url = `${hub}/api/v1/rooms/${room}/entries${query}`;
+    const { items, next } = await ask<{ items: Entry[]; next: string | null }>(url, { headers });
+    entries.push(...items);
+    if (next === null) return entries;
+    query = `?${new URLSearchParams({ cursor: next })}`;
+  }
+}
+
+export function longestChain(entries: Entry[]): string[] {
+  return entries.reduce<string[]>(
+    (longest, { chain }) => (chain && chain.length > longest.length ? chain : longest),
+    [],
+  );
+}
+
+function gistOf({ type, target, data, content }: Entry): string {
+  const scope = data.scope?.join(" ");
+  switch (type) {
+    case "delegation.opened":
+      return `scope ${scope}`;
+    case "delegation.ended":
+      return `${data.status}: ${data.cause}`;
+    case "token.issued":
+      return `a ${data.kind} token`;
+    case "resource.accessed":
+      return `${target}, with a ${data.kind} token`;
+    default:
+      return data.reason ?? data.skill ?? data.state ?? content?.text ?? "";
+  }
+}
+
+/** A line for each entry. Like entries that follow each other share one. */
+export function showRecord(terminal: Terminal, entries: Entry[]): void {
+  const rows: { type: string; text: string; count: number }[] = [];
+  const chainOf = ({ chain, actor }: Entry): string => chain?.join(" -> ") ?? actor ?? "hub";
+  const width = longestChain(entries).join(" -> ").length;
+  for (const entry of entries) {
+    const row = {
+      type: entry.type,
+      text: `${chainOf(entry).padEnd(width)}  ${gistOf(entry)}`,
+      count: entry.data.count ?? 1,
+    };
+    const last = rows.at(-1);
+    if (last?.type === row.type && last.text === row.text) last.count += row.count;
+    else rows.push(row);
+  }
+  terminal.heading(`The room's record at the hub: ${counted(entries.length, "entry", "entries")}`);
+  for (const { type, text, count } of rows) {
+    const style = type.endsWith(".refused") ? "red" : "cyan";
+    terminal.line("  ", [style, type.padEnd(19)], text, count > 1 ? ` (${count} times)` : "");
+  }
+}

@@ -1,0 +1,59 @@
+import { fork } from "node:child_process";
+import { once } from "node:events";
+import { constants } from "node:os";
+import { type Command, Option } from "commander";
+
+/** Each is a folder of examples/, whose `run.ts` takes the options as JSON. */
+const SCENARIOS = ["pr-review"];
+
+interface DemoOptions {
+  scenario: string;
+  repo?: string;
+  base?: string;
+  head?: string;
+  diff?: string;
+  json?: boolean;
+  once?: boolean;
+}
+
+function sourceOf({ repo, base, head, diff }: DemoOptions, command: Command): object | undefined {
+  const misuse = (message: string): never => command.error(`error: ${message}`, { exitCode: 2 });
+  const git = Object.entries({ "--repo": repo, "--base": base, "--head": head });
+  const missing = git.filter(([, value]) => !value).map(([flag]) => flag);
+  if (git.every(([, value]) => value === undefined)) {
+    if (diff === "") misuse("--diff needs a file");
+    return diff === undefined ? undefined : { kind: "diff", file: diff };
+  }
+  if (diff !== undefined) misuse("give either --diff, or --repo with --base and --head, not both");
+  if (missing.length > 0) misuse(`--repo, --base and --head go together; add ${missing.join(" and ")}`);
+  return { kind: "git", repo, base, head };
+}
+
+async function demo(options: DemoOptions, command: Command): Promise<void> {
+  // A shell's <(…) names a descriptor of this process alone, so it is passed on as standard input.
+  const descriptor = /^\/(?:dev|proc\/self)\/fd\/(\d+)$/.exec(options.diff ?? "")?.[1];
+  const source = sourceOf(descriptor ? { ...options, diff: "/dev/stdin" } : options, command);
+  const runner = fork(
+    new URL(`../../../examples/${options.scenario}/run.js`, import.meta.url),
+    [JSON.stringify({ source, json: options.json, once: options.once, cli: process.argv[1] })],
+    { stdio: [Number(descriptor ?? 0), "inherit", "inherit", "ipc"] },
+  );
+  // The runner cleans up, and this process waits for that.
+  for (const signal of ["SIGINT", "SIGTERM", "SIGHUP"] as const) process.on(signal, () => runner.kill(signal));
+  const [code, signal] = (await once(runner, "exit")) as [number | null, NodeJS.Signals];
+  process.exitCode = code ?? 128 + constants.signals[signal];
+}
+
+export function registerDemo(program: Command): void {
+  program
+    .command("demo")
+    .description("run an example: a hub, its agents and a resource, as processes on loopback")
+    .addOption(new Option("--scenario <name>", "the example to run").choices(SCENARIOS).default("pr-review"))
+    .option("--repo <dir>", "review a change in this git repository, not the sample")
+    .option("--base <ref>", "with --repo: what the change starts from")
+    .option("--head <ref>", "with --repo: the change's last commit")
+    .option("--diff <file>", "review this unified diff, not the sample")
+    .option("--once", "exit after the report; without it, in a terminal, the hub stays up")
+    .option("--json", "print only the findings, the risk level and the chain, and exit")
+    .action(demo);
+}
