@@ -1,0 +1,67 @@
+import { randomBytes } from "node:crypto";
+import { writeFileSync } from "node:fs";
+import { resolve } from "node:path";
+import type { Command } from "commander";
+import { examples } from "../help.ts";
+import { notEmpty, wholeNumber } from "../input.ts";
+import { print, printJson } from "../output.ts";
+import { DEFAULT_CONFIG } from "../sign-in.ts";
+
+const WRITE_ERRORS: Record<string, string> = {
+  EEXIST: "it exists already, and init never overwrites; name another file with --config",
+  ENOENT: "its folder does not exist",
+  EACCES: "permission denied",
+};
+
+const secret = (): string => `"${randomBytes(32).toString("base64url")}"`;
+
+function starterConfig(port: number): string {
+  return `# This file holds secrets: keep it out of version control, or write "\${NAME}" to read one from the environment.
+url: http://127.0.0.1:${port} # the public base URL, and the issuer of tokens
+listen: 127.0.0.1:${port}
+database: ./legate.db # or postgres://…
+
+users:
+  - id: admin
+    apiKey: ${secret()}
+    groups: [admin] # manages the hub and reads every room
+    scope: ["*"] # the most that this user can hand to an agent
+
+agents:
+  - id: assistant # start it with LEGATE_HUB, LEGATE_ID and LEGATE_SECRET set from this file
+    url: http://127.0.0.1:${port + 1}
+    secret: ${secret()}
+    scope: ["*"] # the most that it can be handed: narrow this to its skills, as in "security-scan:*"
+    delegatesTo: [] # the agents that it may hand work on to
+
+resources:
+  - id: api # an API behind legate/guard
+    url: http://127.0.0.1:${port + 2}
+    secret: ${secret()}
+    scope: ["api:*"]
+`;
+}
+
+function init({ config, port, json }: { config: string; port: number; json?: boolean }): void {
+  try {
+    // "wx" also refuses to follow a link that stands in the file's place.
+    writeFileSync(config, starterConfig(port), { flag: "wx", mode: 0o600 });
+  } catch (error) {
+    const { code = "", message } = error as NodeJS.ErrnoException;
+    throw new Error(`cannot write ${config}: ${WRITE_ERRORS[code] ?? message}`);
+  }
+  const start = config === DEFAULT_CONFIG ? "legate serve" : `legate serve --config ${config}`;
+  if (json) printJson({ config: resolve(config), url: `http://127.0.0.1:${port}` });
+  else print(`Wrote ${config}. It holds secrets, so keep it out of version control.\nStart the hub with: ${start}`);
+}
+
+export function registerInit(program: Command): void {
+  program
+    .command("init")
+    .description("write a working config, with generated secrets")
+    .option("-c, --config <file>", "the file to write", notEmpty, DEFAULT_CONFIG)
+    .option("--port <port>", "the hub's port; its agent and resource get the next two", wholeNumber(1, 65_533), 7420)
+    .option("--json", "print {config, url}")
+    .addHelpText("after", examples("legate init", "legate init --config staging.yaml --port 8420"))
+    .action(init);
+}

@@ -1,0 +1,58 @@
+import { type Command, InvalidArgumentError } from "commander";
+import { isObject, parseJson } from "../../net/json.ts";
+import { UsageError } from "../failure.ts";
+import { examples } from "../help.ts";
+import { notEmpty, readStandardInput } from "../input.ts";
+import { credentialsFor, type SignInOptions, withSignIn } from "../sign-in.ts";
+
+const MAX_TEXT_BYTES = 512 * 1024;
+
+interface Options extends SignInOptions {
+  skill?: string;
+  data?: object;
+  scope?: string[];
+  room?: string;
+  json?: boolean;
+}
+
+function jsonObject(text: string): object {
+  const parsed = parseJson(text);
+  if ("fault" in parsed) throw new InvalidArgumentError(`It ${parsed.fault}.`);
+  if (!isObject(parsed.value)) throw new InvalidArgumentError("It must be a JSON object.");
+  return parsed.value;
+}
+
+async function send(agent: string, given: string | undefined, options: Options): Promise<void> {
+  const { skill, data, scope, room, json } = options;
+  const text = given === "-" ? await readStandardInput("the text", MAX_TEXT_BYTES) : given;
+  if (!text?.trim() && !skill && !data) throw new UsageError("there is nothing to send: give text, --data or --skill");
+  const credentials = await credentialsFor(options);
+  const { runTask } = await import("../run-task.ts");
+  await runTask(credentials, { agent, text, skill, input: data, scope, room }, json === true);
+}
+
+export function registerSend(program: Command): void {
+  const command = program
+    .command("send")
+    .description("give an agent a task and watch it; Ctrl-C cancels")
+    .argument("<agent>", "a registered agent's id", notEmpty)
+    .argument("[text]", "what to ask, or - to read it from standard input")
+    .option("--skill <id>", "the skill to run (default: the agent's only one)", notEmpty)
+    .option("--data <json>", "the skill's input, as a JSON object", jsonObject)
+    .option(
+      "--scope <scope>",
+      "the authority to hand over; may be repeated (default: what the skill's card asks for, or else all that you and the agent have in common)",
+      (scope, earlier: string[] = []) => [...earlier, notEmpty(scope)],
+    )
+    .option("--room <id>", "a room that you are in (default: a new one)", notEmpty)
+    .option("--json", "print only {delegation, room, scope, state, task or message}, at the end");
+  withSignIn(command)
+    .addHelpText(
+      "after",
+      examples(
+        'legate send assistant "Summarise the open incidents"',
+        `legate send specialist --skill security-scan --data '{"target": "pr-123"}'`,
+      ),
+    )
+    .action(send);
+}

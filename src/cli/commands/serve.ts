@@ -1,0 +1,42 @@
+import { once } from "node:events";
+import { existsSync } from "node:fs";
+import type { Command } from "commander";
+import { examples } from "../help.ts";
+import { notEmpty } from "../input.ts";
+import { interruption } from "../interrupt.ts";
+import { print, printJson } from "../output.ts";
+import { DEFAULT_CONFIG } from "../sign-in.ts";
+
+const LISTEN_ERRORS: Record<string, string> = {
+  EADDRINUSE: "the port is in use",
+  EACCES: "permission denied",
+  EADDRNOTAVAIL: "this machine has no such address",
+};
+
+function explain(error: NodeJS.ErrnoException & { address?: string; port?: number }, config: string): Error {
+  if (error.syscall !== "listen") return error;
+  const cause = LISTEN_ERRORS[error.code ?? ""] ?? error.message;
+  return new Error(`cannot listen on ${error.address}:${error.port}: ${cause}; see url and listen in ${config}`);
+}
+
+async function serve({ config, json }: { config: string; json?: boolean }): Promise<void> {
+  if (!existsSync(config)) throw new Error(`cannot read ${config}: there is no such file; \`legate init\` writes one`);
+  // A signal during the start must also end in a clean stop.
+  const interrupted = once(interruption(), "abort");
+  const { loadConfig, startHub } = await import("../../hub/index.ts");
+  const hub = await startHub(loadConfig(config)).catch((error) => Promise.reject(explain(error, config)));
+  if (json) printJson({ url: hub.url });
+  else print(`The hub is listening at ${hub.url}`);
+  await interrupted;
+  await hub.close();
+}
+
+export function registerServe(program: Command): void {
+  program
+    .command("serve")
+    .description("run the hub, until SIGINT or SIGTERM")
+    .option("-c, --config <file>", "the hub's config", notEmpty, DEFAULT_CONFIG)
+    .option("--json", "print {url} once the hub is listening")
+    .addHelpText("after", examples("legate serve --config legate.yaml"))
+    .action(serve);
+}

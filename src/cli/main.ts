@@ -1,0 +1,41 @@
+#!/usr/bin/env node
+import { createRequire } from "node:module";
+import { Command } from "commander";
+import { registerDelegations } from "./commands/delegations.ts";
+import { registerDemo } from "./commands/demo.ts";
+import { registerInit } from "./commands/init.ts";
+import { registerSend } from "./commands/send.ts";
+import { registerServe } from "./commands/serve.ts";
+import { registerToken } from "./commands/token.ts";
+import { complain, reportFailure } from "./failure.ts";
+import { examples } from "./help.ts";
+
+// A reader that has left, as `head` does, is no failure: the command goes on, and its outcome is the exit code.
+for (const stream of [process.stdout, process.stderr]) {
+  stream.on("error", (error: NodeJS.ErrnoException) => {
+    if (error.code === "EPIPE" || error.code === "ERR_STREAM_DESTROYED") return;
+    if (stream === process.stdout) complain(`cannot write the output: ${error.message}`);
+    process.exit(1);
+  });
+}
+
+const { version, description } = createRequire(import.meta.url)("legate/package.json");
+
+// Commands inherit these settings, so they come first.
+const program = new Command("legate")
+  .description(description)
+  .version(version)
+  .exitOverride()
+  .configureOutput({ outputError: (text) => complain(text.replace(/^error: /, "")) })
+  .addHelpText("after", examples("legate demo", "legate init && legate serve", "legate send --help"));
+
+registerInit(program);
+registerServe(program);
+registerDemo(program);
+registerSend(program);
+registerDelegations(program);
+registerToken(program);
+
+await program.parseAsync().catch((error: unknown) => {
+  process.exitCode = reportFailure(error);
+});

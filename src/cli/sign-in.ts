@@ -1,0 +1,77 @@
+import { existsSync } from "node:fs";
+import { type Command, Option } from "commander";
+import type { Credentials, HubLink } from "../sdk/hub-link.ts";
+import { UsageError } from "./failure.ts";
+import { notEmpty } from "./input.ts";
+
+export const DEFAULT_CONFIG = "legate.yaml";
+
+export interface SignInOptions {
+  hub?: string;
+  id?: string;
+  config?: string;
+  as?: string;
+}
+
+/** Adds the options of a command that talks to a hub. A secret is never one: other users can read a command line. */
+export function withSignIn(command: Command): Command {
+  const option = (flags: string, text: string): Option =>
+    new Option(flags, text).argParser(notEmpty).helpGroup("Sign-in:");
+  // A file's secrets go to that file's hub only.
+  const fromFile = (flags: string, text: string): Option => option(flags, text).conflicts(["hub", "id"]);
+  return command
+    .addOption(fromFile("-c, --config <file>", `sign in from a hub's config (default: ./${DEFAULT_CONFIG})`))
+    .addOption(fromFile("--as <id>", "a principal in that config (default: the first admin user)"))
+    .addOption(option("--hub <url>", "a hub's URL, in place of a config (default: LEGATE_HUB)"))
+    .addOption(option("--id <id>", "who you are there (default: LEGATE_ID); the secret is LEGATE_SECRET"));
+}
+
+async function fromConfig(file: string, as: string | undefined): Promise<Credentials> {
+  const { loadConfig } = await import("../hub/config-file.ts");
+  const { configSchema } = await import("../hub/config.ts");
+  const { url, users, agents, resources } = configSchema.parse(loadConfig(file));
+  const id = as ?? users.find((user) => user.groups.includes("admin") && user.apiKey && !user.disabled)?.id;
+  if (id === undefined) throw new UsageError(`${file} has no admin user with an apiKey; name someone with --as`);
+  const principals = [...users.map((user) => ({ id: user.id, secret: user.apiKey })), ...agents, ...resources];
+  const principal = principals.find((known) => known.id === id);
+  if (!principal) throw new UsageError(`${file} has no user, agent or resource named ${id}`);
+  if (!principal.secret) throw new UsageError(`${file} gives ${id} no apiKey or secret`);
+  return { hub: url, id, secret: principal.secret };
+}
+
+function fromEnvironment(options: SignInOptions): Credentials {
+  const { hub = process.env.LEGATE_HUB, id = process.env.LEGATE_ID } = options;
+  const secret = process.env.LEGATE_SECRET;
+  if (!hub) throw new UsageError("no hub is named: pass --hub or set LEGATE_HUB (with a config, use --as, not --id)");
+  if (!/^https?:$/.test(URL.parse(hub)?.protocol ?? ""))
+    throw new UsageError("the hub's URL must start with http:// or https://");
+  if (!id) throw new UsageError("no id is named: pass --id or set LEGATE_ID");
+  if (!secret) throw new UsageError(`set LEGATE_SECRET to the API key or secret of ${id}`);
+  return { hub, id, secret };
+}
+
+/** Options come first, then the environment, then the config in the current folder. */
+function sourceOf(options: SignInOptions): "config" | "environment" | undefined {
+  if (options.config || options.as) return "config";
+  if (options.hub || options.id || process.env.LEGATE_HUB) return "environment";
+  return existsSync(DEFAULT_CONFIG) ? "config" : undefined;
+}
+
+export function namesHub(options: SignInOptions): boolean {
+  return sourceOf(options) !== undefined;
+}
+
+export async function credentialsFor(options: SignInOptions): Promise<Credentials> {
+  const source = sourceOf(options);
+  if (source === "config") return fromConfig(options.config ?? DEFAULT_CONFIG, options.as);
+  if (source === "environment") return fromEnvironment(options);
+  throw new UsageError(
+    "no hub is configured: run `legate init`, pass --config, or set LEGATE_HUB, LEGATE_ID and LEGATE_SECRET",
+  );
+}
+
+export async function signIn(options: SignInOptions): Promise<HubLink> {
+  const credentials = await credentialsFor(options);
+  const { HubLink } = await import("../sdk/hub-link.ts");
+  return new HubLink(credentials);
+}
