@@ -1,0 +1,48 @@
+import { randomBytes } from "node:crypto";
+import { writeFileSync } from "node:fs";
+import type { HubConfig } from "../../src/hub/index.ts";
+import { type Credentials, HubLink } from "../../src/sdk/hub-link.ts";
+import { freePort, type Server, type Stage } from "./stage.ts";
+
+const CLI = new URL("../../src/cli/main.js", import.meta.url);
+
+export const SCOPE = "security-scan:pr-123";
+
+export interface BenchHub extends Server {
+  url: string;
+  as(id: string): Credentials;
+  /** Delegates from the user down through `agents`, and gives the last one's held token. */
+  heldToken(agents: string[], audience?: string): Promise<string>;
+}
+
+/** `legate serve` on SQLite, with the cast of the reference flow and every default left as it is. */
+export async function serveHub(stage: Stage): Promise<BenchHub> {
+  const url = `http://127.0.0.1:${await freePort()}`;
+  const salt = randomBytes(24).toString("base64url");
+  const secretOf = (id: string): string => `${id}-${salt}`;
+  const scope = ["security-scan:*"];
+  const config: HubConfig = {
+    url,
+    users: [{ id: "user", apiKey: secretOf("user"), scope }],
+    agents: [
+      { id: "orchestrator", secret: secretOf("orchestrator"), scope, delegatesTo: ["specialist"] },
+      { id: "specialist", secret: secretOf("specialist"), scope },
+    ],
+    resources: [{ id: "repos", secret: secretOf("repos"), scope }],
+  };
+  writeFileSync(stage.file("legate.yaml"), JSON.stringify(config));
+  const server = await stage.start(CLI, ["serve", "--config", stage.file("legate.yaml")]);
+  const as = (id: string): Credentials => ({ hub: url, id, secret: secretOf(id) });
+
+  async function heldToken(agents: string[], audience?: string): Promise<string> {
+    let holder = new HubLink(as("user"));
+    let token = await holder.login.get();
+    for (const agent of agents) {
+      const handoff = await holder.exchange(token, { audience: agent, scope: SCOPE, intent: "Review PR #123" });
+      holder = new HubLink(as(agent));
+      token = (await holder.exchange(handoff.access_token)).access_token;
+    }
+    return audience ? (await holder.exchange(token, { audience })).access_token : token;
+  }
+  return { ...server, url, as, heldToken };
+}

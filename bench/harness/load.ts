@@ -1,0 +1,66 @@
+import { connect } from "node:net";
+import type { Round } from "./compare.ts";
+
+const SILENCE_MS = 10_000;
+
+export interface Load {
+  url: string;
+  headers: Record<string, string>;
+  body: string;
+  connections: number;
+  /** Whether the body of a 200 reply is right. To throw is to say no. */
+  check(body: string): boolean | Promise<boolean>;
+}
+
+function encode({ url, headers, body }: Load): Buffer {
+  const { host, pathname } = new URL(url);
+  const all = Object.entries({ host, ...headers, "content-length": Buffer.byteLength(body) });
+  return Buffer.from(
+    `POST ${pathname} HTTP/1.1\r\n${all.map((field) => `${field.join(": ")}\r\n`).join("")}\r\n${body}`,
+  );
+}
+
+/** One connection, with one request at a time. Bare sockets cost a fraction of what an HTTP client does. */
+function drive(port: number, request: Buffer, deadline: number, replies: Buffer[]): Promise<void> {
+  return new Promise((resolve, reject) => {
+    const socket = connect({ host: "127.0.0.1", port, noDelay: true, timeout: SILENCE_MS });
+    let reply: Buffer | undefined;
+    socket.on("data", (chunk: Buffer) => {
+      reply = reply ? Buffer.concat([reply, chunk]) : chunk;
+      const headEnd = reply.indexOf("\r\n\r\n");
+      if (headEnd < 0) return;
+      const length = /\r\ncontent-length: *(\d+)/i.exec(reply.toString("latin1", 0, headEnd))?.[1];
+      if (length === undefined) return void socket.destroy(new Error("a reply has no Content-Length"));
+      if (reply.length < headEnd + 4 + Number(length)) return;
+      replies.push(reply);
+      reply = undefined;
+      if (performance.now() < deadline) return void socket.write(request);
+      resolve();
+      socket.destroy();
+    });
+    socket.on("timeout", () => socket.destroy(new Error(`no reply within ${SILENCE_MS} ms`)));
+    socket.on("error", reject).on("close", () => reject(new Error("the server closed a connection")));
+    socket.write(request);
+  });
+}
+
+/** Posts the same request over and over on kept-alive loopback connections, and keeps every reply for checking. */
+export function httpLoad(load: Load): (ms: number) => Promise<Round> {
+  const request = encode(load);
+  const port = Number(new URL(load.url).port);
+  const isRight = async (reply: string): Promise<boolean> =>
+    reply.startsWith("HTTP/1.1 200 ") && load.check(reply.slice(reply.indexOf("\r\n\r\n") + 4));
+
+  return async (ms) => {
+    const replies: Buffer[] = [];
+    const deadline = performance.now() + ms;
+    await Promise.all(Array.from({ length: load.connections }, () => drive(port, request, deadline, replies)));
+    return {
+      async tally() {
+        const verdicts = await Promise.all(replies.map((reply) => isRight(reply.toString()).catch(() => false)));
+        const right = verdicts.filter(Boolean).length;
+        return { right, wrong: replies.length - right };
+      },
+    };
+  };
+}

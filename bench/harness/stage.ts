@@ -1,0 +1,63 @@
+import { fork } from "node:child_process";
+import { once } from "node:events";
+import { mkdtempSync, rmSync } from "node:fs";
+import { type AddressInfo, createServer } from "node:net";
+import { join } from "node:path";
+import type { Readable } from "node:stream";
+import { fileURLToPath } from "node:url";
+
+const PROBE = new URL("./probe.js", import.meta.url).href;
+
+export interface Server {
+  /** The CPU time that the process has used so far, in microseconds. */
+  cpuUs(): Promise<number>;
+}
+
+export async function freePort(): Promise<number> {
+  const probe = createServer().listen(0, "127.0.0.1");
+  await once(probe, "listening");
+  const { port } = probe.address() as AddressInfo;
+  await once(probe.close(), "close");
+  return port;
+}
+
+/** All that one benchmark sets up, so that it can be taken down again. */
+export class Stage {
+  /** Beside the build, because the system's temporary folder may be in memory, where a sync is free. */
+  readonly folder: string = mkdtempSync(fileURLToPath(new URL("../run-", import.meta.url)));
+  readonly #closers: (() => unknown)[] = [];
+
+  file(name: string): string {
+    return join(this.folder, name);
+  }
+
+  defer(close: () => unknown): void {
+    this.#closers.push(close);
+  }
+
+  /** Runs a script in a process of its own. It is ready once it prints to standard output. */
+  async start(script: URL, args: string[]): Promise<Server> {
+    const env = { ...process.env, NODE_ENV: "production" };
+    const child = fork(script, args, { execArgv: ["--import", PROBE], env, silent: true });
+    let log = "";
+    child.stderr?.on("data", (chunk) => {
+      log = (log + chunk).slice(-4096);
+    });
+    const closed = once(child, "close");
+    this.defer(() => child.kill() && closed);
+    const unlessDead = <T>(answer: Promise<T>): Promise<T> =>
+      Promise.race([answer, closed.then(() => Promise.reject(new Error(`${script.pathname} stopped:\n${log}`)))]);
+    await unlessDead(once(child.stdout as Readable, "data"));
+    return {
+      async cpuUs() {
+        child.send("cpu", () => {});
+        return (await unlessDead(once(child, "message")))[0];
+      },
+    };
+  }
+
+  async clear(): Promise<void> {
+    for (const close of this.#closers.splice(0).reverse()) await close();
+    rmSync(this.folder, { recursive: true, force: true });
+  }
+}

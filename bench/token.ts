@@ -1,0 +1,71 @@
+import { randomBytes } from "node:crypto";
+import { createLocalJWKSet, type JSONWebKeySet, type JWTPayload, jwtVerify } from "jose";
+import type { Benchmark, Contender } from "./harness/compare.ts";
+import { SCOPE, serveHub } from "./harness/hub.ts";
+import { httpLoad } from "./harness/load.ts";
+import { freePort, type Stage } from "./harness/stage.ts";
+
+const CONNECTIONS = 32;
+
+interface Grant {
+  issuer: string;
+  jwksPath: string;
+  authorization: string;
+  form: Record<string, string>;
+  /** What must be new in each token. Undefined if the claims are not those asked for. */
+  identify(claims: JWTPayload): unknown;
+}
+
+/** Asks for tokens. One is right if it is signed with ES256, is for the specialist, has the scope and is new. */
+async function grants({ issuer, jwksPath, authorization, form, identify }: Grant): Promise<Contender["run"]> {
+  const keys = createLocalJWKSet((await (await fetch(issuer + jwksPath)).json()) as JSONWebKeySet);
+  const expected = { issuer, audience: "specialist", algorithms: ["ES256"], typ: "at+jwt" };
+  const seen = new Set<unknown>();
+  return httpLoad({
+    url: `${issuer}/token`,
+    headers: { authorization, "content-type": "application/x-www-form-urlencoded" },
+    body: new URLSearchParams({ ...form, scope: SCOPE }).toString(),
+    connections: CONNECTIONS,
+    async check(body) {
+      const { payload } = await jwtVerify(JSON.parse(body).access_token, keys, expected);
+      const id = identify(payload);
+      if (payload.scope !== SCOPE || id === undefined || seen.has(id)) return false;
+      seen.add(id);
+      return true;
+    },
+  });
+}
+
+/** Step 4 of the reference flow. Each grant opens a delegation, which is on disk before the reply. */
+async function ours(stage: Stage): Promise<Contender> {
+  const hub = await serveHub(stage);
+  const chain = JSON.stringify(["specialist", [{ sub: "orchestrator" }, { sub: "user" }]]);
+  const run = await grants({
+    issuer: hub.url,
+    jwksPath: "/.well-known/jwks.json",
+    authorization: `Bearer ${await hub.heldToken(["orchestrator"])}`,
+    form: { grant_type: "delegation", delegate_to: "specialist" },
+    identify: ({ sub, act, delegation_id }) => (JSON.stringify([sub, act]) === chain ? delegation_id : undefined),
+  });
+  return { label: "Legate, delegation, on SQLite", servers: [hub], run };
+}
+
+async function peer(stage: Stage): Promise<Contender> {
+  const [port, secret] = [await freePort(), randomBytes(32).toString("hex")];
+  const server = await stage.start(new URL("./peers/oidc-provider.js", import.meta.url), [`${port}`, secret, SCOPE]);
+  const run = await grants({
+    issuer: `http://127.0.0.1:${port}`,
+    jwksPath: "/jwks",
+    authorization: `Basic ${btoa(`orchestrator:${secret}`)}`,
+    form: { grant_type: "client_credentials" },
+    identify: ({ sub, jti }) => (sub === "orchestrator" ? jti : undefined),
+  });
+  return { label: "oidc-provider, client_credentials, in memory", servers: [server], run };
+}
+
+export const token: Benchmark = {
+  name: "token",
+  unit: "grants/s",
+  target: 1.5,
+  setUp: async (stage) => ({ ours: await ours(stage), peer: await peer(stage) }),
+};
