@@ -49,6 +49,7 @@ beforeAll(async () => {
       task.progress(text);
       return text;
     }),
+    notes: { description: "Publishes no scope", run: (_, task) => task.scope.join(" ") },
     fail: skill(({ text }) => Promise.reject(new Error(text))),
     wait: skill((_, task) => {
       task.progress("waiting");
@@ -143,6 +144,11 @@ describe("send", () => {
     expect(result.stderr).toContain("working: reading\n");
     expect(result.code).toBe(0);
     expect(await statusOf(openedIn(result))).toBe("closed");
+  });
+
+  test("narrows to the target for a skill that publishes no scope", async () => {
+    const { stdout } = await as("user", ["send", "worker", "--skill", "notes", "--data", '{"target":"a"}']);
+    expect(stdout).toBe("notes:a\n");
   });
 
   test("takes --scope and --room, and prints one object with --json", async () => {

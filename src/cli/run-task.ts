@@ -1,4 +1,4 @@
-import { fillScope, skillTerms } from "../a2a/extension.ts";
+import { defaultScope, fillScope, skillTerms } from "../a2a/extension.ts";
 import { Fold } from "../a2a/fold.ts";
 import { isTerminal, type Part, type SendResult, stateName, textOf } from "../a2a/model.ts";
 import { type AgentCard, createClient, type Handoff, type Work } from "../sdk/client/index.ts";
@@ -17,7 +17,8 @@ interface Request {
 }
 
 function scopeOnCard(card: AgentCard, skill: string | undefined, input: object): string | undefined {
-  const template = skill && skillTerms(card, skill)?.scope;
+  const terms = skill === undefined ? undefined : skillTerms(card, skill);
+  const template = terms?.scope ?? (skill && terms && "target" in input ? defaultScope(skill, input) : undefined);
   const filled = template ? fillScope(template, input) : undefined;
   return filled && "scope" in filled ? filled.scope : undefined;
 }
