@@ -7,8 +7,8 @@ import { token } from "./token.ts";
 const BENCHMARKS: Benchmark[] = [token, guard];
 const USAGE = `usage: npm run bench -- [${BENCHMARKS.map(({ name }) => name).join("|")}] [--quick] [--json]`;
 
-const FULL = { warmUpMs: 5_000, rounds: 9, roundMs: 3_000 };
-const QUICK = { warmUpMs: 3_000, rounds: 5, roundMs: 1_000 };
+const FULL = { warmUpMs: 8_000, rounds: 9, roundMs: 3_000 };
+const QUICK = { warmUpMs: 4_000, rounds: 5, roundMs: 1_000 };
 
 function readArguments(): { chosen: Benchmark[]; quick?: boolean; json?: boolean; help?: boolean } {
   try {
