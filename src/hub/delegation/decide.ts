@@ -120,8 +120,11 @@ async function handOff(batch: Batch, config: Config, standing: Standing, ask: De
     content: intent === "" ? null : { intent },
   });
   const delegation: Delegation = {
-    ...terms,
     id,
+    chain: terms.chain,
+    depth: terms.depth,
+    scope: terms.scope,
+    expiresAt: terms.expiresAt,
     seq,
     ancestors: parent ? [...parent.ancestors, parent.id] : [],
     room,
@@ -182,7 +185,7 @@ async function issue(
 }
 
 async function acceptingHandoff(batch: Batch, scope: string[]): Promise<string[]> {
-  return (await listPrincipals(batch, "resource"))
+  return (await batch.shared("principals", "all resources", () => listPrincipals(batch, "resource")))
     .filter((resource) => resource.acceptsHandoff && !resource.disabled && intersect(scope, resource.scope).length > 0)
     .map((resource) => resource.id);
 }

@@ -102,7 +102,7 @@ export async function insertDelegation(batch: Batch, delegation: Delegation): Pr
 }
 
 export async function findDelegation(sql: Sql, id: string): Promise<Delegation | undefined> {
-  const row = await sql.one(byId({ id }));
+  const row = await sql.shared("delegations", id, () => sql.one(byId({ id })));
   return row && delegationFrom(row, Date.now());
 }
 

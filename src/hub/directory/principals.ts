@@ -19,8 +19,10 @@ function principalFrom(row: Row): Principal {
 
 /** A principal that was not removed. It may be disabled. */
 export async function findPrincipal(sql: Sql, id: string): Promise<Principal | undefined> {
-  const row = await sql.one(byId({ id }));
-  return row && row.status !== "removed" ? principalFrom(row) : undefined;
+  return sql.shared("principals", id, async () => {
+    const row = await sql.one(byId({ id }));
+    return row && row.status !== "removed" ? principalFrom(row) : undefined;
+  });
 }
 
 export async function activePrincipal(sql: Sql, id: string): Promise<Principal | undefined> {

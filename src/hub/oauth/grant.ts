@@ -51,7 +51,7 @@ export async function parentAuthority(context: Context, request: OAuthRequest, t
 
 /** Puts a request to the decision, and answers with the token that it allows. */
 export async function grant(context: Context, ask: Ask, shape: Shape): Promise<TokenReply> {
-  const asked = { ...ask, alsoAtResources: shape === "handoff-list" };
+  const asked = { alsoAtResources: shape === "handoff-list", ...ask };
   const decision = await context.store.write((batch) => decide(batch, context.config, asked));
   if (decision.outcome === "deny") throw denied(decision);
   const { delegation, scope } = decision;

@@ -29,12 +29,32 @@ interface Commit {
 
 class MemberFailed extends Error {}
 
+/** The table whose existing rows a statement may change. */
+function tableChangedBy(sql: string): string | undefined {
+  if (sql.startsWith("select") || (sql.startsWith("insert") && !sql.includes("do update"))) return undefined;
+  return /"(\w+)"/.exec(sql)?.[1];
+}
+
 async function run(execute: Execute, members: Member[], isolated: boolean): Promise<Commit> {
   const [head] = (await execute("update journal_head set seq = seq returning seq", [])) as [{ seq: number }];
   let seq = head.seq;
   const commit: Commit = { results: [], topics: [] };
+  const shared = new Map<string, Map<string, unknown>>();
+  const { all, one } = sqlOver((sql, parameters) => {
+    const changed = tableChangedBy(sql);
+    if (changed) shared.delete(changed);
+    return execute(sql, parameters);
+  });
   const batch: Batch = {
-    ...sqlOver(execute),
+    all,
+    one,
+    async shared<T>(table: string, key: string, read: () => Promise<T>): Promise<T> {
+      const known = shared.get(table) ?? new Map<string, unknown>();
+      shared.set(table, known);
+      const value = (known.get(key) as T | undefined) ?? (await read());
+      known.set(key, value);
+      return value;
+    },
     now: Date.now(),
     nextSeq: () => ++seq,
     notify: (topic) => void commit.topics.push(topic),
@@ -48,6 +68,7 @@ async function run(execute: Execute, members: Member[], isolated: boolean): Prom
       if (!isolated) throw new MemberFailed();
       // If the whole transaction is lost (a full disk, a dead connection), the member's error names the cause.
       await execute("rollback to savepoint member", []).catch(() => Promise.reject(reason));
+      shared.clear();
       seq = before.seq;
       commit.topics.length = before.topics;
       commit.results.push({ status: "rejected", reason });

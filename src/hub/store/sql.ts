@@ -24,7 +24,8 @@ export function prepared<Args extends object, Row>(
     const name = value.slice(SLOT.length) as keyof Args;
     return (args) => args[name];
   });
-  return (args) => ({ compile: () => ({ ...compiled, parameters: slots.map((slot) => slot(args)) }) });
+  const { sql, query: node, queryId } = compiled;
+  return (args) => ({ compile: () => ({ sql, query: node, queryId, parameters: slots.map((slot) => slot(args)) }) });
 }
 
 /** Runs one statement, whose placeholders are "?". */
@@ -33,6 +34,11 @@ export type Execute = (sql: string, parameters: readonly unknown[]) => Promise<u
 export interface Sql {
   all<Row>(statement: Compilable<Row>): Promise<Row[]>;
   one<Row>(statement: Compilable<Row>): Promise<Row | undefined>;
+  /**
+   * Reads something that a plain insert into `table` cannot change. A batch reads it once for all its members, until
+   * one updates that table; so the value must not be modified. Outside a batch, nothing is remembered.
+   */
+  shared<T>(table: keyof Tables, key: string, read: () => Promise<T>): Promise<T>;
 }
 
 export function sqlOver(execute: Execute): Sql {
@@ -40,7 +46,7 @@ export function sqlOver(execute: Execute): Sql {
     const { sql, parameters } = statement.compile();
     return execute(sql, parameters) as Promise<Row[]>;
   };
-  return { all, one: async (statement) => (await all(statement))[0] };
+  return { all, one: async (statement) => (await all(statement))[0], shared: (_table, _key, read) => read() };
 }
 
 /** A prepared insert of a whole row. */

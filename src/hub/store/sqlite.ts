@@ -5,17 +5,39 @@ import { LRUCache } from "lru-cache";
 import { type Driver, StoreError } from "./driver.ts";
 import type { Execute } from "./sql.ts";
 
-function executeOn(connection: Database.Database): Execute {
-  const statements = new LRUCache<string, Database.Statement>({
-    max: 500,
-    memoMethod: (sql) => connection.prepare(sql),
-  });
-  return async (sql, parameters) => {
-    try {
-      const statement = statements.memo(sql);
-      if (statement.reader) return statement.all(parameters);
+type Run = (parameters: readonly unknown[]) => unknown[];
+
+function runnerFor(statement: Database.Statement): Run {
+  if (!statement.reader) {
+    return (parameters) => {
       statement.run(parameters);
       return [];
+    };
+  }
+  // The addon takes several times as long to build a row's object as JavaScript does.
+  const columns = statement
+    .raw()
+    .columns()
+    .map(({ name }) => name);
+  const blank = Object.fromEntries(columns.map((name) => [name, null]));
+  return (parameters) =>
+    (statement.all(parameters) as unknown[][]).map((values) => {
+      const row: Record<string, unknown> = { ...blank };
+      for (let index = 0; index < values.length; index++) row[columns[index] as string] = values[index];
+      return row;
+    });
+}
+
+function executeOn(connection: Database.Database): Execute {
+  const runners = new LRUCache<string, Run>({ max: 500 });
+  return async (sql, parameters) => {
+    try {
+      let run = runners.get(sql);
+      if (!run) {
+        run = runnerFor(connection.prepare(sql));
+        runners.set(sql, run);
+      }
+      return run(parameters);
     } catch (error) {
       throw StoreError.from(error);
     }

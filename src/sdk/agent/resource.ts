@@ -54,7 +54,8 @@ export function resourceAt(link: HubLink, id: string, token: () => Promise<strin
   }
 
   async function call(path: string, init: RequestInit = {}): Promise<Response> {
-    const stop = init.signal ? AbortSignal.any([signal, init.signal]) : signal;
+    // A signal of its own, since `fetch` leaves its listener on the one that it is given.
+    const stop = AbortSignal.any(init.signal ? [signal, init.signal] : [signal]);
     stop.throwIfAborted();
     const url = await locate(path);
     const headers = new Headers(init.headers);
