@@ -17,6 +17,7 @@ export const ERRORS = {
   // §3.3.2 leaves these to the transport, so they keep their HTTP status under JSON-RPC too.
   UNAUTHENTICATED: [-32000, "UNAUTHENTICATED", 401],
   PERMISSION_DENIED: [-32000, "PERMISSION_DENIED", 403],
+  NO_SUCH_AGENT: [-32000, "NOT_FOUND", 404],
   TOO_LARGE: [-32600, "RESOURCE_EXHAUSTED", 413],
   RATE_LIMITED: [-32603, "RESOURCE_EXHAUSTED", 429],
   UNAVAILABLE: [-32603, "UNAVAILABLE", 503],
@@ -27,6 +28,7 @@ export type Reason = keyof typeof ERRORS;
 export const TRANSPORT_REASONS: Reason[] = [
   "UNAUTHENTICATED",
   "PERMISSION_DENIED",
+  "NO_SUCH_AGENT",
   "TOO_LARGE",
   "RATE_LIMITED",
   "UNAVAILABLE",
@@ -37,6 +39,8 @@ interface Particulars {
   violations?: { field: string; description: string }[];
   /** Legate's stable name for the exact cause. */
   rule?: string;
+  /** The task that the request opened before it failed. */
+  task?: string;
   /** For the HTTP reply, such as a challenge. */
   headers?: Record<string, string>;
 }
@@ -54,14 +58,14 @@ export class A2AError extends Error {
 
   /** In the google.rpc error model (§3.3.2). */
   get details(): object[] {
-    const { violations, rule } = this.particulars;
+    const { violations, rule, task } = this.particulars;
     const type = "type.googleapis.com/google.rpc.";
     return [
       {
         "@type": `${type}ErrorInfo`,
         reason: this.reason,
         domain: "a2a-protocol.org",
-        ...(rule && { metadata: { rule } }),
+        ...((rule || task) && { metadata: { ...(rule && { rule }), ...(task && { taskId: task }) } }),
       },
       ...(violations ? [{ "@type": `${type}BadRequest`, fieldViolations: violations }] : []),
     ];
@@ -92,7 +96,7 @@ export function errorFrom(sent: { message?: unknown; details?: unknown; code?: u
   };
   const reason: Reason =
     info?.reason ??
-    TRANSPORT_REASONS.find((name) => ERRORS[name][2] === sent.status) ??
+    TRANSPORT_REASONS.find((name) => ERRORS[name][2] === sent.status && name !== "NO_SUCH_AGENT") ??
     reasons.find((name) => ERRORS[name][0] === sent.code && !TRANSPORT_REASONS.includes(name)) ??
     byStatus[sent.status ?? 0] ??
     "INTERNAL";

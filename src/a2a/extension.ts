@@ -7,7 +7,15 @@ import type { AgentCard } from "./card/model.ts";
 /** A card that declares this belongs to an agent that checks the hub's tokens itself. */
 export const LEGATE_EXTENSION = "urn:legate:delegation:v1";
 
+/** A caller may set these. */
 export const SKILL_KEY = "legate/skill";
+export const SCOPE_KEY = "legate/scope";
+export const ROOM_KEY = "legate/room";
+
+/** The hub writes these from its records: the first two into a message to an agent, the last into a task. */
+export const CHAIN_KEY = "legate/chain";
+export const INTENT_KEY = "legate/intent";
+export const DELEGATION_KEY = "legate/delegation";
 
 export interface SkillTerms {
   /** The scope that the skill needs, with `{field}` for a field of its input. */

@@ -84,6 +84,8 @@ export function isStreaming(name: Operation): name is StreamingOperation {
 export interface Call {
   /** HTTP headers or gRPC metadata, by lower-case name. */
   headers: IncomingHttpHeaders;
+  /** The version of A2A that the caller speaks. */
+  version: "1.0" | "0.3";
   /** The extensions that the caller asked for. */
   extensions: string[];
   /** The extensions that were applied. The service sets this before it answers. */
@@ -100,6 +102,8 @@ export interface Service {
   open(call: Call): Promise<Operations>;
   /** What the caller is told of an error that is not an `A2AError`. The service logs the rest. */
   explain(error: unknown): A2AError;
+  /** Told of an operation that was refused, before the caller is. */
+  refused?(operation: Operation, error: A2AError): Promise<void>;
   keepAliveMs?: number;
 }
 

@@ -19,6 +19,10 @@ const ANSWER_DEPTH = MAX_JSON_DEPTH + 8;
 
 export interface CallOptions {
   headers?: Record<string, string>;
+  /** Added to the URL. */
+  query?: Record<string, string>;
+  /** For gRPC, in PEM. Over HTTP the dispatcher holds these. */
+  tls?: { cert?: string; key?: string; ca?: string };
   extensions?: string[];
   /** Told which extensions the agent applied. */
   onActivated?(extensions: string[]): void;

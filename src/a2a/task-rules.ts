@@ -1,3 +1,4 @@
+import type { AgentExtension } from "./card/model.ts";
 import { A2AError, invalidParams } from "./errors.ts";
 import { isTerminal, type Message, stateName, type TaskState } from "./model.ts";
 
@@ -46,4 +47,16 @@ export function readPageToken(token: string | undefined): TaskCursor | undefined
   if (id === undefined)
     throw invalidParams({ field: "pageToken", description: "is not the nextPageToken of an earlier page" });
   return { updatedAt: Number(updatedAt), id };
+}
+
+/** §3.3.4: a caller must ask for each extension that the card requires. */
+export function checkExtensions(declared: AgentExtension[] | undefined, asked: string[]): void {
+  const missing = (declared ?? [])
+    .filter(({ uri, required }) => required && !asked.includes(uri))
+    .map(({ uri }) => uri);
+  if (missing.length > 0)
+    throw new A2AError(
+      "EXTENSION_SUPPORT_REQUIRED",
+      `the agent requires these in A2A-Extensions: ${missing.join(", ")}`,
+    );
 }

@@ -1,6 +1,7 @@
 import { z } from "zod";
+import { isAllowEntry } from "../net/address-guard.ts";
 import { DEFINITIONS } from "./directory/principal.ts";
-import { count, duration, httpUrl, listOf } from "./fields.ts";
+import { count, duration, flag, httpUrl, id, listOf } from "./fields.ts";
 
 /** The hub's own first path segments. As a base path, they could not be told from a path that a proxy has stripped. */
 const OWN_PATHS = ["/api", "/agents"];
@@ -33,7 +34,28 @@ const settings = z.strictObject({
   listen: address.optional(),
   database: database.default("./legate.db"),
   log: z.enum(["debug", "info", "warn", "error", "silent"]).default("info"),
-  outbound: z.strictObject({ allow: listOf(z.string().min(1), 256).default([]) }).prefault({}),
+  outbound: z
+    .strictObject({
+      allow: listOf(z.string().refine(isAllowEntry, "must be a host name, an address or a CIDR range"), 256).default(
+        [],
+      ),
+      allowOnly: flag.default(false),
+    })
+    .prefault({}),
+  gateway: z
+    .strictObject({
+      patience: duration("100ms", "24h").prefault("15s"),
+      silence: duration("100ms", "24h").prefault("10m"),
+      keepAlive: duration("10ms", "10m").prefault("15s"),
+    })
+    .prefault({}),
+  grpc: z
+    .strictObject({ listen: address, url: z.string().min(1).max(2048).optional(), defaultAgent: id.optional() })
+    .transform(({ url, ...grpc }) => ({
+      ...grpc,
+      url: url ?? `${grpc.listen.host.includes(":") ? `[${grpc.listen.host}]` : grpc.listen.host}:${grpc.listen.port}`,
+    }))
+    .optional(),
   limits: z.strictObject({ depth: count(1, 16).default(4) }).prefault({}),
   tokens: z.strictObject({ ttl: duration("1s", "1h").prefault("5m") }).prefault({}),
   delegations: z

@@ -9,6 +9,8 @@ export interface Context {
   store: Store;
   keys: Keys;
   log: Logger;
+  /** This process among those that share the store. */
+  node: string;
   /** Aborts when the hub begins to shut down. */
   closing: AbortSignal;
 }

@@ -9,10 +9,13 @@ import { applyPrincipals } from "./apply-principals.ts";
 import { ConfigError, checkConfig, describeFault, type HubConfig } from "./config.ts";
 import type { Context } from "./context.ts";
 import { sweepExpired } from "./delegation/end.ts";
+import { type Gateway, gatewayRoutes, startGateway } from "./gateway/index.ts";
 import { healthRoutes } from "./health.ts";
+import { type Job, keepDoing } from "./jobs.ts";
 import { loadKeys } from "./keys/index.ts";
+import { joinNodes, LEASE_MS, leaveNodes, renewLease } from "./nodes.ts";
 import { oauthRoutes } from "./oauth/routes.ts";
-import { openStore } from "./store/index.ts";
+import { isPostgres, openStore } from "./store/index.ts";
 
 const MAX_BODY_BYTES = 1024 * 1024;
 /** How long requests that are under way get to finish at shutdown. */
@@ -26,7 +29,7 @@ export interface Hub {
   close(): Promise<void>;
 }
 
-function createApp(context: Context): FastifyInstance {
+function createApp(context: Context, gateway: Gateway): FastifyInstance {
   const basePath = new URL(context.config.url).pathname.replace(/\/$/, "");
   const app = Fastify({
     bodyLimit: MAX_BODY_BYTES,
@@ -44,6 +47,7 @@ function createApp(context: Context): FastifyInstance {
   app.setNotFoundHandler((_, reply) => sendProblem(reply, new Problem(404, "not_found", "the hub has no such route")));
   healthRoutes(app, context);
   app.register((door) => oauthRoutes(door, context));
+  app.register((door) => gatewayRoutes(door, context, gateway.relays));
   app.register((door) => apiRoutes(door, context), { prefix: "/api/v1" });
   return app;
 }
@@ -56,18 +60,6 @@ function idleCloser({ server }: FastifyInstance): () => void {
     server.closeIdleConnections();
     for (const socket of sockets) if (socket.bytesRead === 0) socket.destroy();
   };
-}
-
-/** Runs a job at the start, on each notice and on a timer, until shutdown. A failure is tried again at the next turn. */
-async function keepDoing(
-  { store, closing, log }: Context,
-  topic: string,
-  everyMs: number,
-  job: () => Promise<void>,
-): Promise<void> {
-  for await (const _ of store.watch(topic, everyMs, closing)) {
-    await job().catch((error: unknown) => log.error({ err: error, job: topic }, "a background job failed"));
-  }
 }
 
 /**
@@ -86,24 +78,35 @@ export async function startHub(settings: HubConfig): Promise<Hub> {
   let app: FastifyInstance;
   let context: Context;
   let closeIdle: () => void;
+  let gateway: Gateway | undefined;
   try {
-    context = { config, store, keys: await loadKeys(store, config.url), log, closing: closing.signal };
+    const keys = await loadKeys(store, config.url);
+    const node = await joinNodes(store, !isPostgres(config.database));
+    context = { config, store, keys, node, log, closing: closing.signal };
     await applyPrincipals(context);
-    app = createApp(context);
+    gateway = await startGateway(context);
+    app = createApp(context, gateway);
     closeIdle = idleCloser(app);
     await app.listen(config.listen);
   } catch (error) {
+    await gateway?.close();
     await store.close();
     throw error;
   }
-  const jobs = [keepDoing(context, "expiry", 500, () => sweepExpired(store))];
+  const jobs: Job[] = [
+    { topic: "lease", everyMs: LEASE_MS / 4, run: () => renewLease(store, context.node) },
+    { topic: "expiry", everyMs: 500, run: () => sweepExpired(store) },
+    ...gateway.jobs,
+  ];
+  const working = jobs.map((job) => keepDoing(context, job));
   log.info({ url: config.url }, "the hub is listening");
 
   async function close(): Promise<void> {
     closing.abort(new Error("the hub is shutting down"));
     const idle = setInterval(closeIdle, 20);
     const cutOff = setTimeout(() => app.server.closeAllConnections(), DRAIN_MS);
-    await Promise.all([app.close(), ...jobs]);
+    await Promise.all([app.close(), Promise.all(working).then(() => gateway?.close())]);
+    await leaveNodes(store, context.node).catch(() => {});
     clearInterval(idle);
     clearTimeout(cutOff);
     await store.close();

@@ -59,6 +59,7 @@ function httpCall({ headers }: IncomingMessage, response: ServerResponse): Call 
         ?.split(",")
         .map((uri) => uri.trim())
         .filter((uri) => uri !== "") ?? [],
+    version: "1.0",
     activated: [],
     after: lastEvent && /^\d{1,9}$/.test(lastEvent) ? Number(lastEvent) : undefined,
     get signal() {

@@ -3,8 +3,14 @@ import { z } from "zod";
 import { describeFault } from "../config.ts";
 import type { Context } from "../context.ts";
 import { revokeOutOfBounds } from "../delegation/end.ts";
-import { DEFINITIONS, type Definition, type Kind, type Principal } from "../directory/principal.ts";
-import { findPrincipal, listPrincipals, removePrincipal, savePrincipal } from "../directory/principals.ts";
+import { type Agent, DEFINITIONS, type Definition, type Kind, type Principal } from "../directory/principal.ts";
+import {
+  credentialsOf,
+  findPrincipal,
+  listPrincipals,
+  removePrincipal,
+  savePrincipal,
+} from "../directory/principals.ts";
 import type { Batch, Sql } from "../store/index.ts";
 import { notFound, Problem } from "./problem.ts";
 import { type Api, byName, idParams, page, pageOf, requireAdmin } from "./route.ts";
@@ -23,6 +29,9 @@ const principalView = z
     ownScope: names.optional(),
     delegatesTo: names.optional(),
     acceptsHandoff: z.boolean().optional(),
+    pin: z.object({ version: z.string().optional(), binding: z.string().optional() }).optional(),
+    idempotent: z.boolean().optional(),
+    deduplicate: z.boolean().optional(),
   })
   .meta({ id: "Principal" });
 
@@ -116,8 +125,17 @@ function collection(api: Api, { store, keys }: Context, kind: Kind): void {
           `${secretKey}: cannot be reset; give a new one, or disable the ${kind}`,
         );
       return store.write(async (batch) => {
-        const { kind: _kind, origin: _origin, ...current } = await findEditable(batch, kind, params.id);
-        const merged = Object.entries({ ...current, ...body }).filter(([, value]) => value !== null);
+        const {
+          kind: _kind,
+          origin: _origin,
+          sealed,
+          ...current
+        } = (await findEditable(batch, kind, params.id)) as Agent;
+        const merged = Object.entries({
+          ...current,
+          ...(sealed && { auth: credentialsOf(keys, { sealed }) }),
+          ...body,
+        }).filter(([, value]) => value !== null);
         const { data, error } = DEFINITIONS[kind].safeParse(Object.fromEntries(merged));
         if (error) throw new Problem(400, "invalid_request", error.issues.map(describeFault).join("; "));
         return save(batch, data, caller.principal.id);

@@ -6,6 +6,8 @@ import { type Batch, insertInto, prepared, query, type Sql, type Tables } from "
 
 type Row = Tables["delegations"];
 
+export const MAX_INTENT_LENGTH = 16_384;
+
 export type Status = Row["status"];
 
 /** The way by which a handoff came: the token endpoint, or the gateway. */

@@ -37,7 +37,7 @@ export async function* revocationFeed(
 ): AsyncGenerator<FeedMessage> {
   const { store } = context;
   let { cursor, since } = await start(context);
-  for await (const _ of store.watch(ENDINGS, FEED_HEARTBEAT_MS, signal)) {
+  for await (const _ of store.watch(ENDINGS, FEED_HEARTBEAT_MS, [signal])) {
     for (let more = true; more; ) {
       const rows = await store.all(
         endings()

@@ -1,7 +1,8 @@
 import { randomUUID } from "node:crypto";
-import { chainClaims, type Shape } from "../../authority/claims.ts";
+import { chainClaims, type DelegationClaims, type Shape } from "../../authority/claims.ts";
 import type { Context } from "../context.ts";
 import type { Grant } from "./decide.ts";
+import type { Delegation } from "./delegations.ts";
 
 export interface Minted {
   token: string;
@@ -27,22 +28,39 @@ export function mintLogin({ config, keys }: Context, id: string, scope: string[]
   return { token, lifetime: time.exp - time.iat };
 }
 
-/** A token for what the decision granted. It never outlives its delegation. */
-export function mint({ config, keys }: Context, { delegation, scope, resources }: Grant, shape: Shape): Minted {
-  const time = times(Math.min(Date.now() + config.tokens.ttl, delegation.expiresAt));
-  const held = shape === "held";
-  const audience = held ? (resources.length > 0 ? resources : [config.url]) : [delegation.to, ...resources];
-  const token = keys.signToken({
-    iss: config.url,
+function claimsOf(
+  issuer: string,
+  delegation: Delegation,
+  shape: Shape,
+  scope: string[],
+): Omit<DelegationClaims, "aud" | "iat" | "exp" | "jti"> {
+  return {
+    iss: issuer,
     ...chainClaims(shape, delegation.chain),
-    aud: audience.length === 1 ? (audience[0] as string) : audience,
-    ...time,
-    client_id: held ? delegation.to : delegation.from,
+    client_id: shape === "held" ? delegation.to : delegation.from,
     scope: scope.join(" "),
     delegation_id: delegation.id,
     ancestors: delegation.ancestors,
     room: delegation.room,
     intent_digest: delegation.intentDigest,
-  });
+  };
+}
+
+/** A token for what the decision granted. It never outlives its delegation. */
+export function mint({ config, keys }: Context, { delegation, scope, resources }: Grant, shape: Shape): Minted {
+  const time = times(Math.min(Date.now() + config.tokens.ttl, delegation.expiresAt));
+  const audience = shape === "held" ? (resources.length > 0 ? resources : [config.url]) : [delegation.to, ...resources];
+  const aud = audience.length === 1 ? (audience[0] as string) : audience;
+  const token = keys.signToken({ ...claimsOf(config.url, delegation, shape, scope), aud, ...time });
   return { token, lifetime: Math.max(0, time.exp - time.iat) };
+}
+
+/**
+ * The held token that the gateway sends an agent. A stock agent cannot renew, so it lasts as long as the delegation.
+ * Its claims come from the record alone: signing it again, to cancel after a revocation, issues nothing new.
+ */
+export function mintRelayed({ config, keys }: Context, delegation: Delegation): string {
+  const { id, to, scope, createdAt, expiresAt } = delegation;
+  const time = { iat: Math.floor(createdAt / 1000), exp: Math.floor(expiresAt / 1000), jti: id };
+  return keys.signToken({ ...claimsOf(config.url, delegation, "held", scope), aud: [to, config.url], ...time });
 }

@@ -1,6 +1,7 @@
 import { z } from "zod";
 import { excess } from "../../authority/scope.ts";
 import { flag, httpUrl, id, listOf, scopes, text } from "../fields.ts";
+import { agentAuth } from "./agent-credentials.ts";
 
 const secret = text(512).min(1, "must not be empty");
 const shared = { id, scope: scopes.default([]), disabled: flag.default(false) };
@@ -15,6 +16,21 @@ export const DEFINITIONS = {
       secret: secret.optional(),
       ownScope: scopes.default([]),
       delegatesTo: listOf(z.union([z.literal("*"), id]), 1024).default([]),
+      auth: agentAuth.optional(),
+      pin: z
+        .strictObject({
+          // YAML reads 1.0 as a number.
+          version: z
+            .preprocess(
+              (value) => (typeof value === "number" ? value.toFixed(1) : value),
+              z.enum(["1.0", "0.3", "0.2"]),
+            )
+            .optional(),
+          binding: z.enum(["JSONRPC", "HTTP+JSON", "GRPC"]).optional(),
+        })
+        .optional(),
+      idempotent: flag.default(false),
+      deduplicate: flag.default(true),
     })
     .superRefine((agent, context) => {
       const beyond = excess(agent.scope, agent.ownScope);
@@ -32,10 +48,11 @@ export const DEFINITIONS = {
 export type Kind = keyof typeof DEFINITIONS;
 export type Definition<K extends Kind = Kind> = z.output<(typeof DEFINITIONS)[K]>;
 
-type Stored<K extends Kind> = Omit<Definition<K>, "secret" | "apiKey"> & { kind: K; origin: "config" | "api" };
+type Stored<K extends Kind> = Omit<Definition<K>, "secret" | "apiKey" | "auth"> & { kind: K; origin: "config" | "api" };
 
 export type User = Stored<"user">;
-export type Agent = Stored<"agent">;
+/** `sealed` is its `auth`, encrypted. */
+export type Agent = Stored<"agent"> & { sealed?: string };
 export type Resource = Stored<"resource">;
 /** `scope` is a ceiling: the principal is never granted more. */
 export type Principal = User | Agent | Resource;

@@ -1,6 +1,7 @@
 import { append } from "../journal/append.ts";
 import { type Keys, sameDigest } from "../keys/index.ts";
 import { type Batch, prepared, query, type Sql, type Tables } from "../store/index.ts";
+import type { AgentAuth } from "./agent-credentials.ts";
 import type { Definition, Kind, Principal } from "./principal.ts";
 
 type Row = Tables["principals"];
@@ -14,7 +15,18 @@ function principalFrom(row: Row): Principal {
     origin: row.origin,
     disabled: row.status !== "active",
     ...JSON.parse(row.settings),
+    ...(row.sealed !== null && { sealed: row.sealed }),
   };
+}
+
+export function credentialsOf(keys: Keys, { sealed }: { sealed?: string | null }): AgentAuth | undefined {
+  return sealed ? JSON.parse(keys.unseal(sealed)) : undefined;
+}
+
+/** A removed agent is wanted only to be told to cancel its tasks. */
+export async function findEvenIfRemoved(sql: Sql, id: string): Promise<Principal | undefined> {
+  const row = await sql.one(byId({ id }));
+  return row && principalFrom(row);
 }
 
 /** A principal that was not removed. It may be disabled. */
@@ -68,12 +80,17 @@ export async function savePrincipal(
   keys: Keys,
   { kind, definition, origin, actor }: Change,
 ): Promise<{ changed: boolean } | { conflict: string }> {
-  const { id, disabled, secret, apiKey, ...settings } = definition as Definition & { secret?: string; apiKey?: string };
+  const { id, disabled, secret, apiKey, auth, ...settings } = definition as Definition & {
+    secret?: string;
+    apiKey?: string;
+    auth?: AgentAuth;
+  };
   const before = await batch.one(byId({ id }));
   if (before && before.kind !== kind)
     return { conflict: `the id ${id} has been used for a principal of kind ${before.kind}` };
   const given = secret ?? apiKey;
   const kept = origin === "api" ? (before?.secret_digest ?? null) : null;
+  const sameAuth = JSON.stringify(auth) === JSON.stringify(before && credentialsOf(keys, before));
   const row: Row = {
     id,
     kind,
@@ -81,6 +98,7 @@ export async function savePrincipal(
     origin,
     settings: JSON.stringify(settings),
     secret_digest: given === undefined ? kept : keys.mac("secret", given),
+    sealed: sameAuth ? (before?.sealed ?? null) : auth ? keys.seal(JSON.stringify(auth)) : null,
   };
   if (before && Object.entries(row).every(([column, value]) => before[column as keyof Row] === value))
     return { changed: false };
@@ -99,6 +117,7 @@ export async function savePrincipal(
       status: row.status,
       origin,
       settings,
+      newAuth: !sameAuth,
       newSecret: row.secret_digest !== (before?.secret_digest ?? null),
     },
   });

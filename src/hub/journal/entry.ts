@@ -11,8 +11,12 @@ export const ENTRY_TYPES = [
   "token.revoked",
   "request.refused",
   "task.started",
+  "task.continued",
   "task.progress",
+  "task.gap",
+  "task.cancel_refused",
   "task.ended",
+  "push.failed",
   "resource.accessed",
   "resource.refused",
 ] as const;

@@ -1,21 +1,29 @@
 import {
   createHmac,
+  createPrivateKey,
   createPublicKey,
   createSecretKey,
   generateKeyPairSync,
+  hkdfSync,
   randomBytes,
   timingSafeEqual,
 } from "node:crypto";
 import { createSigner } from "fast-jwt";
 import { calculateJwkThumbprint } from "jose";
+import type { Signer } from "../../a2a/signer.ts";
 import type { Claims } from "../../authority/claims.ts";
 import { type PublicKey, type TokenChecker, tokenChecker } from "../../authority/token.ts";
 import { query, type Store, type Tables } from "../store/index.ts";
+import { decrypt, encrypt } from "./cipher.ts";
 
 export interface Keys {
   jwks: { keys: PublicKey[] };
   signToken(claims: Claims): string;
   checkToken: TokenChecker;
+  signer: Signer;
+  /** Encrypts a credential that must be read again. */
+  seal(text: string): string;
+  unseal(sealed: string): string;
   /** A keyed digest. `purpose` keeps a digest made for one use from passing in another. */
   mac(purpose: string, text: string): string;
 }
@@ -58,8 +66,12 @@ export async function loadKeys(store: Store, issuer: string): Promise<Keys> {
     }),
   );
   const macKey = createSecretKey(mac.secret, "base64url");
+  const sealKey = Buffer.from(hkdfSync("sha256", macKey, "", "seal", 32));
   return {
     jwks: { keys },
+    signer: { issuer, kid: current.id, privateKey: createPrivateKey(current.secret) },
+    seal: (text) => encrypt(sealKey, text),
+    unseal: (sealed) => decrypt(sealKey, sealed),
     signToken: createSigner({
       key: current.secret,
       algorithm: "ES256",

@@ -1,7 +1,6 @@
 import { scopesFault, splitScopes } from "../../authority/scope.ts";
+import { MAX_INTENT_LENGTH } from "../delegation/delegations.ts";
 import { OAuthError } from "./error.ts";
-
-export const MAX_INTENT_LENGTH = 16_384;
 
 /** In a garbled form, a name may be part of a secret. */
 const named = (name: string): string => (/^[a-z_]{1,24}$/.test(name) ? name : "a parameter");

@@ -14,6 +14,8 @@ export interface Store extends Sql {
   /** Resolves once the change is on disk. */
   write<T>(work: Work<T>): Promise<T>;
   watch: Notices["watch"];
+  /** Wakes this node's watchers of a topic, with no change stored. */
+  announce(topic: string): void;
   close(): Promise<void>;
 }
 
@@ -38,6 +40,7 @@ export async function openStore(database: string): Promise<Store> {
     ...sqlOver(driver.read),
     write,
     watch: notices.watch.bind(notices),
+    announce: (topic) => notices.announce([topic]),
     async close() {
       await drain();
       await driver.close();

@@ -16,7 +16,7 @@ const MIGRATIONS: Migration[] = [
     create table keys (id text primary key, use text not null, secret text not null, created_at bigint not null);
     create table principals (
       id text primary key, kind text not null, status text not null, origin text not null, settings text not null,
-      secret_digest text);
+      secret_digest text, sealed text);
     create table revoked_logins (jti text primary key, expires_at bigint not null);
 
     create table rooms (
@@ -33,6 +33,24 @@ const MIGRATIONS: Migration[] = [
     create index delegations_by_room on delegations (room_id, root_id);
     create index delegations_by_expiry on delegations (expires_at) where ended_seq is null;
     create index delegations_by_ending on delegations (ended_seq) where ended_seq is not null;
+
+    create table nodes (id text primary key, lease_until bigint not null);
+    create table tasks (
+      id text primary key, agent_id text not null, owner text not null, delegation_id text not null,
+      context_id text not null, state text not null, updated_at bigint not null, last_event integer not null,
+      bytes bigint not null, turn integer not null, relay text not null, open integer, outgoing text, answer text,
+      node text, epoch integer not null, remote_id text, remote_context_id text, cancel text, has_push integer not null);
+    create index tasks_by_owner on tasks (owner, agent_id, updated_at, id);
+    create index tasks_by_context on tasks (owner, agent_id, context_id);
+    create index tasks_open on tasks (open) where open is not null;
+    create table task_events (
+      task_id text not null, last_event integer not null, events text not null, primary key (task_id, last_event));
+    create table task_requests (
+      task_id text not null, turn integer not null, digest text not null unique, primary key (task_id, turn));
+    create table push_configs (
+      task_id text not null, id text not null, sealed text not null, version text not null, delivered integer not null,
+      due_at bigint, failures integer not null, failing_since bigint, node text, primary key (task_id, id));
+    create index push_configs_due on push_configs (due_at) where due_at is not null;
   `,
 ];
 

@@ -1,3 +1,5 @@
+import { whenAborted } from "../../net/abort.ts";
+
 /** Tells watchers that something under a topic was committed. A notice carries nothing: the watcher reads the store. */
 export class Notices {
   readonly #watchers = new Map<string, Set<() => void>>();
@@ -7,11 +9,12 @@ export class Notices {
   }
 
   /**
-   * Yields at the start, after a notice, and at least every `everyMs`, until `signal` aborts. Notices that arrive
-   * while the consumer is busy become one turn.
+   * Yields at the start, after a notice, and at least every `everyMs`, until a signal aborts or `withinMs` has
+   * passed. Notices that arrive while the consumer is busy become one turn.
    */
-  async *watch(topic: string, everyMs: number, signal: AbortSignal): AsyncGenerator<void> {
+  async *watch(topic: string, everyMs: number, signals: AbortSignal[], withinMs?: number): AsyncGenerator<void> {
     let due = true;
+    let over = signals.some((signal) => signal.aborted);
     let resume: (() => void) | undefined;
     const wake = (): void => {
       due = true;
@@ -20,9 +23,14 @@ export class Notices {
     const watchers = this.#watchers.get(topic) ?? new Set();
     this.#watchers.set(topic, watchers.add(wake));
     const timer = setInterval(wake, everyMs);
-    signal.addEventListener("abort", wake);
+    const end = (): void => {
+      over = true;
+      wake();
+    };
+    const deadline = withinMs === undefined ? undefined : setTimeout(end, withinMs);
+    const forget = signals.map((signal) => whenAborted(signal, end));
     try {
-      while (!signal.aborted) {
+      while (!over) {
         if (due) {
           due = false;
           yield;
@@ -34,7 +42,8 @@ export class Notices {
       }
     } finally {
       clearInterval(timer);
-      signal.removeEventListener("abort", wake);
+      clearTimeout(deadline);
+      for (const stop of forget) stop();
       watchers.delete(wake);
       if (watchers.size === 0) this.#watchers.delete(topic);
     }

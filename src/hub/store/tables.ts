@@ -1,3 +1,5 @@
+import type { TaskState } from "../../a2a/model.ts";
+
 /** The rows as stored. Times are milliseconds since the epoch; a column marked JSON holds JSON text. */
 export interface Tables {
   schema_version: { version: number };
@@ -29,6 +31,57 @@ export interface Tables {
     /** JSON */
     settings: string;
     secret_digest: string | null;
+    /** Encrypted JSON: what the hub shows an agent that has its own authentication. */
+    sealed: string | null;
+  };
+  nodes: { id: string; lease_until: number };
+  tasks: {
+    id: string;
+    agent_id: string;
+    /** The root principal and the caller, joined by "/". */
+    owner: string;
+    delegation_id: string;
+    context_id: string;
+    state: TaskState;
+    /** When its status last changed. */
+    updated_at: number;
+    last_event: number;
+    bytes: number;
+    /** The event with which the latest message's turn began. */
+    turn: number;
+    /** That message is queued, on its way, or answered; or the task waits for input; or nothing more will happen. */
+    relay: "queued" | "sending" | "sent" | "idle" | "done";
+    /** 1 until the relay is done. An index can hold just the rows where a column is not null. */
+    open: 1 | null;
+    /** JSON */
+    outgoing: string | null;
+    /** JSON */
+    answer: string | null;
+    /** The node whose relay has the task. */
+    node: string | null;
+    /** Rises each time that the task changes hands, and fences off the relay before. */
+    epoch: number;
+    remote_id: string | null;
+    remote_context_id: string | null;
+    /** What the agent said when told to cancel. */
+    cancel: "accepted" | "refused" | null;
+    has_push: 0 | 1;
+  };
+  /** `events` is a JSON list, whose last has the number `last_event`. */
+  task_events: { task_id: string; last_event: number; events: string };
+  task_requests: { digest: string; task_id: string; turn: number };
+  push_configs: {
+    task_id: string;
+    id: string;
+    /** Encrypted JSON */
+    sealed: string;
+    version: "1.0" | "0.3";
+    /** The last event that the receiver has taken. */
+    delivered: number;
+    due_at: number | null;
+    failures: number;
+    failing_since: number | null;
+    node: string | null;
   };
   revoked_logins: { jti: string; expires_at: number };
   rooms: { id: string; title: string; label: string | null; created_by: string; created_at: number };

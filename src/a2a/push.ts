@@ -1,0 +1,87 @@
+import { SignJWT } from "jose";
+import type { Dispatcher } from "undici";
+import { digest } from "../authority/claims.ts";
+import { type OutboundRules, urlFault } from "../net/address-guard.ts";
+import { send } from "../net/http.ts";
+import { A2AError, invalidParams } from "./errors.ts";
+import type { PushConfig, PushConfigPage } from "./model.ts";
+import type { Signer } from "./signer.ts";
+
+/** Push notifications (§4.3), as both the gateway and a library agent send them. */
+
+export const SIGNATURE_HEADER = "legate-signature";
+export const SIGNATURE_TYPE = "legate-push+jwt";
+export const MAX_PUSH_CONFIGS = 10;
+
+const TIMEOUT_MS = 10_000;
+
+/** Refuses a config that could never be delivered to, or one too many. */
+export function checkPushConfig(rules: OutboundRules, config: PushConfig, others: number): void {
+  const fault = urlFault(rules, config.url);
+  if (fault) throw invalidParams({ field: "url", description: fault });
+  if (others >= MAX_PUSH_CONFIGS)
+    throw invalidParams({ field: "id", description: `a task has at most ${MAX_PUSH_CONFIGS} push configs` });
+}
+
+export function pushConfigNotFound(): A2AError {
+  return new A2AError("TASK_NOT_FOUND", "the task has no push config with that id");
+}
+
+export function pushConfigPage(
+  configs: PushConfig[],
+  { pageSize, pageToken = "" }: { pageSize?: number; pageToken?: string },
+): PushConfigPage {
+  const rest = configs.filter(({ id = "" }) => id > pageToken).sort((a, b) => (String(a.id) < String(b.id) ? -1 : 1));
+  const page = rest.slice(0, pageSize || MAX_PUSH_CONFIGS);
+  return { configs: page, nextPageToken: page.length < rest.length ? (page.at(-1)?.id ?? "") : "" };
+}
+
+export function retryDelay(failures: number): number {
+  return Math.min(250 * 2 ** failures, 300_000);
+}
+
+export interface Notification {
+  task: string;
+  /** The event's number. Delivery is at least once, and a repeat has the same one. */
+  event: number;
+  contentType: string;
+  body: unknown;
+}
+
+/** Makes one attempt, and gives the cause if it failed. The cause never holds the URL's path or a credential. */
+export async function notify(
+  config: PushConfig,
+  notification: Notification,
+  via: { signer: Signer; dispatcher: Dispatcher; signal: AbortSignal },
+): Promise<string | undefined> {
+  const { signer, dispatcher } = via;
+  const body = JSON.stringify(notification.body);
+  const signature = await new SignJWT({ event: notification.event, body_digest: digest(body) })
+    .setProtectedHeader({ alg: "ES256", typ: SIGNATURE_TYPE, kid: signer.kid })
+    .setIssuer(signer.issuer)
+    .setSubject(notification.task)
+    .setAudience(config.url)
+    .setIssuedAt()
+    .setExpirationTime("5m")
+    .sign(signer.privateKey);
+  const headers: Record<string, string> = { "content-type": notification.contentType, [SIGNATURE_HEADER]: signature };
+  if (config.token) headers["x-a2a-notification-token"] = config.token;
+  const { scheme, credentials } = config.authentication ?? {};
+  if (credentials) headers.authorization = `${scheme} ${credentials}`;
+  try {
+    const signal = AbortSignal.any([via.signal, AbortSignal.timeout(TIMEOUT_MS)]);
+    const reply = await send({
+      url: config.url,
+      method: "POST",
+      headers,
+      body,
+      dispatcher,
+      signal,
+      timeoutMs: TIMEOUT_MS,
+    });
+    await reply.body.dump().catch(() => {});
+    return reply.statusCode < 300 ? undefined : `the receiver answered HTTP ${reply.statusCode}`;
+  } catch (error) {
+    return (error as Error).message;
+  }
+}

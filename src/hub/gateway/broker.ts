@@ -1,0 +1,184 @@
+import { v7 as uuid } from "uuid";
+import { A2AError } from "../../a2a/errors.ts";
+import { DELEGATION_KEY, ROOM_KEY } from "../../a2a/extension.ts";
+import { Fold } from "../../a2a/fold.ts";
+import type { Message, SendRequest, Task } from "../../a2a/model.ts";
+import type { Call } from "../../a2a/operations.ts";
+import { checkFollowUp } from "../../a2a/task-rules.ts";
+import type { Context } from "../context.ts";
+import { type Authority, decide } from "../delegation/decide.ts";
+import { type Delegation, findDelegation, under } from "../delegation/delegations.ts";
+import { type Denial, parentEnded } from "../delegation/rules.ts";
+import { append, excerpt } from "../journal/append.ts";
+import type { Batch } from "../store/index.ts";
+import { addEvents } from "./events.ts";
+import { callersOwn, remoteIdsFor, requestFor, termsIn } from "./outgoing.ts";
+import { addPushConfig } from "./push-configs.ts";
+import type { Relays } from "./relays.ts";
+import { earlierRequest, insertRequest, requestDigest } from "./retries.ts";
+import { type Account, insertTask, isUndelivered, type Outgoing, ownTask, saveTask, type TaskRow } from "./tasks.ts";
+import { statusEvent } from "./translate.ts";
+import type { Upstream } from "./upstream.ts";
+
+/** One message to an agent, from an authenticated caller. */
+export interface Sending {
+  by: Authority;
+  account: Account;
+  upstream: Upstream;
+  request: SendRequest;
+  call: Pick<Call, "extensions" | "version">;
+}
+
+/** A message that is on disk: its task, and the number of the event with which its turn begins. */
+export interface Accepted {
+  task: string;
+  turn: number;
+}
+
+interface Stored {
+  delegation: Delegation;
+  row: TaskRow;
+  fold?: Fold;
+}
+
+export function deniedError({ rule, reason }: Denial): A2AError {
+  return new A2AError("PERMISSION_DENIED", reason, { rule });
+}
+
+const inHistory = (message: Message, row: Pick<TaskRow, "id" | "context_id">): Message => ({
+  ...message,
+  taskId: row.id,
+  contextId: row.context_id,
+  metadata: callersOwn(message.metadata),
+});
+
+async function open(batch: Batch, context: Context, { by, account, request, call }: Sending): Promise<Stored | Denial> {
+  const { message } = request;
+  const { skill, ...terms } = termsIn(message);
+  const remote = await remoteIdsFor(batch, context.keys, account, message);
+  const ids = { id: uuid(), context_id: message.contextId ?? uuid() };
+  const decision = await decide(batch, context.config, {
+    action: "delegate",
+    door: "gateway",
+    by,
+    to: account.agent,
+    task: ids.id,
+    ...terms,
+  });
+  if (decision.outcome === "deny") return decision;
+  const { delegation } = decision;
+
+  const task: Task = {
+    id: ids.id,
+    contextId: ids.context_id,
+    status: { state: "TASK_STATE_SUBMITTED", timestamp: new Date(batch.now).toISOString() },
+    history: [inHistory(message, ids)],
+    metadata: { [DELEGATION_KEY]: delegation.id, [ROOM_KEY]: delegation.room },
+  };
+  const outgoing: Outgoing = {
+    request: await requestFor(batch, delegation, request, remote),
+    extensions: call.extensions,
+  };
+  const blank: TaskRow = {
+    ...ids,
+    agent_id: account.agent,
+    owner: account.owner,
+    delegation_id: delegation.id,
+    state: task.status.state,
+    updated_at: batch.now,
+    last_event: 0,
+    bytes: 0,
+    turn: 1,
+    relay: "sending",
+    open: 1,
+    outgoing: JSON.stringify(outgoing),
+    answer: null,
+    node: context.node,
+    epoch: 1,
+    remote_id: null,
+    remote_context_id: remote.contextId ?? null,
+    cancel: null,
+    has_push: 0,
+  };
+  const row = await addEvents(batch, blank, [{ task }]);
+  await batch.all(insertTask(row));
+  const content = { parts: excerpt(message.parts) };
+  await append(batch, {
+    type: "task.started",
+    actor: by.principal,
+    target: account.agent,
+    ...under(delegation),
+    data: { task: row.id, skill: skill ?? null },
+    content,
+  });
+  return { delegation, row, fold: new Fold(task) };
+}
+
+async function carryOn(
+  batch: Batch,
+  context: Context,
+  { by, account, request, call }: Sending,
+  id: string,
+): Promise<Stored | Denial> {
+  const { message } = request;
+  const stored = await ownTask(batch, account, id);
+  checkFollowUp(message, stored.context_id, stored.state);
+  const delegation = (await findDelegation(batch, stored.delegation_id)) as Delegation;
+  const ended = parentEnded(delegation);
+  if (ended)
+    throw new A2AError("UNSUPPORTED_OPERATION", `the task takes no more messages: ${ended.reason}`, {
+      rule: ended.rule,
+    });
+  if (isUndelivered(stored))
+    throw new A2AError("UNSUPPORTED_OPERATION", "the task's last message has not reached the agent yet");
+
+  const remote = await remoteIdsFor(batch, context.keys, account, message, stored);
+  const outgoing: Outgoing = {
+    request: await requestFor(batch, delegation, request, remote),
+    extensions: call.extensions,
+  };
+  const ids = { taskId: id, contextId: stored.context_id };
+  const added = await addEvents(batch, stored, [
+    { message: inHistory(message, stored) },
+    statusEvent(ids, { state: "TASK_STATE_SUBMITTED" }),
+  ]);
+  const turn = { turn: added.last_event, relay: "sending", outgoing: JSON.stringify(outgoing), answer: null } as const;
+  const row = await saveTask(batch, { ...added, ...turn, node: context.node, epoch: stored.epoch + 1 });
+  const content = { parts: excerpt(message.parts) };
+  await append(batch, {
+    type: "task.continued",
+    actor: by.principal,
+    target: account.agent,
+    ...under(delegation),
+    data: { task: id },
+    content,
+  });
+  return { delegation, row };
+}
+
+/**
+ * Takes a message: the decision, the task and the intent to send it share one transaction. The relay starts once that
+ * is on disk, and goes on whether or not the caller stays.
+ */
+export async function accept(context: Context, relays: Relays, sending: Sending): Promise<Accepted> {
+  const { account, upstream, request, call } = sending;
+  const { message, configuration } = request;
+  const digest = upstream.agent.deduplicate ? requestDigest(account, message) : undefined;
+  const result = await context.store.write(async (batch): Promise<Accepted | Stored | Denial> => {
+    const earlier = digest && (await earlierRequest(batch, digest));
+    if (earlier) return { task: earlier.task_id, turn: earlier.turn };
+    const stored = await (message.taskId === undefined
+      ? open(batch, context, sending)
+      : carryOn(batch, context, sending, message.taskId));
+    if ("outcome" in stored) return stored;
+    const { id, turn } = stored.row;
+    if (digest) await batch.all(insertRequest({ digest, task_id: id, turn }));
+    const push = configuration?.taskPushNotificationConfig;
+    if (push) await addPushConfig(batch, context, stored.row, push, call.version, turn - 1);
+    return stored;
+  });
+  if ("outcome" in result) throw deniedError(result);
+  if ("task" in result) return result;
+  relays.start(result.delegation, result.row, { upstream, fold: result.fold });
+  return { task: result.row.id, turn: result.row.turn };
+}

@@ -1,0 +1,69 @@
+import { A2AError, type Reason } from "../../a2a/errors.ts";
+import type { CallOptions } from "../../a2a/remote.ts";
+import { NetworkError } from "../../net/http.ts";
+import type { Upstream } from "./upstream.ts";
+
+/** What a failed delivery means. */
+export interface Failure {
+  /** "not sent" may be tried again; "refused" did not run; "unknown" may have. */
+  outcome: "not sent" | "refused" | "unknown";
+  reason: Reason;
+  message: string;
+  rule?: string;
+}
+
+const REFUSALS: Reason[] = [
+  "INVALID_PARAMS",
+  "INVALID_REQUEST",
+  "PARSE_ERROR",
+  "TASK_NOT_FOUND",
+  "UNSUPPORTED_OPERATION",
+  "CONTENT_TYPE_NOT_SUPPORTED",
+  "EXTENSION_SUPPORT_REQUIRED",
+  "PERMISSION_DENIED",
+  "TOO_LARGE",
+];
+
+/** An agent's error may quote the request's credentials. */
+export function withoutCredentials(message: string, options: CallOptions | undefined): string {
+  const secrets = Object.values({ ...options?.headers, ...options?.query }).map((value) =>
+    value.replace(/^(Bearer|Basic) /, ""),
+  );
+  return secrets.reduce((text, secret) => text.replaceAll(secret, "[credential]"), message);
+}
+
+export function failureOf(error: unknown, upstream: Upstream | undefined, sentWith: CallOptions | undefined): Failure {
+  const message = withoutCredentials((error as Error).message, sentWith);
+  if (!upstream || !sentWith || (error instanceof NetworkError && !error.maybeSent))
+    return { outcome: "not sent", reason: "UNAVAILABLE", message };
+  if (!(error instanceof A2AError)) return { outcome: "unknown", reason: "INVALID_AGENT_RESPONSE", message };
+
+  const { reason, particulars } = error;
+  const { agent, endpoint } = upstream;
+  const unheard = reason === "METHOD_NOT_FOUND" || reason === "VERSION_NOT_SUPPORTED";
+  if (unheard || particulars.rule === "version_mismatch") {
+    const advice = `${agent.id} was called in A2A ${endpoint.protocolVersion}, which it does not speak (${message}); set its pin.version`;
+    return {
+      outcome: unheard ? "refused" : "unknown",
+      reason: "INVALID_AGENT_RESPONSE",
+      message: advice,
+      rule: "version_mismatch",
+    };
+  }
+  // Passed on as it is, this would tell the caller that its own token is bad.
+  if (reason === "UNAUTHENTICATED") {
+    return {
+      outcome: "refused",
+      reason: "INTERNAL",
+      message: `${agent.id} refused the hub's credentials: ${message}`,
+      rule: "agent_credentials",
+    };
+  }
+  const outcome =
+    reason === "RATE_LIMITED" || particulars.rule === "not_ready"
+      ? "not sent"
+      : REFUSALS.includes(reason)
+        ? "refused"
+        : "unknown";
+  return { outcome, reason, message, rule: particulars.rule };
+}

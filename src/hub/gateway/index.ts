@@ -1,0 +1,45 @@
+import { A2AError } from "../../a2a/errors.ts";
+import type { Context } from "../context.ts";
+import { ENDINGS } from "../delegation/end.ts";
+import type { Job } from "../jobs.ts";
+import { PUSH_DUE } from "./events.ts";
+import { Outbox } from "./outbox.ts";
+import { Relays } from "./relays.ts";
+import { gatewayService } from "./service.ts";
+
+export { gatewayRoutes } from "./routes.ts";
+
+export interface Gateway {
+  relays: Relays;
+  jobs: Job[];
+  close(): Promise<void>;
+}
+
+/** gRPC has one address for all agents, so a request's `tenant` names the agent. */
+async function listenForGrpc(context: Context, relays: Relays): Promise<{ close(): Promise<void> } | undefined> {
+  const { grpc } = context.config;
+  if (!grpc) return undefined;
+  const { serveGrpc } = await import("../../a2a/bindings/grpc-server.ts");
+  return serveGrpc(grpc.listen, (tenant) => {
+    const id = tenant || grpc.defaultAgent;
+    if (!id) throw new A2AError("INVALID_PARAMS", "tenant: must be the id of an agent");
+    return gatewayService(context, relays, id);
+  });
+}
+
+export async function startGateway(context: Context): Promise<Gateway> {
+  const relays = new Relays(context);
+  const outbox = new Outbox(context);
+  const grpc = await listenForGrpc(context, relays);
+  return {
+    relays,
+    jobs: [
+      { topic: "orphans", everyMs: 1_000, run: () => relays.adopt() },
+      { topic: ENDINGS, everyMs: 1_000, run: () => relays.cancelEnded() },
+      // For a task that went idle, or changed hands, just as its delegation ended.
+      { topic: "open tasks", everyMs: 2_000, run: () => relays.cancelEnded(true) },
+      { topic: PUSH_DUE, everyMs: 250, run: () => outbox.deliverDue() },
+    ],
+    close: async () => void (await Promise.all([relays.close(), outbox.close(), grpc?.close()])),
+  };
+}

@@ -1,0 +1,183 @@
+import type { AgentCard } from "../../a2a/card/model.ts";
+import { normalCard } from "../../a2a/card/read.ts";
+import { signedCard } from "../../a2a/card/serve.ts";
+import { A2AError } from "../../a2a/errors.ts";
+import { isSettled, isTerminal, type SendRequest, type SendResult, type Task } from "../../a2a/model.ts";
+import type { Call, Numbered, Operations } from "../../a2a/operations.ts";
+import { pushConfigNotFound, pushConfigPage } from "../../a2a/push.ts";
+import { callAgent } from "../../a2a/remote.ts";
+import { checkExtensions, checkSubscribable, endsSendStream, notCancelable } from "../../a2a/task-rules.ts";
+import type { Context } from "../context.ts";
+import { decide } from "../delegation/decide.ts";
+import { type Delegation, findDelegation } from "../delegation/delegations.ts";
+import { endDelegation } from "../delegation/end.ts";
+import { mintRelayed } from "../delegation/mint.ts";
+import type { Agent } from "../directory/principal.ts";
+import { type Caller, whyEnded } from "../oauth/tokens.ts";
+import { type Accepted, accept, deniedError } from "./broker.ts";
+import { gatewayCard } from "./card.ts";
+import { foldOf } from "./events.ts";
+import { failureOf } from "./failure.ts";
+import { follow, waitFor } from "./follow.ts";
+import { listTasks } from "./list.ts";
+import { addPushConfig, pushConfigsOf, removePushConfig } from "./push-configs.ts";
+import type { Relays } from "./relays.ts";
+import { type Account, type Answer, answerOf, isUndelivered, ownTask, type TaskRow } from "./tasks.ts";
+import { upstreamOf } from "./upstream.ts";
+
+/** How long the agent's first answer is waited for, in case it is a refusal or a direct reply, before the task is shown. */
+const FIRST_ANSWER_MS = { immediate: 250, stream: 2_000 };
+const CANCEL_MS = 10_000;
+const RECHECK_MS = 1_000;
+
+const isAnswered = (row: TaskRow): boolean => !isUndelivered(row);
+const isAtRest = (row: TaskRow): boolean =>
+  isAnswered(row) && (isSettled(row.state) || row.state === "TASK_STATE_UNSPECIFIED");
+
+async function* only(numbered: Numbered): AsyncGenerator<Numbered> {
+  yield numbered;
+}
+
+/** The A2A operations on one agent, for one caller. */
+export function operationsFor(context: Context, relays: Relays, agent: Agent, caller: Caller, call: Call): Operations {
+  const { store, config, keys } = context;
+  const { authority: by, claims } = caller;
+  const account: Account = { agent: agent.id, owner: `${claims.sub}/${by.principal}` };
+  const view = async (row: TaskRow, historyLength?: number): Promise<Task> =>
+    (await foldOf(store, row.id, row.last_event)).view({ historyLength });
+
+  async function send(request: SendRequest): Promise<Accepted> {
+    const upstream = await upstreamOf(context, agent);
+    checkExtensions(upstream.card.capabilities.extensions, call.extensions);
+    return accept(context, relays, { by, account, upstream, request, call });
+  }
+
+  /** Throws the agent's refusal of this turn. */
+  function answerTo({ turn }: Accepted, row: TaskRow): Answer {
+    const answer = row.turn === turn ? answerOf(row) : {};
+    if (answer.error)
+      throw new A2AError(answer.error.reason, answer.error.message, { rule: answer.error.rule, task: row.id });
+    call.activated = answer.activated ?? [];
+    return answer;
+  }
+
+  /** A stream may outlast its token, as a task does, but not a revocation. */
+  let checkedAt = Date.now();
+  async function cutOff(): Promise<A2AError | undefined> {
+    if (Date.now() - checkedAt < RECHECK_MS) return undefined;
+    checkedAt = Date.now();
+    const why = await whyEnded(store, claims);
+    return why === undefined ? undefined : new A2AError("UNAUTHENTICATED", why);
+  }
+
+  async function SendMessage(request: SendRequest): Promise<SendResult> {
+    const accepted = await send(request);
+    const { returnImmediately, historyLength } = request.configuration ?? {};
+    const row = returnImmediately
+      ? await waitFor(context, accepted.task, call.signal, isAnswered, FIRST_ANSWER_MS.immediate)
+      : await waitFor(
+          context,
+          accepted.task,
+          call.signal,
+          (task) => isAtRest(task) || (isAnswered(task) && answerOf(task).error !== undefined),
+        );
+    const { message } = answerTo(accepted, row);
+    return message ? { message } : { task: await view(row, historyLength) };
+  }
+
+  async function GetExtendedAgentCard(): Promise<AgentCard> {
+    const upstream = await upstreamOf(context, agent);
+    if (!upstream.card.capabilities.extendedAgentCard)
+      throw new A2AError("UNSUPPORTED_OPERATION", `${agent.id} has no extended card`);
+    // The agent is shown a token, so this too is a handoff.
+    const ask = { action: "delegate", door: "gateway", by, to: agent.id, intent: "Read the extended card" } as const;
+    const decision = await store.write((batch) => decide(batch, config, ask));
+    if (decision.outcome === "deny") throw deniedError(decision);
+    const options = await upstream.options(mintRelayed(context, decision.delegation));
+    try {
+      const card = normalCard(
+        await callAgent(
+          upstream.endpoint,
+          "GetExtendedAgentCard",
+          {},
+          { ...options, timeoutMs: config.gateway.patience },
+        ),
+      );
+      return await signedCard(gatewayCard(config, agent.id, card), keys.signer);
+    } catch (error) {
+      const { reason, message, rule } = failureOf(error, upstream, options);
+      throw new A2AError(reason, message, { rule });
+    } finally {
+      await store.write((batch) =>
+        endDelegation(batch, decision.delegation, { status: "closed", cause: "the card was asked for" }),
+      );
+    }
+  }
+
+  return {
+    SendMessage,
+    GetExtendedAgentCard,
+    async SendStreamingMessage(request) {
+      const accepted = await send(request);
+      const row = await waitFor(context, accepted.task, call.signal, isAnswered, FIRST_ANSWER_MS.stream);
+      const { message } = answerTo(accepted, row);
+      if (message && call.after === undefined) return only({ event: { message } });
+      const start =
+        call.after === undefined
+          ? { after: accepted.turn, snapshot: { historyLength: request.configuration?.historyLength } }
+          : { after: call.after };
+      return follow(context, { id: row.id, ...start, isLast: endsSendStream, cutOff, signal: call.signal });
+    },
+    async SubscribeToTask({ id }) {
+      const row = await ownTask(store, account, id);
+      checkSubscribable(row.state, call.after);
+      const start =
+        call.after === undefined
+          ? { after: row.last_event, snapshot: {} }
+          : { after: Math.min(call.after, row.last_event) };
+      return follow(context, { id, ...start, isLast: isTerminal, cutOff, signal: call.signal });
+    },
+    GetTask: async ({ id, historyLength }) => view(await ownTask(store, account, id), historyLength),
+    ListTasks: (request) => listTasks(store, account, request),
+    async CancelTask({ id }) {
+      const { delegation_id, state } = await ownTask(store, account, id);
+      if (isTerminal(state) && state !== "TASK_STATE_CANCELED") throw notCancelable(state);
+      // The authority ends here and below, whatever the agent goes on to say. Relays see that, and tell their agents.
+      const ending = { status: "revoked", actor: by.principal, cause: `${by.principal} cancelled its task` } as const;
+      await store.write(async (batch) =>
+        endDelegation(batch, (await findDelegation(batch, delegation_id)) as Delegation, ending),
+      );
+      const row = await waitFor(
+        context,
+        id,
+        call.signal,
+        (task) => task.relay === "done" || task.cancel !== null,
+        CANCEL_MS,
+      );
+      if (row.state === "TASK_STATE_CANCELED") return view(row);
+      if (isTerminal(row.state)) throw notCancelable(row.state);
+      if (row.cancel === "refused")
+        throw new A2AError(
+          "TASK_NOT_CANCELABLE",
+          `${agent.id} refused to cancel; its authority has ended all the same`,
+        );
+      return view(row);
+    },
+    CreateTaskPushNotificationConfig: (given) =>
+      store.write(async (batch) => {
+        const row = await ownTask(batch, account, given.taskId);
+        return addPushConfig(batch, context, row, given, call.version, row.last_event);
+      }),
+    async GetTaskPushNotificationConfig({ taskId, id }) {
+      const configs = await pushConfigsOf(store, context, (await ownTask(store, account, taskId)).id);
+      return configs.find((found) => found.id === id) ?? Promise.reject(pushConfigNotFound());
+    },
+    ListTaskPushNotificationConfigs: async (request) =>
+      pushConfigPage(await pushConfigsOf(store, context, (await ownTask(store, account, request.taskId)).id), request),
+    async DeleteTaskPushNotificationConfig({ taskId, id }) {
+      await ownTask(store, account, taskId);
+      await store.write((batch) => removePushConfig(batch, taskId, id));
+      return {};
+    },
+  };
+}

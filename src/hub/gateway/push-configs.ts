@@ -1,0 +1,49 @@
+import { randomUUID } from "node:crypto";
+import type { PushConfig } from "../../a2a/model.ts";
+import type { Call } from "../../a2a/operations.ts";
+import { checkPushConfig } from "../../a2a/push.ts";
+import type { Context } from "../context.ts";
+import { type Batch, query, type Sql } from "../store/index.ts";
+import { PUSH_DUE } from "./events.ts";
+import type { TaskRow } from "./tasks.ts";
+
+/** A config holds the receiver's credentials, and its URL may be one too, so all of it is stored encrypted. */
+
+export async function pushConfigsOf(sql: Sql, { keys }: Context, task: string): Promise<PushConfig[]> {
+  const rows = await sql.all(query.selectFrom("push_configs").select("sealed").where("task_id", "=", task));
+  return rows.map(({ sealed }) => JSON.parse(keys.unseal(sealed)));
+}
+
+/** Adds a config, which is sent the events after number `after`. One that is replaced keeps its place. */
+export async function addPushConfig(
+  batch: Batch,
+  context: Context,
+  task: TaskRow,
+  given: PushConfig,
+  version: Call["version"],
+  after: number,
+): Promise<PushConfig> {
+  const config = { ...given, id: given.id ?? randomUUID(), taskId: task.id };
+  const others = (await pushConfigsOf(batch, context, task.id)).filter(({ id }) => id !== config.id);
+  checkPushConfig(context.config.outbound, config, others.length);
+  const fields = {
+    sealed: context.keys.seal(JSON.stringify(config)),
+    version,
+    due_at: batch.now,
+    failures: 0,
+    failing_since: null,
+  };
+  await batch.all(
+    query
+      .insertInto("push_configs")
+      .values({ task_id: task.id, id: config.id, delivered: after, node: null, ...fields })
+      .onConflict((conflict) => conflict.columns(["task_id", "id"]).doUpdateSet(fields)),
+  );
+  await batch.all(query.updateTable("tasks").set({ has_push: 1 }).where("id", "=", task.id));
+  batch.notify(PUSH_DUE);
+  return config;
+}
+
+export async function removePushConfig(batch: Batch, task: string, id: string): Promise<void> {
+  await batch.all(query.deleteFrom("push_configs").where("task_id", "=", task).where("id", "=", id));
+}

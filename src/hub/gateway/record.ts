@@ -1,0 +1,42 @@
+import { isTerminal, type StreamEvent, stateName, textOf } from "../../a2a/model.ts";
+import { type Delegation, under } from "../delegation/delegations.ts";
+import { endDelegation } from "../delegation/end.ts";
+import { append, excerpt } from "../journal/append.ts";
+import type { Batch } from "../store/index.ts";
+import { addEvents, foldOf } from "./events.ts";
+import { saveTask, type TaskRow } from "./tasks.ts";
+
+const MAX_TEXT = 16_384;
+
+/**
+ * Moves a task on: its events, its row, its journal entries and, when it is over, the end of its delegation, all in
+ * one transaction. `row` is the stored one with any changes to its relay.
+ */
+export async function advance(
+  batch: Batch,
+  delegation: Delegation,
+  row: TaskRow,
+  events: StreamEvent[],
+): Promise<TaskRow> {
+  const next = await addEvents(batch, row, events);
+  const over = isTerminal(next.state) || next.relay === "done";
+  const status = events.findLast((event) => event.statusUpdate)?.statusUpdate?.status;
+  const text = textOf(status?.message).slice(0, MAX_TEXT) || undefined;
+  const byHub = status?.message?.metadata?.["legate/from"] === "hub";
+  const entry = {
+    actor: byHub ? undefined : delegation.to,
+    ...under(delegation),
+    data: { task: row.id, state: stateName(next.state) },
+  };
+
+  if (over) {
+    const { artifacts = [] } = (await foldOf(batch, row.id, next.last_event)).view({ historyLength: 0 });
+    const names = artifacts.slice(0, 100).map(({ artifactId, name }) => ({ artifactId, name, parts: [] }));
+    await append(batch, { type: "task.ended", ...entry, content: { text, artifacts: excerpt(artifacts) ?? names } });
+    await endDelegation(batch, delegation, { status: "closed", cause: `its task is ${stateName(next.state)}` });
+    return saveTask(batch, { ...next, relay: "done", open: null, node: null, outgoing: null });
+  }
+  const newsworthy = text !== undefined || (next.state !== row.state && next.state !== "TASK_STATE_WORKING");
+  if (status && newsworthy) await append(batch, { type: "task.progress", ...entry, content: text ? { text } : null });
+  return saveTask(batch, next);
+}

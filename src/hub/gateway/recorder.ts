@@ -1,0 +1,93 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import type { StreamEvent } from "../../a2a/model.ts";
+import type { Context } from "../context.ts";
+import type { Delegation } from "../delegation/delegations.ts";
+import { type Batch, StoreError } from "../store/index.ts";
+import { advance } from "./record.ts";
+import { readTask, type TaskRow } from "./tasks.ts";
+
+const MAX_WAITING_EVENTS = 256;
+const RETRY_MS = 500;
+
+/** Another relay has the task now, so this one must stop. */
+export class Fenced extends Error {
+  override name = "Fenced";
+}
+
+type Also = (batch: Batch) => Promise<unknown>;
+
+interface Waiting {
+  events: StreamEvent[];
+  changes: Partial<TaskRow>;
+  also: Also[];
+}
+
+/** A relay's writes, in order. Events that arrive during a write share the next one. Each write checks the lease. */
+export class Recorder {
+  /** The task as it was last stored. */
+  row: TaskRow;
+  readonly #context: Context;
+  readonly #delegation: Delegation;
+  #waiting: Waiting | undefined;
+  #writes: Promise<void> = Promise.resolve();
+  #failure: unknown;
+
+  constructor(context: Context, delegation: Delegation, row: TaskRow) {
+    this.#context = context;
+    this.#delegation = delegation;
+    this.row = row;
+  }
+
+  /** So much is waiting that the agent should not be read from until it is stored. */
+  get isBehind(): boolean {
+    return (this.#waiting?.events.length ?? 0) >= MAX_WAITING_EVENTS;
+  }
+
+  add(events: StreamEvent[], changes: Partial<TaskRow> = {}, also?: Also): void {
+    if (this.#failure) throw this.#failure;
+    if (!this.#waiting) {
+      this.#waiting = { events: [], changes: {}, also: [] };
+      this.#writes = this.#writes
+        .then(() => this.#write())
+        .catch((error: unknown) => {
+          this.#failure = error;
+        });
+    }
+    for (const event of events) this.#waiting.events.push(event);
+    Object.assign(this.#waiting.changes, changes);
+    if (also) this.#waiting.also.push(also);
+  }
+
+  /** Resolves when everything that was added is on disk. */
+  async flush(): Promise<TaskRow> {
+    await this.#writes;
+    if (this.#failure) throw this.#failure;
+    return this.row;
+  }
+
+  async #write(): Promise<void> {
+    const { store, closing, log } = this.#context;
+    const { id, epoch, last_event } = this.row;
+    let taken: Waiting | undefined;
+    while (!this.#failure) {
+      try {
+        const row = await store.write(async (batch) => {
+          // Taken only now, so that all that arrived while the batch was forming goes with it.
+          if (!taken) [taken, this.#waiting] = [this.#waiting, undefined];
+          const stored = await readTask(batch, id);
+          if (!taken || stored?.epoch !== epoch || stored.last_event !== last_event || stored.relay === "done")
+            return undefined;
+          for (const also of taken.also) await also(batch);
+          return advance(batch, this.#delegation, { ...stored, ...taken.changes }, taken.events);
+        });
+        if (!row) throw new Fenced();
+        this.row = row;
+        return;
+      } catch (error) {
+        if (!(error instanceof StoreError) || closing.aborted) throw error;
+        log.warn({ err: error, task: id }, "a task's events cannot be stored yet");
+        await sleep(RETRY_MS);
+      }
+    }
+  }
+}

@@ -1,0 +1,120 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import type { Context } from "../context.ts";
+import { type Delegation, findDelegation } from "../delegation/delegations.ts";
+import { journalHead } from "../journal/read.ts";
+import { liveNodes } from "../nodes.ts";
+import { query } from "../store/index.ts";
+import { Fenced } from "./recorder.ts";
+import { type Fresh, Relay } from "./relay.ts";
+import { readTask, saveTask, type TaskRow } from "./tasks.ts";
+
+/** A task that this node has just stored is about to get its relay. */
+const SETTLING_MS = 3_000;
+const GATHER_MS = 20;
+
+/** The relays that this node runs. */
+export class Relays {
+  readonly #context: Context;
+  readonly #running = new Map<string, Relay>();
+  readonly #finishing = new Set<Promise<void>>();
+  #endingsSeen: number | undefined;
+  #closed = false;
+
+  constructor(context: Context) {
+    this.#context = context;
+  }
+
+  get count(): number {
+    return this.#running.size;
+  }
+
+  /** Runs a task whose row names this node. */
+  start(delegation: Delegation, row: TaskRow, fresh?: Fresh): void {
+    const relay = new Relay(this.#context, delegation, row, fresh);
+    this.#running.get(row.id)?.stop();
+    this.#running.set(row.id, relay);
+    if (this.#closed) relay.stop();
+    const finished = relay
+      .run()
+      .catch((error: unknown) => {
+        if (!(error instanceof Fenced))
+          this.#context.log.error({ err: error, task: row.id, delegation: delegation.id }, "a relay failed");
+      })
+      .finally(() => {
+        this.#finishing.delete(finished);
+        if (this.#running.get(row.id) === relay) this.#running.delete(row.id);
+      });
+    this.#finishing.add(finished);
+  }
+
+  /** Takes over the tasks of nodes that are gone, and any of its own that has lost its relay. */
+  async adopt(): Promise<void> {
+    const { store, node } = this.#context;
+    const tasks = await store.all(
+      query
+        .selectFrom("tasks")
+        .select(["id", "node", "epoch", "updated_at"])
+        .where("open", "is not", null)
+        .where("node", "is not", null),
+    );
+    if (tasks.length === 0) return;
+    const live = await liveNodes(store);
+    const orphans = tasks.filter((task) =>
+      task.node === node
+        ? !this.#running.has(task.id) && Date.now() - task.updated_at > SETTLING_MS
+        : !live.includes(task.node as string),
+    );
+    await Promise.all(
+      orphans.map(({ id, epoch }) => this.#claim(id, (row) => row.epoch === epoch && row.node !== null)),
+    );
+  }
+
+  /** Sees to it that each open task whose delegation has ended is cancelled at its agent. `all` looks at every open task. */
+  async cancelEnded(all: boolean = false): Promise<void> {
+    const { store } = this.#context;
+    const head = await journalHead(store);
+    let select = query
+      .selectFrom("tasks")
+      .innerJoin("delegations", (join) =>
+        join.onRef("delegations.id", "=", "tasks.delegation_id").onRef("tasks.id", "=", "delegations.task_id"),
+      )
+      .select(["tasks.id", "tasks.node"])
+      .where("tasks.open", "is not", null);
+    select =
+      all || this.#endingsSeen === undefined
+        ? select.where("ended_at", "is not", null)
+        : select.where("ended_seq", ">", this.#endingsSeen);
+    const tasks = await store.all(select);
+    await Promise.all(
+      tasks.map(({ id, node }) =>
+        node === null ? this.#claim(id, (row) => row.relay === "idle") : this.#running.get(id)?.cancel(),
+      ),
+    );
+    this.#endingsSeen = head;
+    await sleep(GATHER_MS);
+  }
+
+  /** Lets go of every task, once messages that are on their way have been answered. */
+  async close(): Promise<void> {
+    this.#closed = true;
+    for (const relay of this.#running.values()) relay.stop();
+    while (this.#finishing.size > 0) await Promise.all(this.#finishing);
+  }
+
+  /** A new epoch fences off whoever had the task before. */
+  async #claim(id: string, stillFree: (row: TaskRow) => boolean): Promise<void> {
+    const { store, node } = this.#context;
+    const claimed = await store.write(async (batch) => {
+      const row = await readTask(batch, id);
+      if (!row || !stillFree(row)) return undefined;
+      const saved = await saveTask(batch, {
+        ...row,
+        node,
+        epoch: row.epoch + 1,
+        relay: row.relay === "idle" ? "sent" : row.relay,
+      });
+      return { row: saved, delegation: (await findDelegation(batch, row.delegation_id)) as Delegation };
+    });
+    if (claimed) this.start(claimed.delegation, claimed.row);
+  }
+}

@@ -1,0 +1,70 @@
+import { A2AError, type Reason } from "../../a2a/errors.ts";
+import type { Call, Operation, Operations, Service } from "../../a2a/operations.ts";
+import { bearerChallenge, bearerToken } from "../../net/challenge.ts";
+import type { Context } from "../context.ts";
+import type { Agent } from "../directory/principal.ts";
+import { findPrincipal } from "../directory/principals.ts";
+import { ID_PATTERN } from "../fields.ts";
+import { type Caller, callerOf, recordRefusal } from "../oauth/tokens.ts";
+import { StoreError } from "../store/index.ts";
+import { operationsFor } from "./operations.ts";
+import type { Relays } from "./relays.ts";
+
+const ROUTE = "gateway";
+
+/** Refusals that the decision has not already recorded, and that say more than that a request was malformed. */
+const RECORDED: Reason[] = [
+  "TASK_NOT_FOUND",
+  "TASK_NOT_CANCELABLE",
+  "UNSUPPORTED_OPERATION",
+  "EXTENSION_SUPPORT_REQUIRED",
+];
+
+/** A disabled agent is still found, so that owners can read its tasks. The decision gives it no new ones. */
+export async function agentNamed({ store }: Context, id: string): Promise<Agent> {
+  const agent = ID_PATTERN.test(id) ? await findPrincipal(store, id) : undefined;
+  if (agent?.kind !== "agent")
+    throw new A2AError("NO_SUCH_AGENT", "no agent is registered under that id", { rule: "unknown_delegate" });
+  return agent;
+}
+
+async function authenticate(context: Context, { headers }: Call): Promise<Caller> {
+  const refuse = (reason: string, error?: string, rule?: string): A2AError =>
+    new A2AError("UNAUTHENTICATED", reason, {
+      rule,
+      headers: { "www-authenticate": bearerChallenge({ realm: "legate", error, error_description: error && reason }) },
+    });
+  const token = bearerToken(headers.authorization);
+  if (!token) throw refuse("send a login or held token as Authorization: Bearer");
+  const caller = await callerOf(context, token);
+  if (!("rule" in caller)) return caller;
+  await recordRefusal(context, { ...caller, route: ROUTE });
+  throw refuse(caller.reason, "invalid_token", caller.rule);
+}
+
+/** The hub's A2A face for one agent. */
+export function gatewayService(context: Context, relays: Relays, id: string): Service {
+  let caller: Caller | undefined;
+  return {
+    keepAliveMs: context.config.gateway.keepAlive,
+    async open(call): Promise<Operations> {
+      caller = await authenticate(context, call);
+      return operationsFor(context, relays, await agentNamed(context, id), caller, call);
+    },
+    async refused(operation: Operation, { reason, message, particulars }: A2AError) {
+      if (!caller || !RECORDED.includes(reason) || particulars.task) return;
+      const refusal = {
+        route: `${ROUTE} ${operation}`,
+        rule: particulars.rule ?? reason.toLowerCase(),
+        reason: message,
+      };
+      await recordRefusal(context, { actor: caller.principal.id, claims: caller.claims, ...refusal });
+    },
+    explain(error) {
+      context.log.error({ err: error, agent: id }, "a gateway request failed");
+      return error instanceof StoreError
+        ? new A2AError("UNAVAILABLE", error.message)
+        : new A2AError("INTERNAL", "the hub failed; its log has the cause");
+    },
+  };
+}

@@ -1,0 +1,69 @@
+import { A2AError } from "../../a2a/errors.ts";
+import type { AgentAuth } from "../directory/agent-credentials.ts";
+
+type Settings = NonNullable<AgentAuth["oauth"]>;
+
+/** The hub as a client of an agent's own authorization server. */
+export interface OAuthClient {
+  token(): Promise<string>;
+  forget(): void;
+}
+
+async function fetchToken({
+  tokenUrl,
+  issuer,
+  clientId,
+  clientSecret,
+  method,
+  scope,
+  audience,
+}: Settings): Promise<{ token: string; renewAt: number }> {
+  const client = await import("openid-client");
+  const authentication = (method === "client_secret_post" ? client.ClientSecretPost : client.ClientSecretBasic)(
+    clientSecret,
+  );
+  const plain = (tokenUrl ?? issuer)?.startsWith("http:");
+  const configuration = issuer
+    ? await client.discovery(new URL(issuer), clientId, undefined, authentication, {
+        execute: plain ? [client.allowInsecureRequests] : [],
+        timeout: 10,
+      })
+    : new client.Configuration(
+        { issuer: tokenUrl as string, token_endpoint: tokenUrl },
+        clientId,
+        undefined,
+        authentication,
+      );
+  if (plain) client.allowInsecureRequests(configuration);
+  configuration.timeout = 10;
+  const reply = await client.clientCredentialsGrant(configuration, {
+    ...(scope && { scope }),
+    ...(audience && { audience }),
+  });
+  return { token: reply.access_token, renewAt: Date.now() + (reply.expires_in ?? 300) * 800 };
+}
+
+export function oauthClient(settings: Settings): OAuthClient {
+  let current: ReturnType<typeof fetchToken> | undefined;
+  let renewAt = 0;
+  return {
+    async token() {
+      if (!current || Date.now() >= renewAt) [current, renewAt] = [fetchToken(settings), Infinity];
+      try {
+        const fetched = await current;
+        renewAt = fetched.renewAt;
+        return fetched.token;
+      } catch (error) {
+        current = undefined;
+        const { error: code, message } = error as { error?: string; message: string };
+        throw new A2AError(
+          "UNAVAILABLE",
+          `the hub got no token from the agent's authorization server: ${code ?? message}`,
+        );
+      }
+    },
+    forget() {
+      current = undefined;
+    },
+  };
+}

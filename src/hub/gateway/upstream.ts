@@ -1,0 +1,102 @@
+import { LRUCache } from "lru-cache";
+import { type Dispatcher, Agent as Pool } from "undici";
+import type { AgentCard, AgentInterface } from "../../a2a/card/model.ts";
+import { A2AError } from "../../a2a/errors.ts";
+import { type CallOptions, canCall } from "../../a2a/remote.ts";
+import { isObject } from "../../net/json.ts";
+import type { Context } from "../context.ts";
+import type { AgentAuth } from "../directory/agent-credentials.ts";
+import { cardOf } from "../directory/cards.ts";
+import type { Agent } from "../directory/principal.ts";
+import { credentialsOf } from "../directory/principals.ts";
+import { type OAuthClient, oauthClient } from "./upstream-oauth.ts";
+
+/** How to reach one agent. */
+export interface Upstream {
+  agent: Agent;
+  card: AgentCard;
+  endpoint: AgentInterface;
+  /** The headers and the connection for a call that carries the token minted for the agent. */
+  options(token: string): Promise<CallOptions>;
+  /** The agent refused the hub's credentials, so any that were fetched are fetched anew. */
+  forget(): void;
+}
+
+interface Prepared {
+  auth: AgentAuth;
+  oauth?: OAuthClient;
+  dispatcher?: Dispatcher;
+}
+
+/** By the sealed text, so that a change of credentials is a miss. */
+const preparedBySeal = new LRUCache<string, Prepared>({
+  max: 1_000,
+  dispose: ({ dispatcher }) => void dispatcher?.close().catch(() => {}),
+});
+
+function prepare({ keys }: Context, agent: Agent): Prepared {
+  if (agent.sealed === undefined) return { auth: {} };
+  let prepared = preparedBySeal.get(agent.sealed);
+  if (!prepared) {
+    const auth = credentialsOf(keys, agent) ?? {};
+    prepared = {
+      auth,
+      oauth: auth.oauth && oauthClient(auth.oauth),
+      dispatcher: auth.tls && new Pool({ connect: auth.tls }),
+    };
+    preparedBySeal.set(agent.sealed, prepared);
+  }
+  return prepared;
+}
+
+/** Where the key goes: as configured, else as the card says, else in `X-API-Key`. */
+function placeApiKey(key: NonNullable<AgentAuth["apiKey"]>, card: AgentCard): Pick<CallOptions, "headers" | "query"> {
+  const declared = Object.values(card.securitySchemes ?? {})
+    .map((scheme) => scheme.apiKeySecurityScheme)
+    .find(isObject);
+  const name = key.name ?? String(declared?.name ?? "X-API-Key");
+  const place = key.in ?? (key.name ? "header" : declared?.location);
+  if (place === "query") return { query: { [name]: key.value } };
+  return { headers: place === "cookie" ? { cookie: `${name}=${key.value}` } : { [name.toLowerCase()]: key.value } };
+}
+
+function endpointOf({ id, pin }: Agent, card: AgentCard): AgentInterface {
+  const offered = card.supportedInterfaces.filter(
+    ({ protocolBinding }) => protocolBinding === (pin?.binding ?? protocolBinding),
+  );
+  const first = offered.find(({ protocolVersion }) => protocolVersion === (pin?.version ?? "1.0"));
+  const endpoint = [...(first ? [first] : []), ...offered]
+    .map((found) => ({ ...found, protocolVersion: pin?.version ?? found.protocolVersion }))
+    .find(canCall);
+  if (!endpoint)
+    throw new A2AError(
+      "UNAVAILABLE",
+      `the card of ${id} has no interface that the hub can call${pin ? " as it is pinned" : ""}`,
+    );
+  return endpoint;
+}
+
+/** Throws `UNAVAILABLE`, with the cause, for an agent that has no usable card. */
+export async function upstreamOf(context: Context, agent: Agent): Promise<Upstream> {
+  const found = await cardOf(context, agent);
+  if ("fault" in found) throw new A2AError("UNAVAILABLE", `${agent.id} has no usable card: ${found.fault}`);
+  const { card } = found;
+  const { auth, oauth, dispatcher } = prepare(context, agent);
+  return {
+    agent,
+    card,
+    endpoint: endpointOf(agent, card),
+    async options(token) {
+      const key = auth.apiKey && placeApiKey(auth.apiKey, card);
+      const headers = { ...key?.headers };
+      const bearer = auth.bearer ?? (await oauth?.token());
+      if (bearer) headers.authorization = `Bearer ${bearer}`;
+      if (auth.basic)
+        headers.authorization = `Basic ${Buffer.from(`${auth.basic.username}:${auth.basic.password}`).toString("base64")}`;
+      if (key || headers.authorization || auth.tls?.cert) headers["legate-token"] = token;
+      else headers.authorization = `Bearer ${token}`;
+      return { headers, query: key?.query, dispatcher, tls: auth.tls, timeoutMs: context.config.gateway.silence };
+    },
+    forget: () => oauth?.forget(),
+  };
+}

@@ -1,0 +1,17 @@
+import type { Context } from "./context.ts";
+
+/** Work that a hub does by itself: at the start, on each notice under `topic`, and on a timer. */
+export interface Job {
+  topic: string;
+  everyMs: number;
+  run(): Promise<unknown>;
+}
+
+/** Resolves at shutdown. A failure is logged, and the job is tried again at its next turn. */
+export async function keepDoing({ store, closing, log }: Context, { topic, everyMs, run }: Job): Promise<void> {
+  for await (const _ of store.watch(topic, everyMs, [closing])) {
+    await run().catch(
+      (error: unknown) => closing.aborted || log.error({ err: error, job: topic }, "a background job failed"),
+    );
+  }
+}

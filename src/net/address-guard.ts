@@ -1,0 +1,85 @@
+import { lookup } from "node:dns/promises";
+import ipaddr from "ipaddr.js";
+import { Agent, buildConnector, type Dispatcher } from "undici";
+
+/** Which addresses a URL that a caller supplied may lead to. */
+export interface OutboundRules {
+  /** Host names, addresses and CIDR ranges that may be reached even if they are private. */
+  allow: string[];
+  /** Nothing else may be reached, public or not. */
+  allowOnly?: boolean;
+}
+
+export type Resolver = (host: string) => Promise<string[]>;
+
+export class AddressRefused extends Error {
+  override name = "AddressRefused";
+  readonly code = "ADDRESS_REFUSED";
+}
+
+const GLOBAL_V6 = ipaddr.parseCIDR("2000::/3");
+
+const bare = (host: string): string => host.replace(/^\[|\]$|\.$/g, "").toLowerCase();
+
+/** Whether text is a host name, an address or a CIDR range. */
+export function isAllowEntry(entry: string): boolean {
+  return ipaddr.isValidCIDR(entry) || ipaddr.IPv6.isValid(bare(entry)) || /^[\w-]+(\.[\w-]+)*\.?$/.test(entry);
+}
+
+function inRange(address: ipaddr.IPv4 | ipaddr.IPv6, entry: string): boolean {
+  if (ipaddr.isValidCIDR(entry)) {
+    const range = ipaddr.parseCIDR(entry);
+    return address.kind() === range[0].kind() && address.match(range);
+  }
+  return ipaddr.isValid(bare(entry)) && ipaddr.process(bare(entry)).toString() === address.toString();
+}
+
+/** Why `host`, found at `address`, may not be reached; undefined if it may. */
+export function addressFault({ allow, allowOnly }: OutboundRules, host: string, address: string): string | undefined {
+  // An IPv4 address in IPv6 form is judged as IPv4. Tunnels and NAT64 have ranges of their own, and are refused.
+  const parsed = ipaddr.process(address);
+  if (allow.some((entry) => bare(entry) === bare(host) || inRange(parsed, entry))) return undefined;
+  if (allowOnly) return `${host} is not on the outbound allow list`;
+  const isPublic = parsed.range() === "unicast" && (parsed.kind() === "ipv4" || parsed.match(GLOBAL_V6));
+  return isPublic ? undefined : `${host} is not a public address, and is not on the outbound allow list`;
+}
+
+/** What can be told of a URL without a look-up, so that a caller hears of it at once. The connection is checked anyway. */
+export function urlFault(rules: OutboundRules, url: string): string | undefined {
+  const { hostname, username, password } = new URL(url);
+  if (username || password) return "must not hold a user name or password";
+  const host = bare(hostname);
+  if (host === "localhost") return addressFault(rules, host, "127.0.0.1");
+  return ipaddr.isValid(host) ? addressFault(rules, host, host) : undefined;
+}
+
+const resolveAll: Resolver = async (host) => (await lookup(host, { all: true })).map(({ address }) => address);
+
+/** Checks at connection time, and dials the very address that it checked, so a name cannot change in between. */
+export function guardedConnector(
+  rules: OutboundRules,
+  resolve: Resolver = resolveAll,
+  dial: buildConnector.connector = buildConnector({}),
+): buildConnector.connector {
+  async function permitted(host: string): Promise<string[]> {
+    const addresses = ipaddr.isValid(host) ? [host] : await resolve(host);
+    const allowed = addresses.filter((address) => !addressFault(rules, host, address));
+    if (allowed.length > 0) return allowed;
+    throw new AddressRefused(addresses[0] ? addressFault(rules, host, addresses[0]) : `${host} has no address`);
+  }
+  return (options, callback) => {
+    const host = bare(options.hostname);
+    const servername = ipaddr.isValid(host) ? undefined : host;
+    const attempt = ([address, ...others]: string[]): void =>
+      dial({ ...options, hostname: address as string, servername }, (...outcome) =>
+        outcome[0] && others.length > 0 ? attempt(others) : callback(...outcome),
+      );
+    permitted(host)
+      .then(attempt)
+      .catch((error: Error) => callback(error, null));
+  };
+}
+
+export function guardedDispatcher(rules: OutboundRules): Dispatcher {
+  return new Agent({ connect: guardedConnector(rules) });
+}
