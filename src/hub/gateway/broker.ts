@@ -2,7 +2,7 @@ import { v7 as uuid } from "uuid";
 import { A2AError } from "../../a2a/errors.ts";
 import { DELEGATION_KEY, ROOM_KEY } from "../../a2a/extension.ts";
 import { Fold } from "../../a2a/fold.ts";
-import type { Message, SendRequest, Task } from "../../a2a/model.ts";
+import { isSettled, type Message, type SendRequest, type Task } from "../../a2a/model.ts";
 import type { Call } from "../../a2a/operations.ts";
 import { checkFollowUp } from "../../a2a/task-rules.ts";
 import type { Context } from "../context.ts";
@@ -153,6 +153,11 @@ async function carryOn(
     data: { task: id },
     content,
   });
+  // The relay before is fenced off, along with whatever the agent was just telling it.
+  if (!isSettled(stored.state)) {
+    const gap = { data: { task: id }, content: { text: "a message was sent while the agent was at work" } };
+    await append(batch, { type: "task.gap", target: account.agent, ...under(delegation), ...gap });
+  }
   return { delegation, row };
 }
 
@@ -174,7 +179,8 @@ export async function accept(context: Context, relays: Relays, sending: Sending)
     const { id, turn } = stored.row;
     if (digest) await batch.all(insertRequest({ digest, task_id: id, turn }));
     const push = configuration?.taskPushNotificationConfig;
-    if (push) await addPushConfig(batch, context, stored.row, push, call.version, turn - 1);
+    // A client that sends its config with every turn gets each event once.
+    if (push) await addPushConfig(batch, context, stored.row, { ...push, id: push.id ?? id }, call.version, turn - 1);
     return stored;
   });
   if ("outcome" in result) throw deniedError(result);

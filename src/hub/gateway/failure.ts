@@ -26,9 +26,17 @@ const REFUSALS: Reason[] = [
 
 /** An agent's error may quote the request's credentials. */
 export function withoutCredentials(message: string, options: CallOptions | undefined): string {
-  const secrets = Object.values({ ...options?.headers, ...options?.query }).map((value) =>
-    value.replace(/^(Bearer|Basic) /, ""),
-  );
+  const { cookie, ...headers } = options?.headers ?? {};
+  const secrets = Object.values({ ...headers, ...options?.query }).flatMap((value) => {
+    const [, scheme, secret = value] = /^(Bearer|Basic) (.+)/.exec(value) ?? [];
+    const password =
+      scheme === "Basic" &&
+      Buffer.from(secret, "base64")
+        .toString()
+        .replace(/^[^:]*:/, "");
+    return [secret, encodeURIComponent(secret), ...(password ? [password] : [])];
+  });
+  if (cookie) secrets.push(cookie.slice(cookie.indexOf("=") + 1));
   return secrets.reduce((text, secret) => text.replaceAll(secret, "[credential]"), message);
 }
 

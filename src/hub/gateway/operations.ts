@@ -5,7 +5,7 @@ import { A2AError } from "../../a2a/errors.ts";
 import { isSettled, isTerminal, type SendRequest, type SendResult, type Task } from "../../a2a/model.ts";
 import type { Call, Numbered, Operations } from "../../a2a/operations.ts";
 import { pushConfigNotFound, pushConfigPage } from "../../a2a/push.ts";
-import { callAgent } from "../../a2a/remote.ts";
+import { type CallOptions, callAgent } from "../../a2a/remote.ts";
 import { checkExtensions, checkSubscribable, endsSendStream, notCancelable } from "../../a2a/task-rules.ts";
 import type { Context } from "../context.ts";
 import { decide } from "../delegation/decide.ts";
@@ -93,8 +93,9 @@ export function operationsFor(context: Context, relays: Relays, agent: Agent, ca
     const ask = { action: "delegate", door: "gateway", by, to: agent.id, intent: "Read the extended card" } as const;
     const decision = await store.write((batch) => decide(batch, config, ask));
     if (decision.outcome === "deny") throw deniedError(decision);
-    const options = await upstream.options(mintRelayed(context, decision.delegation));
+    let options: CallOptions | undefined;
     try {
+      options = await upstream.options(mintRelayed(context, decision.delegation));
       const card = normalCard(
         await callAgent(
           upstream.endpoint,
@@ -125,7 +126,7 @@ export function operationsFor(context: Context, relays: Relays, agent: Agent, ca
       const start =
         call.after === undefined
           ? { after: accepted.turn, snapshot: { historyLength: request.configuration?.historyLength } }
-          : { after: call.after };
+          : { after: Math.min(call.after, row.last_event) };
       return follow(context, { id: row.id, ...start, isLast: endsSendStream, cutOff, signal: call.signal });
     },
     async SubscribeToTask({ id }) {

@@ -81,7 +81,7 @@ export async function remoteIdsFor(
       .where("context_id", "=", message.contextId)
       .where("remote_context_id", "is not", null);
     ids.contextId =
-      (await sql.one(earlier.limit(1)))?.remote_context_id ??
+      (await sql.one(earlier.orderBy("id").limit(1)))?.remote_context_id ??
       keys.mac("context", `${account.owner} ${account.agent} ${message.contextId}`);
   }
   for (const id of message.referenceTaskIds ?? []) {

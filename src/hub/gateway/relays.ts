@@ -4,13 +4,25 @@ import { type Delegation, findDelegation } from "../delegation/delegations.ts";
 import { journalHead } from "../journal/read.ts";
 import { liveNodes } from "../nodes.ts";
 import { query } from "../store/index.ts";
+import { deliver } from "./deliver.ts";
 import { Fenced } from "./recorder.ts";
 import { type Fresh, Relay } from "./relay.ts";
-import { readTask, saveTask, type TaskRow } from "./tasks.ts";
+import { isUndelivered, readTask, saveTask, type TaskRow } from "./tasks.ts";
+import { track } from "./track.ts";
 
 /** A task that this node has just stored is about to get its relay. */
 const SETTLING_MS = 3_000;
+/** Every task ends a delegation, so a busy hub looks at many endings at a time. */
 const GATHER_MS = 20;
+
+async function run(relay: Relay): Promise<void> {
+  const { row } = relay.recorder;
+  if (isUndelivered(row)) await deliver(relay);
+  else if (row.state !== "TASK_STATE_INPUT_REQUIRED")
+    relay.journal("task.gap", "the hub that was following the task stopped");
+  await track(relay);
+  await relay.recorder.flush();
+}
 
 /** The relays that this node runs. */
 export class Relays {
@@ -34,8 +46,7 @@ export class Relays {
     this.#running.get(row.id)?.stop();
     this.#running.set(row.id, relay);
     if (this.#closed) relay.stop();
-    const finished = relay
-      .run()
+    const finished = run(relay)
       .catch((error: unknown) => {
         if (!(error instanceof Fenced))
           this.#context.log.error({ err: error, task: row.id, delegation: delegation.id }, "a relay failed");

@@ -12,8 +12,10 @@ import type { Relays } from "./relays.ts";
 
 const ROUTE = "gateway";
 
-/** Refusals that the decision has not already recorded, and that say more than that a request was malformed. */
+/** Refusals that the decision has not already recorded. A request that is malformed never gets this far. */
 const RECORDED: Reason[] = [
+  "NO_SUCH_AGENT",
+  "INVALID_PARAMS",
   "TASK_NOT_FOUND",
   "TASK_NOT_CANCELABLE",
   "UNSUPPORTED_OPERATION",
@@ -42,23 +44,30 @@ async function authenticate(context: Context, { headers }: Call): Promise<Caller
   throw refuse(caller.reason, "invalid_token", caller.rule);
 }
 
+/** Journals the refusal of an authenticated caller, before the caller hears of it. */
+async function refused(context: Context, { principal, claims }: Caller, route: string, error: unknown): Promise<never> {
+  // An error that names a task is the agent's answer, and is on record with that task.
+  if (error instanceof A2AError && RECORDED.includes(error.reason) && !error.particulars.task) {
+    const rule = error.particulars.rule ?? error.reason.toLowerCase();
+    await recordRefusal(context, { actor: principal.id, claims, route, rule, reason: error.message });
+  }
+  throw error;
+}
+
 /** The hub's A2A face for one agent. */
 export function gatewayService(context: Context, relays: Relays, id: string): Service {
-  let caller: Caller | undefined;
   return {
     keepAliveMs: context.config.gateway.keepAlive,
     async open(call): Promise<Operations> {
-      caller = await authenticate(context, call);
-      return operationsFor(context, relays, await agentNamed(context, id), caller, call);
-    },
-    async refused(operation: Operation, { reason, message, particulars }: A2AError) {
-      if (!caller || !RECORDED.includes(reason) || particulars.task) return;
-      const refusal = {
-        route: `${ROUTE} ${operation}`,
-        rule: particulars.rule ?? reason.toLowerCase(),
-        reason: message,
-      };
-      await recordRefusal(context, { actor: caller.principal.id, claims: caller.claims, ...refusal });
+      const caller = await authenticate(context, call);
+      const agent = await agentNamed(context, id).catch((error) => refused(context, caller, ROUTE, error));
+      const operations = operationsFor(context, relays, agent, caller, call);
+      for (const name of Object.keys(operations) as Operation[]) {
+        const operation = operations[name] as (request: unknown) => Promise<never>;
+        operations[name] = (request: unknown) =>
+          operation(request).catch((error) => refused(context, caller, `${ROUTE} ${name}`, error));
+      }
+      return operations;
     },
     explain(error) {
       context.log.error({ err: error, agent: id }, "a gateway request failed");

@@ -40,7 +40,9 @@ export function hubStatus(ids: Ids, state: TaskState, text: string, facts?: Meta
 
 export function updateEvent(ids: Ids, { statusUpdate, artifactUpdate }: StreamEvent): StreamEvent {
   if (statusUpdate) return statusEvent(ids, statusUpdate.status, statusUpdate.metadata);
-  return { artifactUpdate: artifactUpdate && { ...artifactUpdate, ...ids } };
+  return {
+    artifactUpdate: artifactUpdate && { ...artifactUpdate, ...ids, metadata: agentsOwn(artifactUpdate.metadata) },
+  };
 }
 
 function artifactChange(ids: Ids, known: Artifact | undefined, artifact: Artifact): StreamEvent[] {

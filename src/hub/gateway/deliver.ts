@@ -1,0 +1,136 @@
+import { A2AError } from "../../a2a/errors.ts";
+import { isSettled, isTerminal, type StreamEvent } from "../../a2a/model.ts";
+import { callAgent, streamAgent } from "../../a2a/remote.ts";
+import { endsSendStream } from "../../a2a/task-rules.ts";
+import { findDelegation } from "../delegation/delegations.ts";
+import { reportProblem } from "../directory/cards.ts";
+import { type Failure, failureOf, withoutCredentials } from "./failure.ts";
+import { Fenced } from "./recorder.ts";
+import type { Line, Relay } from "./relay.ts";
+import { forgetRequest } from "./retries.ts";
+import type { Answer, Outgoing } from "./tasks.ts";
+
+const unknown = (message: string): Failure => ({ outcome: "unknown", reason: "INTERNAL", message });
+
+/** Sends the turn's message: `queued → sending → sent`. It goes twice only to an agent that is `idempotent`. */
+export async function deliver(relay: Relay): Promise<void> {
+  const { recorder, context } = relay;
+  const outgoing: Outgoing = JSON.parse(recorder.row.outgoing as string);
+  const { idempotent } = await relay.agent();
+  // Once an attempt may have arrived, no later one can show that the message did not run.
+  let inDoubt = recorder.row.relay === "sending" && !relay.fresh;
+  if (inDoubt && !idempotent) return fail(relay, unknown("the hub stopped while it was sending the message"));
+
+  const deadline = Date.now() + context.config.gateway.patience;
+  for (let failures = 0; ; failures++) {
+    if ((failures > 0 || !relay.fresh) && !(await beginSending(relay, inDoubt))) return;
+    const failure = await attempt(relay, outgoing);
+    if (!failure) return;
+    inDoubt ||= failure.outcome === "unknown";
+    const again =
+      failure.outcome === "not sent" || (failure.outcome === "unknown" && failure.reason !== "INTERNAL" && idempotent);
+    if (!again || (Date.now() >= deadline && !relay.isInterrupted))
+      return fail(relay, inDoubt ? { ...failure, outcome: "unknown" } : failure);
+    if (!inDoubt) recorder.add([], { relay: "queued" });
+    relay.dropLine();
+    await relay.pause(failures + 3);
+  }
+}
+
+/** Stores `sending`, unless the relay has stopped or the delegation has ended: then the message is not sent. */
+async function beginSending(relay: Relay, inDoubt: boolean): Promise<boolean> {
+  const { recorder, intake } = relay;
+  if (relay.stopped) return false;
+  const delegation = await findDelegation(relay.context.store, relay.delegation.id);
+  if (delegation?.status === "active" && relay.endedAt === undefined) {
+    recorder.add([], { relay: "sending" });
+    await recorder.flush();
+    return true;
+  }
+  relay.cancel();
+  if (inDoubt) fail(relay, unknown("the delegation ended before the agent answered"));
+  else if (intake.remoteId === null)
+    intake.say("TASK_STATE_CANCELED", "the delegation ended before the message was sent");
+  else recorder.add([], { relay: "sent", outgoing: null });
+  return false;
+}
+
+/** One attempt, which goes on for as long as the agent streams. Returns a failure if there was no first answer. */
+async function attempt(relay: Relay, outgoing: Outgoing): Promise<Failure | undefined> {
+  const { intake } = relay;
+  const followUp = intake.remoteId !== null;
+  const answer: Answer = {};
+  let line: Line | undefined;
+  let answered = false;
+  try {
+    line = await relay.line();
+    if (relay.isInterrupted) return { outcome: "not sent", reason: "UNAVAILABLE", message: "the task was stopped" };
+    line.options.onActivated = (activated) => {
+      answer.activated = activated.filter((uri) => outgoing.extensions.includes(uri));
+    };
+    relay.awaitingFirstAnswer = true;
+    for await (const event of answers(line, outgoing, followUp)) {
+      // A follow-up's stream may open with the task as it was before the message.
+      const state = followUp && !answered ? event.task?.status.state : undefined;
+      if (!answered) intake.delivered(event, answer);
+      answered = true;
+      relay.awaitingFirstAnswer = false;
+      await intake.take(event, state !== undefined && isSettled(state) && !isTerminal(state));
+      if (endsSendStream(intake.state) || relay.isInterrupted) break;
+    }
+  } catch (error) {
+    if (error instanceof Fenced) throw error;
+    if ((error as A2AError).reason === "UNAUTHENTICATED") line?.upstream.forget();
+    if (!answered) return failureOf(error, line?.upstream, line?.options);
+    if (!line?.options.signal?.aborted)
+      relay.journal("task.gap", withoutCredentials((error as Error).message, line?.options));
+  } finally {
+    relay.awaitingFirstAnswer = false;
+  }
+  return undefined;
+}
+
+async function* answers(
+  { upstream: { endpoint, card }, options }: Line,
+  { request, extensions }: Outgoing,
+  followUp: boolean,
+): AsyncGenerator<StreamEvent> {
+  const call = { ...options, extensions };
+  let answered = false;
+  try {
+    if (card.capabilities.streaming) {
+      for await (const { event } of streamAgent(endpoint, "SendStreamingMessage", request, call)) {
+        answered = true;
+        yield event;
+      }
+      if (!answered) throw new A2AError("INVALID_AGENT_RESPONSE", "the agent's stream ended without an event");
+      return;
+    }
+  } catch (error) {
+    // Some cards promise streaming that is not there. The message was refused, so it may be sent the other way.
+    if (answered || !["UNSUPPORTED_OPERATION", "METHOD_NOT_FOUND"].includes((error as A2AError).reason)) throw error;
+  }
+  // A new task's id is wanted at once. A follow-up waits, since the task as it stands would still show the question.
+  const configuration = { ...request.configuration, returnImmediately: !followUp };
+  yield await callAgent(endpoint, "SendMessage", { ...request, configuration }, call);
+}
+
+/** A first message's failure ends the task. After a follow-up's, the agent's task is still there to be asked about. */
+function fail(relay: Relay, { outcome, ...error }: Failure): void {
+  const { recorder, intake } = relay;
+  const prefix = { unknown: "outcome unknown: ", "not sent": "the message was not delivered: ", refused: "" };
+  const message = prefix[outcome] + error.message;
+  const { id, turn } = recorder.row;
+  const answer = JSON.stringify({ error: { ...error, message } } satisfies Answer);
+  // What did not run may be tried again under the same message id.
+  recorder.add(
+    [],
+    { relay: "sent", outgoing: null, answer },
+    outcome === "unknown" ? undefined : (batch) => forgetRequest(batch, id, turn),
+  );
+  if (error.rule === "version_mismatch")
+    void reportProblem(relay.context, relay.delegation.to, error.message).catch(() => {});
+  if (intake.remoteId === null)
+    intake.say(outcome === "refused" ? "TASK_STATE_REJECTED" : "TASK_STATE_FAILED", message);
+  else if (outcome === "unknown") relay.journal("task.gap", message);
+}
