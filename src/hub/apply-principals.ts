@@ -1,6 +1,8 @@
 import { ConfigError } from "./config.ts";
 import type { Context } from "./context.ts";
 import { revokeOutOfBounds } from "./delegation/end.ts";
+import { followTrust } from "./directory/card-records.ts";
+import { trustOf } from "./directory/card-refresh.ts";
 import type { Definition } from "./directory/principal.ts";
 import { listPrincipals, removePrincipal, savePrincipal } from "./directory/principals.ts";
 
@@ -14,6 +16,7 @@ export async function applyPrincipals({ config, store, keys, log }: Context): Pr
     ["resource", config.resources],
   ] as const;
   await store.write(async (batch) => {
+    await followTrust(batch, trustOf(config.cards));
     for (const [kind, definitions] of lists) {
       for (const definition of definitions) {
         const saved = await savePrincipal(batch, keys, { kind, definition, origin: "config" });

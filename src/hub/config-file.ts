@@ -10,6 +10,7 @@ import {
   visit,
   type YAMLError,
 } from "yaml";
+import { isObject, parseJson } from "../net/json.ts";
 import { readTextFile } from "../net/text-file.ts";
 import { ConfigError, checkConfig, describeFault, type Fault, type HubConfig } from "./config.ts";
 import { isPostgres } from "./store/index.ts";
@@ -43,6 +44,30 @@ function expand(value: unknown, path: PropertyKey[], env: Environment, faults: F
     if (!env[name]) faults.push({ path, message: `the environment variable ${name} is not set, or is empty` });
     return env[name] ?? "";
   });
+}
+
+/** Puts a file's content in the place of its path, for the keys that take either. */
+function readFiles(config: Record<string, unknown>, folder: string, faults: Fault[]): void {
+  function read(parent: unknown, path: PropertyKey[], form: "json" | "pem"): void {
+    const key = path.at(-1) as string;
+    const name = isObject(parent) ? parent[key] : undefined;
+    if (!isObject(parent) || typeof name !== "string" || name.includes("-----BEGIN ")) return;
+    try {
+      const text = readTextFile(resolve(folder, name), MAX_BYTES).replace(/\r\n?/g, "\n");
+      const parsed = form === "json" ? parseJson(text) : { value: text };
+      if ("fault" in parsed) faults.push({ path, message: `the file ${parsed.fault}` });
+      else parent[key] = parsed.value;
+    } catch (error) {
+      // What was taken for a path may be a private key that was pasted badly.
+      const cause = /name too long/.test(`${error}`) ? "its name is too long" : `${error}`.split(": ").at(-1);
+      faults.push({ path, message: key === "key" ? `cannot read the file: ${cause}` : (error as Error).message });
+    }
+  }
+  read(config.cards, ["cards", "keys"], "json");
+  for (const [index, agent] of (Array.isArray(config.agents) ? config.agents : []).entries()) {
+    for (const key of ["card", "cardKeys"]) read(agent, ["agents", index, key], "json");
+    for (const key of ["cert", "key", "ca"]) read(agent?.auth?.tls, ["agents", index, "auth", "tls", key], "pem");
+  }
 }
 
 /** The parser's words, less any that quote the file. */
@@ -119,6 +144,7 @@ export function loadConfig(file: string, env: Environment = process.env): HubCon
 
   const unset: Fault[] = [];
   const config = expand(parsed, [], env, unset) as HubConfig;
+  if (unset.length === 0) readFiles(config, dirname(file), unset);
   const checked = unset.length > 0 ? { faults: unset } : checkConfig(config);
   if ("faults" in checked) {
     throw new ConfigError(

@@ -1,5 +1,6 @@
 import { z } from "zod";
 import { isAllowEntry } from "../net/address-guard.ts";
+import { pinnedKeys } from "./directory/card-settings.ts";
 import { DEFINITIONS } from "./directory/principal.ts";
 import { count, duration, flag, httpUrl, id, listOf } from "./fields.ts";
 
@@ -40,6 +41,18 @@ const settings = z.strictObject({
         [],
       ),
       allowOnly: flag.default(false),
+    })
+    .prefault({}),
+  cards: z
+    .strictObject({
+      keys: pinnedKeys.optional(),
+      requireSignature: flag.default(false),
+      minRefresh: duration("100ms", "24h").prefault("30s"),
+      maxRefresh: duration("100ms", "7d").prefault("1h"),
+    })
+    .refine(({ minRefresh, maxRefresh }) => maxRefresh >= minRefresh, {
+      path: ["maxRefresh"],
+      error: "must not be less than minRefresh",
     })
     .prefault({}),
   gateway: z
@@ -115,7 +128,12 @@ function plainWords(issue: z.core.$ZodRawIssue): string | undefined {
   if (issue.input === undefined) return "is required";
   if (issue.input === null) return "has no value";
   if (issue.expected === "string" && typeof issue.input !== "object") return "must be text; put it in quotes";
-  const kinds: Record<string, string> = { array: "a list", object: "a set of keys and values", string: "text" };
+  const kinds: Record<string, string> = {
+    array: "a list",
+    object: "a set of keys and values",
+    record: "a set of keys and values",
+    string: "text",
+  };
   return `must be ${kinds[issue.expected] ?? "a whole number"}`;
 }
 

@@ -9,6 +9,7 @@ import { applyPrincipals } from "./apply-principals.ts";
 import { ConfigError, checkConfig, describeFault, type HubConfig } from "./config.ts";
 import type { Context } from "./context.ts";
 import { sweepExpired } from "./delegation/end.ts";
+import { cardJob } from "./directory/cards.ts";
 import { type Gateway, gatewayRoutes, startGateway } from "./gateway/index.ts";
 import { healthRoutes } from "./health.ts";
 import { type Job, keepDoing } from "./jobs.ts";
@@ -96,6 +97,7 @@ export async function startHub(settings: HubConfig): Promise<Hub> {
   const jobs: Job[] = [
     { topic: "lease", everyMs: LEASE_MS / 4, run: () => renewLease(store, context.node) },
     { topic: "expiry", everyMs: 500, run: () => sweepExpired(store) },
+    cardJob(context),
     ...gateway.jobs,
   ];
   const working = jobs.map((job) => keepDoing(context, job));

@@ -2,6 +2,7 @@ import { z } from "zod";
 import { excess } from "../../authority/scope.ts";
 import { flag, httpUrl, id, listOf, scopes, text } from "../fields.ts";
 import { agentAuth } from "./agent-credentials.ts";
+import { givenCard, pinnedKeys } from "./card-settings.ts";
 
 const secret = text(512).min(1, "must not be empty");
 const shared = { id, scope: scopes.default([]), disabled: flag.default(false) };
@@ -16,6 +17,9 @@ export const DEFINITIONS = {
       secret: secret.optional(),
       ownScope: scopes.default([]),
       delegatesTo: listOf(z.union([z.literal("*"), id]), 1024).default([]),
+      card: givenCard.optional(),
+      cardKeys: pinnedKeys.optional(),
+      requireSignature: flag.optional(),
       auth: agentAuth.optional(),
       pin: z
         .strictObject({
@@ -48,11 +52,14 @@ export const DEFINITIONS = {
 export type Kind = keyof typeof DEFINITIONS;
 export type Definition<K extends Kind = Kind> = z.output<(typeof DEFINITIONS)[K]>;
 
-type Stored<K extends Kind> = Omit<Definition<K>, "secret" | "apiKey" | "auth"> & { kind: K; origin: "config" | "api" };
+type Stored<K extends Kind> = Omit<Definition<K>, "secret" | "apiKey" | "auth" | "card"> & {
+  kind: K;
+  origin: "config" | "api";
+};
 
 export type User = Stored<"user">;
-/** `sealed` is its `auth`, encrypted. */
-export type Agent = Stored<"agent"> & { sealed?: string };
+/** `sealed` is its `auth`, encrypted. A `card` that was given is stored apart, and `cardDigest` stands for it. */
+export type Agent = Stored<"agent"> & { sealed?: string; cardDigest?: string };
 export type Resource = Stored<"resource">;
 /** `scope` is a ceiling: the principal is never granted more. */
 export type Principal = User | Agent | Resource;

@@ -1,7 +1,9 @@
+import { digest } from "../../authority/claims.ts";
 import { append } from "../journal/append.ts";
 import { type Keys, sameDigest } from "../keys/index.ts";
 import { type Batch, prepared, query, type Sql, type Tables } from "../store/index.ts";
 import type { AgentAuth } from "./agent-credentials.ts";
+import { followSettings } from "./card-records.ts";
 import type { Definition, Kind, Principal } from "./principal.ts";
 
 type Row = Tables["principals"];
@@ -80,11 +82,13 @@ export async function savePrincipal(
   keys: Keys,
   { kind, definition, origin, actor }: Change,
 ): Promise<{ changed: boolean } | { conflict: string }> {
-  const { id, disabled, secret, apiKey, auth, ...settings } = definition as Definition & {
+  const { id, disabled, secret, apiKey, auth, card, ...rest } = definition as Definition & {
     secret?: string;
     apiKey?: string;
     auth?: AgentAuth;
+    card?: object;
   };
+  const settings = { ...rest, cardDigest: card && digest(JSON.stringify(card)) };
   const before = await batch.one(byId({ id }));
   if (before && before.kind !== kind)
     return { conflict: `the id ${id} has been used for a principal of kind ${before.kind}` };
@@ -108,8 +112,11 @@ export async function savePrincipal(
       .values(row)
       .onConflict((conflict) => conflict.column("id").doUpdateSet(row)),
   );
+  const existed = before !== undefined && before.status !== "removed";
+  if (kind === "agent")
+    await followSettings(batch, id, existed ? JSON.parse(before.settings) : undefined, settings, card);
   await append(batch, {
-    type: before && before.status !== "removed" ? "principal.changed" : "principal.added",
+    type: existed ? "principal.changed" : "principal.added",
     actor,
     target: id,
     data: {

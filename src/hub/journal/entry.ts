@@ -3,6 +3,10 @@ import type { Tables } from "../store/index.ts";
 export const ENTRY_TYPES = [
   "principal.added",
   "principal.changed",
+  "card.adopted",
+  "card.changed",
+  "card.refused",
+  "agent.problem",
   "delegation.opened",
   "delegation.refused",
   "delegation.ended",

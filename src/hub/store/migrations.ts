@@ -17,6 +17,11 @@ const MIGRATIONS: Migration[] = [
     create table principals (
       id text primary key, kind text not null, status text not null, origin text not null, settings text not null,
       secret_digest text, sealed text);
+    create table cards (
+      agent_id text primary key, digest text, signature text not null, signed_by text, trust text, fault text,
+      failures integer not null, reported text not null, checked_at bigint, due_at bigint not null, url text, cache text,
+      warnings text not null, card text, given text, received text);
+    create index cards_due on cards (due_at);
     create table revoked_logins (jti text primary key, expires_at bigint not null);
 
     create table rooms (

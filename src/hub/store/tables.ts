@@ -1,3 +1,4 @@
+import type { SignatureState } from "../../a2a/card/signature.ts";
 import type { TaskState } from "../../a2a/model.ts";
 
 /** The rows as stored. Times are milliseconds since the epoch; a column marked JSON holds JSON text. */
@@ -33,6 +34,34 @@ export interface Tables {
     secret_digest: string | null;
     /** Encrypted JSON: what the hub shows an agent that has its own authentication. */
     sealed: string | null;
+  };
+  /** One for each agent that has a `url` or a given card. */
+  cards: {
+    agent_id: string;
+    /** JSON: the card that came with the registration. */
+    given: string | null;
+    /** JSON: the card last adopted, in the model of 1.0. */
+    card: string | null;
+    /** Of `card`; null while it is not in force. */
+    digest: string | null;
+    /** Base64: that card's bytes. */
+    received: string | null;
+    url: string | null;
+    /** JSON: the caching headers that it came with. */
+    cache: string | null;
+    signature: SignatureState;
+    signed_by: string | null;
+    /** A digest of the hub-wide rules under which it was adopted. */
+    trust: string | null;
+    /** JSON */
+    warnings: string;
+    /** Why the latest check failed. */
+    fault: string | null;
+    failures: number;
+    /** JSON: problems met in calling the agent. */
+    reported: string;
+    checked_at: number | null;
+    due_at: number;
   };
   nodes: { id: string; lease_until: number };
   tasks: {

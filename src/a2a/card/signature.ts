@@ -1,0 +1,114 @@
+import type { KeyObject } from "node:crypto";
+import {
+  calculateJwkThumbprint,
+  decodeProtectedHeader,
+  FlattenedSign,
+  flattenedVerify,
+  importJWK,
+  type JWK,
+} from "jose";
+import { isObject } from "../../net/json.ts";
+import type { Metadata } from "../model.ts";
+import type { AgentCard } from "./model.ts";
+import { payloadsToSign, payloadsToVerify } from "./payloads.ts";
+import { quoted } from "./security.ts";
+
+export const SIGNATURE_STATES = ["valid", "invalid", "unverified", "none"] as const;
+export type SignatureState = (typeof SIGNATURE_STATES)[number];
+
+export const MAX_KEYS = 32;
+const MAX_SIGNATURES = 8;
+const ALGORITHMS = /^((ES|RS|PS)(256|384|512)|EdDSA|Ed25519)$/;
+
+/** The keys that may vouch for a signature with this header, or why there are none. */
+export type KeySource = (header: { kid?: string; jku?: string }) => Promise<JWK[] | string>;
+
+export type Verdict =
+  | { state: "none" }
+  | { state: "invalid" | "unverified"; reason: string }
+  /** `signed` is the card as far as the signature covers it; `key` is a thumbprint (RFC 7638). */
+  | { state: "valid"; signed: unknown; key: string };
+
+export const keysNamed = (keys: JWK[], kid: string | undefined): JWK[] =>
+  keys.filter((key) => key.use !== "enc" && (key.kid === undefined || kid === undefined || key.kid === kid));
+
+/** The keys of a key set, or a single key. */
+export function keysIn(value: unknown): JWK[] {
+  const keys: unknown[] = isObject(value) && Array.isArray(value.keys) ? value.keys : [value];
+  return keys.filter((key) => isObject(key) && typeof key.kty === "string").slice(0, MAX_KEYS) as JWK[];
+}
+
+/** Signs a card's JSON (A2A §8.4), once for each form that verifiers compute. Earlier signatures are replaced. */
+export async function signCard<Card extends object>(
+  card: Card,
+  key: KeyObject,
+  header: { alg: string; kid: string; jku?: string },
+): Promise<Card & Required<Pick<AgentCard, "signatures">>> {
+  const wire = JSON.parse(JSON.stringify(card), (_, value) =>
+    typeof value === "string" ? value.replace(/\p{Surrogate}/gu, "\ufffd") : value,
+  );
+  const signatures = await Promise.all(
+    payloadsToSign(wire).map(async (payload) => {
+      const jws = await new FlattenedSign(Buffer.from(payload))
+        .setProtectedHeader({ typ: "JOSE", ...header })
+        .sign(key);
+      return { protected: jws.protected, signature: jws.signature };
+    }),
+  );
+  return { ...wire, signatures };
+}
+
+interface Candidate {
+  jws: { protected: string; signature: string };
+  alg: string;
+  key: JWK;
+}
+
+async function candidatesFor(entry: unknown, source: KeySource): Promise<Candidate[] | Verdict> {
+  const malformed = { state: "invalid", reason: "a signature is not a well-formed JWS" } as const;
+  if (!isObject(entry) || typeof entry.protected !== "string" || typeof entry.signature !== "string") return malformed;
+  // The unprotected header is anyone's to write, so it is not read.
+  const jws = { protected: entry.protected, signature: entry.signature };
+  let header: Metadata;
+  try {
+    header = decodeProtectedHeader(jws);
+  } catch {
+    return malformed;
+  }
+  const { alg, kid, jku } = header;
+  if (typeof alg !== "string" || !ALGORITHMS.test(alg))
+    return { state: "invalid", reason: `a signature's algorithm, ${quoted(alg)}, is not a public-key one` };
+  if ([kid, jku].some((value) => value !== undefined && typeof value !== "string")) return malformed;
+  const keys = await source({ kid, jku } as Parameters<KeySource>[0]);
+  return typeof keys === "string" ? { state: "unverified", reason: keys } : keys.map((key) => ({ jws, alg, key }));
+}
+
+async function verifies({ jws, alg, key }: Candidate, payload: string): Promise<boolean> {
+  try {
+    if (key.alg !== undefined && key.alg !== alg) return false;
+    await flattenedVerify({ ...jws, payload }, await importJWK(key, alg), { algorithms: [alg] });
+    return true;
+  } catch {
+    return false;
+  }
+}
+
+/** One good signature is enough, since a card may carry several while its key is rotated. */
+export async function verifyCard(card: unknown, source: KeySource): Promise<Verdict> {
+  const entries = isObject(card) ? [card.signatures ?? []].flat() : [];
+  if (entries.length === 0) return { state: "none" };
+  if (entries.length > MAX_SIGNATURES)
+    return { state: "invalid", reason: `the card has more than ${MAX_SIGNATURES} signatures` };
+  const found = (await Promise.all(entries.map((entry) => candidatesFor(entry, source)))).flat();
+  const candidates = found.filter((item) => "jws" in item);
+  const verdicts = found.filter((item) => "state" in item);
+  if (candidates.length === 0) return verdicts.find(({ state }) => state === "invalid") ?? (verdicts[0] as Verdict);
+  for (const payload of payloadsToVerify(card as Metadata)) {
+    const encoded = Buffer.from(payload).toString("base64url");
+    for (const candidate of candidates) {
+      if (await verifies(candidate, encoded))
+        return { state: "valid", signed: JSON.parse(payload), key: await calculateJwkThumbprint(candidate.key) };
+    }
+  }
+  return { state: "invalid", reason: "the card was changed after it was signed, or was signed with another key" };
+}
