@@ -11,12 +11,13 @@ export const SCOPE = "security-scan:pr-123";
 export interface BenchHub extends Server {
   url: string;
   as(id: string): Credentials;
+  loginToken(): Promise<string>;
   /** Delegates from the user down through `agents`, and gives the last one's held token. */
   heldToken(agents: string[], audience?: string): Promise<string>;
 }
 
 /** `legate serve` on SQLite, with the cast of the reference flow and every default left as it is. */
-export async function serveHub(stage: Stage): Promise<BenchHub> {
+export async function serveHub(stage: Stage, specialistUrl?: string): Promise<BenchHub> {
   const url = `http://127.0.0.1:${await freePort()}`;
   const salt = randomBytes(24).toString("base64url");
   const secretOf = (id: string): string => `${id}-${salt}`;
@@ -26,7 +27,7 @@ export async function serveHub(stage: Stage): Promise<BenchHub> {
     users: [{ id: "user", apiKey: secretOf("user"), scope }],
     agents: [
       { id: "orchestrator", secret: secretOf("orchestrator"), scope, delegatesTo: ["specialist"] },
-      { id: "specialist", secret: secretOf("specialist"), scope },
+      { id: "specialist", url: specialistUrl, secret: secretOf("specialist"), scope },
     ],
     resources: [{ id: "repos", secret: secretOf("repos"), scope }],
   };
@@ -44,5 +45,5 @@ export async function serveHub(stage: Stage): Promise<BenchHub> {
     }
     return audience ? (await holder.exchange(token, { audience })).access_token : token;
   }
-  return { ...server, url, as, heldToken };
+  return { ...server, url, as, heldToken, loginToken: () => new HubLink(as("user")).login.get() };
 }

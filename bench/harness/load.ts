@@ -6,22 +6,26 @@ const SILENCE_MS = 10_000;
 export interface Load {
   url: string;
   headers: Record<string, string>;
-  body: string;
+  /** A function gives each request a body of its own. */
+  body: string | (() => string);
   connections: number;
   /** Whether the body of a 200 reply is right. To throw is to say no. */
   check(body: string): boolean | Promise<boolean>;
 }
 
-function encode({ url, headers, body }: Load): Buffer {
+function encoder({ url, headers, body }: Load): () => string {
   const { host, pathname } = new URL(url);
-  const all = Object.entries({ host, ...headers, "content-length": Buffer.byteLength(body) });
-  return Buffer.from(
-    `POST ${pathname} HTTP/1.1\r\n${all.map((field) => `${field.join(": ")}\r\n`).join("")}\r\n${body}`,
-  );
+  const fields = Object.entries({ host, ...headers })
+    .map((field) => `${field.join(": ")}\r\n`)
+    .join("");
+  return () => {
+    const text = typeof body === "string" ? body : body();
+    return `POST ${pathname} HTTP/1.1\r\n${fields}content-length: ${Buffer.byteLength(text)}\r\n\r\n${text}`;
+  };
 }
 
 /** One connection, with one request at a time. Bare sockets cost a fraction of what an HTTP client does. */
-function drive(port: number, request: Buffer, deadline: number, replies: Buffer[]): Promise<void> {
+function drive(port: number, request: () => string, deadline: number, replies: Buffer[]): Promise<void> {
   return new Promise((resolve, reject) => {
     const socket = connect({ host: "127.0.0.1", port, noDelay: true, timeout: SILENCE_MS });
     let reply: Buffer | undefined;
@@ -34,19 +38,19 @@ function drive(port: number, request: Buffer, deadline: number, replies: Buffer[
       if (reply.length < headEnd + 4 + Number(length)) return;
       replies.push(reply);
       reply = undefined;
-      if (performance.now() < deadline) return void socket.write(request);
+      if (performance.now() < deadline) return void socket.write(request());
       resolve();
       socket.destroy();
     });
     socket.on("timeout", () => socket.destroy(new Error(`no reply within ${SILENCE_MS} ms`)));
     socket.on("error", reject).on("close", () => reject(new Error("the server closed a connection")));
-    socket.write(request);
+    socket.write(request());
   });
 }
 
-/** Posts the same request over and over on kept-alive loopback connections, and keeps every reply for checking. */
+/** Posts over and over on kept-alive loopback connections, and keeps every reply for checking. */
 export function httpLoad(load: Load): (ms: number) => Promise<Round> {
-  const request = encode(load);
+  const request = encoder(load);
   const port = Number(new URL(load.url).port);
   const isRight = async (reply: string): Promise<boolean> =>
     reply.startsWith("HTTP/1.1 200 ") && load.check(reply.slice(reply.indexOf("\r\n\r\n") + 4));

@@ -44,7 +44,7 @@ await serve(() => {
         guard.fastify<PullRequest>(({ params }) => scope`security-scan:pr-${params.number}`),
       );
       pull.addHook<Route>("preHandler", async (request: PullRequest, reply) => {
-        const { chain, kind } = request.legate as Access;
+        const { chain, kind } = request.legate;
         await log(`${chain.join(" -> ")} (${kind} token) ${request.method} ${request.url}`);
         if (request.params.number !== NUMBER) return reply.code(404).send(NOT_FOUND);
       });

@@ -50,15 +50,16 @@ await perform<{ source?: ChangeSource }>(async (stage, terminal, { source = { ki
     terminal.line(["dim", `  ${id.padEnd(14)}${url}`]);
   terminal.line();
 
-  const handoff = await createClient(user).handoff(orchestrator.id, { scope, intent: REQUEST });
-  const story = new Story(terminal, repos.url, user, handoff.room);
+  const handoff = await createClient(user).handoff(orchestrator.id, { scope, intent: REQUEST, via: "direct" });
+  const room = handoff.room as string;
+  const story = new Story(terminal, repos.url, user, room);
   stage.onHappening = (happening) => story.hear(happening);
-  story.tell(1, `"${REQUEST}", under a root delegation of ${handoff.scope.join(" ")}`);
+  story.tell(1, `"${REQUEST}", under a root delegation of ${handoff.scope?.join(" ")}`);
   const review = await handoff.invoke<Report & { vulnerabilities: number }>("review", { text: REQUEST });
   story.tell(13, `${counted(review.vulnerabilities, "vulnerability", "vulnerabilities")} found`);
   stage.onHappening = ({ step, text }, from) => step ?? terminal.line(["dim", `${from}: ${text}`]);
 
-  const record = await wholeRecord(user, handoff.room);
+  const record = await wholeRecord(user, room);
   showRecord(terminal, record);
   showReport(terminal, review);
   terminal.result({

@@ -11,6 +11,10 @@ export const LEGATE_EXTENSION = "urn:legate:delegation:v1";
 export const SKILL_KEY = "legate/skill";
 export const SCOPE_KEY = "legate/scope";
 export const ROOM_KEY = "legate/room";
+export const WORDING_KEY = "legate/wording";
+
+/** On a question: the JSON Schema of its answer. */
+export const SCHEMA_KEY = "legate/schema";
 
 /** The hub writes these from its records: the first two into a message to an agent, the last into a task. */
 export const CHAIN_KEY = "legate/chain";
@@ -20,14 +24,14 @@ export const DELEGATION_KEY = "legate/delegation";
 export interface SkillTerms {
   /** The scope that the skill needs, with `{field}` for a field of its input. */
   scope?: string;
+  /** The agent works the scope out by itself, so it is neither `scope` nor the default. */
+  computed?: boolean;
   inputSchema?: Record<string, unknown>;
 }
 
 export interface ExtensionParams {
   /** The issuer whose tokens the agent takes. */
   hub: string;
-  /** Where `POST /invoke` is. */
-  invoke: string;
   skills: Record<string, SkillTerms>;
 }
 
@@ -41,6 +45,7 @@ export function skillTerms(card: AgentCard, skill: string): SkillTerms | undefin
   if (!isObject(terms)) return undefined;
   return {
     scope: typeof terms.scope === "string" ? terms.scope : undefined,
+    computed: terms.computed === true,
     inputSchema: isObject(terms.inputSchema) ? terms.inputSchema : undefined,
   };
 }
@@ -60,4 +65,13 @@ export function fillScope(template: string, input: unknown): { scope: string } |
     return "";
   });
   return missing === undefined ? { scope } : { missing };
+}
+
+/** The narrowest scope that a skill is known to need for an input. */
+export function scopeFor(card: AgentCard, skill: string, input: object): string | undefined {
+  const terms = skillTerms(card, skill);
+  const byDefault = terms ? !terms.computed : "target" in input;
+  const template = terms?.scope ?? (byDefault ? defaultScope(skill, input) : undefined);
+  const filled = template === undefined ? undefined : fillScope(template, input);
+  return filled && "scope" in filled ? filled.scope : undefined;
 }

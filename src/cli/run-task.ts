@@ -1,7 +1,7 @@
-import { defaultScope, fillScope, skillTerms } from "../a2a/extension.ts";
+import { scopeFor } from "../a2a/extension.ts";
 import { Fold } from "../a2a/fold.ts";
 import { isTerminal, type Part, type SendResult, stateName, textOf } from "../a2a/model.ts";
-import { type AgentCard, createClient, type Handoff, type Work } from "../sdk/client/index.ts";
+import { createClient, type Handoff, type Work } from "../sdk/client/index.ts";
 import { wordingOf } from "../sdk/client/work.ts";
 import type { Credentials } from "../sdk/hub-link.ts";
 import { interruption } from "./interrupt.ts";
@@ -14,13 +14,6 @@ interface Request {
   input?: object;
   scope?: string[];
   room?: string;
-}
-
-function scopeOnCard(card: AgentCard, skill: string | undefined, input: object): string | undefined {
-  const terms = skill === undefined ? undefined : skillTerms(card, skill);
-  const template = terms?.scope ?? (skill && terms && "target" in input ? defaultScope(skill, input) : undefined);
-  const filled = template ? fillScope(template, input) : undefined;
-  return filled && "scope" in filled ? filled.scope : undefined;
 }
 
 function partText({ text, data, url, raw = "", filename = "a file" }: Part): string {
@@ -49,6 +42,7 @@ async function follow(handoff: Handoff, work: Work, signal: AbortSignal, tell: t
   try {
     for await (const event of handoff.stream(work, { signal })) {
       if (event.message && !fold) return { message: event.message };
+      if (!fold) tell(`delegation ${handoff.id}, in room ${handoff.room}, with scope ${handoff.scope?.join(" ")}`);
       if (event.task) fold = new Fold(event.task);
       else fold?.apply(event);
       if (!fold || isTerminal(fold.status.state)) continue;
@@ -76,13 +70,12 @@ export async function runTask(credentials: Credentials, request: Request, json: 
   const agent = await client.discover(request.agent);
   const { skills } = agent.card;
   const skill = request.skill ?? (skills.length === 1 ? skills[0]?.id : undefined);
-  const scope = request.scope ?? scopeOnCard(agent.card, skill, { text, ...input });
+  const scope = request.scope ?? (skill && scopeFor(agent.card, skill, { text, ...input }));
   const intent = wordingOf(skill ?? agent.id, text || (input ?? {}));
 
   const signal = interruption();
   const handoff = await client.handoff(agent, { scope, room, intent });
   const tell = json ? () => {} : note;
-  tell(`delegation ${handoff.id} to ${agent.id}, in room ${handoff.room}, with scope ${handoff.scope.join(" ")}`);
   const result = await follow(handoff, { skill, input, text }, signal, tell);
 
   const state = result.task ? stateName(result.task.status.state) : "completed";

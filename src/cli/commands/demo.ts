@@ -2,6 +2,7 @@ import { fork } from "node:child_process";
 import { once } from "node:events";
 import { constants } from "node:os";
 import { type Command, Option } from "commander";
+import { examples } from "../help.ts";
 
 /** Each is a folder of examples/, whose `run.ts` takes the options as JSON. */
 const SCENARIOS = ["pr-review"];
@@ -55,5 +56,6 @@ export function registerDemo(program: Command): void {
     .option("--diff <file>", "review this unified diff, not the sample")
     .option("--once", "exit after the report; without it, in a terminal, the hub stays up")
     .option("--json", "print only the findings, the risk level and the chain, and exit")
+    .addHelpText("after", examples("legate demo", "legate demo --repo . --base main --head HEAD --once"))
     .action(demo);
 }

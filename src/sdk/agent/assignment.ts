@@ -1,11 +1,11 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { A2AError } from "../../a2a/errors.ts";
-import { type Artifact, stateName, type TaskState } from "../../a2a/model.ts";
+import { INTENT_KEY } from "../../a2a/extension.ts";
+import { type Artifact, type Message, stateName, type TaskState } from "../../a2a/model.ts";
 import { digest } from "../../authority/claims.ts";
 import { isTransient, LegateError } from "../error.ts";
 import type { Access } from "../guard/verifier.ts";
 import type { HubLink } from "../hub-link.ts";
-import type { RenewingToken } from "../renewing-token.ts";
 
 const MAX_TEXT = 16_384;
 const MAX_REPORTED_BYTES = 512 * 1024;
@@ -17,7 +17,10 @@ export class Assignment {
   readonly access: Access;
   /** The token that the task came with. */
   readonly handoffToken: string;
-  readonly held: RenewingToken;
+  /** The token with which the task hands work on, and gets tokens for resources. */
+  readonly held: () => Promise<string>;
+  /** The task came through the gateway, which keeps the record itself and sends a token that is already held. */
+  readonly relayed: boolean;
   /** The user's original request. */
   intent = "";
   readonly #link: HubLink;
@@ -28,16 +31,21 @@ export class Assignment {
   constructor(link: HubLink, access: Access, token: string, task: string) {
     this.access = access;
     this.handoffToken = token;
-    this.held = link.renewing(() => link.exchange(token));
+    this.relayed = access.kind === "held";
+    const redeemed = link.renewing(() => link.exchange(token));
+    this.held = async () => (this.relayed ? token : redeemed.get());
     this.#link = link;
     this.#task = task;
   }
 
   /** Claims the delegation's one task at the hub, and redeems the handoff token before it can expire. */
-  async begin(skill: string): Promise<void> {
+  async begin(skill: string, message: Message): Promise<void> {
     try {
-      await this.held.get();
-      this.intent = (await this.#report<{ rootIntent: string }>({ event: "started", skill })).rootIntent;
+      await this.held();
+      const started = this.relayed
+        ? undefined
+        : await this.#report<{ rootIntent: string }>({ event: "started", skill });
+      this.intent = started?.rootIntent ?? String(message.metadata?.[INTENT_KEY]);
     } catch (error) {
       if (!(error instanceof LegateError)) throw error;
       throw new A2AError(isTransient(error) ? "UNAVAILABLE" : "PERMISSION_DENIED", error.message, { rule: error.code });
@@ -48,7 +56,7 @@ export class Assignment {
 
   /** In order, and without holding up the skill. Progress that the hub cannot keep up with reaches the caller only. */
   progress(text: string): void {
-    if (this.#waiting >= MAX_WAITING_REPORTS) return;
+    if (this.relayed || this.#waiting >= MAX_WAITING_REPORTS) return;
     this.#waiting++;
     const report = { event: "progress", text: text.slice(0, MAX_TEXT) };
     this.#reports = this.#reports.then(() => this.#report(report).catch(() => {})).finally(() => this.#waiting--);
@@ -64,6 +72,7 @@ export class Assignment {
 
   /** Reports the outcome, which closes the delegation. If the hub is away, this resolves and goes on trying. */
   async end(state: TaskState, text: string | undefined, artifacts: Artifact[] = []): Promise<void> {
+    if (this.relayed) return;
     const fits = Buffer.byteLength(JSON.stringify(artifacts)) <= MAX_REPORTED_BYTES;
     const shown = fits
       ? artifacts

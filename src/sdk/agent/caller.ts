@@ -27,7 +27,7 @@ function refused({ status, error, reason, ended }: Refusal, scope?: string[]): A
   const headers: Record<string, string> = status === 503 ? { "retry-after": "1" } : { "www-authenticate": challenge };
   return new A2AError(REASONS[status], reason, {
     headers,
-    rule: ended ? "parent_ended" : status === 503 ? undefined : error,
+    rule: ended ? "parent_ended" : status === 503 ? "not_ready" : error,
   });
 }
 

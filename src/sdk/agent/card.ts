@@ -1,54 +1,47 @@
+import { interfacesAt } from "../../a2a/card/interfaces.ts";
 import type { AgentCard } from "../../a2a/card/model.ts";
 import { type ExtensionParams, LEGATE_EXTENSION, type SkillTerms } from "../../a2a/extension.ts";
-import type { Skill, Skills } from "./skill.ts";
+import { type Definition, inputModesOf, type Skill } from "./definition.ts";
+import { jsonSchemaOf } from "./schema.ts";
 
-export interface About {
-  name: string;
-  description?: string;
-  /** The agent's own version. Default: "1.0.0". */
-  version?: string;
+/** Where an agent is, and whose tokens it takes. */
+export interface Whereabouts {
+  url: string;
+  grpc?: { url: string };
+  hub: string;
 }
 
-function inputSchemaOf({ input }: Skill): Record<string, unknown> | undefined {
-  try {
-    return input?.["~standard"].jsonSchema?.input({ target: "draft-2020-12" });
-  } catch {
-    // Some schemas have no JSON Schema. They are still enforced.
-    return undefined;
-  }
-}
-
-function termsOf(id: string, skill: Skill): SkillTerms {
-  const inputSchema = inputSchemaOf(skill);
-  const targeted = inputSchema && Object.hasOwn(inputSchema.properties ?? {}, "target");
-  const byDefault = inputSchema && (targeted ? `${id}:{target}` : id);
-  return { scope: typeof skill.scope === "function" ? undefined : (skill.scope ?? byDefault), inputSchema };
+function termsOf(id: string, { scope, input }: Skill): SkillTerms {
+  const inputSchema = jsonSchemaOf(input);
+  if (typeof scope === "function") return { computed: true, inputSchema };
+  const alwaysTargeted = Array.isArray(inputSchema?.required) && inputSchema.required.includes("target");
+  return { scope: scope ?? (alwaysTargeted ? `${id}:{target}` : undefined), inputSchema };
 }
 
 export function cardFor(
-  { name, description, version = "1.0.0" }: About,
-  skills: Skills,
-  url: string,
-  hub: string,
+  definition: Definition,
+  { url, grpc, hub }: Whereabouts,
+  which: "public" | "extended",
 ): AgentCard {
-  const entries = Object.entries(skills);
+  const { name, description, version = "1.0.0", extensions = [] } = definition;
+  const all = Object.entries(definition.skills);
+  const shown = all.filter(([, skill]) => which === "extended" || !skill.hidden);
   const params: ExtensionParams = {
     hub,
-    invoke: `${url}/invoke`,
-    skills: Object.fromEntries(entries.map(([id, skill]) => [id, termsOf(id, skill)])),
+    skills: Object.fromEntries(shown.map(([id, skill]) => [id, termsOf(id, skill)])),
   };
   return {
     name,
-    description: description ?? entries.map(([, skill]) => skill.description).join(". "),
+    description: description ?? (shown.map(([, skill]) => skill.description).join(". ") || name),
     version,
-    supportedInterfaces: [
-      { url: `${url}/`, protocolBinding: "JSONRPC", protocolVersion: "1.0" },
-      { url, protocolBinding: "HTTP+JSON", protocolVersion: "1.0" },
-    ],
+    supportedInterfaces: interfacesAt(url, grpc),
     capabilities: {
       streaming: true,
+      pushNotifications: true,
+      extendedAgentCard: all.some(([, skill]) => skill.hidden),
       extensions: [
         { uri: LEGATE_EXTENSION, description: "Takes delegation tokens of a Legate hub", params: { ...params } },
+        ...extensions,
       ],
     },
     securitySchemes: {
@@ -62,9 +55,9 @@ export function cardFor(
     },
     // The official SDKs leave a requirement that lists nothing out of a card's signature.
     securityRequirements: [{ schemes: { legate: { list: ["handoff"] } } }],
-    defaultInputModes: ["application/json", "text/plain"],
-    defaultOutputModes: ["application/json", "text/plain"],
-    skills: entries.map(([id, skill]) => ({
+    defaultInputModes: inputModesOf(definition),
+    defaultOutputModes: definition.outputModes ?? ["application/json", "text/plain"],
+    skills: shown.map(([id, skill]) => ({
       id,
       name: skill.name ?? id,
       description: skill.description,

@@ -3,9 +3,10 @@ import { digest } from "../../authority/claims.ts";
 import { type DelegateOptions, type Delegator, delegator } from "../client/delegator.ts";
 import { ownerOf } from "../guard/stock-agent.ts";
 import type { HubLink } from "../hub-link.ts";
-import type { Assignment } from "./assignment.ts";
+import { type ArtifactOptions, artifactUpdate } from "./artifact.ts";
+import { type AskOptions, ask } from "./ask.ts";
 import { type Resource, type ResourceOptions, resourceAt } from "./resource.ts";
-import type { TaskLog } from "./task-log.ts";
+import type { Run } from "./run.ts";
 
 /** What a running skill can see and do. */
 export interface TaskContext extends Delegator {
@@ -19,29 +20,32 @@ export interface TaskContext extends Delegator {
   /** The user's original request, checked against the digest in the token. */
   readonly intent: string;
   readonly room: string;
+  /** The A2A extensions that the caller asked for and this agent supports. */
+  readonly extensions: readonly string[];
   /** Aborts when the task is cancelled or its delegation ends. */
   readonly signal: AbortSignal;
   /** Tells the caller and the room how the work is going. */
   progress(text: string): void;
+  /** Sends a result, or a chunk of one, before the task ends: text, bytes, a URL or data. Returns the artifact's id. */
+  artifact(content: unknown, options?: ArtifactOptions): string;
+  /** Pauses the task as input-required, and resumes it with the answer. */
+  ask<Answer = string>(question: string, options?: AskOptions<Answer>): Promise<Answer>;
+  /** Declines the task. */
+  reject(reason: string): never;
   /** A protected API. Its token is got and renewed as needed. */
   resource(id: string, options?: ResourceOptions): Resource;
 }
 
-export function contextFor(
-  link: HubLink,
-  assignment: Assignment,
-  log: TaskLog,
-  message: Message,
-  signal: AbortSignal,
-): TaskContext {
+export function contextFor(link: HubLink, run: Run, message: Message, extensions: string[]): TaskContext {
+  const { assignment, log, signal } = run;
   const { access, held } = assignment;
   const contextId = digest(`${ownerOf(access)}\n${log.contextId}`);
-  const onward = delegator(link, () => held.get());
+  const onward = delegator(link, held);
   const resources = new Map<string, Resource>();
 
   function open(id: string, { scope, token }: ResourceOptions): Resource {
     if (token === "handoff") return resourceAt(link, id, async () => assignment.handoffToken, signal);
-    const exchanged = link.renewing(async () => link.exchange(await held.get(), { audience: id, scope }));
+    const exchanged = link.renewing(async () => link.exchange(await held(), { audience: id, scope }));
     return resourceAt(link, id, () => exchanged.get(), signal);
   }
 
@@ -54,6 +58,7 @@ export function contextFor(
     scope: access.scope,
     intent: assignment.intent,
     room: access.room,
+    extensions,
     signal,
     delegate: <Output>(skill: string, input: object | string, options: DelegateOptions = {}) =>
       onward.delegate<Output>(skill, input, {
@@ -62,8 +67,19 @@ export function contextFor(
       }),
     progress(text) {
       if (signal.aborted) return;
-      log.setStatus("TASK_STATE_WORKING", text);
+      if (!run.isPaused) log.setStatus("TASK_STATE_WORKING", { text });
       assignment.progress(text);
+    },
+    artifact(content, options = {}) {
+      signal.throwIfAborted();
+      const update = artifactUpdate(content, options);
+      log.addArtifact(update);
+      return update.artifact.artifactId;
+    },
+    ask: (question, options) => ask(run, question, options),
+    reject(reason) {
+      void run.end("TASK_STATE_REJECTED", reason);
+      throw signal.reason;
     },
     resource(id, options = {}) {
       const key = JSON.stringify([id, options.scope, options.token]);

@@ -1,17 +1,11 @@
 import { LegateError } from "../error.ts";
-import type { About } from "./card.ts";
+import type { AgentDefinition, Definition, Skill } from "./definition.ts";
 import { type ListenOptions, listen, type RunningAgent } from "./server.ts";
-import type { Skill, Skills } from "./skill.ts";
 
 export type { TaskContext } from "./context.ts";
 export type { Resource } from "./resource.ts";
-export type { ListenOptions, RunningAgent, Skill };
+export type { AgentDefinition, ListenOptions, RunningAgent, Skill };
 export { LegateError };
-
-export interface AgentDefinition<Inputs> extends About {
-  /** By id. */
-  skills: { [Id in keyof Inputs]: Skill<Inputs[Id]> };
-}
 
 export interface Agent {
   /** Serves the card, the A2A bindings and `POST /invoke`. */
@@ -20,11 +14,10 @@ export interface Agent {
 
 /** An A2A agent that takes work only under a delegation of its hub. */
 export function defineAgent<Inputs>(definition: AgentDefinition<Inputs>): Agent {
-  const skills = definition.skills as Skills;
-  const ids = Object.keys(skills);
+  const ids = Object.keys(definition.skills);
   if (ids.length === 0) throw new LegateError("not_configured", "an agent needs at least one skill");
   const odd = ids.find((id) => !/^[\w./-]{1,128}$/.test(id));
   if (odd !== undefined)
     throw new LegateError("not_configured", `the skill id "${odd}" must be 1 to 128 letters, digits or . _ / -`);
-  return { listen: (options = {}) => listen(definition, skills, options) };
+  return { listen: (options = {}) => listen(definition as Definition, options) };
 }

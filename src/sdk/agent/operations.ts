@@ -1,69 +1,91 @@
+import { randomUUID } from "node:crypto";
+import type { AgentCard } from "../../a2a/card/model.ts";
 import { A2AError } from "../../a2a/errors.ts";
-import { isSettled, isTerminal, type ListTasksRequest, type SendRequest, type TaskPage } from "../../a2a/model.ts";
-import type { Call, Operations } from "../../a2a/operations.ts";
+import { isSettled, isTerminal, type Message, type SendRequest } from "../../a2a/model.ts";
+import type { Call, Numbered, Operations } from "../../a2a/operations.ts";
+import { pushConfigNotFound, pushConfigPage } from "../../a2a/push.ts";
 import {
+  checkExtensions,
   checkFollowUp,
   checkSubscribable,
-  DEFAULT_PAGE_SIZE,
   endsSendStream,
   notCancelable,
-  readPageToken,
-  type TaskCursor,
-  writePageToken,
 } from "../../a2a/task-rules.ts";
 import { type Caller, requireLive } from "./caller.ts";
+import type { Definition } from "./definition.ts";
+import { checkMediaTypes } from "./job.ts";
+import { listPage } from "./list.ts";
 import type { Run } from "./run.ts";
 import type { Runs } from "./runs.ts";
+import type { Webhooks } from "./webhooks.ts";
 
-function listPage(runs: Run[], request: ListTasksRequest): TaskPage {
-  const { contextId, status, pageSize = DEFAULT_PAGE_SIZE, historyLength, includeArtifacts = false } = request;
-  const since = Date.parse(request.statusTimestampAfter ?? "1970");
-  const cursor = readPageToken(request.pageToken);
-  const order = (a: TaskCursor, b: TaskCursor): number =>
-    b.updatedAt - a.updatedAt || (a.id < b.id ? 1 : a.id > b.id ? -1 : 0);
-  const matching = runs
-    .map(({ log }) => ({ log, id: log.id, updatedAt: Date.parse(log.fold.status.timestamp as string) }))
-    .filter(
-      ({ log, updatedAt }) =>
-        (contextId ?? log.contextId) === log.contextId && (status ?? log.state) === log.state && updatedAt >= since,
-    )
-    .sort(order);
-  const rest = cursor ? matching.filter((task) => order(cursor, task) < 0) : matching;
-  const page = rest.slice(0, pageSize);
-  return {
-    tasks: page.map(({ log }) => log.fold.view({ historyLength, artifacts: includeArtifacts })),
-    nextPageToken: rest.length > pageSize ? writePageToken(page.at(-1) as TaskCursor) : "",
-    pageSize,
-    totalSize: matching.length,
-  };
+/** What a listening agent is made of. */
+export interface Parts {
+  definition: Definition;
+  runs: Runs;
+  webhooks: Webhooks;
+  extendedCard(): Promise<AgentCard>;
 }
 
-async function noPush(): Promise<never> {
-  throw new A2AError(
-    "PUSH_NOTIFICATION_NOT_SUPPORTED",
-    "this agent sends no push notifications itself; call it through its hub",
-  );
+async function* only(message: Message): AsyncGenerator<Numbered> {
+  yield { event: { message } };
 }
 
 /** The A2A operations of a library agent, for one caller. */
-export function operationsFor(runs: Runs, caller: Caller, call: Call): Operations {
-  async function accept({ message, configuration }: SendRequest): Promise<Run> {
-    if (configuration?.taskPushNotificationConfig) await noPush();
-    if (message.taskId === undefined) return runs.open(caller, message);
-    const run = runs.find(caller, message.taskId);
+export function operationsFor(
+  { definition, runs, webhooks, extendedCard }: Parts,
+  caller: Caller,
+  call: Call,
+): Operations {
+  function carryOn(message: Message, id: string): Run {
+    const run = runs.find(caller, id);
+    if (run.log.fold.remembers(message.messageId) && definition.deduplicate !== false) return run;
     checkFollowUp(message, run.log.contextId, run.log.state);
     requireLive(caller);
-    throw new A2AError("UNSUPPORTED_OPERATION", "the task is not waiting for input");
+    run.answer(message);
+    return run;
+  }
+
+  async function accept({ message, configuration }: SendRequest): Promise<Run> {
+    checkExtensions(definition.extensions, call.extensions);
+    checkMediaTypes(definition, message);
+    call.activated = call.extensions.filter((asked) => definition.extensions?.some(({ uri }) => uri === asked));
+    const push = configuration?.taskPushNotificationConfig;
+    if (push) webhooks.check(push);
+    const run =
+      message.taskId === undefined
+        ? await runs.open(caller, message, call.activated)
+        : carryOn(message, message.taskId);
+    const isRetry = webhooks.of(run.log).some(({ url }) => url === push?.url);
+    if (push && !isRetry)
+      webhooks.add(run.log, push, call.version, message.taskId === undefined ? 0 : run.log.length - 1);
+    return run;
+  }
+
+  /** The result of a skill that answers with a message, if it completed. */
+  async function directReply({ log, replies }: Run): Promise<Message | undefined> {
+    if (!replies) return undefined;
+    await log.reaches(isSettled, call.signal);
+    const parts =
+      log.state === "TASK_STATE_COMPLETED"
+        ? log.fold.view().artifacts?.flatMap((artifact) => artifact.parts)
+        : undefined;
+    return parts && { messageId: randomUUID(), role: "ROLE_AGENT", contextId: log.contextId, parts };
   }
 
   return {
     async SendMessage(request) {
-      const { log } = await accept(request);
-      if (!request.configuration?.returnImmediately) await log.reaches(isSettled, call.signal);
-      return { task: log.fold.view(request.configuration) };
+      const run = await accept(request);
+      const message = request.message.taskId === undefined ? await directReply(run) : undefined;
+      if (message) return { message };
+      if (!request.configuration?.returnImmediately) await run.log.reaches(isSettled, call.signal);
+      return { task: run.log.fold.view(request.configuration) };
     },
-    SendStreamingMessage: async (request) =>
-      (await accept(request)).log.follow(call.after, call.signal, endsSendStream),
+    async SendStreamingMessage(request) {
+      const run = await accept(request);
+      const message = request.message.taskId === undefined ? await directReply(run) : undefined;
+      return message ? only(message) : run.log.follow(call.after, call.signal, endsSendStream);
+    },
     GetTask: async ({ id, historyLength }) => runs.find(caller, id).log.fold.view({ historyLength }),
     ListTasks: async (request) => listPage(runs.all(caller), request),
     async CancelTask({ id }) {
@@ -77,12 +99,29 @@ export function operationsFor(runs: Runs, caller: Caller, call: Call): Operation
       checkSubscribable(log.state, call.after);
       return log.follow(call.after, call.signal, isTerminal);
     },
-    CreateTaskPushNotificationConfig: noPush,
-    GetTaskPushNotificationConfig: noPush,
-    ListTaskPushNotificationConfigs: noPush,
-    DeleteTaskPushNotificationConfig: noPush,
+    async CreateTaskPushNotificationConfig(config) {
+      const { log } = runs.find(caller, config.taskId);
+      requireLive(caller);
+      return webhooks.add(log, config, call.version, log.length);
+    },
+    async GetTaskPushNotificationConfig({ taskId, id }) {
+      return (
+        webhooks.of(runs.find(caller, taskId).log).find((config) => config.id === id) ??
+        Promise.reject(pushConfigNotFound())
+      );
+    },
+    ListTaskPushNotificationConfigs: async (request) =>
+      pushConfigPage(webhooks.of(runs.find(caller, request.taskId).log), request),
+    async DeleteTaskPushNotificationConfig({ taskId, id }) {
+      webhooks.remove(runs.find(caller, taskId).log, id);
+      return {};
+    },
     async GetExtendedAgentCard() {
-      throw new A2AError("UNSUPPORTED_OPERATION", "this agent has no extended card");
+      requireLive(caller);
+      const card = await extendedCard();
+      if (!card.capabilities.extendedAgentCard)
+        throw new A2AError("UNSUPPORTED_OPERATION", "this agent has no extended card");
+      return card;
     },
   };
 }

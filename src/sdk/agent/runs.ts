@@ -9,8 +9,10 @@ import type { Verifier } from "../guard/verifier.ts";
 import type { HubLink } from "../hub-link.ts";
 import { Assignment } from "./assignment.ts";
 import { type Caller, requireLive, requireScope } from "./caller.ts";
+import { contextFor } from "./context.ts";
+import type { Definition } from "./definition.ts";
+import { jobFor } from "./job.ts";
 import { Run } from "./run.ts";
-import { jobFor, type Skills } from "./skill.ts";
 import { TaskLog } from "./task-log.ts";
 
 export const TASK_LIMITS = {
@@ -41,7 +43,7 @@ interface Opening {
 export class Runs {
   readonly #link: HubLink;
   readonly #verifier: Verifier;
-  readonly #skills: Skills;
+  readonly #definition: Definition;
   readonly #running = new Map<string, Run>();
   readonly #finished = new LRUCache<string, { run: Run; forget(): void }>({
     max: TASK_LIMITS.finished,
@@ -54,10 +56,10 @@ export class Runs {
   #starting = 0;
   #closed = false;
 
-  constructor(link: HubLink, verifier: Verifier, skills: Skills) {
+  constructor(link: HubLink, verifier: Verifier, definition: Definition) {
     this.#link = link;
     this.#verifier = verifier;
-    this.#skills = skills;
+    this.#definition = definition;
   }
 
   /** Once its delegation has ended, a token still reads the task that it opened, and no other. */
@@ -78,7 +80,7 @@ export class Runs {
   }
 
   /** Opens the delegation's one task. A retry of the same request gets the same task; another request is a replay. */
-  open(caller: Caller, message: Message): Promise<Run> {
+  open(caller: Caller, message: Message, extensions: string[] = []): Promise<Run> {
     const { delegation } = caller.access;
     const request = `${ownerOf(caller.access)} ${fingerprint(message)}`;
     const earlier = this.#byDelegation.get(delegation);
@@ -86,7 +88,9 @@ export class Runs {
     requireLive(caller);
     if (earlier)
       throw new A2AError("PERMISSION_DENIED", "this delegation has already opened a task", { rule: "replayed" });
-    const retried = this.#byRequest.get(request);
+    // The gateway has its own rule for repeats, and has already applied it.
+    const retried =
+      this.#definition.deduplicate !== false && caller.access.kind === "handoff" && this.#byRequest.get(request);
     if (retried) return retried.run;
 
     const forget = (): void => {
@@ -94,7 +98,7 @@ export class Runs {
       this.#byRequest.delete(request);
     };
     this.#starting++;
-    const opening = { request, run: this.#start(caller, message, forget).finally(() => this.#starting--) };
+    const opening = { request, run: this.#start(caller, message, extensions, forget).finally(() => this.#starting--) };
     this.#byDelegation.set(delegation, opening);
     this.#byRequest.set(request, opening);
     opening.run.catch(forget);
@@ -110,7 +114,7 @@ export class Runs {
     ]);
   }
 
-  async #start(caller: Caller, message: Message, forget: () => void): Promise<Run> {
+  async #start(caller: Caller, message: Message, extensions: string[], forget: () => void): Promise<Run> {
     if (this.#running.size + this.#starting > TASK_LIMITS.running) {
       throw new A2AError("RATE_LIMITED", `the agent is already running ${TASK_LIMITS.running} tasks`, {
         headers: { "retry-after": "1" },
@@ -118,13 +122,13 @@ export class Runs {
     }
     const { token, claims } = requireLive(caller);
     for (const id of message.referenceTaskIds ?? []) this.find(caller, id);
-    const job = await jobFor(this.#skills, message);
+    const job = await jobFor(this.#definition, message);
     requireScope(caller, job.scope);
     const log = new TaskLog(randomUUID(), message);
     const assignment = new Assignment(this.#link, caller.access, token, log.id);
-    await assignment.begin(job.id);
+    await assignment.begin(job.id, message);
 
-    const run = new Run(log, assignment, () => {
+    const run = new Run(log, assignment, job.skill.reply === true, () => {
       unwatch();
       this.#running.delete(log.id);
       const size = Math.min(2 * JSON.stringify(log.fold.view()).length + 200 * log.length, TASK_LIMITS.finishedBytes);
@@ -134,7 +138,13 @@ export class Runs {
     this.#running.set(log.id, run);
     if (this.#closed) await run.end("TASK_STATE_FAILED", SHUT_DOWN);
     // Whoever opened the task sees it as submitted before the skill runs.
-    setImmediate(() => void run.start(this.#link, job, message));
+    setImmediate(() =>
+      run.start(async () => {
+        const task = contextFor(this.#link, run, message, extensions);
+        const output = await job.skill.run(job.input, task);
+        if (output !== undefined && output !== null) task.artifact(output, { name: job.id });
+      }),
+    );
     return run;
   }
 }

@@ -2,19 +2,24 @@ import { once } from "node:events";
 import { createServer, type IncomingMessage, type ServerResponse } from "node:http";
 import type { AddressInfo } from "node:net";
 import { sendJson, serveHttp } from "../../a2a/bindings/http-server.ts";
-import { CARD_PATHS } from "../../a2a/card/model.ts";
+import { type AgentCard, CARD_PATHS } from "../../a2a/card/model.ts";
+import { serveCard, signedCard } from "../../a2a/card/serve.ts";
 import { A2AError } from "../../a2a/errors.ts";
 import type { Service } from "../../a2a/operations.ts";
+import { JWKS_PATH, type Signer } from "../../a2a/signer.ts";
 import { MAX_TOKEN_LENGTH } from "../../authority/token.ts";
+import type { OutboundRules } from "../../net/address-guard.ts";
 import { LegateError } from "../error.ts";
 import { Verifier, type VerifierOptions } from "../guard/verifier.ts";
 import { HubLink } from "../hub-link.ts";
 import { callerFrom } from "./caller.ts";
-import { type About, cardFor } from "./card.ts";
+import { cardFor } from "./card.ts";
+import type { Definition } from "./definition.ts";
 import { serveInvoke } from "./invoke.ts";
 import { operationsFor } from "./operations.ts";
 import { Runs } from "./runs.ts";
-import type { Skills } from "./skill.ts";
+import { signingKey } from "./signing-key.ts";
+import { Webhooks } from "./webhooks.ts";
 
 export interface ListenOptions extends VerifierOptions {
   /** Default: the port of the agent's `url`. */
@@ -23,6 +28,12 @@ export interface ListenOptions extends VerifierOptions {
   host?: string;
   /** The agent's public base URL. Default: its `url` at the hub. */
   url?: string;
+  /** Also serve gRPC, on this port of the same host. `url` is its public address. */
+  grpc?: { port: number; url?: string };
+  /** A private P-256 key, as PEM or JWK text, for the card and for push. Default: a new one at each start. */
+  signingKey?: string;
+  /** The private hosts or ranges that a caller's webhook may name. Default: none. */
+  outbound?: OutboundRules;
 }
 
 export interface RunningAgent {
@@ -40,22 +51,30 @@ async function portFor(link: HubLink, { port, url }: ListenOptions): Promise<num
   return Number(named);
 }
 
-export async function listen(about: About, skills: Skills, options: ListenOptions): Promise<RunningAgent> {
+export async function listen(definition: Definition, options: ListenOptions): Promise<RunningAgent> {
   const link = new HubLink(options);
   const port = await portFor(link, options);
   const host = options.host ?? "127.0.0.1";
+  const hostInUrl = host.includes(":") ? `[${host}]` : host;
+  const { kid, privateKey, jwks } = await signingKey(options.signingKey);
   const verifier = new Verifier(link, options.maxFeedAgeMs);
-  const runs = new Runs(link, verifier, skills);
+  const runs = new Runs(link, verifier, definition);
+
+  let local = "";
+  const publicUrl = (): string => baseOf(options.url ?? verifier.self?.url ?? local);
+  const signer = (): Signer => ({ issuer: publicUrl(), kid, privateKey });
+  const grpc = options.grpc && { url: options.grpc.url ?? `${hostInUrl}:${options.grpc.port}` };
+  const card = (which: "public" | "extended"): AgentCard =>
+    cardFor(definition, { url: publicUrl(), grpc, hub: link.url }, which);
+  const webhooks = new Webhooks(options.outbound ?? { allow: [] }, signer);
+  const parts = { definition, runs, webhooks, extendedCard: () => signedCard(card("extended"), signer()) };
   const service: Service = {
-    open: async (call) => operationsFor(runs, await callerFrom(verifier, call.headers.authorization), call),
+    open: async (call) => operationsFor(parts, await callerFrom(verifier, call.headers.authorization), call),
     explain(error) {
       console.error(error);
       return new A2AError("INTERNAL", "the agent failed; its log has the cause");
     },
   };
-
-  let local = "";
-  const publicUrl = (): string => baseOf(options.url ?? verifier.self?.url ?? local);
 
   async function route(request: IncomingMessage, response: ServerResponse): Promise<void> {
     if (!options.url && !verifier.self) await verifier.contact();
@@ -64,9 +83,10 @@ export async function listen(about: About, skills: Skills, options: ListenOption
     const url = request.url ?? "/";
     const target = url.startsWith(base) && /^($|[/?])/.test(url.slice(base.length)) ? url.slice(base.length) : url;
     const path = target.split("?")[0] as string;
-    if (request.method === "GET" && CARD_PATHS.includes(path)) {
-      return sendJson(response, 200, cardFor(about, skills, publicUrl(), link.url), { "cache-control": "max-age=60" });
-    }
+    if (request.method === "GET" && CARD_PATHS.includes(path))
+      return serveCard(request, response, card("public"), signer());
+    if (request.method === "GET" && path === JWKS_PATH)
+      return sendJson(response, 200, jwks, { "cache-control": "no-cache" });
     if (request.method === "POST" && path === "/invoke")
       return serveInvoke({ service, verifier, runs }, request, response);
     return serveHttp(service, request, response, target);
@@ -78,11 +98,19 @@ export async function listen(about: About, skills: Skills, options: ListenOption
       route(request, response).catch((error: unknown) => response.destroy(service.explain(error)));
     },
   );
-  await once(server.listen(port, host), "listening").catch((error: unknown) => {
+  let grpcServer: { close(): Promise<void> } | undefined;
+  try {
+    await once(server.listen(port, host), "listening");
+    local = `http://${hostInUrl}:${(server.address() as AddressInfo).port}`;
+    if (options.grpc) {
+      const { serveGrpc } = await import("../../a2a/bindings/grpc-server.ts");
+      grpcServer = await serveGrpc({ host, port: options.grpc.port }, () => service);
+    }
+  } catch (error) {
     verifier.close();
+    server.close();
     throw error;
-  });
-  local = `http://${host.includes(":") ? `[${host}]` : host}:${(server.address() as AddressInfo).port}`;
+  }
 
   return {
     get url() {
@@ -95,7 +123,7 @@ export async function listen(about: About, skills: Skills, options: ListenOption
       // Open streams send their last event in the next turn.
       await new Promise(setImmediate);
       server.closeAllConnections();
-      await closed;
+      await Promise.all([closed, grpcServer?.close(), webhooks.close()]);
     },
   };
 }

@@ -11,6 +11,14 @@ import {
 } from "../../a2a/model.ts";
 import type { Numbered } from "../../a2a/operations.ts";
 
+const MAX_EVENTS = 200_000;
+
+/** What the agent says with a change of state. */
+export interface Saying {
+  text: string;
+  metadata?: Message["metadata"];
+}
+
 /** One task's events, in memory, for any number of readers. */
 export class TaskLog {
   readonly id: string;
@@ -37,11 +45,20 @@ export class TaskLog {
     return this.#events.length;
   }
 
-  setStatus(state: TaskState, text?: string): void {
+  /** Adds a message of the caller to the history. Streams do not repeat it. */
+  remember(message: Message): void {
+    this.fold.apply({ message: { ...message, taskId: this.id, contextId: this.contextId } });
+  }
+
+  setStatus(state: TaskState, saying?: Saying): void {
     const ids = { taskId: this.id, contextId: this.contextId };
-    const message: Message | undefined = text
-      ? { ...ids, messageId: randomUUID(), role: "ROLE_AGENT", parts: [{ text }] }
-      : undefined;
+    const message: Message | undefined = saying && {
+      ...ids,
+      messageId: randomUUID(),
+      role: "ROLE_AGENT",
+      parts: [{ text: saying.text }],
+      metadata: saying.metadata,
+    };
     this.#add({ statusUpdate: { ...ids, status: { state, message, timestamp: new Date().toISOString() } } });
   }
 
@@ -87,6 +104,8 @@ export class TaskLog {
 
   #add(event: StreamEvent): void {
     if (isTerminal(this.state)) return;
+    if (this.length >= MAX_EVENTS && !isTerminal(stateOf(event) ?? this.state))
+      throw new Error(`a task has at most ${MAX_EVENTS} events`);
     this.#events.push(event);
     this.fold.apply(event);
     this.#changes.emit("event");

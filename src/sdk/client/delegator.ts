@@ -1,24 +1,10 @@
-import { fetchCard } from "../../a2a/card/fetch.ts";
-import { defaultScope, fillScope, skillTerms } from "../../a2a/extension.ts";
+import { scopeFor } from "../../a2a/extension.ts";
 import type { StreamEvent } from "../../a2a/model.ts";
-import { canCall } from "../../a2a/remote.ts";
-import { LegateError, rethrow } from "../error.ts";
 import type { HubLink } from "../hub-link.ts";
-import { DirectHandoff, type Discovered, type Handoff } from "./handoff.ts";
+import { type Discovered, discover } from "./discover.ts";
+import { Handoff } from "./handoff.ts";
+import { type HandoffOptions, routeTo } from "./route.ts";
 import { outputOf, wordingOf } from "./work.ts";
-
-export interface HandoffOptions {
-  /** Default: all that the caller and the agent's ceiling have in common. */
-  scope?: string | string[];
-  /** What is being asked, in words. A first handoff's is the intent that every later hop can read. */
-  intent?: string;
-  /** For a first handoff: a room that the caller is in. Default: a new one. */
-  room?: string;
-  /** How long the delegation lasts, in seconds. Default: as long as its parent, or the hub's `delegations.ttl`. */
-  ttl?: number;
-  /** How the token is got. With "delegation" it is also good at resources that accept handoff tokens. Default: "exchange". */
-  grant?: "exchange" | "delegation";
-}
 
 export interface DelegateOptions extends HandoffOptions {
   /** Default: the scope that the skill's card asks for, which is usually `<skill>:<input.target>`. */
@@ -40,66 +26,11 @@ export interface Delegator {
   delegate<Output = unknown>(skill: string, input: object | string, options?: DelegateOptions): Promise<Output>;
 }
 
-interface Listed {
-  id: string;
-  url?: string;
-  disabled: boolean;
-}
-
-async function read({ id, url }: Listed): Promise<Discovered> {
-  if (!url) throw new LegateError("unreachable", `${id} has no url at the hub`);
-  const found = await fetchCard(url).catch(rethrow);
-  if (!found.card.supportedInterfaces.some(canCall))
-    throw new LegateError("version_not_supported", `the card of ${id} has no interface that can be called`);
-  return { id, card: found.card, cardUrl: found.url };
-}
-
-async function findBySkill(link: HubLink, skill: string): Promise<Discovered> {
-  for await (const agent of link.list<Listed>("agents")) {
-    const found = agent.disabled || agent.id === link.id ? undefined : await read(agent).catch(() => undefined);
-    if (found?.card.skills.some(({ id }) => id === skill)) return found;
-  }
-  throw new LegateError("unknown_skill", `no registered agent that can be reached has the skill ${skill}`);
-}
-
-/** The narrowest scope that the skill is known to need. */
-function scopeFor({ card }: Discovered, skill: string, input: object | string): string | undefined {
-  const terms = skillTerms(card, skill);
-  const fields = typeof input === "string" ? { text: input } : input;
-  const template = terms?.scope ?? ("target" in fields ? defaultScope(skill, fields) : undefined);
-  const filled = template === undefined ? undefined : fillScope(template, fields);
-  return filled && "scope" in filled ? filled.scope : undefined;
-}
-
 /** `parent` gives the token whose authority is handed on. */
 export function delegator(link: HubLink, parent: () => Promise<string>): Delegator {
-  async function discover(agent: string | { skill: string }): Promise<Discovered> {
-    if (typeof agent !== "string") return findBySkill(link, agent.skill);
-    const listed = await link.api<Listed>("GET", `agents/${encodeURIComponent(agent)}`).catch((error: LegateError) => {
-      throw error.status === 404
-        ? new LegateError("unknown_delegate", `unknown delegate: ${agent} is not a registered agent`, 404)
-        : error;
-    });
-    return read(listed);
-  }
-
   async function handoff(to: string | Discovered, options: HandoffOptions = {}): Promise<Handoff> {
-    const { scope, intent, room, ttl, grant } = options;
-    // The token endpoint reads an empty scope as none named, which would give more, not less.
-    if (scope?.length === 0) throw new LegateError("invalid_scope", "scope is empty; name one, or leave it out");
-    const agent = typeof to === "string" ? await discover(to) : to;
-    const fields = {
-      scope: Array.isArray(scope) ? scope.join(" ") : scope,
-      intent,
-      room,
-      delegation_ttl: ttl?.toString(),
-    };
-    const token = link.renewing(async () =>
-      grant === "delegation"
-        ? link.form("/token", { grant_type: "delegation", delegate_to: agent.id, ...fields }, await parent())
-        : link.exchange(await parent(), { audience: agent.id, ...fields }),
-    );
-    return new DirectHandoff(link, agent, token, await token.reply());
+    const agent = typeof to === "string" ? await discover(link, to) : to;
+    return new Handoff(link, agent, await routeTo(link, parent, agent, options));
   }
 
   async function delegate<Output>(
@@ -108,10 +39,10 @@ export function delegator(link: HubLink, parent: () => Promise<string>): Delegat
     options: DelegateOptions = {},
   ): Promise<Output> {
     options.signal?.throwIfAborted();
-    const agent = await discover(options.to ?? { skill });
+    const agent = await discover(link, options.to ?? { skill });
     const opened = await handoff(agent, {
       ...options,
-      scope: options.scope ?? scopeFor(agent, skill, input),
+      scope: options.scope ?? scopeFor(agent.card, skill, typeof input === "string" ? { text: input } : input),
       intent: options.intent ?? wordingOf(skill, input),
     });
     try {
@@ -126,5 +57,5 @@ export function delegator(link: HubLink, parent: () => Promise<string>): Delegat
     }
   }
 
-  return { discover, handoff, delegate };
+  return { discover: (agent) => discover(link, agent), handoff, delegate };
 }

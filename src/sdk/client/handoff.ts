@@ -1,95 +1,106 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import type { AgentCard, AgentInterface } from "../../a2a/card/model.ts";
+import type { AgentInterface } from "../../a2a/card/model.ts";
 import { A2AError, errorFrom } from "../../a2a/errors.ts";
-import { extensionOf } from "../../a2a/extension.ts";
+import { DELEGATION_KEY, ROOM_KEY, SCOPE_KEY } from "../../a2a/extension.ts";
 import { Fold } from "../../a2a/fold.ts";
 import { isTerminal, type Message, type SendResult, type StreamEvent, type Task } from "../../a2a/model.ts";
 import type { Numbered } from "../../a2a/operations.ts";
-import { type CallOptions, callAgent, canCall, MAX_ANSWER_BYTES, streamAgent } from "../../a2a/remote.ts";
+import { type CallOptions, callAgent, MAX_ANSWER_BYTES, streamAgent } from "../../a2a/remote.ts";
 import { endsSendStream } from "../../a2a/task-rules.ts";
 import { NetworkError, readReply, send } from "../../net/http.ts";
 import { isObject, parseJson } from "../../net/json.ts";
 import { KEEP_ALIVE_MS } from "../../net/sse.ts";
 import { LegateError, rethrow } from "../error.ts";
 import type { HubLink } from "../hub-link.ts";
-import type { RenewingToken, TokenReply } from "../renewing-token.ts";
+import type { Discovered } from "./discover.ts";
+import type { Route, Terms } from "./route.ts";
 import { messageFor, type Work } from "./work.ts";
 
-/** A registered agent, with the card that it serves. */
-export interface Discovered {
-  id: string;
-  card: AgentCard;
-  cardUrl: string;
-}
-
-/** One delegation to one agent, which opens one task. */
-export interface Handoff {
-  /** The delegation's id. */
-  readonly id: string;
-  readonly room: string;
-  readonly scope: string[];
-  /** The current handoff token, renewed when it is about to expire. */
-  token(): Promise<string>;
-  /** Opens the task, or continues it, and yields its events until it ends or asks for input. A broken stream is resumed. */
-  stream(work: Work, options?: { signal?: AbortSignal }): AsyncGenerator<StreamEvent>;
-  /** Like `stream`, but gives only the outcome: the task, or the agent's direct reply. */
-  send(work: Work, options?: { signal?: AbortSignal; onEvent?(event: StreamEvent): void }): Promise<SendResult>;
-  /** Runs a skill of a library agent through `POST /invoke`, and gives its data. */
-  invoke<Output = unknown>(skill: string, input?: object): Promise<Output>;
-  get(): Promise<Task>;
-  cancel(): Promise<Task>;
-  /** Ends the delegation and all below it. That happens by itself when the task ends. */
-  close(): Promise<void>;
-}
-
-const MAX_RESUMES = 8;
+/** About a minute in all, so that a hub may restart. */
+const MAX_RESUMES = 32;
 const POLL_MS = 500;
 /** For a get or a cancel. An agent must not keep its authority by leaving a cancel unanswered. */
 const PROMPT_MS = 5_000;
 
-export class DirectHandoff implements Handoff {
-  readonly id: string;
-  readonly room: string;
-  readonly scope: string[];
+function termsOf({ metadata = {} }: Task): Terms {
+  return { id: metadata[DELEGATION_KEY], room: metadata[ROOM_KEY], scope: metadata[SCOPE_KEY] } as Terms;
+}
+
+/** One delegation to one agent, which opens one task. */
+export class Handoff {
   readonly #link: HubLink;
   readonly #agent: Discovered;
+  readonly #route: Route;
   readonly #endpoint: AgentInterface;
-  readonly #token: RenewingToken;
+  #terms: Terms | undefined;
   #fold: Fold | undefined;
   #taskId: string | undefined;
 
-  constructor(link: HubLink, agent: Discovered, token: RenewingToken, granted: TokenReply) {
-    this.id = granted.delegation_id as string;
-    this.room = granted.room as string;
-    this.scope = granted.scope.split(" ");
+  constructor(link: HubLink, agent: Discovered, route: Route) {
     this.#link = link;
     this.#agent = agent;
-    this.#endpoint = agent.card.supportedInterfaces.find(canCall) as AgentInterface;
-    this.#token = token;
+    this.#route = route;
+    this.#endpoint = route.endpoint;
+    this.#terms = route.terms;
   }
 
-  token(): Promise<string> {
-    return this.#token.get();
+  /** The delegation's id. Through the gateway it is known once the task has opened, as are `room` and `scope`. */
+  get id(): string | undefined {
+    return this.#terms?.id;
   }
 
+  get room(): string | undefined {
+    return this.#terms?.room;
+  }
+
+  get scope(): string[] | undefined {
+    return this.#terms?.scope;
+  }
+
+  /** A direct call's handoff token, renewed when it is about to expire. */
+  async token(): Promise<string> {
+    if (this.#route.via === "gateway")
+      throw new LegateError("unsupported_operation", "only a direct handoff has a token of its own");
+    return this.#route.token();
+  }
+
+  /** Opens the task, or continues it, and yields its events until it ends or asks for input. A broken stream is resumed. */
   async *stream(work: Work, { signal }: { signal?: AbortSignal } = {}): AsyncGenerator<StreamEvent> {
-    const message = { ...messageFor(work), taskId: this.#taskId };
+    const given = messageFor(work);
+    const added = this.#taskId === undefined ? this.#route.metadata : undefined;
+    const message = {
+      ...given,
+      taskId: this.#taskId,
+      metadata: added ? { ...added, ...given.metadata } : given.metadata,
+    };
+    // Through the gateway, hanging up before the task is named would leave it running with no way to cancel it.
+    const stop = new AbortController();
+    const stopIfAsked = (): void => {
+      if (signal?.aborted && this.#terms) stop.abort(signal.reason);
+    };
+    signal?.throwIfAborted();
+    signal?.addEventListener("abort", stopIfAsked);
     try {
-      for await (const event of this.#follow(message, signal)) {
+      for await (const event of this.#follow(message, stop.signal)) {
         if (event.task) {
           this.#taskId = event.task.id;
           this.#fold = new Fold(event.task);
+          this.#terms ??= termsOf(event.task);
         } else this.#fold?.apply(event);
         const done = this.#fold ? isTerminal(this.#fold.status.state) : event.message !== undefined;
-        if (done) await this.#closeQuietly();
+        if (done && this.#route.via === "direct") await this.#closeQuietly();
         yield event;
         if (done) return;
+        stopIfAsked();
       }
     } catch (error) {
       rethrow(error);
+    } finally {
+      signal?.removeEventListener("abort", stopIfAsked);
     }
   }
 
+  /** Like `stream`, but gives only the outcome: the task, or the agent's direct reply. */
   async send(
     work: Work,
     { signal, onEvent }: { signal?: AbortSignal; onEvent?(event: StreamEvent): void } = {},
@@ -102,10 +113,12 @@ export class DirectHandoff implements Handoff {
     return this.#fold ? { task: this.#fold.view() } : { message };
   }
 
-  async invoke<Output>(skill: string, input: object = {}): Promise<Output> {
-    const url = extensionOf(this.#agent.card)?.invoke;
-    if (typeof url !== "string")
-      throw new LegateError("unsupported_operation", `the card of ${this.#agent.id} declares no /invoke`);
+  /** Runs a skill of a library agent through `POST /invoke`, and gives its data. */
+  async invoke<Output = unknown>(skill: string, input: object = {}): Promise<Output> {
+    const { via, native, endpoint } = this.#route;
+    if (via !== "direct" || !native)
+      throw new LegateError("unsupported_operation", "/invoke is for direct calls to a library agent");
+    const url = `${endpoint.url.replace(/\/$/, "")}/invoke`;
     const headers = { ...(await this.#options()).headers, "content-type": "application/json" };
     const reply = await send({
       url,
@@ -140,8 +153,9 @@ export class DirectHandoff implements Handoff {
     }
   }
 
+  /** Ends the delegation and all below it. That happens by itself when the task ends. */
   async close(): Promise<void> {
-    await this.#link.api("POST", `delegations/${this.id}/close`);
+    if (this.id) await this.#link.api("POST", `delegations/${this.id}/close`);
   }
 
   /** The outcome is in hand, and the delegation expires by itself if the hub cannot be told. */
@@ -160,7 +174,7 @@ export class DirectHandoff implements Handoff {
 
   async #options(signal?: AbortSignal, after?: number): Promise<CallOptions> {
     const resume = after === undefined ? undefined : { "last-event-id": String(after) };
-    return { headers: { authorization: `Bearer ${await this.token()}`, ...resume }, signal, timeoutMs: 0 };
+    return { headers: { authorization: `Bearer ${await this.#route.token()}`, ...resume }, signal, timeoutMs: 0 };
   }
 
   async *#attempt(
@@ -169,9 +183,9 @@ export class DirectHandoff implements Handoff {
     signal?: AbortSignal,
   ): AsyncGenerator<Numbered> {
     const options = await this.#options(signal, after);
-    const streams = this.#agent.card.capabilities.streaming;
-    // A library agent sends keep-alives, so a long silence is a dead connection.
-    if (streams && extensionOf(this.#agent.card)) options.timeoutMs = 3 * KEEP_ALIVE_MS;
+    const { streams, native } = this.#route;
+    // With keep-alives, a long silence is a dead connection.
+    if (native) options.timeoutMs = 3 * KEEP_ALIVE_MS;
     if (message) {
       if (streams) yield* streamAgent(this.#endpoint, "SendStreamingMessage", { message }, options);
       else yield { event: await callAgent(this.#endpoint, "SendMessage", { message }, options) };
@@ -199,12 +213,13 @@ export class DirectHandoff implements Handoff {
         }
         if (unsent || !this.#fold)
           throw new A2AError("INVALID_AGENT_RESPONSE", "the agent's stream ended without a task");
-        if (endsSendStream(this.#fold.status.state)) return;
+        if (endsSendStream(this.#fold.status.state) || this.#fold.status.state === "TASK_STATE_UNSPECIFIED") return;
         await sleep(POLL_MS, undefined, { signal });
       } catch (error) {
-        // Sending again is safe only to a library agent, which answers a retry with the same task.
+        // A hub that is restarting says so. Sending again is safe only where a retry gets the same task.
+        const broken = error instanceof NetworkError || (!unsent && (error as A2AError).reason === "UNAVAILABLE");
         const resumable =
-          error instanceof NetworkError && (!unsent || (error.maybeSent && extensionOf(this.#agent.card)));
+          broken && (!unsent || ((error as NetworkError).maybeSent && this.#route.native) || failures > 0);
         if (!resumable || ++failures > MAX_RESUMES) throw error;
         await sleep(Math.min(50 * 2 ** failures, 2_000), undefined, { signal });
       }

@@ -4,8 +4,11 @@ import { type Delegator, delegator } from "./delegator.ts";
 export type { AgentCard } from "../../a2a/card/model.ts";
 export type { Artifact, Message, Part, StreamEvent, Task } from "../../a2a/model.ts";
 export { LegateError } from "../error.ts";
-export type { DelegateOptions, HandoffOptions } from "./delegator.ts";
-export type { Discovered, Handoff } from "./handoff.ts";
+export type { DelegateOptions } from "./delegator.ts";
+export type { Discovered } from "./discover.ts";
+export type { Handoff } from "./handoff.ts";
+export { createPushReceiver, type PushNotification, type PushReceiver } from "./push-receiver.ts";
+export type { HandoffOptions } from "./route.ts";
 export type { Work } from "./work.ts";
 
 export type Client = Delegator;

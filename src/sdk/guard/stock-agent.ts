@@ -35,6 +35,20 @@ function opensTask(body: unknown): boolean {
   return messages.some((message) => !named(message.taskId));
 }
 
+const WIND_DOWN = ["GetTask", "CancelTask", "SubscribeToTask", "tasks/get", "tasks/cancel", "tasks/resubscribe"];
+
+/** Reading or cancelling a task that the caller can name. The owner may do that after the delegation has ended. */
+function windsDown({ method, url = "", body }: ParsedRequest): boolean {
+  if (opensTask(body)) return false;
+  const path = url.split("?")[0] as string;
+  // A JSON-RPC body proves nothing on a REST route, which would not read it.
+  if (isObject(body) && "method" in body)
+    return method === "POST" && !/\/tasks|:/.test(path) && WIND_DOWN.includes(body.method as string);
+  return method === "GET"
+    ? /\/tasks\/[^/]+$/.test(path)
+    : method === "POST" && /\/tasks\/[^/]+:(cancel|subscribe)$/.test(path);
+}
+
 async function parseBody(request: ParsedRequest): Promise<Refusal | undefined> {
   if (request.method !== "POST" || request.readableEnded) return undefined;
   const refuse = (reason: string): Refusal => ({ status: 400, error: "invalid_request", reason });
@@ -79,14 +93,28 @@ export function forStockAgent<Request extends ParsedRequest>(
     if (!isObject(body)) return { status: 400, error: "invalid_request", reason: "the body must be a JSON object" };
     return opensTask(body) ? claim(checkpoint, request.legate as Access) : undefined;
   }
-  return (request, response, next) =>
-    guard(request, response, (error) => {
-      if (error) return next(error);
-      admit(request).then(
-        async (refusal) => (refusal ? sendAnswer(response, await checkpoint.answer(refusal)) : next()),
-        next,
-      );
-    });
+  /** The access of a token whose delegation has ended, for a request that may still use it. */
+  async function ended(request: Request): Promise<Access | undefined> {
+    const verdict = await checkpoint.verifier.verify(request.headers.authorization);
+    return verdict.reason !== undefined && verdict.ended && !(await parseBody(request)) && windsDown(request)
+      ? verdict.access
+      : undefined;
+  }
+  return (request, response, next) => {
+    const admitted = (error?: unknown): void => {
+      if (error) next(error);
+      else
+        admit(request).then(
+          async (refusal) => (refusal ? sendAnswer(response, await checkpoint.answer(refusal)) : next()),
+          next,
+        );
+    };
+    ended(request).then((access) => {
+      if (!access) return guard(request, response, admitted);
+      request.legate = access;
+      next();
+    }, next);
+  };
 }
 
 export async function a2aUser({ legate: access }: NodeRequest): Promise<A2AUser> {

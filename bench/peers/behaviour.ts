@@ -1,0 +1,31 @@
+import type { AgentCard } from "../../src/a2a/card/model.ts";
+import type { StreamEvent } from "../../src/a2a/model.ts";
+
+/** What both agents of the benchmarks do: echo a text, or stream as many chunks as a number asks for. */
+
+export function cardAt(port: string | undefined, streaming: boolean): AgentCard {
+  return {
+    name: "Echo",
+    description: "Echoes, or counts",
+    version: "1.0.0",
+    supportedInterfaces: [{ url: `http://127.0.0.1:${port}/`, protocolBinding: "JSONRPC", protocolVersion: "1.0" }],
+    capabilities: { streaming },
+    defaultInputModes: ["text/plain"],
+    defaultOutputModes: ["text/plain"],
+    skills: [{ id: "echo", name: "Echo", description: "Echoes, or counts", tags: ["echo"] }],
+  };
+}
+
+export function* eventsFor(taskId: string, contextId: string, text: string): Generator<StreamEvent> {
+  const chunks = Number(text);
+  if (!chunks) {
+    const artifacts = [{ artifactId: "echo", parts: [{ text }] }];
+    return yield { task: { id: taskId, contextId, status: { state: "TASK_STATE_COMPLETED" }, artifacts } };
+  }
+  yield { task: { id: taskId, contextId, status: { state: "TASK_STATE_WORKING" } } };
+  for (let index = 0; index < chunks; index++) {
+    const artifact = { artifactId: "count", parts: [{ text: `${index} ` }] };
+    yield { artifactUpdate: { taskId, contextId, artifact, append: index > 0, lastChunk: index === chunks - 1 } };
+  }
+  yield { statusUpdate: { taskId, contextId, status: { state: "TASK_STATE_COMPLETED" } } };
+}

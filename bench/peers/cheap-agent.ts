@@ -1,0 +1,24 @@
+import { randomUUID } from "node:crypto";
+import { createServer } from "node:http";
+import { cardAt, eventsFor } from "./behaviour.ts";
+
+// An agent that checks and stores nothing, so that what stands in front of it is what is measured.
+const [port, streams] = process.argv.slice(2);
+
+createServer({ keepAliveTimeout: 60_000 }, (request, response) => {
+  response.setHeader("content-type", "application/json");
+  if (request.method === "GET") return void response.end(JSON.stringify(cardAt(port, streams === "true")));
+  let body = "";
+  request.on("data", (chunk) => {
+    body += chunk;
+  });
+  request.on("end", () => {
+    const { id, method, params } = JSON.parse(body);
+    const events = eventsFor(randomUUID(), randomUUID(), params.message.parts[0].text);
+    if (method === "SendMessage")
+      return void response.end(JSON.stringify({ jsonrpc: "2.0", id, result: events.next().value }));
+    response.setHeader("content-type", "text/event-stream");
+    for (const result of events) response.write(`data: ${JSON.stringify({ jsonrpc: "2.0", id, result })}\n\n`);
+    response.end();
+  });
+}).listen(Number(port), "127.0.0.1", () => console.log("listening"));

@@ -1,0 +1,51 @@
+import type { AgentExtension } from "../../a2a/card/model.ts";
+import type { Message } from "../../a2a/model.ts";
+import type { TaskContext } from "./context.ts";
+import type { Schema } from "./schema.ts";
+
+/** Without a schema: the fields of the message's data, and its text. */
+export type InputOf<Input> = unknown extends Input ? { text: string } & Record<string, unknown> : Input;
+
+export interface Skill<Input = unknown> {
+  description: string;
+  name?: string;
+  tags?: string[];
+  examples?: string[];
+  /** Shown only in the extended card, to callers who have a delegation. */
+  hidden?: boolean;
+  /** Answer with a direct message, not with a task. For short work. */
+  reply?: boolean;
+  /** Checked before the skill runs, and published in the card. A message with only text is `{ text }`. */
+  input?: Schema<Input>;
+  /**
+   * The scope that a caller needs. Text may name fields of the input, as in "repo:{name}:read", and is published, so
+   * that callers ask for just that. Default: "<skill id>:{target}", or the skill's id if the input has no target.
+   */
+  scope?: string | ((input: InputOf<NoInfer<Input>>) => string | string[]);
+  /** What it returns becomes the task's artifact. The message of what it throws is told to the caller. */
+  run(input: InputOf<NoInfer<Input>>, task: TaskContext): unknown;
+}
+
+export interface AgentDefinition<Inputs> {
+  name: string;
+  description?: string;
+  /** The agent's own version. Default: "1.0.0". */
+  version?: string;
+  /** By id. */
+  skills: { [Id in keyof Inputs]: Skill<Inputs[Id]> };
+  /** Picks the skill for a message that names none. Not needed with only one. */
+  route?(message: Message): string | undefined;
+  /** The media types of the parts that it takes, such as "image/*". Default: JSON and plain text. */
+  inputModes?: string[];
+  outputModes?: string[];
+  /** A2A extensions that it supports. A required one must be asked for by each caller. */
+  extensions?: AgentExtension[];
+  /** Whether one owner's repeat of a message, under another delegation, gets the first one's task. Default: true. */
+  deduplicate?: boolean;
+}
+
+export type Definition = AgentDefinition<Record<string, unknown>>;
+
+export function inputModesOf({ inputModes }: Definition): string[] {
+  return inputModes ?? ["application/json", "text/plain"];
+}

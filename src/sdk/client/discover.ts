@@ -1,0 +1,63 @@
+import { fetchCard } from "../../a2a/card/fetch.ts";
+import type { AgentCard } from "../../a2a/card/model.ts";
+import { extensionOf } from "../../a2a/extension.ts";
+import { LegateError } from "../error.ts";
+import type { HubLink, Page } from "../hub-link.ts";
+
+/** A registered agent. */
+export interface Discovered {
+  id: string;
+  card: AgentCard;
+  /** Where the card came from; null if it was given to the hub directly. */
+  cardUrl: string | null;
+  /** How a handoff reaches it by default. */
+  via: "direct" | "gateway";
+}
+
+interface Listed {
+  id: string;
+  disabled: boolean;
+  card: AgentCard | null;
+  cardUrl: string | null;
+}
+
+/** An agent that checks this hub's tokens itself is called directly, if it can be reached from here. */
+async function approach(link: HubLink, { id, card, cardUrl }: Listed): Promise<Discovered> {
+  if (!card)
+    throw new LegateError(
+      "unreachable",
+      `the hub has no usable card of ${id}; \`legate agents show ${id}\` has the cause`,
+    );
+  const own =
+    cardUrl && extensionOf(card)?.hub === link.url ? await fetchCard(cardUrl).catch(() => undefined) : undefined;
+  if (!own) return { id, card, cardUrl, via: "gateway" };
+  // Its own card has the latest skills. Where a token goes is decided only by the card that the hub has verified.
+  return { id, card: { ...own.card, supportedInterfaces: card.supportedInterfaces }, cardUrl, via: "direct" };
+}
+
+async function bySkill(link: HubLink, skill: string): Promise<Listed> {
+  const [{ items }, self] = await Promise.all([
+    link.api<Page<Listed>>("GET", `agents?${new URLSearchParams({ skill })}`),
+    link.api<{ delegatesTo?: string[] }>("GET", "me"),
+  ]);
+  const offering = items.filter(
+    ({ id, disabled, card }) => !disabled && id !== link.id && card?.skills.some((offered) => offered.id === skill),
+  );
+  const { delegatesTo = ["*"] } = self;
+  // With none that it may use, the hub's refusal says more than "not found" would.
+  const found = offering.find(({ id }) => delegatesTo.includes("*") || delegatesTo.includes(id)) ?? offering[0];
+  if (!found) throw new LegateError("unknown_skill", `no registered agent has the skill ${skill}`);
+  return found;
+}
+
+function byId(link: HubLink, id: string): Promise<Listed> {
+  return link.api<Listed>("GET", `agents/${encodeURIComponent(id)}`).catch((error: LegateError) => {
+    throw error.status === 404
+      ? new LegateError("unknown_delegate", `unknown delegate: ${id} is not a registered agent`, 404)
+      : error;
+  });
+}
+
+export async function discover(link: HubLink, agent: string | { skill: string }): Promise<Discovered> {
+  return approach(link, await (typeof agent === "string" ? byId(link, agent) : bySkill(link, agent.skill)));
+}

@@ -1,0 +1,97 @@
+import type { AgentCard, AgentInterface } from "../../a2a/card/model.ts";
+import { extensionOf, ROOM_KEY, SCOPE_KEY, WORDING_KEY } from "../../a2a/extension.ts";
+import type { Metadata } from "../../a2a/model.ts";
+import { canCall } from "../../a2a/remote.ts";
+import { LegateError } from "../error.ts";
+import type { HubLink } from "../hub-link.ts";
+import type { Discovered } from "./discover.ts";
+
+export interface HandoffOptions {
+  /** Default: all that the caller and the agent's ceiling have in common. */
+  scope?: string | string[];
+  /** What is being asked, in words. A first handoff's is the intent that every later hop can read. */
+  intent?: string;
+  /** For a first handoff: a room that the caller is in. Default: a new one. */
+  room?: string;
+  /** Default: direct to a library agent that can be reached, or when `grant` or `ttl` is given; else the gateway. */
+  via?: "direct" | "gateway";
+  /** How long the delegation lasts, in seconds. Default: as long as its parent, or the hub's `delegations.ttl`. */
+  ttl?: number;
+  /** How the token is got. With "delegation" it is also good at resources that accept handoff tokens. Default: "exchange". */
+  grant?: "exchange" | "delegation";
+}
+
+export interface Terms {
+  id: string;
+  room: string;
+  scope: string[];
+}
+
+/** The way by which a handoff's messages go. */
+export interface Route {
+  via: "direct" | "gateway";
+  endpoint: AgentInterface;
+  streams: boolean;
+  /** The other side is Legate's own: it answers a retry with the same task, and sends keep-alives. */
+  native: boolean;
+  token(): Promise<string>;
+  /** Added to the opening message. */
+  metadata?: Metadata;
+  /** Through the gateway, the delegation is opened by the first message. */
+  terms?: Terms;
+}
+
+function endpointOf(id: string, card: AgentCard): AgentInterface {
+  const endpoint = card.supportedInterfaces.find(canCall);
+  if (!endpoint)
+    throw new LegateError("version_not_supported", `the card of ${id} has no interface that can be called`);
+  return endpoint;
+}
+
+/** `parent` gives the token whose authority is handed on. */
+export async function routeTo(
+  link: HubLink,
+  parent: () => Promise<string>,
+  agent: Discovered,
+  options: HandoffOptions,
+): Promise<Route> {
+  const { intent, room, ttl, grant } = options;
+  const scope = Array.isArray(options.scope) ? options.scope.join(" ") : options.scope;
+  // The token endpoint reads an empty scope as none named, which would give more, not less.
+  if (scope === "") throw new LegateError("invalid_scope", "scope is empty; name one, or leave it out");
+  const needsDirect = grant !== undefined || ttl !== undefined;
+  const via = options.via ?? (needsDirect ? "direct" : agent.via);
+  if (via === "gateway") {
+    if (needsDirect) throw new LegateError("invalid_request", "grant and ttl are for direct calls");
+    const endpoint = {
+      url: `${link.url}/agents/${encodeURIComponent(agent.id)}/`,
+      protocolBinding: "JSONRPC",
+      protocolVersion: "1.0",
+    };
+    return {
+      via,
+      endpoint,
+      streams: true,
+      native: true,
+      token: parent,
+      metadata: { [SCOPE_KEY]: scope, [ROOM_KEY]: room, [WORDING_KEY]: intent },
+    };
+  }
+
+  const endpoint = endpointOf(agent.id, agent.card);
+  const fields = { scope, intent, room, delegation_ttl: ttl?.toString() };
+  const token = link.renewing(async () =>
+    grant === "delegation"
+      ? link.form("/token", { grant_type: "delegation", delegate_to: agent.id, ...fields }, await parent())
+      : link.exchange(await parent(), { audience: agent.id, ...fields }),
+  );
+  const granted = await token.reply();
+  return {
+    via,
+    endpoint,
+    streams: agent.card.capabilities.streaming === true,
+    native: extensionOf(agent.card) !== undefined,
+    token: () => token.get(),
+    terms: { id: granted.delegation_id as string, room: granted.room as string, scope: granted.scope.split(" ") },
+  };
+}
