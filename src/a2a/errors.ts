@@ -82,15 +82,22 @@ export function invalidParams(...violations: { field: string; description: strin
   return new A2AError("INVALID_PARAMS", message, { violations });
 }
 
-/** The error that another party sent, from whatever it gave: details, a JSON-RPC code, an HTTP status. */
-export function errorFrom(sent: { message?: unknown; details?: unknown; code?: unknown; status?: number }): A2AError {
+/**
+ * The error that another party sent, from whatever it gave: details, a JSON-RPC code, an HTTP status. `notFound` is
+ * what a 404 means if nothing else says what was missing.
+ */
+export function errorFrom(
+  sent: { message?: unknown; details?: unknown; code?: unknown; status?: number },
+  notFound: Reason = "TASK_NOT_FOUND",
+): A2AError {
   const reasons = Object.keys(ERRORS) as Reason[];
   const info = Array.isArray(sent.details)
     ? sent.details.find((detail) => reasons.includes(detail?.reason))
     : undefined;
   const byStatus: Record<number, Reason> = {
     400: "INVALID_PARAMS",
-    404: "TASK_NOT_FOUND",
+    404: notFound,
+    405: "METHOD_NOT_FOUND",
     502: "UNAVAILABLE",
     504: "UNAVAILABLE",
   };

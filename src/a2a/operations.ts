@@ -111,6 +111,17 @@ export function asA2AError(service: Service, error: unknown): A2AError {
   return error instanceof A2AError ? error : service.explain(error);
 }
 
+/** The error to answer with, once the service has been told of the refusal. */
+export async function refusalOf(service: Service, operation: Operation | undefined, error: unknown): Promise<A2AError> {
+  if (!(error instanceof A2AError)) return service.explain(error);
+  try {
+    if (operation) await service.refused?.(operation, error);
+    return error;
+  } catch (failure) {
+    return asA2AError(service, failure);
+  }
+}
+
 /** Validates a request and carries it out. */
 export function perform<Name extends Operation>(
   operations: Operations,

@@ -35,7 +35,7 @@ function protoFields(value: unknown): unknown {
 export const protoObject = <Shape extends z.ZodRawShape>(shape: Shape) => z.preprocess(protoFields, z.object(shape));
 
 /** An enum, by name or by number. */
-const protoEnum = <const Names extends readonly string[]>(all: readonly string[], allowed: Names) =>
+export const protoEnum = <const Names extends readonly string[]>(all: readonly string[], allowed: Names) =>
   z.preprocess((value) => (typeof value === "number" ? all[value] : value), z.enum(allowed));
 
 /** Numbers and booleans come as text in a query string, and ProtoJSON allows a number as text anywhere. */
@@ -58,15 +58,14 @@ export const id = anyId.min(1, "must not be empty");
 export const optionalId = anyId.transform((value) => value || undefined).optional();
 
 export const metadata = z.custom<Record<string, unknown>>(isObject, "must be an object").optional();
-const names = z.array(z.string().max(2048)).max(A2A_LIMITS.listed).optional();
+export const names = z.array(z.string().max(2048)).max(A2A_LIMITS.listed).optional();
 const state = protoEnum(TASK_STATES, TASK_STATES);
+
+export const base64 = z.string().regex(/^[\w+/-]*={0,2}$/, "must be base64");
 
 const part: z.ZodType<Part> = protoObject({
   text: z.string().optional(),
-  raw: z
-    .string()
-    .regex(/^[\w+/-]*={0,2}$/, "must be base64")
-    .optional(),
+  raw: base64.optional(),
   url: z.string().optional(),
   data: z.unknown().optional(),
   filename: z.string().optional(),
@@ -87,7 +86,7 @@ const part: z.ZodType<Part> = protoObject({
 
 const parts = z.array(part).max(A2A_LIMITS.parts);
 
-const messageFields = {
+export const messageFields = {
   messageId: id,
   role: protoEnum(["ROLE_UNSPECIFIED", "ROLE_USER", "ROLE_AGENT"], ["ROLE_USER", "ROLE_AGENT"]),
   parts: parts.min(1, "must have at least one part"),
@@ -143,10 +142,14 @@ export const streamEvent: z.ZodType<StreamEvent> = protoObject({
   "must hold exactly one of task, message, statusUpdate and artifactUpdate",
 );
 
-const headerValue = z
+export const headerValue = z
   .string()
   .max(4096)
   .regex(/^[\x20-\x7e]*$/, "must be printable ASCII");
+
+export const authScheme = z
+  .string()
+  .regex(/^[\w!#$%&'*+.^`|~-]{1,64}$/, "must be an HTTP authentication scheme, such as Bearer");
 
 export const pushConfigFields = {
   id: optionalId,
@@ -154,7 +157,7 @@ export const pushConfigFields = {
   url: z.url({ protocol: /^https?$/, error: "must be an http or https URL" }).max(2048),
   token: headerValue.optional(),
   authentication: protoObject({
-    scheme: z.string().regex(/^[\w!#$%&'*+.^`|~-]{1,64}$/, "must be an HTTP authentication scheme, such as Bearer"),
+    scheme: authScheme,
     credentials: headerValue.optional(),
   }).optional(),
 };

@@ -12,8 +12,8 @@ export interface HttpRequest {
 /** How one request is read and answered in its binding and version. */
 export interface Exchange {
   contentType: string;
-  /** The operation and its parameters in 1.0 form. Throws if the request names none. */
-  read(): { operation: Operation; params: unknown };
+  /** Throws if the request names no operation. `params` gives them in 1.0 form, or throws for a wrong field. */
+  read(): { operation: Operation; params(): unknown };
   /** A result, or one event of a stream, in the caller's form. */
   result(operation: Operation, value: unknown): unknown;
   error(error: A2AError): { status: number; body: unknown };
@@ -27,4 +27,6 @@ export interface Dialect {
   ): { method: "GET" | "POST" | "DELETE"; path: string; body?: unknown };
   /** A result, or one event of a stream, in 1.0 form. Throws the error that the agent sent. */
   result(operation: Operation, status: number, body: unknown): unknown;
+  /** Whether the agent marked this event as the last of its stream. */
+  isFinal?(body: unknown): boolean;
 }

@@ -1,5 +1,154 @@
-import type { Service } from "../operations.ts";
+import { once } from "node:events";
+import {
+  Metadata,
+  Server,
+  ServerCredentials,
+  type ServerUnaryCall,
+  type ServerWritableStream,
+  type StatusObject,
+  type sendUnaryData,
+} from "@grpc/grpc-js";
+import { MAX_JSON_DEPTH } from "../../net/json.ts";
+import { A2AError } from "../errors.ts";
+import {
+  type Call,
+  isStreaming,
+  type Numbered,
+  type Operation,
+  perform,
+  refusalOf,
+  type Service,
+} from "../operations.ts";
+import { A2A_LIMITS } from "../schemas.ts";
+import { asBytes, GRPC_METHODS, grpcStatus, headersIn } from "./grpc-codec.ts";
+import { extensionsIn, versionNamed } from "./parameters.ts";
 
-export async function serveGrpc(_address: { host: string; port: number }, _serviceFor: (tenant: string) => Service): Promise<{ close(): Promise<void> }> {
-  throw new Error("gRPC is not built yet");
+/** Serving the gRPC binding (§10), in A2A 1.0. */
+
+const MAX_CALLS_PER_CONNECTION = 1_000;
+/** A reader that takes nothing for this long is dropped. */
+const STALL_MS = 60_000;
+/** How long `close` lets the last statuses go out. */
+const CLOSE_MS = 250;
+
+type Stream = ServerWritableStream<Buffer, Buffer>;
+type Incoming = ServerUnaryCall<Buffer, Buffer> | Stream;
+
+/** The next event is not asked for while the caller's window is full, so a slow reader costs no memory. */
+async function writeEvents(
+  stream: Stream,
+  operation: Operation,
+  events: AsyncIterable<Numbered>,
+  left: AbortController,
+): Promise<void> {
+  for await (const { event } of events) {
+    if (left.signal.aborted) return;
+    if (stream.write(GRPC_METHODS[operation].response.write(event))) continue;
+    const timer = setTimeout(() => left.abort(new A2AError("UNAVAILABLE", "the stream was not being read")), STALL_MS);
+    await once(stream, "drain", { signal: left.signal }).finally(() => clearTimeout(timer));
+  }
+}
+
+/** Carries out one call, and gives its result or the error to end it with. */
+async function serve(
+  serviceFor: (tenant: string) => Service,
+  operation: Operation,
+  incoming: Incoming,
+  left: AbortController,
+): Promise<Buffer | A2AError | undefined> {
+  const { request, response } = GRPC_METHODS[operation];
+  let service: Service | undefined;
+  let opened = false;
+  try {
+    // The tenant is in the message, so here it is read before the caller is known.
+    const read = request.read(incoming.request, MAX_JSON_DEPTH);
+    if ("fault" in read) throw new A2AError("PARSE_ERROR", `the request ${read.fault}`);
+    service = serviceFor((read.value as { tenant?: string }).tenant ?? "");
+    const headers = headersIn(incoming.metadata);
+    const call: Call = {
+      headers,
+      version: "1.0",
+      extensions: extensionsIn(headers),
+      activated: [],
+      signal: left.signal,
+    };
+    const operations = await service.open(call);
+    // The method's path is one that only 1.0 has, so the version may go unsaid.
+    const asked = headers["a2a-version"];
+    if (asked && versionNamed(asked) !== "1.0")
+      throw new A2AError(
+        "VERSION_NOT_SUPPORTED",
+        `A2A-Version ${asked.slice(0, 20)} is not supported over gRPC; use 1.0`,
+      );
+    opened = true;
+    const result = await perform(operations, operation, read.value);
+    const metadata = new Metadata();
+    if (call.activated.length > 0) metadata.set("a2a-extensions", call.activated.join(","));
+    if (!left.signal.aborted) incoming.sendMetadata(metadata);
+    if (!isStreaming(operation)) return response.write(result);
+    await writeEvents(incoming as Stream, operation, result as AsyncIterable<Numbered>, left);
+    return undefined;
+  } catch (error) {
+    if (service && (error instanceof A2AError || !left.signal.aborted))
+      return refusalOf(service, opened ? operation : undefined, error);
+    return error instanceof A2AError ? error : new A2AError("INTERNAL", "the request could not be served");
+  }
+}
+
+export async function serveGrpc(
+  { host, port }: { host: string; port: number },
+  serviceFor: (tenant: string) => Service,
+): Promise<{ close(): Promise<void> }> {
+  const server = new Server({
+    "grpc.max_receive_message_length": A2A_LIMITS.bodyBytes,
+    "grpc.max_concurrent_streams": MAX_CALLS_PER_CONNECTION,
+    "grpc.enable_channelz": 0,
+  });
+  const open = new Set<AbortController>();
+
+  async function handle(
+    operation: Operation,
+    incoming: Incoming,
+    end: (failure: StatusObject | null, result?: Buffer) => void,
+  ): Promise<void> {
+    const left = new AbortController();
+    const finish = (outcome: Buffer | A2AError | undefined): void => {
+      if (!open.delete(left)) return;
+      if (outcome instanceof A2AError) end(grpcStatus(outcome));
+      else end(null, outcome);
+    };
+    open.add(left);
+    left.signal.addEventListener("abort", () =>
+      left.signal.reason instanceof A2AError ? finish(left.signal.reason) : open.delete(left),
+    );
+    incoming.once("cancelled", () => left.abort());
+    finish(await serve(serviceFor, operation, incoming, left));
+    left.abort();
+  }
+
+  for (const operation of Object.keys(GRPC_METHODS) as Operation[]) {
+    const { path } = GRPC_METHODS[operation];
+    const unary = (call: Incoming, end: sendUnaryData<Buffer>): void => void handle(operation, call, end);
+    const streaming = (stream: Stream): void =>
+      void handle(operation, stream, (failure) => (failure ? stream.emit("error", failure) : stream.end()));
+    if (isStreaming(operation)) server.register(path, streaming, asBytes, asBytes, "serverStream");
+    else server.register(path, unary, asBytes, asBytes, "unary");
+  }
+
+  const address = `${host.includes(":") ? `[${host}]` : host}:${port}`;
+  await new Promise<void>((resolve, reject) =>
+    server.bindAsync(address, ServerCredentials.createInsecure(), (error) =>
+      error ? reject(new Error(`cannot listen for gRPC on ${address}: ${error.message}`)) : resolve(),
+    ),
+  );
+  return {
+    async close() {
+      for (const left of open) left.abort(new A2AError("UNAVAILABLE", "the server is shutting down"));
+      await new Promise<void>((resolve) => {
+        const timer = setTimeout(resolve, CLOSE_MS);
+        server.tryShutdown(() => resolve(clearTimeout(timer)));
+      });
+      server.forceShutdown();
+    },
+  };
 }

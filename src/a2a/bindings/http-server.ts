@@ -1,21 +1,29 @@
 import type { IncomingMessage, ServerResponse } from "node:http";
 import { headerOf, readBody, TooLarge } from "../../net/http.ts";
-import { parseJson } from "../../net/json.ts";
+import { isObject, parseJson } from "../../net/json.ts";
 import { closeSignal, type ServerEvent, sendEvents } from "../../net/sse.ts";
 import { A2AError } from "../errors.ts";
+import { isSettled } from "../model.ts";
 import {
-  asA2AError,
   type Call,
+  isOperation,
   isStreaming,
   type Numbered,
   type Operation,
   perform,
+  refusalOf,
   type Service,
 } from "../operations.ts";
 import { A2A_LIMITS } from "../schemas.ts";
 import type { Exchange, HttpRequest } from "./dialect.ts";
 import { jsonRpcExchange } from "./jsonrpc.ts";
+import { legacyJsonRpcExchange } from "./legacy-jsonrpc.ts";
+import { legacyRestExchange } from "./legacy-rest.ts";
+import { extensionsIn, versionNamed } from "./parameters.ts";
 import { restExchange } from "./rest.ts";
+
+/** How long the rest of a refused body is discarded before its connection is closed. */
+const LINGER_MS = 2_000;
 
 export function sendJson(
   response: ServerResponse,
@@ -24,12 +32,23 @@ export function sendJson(
   headers: Record<string, string> = {},
 ): void {
   const text = JSON.stringify(body);
-  // What is left of a refused body is not read, so the connection cannot be used again.
-  if (!response.req.complete && !response.req.readableEnded && response.req.method === "POST")
-    headers.connection = "close";
-  response
-    .writeHead(status, { "content-type": "application/json", ...headers, "content-length": Buffer.byteLength(text) })
-    .end(text);
+  const { req: request } = response;
+  const unread = !request.complete && !request.readableEnded && request.method === "POST";
+  if (unread) headers.connection = "close";
+  response.writeHead(status, {
+    "content-type": "application/json",
+    ...headers,
+    "content-length": Buffer.byteLength(text),
+  });
+  if (!unread) return void response.end(text);
+  // Closing on a client that is still sending resets the connection, and it may never see the answer (RFC 9112 §9.6).
+  response.write(text);
+  const timer = setTimeout(() => response.end(), LINGER_MS);
+  response.once("close", () => clearTimeout(timer));
+  request
+    .removeAllListeners("data")
+    .once("end", () => response.end())
+    .resume();
 }
 
 /** A request's JSON body, or undefined if it has none. */
@@ -49,16 +68,11 @@ export async function readJson(request: IncomingMessage): Promise<unknown> {
 }
 
 function httpCall({ headers }: IncomingMessage, response: ServerResponse): Call {
-  const extensions = headerOf(headers, "a2a-extensions") ?? headerOf(headers, "x-a2a-extensions");
   const lastEvent = headerOf(headers, "last-event-id");
   let signal: AbortSignal | undefined;
   return {
     headers,
-    extensions:
-      extensions
-        ?.split(",")
-        .map((uri) => uri.trim())
-        .filter((uri) => uri !== "") ?? [],
+    extensions: extensionsIn(headers),
     version: "1.0",
     activated: [],
     after: lastEvent && /^\d{1,9}$/.test(lastEvent) ? Number(lastEvent) : undefined,
@@ -69,26 +83,36 @@ function httpCall({ headers }: IncomingMessage, response: ServerResponse): Call 
   };
 }
 
-function checkVersion(version: string | undefined): void {
-  if (!version || /^1\.0(\.\d+)?$/.test(version)) return;
-  throw new A2AError("VERSION_NOT_SUPPORTED", `A2A-Version ${version.slice(0, 20)} is not supported; use 1.0`);
+const isJsonRpc = ({ method, path }: HttpRequest): boolean => method === "POST" && path === "/";
+
+/** A request that names no version is 0.3 (§3.6.2), unless its method or path is one that only 1.0 has. */
+function impliedVersion(request: HttpRequest): Call["version"] {
+  if (!isJsonRpc(request)) return request.path.startsWith("/v1/") ? "0.3" : "1.0";
+  return isObject(request.body) && typeof request.body.method === "string" && isOperation(request.body.method)
+    ? "1.0"
+    : "0.3";
 }
 
-function exchangeFor(request: HttpRequest): Exchange {
-  return request.method === "POST" && request.path === "/" ? jsonRpcExchange(request.body) : restExchange(request);
+function exchangeFor(request: HttpRequest, version: Call["version"]): Exchange {
+  if (isJsonRpc(request)) return (version === "1.0" ? jsonRpcExchange : legacyJsonRpcExchange)(request.body);
+  return (version === "1.0" ? restExchange : legacyRestExchange)(request);
 }
 
 async function* framed(
   service: Service,
+  call: Call,
   exchange: Exchange,
   operation: Operation,
   events: AsyncIterable<Numbered>,
 ): AsyncGenerator<ServerEvent> {
   try {
-    for await (const { id, event } of events)
+    for await (const { id, event } of events) {
       yield { id: id?.toString(), data: JSON.stringify(exchange.result(operation, event)) };
+      // In 0.3 this event was marked `final`, so nothing may follow it.
+      if (call.version === "0.3" && event.statusUpdate && isSettled(event.statusUpdate.status.state)) return;
+    }
   } catch (error) {
-    yield { event: "error", data: JSON.stringify(exchange.error(asA2AError(service, error)).body) };
+    yield { event: "error", data: JSON.stringify(exchange.error(await refusalOf(service, operation, error)).body) };
   }
 }
 
@@ -106,30 +130,45 @@ export async function serveHttp(
     query: new URLSearchParams(search),
     body: undefined,
   };
+  const asked = headerOf(request.headers, "a2a-version") || sent.query.get("A2A-Version");
+  const named = asked ? versionNamed(asked) : undefined;
   const call = httpCall(request, response);
+  call.version = named ?? impliedVersion(sent);
   let exchange: Exchange | undefined;
+  let operation: Operation | undefined;
   try {
     const operations = await service.open(call);
     if (sent.method === "POST") sent.body = await readJson(request);
-    exchange = exchangeFor(sent);
-    checkVersion(headerOf(request.headers, "a2a-version") ?? sent.query.get("A2A-Version") ?? undefined);
-    const { operation, params } = exchange.read();
-    const result = await perform(operations, operation, params);
-    if (call.activated.length > 0) response.setHeader("a2a-extensions", call.activated.join(","));
+    call.version = named ?? impliedVersion(sent);
+    exchange = exchangeFor(sent, call.version);
+    if (asked && !named)
+      throw new A2AError("VERSION_NOT_SUPPORTED", `A2A-Version ${asked.slice(0, 20)} is not supported; use 1.0 or 0.3`);
+    const read = exchange.read();
+    operation = read.operation;
+    const result = await perform(operations, operation, read.params());
+    if (call.activated.length > 0)
+      response.setHeader(call.version === "1.0" ? "a2a-extensions" : "x-a2a-extensions", call.activated.join(","));
     if (isStreaming(operation)) {
-      await sendEvents(
-        response,
-        framed(service, exchange, operation, result as AsyncIterable<Numbered>),
-        service.keepAliveMs,
-      );
+      const events = framed(service, call, exchange, operation, result as AsyncIterable<Numbered>);
+      await sendEvents(response, events, service.keepAliveMs);
     } else {
       sendJson(response, 200, exchange.result(operation, result), { "content-type": exchange.contentType });
     }
   } catch (thrown) {
-    if (response.headersSent || response.destroyed) return void response.destroy();
-    const error = asA2AError(service, thrown);
-    exchange ??= exchangeFor(sent);
+    if (response.headersSent) return void response.destroy();
+    // What fails because the caller left is not worth a log line, but a refusal is recorded all the same.
+    if (response.destroyed && !(thrown instanceof A2AError)) return;
+    const error = await refusalOf(service, operation, thrown);
+    if (response.destroyed) return;
+    exchange ??= exchangeFor(sent, call.version);
     const { status, body } = exchange.error(error);
-    sendJson(response, status, body, { "content-type": exchange.contentType, ...error.particulars.headers });
+    if (call.version === "0.3" && status === 200 && operation && isStreaming(operation)) {
+      // 0.3's clients take nothing but an event stream here, and would hide the error.
+      response
+        .writeHead(200, { "content-type": "text/event-stream" })
+        .end(`event: error\ndata: ${JSON.stringify(body)}\n\n`);
+    } else {
+      sendJson(response, status, body, { "content-type": exchange.contentType, ...error.particulars.headers });
+    }
   }
 }

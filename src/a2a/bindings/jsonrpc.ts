@@ -1,11 +1,22 @@
 import { isObject } from "../../net/json.ts";
 import { A2AError, ERRORS, errorFrom, TRANSPORT_REASONS } from "../errors.ts";
+import { expectShape } from "../legacy/shape.ts";
 import { isOperation } from "../operations.ts";
 import type { Dialect, Exchange } from "./dialect.ts";
 
 /** The JSON-RPC binding (§9). */
 
-export function jsonRpcExchange(body: unknown): Exchange {
+export function methodNotFound(method: string, version: string): A2AError {
+  return new A2AError("METHOD_NOT_FOUND", `there is no method ${method.slice(0, 64)} in A2A ${version}`);
+}
+
+function readMethod(method: string, params: unknown): ReturnType<Exchange["read"]> {
+  if (!isOperation(method)) throw methodNotFound(method, "1.0");
+  return { operation: method, params: () => params };
+}
+
+/** The envelope is the same in every version. `read` knows one version's methods. */
+export function jsonRpcExchange(body: unknown, read: typeof readMethod = readMethod): Exchange {
   const request = isObject(body) ? body : {};
   const validId = typeof request.id === "string" || typeof request.id === "number";
   const id = validId ? request.id : null;
@@ -17,9 +28,7 @@ export function jsonRpcExchange(body: unknown): Exchange {
       if (request.jsonrpc !== "2.0") throw invalid('jsonrpc: must be "2.0"');
       if (typeof request.method !== "string") throw invalid("method: must be a string");
       if (!validId && request.id != null) throw invalid("id: must be a string or a number");
-      if (!isOperation(request.method))
-        throw new A2AError("METHOD_NOT_FOUND", `there is no method ${request.method.slice(0, 64)}`);
-      return { operation: request.method, params: request.params };
+      return read(request.method, request.params);
     },
     result: (_, result) => ({ jsonrpc: "2.0", id, result }),
     error({ reason, message, details }) {
@@ -32,14 +41,21 @@ export function jsonRpcExchange(body: unknown): Exchange {
   };
 }
 
+export function jsonRpcRequest(method: string, params: unknown): ReturnType<Dialect["request"]> {
+  return { method: "POST", path: "", body: { jsonrpc: "2.0", id: 1, method, params } };
+}
+
+export function jsonRpcResult(status: number, body: unknown): unknown {
+  if (isObject(body) && isObject(body.error))
+    throw errorFrom({ ...body.error, details: body.error.data, status }, "METHOD_NOT_FOUND");
+  if (status === 200 && isObject(body) && "result" in body) return body.result;
+  throw new A2AError(
+    "INVALID_AGENT_RESPONSE",
+    `the agent answered HTTP ${status} with JSON that is not a JSON-RPC response`,
+  );
+}
+
 export const jsonRpcDialect: Dialect = {
-  request: (method, params) => ({ method: "POST", path: "", body: { jsonrpc: "2.0", id: 1, method, params } }),
-  result(_, status, body) {
-    if (isObject(body) && isObject(body.error)) throw errorFrom({ ...body.error, details: body.error.data, status });
-    if (status === 200 && isObject(body) && "result" in body) return body.result;
-    throw new A2AError(
-      "INVALID_AGENT_RESPONSE",
-      `the agent answered HTTP ${status} with JSON that is not a JSON-RPC response`,
-    );
-  },
+  request: jsonRpcRequest,
+  result: (_, status, body) => expectShape("1.0", jsonRpcResult(status, body)) ?? {},
 };

@@ -1,5 +1,6 @@
 import { isObject } from "../../net/json.ts";
 import { A2AError, ERRORS, errorFrom } from "../errors.ts";
+import { expectShape } from "../legacy/shape.ts";
 import type { Operation } from "../operations.ts";
 import type { Dialect, Exchange, HttpRequest } from "./dialect.ts";
 
@@ -47,23 +48,52 @@ export function restError({ reason, message, details }: A2AError): { status: num
   return { status, body: { error: { code: status, status: name, message, details } } };
 }
 
-export function restExchange({ method, path, query, body }: HttpRequest): Exchange {
+/** The operation at a path, with the parameters from the path, and from the body or the query. */
+export function restRoute({ method, path, query, body }: HttpRequest): ReturnType<Exchange["read"]> | undefined {
+  for (const route of MATCHERS) {
+    const match = route.method === method && route.pattern.exec(path);
+    if (!match) continue;
+    const params = (): object => {
+      if (body !== undefined && !isObject(body))
+        throw new A2AError("INVALID_REQUEST", "the body must be a JSON object");
+      const given = method === "POST" ? body : Object.fromEntries([...query].filter(([, value]) => value !== ""));
+      return { ...given, ...pathParams(match.groups) };
+    };
+    return { operation: route.operation, params };
+  }
+  return undefined;
+}
+
+export function routeNotFound({ method, path }: HttpRequest, version: string): A2AError {
+  return new A2AError("METHOD_NOT_FOUND", `there is no A2A ${version} operation at ${method} ${path.slice(0, 200)}`);
+}
+
+export function restExchange(request: HttpRequest): Exchange {
   return {
     contentType: "application/a2a+json",
     read() {
-      for (const route of MATCHERS) {
-        const match = route.method === method && route.pattern.exec(path);
-        if (!match) continue;
-        if (body !== undefined && !isObject(body))
-          throw new A2AError("INVALID_REQUEST", "the body must be a JSON object");
-        const given = method === "POST" ? body : Object.fromEntries([...query].filter(([, value]) => value !== ""));
-        return { operation: route.operation, params: { ...given, ...pathParams(match.groups) } };
-      }
-      throw new A2AError("METHOD_NOT_FOUND", `there is no A2A operation at ${method} ${path.slice(0, 200)}`);
+      // Every route may have a tenant before it. The base URL has already named the agent, so it decides nothing.
+      const found = restRoute(request) ?? restRoute({ ...request, path: request.path.replace(/^\/[^/]+/, "") });
+      if (!found) throw routeNotFound(request, "1.0");
+      return found;
     },
     result: (_, value) => value,
     error: restError,
   };
+}
+
+/** The error in an answer, if it is one. A 404 that gives no reason is about a task only if the path named one. */
+export function restFailure(
+  operation: Operation,
+  status: number,
+  error: Record<string, unknown> | undefined,
+): A2AError | undefined {
+  if (!error && status < 300) return undefined;
+  const namesTask = ROUTES.some(([name, , template]) => name === operation && template.includes("{"));
+  return errorFrom(
+    { message: `the agent answered HTTP ${status}`, ...error, status },
+    namesTask ? "TASK_NOT_FOUND" : "METHOD_NOT_FOUND",
+  );
 }
 
 export const restDialect: Dialect = {
@@ -80,9 +110,9 @@ export const restDialect: Dialect = {
     const query = new URLSearchParams(given.map(([name, value]): [string, string] => [name, String(value)])).toString();
     return { method, path: query ? `${path}?${query}` : path };
   },
-  result(_, status, body) {
-    if (isObject(body) && isObject(body.error)) throw errorFrom({ ...body.error, status });
-    if (status >= 300) throw errorFrom({ message: `the agent answered HTTP ${status}`, status });
-    return body ?? {};
+  result(operation, status, body) {
+    const failure = restFailure(operation, status, isObject(body) && isObject(body.error) ? body.error : undefined);
+    if (failure) throw failure;
+    return expectShape("1.0", body) ?? {};
   },
 };

@@ -1,0 +1,22 @@
+import type { Dispatcher } from "undici";
+import { MAX_JSON_DEPTH } from "../../net/json.ts";
+
+export const DEFAULT_SILENCE_MS = 30_000;
+export const MAX_ANSWER_BYTES = 32 * 1024 * 1024;
+/** An answer wraps what the caller sent in a few more levels. */
+export const ANSWER_DEPTH = MAX_JSON_DEPTH + 8;
+
+export interface CallOptions {
+  headers?: Record<string, string>;
+  /** Added to the URL. gRPC has none, and sends these as metadata. */
+  query?: Record<string, string>;
+  /** In PEM. Over HTTP, a `dispatcher` that is given must hold these itself. */
+  tls?: { cert?: string; key?: string; ca?: string };
+  extensions?: string[];
+  /** Told which extensions the agent applied. */
+  onActivated?(extensions: string[]): void;
+  signal?: AbortSignal;
+  /** The longest silence. 0 waits for ever. */
+  timeoutMs?: number;
+  dispatcher?: Dispatcher;
+}

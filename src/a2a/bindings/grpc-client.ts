@@ -1,0 +1,200 @@
+import { Client, connectivityState, credentials, Metadata, type ServiceError, status } from "@grpc/grpc-js";
+import { LRUCache } from "lru-cache";
+import { whenAborted } from "../../net/abort.ts";
+import { NetworkError } from "../../net/http.ts";
+import type { AgentInterface } from "../card/model.ts";
+import { A2AError, ERRORS, errorFrom, type Reason } from "../errors.ts";
+import type { Operation } from "../operations.ts";
+import { ANSWER_DEPTH, type CallOptions, DEFAULT_SILENCE_MS, MAX_ANSWER_BYTES } from "./call-options.ts";
+import { asBytes, errorInfoIn, GRPC_METHODS, headersIn } from "./grpc-codec.ts";
+import { extensionsIn } from "./parameters.ts";
+
+/** Calling an agent over gRPC. Answers are in 1.0 form, and not yet validated. */
+
+const CONNECT_MS = 10_000;
+
+/** An idle channel does not keep the process alive, and closing one lets its calls finish. */
+const clients = new LRUCache<string, Client>({ max: 1_000, dispose: (client) => client.close() });
+
+const notSent = (origin: string, message: string): NetworkError =>
+  new NetworkError(origin, { syscall: "connect", message });
+
+/** Cards give a gRPC address as `host:port` or as a URL. */
+function addressOf(url: string, tls: CallOptions["tls"]): { origin: string; target: string; secure: boolean } {
+  const [, scheme = "", rest] = /^(?:(https?|grpcs?):\/\/)?(.*)$/is.exec(url) ?? [];
+  const parsed = URL.parse(`grpc://${rest}`);
+  if (!parsed?.hostname || !URL.canParse(`http://${parsed.host}`))
+    throw notSent("http://agent.invalid", "its gRPC address is not host:port");
+  const port = parsed.port || (/^(http|grpc)$/i.test(scheme) ? "80" : "443");
+  const secure = /s$/i.test(scheme) || port === "443" || tls !== undefined;
+  const authority = `${parsed.hostname}:${port}`;
+  // Named outright, so that a card cannot pick another resolver, such as `unix:`.
+  return { origin: `${secure ? "https" : "http"}://${authority}`, target: `dns:${authority}`, secure };
+}
+
+function newClient(target: string, secure: boolean, { ca, key, cert }: CallOptions["tls"] = {}): Client {
+  const pem = (text?: string): Buffer | null => (text ? Buffer.from(text) : null);
+  return new Client(
+    target,
+    secure ? credentials.createSsl(pem(ca), pem(key), pem(cert)) : credentials.createInsecure(),
+    {
+      "grpc.max_receive_message_length": MAX_ANSWER_BYTES,
+      // Whether to send again is the caller's decision.
+      "grpc.enable_retries": 0,
+      "grpc.service_config_disable_resolution": 1,
+      "grpc.use_local_subchannel_pool": 1,
+      "grpc.enable_http_proxy": 0,
+      "grpc.enable_channelz": 0,
+    },
+  );
+}
+
+async function isConnected(client: Client, deadline: number, signal: AbortSignal | undefined): Promise<boolean> {
+  const channel = client.getChannel();
+  for (;;) {
+    signal?.throwIfAborted();
+    const state = channel.getConnectivityState(true);
+    if (state === connectivityState.READY) return true;
+    if (state === connectivityState.TRANSIENT_FAILURE || state === connectivityState.SHUTDOWN || Date.now() >= deadline)
+      return false;
+    let forget: (() => void) | undefined;
+    await new Promise<unknown>((resolve) => {
+      forget = signal && whenAborted(signal, () => resolve(undefined));
+      channel.watchConnectivityState(state, deadline, resolve);
+    });
+    forget?.();
+  }
+}
+
+/** No call starts before its channel is connected, so a failure here is known to have sent nothing. */
+async function prepare(
+  endpoint: AgentInterface,
+  options: CallOptions,
+): Promise<{ origin: string; client: Client; metadata: Metadata }> {
+  const { tls, signal, extensions = [] } = options;
+  const { origin, target, secure } = addressOf(endpoint.url, tls);
+  const key = JSON.stringify([origin, tls]);
+  const metadata = new Metadata();
+  let client = clients.get(key);
+  try {
+    for (const [name, value] of Object.entries({ ...options.query, ...options.headers, "a2a-version": "1.0" }))
+      metadata.set(name, value);
+    if (extensions.length > 0) metadata.set("a2a-extensions", extensions.join(","));
+    client ??= newClient(target, secure, tls);
+  } catch {
+    // The library's own message quotes the value, which may be a credential.
+    throw notSent(origin, "a header or the TLS settings cannot be used with gRPC");
+  }
+  clients.set(key, client);
+  if (await isConnected(client, Date.now() + Math.min(options.timeoutMs || CONNECT_MS, CONNECT_MS), signal))
+    return { origin, client, metadata };
+  // A channel that failed would refuse calls until its backoff ends, even if the agent is back.
+  if (clients.peek(key) === client) clients.delete(key);
+  throw notSent(origin, `no gRPC connection could be made${secure ? " over TLS" : ""}`);
+}
+
+const BY_STATUS: Partial<Record<status, Reason>> = {
+  [status.INVALID_ARGUMENT]: "INVALID_PARAMS",
+  [status.NOT_FOUND]: "TASK_NOT_FOUND",
+  [status.PERMISSION_DENIED]: "PERMISSION_DENIED",
+  [status.UNAUTHENTICATED]: "UNAUTHENTICATED",
+  [status.UNIMPLEMENTED]: "METHOD_NOT_FOUND",
+  [status.FAILED_PRECONDITION]: "UNSUPPORTED_OPERATION",
+};
+const BROKEN = [status.UNAVAILABLE, status.CANCELLED, status.DEADLINE_EXCEEDED];
+
+function failureOf(origin: string, operation: Operation, { code, details = "", metadata }: ServiceError): Error {
+  const message = details.slice(0, 1000);
+  const info = errorInfoIn(metadata).filter(({ reason }) => Object.hasOwn(ERRORS, reason));
+  if (info.length > 0) return errorFrom({ message, details: info });
+  if (BROKEN.includes(code) || message.includes("RST_STREAM")) return new NetworkError(origin, { message });
+  if (code === status.RESOURCE_EXHAUSTED && /^received message/i.test(message)) {
+    // Both ends word it alike, and only the limit tells whose it was.
+    return message.includes(String(MAX_ANSWER_BYTES))
+      ? new A2AError("INVALID_AGENT_RESPONSE", `the agent's answer is larger than ${MAX_ANSWER_BYTES} bytes`)
+      : new A2AError("TOO_LARGE", message);
+  }
+  if (code === status.FAILED_PRECONDITION && operation === "CancelTask")
+    return new A2AError("TASK_NOT_CANCELABLE", message);
+  return new A2AError(BY_STATUS[code] ?? "INTERNAL", message || status[code]);
+}
+
+/** On the wire, a unary call is a stream of one message. */
+export async function* streamGrpc(
+  endpoint: AgentInterface,
+  operation: Operation,
+  params: object,
+  options: CallOptions,
+): AsyncGenerator<{ event: unknown }> {
+  const { signal, timeoutMs = DEFAULT_SILENCE_MS } = options;
+  const { path, request, response } = GRPC_METHODS[operation];
+  const { origin, client, metadata } = await prepare(endpoint, options);
+  signal?.throwIfAborted();
+  const call = client.makeServerStreamRequest(
+    path,
+    asBytes,
+    asBytes,
+    request.write({ ...params, tenant: endpoint.tenant }),
+    metadata,
+  );
+  call.on("metadata", (received: Metadata) => {
+    const activated = extensionsIn(headersIn(received));
+    if (activated.length > 0) options.onActivated?.(activated);
+  });
+  // The error is kept until the messages before it have been read. Left to the iterator, it would discard them.
+  let failure: ServiceError | undefined;
+  let wake = (): void => {};
+  let ended = false;
+  call.on("error", (error: ServiceError) => {
+    failure = error;
+  });
+  call
+    .on("readable", () => wake())
+    .on("status", () => {
+      ended = true;
+      wake();
+    });
+  const forget = signal && whenAborted(signal, () => call.cancel());
+  try {
+    for (;;) {
+      signal?.throwIfAborted();
+      const bytes: Buffer | null = call.read();
+      if (bytes !== null) {
+        const read = response.read(bytes, ANSWER_DEPTH);
+        if ("fault" in read) throw new A2AError("INVALID_AGENT_RESPONSE", `the agent's answer ${read.fault}`);
+        yield { event: read.value };
+      } else if (ended) {
+        if (failure) throw failureOf(origin, operation, failure);
+        return;
+      } else {
+        let timer: NodeJS.Timeout | undefined;
+        await new Promise<void>((resolve, reject) => {
+          wake = resolve;
+          if (timeoutMs > 0)
+            timer = setTimeout(
+              () => reject(new NetworkError(origin, { message: `silent for ${timeoutMs} ms` })),
+              timeoutMs,
+            );
+        });
+        clearTimeout(timer);
+      }
+    }
+  } finally {
+    forget?.();
+    if (!ended) call.cancel();
+  }
+}
+
+export async function callGrpc(
+  endpoint: AgentInterface,
+  operation: Operation,
+  params: object,
+  options: CallOptions,
+): Promise<unknown> {
+  let answer: unknown;
+  for await (const { event } of streamGrpc(endpoint, operation, params, options)) {
+    if (answer !== undefined) throw new A2AError("INVALID_AGENT_RESPONSE", "the agent answered more than once");
+    answer = event;
+  }
+  return answer;
+}

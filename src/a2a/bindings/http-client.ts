@@ -1,0 +1,135 @@
+import { Agent, type Dispatcher } from "undici";
+import { headerOf, NetworkError, type Reply, readReply, send, TooLarge } from "../../net/http.ts";
+import { parseJson } from "../../net/json.ts";
+import { readEvents } from "../../net/sse.ts";
+import type { AgentInterface } from "../card/model.ts";
+import { A2AError, ERRORS, errorFrom, TRANSPORT_REASONS } from "../errors.ts";
+import type { Operation } from "../operations.ts";
+import { ANSWER_DEPTH, type CallOptions, MAX_ANSWER_BYTES } from "./call-options.ts";
+import type { Dialect } from "./dialect.ts";
+import { extensionsIn } from "./parameters.ts";
+
+/** Calling an agent over HTTP. Answers are in 1.0 form, and not yet validated. */
+
+const invalid = (fault: string): A2AError => new A2AError("INVALID_AGENT_RESPONSE", fault);
+
+const pools = new WeakMap<object, Dispatcher>();
+
+function poolFor(tls: NonNullable<CallOptions["tls"]>): Dispatcher {
+  const pool = pools.get(tls) ?? new Agent({ connect: tls });
+  pools.set(tls, pool);
+  return pool;
+}
+
+function urlOf(base: string, below: string, query: CallOptions["query"]): string {
+  if (!below && !query) return base;
+  const [, root = "", own] = /^([^?#]*)(?:\?([^#]*))?/.exec(base) ?? [];
+  const [path, asked] = below.split("?");
+  const search = [own, asked, query && new URLSearchParams(query).toString()].filter(Boolean).join("&");
+  return (path ? root.replace(/\/+$/, "") + path : root) + (search && `?${search}`);
+}
+
+async function request(
+  endpoint: AgentInterface,
+  dialect: Dialect,
+  operation: Operation,
+  params: object,
+  accept: string,
+  options: CallOptions,
+): Promise<Reply> {
+  const { method, path, body } = dialect.request(operation, { ...params, tenant: endpoint.tenant || undefined });
+  const { extensions = [], query, tls, signal, timeoutMs } = options;
+  const current = endpoint.protocolVersion === "1.0";
+  const headers: Record<string, string> = { ...options.headers, accept, "a2a-version": current ? "1.0" : "0.3" };
+  if (body !== undefined) headers["content-type"] = "application/json";
+  if (extensions.length > 0) headers[current ? "a2a-extensions" : "x-a2a-extensions"] = extensions.join(",");
+  const reply = await send({
+    url: urlOf(endpoint.url, path, query),
+    method,
+    headers,
+    body: body === undefined ? undefined : JSON.stringify(body),
+    signal,
+    timeoutMs,
+    dispatcher: options.dispatcher ?? (tls && poolFor(tls)),
+  });
+  const activated = extensionsIn(reply.headers);
+  if (activated.length > 0) options.onActivated?.(activated);
+  return reply;
+}
+
+async function answerOf(
+  endpoint: AgentInterface,
+  dialect: Dialect,
+  operation: Operation,
+  reply: Reply,
+  signal?: AbortSignal,
+): Promise<unknown> {
+  const status = reply.statusCode;
+  const bytes = await readReply(endpoint.url, reply, MAX_ANSWER_BYTES).catch((error: Error) => {
+    signal?.throwIfAborted();
+    throw error instanceof TooLarge ? invalid(`the agent's answer is larger than ${MAX_ANSWER_BYTES} bytes`) : error;
+  });
+  const parsed = status === 204 ? { value: {} } : parseJson(bytes.toString(), ANSWER_DEPTH);
+  try {
+    if ("value" in parsed) return dialect.result(operation, status, parsed.value);
+    const type = headerOf(reply.headers, "content-type")?.split(";")[0]?.slice(0, 60) ?? "no content type";
+    throw invalid(
+      `the agent answered HTTP ${status} with ${bytes.length === 0 ? "an empty body" : `a body (${type}) that ${parsed.fault}`}`,
+    );
+  } catch (error) {
+    const refusedAtTheDoor = status === 405 || TRANSPORT_REASONS.some((reason) => ERRORS[reason][2] === status);
+    if (!refusedAtTheDoor || (error as A2AError).reason !== "INVALID_AGENT_RESPONSE") throw error;
+    const why = /error_description="([^"]*)"/.exec(headerOf(reply.headers, "www-authenticate") ?? "")?.[1];
+    // A web server's own 404 says nothing of any task.
+    throw errorFrom({ status, message: why ?? `the agent answered HTTP ${status}` }, "METHOD_NOT_FOUND");
+  }
+}
+
+export async function callHttp(
+  endpoint: AgentInterface,
+  dialect: Dialect,
+  operation: Operation,
+  params: object,
+  options: CallOptions,
+): Promise<unknown> {
+  const reply = await request(endpoint, dialect, operation, params, "application/json", options);
+  return answerOf(endpoint, dialect, operation, reply, options.signal);
+}
+
+async function* chunksOf(url: string, reply: Reply): AsyncGenerator<Uint8Array> {
+  try {
+    yield* reply.body;
+  } catch (error) {
+    throw new NetworkError(url, error);
+  }
+}
+
+export async function* streamHttp(
+  endpoint: AgentInterface,
+  dialect: Dialect,
+  operation: Operation,
+  params: object,
+  options: CallOptions,
+): AsyncGenerator<{ event: unknown; id?: number }> {
+  const reply = await request(endpoint, dialect, operation, params, "text/event-stream", options);
+  if (reply.statusCode !== 200 || !headerOf(reply.headers, "content-type")?.startsWith("text/event-stream")) {
+    yield { event: await answerOf(endpoint, dialect, operation, reply, options.signal) };
+    return;
+  }
+  try {
+    for await (const { id, data } of readEvents(chunksOf(endpoint.url, reply), MAX_ANSWER_BYTES)) {
+      if (data.trim() === "") continue;
+      const parsed = parseJson(data, ANSWER_DEPTH);
+      if ("fault" in parsed) throw invalid(`an event from the agent ${parsed.fault}`);
+      yield {
+        event: dialect.result(operation, 200, parsed.value),
+        id: id && /^\d{1,9}$/.test(id) ? Number(id) : undefined,
+      };
+      if (dialect.isFinal?.(parsed.value)) return;
+    }
+  } catch (error) {
+    options.signal?.throwIfAborted();
+    if (error instanceof A2AError || error instanceof NetworkError) throw error;
+    throw invalid(`the agent's stream cannot be read: ${(error as Error).message}`);
+  }
+}

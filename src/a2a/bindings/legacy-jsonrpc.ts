@@ -1,0 +1,114 @@
+import type { z } from "zod";
+import { isObject } from "../../net/json.ts";
+import { legacyCard } from "../card/legacy.ts";
+import type { AgentCard } from "../card/model.ts";
+import { A2AError } from "../errors.ts";
+import { readLegacyAnswer } from "../legacy/answers.ts";
+import { pushTarget, schemaSend } from "../legacy/requests.ts";
+import { expectShape } from "../legacy/shape.ts";
+import { legacyEvent, legacyPushConfig, legacySend, legacyTask } from "../legacy/write.ts";
+import type { PushConfig, PushConfigPage, SendRequest, StreamEvent, Task } from "../model.ts";
+import type { Operation } from "../operations.ts";
+import { pushConfigNotFound } from "../push.ts";
+import { id, protoObject, readRequest } from "../schemas.ts";
+import type { Dialect, Exchange } from "./dialect.ts";
+import { jsonRpcExchange, jsonRpcRequest, jsonRpcResult, methodNotFound } from "./jsonrpc.ts";
+
+/** JSON-RPC in A2A 0.3. Agents on 0.2 have the same methods. */
+
+const GET_CONFIG = "tasks/pushNotificationConfig/get";
+
+const oneConfig = protoObject({ id, pushNotificationConfigId: id }).transform((params) => ({
+  taskId: params.id,
+  id: params.pushNotificationConfigId,
+}));
+const allConfigs = protoObject({ id }).transform((params) => ({ taskId: params.id }));
+/** A config without an id takes the task's, so that setting it again replaces it. */
+const newConfig = protoObject({ taskId: id, pushNotificationConfig: pushTarget }).transform(
+  ({ taskId, pushNotificationConfig: config }) => ({ ...config, taskId, id: config.id ?? taskId }),
+);
+
+/** Parameters with no schema here are the same as in 1.0. */
+const METHODS: [method: string, operation: Operation, params?: z.ZodType][] = [
+  ["message/send", "SendMessage", schemaSend],
+  ["message/stream", "SendStreamingMessage", schemaSend],
+  ["tasks/get", "GetTask"],
+  ["tasks/cancel", "CancelTask"],
+  ["tasks/resubscribe", "SubscribeToTask"],
+  ["tasks/pushNotificationConfig/set", "CreateTaskPushNotificationConfig", newConfig],
+  [GET_CONFIG, "GetTaskPushNotificationConfig", oneConfig],
+  ["tasks/pushNotificationConfig/list", "ListTaskPushNotificationConfigs", allConfigs],
+  ["tasks/pushNotificationConfig/delete", "DeleteTaskPushNotificationConfig", oneConfig],
+  ["agent/getAuthenticatedExtendedCard", "GetExtendedAgentCard"],
+];
+
+function writeResult(operation: Operation, value: unknown): unknown {
+  switch (operation) {
+    case "GetTask":
+    case "CancelTask":
+      return legacyTask(value as Task);
+    case "CreateTaskPushNotificationConfig":
+    case "GetTaskPushNotificationConfig":
+      return legacyPushConfig(value as PushConfig, "schema");
+    case "ListTaskPushNotificationConfigs":
+      return (value as PushConfigPage).configs.map((config) => legacyPushConfig(config, "schema"));
+    case "DeleteTaskPushNotificationConfig":
+      return null;
+    case "GetExtendedAgentCard":
+      return legacyCard(value as AgentCard);
+    default:
+      return legacyEvent(value as StreamEvent, "schema");
+  }
+}
+
+export function legacyJsonRpcExchange(body: unknown): Exchange {
+  // 0.3 may ask for a task's config without naming one. It gets the first.
+  let wantsFirst = false;
+  const envelope = jsonRpcExchange(body, (method, params) => {
+    wantsFirst = method === GET_CONFIG && isObject(params) && params.pushNotificationConfigId == null;
+    if (wantsFirst)
+      return { operation: "ListTaskPushNotificationConfigs", params: () => readRequest(allConfigs, params) };
+    const [, operation, schema] = METHODS.find(([name]) => name === method) ?? [];
+    if (!operation) throw methodNotFound(method, "0.3");
+    return { operation, params: () => (schema ? readRequest(schema, params ?? {}) : params) };
+  });
+  return {
+    ...envelope,
+    result(operation, value) {
+      const written = writeResult(operation, value);
+      const result = wantsFirst ? (written as unknown[])[0] : written;
+      if (result === undefined) throw pushConfigNotFound();
+      return envelope.result(operation, result);
+    },
+  };
+}
+
+function writeParams(operation: Operation, params: object): object | undefined {
+  const { taskId, id } = params as Partial<PushConfig>;
+  switch (operation) {
+    case "SendMessage":
+    case "SendStreamingMessage":
+      return legacySend(params as SendRequest, "schema");
+    case "CreateTaskPushNotificationConfig":
+      return legacyPushConfig(params as PushConfig, "schema");
+    case "GetTaskPushNotificationConfig":
+    case "ListTaskPushNotificationConfigs":
+    case "DeleteTaskPushNotificationConfig":
+      return { id: taskId, pushNotificationConfigId: id };
+    case "GetExtendedAgentCard":
+      return undefined;
+    default:
+      return params;
+  }
+}
+
+export const legacyJsonRpcDialect: Dialect = {
+  request(operation, { tenant: _, ...params }) {
+    const [method] = METHODS.find(([, name]) => name === operation) ?? [];
+    if (!method) throw new A2AError("UNSUPPORTED_OPERATION", `${operation} cannot be called in A2A 0.3`);
+    return jsonRpcRequest(method, writeParams(operation, params));
+  },
+  result: (operation, status, body) =>
+    readLegacyAnswer(operation, expectShape("schema", jsonRpcResult(status, body)), "schema"),
+  isFinal: (body) => isObject(body) && isObject(body.result) && body.result.final === true,
+};

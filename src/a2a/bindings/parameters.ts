@@ -1,0 +1,19 @@
+import { headerOf } from "../../net/http.ts";
+import type { Call } from "../operations.ts";
+
+/** Service parameters (§3.2.6): HTTP headers, or gRPC metadata. */
+
+export function extensionsIn(headers: Record<string, string | string[] | undefined>): string[] {
+  const listed = headerOf(headers, "a2a-extensions") ?? headerOf(headers, "x-a2a-extensions");
+  return (
+    listed
+      ?.split(",")
+      .map((uri) => uri.trim())
+      .filter((uri) => uri !== "") ?? []
+  );
+}
+
+/** The version that an `A2A-Version` names, if it is served. A patch number is not considered (§3.6). */
+export function versionNamed(value: string): Call["version"] | undefined {
+  return /^(1\.0|0\.3)(\.\d+)?$/.exec(value)?.[1] as Call["version"] | undefined;
+}
