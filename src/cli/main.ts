@@ -1,6 +1,8 @@
 #!/usr/bin/env node
 import { createRequire } from "node:module";
 import { Command } from "commander";
+import { registerAgents } from "./commands/agents.ts";
+import { registerCard } from "./commands/card.ts";
 import { registerDelegations } from "./commands/delegations.ts";
 import { registerDemo } from "./commands/demo.ts";
 import { registerInit } from "./commands/init.ts";
@@ -33,6 +35,8 @@ registerInit(program);
 registerServe(program);
 registerDemo(program);
 registerSend(program);
+registerAgents(program);
+registerCard(program);
 registerDelegations(program);
 registerToken(program);
 

@@ -12,6 +12,7 @@ import { parseJson } from "../../net/json.ts";
 import type { Context } from "../context.ts";
 import { callerOf, recordRefusal } from "../oauth/tokens.ts";
 import { StoreError } from "../store/index.ts";
+import { agentRoutes } from "./agents.ts";
 import { delegationRoutes } from "./delegations.ts";
 import { principalRoutes } from "./principals.ts";
 import { Problem, sendProblem } from "./problem.ts";
@@ -69,6 +70,7 @@ async function guardedRoutes(app: FastifyInstance, context: Context): Promise<vo
 
   const api = app.withTypeProvider<ZodTypeProvider>();
   principalRoutes(api, context);
+  agentRoutes(api, context);
   delegationRoutes(api, context);
   roomRoutes(api, context);
   verifierRoutes(api, context);

@@ -3,6 +3,7 @@ import { z } from "zod";
 import { describeFault } from "../config.ts";
 import type { Context } from "../context.ts";
 import { revokeOutOfBounds } from "../delegation/end.ts";
+import { cardRow } from "../directory/card-records.ts";
 import { type Agent, DEFINITIONS, type Definition, type Kind, type Principal } from "../directory/principal.ts";
 import {
   credentialsOf,
@@ -17,7 +18,7 @@ import { type Api, byName, idParams, page, pageOf, requireAdmin } from "./route.
 
 const names = z.array(z.string());
 
-const principalView = z
+export const principalView = z
   .object({
     id: z.string(),
     kind: z.enum(["user", "agent", "resource"]),
@@ -30,6 +31,8 @@ const principalView = z
     delegatesTo: names.optional(),
     acceptsHandoff: z.boolean().optional(),
     pin: z.object({ version: z.string().optional(), binding: z.string().optional() }).optional(),
+    cardKeys: z.array(z.looseObject({})).optional(),
+    requireSignature: z.boolean().optional(),
     idempotent: z.boolean().optional(),
     deduplicate: z.boolean().optional(),
   })
@@ -48,17 +51,9 @@ async function findEditable(batch: Batch, kind: Kind, id: string): Promise<Princ
   return principal;
 }
 
-function collection(api: Api, { store, keys }: Context, kind: Kind): void {
+function readRoutes(api: Api, { store }: Context, kind: Kind): void {
   const path = `/${kind}s`;
-  const secretKey = kind === "user" ? "apiKey" : "secret";
   const tags = [`${kind}s`];
-
-  async function save(batch: Batch, definition: Definition, actor: string): Promise<Principal> {
-    const saved = await savePrincipal(batch, keys, { kind, definition, origin: "api", actor });
-    if ("conflict" in saved) throw new Problem(409, "id_taken", saved.conflict);
-    await revokeOutOfBounds(batch, definition.id, actor);
-    return find(batch, kind, definition.id);
-  }
 
   api.get(
     path,
@@ -81,6 +76,19 @@ function collection(api: Api, { store, keys }: Context, kind: Kind): void {
       return find(store, kind, params.id);
     },
   );
+}
+
+function writeRoutes(api: Api, { store, keys }: Context, kind: Kind): void {
+  const path = `/${kind}s`;
+  const secretKey = kind === "user" ? "apiKey" : "secret";
+  const tags = [`${kind}s`];
+
+  async function save(batch: Batch, definition: Definition, actor: string): Promise<Principal> {
+    const saved = await savePrincipal(batch, keys, { kind, definition, origin: "api", actor });
+    if ("conflict" in saved) throw new Problem(409, "id_taken", saved.conflict);
+    await revokeOutOfBounds(batch, definition.id, actor);
+    return find(batch, kind, definition.id);
+  }
 
   const created = principalView.extend({ apiKey: z.string().optional(), secret: z.string().optional() });
   api.post(
@@ -129,11 +137,14 @@ function collection(api: Api, { store, keys }: Context, kind: Kind): void {
           kind: _kind,
           origin: _origin,
           sealed,
+          cardDigest,
           ...current
         } = (await findEditable(batch, kind, params.id)) as Agent;
+        const given = cardDigest && (await cardRow(batch, params.id))?.given;
         const merged = Object.entries({
           ...current,
           ...(sealed && { auth: credentialsOf(keys, { sealed }) }),
+          ...(given && { card: JSON.parse(given) }),
           ...body,
         }).filter(([, value]) => value !== null);
         const { data, error } = DEFINITIONS[kind].safeParse(Object.fromEntries(merged));
@@ -163,5 +174,6 @@ export function principalRoutes(api: Api, context: Context): void {
     { schema: { summary: "Who the token belongs to", response: { 200: principalView } } },
     ({ caller }) => caller.principal,
   );
-  for (const kind of ["user", "agent", "resource"] as const) collection(api, context, kind);
+  for (const kind of ["user", "resource"] as const) readRoutes(api, context, kind);
+  for (const kind of ["user", "agent", "resource"] as const) writeRoutes(api, context, kind);
 }

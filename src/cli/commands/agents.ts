@@ -1,0 +1,198 @@
+import { type Command, Option } from "commander";
+import type { AgentCard } from "../../a2a/card/model.ts";
+import type { HubLink } from "../../sdk/hub-link.ts";
+import { UsageError } from "../failure.ts";
+import { examples } from "../help.ts";
+import { notEmpty, wholeNumber } from "../input.ts";
+import { readJsonFile } from "../json-file.ts";
+import { fromNow, shorten, table } from "../layout.ts";
+import { note, print, printJson } from "../output.ts";
+import { type SignInOptions, signIn, withSignIn } from "../sign-in.ts";
+
+const PAGE = 500;
+
+/** The fields of the API's `Agent` that are shown. `--json` passes on all. */
+interface Agent {
+  id: string;
+  disabled: boolean;
+  url?: string;
+  scope: string[];
+  delegatesTo: string[];
+  card: AgentCard | null;
+  signature: string;
+  health: { status: string; problems: string[]; checkedAt: string | null };
+  warnings: string[];
+  gateway: string;
+}
+
+type Options = SignInOptions & { json?: boolean };
+type Filters = { skill?: string; tag?: string; mediaType?: string; limit: number };
+
+interface Settings {
+  url?: string;
+  card?: string;
+  cardKeys?: string;
+  requireSignature?: boolean;
+  scope?: string[];
+  delegatesTo?: string[];
+  settings?: string;
+}
+
+const pathOf = (id: string): string => `agents/${encodeURIComponent(id)}`;
+const stateOf = ({ disabled, health }: Agent): string => (disabled ? "disabled" : health.status);
+
+async function list(words: string[], options: Options & Filters): Promise<void> {
+  const hub = await signIn(options);
+  const { skill, tag, mediaType, limit } = options;
+  const agents: Agent[] = [];
+  let cursor: string | null = "";
+  while (cursor !== null && agents.length < limit) {
+    const asked = {
+      skill,
+      tag,
+      mediaType,
+      q: words.join(" "),
+      cursor,
+      limit: `${Math.min(PAGE, limit - agents.length)}`,
+    };
+    const query = new URLSearchParams(Object.entries(asked).filter((entry): entry is [string, string] => !!entry[1]));
+    const found: { items: Agent[]; next: string | null } = await hub.api("GET", `agents?${query}`);
+    agents.push(...found.items);
+    cursor = found.next;
+  }
+  if (options.json) return printJson(agents);
+  if (agents.length === 0) return note("No agents were found.");
+  const rows = agents.map((agent) => [
+    agent.id,
+    stateOf(agent),
+    agent.signature,
+    shorten(agent.card?.name ?? "", 32),
+    shorten(agent.card?.skills.map(({ id }) => id).join(", ") ?? "", 60),
+  ]);
+  print(table([["ID", "HEALTH", "SIGNATURE", "NAME", "SKILLS"], ...rows]));
+  if (cursor !== null) note("There are more; raise --limit.");
+}
+
+function describe(agent: Agent & { secret?: string }, { json }: Options): void {
+  if (json) {
+    printJson(agent);
+    return;
+  }
+  const { card, health } = agent;
+  const rows = {
+    Id: [agent.id],
+    Name: [card?.name],
+    Description: [shorten(card?.description ?? "", 400)],
+    URL: [agent.url],
+    Gateway: [agent.gateway],
+    Health: [stateOf(agent) + (health.checkedAt ? `, checked ${fromNow(health.checkedAt)}` : "")],
+    Problem: health.problems,
+    Signature: [agent.signature],
+    Scope: [agent.scope.join(" ") || "none, so it can be given no work"],
+    "Delegates to": [agent.delegatesTo.join(" ")],
+    Interface: card?.supportedInterfaces.map((at) => `${at.protocolBinding} ${at.protocolVersion} ${at.url}`) ?? [],
+    Skill: card?.skills.map(({ id, description }) => shorten(`${id}: ${description}`, 120)) ?? [],
+    Warning: agent.warnings,
+    "Secret (shown once)": [agent.secret],
+  };
+  print(
+    table(
+      Object.entries(rows).flatMap(([label, values]) => values.flatMap((value) => (value ? [[label, value]] : []))),
+    ),
+  );
+}
+
+/** Secrets, such as `auth`, come only from a file: other users can read a command line. */
+function definitionOf({ url, card, cardKeys, requireSignature, scope, delegatesTo, settings }: Settings): object {
+  const fromFile = (file: string | undefined): object | undefined =>
+    file === undefined ? undefined : readJsonFile(file);
+  const given = { url, card: fromFile(card), cardKeys: fromFile(cardKeys), requireSignature, scope, delegatesTo };
+  return {
+    ...fromFile(settings),
+    ...Object.fromEntries(Object.entries(given).filter(([, value]) => value !== undefined)),
+  };
+}
+
+const get = (hub: HubLink, id: string): Promise<Agent> => hub.api<Agent>("GET", pathOf(id));
+
+async function add(id: string, options: Options & Settings): Promise<void> {
+  const definition = definitionOf(options);
+  const hub = await signIn(options);
+  const added = await hub.api<Agent & { secret?: string }>("POST", "agents", { ...definition, id });
+  // The secret is shown only once, so a failure to read the card must not lose it.
+  const unread = { card: null, warnings: [], health: { status: "unknown", problems: [], checkedAt: null } };
+  describe({ ...added, ...(await get(hub, id).catch(() => unread)) }, options);
+}
+
+async function change(id: string, changes: object, options: Options): Promise<void> {
+  if (Object.keys(changes).length === 0) throw new UsageError("name something to change; see --help");
+  const hub = await signIn(options);
+  await hub.api("PATCH", pathOf(id), changes);
+  describe(await get(hub, id), options);
+}
+
+async function refresh(id: string, options: Options & { allowUnsigned?: boolean }): Promise<void> {
+  const hub = await signIn(options);
+  const agent = await hub.api<Agent>("POST", `${pathOf(id)}/refresh`, { allowUnsigned: options.allowUnsigned });
+  describe(agent, options);
+  if (agent.health.problems.length > 0) throw new Error(`no new card was adopted: ${agent.health.problems[0]}`);
+}
+
+async function remove(id: string, options: Options): Promise<void> {
+  await (await signIn(options)).api("DELETE", pathOf(id));
+  if (options.json) printJson({ id, removed: true });
+  else print(`Removed ${id}, and revoked its delegations.`);
+}
+
+const withFilters = (command: Command): Command =>
+  command
+    .option("--skill <id>", "only those with this skill", notEmpty)
+    .option("--tag <tag>", "only those with a skill of this tag", notEmpty)
+    .option("--media-type <type>", "only those that take or give this type", notEmpty)
+    .option("--limit <count>", "the most to list", wholeNumber(1, 100_000), 100);
+
+const withSettings = (command: Command): Command =>
+  command
+    .addOption(new Option("--url <url>", "its base URL, or its card's").argParser(notEmpty).conflicts("card"))
+    .option("--card <file>", "its card, for an agent that serves none", notEmpty)
+    .option("--card-keys <file>", "a key set; its card must be signed with one of these", notEmpty)
+    .option("--require-signature", "adopt only a validly signed card")
+    .option("--scope <scope...>", "the most that it may be granted")
+    .option("--delegates-to <id...>", "the agents that it may hand work to")
+    .option("--settings <file>", "any of an agent's keys, such as auth or pin, as JSON", notEmpty);
+
+export function registerAgents(program: Command): void {
+  const group = program
+    .command("agents")
+    .description("find, register and manage agents")
+    .addHelpText("after", examples("legate agents list", "legate agents add --help"));
+  const command = (name: string, description: string, example: string): Command =>
+    withSignIn(group.command(name))
+      .description(description)
+      .option("--json", "print JSON")
+      .addHelpText("after", examples(`legate agents ${name} ${example}`));
+  const about = (name: string, description: string, example = ""): Command =>
+    command(name, description, `scanner ${example}`.trim()).argument("<agent>", "its id", notEmpty);
+
+  withFilters(command("list", "list agents, with their health", "--tag security")).action((options) =>
+    list([], options),
+  );
+  withFilters(command("search", "search the enabled agents, the best first", "security scan"))
+    .argument("[words...]", "words to look for in their cards")
+    .action(list);
+  about("show", "show an agent and its card").action(async (id, options) =>
+    describe(await get(await signIn(options), id), options),
+  );
+  withSettings(about("add", "register an agent", '--url http://127.0.0.1:7422 --scope "security-scan:*"')).action(add);
+  withSettings(about("update", "change an agent's settings", "--url http://127.0.0.1:7500"))
+    .option("--no-require-signature", "stop demanding a signature")
+    .action((id, options) => change(id, { ...(options.url && { card: null }), ...definitionOf(options) }, options));
+  about("refresh", "fetch an agent's card now")
+    .option("--allow-unsigned", "adopt it even if it has lost its signature")
+    .action(refresh);
+  about("disable", "stop work going to an agent, and revoke its delegations").action((id, options) =>
+    change(id, { disabled: true }, options),
+  );
+  about("enable", "let work go to an agent again").action((id, options) => change(id, { disabled: false }, options));
+  about("remove", "remove an agent, and revoke its delegations").action(remove);
+}

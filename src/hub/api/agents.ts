@@ -1,0 +1,154 @@
+import { z } from "zod";
+import { checkCardAt, reportOf } from "../../a2a/card/check.ts";
+import type { AgentCard } from "../../a2a/card/model.ts";
+import { SIGNATURE_STATES } from "../../a2a/card/signature.ts";
+import type { Context } from "../context.ts";
+import { cardRow } from "../directory/card-records.ts";
+import { refreshCard } from "../directory/card-refresh.ts";
+import { pinnedKeys } from "../directory/card-settings.ts";
+import { HEALTH_STATES, type Listed, listed } from "../directory/listing.ts";
+import type { Agent } from "../directory/principal.ts";
+import { findPrincipal, listPrincipals } from "../directory/principals.ts";
+import { relevance, type Search } from "../directory/search.ts";
+import { httpUrl, text } from "../fields.ts";
+import { principalView } from "./principals.ts";
+import { notFound, Problem } from "./problem.ts";
+import { type Api, byName, idParams, page, pageOf, requireAdmin } from "./route.ts";
+
+const texts = z.array(z.string());
+const signature = z.enum(SIGNATURE_STATES);
+const card = (z.looseObject({}) as unknown as z.ZodType<AgentCard, AgentCard>)
+  .nullable()
+  .describe("In the model of A2A 1.0");
+
+const agentView = principalView
+  .extend({
+    card,
+    cardUrl: z.string().nullable(),
+    signature,
+    health: z.object({ status: z.enum(HEALTH_STATES), problems: texts, checkedAt: z.string().nullable() }),
+    warnings: texts,
+    gateway: z.string().describe("Where to call the agent through the hub"),
+  })
+  .meta({ id: "Agent" });
+
+const previewView = z.object({
+  usable: z.boolean(),
+  name: z.string().nullable(),
+  interfaces: z.array(z.object({ url: z.string(), binding: z.string(), version: z.string() })),
+  signature,
+  warnings: texts,
+  errors: texts,
+  card,
+  cardUrl: z.string().nullable(),
+});
+
+const term = (meaning: string): z.ZodOptional<z.ZodString> => text(256).min(1).optional().describe(meaning);
+const querystring = byName.extend({
+  cursor: text(160).optional(),
+  skill: term("A skill's id"),
+  tag: term("A skill's tag"),
+  mediaType: term("A media type, or a range of them, that a skill takes or gives"),
+  q: term("Words"),
+});
+
+type Ranked = Listed & { rank: number };
+
+/** The best first, then the healthy, then by id. A cursor is a rank and an id, so it outlives the agent it names. */
+async function ranked(context: Context, search: Search, cursor: string | undefined): Promise<Ranked[]> {
+  const [, rank = Number.POSITIVE_INFINITY, id = ""] = /^(\d+):(.+)$/.exec(cursor ?? "") ?? [];
+  if (cursor !== undefined && id === "") throw new Problem(400, "invalid_request", "cursor: is not from this search");
+  const order = (a: Pick<Ranked, "rank" | "id">, b: typeof a): number =>
+    b.rank - a.rank || Number(a.id > b.id) - Number(a.id < b.id);
+  const enabled = (await listPrincipals(context.store, "agent")).filter(({ disabled }) => !disabled);
+  return (await listed(context, enabled))
+    .flatMap((agent) => {
+      const score = relevance(agent.id, agent.card ?? undefined, search);
+      return score === 0 ? [] : { ...agent, rank: 2 * score + Number(agent.health.status === "healthy") };
+    })
+    .filter((agent) => order(agent, { rank: Number(rank), id }) > 0)
+    .sort(order);
+}
+
+/** The registry. Agents are added, changed and removed as any principal is. */
+export function agentRoutes(api: Api, context: Context): void {
+  const { store, config, closing } = context;
+  const tags = ["agents"];
+  const one = { tags, params: idParams, response: { 200: agentView } };
+
+  async function find(id: string): Promise<Agent> {
+    const agent = await findPrincipal(store, id);
+    if (agent?.kind !== "agent") throw notFound("agent");
+    return agent;
+  }
+  const show = async (id: string): Promise<Listed> => (await listed(context, [await find(id)]))[0] as Listed;
+
+  api.get(
+    "/agents",
+    {
+      schema: {
+        tags,
+        summary: "List agents by id, or search the enabled ones, the best first",
+        querystring,
+        response: { 200: pageOf(agentView) },
+      },
+    },
+    ({ query: { limit, cursor, ...search } }) => {
+      if (Object.keys(search).length > 0)
+        return page(
+          limit,
+          () => ranked(context, search, cursor),
+          ({ rank, id }) => `${rank}:${id}`,
+        );
+      const read = async (limit: number): Promise<Listed[]> =>
+        listed(context, await listPrincipals(store, "agent", { after: cursor ?? "", limit }));
+      return page(limit, read, ({ id }) => id);
+    },
+  );
+
+  api.get("/agents/:id", { schema: { ...one, summary: "Get one agent" } }, ({ params }) => show(params.id));
+
+  api.get(
+    "/agents/:id/card",
+    { schema: { tags, summary: "Get the adopted card, byte for byte as it was received", params: idParams } },
+    async ({ params }, reply) => {
+      const { card } = await show(params.id);
+      const received = card && (await cardRow(store, params.id))?.received;
+      if (!received) throw notFound("card");
+      return reply
+        .type("application/json")
+        .header("x-content-type-options", "nosniff")
+        .send(Buffer.from(received, "base64"));
+    },
+  );
+
+  const allowUnsigned = z.boolean().optional().describe("Adopt the card even if it has lost its signature");
+  api.post(
+    "/agents/:id/refresh",
+    { schema: { ...one, summary: "Fetch the card now", body: z.strictObject({ allowUnsigned }).nullish() } },
+    async ({ caller, params, body }) => {
+      requireAdmin(caller);
+      await refreshCard(context, await find(params.id), { ...body, force: true, actor: caller.principal.id });
+      return show(params.id);
+    },
+  );
+
+  const body = z.strictObject({ url: httpUrl, cardKeys: pinnedKeys.optional() });
+  api.post(
+    "/cards/preview",
+    {
+      schema: {
+        tags,
+        summary: "Read the card at a URL, with its problems, and store nothing",
+        body,
+        response: { 200: previewView },
+      },
+    },
+    async ({ caller, body: { url, cardKeys } }) => {
+      requireAdmin(caller);
+      const trust = cardKeys ? { keys: cardKeys, url: undefined } : { keys: config.cards.keys };
+      const checked = await checkCardAt(url, { ...trust, signal: closing });
+      return { ...reportOf(checked), card: checked.card ?? null, cardUrl: checked.cardUrl ?? null };
+    },
+  );
+}
