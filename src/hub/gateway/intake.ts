@@ -15,6 +15,8 @@ export class Intake {
   /** The task's state, counting events that are not yet stored. */
   state: TaskState;
   remoteId: string | null;
+  /** The hub has failed the task for its size, while the agent is still at work. */
+  overflowed = false;
   readonly #store: Store;
   readonly #recorder: Recorder;
   /** The stored task, where it is at hand without a read. */
@@ -67,7 +69,8 @@ export class Intake {
     this.record(events);
 
     const { last_event, bytes } = this.#recorder.isBehind ? await this.#recorder.flush() : this.#recorder.row;
-    if (last_event > TASK_LIMITS.events || bytes > TASK_LIMITS.bytes) {
+    if ((last_event > TASK_LIMITS.events || bytes > TASK_LIMITS.bytes) && !isTerminal(this.state)) {
+      this.overflowed = true;
       this.say(
         "TASK_STATE_FAILED",
         `the task is larger than the hub keeps: ${TASK_LIMITS.events} events or ${TASK_LIMITS.bytes} bytes`,

@@ -7,6 +7,8 @@ import { advance } from "./record.ts";
 import { readTask, type TaskRow } from "./tasks.ts";
 
 const MAX_WAITING_EVENTS = 256;
+/** Events may be large, so a slow store must stop the reading before their number does. */
+const MAX_WAIT_MS = 100;
 const RETRY_MS = 500;
 
 /** Another relay has the task now, so this one must stop. */
@@ -20,6 +22,7 @@ interface Waiting {
   events: StreamEvent[];
   changes: Partial<TaskRow>;
   also: Also[];
+  since: number;
 }
 
 /** A relay's writes, in order. Events that arrive during a write share the next one. Each write checks the lease. */
@@ -40,13 +43,14 @@ export class Recorder {
 
   /** So much is waiting that the agent should not be read from until it is stored. */
   get isBehind(): boolean {
-    return (this.#waiting?.events.length ?? 0) >= MAX_WAITING_EVENTS;
+    if (!this.#waiting) return false;
+    return this.#waiting.events.length >= MAX_WAITING_EVENTS || Date.now() - this.#waiting.since > MAX_WAIT_MS;
   }
 
   add(events: StreamEvent[], changes: Partial<TaskRow> = {}, also?: Also): void {
     if (this.#failure) throw this.#failure;
     if (!this.#waiting) {
-      this.#waiting = { events: [], changes: {}, also: [] };
+      this.#waiting = { events: [], changes: {}, also: [], since: Date.now() };
       this.#writes = this.#writes
         .then(() => this.#write())
         .catch((error: unknown) => {

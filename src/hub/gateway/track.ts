@@ -47,6 +47,12 @@ export async function track(relay: Relay): Promise<void> {
     }
     await relay.pause(quiet);
   }
+  if (!intake.overflowed) return;
+  // The task is over whatever the agent answers, so it is told once.
+  await relay
+    .line()
+    .then((line) => ask(relay, line, "CancelTask"))
+    .catch(() => {});
 }
 
 function giveUp({ intake, recorder }: Relay, why: string): void {
