@@ -2,6 +2,7 @@ import { canonicalizeAgentCard } from "@a2a-js/sdk";
 import canonicalize from "canonicalize";
 import { isObject } from "../../net/json.ts";
 import type { Metadata } from "../model.ts";
+import { SCHEME_TYPES } from "./security.ts";
 
 /** The fields that are neither REQUIRED nor `optional` in a2a.proto. */
 const IMPLICIT = new Set([
@@ -35,16 +36,29 @@ function attempt(form: () => string | undefined): string[] {
 
 const sdkForm = (card: Metadata): string[] => attempt(() => canonicalizeAgentCard(card as never));
 
+/** The SDKs' form drops what is written as 0.3 writes it, so that anyone could then change an endpoint or a scheme. */
+function sdkCovers({ supportedInterfaces, securitySchemes }: Metadata): boolean {
+  const schemes = Object.values(isObject(securitySchemes) ? securitySchemes : {});
+  return (
+    Array.isArray(supportedInterfaces) &&
+    schemes.every((scheme) => isObject(scheme) && Object.keys(SCHEME_TYPES).some((kind) => kind in scheme))
+  );
+}
+
+const plainForms = ({ signatures: _, ...card }: Metadata): string[] => [
+  ...attempt(() => canonicalize(card)),
+  ...attempt(() => canonicalize(withoutDefaults(card))),
+];
+
 /**
  * What verifiers take a card's signature to be over, the fullest first: RFC 8785 of the JSON as sent, the same
  * without defaults, and the official SDKs' form, which also lacks empty values and fields that 1.0 does not have.
  */
-export function payloadsToSign({ signatures: _, ...card }: Metadata): string[] {
-  const forms = [attempt(() => canonicalize(card)), attempt(() => canonicalize(withoutDefaults(card))), sdkForm(card)];
-  return [...new Set(forms.flat())];
+export function payloadsToSign(card: Metadata): string[] {
+  return [...new Set([...plainForms(card), ...(sdkCovers(card) ? sdkForm(card) : [])])];
 }
 
 /** Given a typed card, the official SDK also leaves out the security schemes. Legate never signs so little. */
 export function payloadsToVerify(card: Metadata): string[] {
-  return [...new Set([...payloadsToSign(card), ...sdkForm({ ...card, securitySchemes: undefined })])];
+  return [...new Set([...plainForms(card), ...sdkForm(card), ...sdkForm({ ...card, securitySchemes: undefined })])];
 }
