@@ -1,5 +1,5 @@
 import { A2AError, type Reason } from "../../a2a/errors.ts";
-import type { Call, Operation, Operations, Service } from "../../a2a/operations.ts";
+import type { Call, Operations, Service } from "../../a2a/operations.ts";
 import { bearerChallenge, bearerToken } from "../../net/challenge.ts";
 import type { Context } from "../context.ts";
 import type { Agent } from "../directory/principal.ts";
@@ -12,7 +12,7 @@ import type { Relays } from "./relays.ts";
 
 const ROUTE = "gateway";
 
-/** Refusals that the decision has not already recorded. A request that is malformed never gets this far. */
+/** Refusals that the decision has not already recorded. */
 const RECORDED: Reason[] = [
   "NO_SUCH_AGENT",
   "INVALID_PARAMS",
@@ -44,31 +44,27 @@ async function authenticate(context: Context, { headers }: Call): Promise<Caller
   throw refuse(caller.reason, "invalid_token", caller.rule);
 }
 
-/** Journals the refusal of an authenticated caller, before the caller hears of it. */
-async function refused(context: Context, { principal, claims }: Caller, route: string, error: unknown): Promise<never> {
-  // An error that names a task is the agent's answer, and is on record with that task.
-  if (error instanceof A2AError && RECORDED.includes(error.reason) && !error.particulars.task) {
-    const rule = error.particulars.rule ?? error.reason.toLowerCase();
-    await recordRefusal(context, { actor: principal.id, claims, route, rule, reason: error.message });
-  }
-  throw error;
-}
-
 /** The hub's A2A face for one agent. */
 export function gatewayService(context: Context, relays: Relays, id: string): Service {
+  let caller: Caller | undefined;
+  async function record(route: string, error: unknown): Promise<void> {
+    // An error that names a task is the agent's answer, and is on record with that task.
+    if (!caller || !(error instanceof A2AError) || !RECORDED.includes(error.reason) || error.particulars.task) return;
+    const refusal = { route, rule: error.particulars.rule ?? error.reason.toLowerCase(), reason: error.message };
+    await recordRefusal(context, { actor: caller.principal.id, claims: caller.claims, ...refusal });
+  }
   return {
     keepAliveMs: context.config.gateway.keepAlive,
     async open(call): Promise<Operations> {
-      const caller = await authenticate(context, call);
-      const agent = await agentNamed(context, id).catch((error) => refused(context, caller, ROUTE, error));
-      const operations = operationsFor(context, relays, agent, caller, call);
-      for (const name of Object.keys(operations) as Operation[]) {
-        const operation = operations[name] as (request: unknown) => Promise<never>;
-        operations[name] = (request: unknown) =>
-          operation(request).catch((error) => refused(context, caller, `${ROUTE} ${name}`, error));
+      caller = await authenticate(context, call);
+      try {
+        return operationsFor(context, relays, await agentNamed(context, id), caller, call);
+      } catch (error) {
+        await record(ROUTE, error);
+        throw error;
       }
-      return operations;
     },
+    refused: (operation, error) => record(`${ROUTE} ${operation}`, error),
     explain(error) {
       context.log.error({ err: error, agent: id }, "a gateway request failed");
       return error instanceof StoreError
