@@ -1,6 +1,6 @@
 import { v7 as uuid } from "uuid";
 import { A2AError } from "../../a2a/errors.ts";
-import { DELEGATION_KEY, ROOM_KEY } from "../../a2a/extension.ts";
+import { DELEGATION_KEY, ROOM_KEY, SCOPE_KEY } from "../../a2a/extension.ts";
 import { Fold } from "../../a2a/fold.ts";
 import { isSettled, type Message, type SendRequest, type Task } from "../../a2a/model.ts";
 import type { Call } from "../../a2a/operations.ts";
@@ -73,7 +73,7 @@ async function open(batch: Batch, context: Context, { by, account, request, call
     contextId: ids.context_id,
     status: { state: "TASK_STATE_SUBMITTED", timestamp: new Date(batch.now).toISOString() },
     history: [inHistory(message, ids)],
-    metadata: { [DELEGATION_KEY]: delegation.id, [ROOM_KEY]: delegation.room },
+    metadata: { [DELEGATION_KEY]: delegation.id, [ROOM_KEY]: delegation.room, [SCOPE_KEY]: delegation.scope },
   };
   const outgoing: Outgoing = {
     request: await requestFor(batch, delegation, request, remote),

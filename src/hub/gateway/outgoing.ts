@@ -1,5 +1,5 @@
 import { invalidParams } from "../../a2a/errors.ts";
-import { CHAIN_KEY, INTENT_KEY, ROOM_KEY, SCOPE_KEY, SKILL_KEY } from "../../a2a/extension.ts";
+import { CHAIN_KEY, INTENT_KEY, ROOM_KEY, SCOPE_KEY, SKILL_KEY, WORDING_KEY } from "../../a2a/extension.ts";
 import { type Message, type Metadata, type SendRequest, textOf } from "../../a2a/model.ts";
 import { scopesFault, splitScopes } from "../../authority/scope.ts";
 import { type Delegation, MAX_INTENT_LENGTH, rootIntent } from "../delegation/delegations.ts";
@@ -32,11 +32,13 @@ function scopeAt(metadata: Metadata): string[] | undefined {
   return scope;
 }
 
-/** A message's text or, if it has none, its data. */
+/** The caller's own words for the handoff; else the message's text; else its data. */
 function wordingOf(message: Message): string {
   const data = (): string =>
     message.parts.flatMap((part) => (part.data === undefined ? [] : JSON.stringify(part.data))).join("\n");
-  return (textOf(message) || data()).slice(0, MAX_INTENT_LENGTH).replace(/[\0\p{Surrogate}]/gu, "\uFFFD");
+  const given = message.metadata?.[WORDING_KEY] ?? undefined;
+  if (given !== undefined && typeof given !== "string") throw wrong(WORDING_KEY, "must be text");
+  return (given || textOf(message) || data()).slice(0, MAX_INTENT_LENGTH).replace(/[\0\p{Surrogate}]/gu, "\uFFFD");
 }
 
 export function termsIn(message: Message): { scope?: string[]; skill?: string; room?: string; intent: string } {
