@@ -12,11 +12,14 @@ export const KEEP_ALIVE_MS = 15_000;
 /** A reader that takes nothing for this long is dropped. It can resume from the last event that it saw. */
 const STALL_MS = 60_000;
 
+/** One for all, since making an error for each request shows in a profile. */
+const CLOSED = new DOMException("the connection has closed", "AbortError");
+
 /** A signal that aborts when the client goes away or the response ends. */
 export function closeSignal(response: ServerResponse): AbortSignal {
   const closed = new AbortController();
-  if (response.destroyed) closed.abort();
-  else response.once("close", () => closed.abort());
+  if (response.destroyed) closed.abort(CLOSED);
+  else response.once("close", () => closed.abort(CLOSED));
   return closed.signal;
 }
 

@@ -1,3 +1,4 @@
+import { sql } from "kysely";
 import { excess } from "../../authority/scope.ts";
 import { mayDelegateTo, startingScope } from "../directory/principal.ts";
 import { activePrincipal } from "../directory/principals.ts";
@@ -22,11 +23,13 @@ export interface Ending {
 
 const unended = () => query.selectFrom("delegations").selectAll().where("ended_seq", "is", null);
 
-const subtree = prepared(($: { room: string; root: string; id: string; below: string }) =>
+const subtree = prepared(($: { room: string; root: string; id: string; below: string; length: number }) =>
   unended()
     .where("room_id", "=", $.room)
     .where("root_id", "=", $.root)
-    .where((where) => where.or([where("id", "=", $.id), where("path", "like", $.below)])),
+    .where((where) =>
+      where.or([where("id", "=", $.id), where(sql<string>`substr(path, 1, ${$.length})`, "=", $.below)]),
+    ),
 );
 
 const markEnded = prepared(($: { seq: number; status: Status; at: number; entry: number }) =>
@@ -38,8 +41,8 @@ const markEnded = prepared(($: { seq: number; status: Status; at: number; entry:
 
 /** Ends a delegation and everything below it, and returns what was ended. What has already ended stays as it is. */
 export async function endDelegation(batch: Batch, top: Delegation, ending: Ending): Promise<Delegation[]> {
-  const below = `${pathOf([...top.ancestors, top.id])}%`;
-  const rows = await batch.all(subtree({ room: top.room, root: rootOf(top), id: top.id, below }));
+  const below = pathOf([...top.ancestors, top.id]);
+  const rows = await batch.all(subtree({ room: top.room, root: rootOf(top), id: top.id, below, length: below.length }));
   const ended: Delegation[] = [];
   for (const row of rows.sort((a, b) => a.seq - b.seq)) {
     const delegation = delegationFrom(row, batch.now);

@@ -52,7 +52,12 @@ const inHistory = (message: Message, row: Pick<TaskRow, "id" | "context_id">): M
   metadata: callersOwn(message.metadata),
 });
 
-async function open(batch: Batch, context: Context, { by, account, request, call }: Sending): Promise<Stored | Denial> {
+async function open(
+  batch: Batch,
+  context: Context,
+  { by, account, request, call }: Sending,
+  digest: string | null,
+): Promise<Stored | Denial> {
   const { message } = request;
   const { skill, ...terms } = termsIn(message);
   const remote = await remoteIdsFor(batch, context.keys, account, message);
@@ -80,7 +85,8 @@ async function open(batch: Batch, context: Context, { by, account, request, call
     extensions: call.extensions,
   };
   const blank: TaskRow = {
-    ...ids,
+    id: ids.id,
+    context_id: ids.context_id,
     agent_id: account.agent,
     owner: account.owner,
     delegation_id: delegation.id,
@@ -89,6 +95,7 @@ async function open(batch: Batch, context: Context, { by, account, request, call
     last_event: 0,
     bytes: 0,
     turn: 1,
+    turn_digest: digest,
     relay: "sending",
     open: 1,
     outgoing: JSON.stringify(outgoing),
@@ -119,6 +126,7 @@ async function carryOn(
   context: Context,
   { by, account, request, call }: Sending,
   id: string,
+  digest: string | null,
 ): Promise<Stored | Denial> {
   const { message } = request;
   const stored = await ownTask(batch, account, id);
@@ -142,7 +150,13 @@ async function carryOn(
     { message: inHistory(message, stored) },
     statusEvent(ids, { state: "TASK_STATE_SUBMITTED" }),
   ]);
-  const turn = { turn: added.last_event, relay: "sending", outgoing: JSON.stringify(outgoing), answer: null } as const;
+  const turn = {
+    turn: added.last_event,
+    turn_digest: digest,
+    relay: "sending",
+    outgoing: JSON.stringify(outgoing),
+    answer: null,
+  } as const;
   const row = await saveTask(batch, { ...added, ...turn, node: context.node, epoch: stored.epoch + 1 });
   const content = { parts: excerpt(message.parts) };
   await append(batch, {
@@ -168,13 +182,13 @@ async function carryOn(
 export async function accept(context: Context, relays: Relays, sending: Sending): Promise<Accepted> {
   const { account, upstream, request, call } = sending;
   const { message, configuration } = request;
-  const digest = upstream.agent.deduplicate ? requestDigest(account, message) : undefined;
+  const digest = upstream.agent.deduplicate ? requestDigest(account, message) : null;
   const result = await context.store.write(async (batch): Promise<Accepted | Stored | Denial> => {
     const earlier = digest && (await earlierRequest(batch, digest));
     if (earlier) return { task: earlier.task_id, turn: earlier.turn };
     const stored = await (message.taskId === undefined
-      ? open(batch, context, sending)
-      : carryOn(batch, context, sending, message.taskId));
+      ? open(batch, context, sending, digest)
+      : carryOn(batch, context, sending, message.taskId, digest));
     if ("outcome" in stored) return stored;
     const { id, turn } = stored.row;
     if (digest) await batch.all(insertRequest({ digest, task_id: id, turn }));

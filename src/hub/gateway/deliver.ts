@@ -120,13 +120,13 @@ function fail(relay: Relay, { outcome, ...error }: Failure): void {
   const { recorder, intake } = relay;
   const prefix = { unknown: "outcome unknown: ", "not sent": "the message was not delivered: ", refused: "" };
   const message = prefix[outcome] + error.message;
-  const { id, turn } = recorder.row;
+  const { turn_digest } = recorder.row;
   const answer = JSON.stringify({ error: { ...error, message } } satisfies Answer);
   // What did not run may be tried again under the same message id.
   recorder.add(
     [],
     { relay: "sent", outgoing: null, answer },
-    outcome === "unknown" ? undefined : (batch) => forgetRequest(batch, id, turn),
+    outcome === "unknown" ? undefined : (batch) => forgetRequest(batch, turn_digest),
   );
   if (error.rule === "version_mismatch")
     void reportProblem(relay.context, relay.delegation.to, error.message).catch(() => {});

@@ -1,3 +1,4 @@
+import { sql } from "kysely";
 import { Fold } from "../../a2a/fold.ts";
 import { type StreamEvent, stateOf, type Task } from "../../a2a/model.ts";
 import { type Batch, insertInto, prepared, query, type Sql } from "../store/index.ts";
@@ -20,7 +21,7 @@ const rowsAfter = prepared(($: { task: string; after: number }) =>
     .where("task_id", "=", $.task)
     .where("last_event", ">", $.after)
     .orderBy("last_event")
-    .limit(ROWS_A_READ),
+    .limit(sql.lit(ROWS_A_READ)),
 );
 const wakePush = prepared(($: { task: string; now: number }) =>
   query.updateTable("push_configs").set({ due_at: $.now }).where("task_id", "=", $.task).where("due_at", "is", null),
@@ -48,13 +49,13 @@ export async function addEvents(batch: Batch, row: TaskRow, events: StreamEvent[
 
 /** The events after number `after`, up to `through`, read a few rows at a time. */
 export async function* eventsOf(
-  sql: Sql,
+  store: Sql,
   task: string,
   after: number,
   through: number,
 ): AsyncGenerator<{ id: number; event: StreamEvent }> {
   for (let seen = after; seen < through; ) {
-    const rows = await sql.all(rowsAfter({ task, after: seen }));
+    const rows = await store.all(rowsAfter({ task, after: seen }));
     if (rows.length === 0) return;
     for (const row of rows) {
       const events: StreamEvent[] = JSON.parse(row.events);
@@ -67,9 +68,9 @@ export async function* eventsOf(
 }
 
 /** The task as it stood after event number `through`. */
-export async function foldOf(sql: Sql, task: string, through: number): Promise<Fold> {
+export async function foldOf(store: Sql, task: string, through: number): Promise<Fold> {
   let fold: Fold | undefined;
-  for await (const { event } of eventsOf(sql, task, 0, through)) {
+  for await (const { event } of eventsOf(store, task, 0, through)) {
     if (fold) fold.apply(event);
     else fold = new Fold(event.task as Task);
   }

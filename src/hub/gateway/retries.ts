@@ -24,6 +24,6 @@ export function earlierRequest(sql: Sql, digest: string): Promise<Tables["task_r
   return sql.one(byDigest({ digest }));
 }
 
-export async function forgetRequest(batch: Batch, task: string, turn: number): Promise<void> {
-  await batch.all(query.deleteFrom("task_requests").where("task_id", "=", task).where("turn", "=", turn));
+export async function forgetRequest(batch: Batch, digest: string | null): Promise<void> {
+  if (digest !== null) await batch.all(query.deleteFrom("task_requests").where("digest", "=", digest));
 }

@@ -39,6 +39,7 @@ const replace = prepared(($: TaskRow) =>
       last_event: $.last_event,
       bytes: $.bytes,
       turn: $.turn,
+      turn_digest: $.turn_digest,
       relay: $.relay,
       open: $.open,
       outgoing: $.outgoing,

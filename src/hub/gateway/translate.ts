@@ -23,7 +23,7 @@ export function ownMessage(ids: Partial<Ids>, { referenceTaskIds: _, ...message 
 export function statusEvent(ids: Ids, { state, message }: TaskStatus, metadata?: Metadata): StreamEvent {
   // Tasks are listed by this time, so it comes from one clock.
   const status = { state, message: message && ownMessage(ids, message), timestamp: new Date().toISOString() };
-  return { statusUpdate: { ...ids, status, metadata: agentsOwn(metadata) } };
+  return { statusUpdate: { taskId: ids.taskId, contextId: ids.contextId, status, metadata: agentsOwn(metadata) } };
 }
 
 /** A status that the hub itself gives the task, marked as such. */
@@ -35,7 +35,13 @@ export function hubStatus(ids: Ids, state: TaskState, text: string, facts?: Meta
     parts: [{ text }],
     metadata: { "legate/from": "hub", ...facts },
   };
-  return { statusUpdate: { ...ids, status: { state, message, timestamp: new Date().toISOString() } } };
+  return {
+    statusUpdate: {
+      taskId: ids.taskId,
+      contextId: ids.contextId,
+      status: { state, message, timestamp: new Date().toISOString() },
+    },
+  };
 }
 
 export function updateEvent(ids: Ids, { statusUpdate, artifactUpdate }: StreamEvent): StreamEvent {
@@ -47,7 +53,7 @@ export function updateEvent(ids: Ids, { statusUpdate, artifactUpdate }: StreamEv
 
 function artifactChange(ids: Ids, known: Artifact | undefined, artifact: Artifact): StreamEvent[] {
   const grown = known && isDeepStrictEqual(known.parts, artifact.parts.slice(0, known.parts.length));
-  if (!grown) return [{ artifactUpdate: { ...ids, artifact } }];
+  if (!grown) return [{ artifactUpdate: { taskId: ids.taskId, contextId: ids.contextId, artifact } }];
   const parts = artifact.parts.slice(known.parts.length);
   return parts.length > 0 ? [{ artifactUpdate: { ...ids, artifact: { ...artifact, parts }, append: true } }] : [];
 }

@@ -1,11 +1,14 @@
 import { type Driver, StoreError } from "./driver.ts";
 
-/** `key` is the type of a 64-bit primary key: SQLite stores rows by it only if it is spelled "integer". */
-type Migration = (key: string) => string;
+/**
+ * SQLite stores rows by their primary key, and saves an index, only if told to: `key` is the type of a 64-bit key, and
+ * `clustered` follows a table of small rows that has another.
+ */
+type Migration = (key: string, clustered: string) => string;
 
 /** Applied in order, in one transaction. Never edit one that was released: add another. */
 const MIGRATIONS: Migration[] = [
-  (key) => `
+  (key, clustered) => `
     create table journal_head (seq bigint not null);
     insert into journal_head values (0);
     create table entries (
@@ -25,9 +28,10 @@ const MIGRATIONS: Migration[] = [
     create table revoked_logins (jti text primary key, expires_at bigint not null);
 
     create table rooms (
-      id text primary key, title text not null, label text, created_by text not null, created_at bigint not null);
+      id text primary key, title text not null, label text, created_by text not null, created_at bigint not null) ${clustered};
     create table participants (
-      principal_id text not null, room_id text not null, since_seq bigint not null, primary key (room_id, principal_id));
+      principal_id text not null, room_id text not null, since_seq bigint not null, primary key (room_id, principal_id))
+      ${clustered};
     create index participants_by_principal on participants (principal_id, room_id);
 
     create table delegations (
@@ -43,7 +47,7 @@ const MIGRATIONS: Migration[] = [
     create table tasks (
       id text primary key, agent_id text not null, owner text not null, delegation_id text not null,
       context_id text not null, state text not null, updated_at bigint not null, last_event integer not null,
-      bytes bigint not null, turn integer not null, relay text not null, open integer, outgoing text, answer text,
+      bytes bigint not null, turn integer not null, turn_digest text, relay text not null, open integer, outgoing text, answer text,
       node text, epoch integer not null, remote_id text, remote_context_id text, cancel text, has_push integer not null);
     create index tasks_by_owner on tasks (owner, agent_id, updated_at, id);
     create index tasks_by_context on tasks (owner, agent_id, context_id);
@@ -51,7 +55,7 @@ const MIGRATIONS: Migration[] = [
     create table task_events (
       task_id text not null, last_event integer not null, events text not null, primary key (task_id, last_event));
     create table task_requests (
-      task_id text not null, turn integer not null, digest text not null unique, primary key (task_id, turn));
+      digest text primary key, task_id text not null, turn integer not null) ${clustered};
     create table push_configs (
       task_id text not null, id text not null, sealed text not null, version text not null, delivered integer not null,
       due_at bigint, failures integer not null, failing_since bigint, node text, primary key (task_id, id));
@@ -77,7 +81,9 @@ export async function migrate(driver: Driver): Promise<void> {
     }
     for (const [index, migration] of MIGRATIONS.entries()) {
       if (index < version) continue;
-      const statements = migration(driver.engine === "sqlite" ? "integer" : "bigint").split(";");
+      const statements = (
+        driver.engine === "sqlite" ? migration("integer", "without rowid") : migration("bigint", "")
+      ).split(";");
       for (const statement of statements) if (statement.trim()) await execute(statement, []);
       await execute("insert into schema_version values (?)", [index + 1]);
     }

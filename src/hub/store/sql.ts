@@ -14,7 +14,10 @@ export const query: Kysely<Tables> = new Kysely<Tables>({
 
 const SLOT = "\0";
 
-/** Builds a hot query once. `build` may only pass its arguments on as values: it sees placeholders. */
+/**
+ * Builds a hot query once. `build` may only pass its arguments on as values: it sees placeholders.
+ * SQLite plans a statement anew at each run if a LIMIT or a LIKE pattern is a parameter, so a hot one has neither.
+ */
 export function prepared<Args extends object, Row>(
   build: (args: Args) => Compilable<Row>,
 ): (args: Args) => Compilable<Row> {

@@ -78,6 +78,8 @@ export interface Tables {
     bytes: number;
     /** The event with which the latest message's turn began. */
     turn: number;
+    /** By which a retry of that message is recognised. */
+    turn_digest: string | null;
     /** That message is queued, on its way, or answered; or the task waits for input; or nothing more will happen. */
     relay: "queued" | "sending" | "sent" | "idle" | "done";
     /** 1 until the relay is done. An index can hold just the rows where a column is not null. */
