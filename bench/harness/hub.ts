@@ -1,10 +1,13 @@
 import { randomBytes } from "node:crypto";
 import { writeFileSync } from "node:fs";
+import { fileURLToPath } from "node:url";
 import type { HubConfig } from "../../src/hub/index.ts";
 import { type Credentials, HubLink } from "../../src/sdk/hub-link.ts";
 import { freePort, type Server, type Stage } from "./stage.ts";
 
 const CLI = new URL("../../src/cli/main.js", import.meta.url);
+
+const POLICIES = fileURLToPath(new URL("../../../bench/policies", import.meta.url));
 
 export const SCOPE = "security-scan:pr-123";
 
@@ -16,7 +19,7 @@ export interface BenchHub extends Server {
   heldToken(agents: string[], audience?: string): Promise<string>;
 }
 
-/** `legate serve` on SQLite, with the cast of the reference flow and every default left as it is. */
+/** `legate serve` on SQLite, with the cast of the reference flow and ten policies. */
 export async function serveHub(stage: Stage, specialistUrl?: string): Promise<BenchHub> {
   const url = `http://127.0.0.1:${await freePort()}`;
   const salt = randomBytes(24).toString("base64url");
@@ -24,6 +27,9 @@ export async function serveHub(stage: Stage, specialistUrl?: string): Promise<Be
   const scope = ["security-scan:*"];
   const config: HubConfig = {
     url,
+    policies: POLICIES,
+    // One parent makes every grant of the token benchmark.
+    limits: { fanOut: 1e9, tree: 1e9 },
     users: [{ id: "user", apiKey: secretOf("user"), scope }],
     agents: [
       { id: "orchestrator", secret: secretOf("orchestrator"), scope, delegatesTo: ["specialist"] },

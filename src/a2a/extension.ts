@@ -13,8 +13,14 @@ export const SCOPE_KEY = "legate/scope";
 export const ROOM_KEY = "legate/room";
 export const WORDING_KEY = "legate/wording";
 
-/** On a question: the JSON Schema of its answer. */
+export const SHARE_KEY = "legate/share";
+
+/** On a question: the JSON Schema of its answer, and the person whom it is for. */
 export const SCHEMA_KEY = "legate/schema";
+export const TO_KEY = "legate/to";
+
+/** On a status of the hub's: the approval that the task waits for. */
+export const APPROVAL_KEY = "legate/approval";
 
 /** The hub writes these from its records: the first two into a message to an agent, the last into a task. */
 export const CHAIN_KEY = "legate/chain";

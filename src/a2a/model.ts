@@ -160,3 +160,8 @@ export function stateOf(event: StreamEvent): TaskState | undefined {
 export function textOf(holder: { parts: Part[] } | undefined, separator: string = "\n"): string {
   return (holder?.parts ?? []).flatMap((part) => part.text ?? []).join(separator);
 }
+
+/** What a message gives as an answer: its data, or else its text. */
+export function answerIn(message: Message): unknown {
+  return message.parts.findLast((part) => part.data !== undefined)?.data ?? textOf(message);
+}

@@ -1,4 +1,5 @@
 import { hash } from "node:crypto";
+import canonicalize from "canonicalize";
 
 /** An RFC 8693 §4.1 actor: the current one outermost, earlier ones nested. */
 export interface Actor {
@@ -32,6 +33,10 @@ export interface DelegationClaims extends CommonClaims {
   ancestors: string[];
   room: string;
   intent_digest: string;
+  /** The one skill that the handoff is for. */
+  skill?: string;
+  /** The digest of the message parts that were approved. */
+  content_digest?: string;
 }
 
 export type Claims = LoginClaims | DelegationClaims;
@@ -82,4 +87,14 @@ export function audiencesOf(claims: Pick<Claims, "aud">): string[] {
 /** SHA-256 of the UTF-8 text, in base64url. */
 export function digest(text: string): string {
   return hash("sha256", text, "base64url");
+}
+
+/** The digest of a JSON value in its RFC 8785 form, or as it stands if it holds text that is not valid Unicode. */
+export function contentDigest(value: unknown): string {
+  const text = JSON.stringify(value);
+  try {
+    return digest(canonicalize(JSON.parse(text)) as string);
+  } catch {
+    return digest(text);
+  }
 }

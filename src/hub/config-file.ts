@@ -151,6 +151,10 @@ export function loadConfig(file: string, env: Environment = process.env): HubCon
       checked.faults.map((fault) => at(offsetOf(document, fault.path), describeFault(fault))).join("\n"),
     );
   }
-  const { database } = checked.config;
-  return { ...config, database: isPostgres(database) ? database : resolve(dirname(file), database) };
+  const { database, policies } = checked.config;
+  return {
+    ...config,
+    ...(policies && { policies: resolve(dirname(file), policies) }),
+    database: isPostgres(database) ? database : resolve(dirname(file), database),
+  };
 }

@@ -34,6 +34,10 @@ const settings = z.strictObject({
   url: baseUrl,
   listen: address.optional(),
   database: database.default("./legate.db"),
+  policies: z.string().min(1).optional(),
+  approvals: z
+    .strictObject({ deadline: duration("1s", "30d").prefault("24h"), webhook: httpUrl.optional() })
+    .prefault({}),
   log: z.enum(["debug", "info", "warn", "error", "silent"]).default("info"),
   outbound: z
     .strictObject({
@@ -69,7 +73,13 @@ const settings = z.strictObject({
       url: url ?? `${grpc.listen.host.includes(":") ? `[${grpc.listen.host}]` : grpc.listen.host}:${grpc.listen.port}`,
     }))
     .optional(),
-  limits: z.strictObject({ depth: count(1, 16).default(4) }).prefault({}),
+  limits: z
+    .strictObject({
+      depth: count(1, 16).default(4),
+      fanOut: count(1, 1e9).default(256),
+      tree: count(1, 1e9).default(4_096),
+    })
+    .prefault({}),
   tokens: z.strictObject({ ttl: duration("1s", "1h").prefault("5m") }).prefault({}),
   delegations: z
     .strictObject({ ttl: duration("1s", "365d").prefault("24h"), maxTtl: duration("1s", "365d").optional() })

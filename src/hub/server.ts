@@ -4,11 +4,15 @@ import Fastify, { type FastifyInstance } from "fastify";
 import { destination, pino } from "pino";
 import { MAX_TOKEN_LENGTH } from "../authority/token.ts";
 import { apiRoutes } from "./api/index.ts";
-import { Problem, sendProblem } from "./api/problem.ts";
+import { sendProblem } from "./api/problem.ts";
 import { applyPrincipals } from "./apply-principals.ts";
 import { ConfigError, checkConfig, describeFault, type HubConfig } from "./config.ts";
 import type { Context } from "./context.ts";
+import { announceApprovals } from "./delegation/announce.ts";
+import { APPROVALS } from "./delegation/approvals.ts";
 import { sweepExpired } from "./delegation/end.ts";
+import { reloadPolicies } from "./delegation/policy/in-force.ts";
+import { sweepOverdue } from "./delegation/votes.ts";
 import { cardJob } from "./directory/cards.ts";
 import { type Gateway, gatewayRoutes, startGateway } from "./gateway/index.ts";
 import { healthRoutes } from "./health.ts";
@@ -16,6 +20,7 @@ import { type Job, keepDoing } from "./jobs.ts";
 import { loadKeys } from "./keys/index.ts";
 import { joinNodes, LEASE_MS, leaveNodes, renewLease } from "./nodes.ts";
 import { oauthRoutes } from "./oauth/routes.ts";
+import { Problem } from "./problem.ts";
 import { isPostgres, openStore } from "./store/index.ts";
 
 const MAX_BODY_BYTES = 1024 * 1024;
@@ -26,8 +31,18 @@ const DRAIN_MS = 5_000;
 export interface Hub {
   /** The public base URL, which is also the issuer of its tokens. */
   url: string;
+  /**
+   * Reads the policy folder again.
+   * @throws ConfigError if a file is bad. The old set then stays in force.
+   */
+  reloadPolicies(): Promise<void>;
   /** Lets requests that are under way finish, then stops. */
   close(): Promise<void>;
+}
+
+async function usePolicies(context: Context): Promise<void> {
+  const set = await reloadPolicies(context);
+  if ("faults" in set) throw new ConfigError(set.faults.join("\n"));
 }
 
 function createApp(context: Context, gateway: Gateway): FastifyInstance {
@@ -49,7 +64,7 @@ function createApp(context: Context, gateway: Gateway): FastifyInstance {
   healthRoutes(app, context);
   app.register((door) => oauthRoutes(door, context));
   app.register((door) => gatewayRoutes(door, context, gateway.relays));
-  app.register((door) => apiRoutes(door, context), { prefix: "/api/v1" });
+  app.register((door) => apiRoutes(door, context, gateway.relays), { prefix: "/api/v1" });
   return app;
 }
 
@@ -84,6 +99,7 @@ export async function startHub(settings: HubConfig): Promise<Hub> {
     const keys = await loadKeys(store, config.url);
     const node = await joinNodes(store, !isPostgres(config.database));
     context = { config, store, keys, node, log, closing: closing.signal };
+    await usePolicies(context);
     await applyPrincipals(context);
     gateway = await startGateway(context);
     app = createApp(context, gateway);
@@ -97,6 +113,8 @@ export async function startHub(settings: HubConfig): Promise<Hub> {
   const jobs: Job[] = [
     { topic: "lease", everyMs: LEASE_MS / 4, run: () => renewLease(store, context.node) },
     { topic: "expiry", everyMs: 500, run: () => sweepExpired(store) },
+    { topic: "deadlines", everyMs: 500, run: () => sweepOverdue(store) },
+    { topic: APPROVALS, everyMs: 500, run: () => announceApprovals(context) },
     cardJob(context),
     ...gateway.jobs,
   ];
@@ -114,5 +132,5 @@ export async function startHub(settings: HubConfig): Promise<Hub> {
     await store.close();
   }
   let closed: Promise<void> | undefined;
-  return { url: config.url, close: () => (closed ??= close()) };
+  return { url: config.url, reloadPolicies: () => usePolicies(context), close: () => (closed ??= close()) };
 }

@@ -12,10 +12,14 @@ export class LegateError extends Error {
   /** The HTTP status, where there was one. */
   readonly status: number | undefined;
 
-  constructor(code: string, message: string, status?: number) {
+  /** The delegation that the error is about, where the hub names one. */
+  readonly delegation: string | undefined;
+
+  constructor(code: string, message: string, status?: number, delegation?: string) {
     super(message);
     this.code = code;
     this.status = status;
+    this.delegation = delegation;
   }
 }
 

@@ -38,7 +38,12 @@ async function resultOf<T>(url: string, reply: Reply): Promise<T> {
   const body = "value" in parsed && isObject(parsed.value) ? parsed.value : {};
   const message =
     body.error_description ?? body.detail ?? `${url.split("?")[0]} answered HTTP ${status}, and not as a hub does`;
-  throw new LegateError(String(body.rule ?? body.error ?? "not_a_hub"), String(message), status);
+  throw new LegateError(
+    String(body.rule ?? body.error ?? "not_a_hub"),
+    String(message),
+    status,
+    body.delegation_id as string | undefined,
+  );
 }
 
 /** One principal's line to its hub: the token endpoint, and the API under a login token. */
@@ -86,33 +91,46 @@ export class HubLink {
   }
 
   /** A token under a delegation: got by `first`, then renewed for as long as the delegation lives. */
-  renewing(first: () => Promise<TokenReply>): RenewingToken {
+  renewing(
+    first: () => Promise<TokenReply>,
+    around: (request: () => Promise<TokenReply>) => Promise<TokenReply> = (request) => request(),
+  ): RenewingToken {
     return new RenewingToken((previous) =>
-      previous ? this.form("/token", { grant_type: "refresh_token", refresh_token: previous.refresh_token }) : first(),
+      around(() =>
+        previous
+          ? this.form("/token", { grant_type: "refresh_token", refresh_token: previous.refresh_token })
+          : first(),
+      ),
     );
   }
 
   /** Tries once more with a new login token if the hub no longer takes the one in hand. */
-  async #signedIn<T>(attempt: (headers: Record<string, string>) => Promise<T>): Promise<T> {
+  async #signedIn<T>(attempt: (token: string) => Promise<T>): Promise<T> {
     const token = await this.login.get();
     try {
-      return await attempt({ authorization: `Bearer ${token}` });
+      return await attempt(token);
     } catch (error) {
       if ((error as LegateError).status !== 401) throw error;
       this.login.discard();
-      return attempt({ authorization: `Bearer ${await this.login.get()}` });
+      return attempt(await this.login.get());
     }
   }
 
   /** Calls a route below /api/v1/. */
-  api<T>(method: OutboundRequest["method"], path: string, body?: object): Promise<T> {
-    return this.#signedIn((headers) =>
-      this.request<T>(`/api/v1/${path}`, {
-        method,
-        headers: body ? { ...headers, "content-type": "application/json" } : headers,
-        body: body && JSON.stringify(body),
-      }),
-    );
+  api<T>(method: OutboundRequest["method"], path: string, body?: object, signal?: AbortSignal): Promise<T> {
+    return this.#signedIn((token) => this.apiAs<T>(token, method, path, body, signal));
+  }
+
+  /** The same with a held token, for what is done under a delegation. */
+  apiAs<T>(
+    token: string,
+    method: OutboundRequest["method"],
+    path: string,
+    body?: object,
+    signal?: AbortSignal,
+  ): Promise<T> {
+    const headers = { authorization: `Bearer ${token}`, ...(body && { "content-type": "application/json" }) };
+    return this.request<T>(`/api/v1/${path}`, { method, headers, signal, body: body && JSON.stringify(body) });
   }
 
   /** Every item of a list, page after page. */
@@ -130,8 +148,10 @@ export class HubLink {
   /** Follows an event stream below /api/v1/, until it ends or is silent for `timeoutMs`. */
   async *events(path: string, signal: AbortSignal, timeoutMs: number): AsyncGenerator<ServerEvent> {
     const url = `${this.url}/api/v1/${path}`;
-    const { body } = await this.#signedIn(async (headers) => {
-      const reply = await send({ url, headers, signal, timeoutMs }).catch(rethrow);
+    const { body } = await this.#signedIn(async (token) => {
+      const reply = await send({ url, headers: { authorization: `Bearer ${token}` }, signal, timeoutMs }).catch(
+        rethrow,
+      );
       return reply.statusCode === 200 ? reply : resultOf<never>(url, reply);
     });
     yield* readEvents(body, MAX_REPLY_BYTES);

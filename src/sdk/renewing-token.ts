@@ -42,7 +42,6 @@ export class RenewingToken {
   }
 
   async #renew(): Promise<TokenReply> {
-    const askedAt = Date.now();
     try {
       this.#reply = await this.#fetch(this.#reply);
     } catch (error) {
@@ -53,7 +52,7 @@ export class RenewingToken {
     }
     // `exp` is in whole seconds, so a token may last up to a second less than it says.
     const lifetime = (this.#reply.expires_in - 1) * 1000;
-    this.#expiresAt = askedAt + lifetime;
+    this.#expiresAt = Date.now() + lifetime;
     this.#renewAt = this.#expiresAt - Math.min(MAX_MARGIN_MS, lifetime / 3);
     return this.#reply;
   }

@@ -11,8 +11,8 @@ import type { Agent } from "../directory/principal.ts";
 import { findPrincipal, listPrincipals } from "../directory/principals.ts";
 import { relevance, type Search } from "../directory/search.ts";
 import { httpUrl, text } from "../fields.ts";
+import { notFound, Problem } from "../problem.ts";
 import { principalView } from "./principals.ts";
-import { notFound, Problem } from "./problem.ts";
 import { type Api, byName, idParams, page, pageOf, requireAdmin } from "./route.ts";
 
 const texts = z.array(z.string());

@@ -3,6 +3,7 @@ import type { Context } from "../context.ts";
 import {
   type Delegation,
   findDelegation,
+  isWithin,
   listDelegations,
   rootIntent,
   rootOf,
@@ -10,13 +11,15 @@ import {
 } from "../delegation/delegations.ts";
 import { endDelegation } from "../delegation/end.ts";
 import { reportTask, taskReport } from "../delegation/reports.ts";
+import { parentEnded } from "../delegation/rules.ts";
 import { isAdmin } from "../directory/principal.ts";
 import { text } from "../fields.ts";
 import type { Caller } from "../oauth/tokens.ts";
-import { forbidden, notFound, Problem } from "./problem.ts";
+import { forbidden, notFound, Problem } from "../problem.ts";
+import type { Batch } from "../store/index.ts";
 import { type Api, bySeq, idParams, page, pageOf } from "./route.ts";
 
-const status = z.enum(["active", "closed", "revoked", "expired"]);
+const status = z.enum(["pending", "active", "closed", "revoked", "expired", "denied"]);
 
 const delegationView = z
   .object({
@@ -31,7 +34,9 @@ const delegationView = z
     scope: z.array(z.string()),
     intent: z.string().describe("This handoff's own wording"),
     door: z.string(),
+    skill: z.string().nullable(),
     task: z.string().nullable(),
+    outcome: z.string().nullable().describe("How its task ended, if that ended it"),
     status,
     createdAt: z.string(),
     expiresAt: z.string(),
@@ -55,9 +60,25 @@ function view(delegation: Delegation): z.output<typeof delegationView> {
   };
 }
 
-/** A held token reaches its own delegation and those below it. */
-function inReach({ authority }: Caller, { id, ancestors }: Delegation): boolean {
-  return authority.delegation === undefined || [id, ...ancestors].includes(authority.delegation);
+const inReach = ({ authority }: Caller, delegation: Delegation): boolean => isWithin(delegation, authority.delegation);
+
+/** Makes a change that only the delegate of a live delegation may. A `Problem` that `change` returns is thrown. */
+export async function asDelegate<T>(
+  { store }: Context,
+  caller: Caller,
+  id: string,
+  change: (batch: Batch, delegation: Delegation) => Promise<T | Problem>,
+): Promise<T> {
+  const seen = await visibleDelegation(store, id, caller);
+  if (!seen) throw notFound("delegation");
+  if (caller.principal.id !== seen.to || !inReach(caller, seen)) throw forbidden("only the delegate may do this");
+  const result = await store.write(async (batch) => {
+    const delegation = (await findDelegation(batch, id)) as Delegation;
+    const ended = parentEnded(delegation);
+    return ended ? new Problem(409, ended.rule, ended.reason) : change(batch, delegation);
+  });
+  if (result instanceof Problem) throw result;
+  return result;
 }
 
 const ENDINGS = {

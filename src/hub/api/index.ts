@@ -10,12 +10,18 @@ import {
 import { bearerChallenge, bearerToken } from "../../net/challenge.ts";
 import { parseJson } from "../../net/json.ts";
 import type { Context } from "../context.ts";
+import type { Relays } from "../gateway/relays.ts";
 import { callerOf, recordRefusal } from "../oauth/tokens.ts";
+import { Problem } from "../problem.ts";
 import { StoreError } from "../store/index.ts";
 import { agentRoutes } from "./agents.ts";
+import { approvalRoutes } from "./approvals.ts";
 import { delegationRoutes } from "./delegations.ts";
+import { entryRoutes } from "./entries.ts";
+import { policyRoutes } from "./policies.ts";
 import { principalRoutes } from "./principals.ts";
-import { Problem, sendProblem } from "./problem.ts";
+import { sendProblem } from "./problem.ts";
+import { questionRoutes } from "./questions.ts";
 import { roomRoutes } from "./rooms.ts";
 import { verifierRoutes } from "./verifiers.ts";
 
@@ -35,7 +41,7 @@ function problemOf(context: Context, error: FastifyError): Problem {
   return new Problem(500, "internal", "the hub failed; its log has the cause");
 }
 
-async function guardedRoutes(app: FastifyInstance, context: Context): Promise<void> {
+async function guardedRoutes(app: FastifyInstance, context: Context, relays: Relays): Promise<void> {
   app.decorateRequest("caller");
   app.addHook("onRequest", async (request, reply) => {
     reply.header("cache-control", "no-store");
@@ -72,12 +78,16 @@ async function guardedRoutes(app: FastifyInstance, context: Context): Promise<vo
   principalRoutes(api, context);
   agentRoutes(api, context);
   delegationRoutes(api, context);
-  roomRoutes(api, context);
+  roomRoutes(api, context, relays);
+  questionRoutes(api, context, relays);
+  approvalRoutes(api, context);
+  policyRoutes(api, context);
+  entryRoutes(api, context);
   verifierRoutes(api, context);
 }
 
 /** The door for people and their tools, at /api/v1. */
-export async function apiRoutes(app: FastifyInstance, context: Context): Promise<void> {
+export async function apiRoutes(app: FastifyInstance, context: Context, relays: Relays): Promise<void> {
   app.setValidatorCompiler(validatorCompiler);
   app.setSerializerCompiler(serializerCompiler);
   app.setErrorHandler((error: FastifyError, _, reply) => sendProblem(reply, problemOf(context, error)));
@@ -101,5 +111,5 @@ export async function apiRoutes(app: FastifyInstance, context: Context): Promise
     transformObject: jsonSchemaTransformObject,
   });
   app.get("/openapi.json", { schema: { hide: true } }, () => app.swagger());
-  await app.register((guarded) => guardedRoutes(guarded, context));
+  await app.register((guarded) => guardedRoutes(guarded, context, relays));
 }

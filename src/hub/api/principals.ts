@@ -12,8 +12,8 @@ import {
   removePrincipal,
   savePrincipal,
 } from "../directory/principals.ts";
+import { notFound, Problem } from "../problem.ts";
 import type { Batch, Sql } from "../store/index.ts";
-import { notFound, Problem } from "./problem.ts";
 import { type Api, byName, idParams, page, pageOf, requireAdmin } from "./route.ts";
 
 const names = z.array(z.string());
@@ -29,6 +29,7 @@ export const principalView = z
     url: z.string().optional(),
     ownScope: names.optional(),
     delegatesTo: names.optional(),
+    labels: z.array(z.string()).optional(),
     acceptsHandoff: z.boolean().optional(),
     pin: z.object({ version: z.string().optional(), binding: z.string().optional() }).optional(),
     cardKeys: z.array(z.looseObject({})).optional(),

@@ -13,7 +13,7 @@ import type { Context } from "../context.ts";
 import { isAdmin } from "../directory/principal.ts";
 import { text } from "../fields.ts";
 import type { Caller } from "../oauth/tokens.ts";
-import { forbidden } from "./problem.ts";
+import { forbidden } from "../problem.ts";
 
 /** What the API's routes have in common: the caller, paging, and event streams. */
 
@@ -38,6 +38,26 @@ const limit = z.coerce.number().int().min(1).max(500).default(100);
 /** `cursor` is the `next` of the page before. */
 export const byName = z.strictObject({ limit, cursor: text(128).optional() });
 export const bySeq = z.strictObject({ limit, cursor: z.coerce.number().int().min(0).optional() });
+
+export const waitQuery = z.strictObject({
+  wait: z.coerce.number().int().min(0).max(25).default(0).describe("Seconds to wait for it to be settled"),
+});
+
+/** Reads until `isSettled`, or until the wait is over. */
+export async function awaited<T>(
+  { store, closing }: Context,
+  reply: FastifyReply,
+  topic: string,
+  seconds: number,
+  read: () => Promise<T>,
+  isSettled: (found: T) => boolean,
+): Promise<T> {
+  if (seconds > 0) {
+    for await (const _ of store.watch(topic, 2_000, [closing, closeSignal(reply.raw)], seconds * 1000))
+      if (isSettled(await read())) break;
+  }
+  return read();
+}
 
 export const pageOf = <Item extends z.ZodType>(item: Item) =>
   z.object({ items: z.array(item), next: z.string().nullable() });

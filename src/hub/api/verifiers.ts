@@ -2,7 +2,7 @@ import { z } from "zod";
 import type { Context } from "../context.ts";
 import { revocationFeed } from "../delegation/feed.ts";
 import { accessReport, reportAccess } from "../delegation/reports.ts";
-import { forbidden } from "./problem.ts";
+import { forbidden } from "../problem.ts";
 import { type Api, streamTo } from "./route.ts";
 
 /** For those who check tokens themselves: what they must hear, and what they tell. */

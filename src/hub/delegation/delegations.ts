@@ -1,8 +1,8 @@
 import { splitScopes } from "../../authority/scope.ts";
-import { isAdmin } from "../directory/principal.ts";
-import type { NewEntry } from "../journal/append.ts";
 import { readableSince, type Viewer } from "../rooms/rooms.ts";
+import { visibleTo } from "../rooms/visible.ts";
 import { type Batch, insertInto, prepared, query, type Sql, type Tables } from "../store/index.ts";
+import type { Matter } from "./policy/matter.ts";
 
 type Row = Tables["delegations"];
 
@@ -33,8 +33,19 @@ export interface Delegation {
   /** The digest of the root's intent. */
   intentDigest: string;
   door: Door;
+  /** Its number in its tree, from 1. */
+  nth: number;
+  /** The skill that the delegator named, and the same again if the delegate enforces that. */
+  skill: string | null;
+  soleSkill: string | null;
+  /** What was approved, where a direct caller declared it. */
+  contentDigest: string | null;
+  /** The first entry of the room that the delegate may read. */
+  readsFrom: number;
   /** The one task that it opened. */
   task: string | null;
+  /** How that task ended, if that is what ended the delegation. */
+  outcome: string | null;
   status: Status;
   createdAt: number;
   expiresAt: number;
@@ -46,8 +57,19 @@ export const rootOf = (delegation: Delegation): string => delegation.ancestors[0
 export const pathOf = (ids: string[]): string => ids.map((id) => `${id}/`).join("");
 
 /** The fields that place a journal entry under a delegation. */
-export function under(delegation: Delegation): Pick<NewEntry, "room" | "delegation" | "chain"> {
+export function under(delegation: Delegation): { room: string; delegation: string; chain: string[] } {
   return { room: delegation.room, delegation: delegation.id, chain: delegation.chain };
+}
+
+/** A held token reaches its own delegation and those below it. A login token, which has none, reaches any. */
+export function isWithin({ id, ancestors }: Delegation, top: string | undefined): boolean {
+  return top === undefined || top === id || ancestors.includes(top);
+}
+
+/** What policy is asked about something done under a delegation that already stands. */
+export function matterOf(delegation: Delegation, by: Matter["by"], target: Matter["target"], scope: string[]): Matter {
+  const { chain, depth, skill, room } = delegation;
+  return { by, target, chain, depth, scope, skill, room, tree: rootOf(delegation) };
 }
 
 /** A delegation past its time reads as expired, whether or not the sweep has recorded that yet. */
@@ -65,7 +87,13 @@ export function delegationFrom(row: Row, now: number): Delegation {
     intent: row.intent,
     intentDigest: row.intent_digest,
     door: row.door as Door,
+    nth: row.nth,
+    skill: row.skill,
+    soleSkill: row.sole_skill,
+    contentDigest: row.content_digest,
+    readsFrom: row.reads_from,
     task: row.task_id,
+    outcome: row.outcome,
     status: row.ended_seq === null && row.expires_at <= now ? "expired" : row.status,
     createdAt: row.created_at,
     expiresAt: row.expires_at,
@@ -93,7 +121,13 @@ export async function insertDelegation(batch: Batch, delegation: Delegation): Pr
       intent: delegation.intent,
       intent_digest: delegation.intentDigest,
       door: delegation.door,
+      nth: delegation.nth,
+      skill: delegation.skill,
+      sole_skill: delegation.soleSkill,
+      content_digest: delegation.contentDigest,
+      reads_from: delegation.readsFrom,
       task_id: delegation.task,
+      outcome: null,
       status: delegation.status,
       created_at: delegation.createdAt,
       expires_at: delegation.expiresAt,
@@ -132,8 +166,8 @@ export interface DelegationFilter {
 
 /** What the viewer may see, newest first. */
 export async function listDelegations(sql: Sql, viewer: Viewer, filter: DelegationFilter): Promise<Delegation[]> {
-  let select = query.selectFrom("delegations").selectAll();
-  for (const room of [viewer.onlyRoom, filter.room, filter.tree?.room]) {
+  let select = query.selectFrom("delegations").selectAll().where(visibleTo(viewer, "delegations"));
+  for (const room of [filter.room, filter.tree?.room]) {
     if (room !== undefined) select = select.where("room_id", "=", room);
   }
   if (filter.tree) select = select.where("root_id", "=", rootOf(filter.tree));
@@ -146,17 +180,6 @@ export async function listDelegations(sql: Sql, viewer: Viewer, filter: Delegati
     if (filter.status === "active") select = select.where("expires_at", ">", now);
   }
   if (filter.before !== undefined) select = select.where("seq", "<", filter.before);
-  if (!isAdmin(viewer.principal)) {
-    select = select.where(({ exists, selectFrom }) =>
-      exists(
-        selectFrom("participants")
-          .select("since_seq")
-          .whereRef("participants.room_id", "=", "delegations.room_id")
-          .whereRef("since_seq", "<=", "delegations.seq")
-          .where("principal_id", "=", viewer.principal.id),
-      ),
-    );
-  }
   const rows = await sql.all(select.orderBy("seq", "desc").limit(filter.limit));
   return rows.map((row) => delegationFrom(row, now));
 }

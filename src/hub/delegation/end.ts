@@ -3,7 +3,9 @@ import { excess } from "../../authority/scope.ts";
 import { mayDelegateTo, startingScope } from "../directory/principal.ts";
 import { activePrincipal } from "../directory/principals.ts";
 import { append } from "../journal/append.ts";
+import { withdrawQuestion } from "../rooms/questions.ts";
 import { type Batch, prepared, query, type Store } from "../store/index.ts";
+import { withdrawApprovals } from "./approvals.ts";
 import { type Delegation, delegationFrom, pathOf, rootOf, type Status, under } from "./delegations.ts";
 
 /** Announced when any delegation ends. */
@@ -12,7 +14,9 @@ export const ENDINGS = "endings";
 const SWEEP_SIZE = 200;
 
 export interface Ending {
-  status: Exclude<Status, "active">;
+  status: Exclude<Status, "pending" | "active">;
+  /** How its task ended, if that is the cause. */
+  outcome?: string;
   /** Who ended it; none for the hub. */
   actor?: string;
   /** Why, in the hub's words. */
@@ -32,10 +36,10 @@ const subtree = prepared(($: { room: string; root: string; id: string; below: st
     ),
 );
 
-const markEnded = prepared(($: { seq: number; status: Status; at: number; entry: number }) =>
+const markEnded = prepared(($: { seq: number; status: Status; at: number; entry: number; outcome: string | null }) =>
   query
     .updateTable("delegations")
-    .set({ status: $.status, ended_at: $.at, ended_seq: $.entry })
+    .set({ status: $.status, ended_at: $.at, ended_seq: $.entry, outcome: $.outcome })
     .where("seq", "=", $.seq),
 );
 
@@ -56,8 +60,13 @@ export async function endDelegation(batch: Batch, top: Delegation, ending: Endin
       data: isTop ? { status, cause: ending.cause } : { status, cause: "an ancestor ended", ancestor: top.id },
       content: isTop && ending.comment ? { comment: ending.comment } : null,
     });
-    await batch.all(markEnded({ seq: row.seq, status, at: batch.now, entry }));
-    ended.push({ ...delegation, status, endedAt: batch.now });
+    await batch.all(
+      markEnded({ seq: row.seq, status, at: batch.now, entry, outcome: (isTop && ending.outcome) || null }),
+    );
+    const over = { ...delegation, status, endedAt: batch.now };
+    await withdrawApprovals(batch, over);
+    await withdrawQuestion(batch, row.id);
+    ended.push(over);
   }
   if (ended.length > 0) batch.notify(ENDINGS);
   return ended;

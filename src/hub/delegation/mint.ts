@@ -1,7 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { chainClaims, type DelegationClaims, type Shape } from "../../authority/claims.ts";
 import type { Context } from "../context.ts";
-import type { Grant } from "./decide.ts";
+import type { Grant } from "./ask.ts";
 import type { Delegation } from "./delegations.ts";
 
 export interface Minted {
@@ -43,6 +43,8 @@ function claimsOf(
     ancestors: delegation.ancestors,
     room: delegation.room,
     intent_digest: delegation.intentDigest,
+    skill: delegation.skill ?? undefined,
+    content_digest: delegation.contentDigest ?? undefined,
   };
 }
 

@@ -56,7 +56,12 @@ export async function reportTask(
   } else if (!(await hasEnded(batch, delegation))) {
     const { state, text, artifacts } = report;
     await append(batch, { ...entry, type: "task.ended", data: { task, state }, content: { text, artifacts } });
-    await endDelegation(batch, delegation, { status: "closed", actor: delegation.to, cause: `its task is ${state}` });
+    await endDelegation(batch, delegation, {
+      status: "closed",
+      outcome: state,
+      actor: delegation.to,
+      cause: `its task is ${state}`,
+    });
   }
   return undefined;
 }

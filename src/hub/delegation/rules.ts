@@ -16,7 +16,15 @@ export type Rule =
   | "too_deep"
   | "scope_too_wide"
   | "no_common_scope"
-  | "ttl_too_long";
+  | "ttl_too_long"
+  | "fan_out"
+  | "tree_too_large"
+  | "policy_forbids"
+  | "policy_error"
+  | "approval_needed"
+  | "approval_denied"
+  | "approval_expired"
+  | "content_too_large";
 
 export interface Denial {
   outcome: "deny";
@@ -96,7 +104,7 @@ function expiry({ parent, ttl, now, config }: Handoff): number | Denial {
 export interface Handoff {
   from: Principal;
   to: Agent;
-  parent: Delegation | undefined;
+  parent: Terms | undefined;
   /** The scope that the delegator holds. */
   held: string[];
   wanted: string[] | undefined;

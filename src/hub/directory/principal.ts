@@ -5,6 +5,7 @@ import { agentAuth } from "./agent-credentials.ts";
 import { givenCard, pinnedKeys } from "./card-settings.ts";
 
 const secret = text(512).min(1, "must not be empty");
+const labels = listOf(text(128).min(1), 64).default([]);
 const shared = { id, scope: scopes.default([]), disabled: flag.default(false) };
 
 /** How a principal of each kind is written, in the config file and in the API. */
@@ -33,6 +34,7 @@ export const DEFINITIONS = {
           binding: z.enum(["JSONRPC", "HTTP+JSON", "GRPC"]).optional(),
         })
         .optional(),
+      labels,
       idempotent: flag.default(false),
       deduplicate: flag.default(true),
     })
@@ -45,6 +47,7 @@ export const DEFINITIONS = {
     ...shared,
     url: httpUrl.optional(),
     secret: secret.optional(),
+    labels,
     acceptsHandoff: flag.default(false),
   }),
 };

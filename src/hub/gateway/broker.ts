@@ -2,16 +2,20 @@ import { v7 as uuid } from "uuid";
 import { A2AError } from "../../a2a/errors.ts";
 import { DELEGATION_KEY, ROOM_KEY, SCOPE_KEY } from "../../a2a/extension.ts";
 import { Fold } from "../../a2a/fold.ts";
-import { isSettled, type Message, type SendRequest, type Task } from "../../a2a/model.ts";
+import { answerIn, isSettled, type Message, type SendRequest, type Task } from "../../a2a/model.ts";
 import type { Call } from "../../a2a/operations.ts";
 import { checkFollowUp } from "../../a2a/task-rules.ts";
 import type { Context } from "../context.ts";
-import { type Authority, decide } from "../delegation/decide.ts";
+import type { Authority, Decision, Grant, Wait } from "../delegation/ask.ts";
+import { decide } from "../delegation/decide.ts";
 import { type Delegation, findDelegation, under } from "../delegation/delegations.ts";
 import { type Denial, parentEnded } from "../delegation/rules.ts";
 import { append, excerpt } from "../journal/append.ts";
+import type { Caller } from "../oauth/tokens.ts";
+import { openQuestion, recordAnswer, whyNotAnswerable } from "../rooms/questions.ts";
 import type { Batch } from "../store/index.ts";
 import { addEvents } from "./events.ts";
+import { waitingStatus } from "./held.ts";
 import { callersOwn, remoteIdsFor, requestFor, termsIn } from "./outgoing.ts";
 import { addPushConfig } from "./push-configs.ts";
 import type { Relays } from "./relays.ts";
@@ -27,6 +31,8 @@ export interface Sending {
   upstream: Upstream;
   request: SendRequest;
   call: Pick<Call, "extensions" | "version">;
+  /** The question that the message answers, where someone in the room gives the answer for the task's owner. */
+  question?: string;
 }
 
 /** A message that is on disk: its task, and the number of the event with which its turn begins. */
@@ -40,6 +46,23 @@ interface Stored {
   row: TaskRow;
   fold?: Fold;
 }
+
+export function accountOf({ claims, authority }: Caller, agent: string): Account {
+  return { agent, owner: `${claims.sub}/${authority.principal}` };
+}
+
+/** How a turn begins: on its way under this node's relay, or held for approval. */
+function turnFor(
+  { node }: Context,
+  decision: Grant | Wait | undefined,
+): Pick<TaskRow, "relay" | "node" | "approval_id"> {
+  return decision?.outcome === "wait"
+    ? { relay: "held", node: null, approval_id: decision.approval.id }
+    : { relay: "sending", node, approval_id: null };
+}
+
+/** All that the agent would get from the caller. */
+const shown = ({ message, metadata }: SendRequest): object => ({ message, metadata });
 
 export function deniedError({ rule, reason }: Denial): A2AError {
   return new A2AError("PERMISSION_DENIED", reason, { rule });
@@ -59,7 +82,7 @@ async function open(
   digest: string | null,
 ): Promise<Stored | Denial> {
   const { message } = request;
-  const { skill, ...terms } = termsIn(message);
+  const terms = termsIn(message);
   const remote = await remoteIdsFor(batch, context.keys, account, message);
   const ids = { id: uuid(), context_id: message.contextId ?? uuid() };
   const decision = await decide(batch, context.config, {
@@ -68,6 +91,7 @@ async function open(
     by,
     to: account.agent,
     task: ids.id,
+    content: shown(request),
     ...terms,
   });
   if (decision.outcome === "deny") return decision;
@@ -96,18 +120,21 @@ async function open(
     bytes: 0,
     turn: 1,
     turn_digest: digest,
-    relay: "sending",
+    ...turnFor(context, decision),
     open: 1,
     outgoing: JSON.stringify(outgoing),
     answer: null,
-    node: context.node,
     epoch: 1,
     remote_id: null,
     remote_context_id: remote.contextId ?? null,
     cancel: null,
     has_push: 0,
   };
-  const row = await addEvents(batch, blank, [{ task }]);
+  const waiting =
+    decision.outcome === "wait"
+      ? [waitingStatus({ taskId: ids.id, contextId: ids.context_id }, decision.approval)]
+      : [];
+  const row = await addEvents(batch, blank, [{ task }, ...waiting]);
   await batch.all(insertTask(row));
   const content = { parts: excerpt(message.parts) };
   await append(batch, {
@@ -115,19 +142,40 @@ async function open(
     actor: by.principal,
     target: account.agent,
     ...under(delegation),
-    data: { task: row.id, skill: skill ?? null },
+    data: { task: row.id, skill: delegation.skill },
     content,
   });
   return { delegation, row, fold: new Fold(task) };
 }
 
+/** An answer to the agent's own question is covered by its handoff. Any other message is judged anew. */
+async function admit(
+  batch: Batch,
+  { config }: Context,
+  { by, request, question: expected }: Sending,
+  delegation: Delegation,
+): Promise<Decision | undefined> {
+  const question = await openQuestion(batch, delegation.id);
+  if (expected !== undefined && question?.id !== expected)
+    throw new A2AError("UNSUPPORTED_OPERATION", "the question is no longer open", { rule: "already_settled" });
+  if (!question) {
+    const owner = { principal: delegation.from, scope: delegation.scope, delegation: delegation.id };
+    return decide(batch, config, { action: "continue", by: owner, content: shown(request) });
+  }
+  const refusal = whyNotAnswerable(question, { id: by.principal });
+  if (refusal) throw new A2AError("UNSUPPORTED_OPERATION", refusal.message, { rule: refusal.rule });
+  await recordAnswer(batch, question, by.principal, "hub", excerpt(answerIn(request.message)));
+  return undefined;
+}
+
 async function carryOn(
   batch: Batch,
   context: Context,
-  { by, account, request, call }: Sending,
+  sending: Sending,
   id: string,
   digest: string | null,
 ): Promise<Stored | Denial> {
+  const { by, account, request, call } = sending;
   const { message } = request;
   const stored = await ownTask(batch, account, id);
   checkFollowUp(message, stored.context_id, stored.state);
@@ -139,6 +187,12 @@ async function carryOn(
     });
   if (isUndelivered(stored))
     throw new A2AError("UNSUPPORTED_OPERATION", "the task's last message has not reached the agent yet");
+  if (stored.relay === "held")
+    throw new A2AError("UNSUPPORTED_OPERATION", "the task is waiting for approval, which no message can give", {
+      rule: "approval_pending",
+    });
+  const decision = await admit(batch, context, sending, delegation);
+  if (decision?.outcome === "deny") return decision;
 
   const remote = await remoteIdsFor(batch, context.keys, account, message, stored);
   const outgoing: Outgoing = {
@@ -149,15 +203,10 @@ async function carryOn(
   const added = await addEvents(batch, stored, [
     { message: inHistory(message, stored) },
     statusEvent(ids, { state: "TASK_STATE_SUBMITTED" }),
+    ...(decision?.outcome === "wait" ? [waitingStatus(ids, decision.approval)] : []),
   ]);
-  const turn = {
-    turn: added.last_event,
-    turn_digest: digest,
-    relay: "sending",
-    outgoing: JSON.stringify(outgoing),
-    answer: null,
-  } as const;
-  const row = await saveTask(batch, { ...added, ...turn, node: context.node, epoch: stored.epoch + 1 });
+  const turn = { turn: stored.last_event + 2, turn_digest: digest, outgoing: JSON.stringify(outgoing), answer: null };
+  const row = await saveTask(batch, { ...added, ...turn, ...turnFor(context, decision), epoch: stored.epoch + 1 });
   const content = { parts: excerpt(message.parts) };
   await append(batch, {
     type: "task.continued",
@@ -199,6 +248,7 @@ export async function accept(context: Context, relays: Relays, sending: Sending)
   });
   if ("outcome" in result) throw deniedError(result);
   if ("task" in result) return result;
-  relays.start(result.delegation, result.row, { upstream, fold: result.fold });
+  if (result.row.relay === "held") relays.stop(result.row.id);
+  else relays.start(result.delegation, result.row, { upstream, fold: result.fold });
   return { task: result.row.id, turn: result.row.turn };
 }

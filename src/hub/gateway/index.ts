@@ -1,5 +1,6 @@
 import { A2AError } from "../../a2a/errors.ts";
 import type { Context } from "../context.ts";
+import { APPROVALS } from "../delegation/approvals.ts";
 import { ENDINGS } from "../delegation/end.ts";
 import type { Job } from "../jobs.ts";
 import { PUSH_DUE } from "./events.ts";
@@ -38,6 +39,7 @@ export async function startGateway(context: Context): Promise<Gateway> {
       { topic: ENDINGS, everyMs: 1_000, run: () => relays.cancelEnded() },
       // For a task that went idle, or changed hands, just as its delegation ended.
       { topic: "open tasks", everyMs: 2_000, run: () => relays.cancelEnded(true) },
+      { topic: APPROVALS, everyMs: 1_000, run: () => relays.followApprovals() },
       { topic: PUSH_DUE, everyMs: 250, run: () => outbox.deliverDue() },
     ],
     close: async () => void (await Promise.all([relays.close(), outbox.close(), grpc?.close()])),

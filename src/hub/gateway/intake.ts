@@ -1,13 +1,17 @@
 import { A2AError } from "../../a2a/errors.ts";
 import type { Fold } from "../../a2a/fold.ts";
 import { isTerminal, type StreamEvent, stateOf, type TaskState } from "../../a2a/model.ts";
+import type { Approval } from "../delegation/approvals.ts";
 import type { Store } from "../store/index.ts";
 import { foldOf } from "./events.ts";
+import { waitingStatus } from "./held.ts";
 import type { Recorder } from "./recorder.ts";
 import type { Answer } from "./tasks.ts";
 import { changesTo, hubStatus, type Ids, ownMessage, statusEvent, updateEvent } from "./translate.ts";
 
 export const TASK_LIMITS = { events: 200_000, bytes: 64 * 1024 * 1024 } as const;
+
+const isUnderWay = (state: TaskState): boolean => state === "TASK_STATE_SUBMITTED" || state === "TASK_STATE_WORKING";
 
 /** Takes in what an agent says of one task, whether by stream or by snapshot, and records what is new. */
 export class Intake {
@@ -21,6 +25,8 @@ export class Intake {
   readonly #recorder: Recorder;
   /** The stored task, where it is at hand without a read. */
   #known: Fold | undefined;
+  /** The task is shown as waiting at a gate further down its chain. */
+  #gated = false;
 
   constructor(store: Store, recorder: Recorder, known?: Fold) {
     const { row } = recorder;
@@ -55,6 +61,10 @@ export class Intake {
     const about = task?.id ?? (event.statusUpdate ?? event.artifactUpdate)?.taskId ?? this.remoteId;
     if (about !== this.remoteId) throw new A2AError("INVALID_AGENT_RESPONSE", "the agent answered about another task");
 
+    // An agent that is waiting for a gated delegate may well say that it is working.
+    const status = (task ?? event.statusUpdate)?.status;
+    if (this.#gated && status && isUnderWay(status.state)) status.state = "TASK_STATE_AUTH_REQUIRED";
+
     let events: StreamEvent[];
     if (task) {
       const stored =
@@ -77,6 +87,15 @@ export class Intake {
       );
     }
     return events.length > 0;
+  }
+
+  /** A gate anywhere below shows as auth-required on this task, whether or not its agent passes that on. */
+  showGate(approval: Approval | undefined): void {
+    if (this.#recorder.hasFailed) return;
+    if (approval && isUnderWay(this.state)) this.record([waitingStatus(this.ids, approval)]);
+    else if (!approval && this.#gated && this.state === "TASK_STATE_AUTH_REQUIRED")
+      this.say("TASK_STATE_WORKING", "the wait for approval is over");
+    this.#gated = approval !== undefined;
   }
 
   /** The hub's own word on the task's state. */

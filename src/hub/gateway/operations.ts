@@ -14,7 +14,7 @@ import { endDelegation } from "../delegation/end.ts";
 import { mintRelayed } from "../delegation/mint.ts";
 import type { Agent } from "../directory/principal.ts";
 import { type Caller, whyEnded } from "../oauth/tokens.ts";
-import { type Accepted, accept, deniedError } from "./broker.ts";
+import { type Accepted, accept, accountOf, deniedError } from "./broker.ts";
 import { gatewayCard } from "./card.ts";
 import { foldOf } from "./events.ts";
 import { failureOf } from "./failure.ts";
@@ -22,7 +22,7 @@ import { follow, waitFor } from "./follow.ts";
 import { listTasks } from "./list.ts";
 import { addPushConfig, pushConfigsOf, removePushConfig } from "./push-configs.ts";
 import type { Relays } from "./relays.ts";
-import { type Account, type Answer, answerOf, isUndelivered, ownTask, type TaskRow } from "./tasks.ts";
+import { type Answer, answerOf, isUndelivered, ownTask, type TaskRow } from "./tasks.ts";
 import { upstreamOf } from "./upstream.ts";
 
 /** How long the agent's first answer is waited for, in case it is a refusal or a direct reply, before the task is shown. */
@@ -42,7 +42,7 @@ async function* only(numbered: Numbered): AsyncGenerator<Numbered> {
 export function operationsFor(context: Context, relays: Relays, agent: Agent, caller: Caller, call: Call): Operations {
   const { store, config, keys } = context;
   const { authority: by, claims } = caller;
-  const account: Account = { agent: agent.id, owner: `${claims.sub}/${by.principal}` };
+  const account = accountOf(caller, agent.id);
   const view = async (row: TaskRow, historyLength?: number): Promise<Task> =>
     (await foldOf(store, row.id, row.last_event)).view({ historyLength });
 
@@ -90,7 +90,14 @@ export function operationsFor(context: Context, relays: Relays, agent: Agent, ca
     if (!upstream.card.capabilities.extendedAgentCard)
       throw new A2AError("UNSUPPORTED_OPERATION", `${agent.id} has no extended card`);
     // The agent is shown a token, so this too is a handoff.
-    const ask = { action: "delegate", door: "gateway", by, to: agent.id, intent: "Read the extended card" } as const;
+    const ask = {
+      action: "delegate",
+      door: "gateway",
+      by,
+      to: agent.id,
+      intent: "Read the extended card",
+      cannotWait: true,
+    } as const;
     const decision = await store.write((batch) => decide(batch, config, ask));
     if (decision.outcome === "deny") throw deniedError(decision);
     let options: CallOptions | undefined;

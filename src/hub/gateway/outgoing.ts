@@ -1,5 +1,5 @@
 import { invalidParams } from "../../a2a/errors.ts";
-import { CHAIN_KEY, INTENT_KEY, ROOM_KEY, SCOPE_KEY, SKILL_KEY, WORDING_KEY } from "../../a2a/extension.ts";
+import { CHAIN_KEY, INTENT_KEY, ROOM_KEY, SCOPE_KEY, SHARE_KEY, SKILL_KEY, WORDING_KEY } from "../../a2a/extension.ts";
 import { type Message, type Metadata, type SendRequest, textOf } from "../../a2a/model.ts";
 import { scopesFault, splitScopes } from "../../authority/scope.ts";
 import { type Delegation, MAX_INTENT_LENGTH, rootIntent } from "../delegation/delegations.ts";
@@ -41,12 +41,19 @@ function wordingOf(message: Message): string {
   return (given || textOf(message) || data()).slice(0, MAX_INTENT_LENGTH).replace(/[\0\p{Surrogate}]/gu, "\uFFFD");
 }
 
-export function termsIn(message: Message): { scope?: string[]; skill?: string; room?: string; intent: string } {
+export function termsIn(message: Message): {
+  scope?: string[];
+  skill?: string;
+  room?: string;
+  share: boolean;
+  intent: string;
+} {
   const { metadata = {} } = message;
   return {
     scope: scopeAt(metadata),
     skill: nameAt(metadata, SKILL_KEY),
     room: nameAt(metadata, ROOM_KEY),
+    share: nameAt(metadata, SHARE_KEY) === "history",
     intent: wordingOf(message),
   };
 }

@@ -1,12 +1,34 @@
-import { isTerminal, type StreamEvent, stateName, textOf } from "../../a2a/model.ts";
-import { type Delegation, under } from "../delegation/delegations.ts";
+import { SCHEMA_KEY, TO_KEY } from "../../a2a/extension.ts";
+import { isTerminal, type Message, type StreamEvent, stateName, textOf } from "../../a2a/model.ts";
+import { isObject } from "../../net/json.ts";
+import { type Delegation, findDelegation, under } from "../delegation/delegations.ts";
 import { endDelegation } from "../delegation/end.ts";
+import { ID_PATTERN } from "../fields.ts";
 import { append, excerpt } from "../journal/append.ts";
+import { askQuestion, isPersonIn, withdrawQuestion } from "../rooms/questions.ts";
 import type { Batch } from "../store/index.ts";
 import { addEvents, foldOf } from "./events.ts";
 import { saveTask, type TaskRow } from "./tasks.ts";
 
 const MAX_TEXT = 16_384;
+
+/** Any agent's input-required is a question in the room. One for someone who is not there goes to the delegator. */
+async function putQuestion(
+  batch: Batch,
+  delegation: Delegation,
+  message: Message | undefined,
+  text: string = "The agent needs more input.",
+): Promise<void> {
+  if ((await findDelegation(batch, delegation.id))?.status !== "active") return;
+  const { [SCHEMA_KEY]: schema, [TO_KEY]: to } = message?.metadata ?? {};
+  const person =
+    typeof to === "string" && ID_PATTERN.test(to) && (await isPersonIn(batch, delegation.room, to)) ? to : undefined;
+  await askQuestion(batch, under(delegation), "hub", {
+    text,
+    schema: isObject(schema) ? excerpt(schema) : undefined,
+    to: person,
+  });
+}
 
 /**
  * Moves a task on: its events, its row, its journal entries and, when it is over, the end of its delegation, all in
@@ -33,9 +55,18 @@ export async function advance(
     const { artifacts = [] } = (await foldOf(batch, row.id, next.last_event)).view({ historyLength: 0 });
     const names = artifacts.slice(0, 100).map(({ artifactId, name }) => ({ artifactId, name, parts: [] }));
     await append(batch, { type: "task.ended", ...entry, content: { text, artifacts: excerpt(artifacts) ?? names } });
-    await endDelegation(batch, delegation, { status: "closed", cause: `its task is ${stateName(next.state)}` });
+    await endDelegation(batch, delegation, {
+      status: "closed",
+      outcome: stateName(next.state),
+      cause: `its task is ${stateName(next.state)}`,
+    });
     return saveTask(batch, { ...next, relay: "done", open: null, node: null, outgoing: null });
   }
+  if (status?.state === "TASK_STATE_INPUT_REQUIRED") {
+    await putQuestion(batch, delegation, status.message, text);
+    return saveTask(batch, next);
+  }
+  if (status && row.state === "TASK_STATE_INPUT_REQUIRED") await withdrawQuestion(batch, delegation.id);
   const newsworthy = text !== undefined || (next.state !== row.state && next.state !== "TASK_STATE_WORKING");
   if (status && newsworthy) await append(batch, { type: "task.progress", ...entry, content: text ? { text } : null });
   return saveTask(batch, next);

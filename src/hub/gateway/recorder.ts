@@ -41,6 +41,10 @@ export class Recorder {
     this.row = row;
   }
 
+  get hasFailed(): boolean {
+    return this.#failure !== undefined;
+  }
+
   /** So much is waiting that the agent should not be read from until it is stored. */
   get isBehind(): boolean {
     if (!this.#waiting) return false;

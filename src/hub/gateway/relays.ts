@@ -1,10 +1,12 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Context } from "../context.ts";
+import { type Approval, pendingApprovals } from "../delegation/approvals.ts";
 import { type Delegation, findDelegation } from "../delegation/delegations.ts";
 import { journalHead } from "../journal/read.ts";
 import { liveNodes } from "../nodes.ts";
-import { query } from "../store/index.ts";
+import { type Batch, query } from "../store/index.ts";
 import { deliver } from "./deliver.ts";
+import { release, tasksToRelease } from "./held.ts";
 import { Fenced } from "./recorder.ts";
 import { type Fresh, Relay } from "./relay.ts";
 import { isUndelivered, readTask, saveTask, type TaskRow } from "./tasks.ts";
@@ -56,6 +58,26 @@ export class Relays {
         if (this.#running.get(row.id) === relay) this.#running.delete(row.id);
       });
     this.#finishing.add(finished);
+  }
+
+  stop(task: string): void {
+    this.#running.get(task)?.stop();
+  }
+
+  /** Moves on each held task whose approval is settled, and shows each that is pending on the tasks above it. */
+  async followApprovals(): Promise<void> {
+    const { store, node } = this.#context;
+    const gates = new Map<string, Approval>();
+    for (const approval of await pendingApprovals(store)) {
+      const { id, ancestors } = (await findDelegation(store, approval.delegation_id)) as Delegation;
+      for (const waiting of [id, ...ancestors]) gates.set(waiting, approval);
+    }
+    for (const relay of this.#running.values())
+      if (!relay.stopped) relay.intake.showGate(gates.get(relay.delegation.id));
+    const releasing = (await tasksToRelease(store)).map((id) =>
+      this.#take(id, (batch, delegation, row) => row.relay === "held" && release(batch, delegation, row, node)),
+    );
+    await Promise.all(releasing);
   }
 
   /** Takes over the tasks of nodes that are gone, and any of its own that has lost its relay. */
@@ -113,19 +135,27 @@ export class Relays {
   }
 
   /** A new epoch fences off whoever had the task before. */
-  async #claim(id: string, stillFree: (row: TaskRow) => boolean): Promise<void> {
+  #claim(id: string, stillFree: (row: TaskRow) => boolean): Promise<void> {
+    const { node } = this.#context;
+    return this.#take(
+      id,
+      (batch, _, row) =>
+        stillFree(row) &&
+        saveTask(batch, { ...row, node, epoch: row.epoch + 1, relay: row.relay === "idle" ? "sent" : row.relay }),
+    );
+  }
+
+  /** Changes a task, and runs it if that leaves it with this node. */
+  async #take(
+    id: string,
+    change: (batch: Batch, delegation: Delegation, row: TaskRow) => Promise<TaskRow> | false,
+  ): Promise<void> {
     const { store, node } = this.#context;
-    const claimed = await store.write(async (batch) => {
-      const row = await readTask(batch, id);
-      if (!row || !stillFree(row)) return undefined;
-      const saved = await saveTask(batch, {
-        ...row,
-        node,
-        epoch: row.epoch + 1,
-        relay: row.relay === "idle" ? "sent" : row.relay,
-      });
-      return { row: saved, delegation: (await findDelegation(batch, row.delegation_id)) as Delegation };
+    const { delegation, row } = await store.write(async (batch) => {
+      const stored = (await readTask(batch, id)) as TaskRow;
+      const found = (await findDelegation(batch, stored.delegation_id)) as Delegation;
+      return { delegation: found, row: await change(batch, found, stored) };
     });
-    if (claimed) this.start(claimed.delegation, claimed.row);
+    if (row && row.node === node) this.start(delegation, row);
   }
 }

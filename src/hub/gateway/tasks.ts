@@ -49,6 +49,7 @@ const replace = prepared(($: TaskRow) =>
       remote_id: $.remote_id,
       remote_context_id: $.remote_context_id,
       cancel: $.cancel,
+      approval_id: $.approval_id,
     })
     .where("id", "=", $.id),
 );

@@ -1,5 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { isDeepStrictEqual } from "node:util";
+import { SCHEMA_KEY, TO_KEY } from "../../a2a/extension.ts";
 import type { Fold } from "../../a2a/fold.ts";
 import type { Artifact, Message, Metadata, StreamEvent, Task, TaskState, TaskStatus } from "../../a2a/model.ts";
 
@@ -10,9 +11,11 @@ export interface Ids {
   contextId: string;
 }
 
-/** Keys under `legate/` are the hub's, so an agent cannot speak for it. */
+/** Keys under `legate/` are the hub's, so an agent cannot speak for it. It may only describe its question. */
 function agentsOwn(metadata: Metadata | undefined): Metadata | undefined {
-  const kept = Object.entries(metadata ?? {}).filter(([key]) => !key.startsWith("legate/"));
+  const kept = Object.entries(metadata ?? {}).filter(
+    ([key]) => !key.startsWith("legate/") || key === SCHEMA_KEY || key === TO_KEY,
+  );
   return kept.length > 0 ? Object.fromEntries(kept) : undefined;
 }
 

@@ -1,4 +1,6 @@
 import { headerText } from "../../net/challenge.ts";
+import { waitingText } from "../delegation/approvals.ts";
+import type { Wait } from "../delegation/ask.ts";
 import type { Denial, Rule } from "../delegation/rules.ts";
 
 type Code =
@@ -8,7 +10,10 @@ type Code =
   | "unauthorized_client"
   | "unsupported_grant_type"
   | "invalid_scope"
-  | "invalid_target";
+  | "invalid_target"
+  | "access_denied"
+  | "authorization_pending"
+  | "expired_token";
 
 /** An RFC 6749 §5.2 error. `rule` is Legate's stable name for the exact cause. */
 export class OAuthError extends Error {
@@ -17,6 +22,8 @@ export class OAuthError extends Error {
   readonly rule: string | undefined;
   /** The decision has already put it in the journal. */
   recorded = false;
+  /** More members for the reply. */
+  more: object = {};
 
   constructor(code: Code, description: string, rule?: string) {
     super(headerText(description));
@@ -37,8 +44,29 @@ const CODES: Record<Rule, Code> = {
   scope_too_wide: "invalid_scope",
   no_common_scope: "invalid_scope",
   ttl_too_long: "invalid_request",
+  fan_out: "invalid_grant",
+  tree_too_large: "invalid_grant",
+  policy_forbids: "access_denied",
+  policy_error: "access_denied",
+  approval_needed: "access_denied",
+  approval_denied: "access_denied",
+  approval_expired: "expired_token",
+  content_too_large: "invalid_request",
 };
 
 export function denied({ rule, reason }: Denial): OAuthError {
   return Object.assign(new OAuthError(CODES[rule], reason, rule), { recorded: true });
+}
+
+/** As in RFC 8628 §3.5, the caller makes the same request again until it gets another answer. */
+export function pending({ approval, delegation }: Wait): OAuthError {
+  const expires_in = Math.max(0, Math.floor((approval.deadline - Date.now()) / 1000));
+  const more = {
+    approval_id: approval.id,
+    delegation_id: delegation.id,
+    room: delegation.room,
+    interval: 1,
+    expires_in,
+  };
+  return Object.assign(new OAuthError("authorization_pending", waitingText(approval)), { recorded: true, more });
 }

@@ -1,4 +1,6 @@
 import { scopesFault, splitScopes } from "../../authority/scope.ts";
+import { parseJson } from "../../net/json.ts";
+import type { DelegateAsk } from "../delegation/ask.ts";
 import { MAX_INTENT_LENGTH } from "../delegation/delegations.ts";
 import { OAuthError } from "./error.ts";
 
@@ -46,7 +48,7 @@ export class Form {
   }
 
   /** What any grant that opens a delegation may say about it. */
-  handoff(): { intent?: string; room?: string; ttl?: number } {
+  handoff(): Pick<DelegateAsk, "intent" | "skill" | "content" | "room" | "share" | "ttl"> {
     const [intent, ttl] = [this.get("intent"), this.get("delegation_ttl")];
     if (intent && intent.length > MAX_INTENT_LENGTH) {
       throw new OAuthError("invalid_request", `intent is longer than ${MAX_INTENT_LENGTH} characters`);
@@ -54,6 +56,18 @@ export class Form {
     if (ttl !== undefined && !/^[1-9]\d{0,9}$/.test(ttl)) {
       throw new OAuthError("invalid_request", "delegation_ttl must be a positive whole number of seconds");
     }
-    return { intent, room: this.get("room"), ttl: ttl === undefined ? undefined : Number(ttl) * 1000 };
+    const [skill, share, declared] = [this.get("skill"), this.get("share"), this.get("content")];
+    if (skill && skill.length > 128) throw new OAuthError("invalid_request", "skill is longer than 128 characters");
+    if (share !== undefined && share !== "history") throw new OAuthError("invalid_request", "share must be history");
+    const content = declared === undefined ? { value: undefined } : parseJson(declared);
+    if ("fault" in content) throw new OAuthError("invalid_request", `content ${content.fault}`);
+    return {
+      intent,
+      skill,
+      content: content.value,
+      share: share !== undefined,
+      room: this.get("room"),
+      ttl: ttl === undefined ? undefined : Number(ttl) * 1000,
+    };
   }
 }

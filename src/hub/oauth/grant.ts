@@ -1,9 +1,10 @@
 import type { Claims, Shape } from "../../authority/claims.ts";
 import type { Context } from "../context.ts";
-import { type Ask, type Authority, decide } from "../delegation/decide.ts";
+import type { Ask, Authority } from "../delegation/ask.ts";
+import { decide } from "../delegation/decide.ts";
 import { mint } from "../delegation/mint.ts";
 import type { Principal } from "../directory/principal.ts";
-import { denied, OAuthError } from "./error.ts";
+import { denied, OAuthError, pending } from "./error.ts";
 import type { Form } from "./form.ts";
 import { sealRenewal } from "./refresh-token.ts";
 import { authorityOf } from "./tokens.ts";
@@ -54,6 +55,7 @@ export async function grant(context: Context, ask: Ask, shape: Shape): Promise<T
   const asked = { alsoAtResources: shape === "handoff-list", ...ask };
   const decision = await context.store.write((batch) => decide(batch, context.config, asked));
   if (decision.outcome === "deny") throw denied(decision);
+  if (decision.outcome === "wait") throw pending(decision);
   const { delegation, scope } = decision;
   const { token, lifetime } = mint(context, decision, shape);
   const resource = ask.action === "access" ? ask.resource : undefined;

@@ -96,10 +96,13 @@ export async function oauthRoutes(app: FastifyInstance, context: Context): Promi
   endpoint("/revoke", async (request) => revoke(context, await asker(context, request), request.form.require("token")));
 
   app.setErrorHandler((error: FastifyError, _, reply) => {
-    const send = (status: number, code: string, description: string, rule?: string): unknown =>
-      reply.code(status).headers(UNCACHED).send({ error: code, error_description: description, rule });
+    const send = (status: number, code: string, description: string, rule?: string, more?: object): unknown =>
+      reply
+        .code(status)
+        .headers(UNCACHED)
+        .send({ error: code, error_description: description, rule, ...more });
     if (error instanceof OAuthError) {
-      if (error.code !== "invalid_client") return send(400, error.code, error.message, error.rule);
+      if (error.code !== "invalid_client") return send(400, error.code, error.message, error.rule, error.more);
       // RFC 6749 §5.2 asks for a challenge when the client used the Authorization header.
       if (/^basic /i.test(reply.request.headers.authorization ?? ""))
         reply.header("www-authenticate", 'Basic realm="legate"');

@@ -1,13 +1,13 @@
 import { audiencesOf, type Claims, chainOf } from "../../authority/claims.ts";
 import { splitScopes } from "../../authority/scope.ts";
 import type { Context } from "../context.ts";
-import type { Authority } from "../delegation/decide.ts";
+import type { Authority } from "../delegation/ask.ts";
 import { findDelegation } from "../delegation/delegations.ts";
 import { parentEnded } from "../delegation/rules.ts";
 import type { Principal } from "../directory/principal.ts";
 import { activePrincipal } from "../directory/principals.ts";
 import { append } from "../journal/append.ts";
-import type { Viewer } from "../rooms/rooms.ts";
+import type { Poster } from "../rooms/posts.ts";
 import { type Batch, prepared, query, type Sql } from "../store/index.ts";
 
 /** Why a token is not accepted. `claims` is set if the token is genuine, so that the refusal can be put on record. */
@@ -74,8 +74,14 @@ export async function authorityOf(
   return { authority: { principal: holder, scope }, claims };
 }
 
+function placeOf(claims: Claims): Poster["place"] {
+  return claims.kind === "login"
+    ? undefined
+    : { room: claims.room, delegation: claims.delegation_id, chain: chainOf(claims) };
+}
+
 /** Someone who came with a live login or held token. */
-export interface Caller extends Viewer {
+export interface Caller extends Poster {
   authority: Authority;
   claims: Claims;
 }
@@ -89,7 +95,8 @@ export async function callerOf(context: Context, token: string): Promise<Caller 
   if (ended) return { rule: "parent_ended", reason: ended, claims };
   const principal = await activePrincipal(context.store, authority.principal);
   if (!principal) return { rule: "invalid_token", reason: `${authority.principal} is disabled`, claims };
-  return { principal, authority, claims, onlyRoom: claims.kind === "login" ? undefined : claims.room };
+  const place = placeOf(claims);
+  return { principal, authority, claims, place, onlyRoom: place?.room };
 }
 
 export interface Refusal {
@@ -106,8 +113,7 @@ export interface Refusal {
 /** Journals a refusal that never reached the decision. One with no credential behind it is left to the log. */
 export async function recordRefusal({ store, config }: Context, { actor, claims, ...data }: Refusal): Promise<void> {
   if (actor === undefined && claims === undefined) return;
-  const place = claims &&
-    claims.kind !== "login" && { room: claims.room, delegation: claims.delegation_id, chain: chainOf(claims) };
+  const place = claims && placeOf(claims);
   // A token made for someone else does not say who showed it here: its holder, or the one who received it.
   const by = actor ?? (claims?.aud === config.url ? claims.client_id : undefined);
   await store.write((batch) => append(batch, { type: "request.refused", actor: by, ...place, data }));

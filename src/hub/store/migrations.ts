@@ -37,18 +37,35 @@ const MIGRATIONS: Migration[] = [
     create table delegations (
       seq ${key} primary key, id text not null unique, root_id text not null, parent_id text, path text not null,
       room_id text not null, from_id text not null, to_id text not null, chain text not null, depth integer not null,
-      scope text not null, intent text not null, intent_digest text not null, door text not null, task_id text,
+      scope text not null, intent text not null, intent_digest text not null, door text not null, nth integer not null,
+      skill text, sole_skill text, content_digest text, reads_from bigint not null, task_id text, outcome text,
       status text not null, created_at bigint not null, expires_at bigint not null, ended_at bigint, ended_seq bigint);
-    create index delegations_by_room on delegations (room_id, root_id);
+    create index delegations_by_room on delegations (room_id, root_id, nth);
     create index delegations_by_expiry on delegations (expires_at) where ended_seq is null;
     create index delegations_by_ending on delegations (ended_seq) where ended_seq is not null;
+
+    create table policies (digest text primary key, files text not null);
+    create table approvals (
+      seq ${key} primary key, id text not null unique, kind text not null, delegation_id text not null,
+      room_id text not null, requester text not null, target text not null, scope text not null,
+      request_digest text unique, gates text not null, votes text not null, status text not null, reason text,
+      created_at bigint not null, deadline bigint not null, settled_at bigint, announce_at bigint);
+    create index approvals_by_room on approvals (room_id);
+    create index approvals_pending on approvals (delegation_id) where settled_at is null;
+    create index approvals_unannounced on approvals (announce_at) where announce_at is not null;
+    create table questions (
+      seq ${key} primary key, id text not null unique, room_id text not null, delegation_id text not null,
+      chain text not null, to_id text not null, personal integer not null, status text not null, closed_seq bigint);
+    create index questions_by_room on questions (room_id);
+    create index questions_open on questions (delegation_id) where closed_seq is null;
 
     create table nodes (id text primary key, lease_until bigint not null);
     create table tasks (
       id text primary key, agent_id text not null, owner text not null, delegation_id text not null,
       context_id text not null, state text not null, updated_at bigint not null, last_event integer not null,
       bytes bigint not null, turn integer not null, turn_digest text, relay text not null, open integer, outgoing text, answer text,
-      node text, epoch integer not null, remote_id text, remote_context_id text, cancel text, has_push integer not null);
+      node text, epoch integer not null, remote_id text, remote_context_id text, cancel text, has_push integer not null,
+      approval_id text);
     create index tasks_by_owner on tasks (owner, agent_id, updated_at, id);
     create index tasks_by_context on tasks (owner, agent_id, context_id);
     create index tasks_open on tasks (open) where open is not null;

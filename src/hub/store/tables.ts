@@ -80,8 +80,8 @@ export interface Tables {
     turn: number;
     /** By which a retry of that message is recognised. */
     turn_digest: string | null;
-    /** That message is queued, on its way, or answered; or the task waits for input; or nothing more will happen. */
-    relay: "queued" | "sending" | "sent" | "idle" | "done";
+    /** That message is held for approval, queued, on its way, or answered; or the task waits for input; or nothing more will happen. */
+    relay: "held" | "queued" | "sending" | "sent" | "idle" | "done";
     /** 1 until the relay is done. An index can hold just the rows where a column is not null. */
     open: 1 | null;
     /** JSON */
@@ -97,6 +97,8 @@ export interface Tables {
     /** What the agent said when told to cancel. */
     cancel: "accepted" | "refused" | null;
     has_push: 0 | 1;
+    /** What a held message waits for. */
+    approval_id: string | null;
   };
   /** `events` is a JSON list, whose last has the number `last_event`. */
   task_events: { task_id: string; last_event: number; events: string };
@@ -113,6 +115,49 @@ export interface Tables {
     failures: number;
     failing_since: number | null;
     node: string | null;
+  };
+  /** At most one row: the set in force. `files` is JSON. */
+  policies: { digest: string; files: string };
+  approvals: {
+    id: string;
+    /** The entry that asked for it, whose content is what is to be approved. */
+    seq: number;
+    /** Of a handoff, a further message to a task, a token for a resource, or what an agent is about to do. */
+    kind: "handoff" | "message" | "access" | "action";
+    delegation_id: string;
+    room_id: string;
+    requester: string;
+    target: string;
+    /** JSON */
+    scope: string;
+    /** By which a caller who polls is recognised, until they have collected the outcome. */
+    request_digest: string | null;
+    /** JSON */
+    gates: string;
+    /** JSON */
+    votes: string;
+    status: "pending" | "approved" | "denied" | "expired" | "withdrawn";
+    reason: string | null;
+    created_at: number;
+    deadline: number;
+    settled_at: number | null;
+    /** When the webhook is next to be told. */
+    announce_at: number | null;
+  };
+  questions: {
+    id: string;
+    /** The entry that asked it. */
+    seq: number;
+    room_id: string;
+    delegation_id: string;
+    /** JSON */
+    chain: string;
+    to_id: string;
+    /** 1 if it was put to a named person. */
+    personal: 0 | 1;
+    status: "open" | "answered" | "withdrawn";
+    /** The entry that answered or withdrew it. */
+    closed_seq: number | null;
   };
   revoked_logins: { jti: string; expires_at: number };
   rooms: { id: string; title: string; label: string | null; created_by: string; created_at: number };
@@ -135,8 +180,15 @@ export interface Tables {
     intent: string;
     intent_digest: string;
     door: string;
+    /** Its number in its tree, from 1. */
+    nth: number;
+    skill: string | null;
+    sole_skill: string | null;
+    content_digest: string | null;
+    reads_from: number;
     task_id: string | null;
-    status: "active" | "closed" | "revoked" | "expired";
+    outcome: string | null;
+    status: "pending" | "active" | "closed" | "revoked" | "expired" | "denied";
     created_at: number;
     expires_at: number;
     ended_at: number | null;

@@ -1,24 +1,74 @@
-import { SCHEMA_KEY } from "../../a2a/extension.ts";
-import { type Message, textOf } from "../../a2a/model.ts";
+import { SCHEMA_KEY, TO_KEY } from "../../a2a/extension.ts";
+import { answerIn } from "../../a2a/model.ts";
+import { LegateError } from "../error.ts";
 import type { Run } from "./run.ts";
-import { jsonSchemaOf, type Schema, validate } from "./schema.ts";
+import { describeViolations, jsonSchemaOf, type Schema, validate } from "./schema.ts";
 
 export interface AskOptions<Answer> {
   /** The shape of the answer. An answer that does not fit is asked for again, with what is wrong. */
   schema?: Schema<Answer>;
+  /** A person in the room. Default: the delegator, who can answer or pass the question up. */
+  to?: string;
 }
 
-const contentOf = (answer: Message): unknown =>
-  answer.parts.findLast((part) => part.data !== undefined)?.data ?? textOf(answer);
+export interface Put {
+  text: string;
+  schema?: Record<string, unknown>;
+  to?: string;
+  /** Takes the question back. */
+  signal?: AbortSignal;
+}
 
-/** Pauses the task, and resumes it with the answer. */
-export async function ask<Answer>(run: Run, question: string, { schema }: AskOptions<Answer> = {}): Promise<Answer> {
-  const jsonSchema = jsonSchemaOf(schema);
+/**
+ * Pauses the task until it is answered, by an A2A message or in the room. The gateway brings both as a message.
+ * In a direct call the hub has the question too, and decides which answer came first.
+ */
+export function put(run: Run, { text, schema, to, signal: takeBack }: Put): Promise<unknown> {
+  const { assignment } = run;
+  return run.inTurn(async () => {
+    const over = new AbortController();
+    const signal = AbortSignal.any([run.signal, over.signal, ...(takeBack ? [takeBack] : [])]);
+    signal.throwIfAborted();
+    const question = assignment.relayed ? undefined : await assignment.ask({ text, schema, to });
+    const metadata = { ...(schema && { [SCHEMA_KEY]: schema }), ...(to && { [TO_KEY]: to }) };
+    try {
+      return await new Promise((resolve, reject) => {
+        signal.addEventListener("abort", () => reject(signal.reason));
+        signal.throwIfAborted();
+        run.pause({ text, metadata }, async (message) => {
+          await question?.received(answerIn(message));
+          resolve(answerIn(message));
+        });
+        question
+          ?.settled(signal)
+          .then(
+            ({ status, answer }) =>
+              status === "answered"
+                ? resolve(answer)
+                : reject(new LegateError("question_withdrawn", "the question was withdrawn")),
+            reject,
+          );
+      });
+    } catch (error) {
+      if (takeBack?.aborted) await question?.withdraw();
+      throw error;
+    } finally {
+      run.resume();
+      over.abort();
+    }
+  });
+}
+
+export async function ask<Answer>(
+  run: Run,
+  question: string,
+  { schema, to }: AskOptions<Answer> = {},
+): Promise<Answer> {
   for (let text = question; ; ) {
-    const content = contentOf(await run.awaitInput({ text, metadata: jsonSchema && { [SCHEMA_KEY]: jsonSchema } }));
-    if (!schema) return (typeof content === "string" ? content : JSON.stringify(content)) as Answer;
-    const checked = await validate(schema, content, "answer");
+    const answer = await put(run, { text, schema: jsonSchemaOf(schema), to });
+    if (!schema) return (typeof answer === "string" ? answer : JSON.stringify(answer)) as Answer;
+    const checked = await validate(schema, answer, "answer");
     if ("value" in checked) return checked.value;
-    text = `${question}\nThat answer does not fit: ${checked.violations.map(({ field, description }) => `${field}: ${description}`).join("; ")}`;
+    text = `${question}\nThat answer does not fit: ${describeViolations(checked.violations)}`;
   }
 }

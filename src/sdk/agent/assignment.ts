@@ -6,11 +6,19 @@ import { digest } from "../../authority/claims.ts";
 import { isTransient, LegateError } from "../error.ts";
 import type { Access } from "../guard/verifier.ts";
 import type { HubLink } from "../hub-link.ts";
+import { untilSettled } from "../patience.ts";
 
 const MAX_TEXT = 16_384;
 const MAX_REPORTED_BYTES = 512 * 1024;
 const MAX_WAITING_REPORTS = 100;
 const END_RETRIES = 20;
+
+interface PutQuestion {
+  settled(signal: AbortSignal): Promise<{ status: string; answer: unknown }>;
+  /** Reports an answer that came as an A2A message. Throws if another came first, or it is not the sender's to give. */
+  received(answer: unknown): Promise<unknown>;
+  withdraw(): Promise<unknown>;
+}
 
 /** A task's side of its delegation: the authority that it holds, and what it tells the room. */
 export class Assignment {
@@ -60,6 +68,25 @@ export class Assignment {
     this.#waiting++;
     const report = { event: "progress", text: text.slice(0, MAX_TEXT) };
     this.#reports = this.#reports.then(() => this.#report(report).catch(() => {})).finally(() => this.#waiting--);
+  }
+
+  /** Puts a direct call's question to the room. */
+  async ask({ text, ...question }: { text: string; schema?: object; to?: string }): Promise<PutQuestion> {
+    const link = this.#link;
+    const { id } = await link.api<{ id: string }>("POST", `delegations/${this.access.delegation}/questions`, {
+      text: text.slice(0, MAX_TEXT) || "?",
+      ...question,
+    });
+    return {
+      settled: (signal) => untilSettled(link, `questions/${id}`, "open", signal),
+      withdraw: () => link.api("POST", `questions/${id}/withdraw`).catch(() => {}),
+      received: (answer) =>
+        link.api("POST", `questions/${id}/received`, { answer }).catch((error: LegateError) => {
+          throw new A2AError(isTransient(error) ? "UNAVAILABLE" : "UNSUPPORTED_OPERATION", error.message, {
+            rule: error.code,
+          });
+        }),
+    };
   }
 
   /** How the delegation has ended, if the hub says that it has. */

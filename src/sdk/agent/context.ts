@@ -3,9 +3,11 @@ import { digest } from "../../authority/claims.ts";
 import { type DelegateOptions, type Delegator, delegator } from "../client/delegator.ts";
 import { ownerOf } from "../guard/stock-agent.ts";
 import type { HubLink } from "../hub-link.ts";
+import { untilApproved } from "../patience.ts";
 import { type ArtifactOptions, artifactUpdate } from "./artifact.ts";
-import { type AskOptions, ask } from "./ask.ts";
+import { type AskOptions, ask, put } from "./ask.ts";
 import { type Resource, type ResourceOptions, resourceAt } from "./resource.ts";
+import { type ApprovalOptions, type Approved, approval, type RoomEntry, readRoom } from "./room.ts";
 import type { Run } from "./run.ts";
 
 /** What a running skill can see and do. */
@@ -30,6 +32,14 @@ export interface TaskContext extends Delegator {
   artifact(content: unknown, options?: ArtifactOptions): string;
   /** Pauses the task as input-required, and resumes it with the answer. */
   ask<Answer = string>(question: string, options?: AskOptions<Answer>): Promise<Answer>;
+  /** Asks a group to approve what the task is about to do, and waits. Throws a `LegateError` unless they approve. */
+  approval(action: string, options: ApprovalOptions): Promise<Approved>;
+  /** Shares with the room what the agent believed, assumed or decided, or context that it wants to pass on. */
+  note(kind: "believed" | "assumed" | "decided" | "context", text: string, data?: unknown): Promise<void>;
+  /** Posts a message in the room. Each agent in `mentions` is given a task, under this one. */
+  say(text: string, options?: { mentions?: string[] }): Promise<void>;
+  /** As much of the room's record as this agent may read. */
+  readRoom(): Promise<RoomEntry[]>;
   /** Declines the task. */
   reject(reason: string): never;
   /** A protected API. Its token is got and renewed as needed. */
@@ -40,12 +50,19 @@ export function contextFor(link: HubLink, run: Run, message: Message, extensions
   const { assignment, log, signal } = run;
   const { access, held } = assignment;
   const contextId = digest(`${ownerOf(access)}\n${log.contextId}`);
-  const onward = delegator(link, held);
+  const onWaiting = (text: string): (() => void) => run.waitAtGate(text);
+  const onward = delegator(link, held, onWaiting);
+  const withTask = (own?: AbortSignal): AbortSignal => (own ? AbortSignal.any([signal, own]) : signal);
+  const post = async (path: string, body: object): Promise<void> =>
+    void (await link.apiAs(await held(), "POST", `rooms/${access.room}/${path}`, body));
   const resources = new Map<string, Resource>();
 
   function open(id: string, { scope, token }: ResourceOptions): Resource {
     if (token === "handoff") return resourceAt(link, id, async () => assignment.handoffToken, signal);
-    const exchanged = link.renewing(async () => link.exchange(await held(), { audience: id, scope }));
+    const exchanged = link.renewing(
+      async () => link.exchange(await held(), { audience: id, scope }),
+      (request) => untilApproved(request, { signal, onWaiting }),
+    );
     return resourceAt(link, id, () => exchanged.get(), signal);
   }
 
@@ -63,8 +80,14 @@ export function contextFor(link: HubLink, run: Run, message: Message, extensions
     delegate: <Output>(skill: string, input: object | string, options: DelegateOptions = {}) =>
       onward.delegate<Output>(skill, input, {
         ...options,
-        signal: options.signal ? AbortSignal.any([signal, options.signal]) : signal,
+        onQuestion: options.onQuestion ?? ((question) => put(run, question)),
+        signal: withTask(options.signal),
       }),
+    handoff: (agent, options = {}) => onward.handoff(agent, { ...options, signal: withTask(options.signal) }),
+    approval: (action, options) => approval(link, run, action, options),
+    note: (kind, text, data) => post("notes", { kind, text, data }),
+    say: (text, options) => post("messages", { text, ...options }),
+    readRoom: () => readRoom(link, access.room),
     progress(text) {
       if (signal.aborted) return;
       if (!run.isPaused) log.setStatus("TASK_STATE_WORKING", { text });

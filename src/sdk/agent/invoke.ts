@@ -2,7 +2,7 @@ import type { IncomingMessage, ServerResponse } from "node:http";
 import { readJson, sendJson } from "../../a2a/bindings/http-server.ts";
 import { restError } from "../../a2a/bindings/rest.ts";
 import { A2AError, invalidParams } from "../../a2a/errors.ts";
-import { isSettled } from "../../a2a/model.ts";
+import { isTerminal } from "../../a2a/model.ts";
 import { asA2AError, type Service } from "../../a2a/operations.ts";
 import { isObject } from "../../net/json.ts";
 import { closeSignal } from "../../net/sse.ts";
@@ -28,9 +28,10 @@ export async function serveInvoke(
     const { log } = await runs.open(
       caller,
       messageFor({ skill, input, messageId: `invoke-${caller.access.delegation}` }),
+      { cannotAsk: true },
     );
     response.setHeader("legate-task", log.id);
-    await log.reaches(isSettled, closeSignal(response));
+    await log.reaches(isTerminal, closeSignal(response));
     sendJson(response, 200, outputOf(caller.access.chain.at(-1) as string, { task: log.fold.view() }) ?? null);
   } catch (thrown) {
     if (response.destroyed) return;

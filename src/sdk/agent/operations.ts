@@ -37,12 +37,12 @@ export function operationsFor(
   caller: Caller,
   call: Call,
 ): Operations {
-  function carryOn(message: Message, id: string): Run {
+  async function carryOn(message: Message, id: string): Promise<Run> {
     const run = runs.find(caller, id);
     if (run.log.fold.remembers(message.messageId) && definition.deduplicate !== false) return run;
     checkFollowUp(message, run.log.contextId, run.log.state);
     requireLive(caller);
-    run.answer(message);
+    await run.answer(message);
     return run;
   }
 
@@ -54,8 +54,8 @@ export function operationsFor(
     if (push) webhooks.check(push);
     const run =
       message.taskId === undefined
-        ? await runs.open(caller, message, call.activated)
-        : carryOn(message, message.taskId);
+        ? await runs.open(caller, message, { extensions: call.activated })
+        : await carryOn(message, message.taskId);
     const isRetry = webhooks.of(run.log).some(({ url }) => url === push?.url);
     if (push && !isRetry)
       webhooks.add(run.log, push, call.version, message.taskId === undefined ? 0 : run.log.length - 1);

@@ -1,6 +1,5 @@
 import { A2AError } from "../../a2a/errors.ts";
 import type { Message, TaskState } from "../../a2a/model.ts";
-import { LegateError } from "../error.ts";
 import type { Assignment } from "./assignment.ts";
 import type { Saying, TaskLog } from "./task-log.ts";
 
@@ -13,7 +12,11 @@ export class Run {
   readonly #stop = new AbortController();
   readonly #onEnd: () => void;
   #ending: Promise<void> | undefined;
-  #onAnswer: ((message: Message) => void) | undefined;
+  /** Set while the task waits for input. It throws if it will not take the message. */
+  #onAnswer: ((message: Message) => Promise<void>) | undefined;
+  #turns: Promise<unknown> = Promise.resolve();
+  /** What the task is waiting to have approved. */
+  readonly #gates = new Set<Saying>();
 
   constructor(log: TaskLog, assignment: Assignment, replies: boolean, onEnd: () => void) {
     this.log = log;
@@ -29,7 +32,7 @@ export class Run {
 
   /** The task is waiting for someone, so that nothing else may show it as working. */
   get isPaused(): boolean {
-    return this.#onAnswer !== undefined;
+    return this.#onAnswer !== undefined || this.#gates.size > 0;
   }
 
   async start(work: () => Promise<void>): Promise<void> {
@@ -46,29 +49,45 @@ export class Run {
     }
   }
 
-  /** Pauses the task as input-required, until its owner sends the next message. */
-  awaitInput(question: Saying): Promise<Message> {
-    const { signal } = this;
-    signal.throwIfAborted();
-    if (this.#onAnswer) throw new LegateError("invalid_request", "a task asks one question at a time");
-    this.log.setStatus("TASK_STATE_INPUT_REQUIRED", question);
-    return new Promise((resolve, reject) => {
-      const abandon = (): void => reject(signal.reason);
-      signal.addEventListener("abort", abandon);
-      this.#onAnswer = (message) => {
-        signal.removeEventListener("abort", abandon);
-        resolve(message);
-      };
-    });
+  /** A task asks one question at a time, so those that come together wait their turn. */
+  inTurn<T>(asking: () => Promise<T>): Promise<T> {
+    const turn = this.#turns.then(asking);
+    this.#turns = turn.catch(() => {});
+    return turn;
   }
 
-  answer(message: Message): void {
-    const resume = this.#ending ? undefined : this.#onAnswer;
-    if (!resume) throw new A2AError("UNSUPPORTED_OPERATION", "the task is not waiting for input");
+  pause(question: Saying, onAnswer: (message: Message) => Promise<void>): void {
+    this.#onAnswer = onAnswer;
+    this.log.setStatus("TASK_STATE_INPUT_REQUIRED", question);
+  }
+
+  resume(): void {
+    if (!this.#onAnswer) return;
     this.#onAnswer = undefined;
+    this.#showState();
+  }
+
+  async answer(message: Message): Promise<void> {
+    const take = this.#ending ? undefined : this.#onAnswer;
+    if (!take) throw new A2AError("UNSUPPORTED_OPERATION", "the task is not waiting for input");
+    await take(message);
     this.log.remember(message);
-    this.log.setStatus("TASK_STATE_WORKING");
-    resume(message);
+    // The caller's stream begins after this, and must not begin with the question that it has just answered.
+    if (this.#onAnswer === take) this.resume();
+  }
+
+  /** Shows the task as auth-required, until the returned function is called. */
+  waitAtGate(text: string): () => void {
+    const gate = { text: text || "waiting for authorization" };
+    this.#gates.add(gate);
+    this.#showState();
+    return () => this.#gates.delete(gate) && this.#showState();
+  }
+
+  #showState(): void {
+    if (this.#onAnswer || this.#ending) return;
+    const [gate] = this.#gates;
+    this.log.setStatus(gate ? "TASK_STATE_AUTH_REQUIRED" : "TASK_STATE_WORKING", gate);
   }
 
   loseAuthority(status: string): Promise<void> {

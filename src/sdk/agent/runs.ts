@@ -1,17 +1,18 @@
 import { randomUUID } from "node:crypto";
-import canonicalize from "canonicalize";
 import { LRUCache } from "lru-cache";
 import { A2AError, invalidParams, taskNotFound } from "../../a2a/errors.ts";
 import type { Message } from "../../a2a/model.ts";
-import { digest } from "../../authority/claims.ts";
+import { contentDigest } from "../../authority/claims.ts";
+import { scopeRefusal } from "../guard/checkpoint.ts";
 import { ownerOf } from "../guard/stock-agent.ts";
 import type { Verifier } from "../guard/verifier.ts";
 import type { HubLink } from "../hub-link.ts";
 import { Assignment } from "./assignment.ts";
 import { type Caller, requireLive, requireScope } from "./caller.ts";
 import { contextFor } from "./context.ts";
-import type { Definition } from "./definition.ts";
-import { jobFor } from "./job.ts";
+import type { Definition, Skill } from "./definition.ts";
+import { inputIn, mend } from "./input.ts";
+import { scopeOf, skillFor } from "./job.ts";
 import { Run } from "./run.ts";
 import { TaskLog } from "./task-log.ts";
 
@@ -24,13 +25,10 @@ export const TASK_LIMITS = {
 
 const SHUT_DOWN = "the agent was shut down";
 
-function fingerprint(message: Message): string {
-  try {
-    return digest(canonicalize(JSON.parse(JSON.stringify(message))) as string);
-  } catch {
-    // RFC 8785 §3.2.2.2.
-    throw invalidParams({ field: "message", description: "holds text that is not valid Unicode" });
-  }
+interface How {
+  extensions?: string[];
+  /** The caller cannot be asked for what its input lacks, so that is a refusal. */
+  cannotAsk?: boolean;
 }
 
 interface Opening {
@@ -80,9 +78,9 @@ export class Runs {
   }
 
   /** Opens the delegation's one task. A retry of the same request gets the same task; another request is a replay. */
-  open(caller: Caller, message: Message, extensions: string[] = []): Promise<Run> {
+  open(caller: Caller, message: Message, how: How): Promise<Run> {
     const { delegation } = caller.access;
-    const request = `${ownerOf(caller.access)} ${fingerprint(message)}`;
+    const request = `${ownerOf(caller.access)} ${contentDigest(message)}`;
     const earlier = this.#byDelegation.get(delegation);
     if (earlier?.request === request) return earlier.run;
     requireLive(caller);
@@ -98,7 +96,7 @@ export class Runs {
       this.#byRequest.delete(request);
     };
     this.#starting++;
-    const opening = { request, run: this.#start(caller, message, extensions, forget).finally(() => this.#starting--) };
+    const opening = { request, run: this.#start(caller, message, how, forget).finally(() => this.#starting--) };
     this.#byDelegation.set(delegation, opening);
     this.#byRequest.set(request, opening);
     opening.run.catch(forget);
@@ -114,7 +112,12 @@ export class Runs {
     ]);
   }
 
-  async #start(caller: Caller, message: Message, extensions: string[], forget: () => void): Promise<Run> {
+  async #start(
+    caller: Caller,
+    message: Message,
+    { extensions = [], cannotAsk }: How,
+    forget: () => void,
+  ): Promise<Run> {
     if (this.#running.size + this.#starting > TASK_LIMITS.running) {
       throw new A2AError("RATE_LIMITED", `the agent is already running ${TASK_LIMITS.running} tasks`, {
         headers: { "retry-after": "1" },
@@ -122,13 +125,19 @@ export class Runs {
     }
     const { token, claims } = requireLive(caller);
     for (const id of message.referenceTaskIds ?? []) this.find(caller, id);
-    const job = await jobFor(this.#definition, message);
-    requireScope(caller, job.scope);
+    if (claims.content_digest !== undefined && claims.content_digest !== contentDigest(message.parts)) {
+      throw new A2AError("PERMISSION_DENIED", "this is not the request that was approved", { rule: "not_approved" });
+    }
+    const id = skillFor(this.#definition, message, claims.skill);
+    const skill = this.#definition.skills[id] as Skill;
+    const given = await inputIn(skill, message);
+    if ("input" in given) requireScope(caller, scopeOf(id, skill, given.input));
+    else if (cannotAsk) throw invalidParams(...given.violations);
     const log = new TaskLog(randomUUID(), message);
     const assignment = new Assignment(this.#link, caller.access, token, log.id);
-    await assignment.begin(job.id, message);
+    await assignment.begin(id, message);
 
-    const run = new Run(log, assignment, job.skill.reply === true, () => {
+    const run = new Run(log, assignment, skill.reply === true, () => {
       unwatch();
       this.#running.delete(log.id);
       const size = Math.min(2 * JSON.stringify(log.fold.view()).length + 200 * log.length, TASK_LIMITS.finishedBytes);
@@ -141,8 +150,12 @@ export class Runs {
     setImmediate(() =>
       run.start(async () => {
         const task = contextFor(this.#link, run, message, extensions);
-        const output = await job.skill.run(job.input, task);
-        if (output !== undefined && output !== null) task.artifact(output, { name: job.id });
+        const input = "input" in given ? given.input : await mend(run, skill, given);
+        // An input that was mended has only now said what scope it needs.
+        const refusal = scopeRefusal(caller.access, scopeOf(id, skill, input));
+        if (refusal) task.reject(refusal.reason);
+        const output = await skill.run(input, task);
+        if (output !== undefined && output !== null) task.artifact(output, { name: id });
       }),
     );
     return run;

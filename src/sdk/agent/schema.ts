@@ -43,3 +43,7 @@ export function jsonSchemaOf(schema: Schema<unknown> | undefined): Record<string
     return undefined;
   }
 }
+
+export function describeViolations(violations: Violation[]): string {
+  return violations.map(({ field, description }) => `${field}: ${description}`).join("; ");
+}

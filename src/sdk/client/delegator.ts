@@ -1,12 +1,14 @@
 import { scopeFor } from "../../a2a/extension.ts";
 import type { StreamEvent } from "../../a2a/model.ts";
 import type { HubLink } from "../hub-link.ts";
+import type { OnWaiting } from "../patience.ts";
+import { converse, type Question } from "./converse.ts";
 import { type Discovered, discover } from "./discover.ts";
 import { Handoff } from "./handoff.ts";
 import { type HandoffOptions, routeTo } from "./route.ts";
 import { outputOf, wordingOf } from "./work.ts";
 
-export interface DelegateOptions extends HandoffOptions {
+export interface DelegateOptions extends Omit<HandoffOptions, "work"> {
   /** Default: the scope that the skill's card asks for, which is usually `<skill>:<input.target>`. */
   scope?: string | string[];
   /** The agent's id. Default: a registered agent that has the skill. */
@@ -14,6 +16,8 @@ export interface DelegateOptions extends HandoffOptions {
   /** Aborting cancels the task. */
   signal?: AbortSignal;
   onEvent?(event: StreamEvent): void;
+  /** Answers the agent's questions, with text or data. Inside a skill, the default passes them up; for a client, they fail the call. */
+  onQuestion?(question: Question): unknown;
 }
 
 /** Hands work to agents: for a user, with their own authority; inside a skill, with the task's. */
@@ -27,10 +31,10 @@ export interface Delegator {
 }
 
 /** `parent` gives the token whose authority is handed on. */
-export function delegator(link: HubLink, parent: () => Promise<string>): Delegator {
+export function delegator(link: HubLink, parent: () => Promise<string>, onWaiting?: OnWaiting): Delegator {
   async function handoff(to: string | Discovered, options: HandoffOptions = {}): Promise<Handoff> {
     const agent = typeof to === "string" ? await discover(link, to) : to;
-    return new Handoff(link, agent, await routeTo(link, parent, agent, options));
+    return new Handoff(link, agent, await routeTo(link, parent, agent, options, onWaiting));
   }
 
   async function delegate<Output>(
@@ -40,16 +44,15 @@ export function delegator(link: HubLink, parent: () => Promise<string>): Delegat
   ): Promise<Output> {
     options.signal?.throwIfAborted();
     const agent = await discover(link, options.to ?? { skill });
+    const work = typeof input === "string" ? { skill, text: input } : { skill, input };
     const opened = await handoff(agent, {
       ...options,
+      work,
       scope: options.scope ?? scopeFor(agent.card, skill, typeof input === "string" ? { text: input } : input),
       intent: options.intent ?? wordingOf(skill, input),
     });
     try {
-      return outputOf(
-        agent.id,
-        await opened.send(typeof input === "string" ? { skill, text: input } : { skill, input }, options),
-      ) as Output;
+      return outputOf(agent.id, await converse(opened, work, options)) as Output;
     } catch (error) {
       // Nobody is left to follow the task, so neither it nor its authority may stay.
       await opened.cancel().catch(() => opened.close().catch(() => {}));

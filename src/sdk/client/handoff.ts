@@ -3,7 +3,7 @@ import type { AgentInterface } from "../../a2a/card/model.ts";
 import { A2AError, errorFrom } from "../../a2a/errors.ts";
 import { DELEGATION_KEY, ROOM_KEY, SCOPE_KEY } from "../../a2a/extension.ts";
 import { Fold } from "../../a2a/fold.ts";
-import { isTerminal, type Message, type SendResult, type StreamEvent, type Task } from "../../a2a/model.ts";
+import { isTerminal, type Message, type SendResult, type StreamEvent, type Task, textOf } from "../../a2a/model.ts";
 import type { Numbered } from "../../a2a/operations.ts";
 import { type CallOptions, callAgent, MAX_ANSWER_BYTES, streamAgent } from "../../a2a/remote.ts";
 import { endsSendStream } from "../../a2a/task-rules.ts";
@@ -21,6 +21,11 @@ const MAX_RESUMES = 32;
 const POLL_MS = 500;
 /** For a get or a cancel. An agent must not keep its authority by leaving a cancel unanswered. */
 const PROMPT_MS = 5_000;
+
+interface Watching {
+  signal?: AbortSignal;
+  onEvent?(event: StreamEvent): void;
+}
 
 function termsOf({ metadata = {} }: Task): Terms {
   return { id: metadata[DELEGATION_KEY], room: metadata[ROOM_KEY], scope: metadata[SCOPE_KEY] } as Terms;
@@ -65,7 +70,7 @@ export class Handoff {
   }
 
   /** Opens the task, or continues it, and yields its events until it ends or asks for input. A broken stream is resumed. */
-  async *stream(work: Work, { signal }: { signal?: AbortSignal } = {}): AsyncGenerator<StreamEvent> {
+  stream(work: Work, { signal }: { signal?: AbortSignal } = {}): AsyncGenerator<StreamEvent> {
     const given = messageFor(work);
     const added = this.#taskId === undefined ? this.#route.metadata : undefined;
     const message = {
@@ -73,6 +78,11 @@ export class Handoff {
       taskId: this.#taskId,
       metadata: added ? { ...added, ...given.metadata } : given.metadata,
     };
+    return this.#events(message, signal);
+  }
+
+  async *#events(message: Message | undefined, signal?: AbortSignal): AsyncGenerator<StreamEvent> {
+    let endWait: (() => void) | undefined;
     // Through the gateway, hanging up before the task is named would leave it running with no way to cancel it.
     const stop = new AbortController();
     const stopIfAsked = (): void => {
@@ -87,6 +97,9 @@ export class Handoff {
           this.#fold = new Fold(event.task);
           this.#terms ??= termsOf(event.task);
         } else this.#fold?.apply(event);
+        if (this.#fold?.status.state === "TASK_STATE_AUTH_REQUIRED")
+          endWait ??= this.#route.onWaiting?.(textOf(this.#fold.status.message));
+        else endWait = void endWait?.();
         const done = this.#fold ? isTerminal(this.#fold.status.state) : event.message !== undefined;
         if (done && this.#route.via === "direct") await this.#closeQuietly();
         yield event;
@@ -96,17 +109,24 @@ export class Handoff {
     } catch (error) {
       rethrow(error);
     } finally {
+      endWait?.();
       signal?.removeEventListener("abort", stopIfAsked);
     }
   }
 
   /** Like `stream`, but gives only the outcome: the task, or the agent's direct reply. */
-  async send(
-    work: Work,
-    { signal, onEvent }: { signal?: AbortSignal; onEvent?(event: StreamEvent): void } = {},
-  ): Promise<SendResult> {
+  send(work: Work, options: Watching = {}): Promise<SendResult> {
+    return this.#outcome(this.stream(work, options), options);
+  }
+
+  /** Sends nothing, and follows the task until it ends or asks a new question: for when someone else is to answer. */
+  wait(options: Watching = {}): Promise<SendResult> {
+    return this.#outcome(this.#events(undefined, options.signal), options);
+  }
+
+  async #outcome(events: AsyncIterable<StreamEvent>, { onEvent }: Watching): Promise<SendResult> {
     let message: Message | undefined;
-    for await (const event of this.stream(work, { signal })) {
+    for await (const event of events) {
       onEvent?.(event);
       message = event.message;
     }
@@ -201,19 +221,26 @@ export class Handoff {
     yield { event: { task: await callAgent(this.#endpoint, "GetTask", { id }, options) } };
   }
 
-  async *#follow(message: Message, signal?: AbortSignal): AsyncGenerator<StreamEvent> {
-    let unsent: Message | undefined = message;
+  async *#follow(message: Message | undefined, signal?: AbortSignal): AsyncGenerator<StreamEvent> {
+    // The question that is being answered, or waited on, is no reason to stop.
+    let known = this.#fold?.status.state === "TASK_STATE_INPUT_REQUIRED" ? this.#fold.status : undefined;
+    const isOver = ({ state, message: said }: Task["status"]): boolean => {
+      if (state !== known?.state || said?.messageId !== known.message?.messageId) known = undefined;
+      return !known && endsSendStream(state);
+    };
+    let unsent = message;
     let after: number | undefined;
     for (let failures = 0; ; ) {
       try {
         for await (const { event, id } of this.#attempt(unsent, after, signal)) {
           [unsent, after, failures] = [undefined, id, 0];
           yield event;
-          if (event.statusUpdate && endsSendStream(event.statusUpdate.status.state)) return;
+          const status = (event.statusUpdate ?? event.task)?.status;
+          if (status && isOver(status)) return;
         }
         if (unsent || !this.#fold)
           throw new A2AError("INVALID_AGENT_RESPONSE", "the agent's stream ended without a task");
-        if (endsSendStream(this.#fold.status.state) || this.#fold.status.state === "TASK_STATE_UNSPECIFIED") return;
+        if (this.#fold.status.state === "TASK_STATE_UNSPECIFIED") return;
         await sleep(POLL_MS, undefined, { signal });
       } catch (error) {
         // A hub that is restarting says so. Sending again is safe only where a retry gets the same task.

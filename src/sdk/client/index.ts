@@ -4,6 +4,7 @@ import { type Delegator, delegator } from "./delegator.ts";
 export type { AgentCard } from "../../a2a/card/model.ts";
 export type { Artifact, Message, Part, StreamEvent, Task } from "../../a2a/model.ts";
 export { LegateError } from "../error.ts";
+export type { Question } from "./converse.ts";
 export type { DelegateOptions } from "./delegator.ts";
 export type { Discovered } from "./discover.ts";
 export type { Handoff } from "./handoff.ts";

@@ -1,10 +1,14 @@
 import type { AgentCard, AgentInterface } from "../../a2a/card/model.ts";
-import { extensionOf, ROOM_KEY, SCOPE_KEY, WORDING_KEY } from "../../a2a/extension.ts";
+import { extensionOf, ROOM_KEY, SCOPE_KEY, SHARE_KEY, WORDING_KEY } from "../../a2a/extension.ts";
 import type { Metadata } from "../../a2a/model.ts";
 import { canCall } from "../../a2a/remote.ts";
 import { LegateError } from "../error.ts";
 import type { HubLink } from "../hub-link.ts";
+import { type OnWaiting, untilApproved } from "../patience.ts";
 import type { Discovered } from "./discover.ts";
+import { messageFor, type Work } from "./work.ts";
+
+const MAX_DECLARED_BYTES = 32 * 1024;
 
 export interface HandoffOptions {
   /** Default: all that the caller and the agent's ceiling have in common. */
@@ -13,6 +17,12 @@ export interface HandoffOptions {
   intent?: string;
   /** For a first handoff: a room that the caller is in. Default: a new one. */
   room?: string;
+  /** The agent may read as much of the room's past as the caller can. Default: only what follows the handoff. */
+  shareHistory?: boolean;
+  /** What is going to be sent. A direct handoff is then held to its skill, and an approver sees and approves just that. */
+  work?: Work;
+  /** Aborting gives up a wait for approval. */
+  signal?: AbortSignal;
   /** Default: direct to a library agent that can be reached, or when `grant` or `ttl` is given; else the gateway. */
   via?: "direct" | "gateway";
   /** How long the delegation lasts, in seconds. Default: as long as its parent, or the hub's `delegations.ttl`. */
@@ -35,10 +45,21 @@ export interface Route {
   /** The other side is Legate's own: it answers a retry with the same task, and sends keep-alives. */
   native: boolean;
   token(): Promise<string>;
+  onWaiting?: OnWaiting;
   /** Added to the opening message. */
   metadata?: Metadata;
   /** Through the gateway, the delegation is opened by the first message. */
   terms?: Terms;
+}
+
+/** What is too large for the token endpoint goes undeclared, and an approver is told so. */
+function declared(work: Work | undefined): { skill?: string; content?: string } {
+  if (work === undefined) return {};
+  const content = JSON.stringify(messageFor(work).parts);
+  return {
+    skill: typeof work === "string" ? undefined : work.skill,
+    content: Buffer.byteLength(content) <= MAX_DECLARED_BYTES ? content : undefined,
+  };
 }
 
 function endpointOf(id: string, card: AgentCard): AgentInterface {
@@ -54,8 +75,10 @@ export async function routeTo(
   parent: () => Promise<string>,
   agent: Discovered,
   options: HandoffOptions,
+  onWaiting?: OnWaiting,
 ): Promise<Route> {
-  const { intent, room, ttl, grant } = options;
+  const { intent, room, ttl, grant, work, signal } = options;
+  const share = options.shareHistory ? "history" : undefined;
   const scope = Array.isArray(options.scope) ? options.scope.join(" ") : options.scope;
   // The token endpoint reads an empty scope as none named, which would give more, not less.
   if (scope === "") throw new LegateError("invalid_scope", "scope is empty; name one, or leave it out");
@@ -74,16 +97,22 @@ export async function routeTo(
       streams: true,
       native: true,
       token: parent,
-      metadata: { [SCOPE_KEY]: scope, [ROOM_KEY]: room, [WORDING_KEY]: intent },
+      onWaiting,
+      metadata: { [SCOPE_KEY]: scope, [ROOM_KEY]: room, [SHARE_KEY]: share, [WORDING_KEY]: intent },
     };
   }
 
   const endpoint = endpointOf(agent.id, agent.card);
-  const fields = { scope, intent, room, delegation_ttl: ttl?.toString() };
-  const token = link.renewing(async () =>
-    grant === "delegation"
-      ? link.form("/token", { grant_type: "delegation", delegate_to: agent.id, ...fields }, await parent())
-      : link.exchange(await parent(), { audience: agent.id, ...fields }),
+  const fields = { scope, intent, room, share, ...declared(work), delegation_ttl: ttl?.toString() };
+  const token = link.renewing(
+    async () =>
+      grant === "delegation"
+        ? link.form("/token", { grant_type: "delegation", delegate_to: agent.id, ...fields }, await parent())
+        : link.exchange(await parent(), { audience: agent.id, ...fields }),
+    (request) =>
+      untilApproved(request, { signal, onWaiting }, ({ delegation }) =>
+        link.api("POST", `delegations/${delegation}/close`),
+      ),
   );
   const granted = await token.reply();
   return {
@@ -92,6 +121,7 @@ export async function routeTo(
     streams: agent.card.capabilities.streaming === true,
     native: extensionOf(agent.card) !== undefined,
     token: () => token.get(),
+    onWaiting,
     terms: { id: granted.delegation_id as string, room: granted.room as string, scope: granted.scope.split(" ") },
   };
 }

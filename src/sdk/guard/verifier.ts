@@ -24,6 +24,8 @@ export interface Access {
   readonly room: string;
   /** SHA-256 of the user's original request, in base64url. */
   readonly intentDigest: string;
+  /** The one skill that the handoff is for, if it names one. */
+  readonly skill?: string;
 }
 
 export interface Refusal {
@@ -124,6 +126,7 @@ export class Verifier {
         delegation: claims.delegation_id,
         room: claims.room,
         intentDigest: claims.intent_digest,
+        ...(claims.skill !== undefined && { skill: claims.skill }),
       });
       this.#accesses.set(claims, access);
     }

@@ -1,0 +1,192 @@
+import { z } from "zod";
+import type { Context } from "../context.ts";
+import { APPROVALS, type Approval, approvalFrom, askApproval, findApproval } from "../delegation/approvals.ts";
+import { type Delegation, findDelegation, rootIntent } from "../delegation/delegations.ts";
+import { tooMuchToShow } from "../delegation/gates.ts";
+import { vote, whyNotApprover } from "../delegation/votes.ts";
+import { id, text } from "../fields.ts";
+import { contentOf } from "../journal/read.ts";
+import type { Caller } from "../oauth/tokens.ts";
+import { notFound, Problem } from "../problem.ts";
+import { visibleTo } from "../rooms/visible.ts";
+import { query as sql } from "../store/index.ts";
+import { asDelegate } from "./delegations.ts";
+import { type Api, awaited, bySeq, idParams, page, pageOf, waitQuery } from "./route.ts";
+
+const MAX_PENDING_ACTIONS = 16;
+
+const status = z.enum(["pending", "approved", "denied", "expired", "withdrawn"]);
+const names = z.array(z.string());
+
+export const gateView = z.object({ policy: z.string(), group: z.string(), quorum: z.number() });
+
+const approvalView = z
+  .object({
+    id: z.string(),
+    kind: z.enum(["handoff", "message", "access", "action"]),
+    status,
+    reason: z.string().nullable(),
+    requester: z.string().describe("Who asks"),
+    user: z.string().describe("For whom: the root of the chain"),
+    target: z.string(),
+    chain: names,
+    scope: names,
+    room: z.string(),
+    delegation: z.string(),
+    rootIntent: z.string(),
+    request: z.record(z.string(), z.unknown()).nullable().describe("Exactly what is to be approved; null once erased"),
+    gates: z.array(gateView),
+    votes: z.array(
+      z.object({
+        by: z.string(),
+        decision: z.enum(["approve", "deny"]),
+        at: z.string(),
+        comment: z.string().nullable(),
+      }),
+    ),
+    mayDecide: z.boolean().describe("Whether the caller can decide it now"),
+    createdAt: z.string(),
+    deadline: z.string(),
+  })
+  .meta({ id: "Approval" });
+
+export function approvalRoutes(api: Api, context: Context): void {
+  const { store, config } = context;
+  const tags = ["approvals"];
+  const visible = (caller: Caller) => sql.selectFrom("approvals").selectAll().where(visibleTo(caller, "approvals"));
+
+  async function view({ principal }: Caller, approval: Approval): Promise<z.output<typeof approvalView>> {
+    const delegation = (await findDelegation(store, approval.delegation_id)) as Delegation;
+    const withComment = async (cast: Approval["votes"][number]) => ({
+      ...cast,
+      comment: ((await contentOf(store, cast.seq))?.comment as string) ?? null,
+    });
+    const open = approval.status === "pending" && !approval.votes.some(({ by }) => by === principal.id);
+    return {
+      ...approval,
+      user: delegation.chain[0] as string,
+      chain: delegation.chain,
+      room: delegation.room,
+      delegation: delegation.id,
+      rootIntent: await rootIntent(store, delegation),
+      request: await contentOf(store, approval.seq),
+      votes: await Promise.all(approval.votes.map(withComment)),
+      mayDecide: open && !whyNotApprover(principal, approval, delegation),
+      createdAt: new Date(approval.created_at).toISOString(),
+      deadline: new Date(approval.deadline).toISOString(),
+    };
+  }
+
+  async function find(caller: Caller, approval: string): Promise<Approval> {
+    const row = await store.one(visible(caller).where("id", "=", approval));
+    if (!row) throw notFound("approval");
+    return approvalFrom(row);
+  }
+
+  const querystring = bySeq.extend({ status: status.optional(), room: text(128).optional() });
+  api.get(
+    "/approvals",
+    { schema: { tags, summary: "List approvals, newest first", querystring, response: { 200: pageOf(approvalView) } } },
+    async ({ caller, query }) => {
+      let select = visible(caller).orderBy("seq", "desc");
+      if (query.status)
+        select =
+          query.status === "pending"
+            ? select.where("settled_at", "is", null)
+            : select.where("status", "=", query.status);
+      if (query.room !== undefined) select = select.where("room_id", "=", query.room);
+      if (query.cursor !== undefined) select = select.where("seq", "<", query.cursor);
+      const { items, next } = await page(
+        query.limit,
+        (limit) => store.all(select.limit(limit)),
+        (row) => row.seq,
+      );
+      return { items: await Promise.all(items.map((row) => view(caller, approvalFrom(row)))), next };
+    },
+  );
+
+  const one = {
+    tags,
+    summary: "Get an approval",
+    params: idParams,
+    querystring: waitQuery,
+    response: { 200: approvalView },
+  };
+  api.get("/approvals/:id", { schema: one }, async ({ caller, params, query }, reply) =>
+    view(
+      caller,
+      await awaited(
+        context,
+        reply,
+        APPROVALS,
+        query.wait,
+        () => find(caller, params.id),
+        (found) => found.status !== "pending",
+      ),
+    ),
+  );
+
+  const decision = z.strictObject({ decision: z.enum(["approve", "deny"]), comment: text(4096).optional() });
+  const deciding = {
+    tags,
+    summary: "As a person in one of its groups, and not in its chain, decide an approval",
+    params: idParams,
+    body: decision,
+    response: { 200: approvalView },
+  };
+  api.post("/approvals/:id/decision", { schema: deciding }, async ({ caller, params, body }) => {
+    await find(caller, params.id);
+    const refusal = await store.write((batch) => vote(batch, params.id, caller.principal, body.decision, body.comment));
+    if (refusal) throw refusal;
+    return view(caller, (await findApproval(store, params.id)) as Approval);
+  });
+
+  const action = z.strictObject({
+    action: id.describe("The agent's name for what it is about to do"),
+    group: id,
+    quorum: z.int().min(1).max(20).default(1),
+    content: z.unknown().optional(),
+  });
+  const asking = {
+    tags,
+    summary: "As the delegate, ask for approval of an action in mid-task",
+    params: idParams,
+    body: action,
+    response: { 201: approvalView },
+  };
+  api.post(
+    "/delegations/:id/approvals",
+    { schema: asking },
+    async ({ caller, params, body: { action: name, group, quorum, content = null } }, reply) => {
+      const large = tooMuchToShow(content);
+      if (large) throw new Problem(413, large.rule, large.reason);
+      const approval = await asDelegate(context, caller, params.id, async (batch, delegation) => {
+        const pending = await batch.all(
+          sql
+            .selectFrom("approvals")
+            .select("id")
+            .where("delegation_id", "=", delegation.id)
+            .where("settled_at", "is", null),
+        );
+        if (pending.length >= MAX_PENDING_ACTIONS)
+          return new Problem(
+            409,
+            "too_many",
+            `${MAX_PENDING_ACTIONS} approvals are already pending under this delegation`,
+          );
+        const { to, scope } = delegation;
+        const gates = [{ policy: name, group, quorum }];
+        return askApproval(batch, config, {
+          kind: "action",
+          delegation,
+          requester: to,
+          target: to,
+          scope,
+          gates,
+          content: { action: name, content },
+        });
+      });
+      return reply.code(201).send(await view(caller, approval));
+    },
+  );
+}

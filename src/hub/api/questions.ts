@@ -1,0 +1,193 @@
+import { z } from "zod";
+import type { Context } from "../context.ts";
+import { under } from "../delegation/delegations.ts";
+import { id, text } from "../fields.ts";
+import type { Relays } from "../gateway/relays.ts";
+import { answer, visibleQuestion } from "../gateway/say.ts";
+import { readEntry } from "../journal/read.ts";
+import type { Caller } from "../oauth/tokens.ts";
+import { Problem } from "../problem.ts";
+import {
+  askQuestion,
+  findQuestion,
+  isPersonIn,
+  passUp,
+  type Question,
+  questionTopic,
+  recordAnswer,
+  whyNotAnswerable,
+  withdrawQuestion,
+} from "../rooms/questions.ts";
+import { visibleTo } from "../rooms/visible.ts";
+import { query as sql } from "../store/index.ts";
+import { asDelegate } from "./delegations.ts";
+import { type Api, awaited, bySeq, idParams, page, pageOf, waitQuery } from "./route.ts";
+
+const status = z.enum(["open", "answered", "withdrawn"]);
+const answerField = z.unknown().refine((value) => value !== undefined && value !== null, "is required: text, or data");
+
+const questionView = z
+  .object({
+    id: z.string(),
+    status,
+    room: z.string(),
+    delegation: z.string(),
+    chain: z.array(z.string()).describe("The one who asks is last"),
+    to: z.string(),
+    text: z.string(),
+    schema: z.record(z.string(), z.unknown()).nullable(),
+    answer: z.unknown(),
+    answeredBy: z.string().nullable(),
+    mayAnswer: z.boolean(),
+    askedAt: z.string(),
+  })
+  .meta({ id: "Question" });
+
+export function questionRoutes(api: Api, context: Context, relays: Relays): void {
+  const { store } = context;
+  const tags = ["questions"];
+  const response = { 200: questionView };
+
+  async function view(caller: Caller, question: Question): Promise<z.output<typeof questionView>> {
+    const asked = await readEntry(store, question.seq);
+    const answered = question.status === "answered" ? await readEntry(store, question.closed_seq as number) : undefined;
+    return {
+      id: question.id,
+      status: question.status,
+      room: question.room_id,
+      delegation: question.delegation_id,
+      chain: JSON.parse(question.chain),
+      to: question.to_id,
+      text: (asked?.content?.text as string) ?? "",
+      schema: (asked?.content?.schema as Record<string, unknown>) ?? null,
+      answer: answered?.content?.answer ?? null,
+      answeredBy: (answered?.data.by as string) ?? null,
+      mayAnswer: !whyNotAnswerable(question, caller.principal),
+      askedAt: asked?.at ?? "",
+    };
+  }
+  const current = async (caller: Caller, question: string) =>
+    view(caller, await visibleQuestion(context, caller, question));
+
+  const querystring = bySeq.extend({ status: status.optional(), room: text(128).optional(), to: id.optional() });
+  api.get(
+    "/questions",
+    { schema: { tags, summary: "List questions, newest first", querystring, response: { 200: pageOf(questionView) } } },
+    async ({ caller, query }) => {
+      let select = sql.selectFrom("questions").selectAll().where(visibleTo(caller, "questions")).orderBy("seq", "desc");
+      if (query.status)
+        select =
+          query.status === "open" ? select.where("closed_seq", "is", null) : select.where("status", "=", query.status);
+      if (query.room !== undefined) select = select.where("room_id", "=", query.room);
+      if (query.to !== undefined) select = select.where("to_id", "=", query.to);
+      if (query.cursor !== undefined) select = select.where("seq", "<", query.cursor);
+      const { items, next } = await page(
+        query.limit,
+        (limit) => store.all(select.limit(limit)),
+        (row) => row.seq,
+      );
+      return { items: await Promise.all(items.map((row) => view(caller, row))), next };
+    },
+  );
+
+  api.get(
+    "/questions/:id",
+    { schema: { tags, summary: "Get a question", params: idParams, querystring: waitQuery, response } },
+    async ({ caller, params, query }, reply) => {
+      const read = (): Promise<Question> => visibleQuestion(context, caller, params.id);
+      return view(
+        caller,
+        await awaited(context, reply, questionTopic(params.id), query.wait, read, (found) => found.status !== "open"),
+      );
+    },
+  );
+
+  const answering = {
+    tags,
+    summary: "Answer a question, which resumes its task",
+    params: idParams,
+    body: z.strictObject({ answer: answerField }),
+    response,
+  };
+  api.post("/questions/:id/answer", { schema: answering }, async ({ caller, params, body }) => {
+    await answer(context, relays, caller, params.id, body.answer);
+    return current(caller, params.id);
+  });
+
+  api.post(
+    "/questions/:id/pass",
+    { schema: { tags, summary: "Pass a question up the chain", params: idParams, response } },
+    async ({ caller, params }) => {
+      await visibleQuestion(context, caller, params.id);
+      const refusal = await store.write(async (batch) =>
+        passUp(batch, (await findQuestion(batch, params.id)) as Question, caller.principal),
+      );
+      if (refusal) throw refusal;
+      return current(caller, params.id);
+    },
+  );
+
+  const asked = z.strictObject({
+    text: z.string().min(1).max(16_384),
+    schema: z.record(z.string(), z.unknown()).optional(),
+    to: id.optional(),
+  });
+  const asking = {
+    tags,
+    summary: "As the delegate of a direct call, ask its delegator or a person in the room",
+    params: idParams,
+    body: asked,
+    response: { 201: questionView },
+  };
+  api.post("/delegations/:id/questions", { schema: asking }, async ({ caller, params, body }, reply) => {
+    const question = await asDelegate(context, caller, params.id, async (batch, delegation) => {
+      if (delegation.door !== "token")
+        return new Problem(409, "not_direct", "a task that came through the gateway asks by going to input-required");
+      if (body.to !== undefined && !(await isPersonIn(batch, delegation.room, body.to)))
+        return new Problem(400, "invalid_request", `to: ${body.to} is not a person in the room`);
+      return askQuestion(batch, under(delegation), "reported", body);
+    });
+    return reply.code(201).send(await view(caller, question));
+  });
+
+  api.post(
+    "/questions/:id/withdraw",
+    { schema: { tags, summary: "As the one who asked, take a question back", params: idParams, response } },
+    async ({ caller, params }) => {
+      const { delegation_id } = await visibleQuestion(context, caller, params.id);
+      await asDelegate(context, caller, delegation_id, async (batch, { door }) => {
+        if (door !== "token")
+          return new Problem(
+            409,
+            "not_direct",
+            "a task that came through the gateway withdraws its question by going on",
+          );
+        return (await findQuestion(batch, params.id))?.status === "open" && withdrawQuestion(batch, delegation_id);
+      });
+      return current(caller, params.id);
+    },
+  );
+
+  const reporting = {
+    tags,
+    summary: "As the one who asked, report the answer that came in an A2A message",
+    params: idParams,
+    body: z.strictObject({ answer: answerField }),
+    response,
+  };
+  api.post("/questions/:id/received", { schema: reporting }, async ({ caller, params, body }) => {
+    const { delegation_id } = await visibleQuestion(context, caller, params.id);
+    await asDelegate(context, caller, delegation_id, async (batch, { from, door }) => {
+      if (door !== "token")
+        return new Problem(
+          409,
+          "not_direct",
+          "the hub itself sees the answers to a task that came through the gateway",
+        );
+      const question = (await findQuestion(batch, params.id)) as Question;
+      // A question that the delegator passed up is no longer the delegator's to answer.
+      return whyNotAnswerable(question, { id: from }) ?? recordAnswer(batch, question, from, "reported", body.answer);
+    });
+    return current(caller, params.id);
+  });
+}

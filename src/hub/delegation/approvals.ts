@@ -1,0 +1,148 @@
+import { v7 as uuid } from "uuid";
+import type { Config } from "../config.ts";
+import { append } from "../journal/append.ts";
+import { groupMember, join } from "../rooms/rooms.ts";
+import { type Batch, prepared, query, type Sql, type Tables } from "../store/index.ts";
+import { type Delegation, under } from "./delegations.ts";
+import type { Gate } from "./policy/compile.ts";
+
+type Row = Tables["approvals"];
+
+/** Announced when any approval is asked for or settled. */
+export const APPROVALS = "approvals";
+
+/** An approver is shown all of what they approve, so it must fit in an entry. */
+export const MAX_CONTENT_LENGTH = 512 * 1024;
+
+export interface Vote {
+  by: string;
+  /** The voter's groups that this approval asks for. */
+  groups: string[];
+  decision: "approve" | "deny";
+  at: string;
+  /** The entry that holds the comment. */
+  seq: number;
+}
+
+export interface Approval extends Omit<Row, "gates" | "votes" | "scope"> {
+  gates: Gate[];
+  votes: Vote[];
+  scope: string[];
+}
+
+export function approvalFrom(row: Row): Approval {
+  return { ...row, gates: JSON.parse(row.gates), votes: JSON.parse(row.votes), scope: JSON.parse(row.scope) };
+}
+
+export async function findApproval(sql: Sql, id: string): Promise<Approval | undefined> {
+  const row = await sql.one(query.selectFrom("approvals").selectAll().where("id", "=", id));
+  return row && approvalFrom(row);
+}
+
+/** The approval of this very request, unless its outcome has already been collected. */
+export async function approvalOfRequest(sql: Sql, digest: string): Promise<Approval | undefined> {
+  const row = await sql.one(query.selectFrom("approvals").selectAll().where("request_digest", "=", digest));
+  return row && approvalFrom(row);
+}
+
+/** An approval covers one request: the same one, made again, is asked about anew. */
+export async function collect(batch: Batch, { id }: Approval): Promise<void> {
+  await batch.all(query.updateTable("approvals").set({ request_digest: null }).where("id", "=", id));
+}
+
+export interface Asking extends Pick<Approval, "kind" | "requester" | "target" | "scope" | "gates"> {
+  delegation: Delegation;
+  /** By which a caller who polls is recognised. */
+  digest?: string;
+  /** Exactly what is to be approved. */
+  content: Record<string, unknown>;
+}
+
+/** Being asked lets a group's members read the room. */
+export async function admitApprovers(batch: Batch, room: string, gates: Gate[]): Promise<void> {
+  for (const { group } of gates) await join(batch, room, groupMember(group), 0);
+}
+
+export async function askApproval(batch: Batch, config: Config, asking: Asking): Promise<Approval> {
+  const { delegation, kind, requester, target, scope, gates, content } = asking;
+  const id = uuid();
+  const deadline = Math.min(
+    delegation.expiresAt,
+    ...gates.map((gate) => batch.now + (gate.deadline ?? config.approvals.deadline)),
+  );
+  const data = { approval: id, kind, scope, gates, deadline: new Date(deadline).toISOString() };
+  const seq = await append(batch, {
+    type: "approval.requested",
+    actor: requester,
+    target,
+    ...under(delegation),
+    data,
+    content,
+  });
+  const row: Row = {
+    id,
+    seq,
+    kind,
+    delegation_id: delegation.id,
+    room_id: delegation.room,
+    requester,
+    target,
+    scope: JSON.stringify(scope),
+    request_digest: asking.digest ?? null,
+    gates: JSON.stringify(gates),
+    votes: "[]",
+    status: "pending",
+    reason: null,
+    created_at: batch.now,
+    deadline,
+    settled_at: null,
+    announce_at: config.approvals.webhook ? batch.now : null,
+  };
+  await batch.all(query.insertInto("approvals").values(row));
+  await admitApprovers(batch, delegation.room, gates);
+  batch.notify(APPROVALS);
+  return approvalFrom(row);
+}
+
+export async function markSettled(
+  batch: Batch,
+  approval: Approval,
+  delegation: Delegation,
+  status: Exclude<Row["status"], "pending">,
+  reason: string,
+): Promise<void> {
+  await batch.all(
+    query
+      .updateTable("approvals")
+      .set({ status, reason, settled_at: batch.now, announce_at: null })
+      .where("id", "=", approval.id),
+  );
+  await append(batch, {
+    type: "approval.settled",
+    target: approval.target,
+    ...under(delegation),
+    data: { approval: approval.id, status, reason },
+  });
+  batch.notify(APPROVALS);
+}
+
+const pendingUnder = prepared(($: { id: string }) =>
+  query.selectFrom("approvals").selectAll().where("delegation_id", "=", $.id).where("settled_at", "is", null),
+);
+
+/** What waits under a delegation ends with it. */
+export async function withdrawApprovals(batch: Batch, delegation: Delegation): Promise<void> {
+  for (const row of await batch.all(pendingUnder({ id: delegation.id }))) {
+    const status = row.deadline <= batch.now ? "expired" : "withdrawn";
+    await markSettled(batch, approvalFrom(row), delegation, status, `its delegation is ${delegation.status}`);
+  }
+}
+
+export async function pendingApprovals(sql: Sql): Promise<Approval[]> {
+  return (await sql.all(query.selectFrom("approvals").selectAll().where("settled_at", "is", null))).map(approvalFrom);
+}
+
+/** What a waiting party is told. */
+export function waitingText({ gates }: Approval): string {
+  return `waiting for approval by ${[...new Set(gates.map(({ group }) => group))].join(" and ")}`;
+}

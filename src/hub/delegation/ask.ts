@@ -1,0 +1,86 @@
+import type { Principal } from "../directory/principal.ts";
+import type { Approval } from "./approvals.ts";
+import type { Delegation, Door } from "./delegations.ts";
+import type { Grounds } from "./policy/judge.ts";
+import type { Denial } from "./rules.ts";
+
+/** What can be put to the decision, and what it answers. */
+
+/** Who asks, and with what. A door has authenticated them; everything else comes from the hub's records. */
+export interface Authority {
+  principal: string;
+  /** The scope of the token that they showed. */
+  scope: string[];
+  /** The delegation that they act under; none if they act for themselves. */
+  delegation?: string;
+}
+
+interface Asked {
+  by: Authority;
+  scope?: string[];
+  /** The token that follows is also to be good at resources that accept handoff tokens. */
+  alsoAtResources?: boolean;
+}
+
+/** Hand work to an agent. */
+export interface DelegateAsk extends Asked {
+  action: "delegate";
+  door: Door;
+  to: string;
+  intent?: string;
+  skill?: string;
+  /** What the agent is to be sent. It is kept only if someone must approve it. */
+  content?: unknown;
+  room?: string;
+  /** The delegate may read as much of the room's past as the delegator can. */
+  share?: boolean;
+  ttl?: number;
+  /** Nobody will be there to go on after an approval, so a gate is a refusal. */
+  cannotWait?: boolean;
+  /** The task that it opens, where the hub itself owns that. */
+  task?: string;
+}
+
+/** Send a task a further message that is not an answer to its question. `by.delegation` is the task's. */
+export interface ContinueAsk extends Asked {
+  action: "continue";
+  content: unknown;
+}
+
+/** Get a token for a resource. */
+export interface AccessAsk extends Asked {
+  action: "access";
+  resource: string;
+}
+
+/** Get another token for a delegation that one is a party to. */
+export interface RenewAsk extends Asked {
+  action: "renew";
+  kind: "handoff" | "held";
+}
+
+export type Ask = DelegateAsk | ContinueAsk | AccessAsk | RenewAsk;
+
+export interface Grant {
+  outcome: "allow";
+  delegation: Delegation;
+  scope: string[];
+  /** The resources at which the token is good. */
+  resources: string[];
+}
+
+export interface Wait {
+  outcome: "wait";
+  delegation: Delegation;
+  approval: Approval;
+}
+
+export type Decision = Grant | Wait | (Denial & { grounds?: Grounds });
+
+/** The asker, by the hub's records. */
+export interface Standing {
+  principal: Principal;
+  parent: Delegation | undefined;
+  /** The scope that they hold. */
+  held: string[];
+}

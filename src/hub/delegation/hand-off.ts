@@ -1,0 +1,121 @@
+import type { Config } from "../config.ts";
+import type { Agent } from "../directory/principal.ts";
+import { activePrincipal } from "../directory/principals.ts";
+import { participantSince } from "../rooms/rooms.ts";
+import type { Batch } from "../store/index.ts";
+import { askApproval, collect } from "./approvals.ts";
+import type { ContinueAsk, Decision, DelegateAsk, Standing } from "./ask.ts";
+import { type Delegation, matterOf, rootOf } from "./delegations.ts";
+import { earlierAsking, requestDigest, tooMuchToShow } from "./gates.ts";
+import { acceptingHandoff, renew } from "./issue.ts";
+import { openDelegation } from "./open.ts";
+import { judge } from "./policy/judge.ts";
+import { type Denial, deny, parentEnded, termsOf, unknownDelegate } from "./rules.ts";
+import { placeInTree } from "./runaway.ts";
+
+/** A child stays in its parent's room. A root may name a room that its caller is in. */
+async function outsideRoom(
+  batch: Batch,
+  { principal, parent }: Standing,
+  room: string | undefined,
+): Promise<Denial | undefined> {
+  if (room === undefined || room === parent?.room) return undefined;
+  if (parent) return deny("unknown_room", "a handoff under a delegation stays in that delegation's room");
+  if ((await participantSince(batch, room, principal)) !== undefined) return undefined;
+  return deny("unknown_room", `${principal.id} is in no room with that id`);
+}
+
+/** The checks of a handoff, in order: the delegate, the shrinking of authority, the room, policy, and the tree's size. */
+export async function handOff(batch: Batch, config: Config, standing: Standing, ask: DelegateAsk): Promise<Decision> {
+  const { principal: from, parent, held } = standing;
+  const to = await activePrincipal(batch, ask.to);
+  if (to?.kind !== "agent") return unknownDelegate(ask.to);
+  const terms = termsOf({ from, to, parent, held, wanted: ask.scope, ttl: ask.ttl, now: batch.now, config });
+  if ("outcome" in terms) return terms;
+  const outside = await outsideRoom(batch, standing, ask.room);
+  if (outside) return outside;
+
+  const { chain, depth, scope } = terms;
+  const matter = {
+    by: from,
+    target: to,
+    chain,
+    depth,
+    scope,
+    skill: ask.skill,
+    room: parent?.room ?? ask.room,
+    tree: parent && rootOf(parent),
+  };
+  const verdict = await judge(batch, matter);
+  if (verdict.outcome === "deny") return verdict;
+  const { gates, grounds } = verdict;
+  const gated = verdict.outcome === "wait";
+
+  if (gated && ask.cannotWait)
+    return { ...deny("approval_needed", `${to.id} is behind a gate, which only a task can wait at`), grounds };
+
+  // The gateway holds a task for its caller, who therefore does not ask twice.
+  const digest = gated && ask.door === "token" ? requestDigest(ask, gates) : undefined;
+  const earlier = digest === undefined ? undefined : await earlierAsking(batch, digest);
+  if (earlier?.outcome === "approved") {
+    await collect(batch, earlier.approval);
+    const renewal = { action: "renew", kind: "handoff", by: ask.by, alsoAtResources: ask.alsoAtResources } as const;
+    return (
+      parentEnded(earlier.delegation) ??
+      renew(batch, { principal: from, parent: earlier.delegation, held: earlier.delegation.scope }, renewal)
+    );
+  }
+  if (earlier) return earlier;
+
+  const nth = (gated && tooMuchToShow(ask.content)) || (await placeInTree(batch, config, parent));
+  if (typeof nth !== "number") return nth;
+  const resources = ask.alsoAtResources && !gated ? await acceptingHandoff(batch, matter) : [];
+  const delegation = await openDelegation(batch, {
+    standing,
+    ask,
+    terms,
+    nth,
+    gated,
+    facts: { resources, ...grounds },
+  });
+  if (!gated) return { outcome: "allow", delegation, scope, resources };
+  const content = { intent: delegation.intent, skill: ask.skill ?? null, content: ask.content ?? null };
+  const approval = await askApproval(batch, config, {
+    kind: "handoff",
+    delegation,
+    requester: from.id,
+    target: to.id,
+    scope,
+    gates,
+    digest,
+    content,
+  });
+  return { outcome: "wait", delegation, approval };
+}
+
+/** An approval covers one request, so a further message is put to policy as the handoff was. */
+export async function carryOn(
+  batch: Batch,
+  config: Config,
+  { principal, parent }: Standing,
+  { content }: ContinueAsk,
+): Promise<Decision> {
+  const delegation = parent as Delegation;
+  const { scope, to } = delegation;
+  const verdict = await judge(
+    batch,
+    matterOf(delegation, principal, (await activePrincipal(batch, to)) as Agent, scope),
+  );
+  if (verdict.outcome === "deny") return verdict;
+  if (verdict.outcome === "allow") return { outcome: "allow", delegation, scope, resources: [] };
+  const asking = {
+    kind: "message",
+    delegation,
+    requester: principal.id,
+    target: to,
+    scope,
+    gates: verdict.gates,
+    content: { content },
+  } as const;
+  return tooMuchToShow(content) ?? { outcome: "wait", delegation, approval: await askApproval(batch, config, asking) };
+}

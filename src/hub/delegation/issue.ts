@@ -1,0 +1,89 @@
+import { intersect } from "../../authority/scope.ts";
+import type { Config } from "../config.ts";
+import type { Agent, Principal } from "../directory/principal.ts";
+import { activePrincipal, listPrincipals } from "../directory/principals.ts";
+import { append } from "../journal/append.ts";
+import type { Batch } from "../store/index.ts";
+import { askApproval } from "./approvals.ts";
+import type { AccessAsk, Decision, RenewAsk, Standing } from "./ask.ts";
+import { matterOf, under } from "./delegations.ts";
+import { earlierAsking, requestDigest } from "./gates.ts";
+import { judge } from "./policy/judge.ts";
+import type { Matter } from "./policy/matter.ts";
+import { deny, narrow, tooWide, unknownResource } from "./rules.ts";
+
+/** Tokens under a delegation that already stands. */
+
+const noDelegation = (): Decision =>
+  deny("no_delegation", "a held token is issued only to an agent, under a delegation");
+
+/**
+ * The resources at which a handoff's token is to be good. It works in the hands of either party, so policy must let
+ * both in, and with no gate.
+ */
+export async function acceptingHandoff(batch: Batch, handoff: Matter): Promise<string[]> {
+  const accepting: string[] = [];
+  for (const target of await batch.shared("principals", "all resources", () => listPrincipals(batch, "resource"))) {
+    if (!target.acceptsHandoff || target.disabled || intersect(handoff.scope, target.scope).length === 0) continue;
+    const admits = async (by: Principal): Promise<boolean> =>
+      (await judge(batch, { ...handoff, by, target })).outcome === "allow";
+    if ((await admits(handoff.target)) && (await admits(handoff.by))) accepting.push(target.id);
+  }
+  return accepting;
+}
+
+export async function access(
+  batch: Batch,
+  config: Config,
+  { principal, parent, held }: Standing,
+  ask: AccessAsk,
+): Promise<Decision> {
+  const resource = await activePrincipal(batch, ask.resource);
+  if (resource?.kind !== "resource") return unknownResource(ask.resource);
+  if (!parent) return noDelegation();
+  const scope = narrow(held, ask.scope, principal.id, resource);
+  if (!Array.isArray(scope)) return scope;
+  const verdict = await judge(batch, matterOf(parent, principal, resource, scope));
+  if (verdict.outcome === "deny") return verdict;
+
+  const { gates, grounds } = verdict;
+  let approval: string | undefined;
+  if (verdict.outcome === "wait") {
+    // An approval stands for this delegation, resource and scope, so that the token can be renewed.
+    const digest = requestDigest(parent.id, resource.id, scope.toSorted(), gates);
+    const earlier = await earlierAsking(batch, digest);
+    const asking = {
+      kind: "access",
+      delegation: parent,
+      requester: principal.id,
+      target: resource.id,
+      scope,
+      gates,
+      digest,
+      content: {},
+    } as const;
+    if (!earlier) return { outcome: "wait", delegation: parent, approval: await askApproval(batch, config, asking) };
+    if (earlier.outcome !== "approved") return earlier;
+    approval = earlier.approval.id;
+  }
+  const resources = [resource.id];
+  const data = { kind: "held", scope, resources, approval, ...grounds };
+  await append(batch, { type: "token.issued", actor: principal.id, target: resource.id, ...under(parent), data });
+  return { outcome: "allow", delegation: parent, scope, resources };
+}
+
+export async function renew(batch: Batch, { principal, parent, held }: Standing, ask: RenewAsk): Promise<Decision> {
+  if (!parent) return noDelegation();
+  const scope = ask.scope ?? held;
+  const wide = tooWide(scope, held, `what ${principal.id} holds`);
+  if (wide) return wide;
+  const delegate = ask.alsoAtResources && ((await activePrincipal(batch, parent.to)) as Agent);
+  const resources = delegate ? await acceptingHandoff(batch, matterOf(parent, principal, delegate, scope)) : [];
+  await append(batch, {
+    type: "token.issued",
+    actor: principal.id,
+    ...under(parent),
+    data: { kind: ask.kind, scope, resources },
+  });
+  return { outcome: "allow", delegation: parent, scope, resources };
+}

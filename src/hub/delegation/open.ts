@@ -1,0 +1,87 @@
+import { v7 as uuid } from "uuid";
+import { contentDigest, digest } from "../../authority/claims.ts";
+import { adoptedCard } from "../directory/card-records.ts";
+import { append } from "../journal/append.ts";
+import { join, openRoom, participantSince } from "../rooms/rooms.ts";
+import { type Batch, query } from "../store/index.ts";
+import type { DelegateAsk, Standing } from "./ask.ts";
+import { type Delegation, insertDelegation } from "./delegations.ts";
+import { enforcesSkill } from "./policy/judge.ts";
+import type { Terms } from "./rules.ts";
+
+interface Opening {
+  standing: Standing;
+  ask: DelegateAsk;
+  terms: Terms;
+  nth: number;
+  /** It waits for approval. */
+  gated: boolean;
+  /** For its entry. */
+  facts: Record<string, unknown>;
+}
+
+/** Stores a handoff that the decision has let through, in its parent's room, the one that it names, or a new one. */
+export async function openDelegation(
+  batch: Batch,
+  { standing, ask, terms, nth, gated, facts }: Opening,
+): Promise<Delegation> {
+  const { principal: from, parent } = standing;
+  const { chain, depth, scope, expiresAt } = terms;
+  const { to, door, intent = "", skill = null } = ask;
+  const id = uuid();
+  const room = parent?.room ?? ask.room ?? (await openRoom(batch, from.id, intent));
+  const status = gated ? "pending" : "active";
+  const seq = await append(batch, {
+    type: "delegation.opened",
+    actor: from.id,
+    target: to,
+    room,
+    delegation: id,
+    chain,
+    data: {
+      parent: parent?.id ?? null,
+      status,
+      scope,
+      skill,
+      expiresAt: new Date(expiresAt).toISOString(),
+      door,
+      ...facts,
+    },
+    content: intent === "" ? null : { intent },
+  });
+  const delegation: Delegation = {
+    id,
+    seq,
+    nth,
+    ancestors: parent ? [...parent.ancestors, parent.id] : [],
+    room,
+    from: from.id,
+    to,
+    chain,
+    depth,
+    scope,
+    skill,
+    soleSkill: skill !== null && enforcesSkill((await adoptedCard(batch, to))?.card) ? skill : null,
+    intent,
+    intentDigest: parent?.intentDigest ?? digest(intent),
+    contentDigest: gated && door === "token" && ask.content !== undefined ? contentDigest(ask.content) : null,
+    // Being handed a task does not open the room's past, unless the delegator shares it.
+    readsFrom: ask.share ? ((await participantSince(batch, room, from)) ?? seq) : seq,
+    door,
+    task: ask.task ?? null,
+    outcome: null,
+    status,
+    createdAt: batch.now,
+    expiresAt,
+    endedAt: null,
+  };
+  await insertDelegation(batch, delegation);
+  if (!gated) await join(batch, room, to, delegation.readsFrom);
+  return delegation;
+}
+
+/** The delegate enters the room only now, so one whose handoff is denied never sees it. */
+export async function activate(batch: Batch, { seq, room, to, readsFrom }: Delegation): Promise<void> {
+  await batch.all(query.updateTable("delegations").set({ status: "active" }).where("seq", "=", seq));
+  await join(batch, room, to, readsFrom);
+}

@@ -1,0 +1,54 @@
+import { query, type Sql } from "../../store/index.ts";
+import type { Gate } from "./compile.ts";
+
+export interface History {
+  completed: string[];
+  approved: { by: string; agent: string; action: string }[];
+}
+
+export const NO_HISTORY: History = { completed: [], approved: [] };
+
+/**
+ * What has been completed and approved in a room, by the hub's records. Only work under the same root principal counts,
+ * so naming a room gains nobody what was done for someone else.
+ */
+export async function historyIn(
+  sql: Sql,
+  room: string,
+  rootPrincipal: string,
+  tree: string | undefined,
+): Promise<{ room: History; tree: History }> {
+  const done = await sql.all(
+    query
+      .selectFrom("delegations")
+      .select(["root_id", "chain", "to_id", "sole_skill"])
+      .where("room_id", "=", room)
+      .where("outcome", "=", "completed"),
+  );
+  const granted = await sql.all(
+    query
+      .selectFrom("approvals")
+      .innerJoin("delegations", "delegations.id", "approvals.delegation_id")
+      .select(["root_id", "chain", "gates", "target"])
+      .where("approvals.room_id", "=", room)
+      .where("approvals.status", "=", "approved"),
+  );
+  const history = (counts: (row: { root_id: string; chain: string }) => boolean): History => ({
+    completed: [
+      ...new Set(
+        done
+          .filter(counts)
+          .flatMap(({ to_id, sole_skill }) => (sole_skill ? [to_id, `${to_id}:${sole_skill}`] : [to_id])),
+      ),
+    ],
+    approved: granted
+      .filter(counts)
+      .flatMap(({ gates, target }) =>
+        (JSON.parse(gates) as Gate[]).map(({ group, policy }) => ({ by: group, agent: target, action: policy })),
+      ),
+  });
+  return {
+    room: history(({ chain }) => JSON.parse(chain)[0] === rootPrincipal),
+    tree: history(({ root_id }) => root_id === tree),
+  };
+}

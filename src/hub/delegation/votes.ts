@@ -1,0 +1,129 @@
+import type { Agent, Principal, Resource } from "../directory/principal.ts";
+import { activePrincipal } from "../directory/principals.ts";
+import { append } from "../journal/append.ts";
+import { Problem } from "../problem.ts";
+import { type Batch, query, type Store } from "../store/index.ts";
+import { APPROVALS, type Approval, admitApprovers, findApproval, markSettled, type Vote } from "./approvals.ts";
+import { type Delegation, findDelegation, matterOf, under } from "./delegations.ts";
+import { endDelegation } from "./end.ts";
+import { activate } from "./open.ts";
+import type { Gate } from "./policy/compile.ts";
+import { judge } from "./policy/judge.ts";
+
+/** Why this principal may not decide this approval, if they may not. */
+export function whyNotApprover(principal: Principal, approval: Approval, { chain }: Delegation): Problem | undefined {
+  if (principal.kind !== "user") return new Problem(403, "not_a_person", "only a person may decide an approval");
+  if (chain.includes(principal.id))
+    return new Problem(403, "own_chain", "you may not decide a request of your own chain");
+  const groups = [...new Set(approval.gates.map(({ group }) => group))];
+  if (groups.some((group) => principal.groups.includes(group))) return undefined;
+  return new Problem(403, "not_an_approver", `only members of ${groups.join(" or ")} may decide this`);
+}
+
+async function refuse(
+  batch: Batch,
+  approval: Approval,
+  delegation: Delegation,
+  status: "denied" | "expired",
+  reason: string,
+): Promise<void> {
+  await markSettled(batch, approval, delegation, status, reason);
+  if (approval.kind === "handoff") await endDelegation(batch, delegation, { status, cause: reason });
+}
+
+/** A vote counts only while its voter could still cast it. */
+async function isPassed(batch: Batch, { group, quorum }: Gate, votes: Vote[]): Promise<boolean> {
+  let count = 0;
+  for (const { by } of votes) {
+    const voter = await activePrincipal(batch, by);
+    if (voter?.kind === "user" && voter.groups.includes(group)) count++;
+  }
+  return count >= quorum;
+}
+
+/** Policy may have changed while the request waited: gives the gates as they now are, or why it is now forbidden. */
+async function gatesNow(batch: Batch, approval: Approval, delegation: Delegation): Promise<Gate[] | string> {
+  if (approval.kind === "action") return approval.gates;
+  const [by, target] = [
+    await activePrincipal(batch, approval.requester),
+    await activePrincipal(batch, approval.target),
+  ];
+  if (!by || !target) return `${by ? approval.target : approval.requester} is disabled`;
+  const verdict = await judge(batch, matterOf(delegation, by, target as Agent | Resource, approval.scope));
+  if (verdict.outcome === "deny") return verdict.reason;
+  const asked = approval.gates.map((gate) => JSON.stringify(gate));
+  return [...approval.gates, ...verdict.gates.filter((gate) => !asked.includes(JSON.stringify(gate)))];
+}
+
+/**
+ * Records one person's decision. Batches run one at a time, so two approvers at once cause one outcome.
+ * A delegation's end withdraws its approvals in the same batch, so a pending one has only live ancestors.
+ */
+export async function vote(
+  batch: Batch,
+  id: string,
+  voter: Principal,
+  decision: Vote["decision"],
+  comment?: string,
+): Promise<Problem | undefined> {
+  const approval = (await findApproval(batch, id)) as Approval;
+  const delegation = (await findDelegation(batch, approval.delegation_id)) as Delegation;
+  const unfit = whyNotApprover(voter, approval, delegation);
+  if (unfit) return unfit;
+  if (approval.status !== "pending")
+    return new Problem(409, "already_settled", `the approval is already ${approval.status}: ${approval.reason}`);
+  if (approval.deadline <= batch.now)
+    return new Problem(409, "already_settled", "the approval is already expired: its deadline has passed");
+  if (approval.votes.some(({ by }) => by === voter.id))
+    return new Problem(409, "already_decided", "you have already decided this approval");
+
+  const groups = approval.gates
+    .map(({ group }) => group)
+    .filter((group) => voter.kind === "user" && voter.groups.includes(group));
+  const data = { approval: id, decision, groups };
+  const seq = await append(batch, {
+    type: "approval.decided",
+    actor: voter.id,
+    ...under(delegation),
+    data,
+    content: comment ? { comment } : null,
+  });
+  const votes = [...approval.votes, { by: voter.id, groups, decision, at: new Date(batch.now).toISOString(), seq }];
+  const gates = decision === "deny" ? `denied by ${voter.id}` : await gatesNow(batch, approval, delegation);
+  const changes = {
+    votes: JSON.stringify(votes),
+    gates: JSON.stringify(typeof gates === "string" ? approval.gates : gates),
+  };
+  await batch.all(query.updateTable("approvals").set(changes).where("id", "=", id));
+  batch.notify(APPROVALS);
+  if (typeof gates === "string") return void (await refuse(batch, approval, delegation, "denied", gates));
+
+  await admitApprovers(batch, delegation.room, gates);
+  for (const gate of gates) if (!(await isPassed(batch, gate, votes))) return undefined;
+  await markSettled(batch, approval, delegation, "approved", `approved by ${votes.map(({ by }) => by).join(", ")}`);
+  if (approval.kind === "handoff") await activate(batch, delegation);
+  return undefined;
+}
+
+export async function sweepOverdue(store: Store): Promise<void> {
+  const overdue = await store.all(
+    query
+      .selectFrom("approvals")
+      .select("id")
+      .where("settled_at", "is", null)
+      .where("deadline", "<=", Date.now())
+      .limit(200),
+  );
+  const expire = async (batch: Batch, id: string): Promise<void> => {
+    const approval = (await findApproval(batch, id)) as Approval;
+    if (approval.status !== "pending") return;
+    await refuse(
+      batch,
+      approval,
+      (await findDelegation(batch, approval.delegation_id)) as Delegation,
+      "expired",
+      "nobody approved it before its deadline",
+    );
+  };
+  await Promise.all(overdue.map(({ id }) => store.write((batch) => expire(batch, id))));
+}

@@ -1,0 +1,127 @@
+import { randomUUID } from "node:crypto";
+import type { z } from "zod";
+import { A2AError, ERRORS } from "../../a2a/errors.ts";
+import { ROOM_KEY } from "../../a2a/extension.ts";
+import type { Message } from "../../a2a/model.ts";
+import type { Context } from "../context.ts";
+import { type Delegation, findDelegation, isWithin } from "../delegation/delegations.ts";
+import type { Agent } from "../directory/principal.ts";
+import { findPrincipal } from "../directory/principals.ts";
+import type { Caller } from "../oauth/tokens.ts";
+import { forbidden, notFound, Problem } from "../problem.ts";
+import { mentionsIn, type messagePost, postMessage } from "../rooms/posts.ts";
+import { findQuestion, type Question, recordAnswer, whyNotAnswerable } from "../rooms/questions.ts";
+import { readableSince } from "../rooms/rooms.ts";
+import { accept, accountOf } from "./broker.ts";
+import type { Relays } from "./relays.ts";
+import { type Outgoing, readTask, type TaskRow } from "./tasks.ts";
+import { upstreamOf } from "./upstream.ts";
+
+/** What is said in a room can reach an agent in two ways: a mention, and an answer. Both go through the broker. */
+
+const message = (fields: Pick<Message, "parts" | "metadata" | "taskId">): Message => ({
+  messageId: randomUUID(),
+  role: "ROLE_USER",
+  ...fields,
+});
+
+export type Mentioned = { agent: string; task?: string; refused?: { rule: string; reason: string } };
+
+/** Posts a message, and gives each agent that it mentions a task in the room. Their answers appear there. */
+export async function say(
+  context: Context,
+  relays: Relays,
+  caller: Caller,
+  room: string,
+  post: z.output<typeof messagePost>,
+): Promise<{ id: number; tasks: Mentioned[] }> {
+  const mentions = mentionsIn(caller, post);
+  const id = await context.store.write((batch) => postMessage(batch, caller, room, post.text, mentions));
+  async function summon(agent: Agent): Promise<Mentioned> {
+    try {
+      const request = { message: message({ parts: [{ text: post.text }], metadata: { [ROOM_KEY]: room } }) };
+      const sending = {
+        by: caller.authority,
+        account: accountOf(caller, agent.id),
+        upstream: await upstreamOf(context, agent),
+        request,
+      };
+      return {
+        agent: agent.id,
+        task: (await accept(context, relays, { ...sending, call: { extensions: [], version: "1.0" } })).task,
+      };
+    } catch (error) {
+      if (!(error instanceof A2AError)) throw error;
+      return {
+        agent: agent.id,
+        refused: { rule: error.particulars.rule ?? error.reason.toLowerCase(), reason: error.message },
+      };
+    }
+  }
+  const principals = await Promise.all(mentions.map((mentioned) => findPrincipal(context.store, mentioned)));
+  return { id, tasks: await Promise.all(principals.filter((found) => found?.kind === "agent").map(summon)) };
+}
+
+export async function visibleQuestion({ store }: Context, caller: Caller, id: string): Promise<Question> {
+  const question = await findQuestion(store, id);
+  const since = question && (await readableSince(store, question.room_id, caller));
+  if (!question || since === undefined || since > question.seq) throw notFound("question");
+  return question;
+}
+
+/** Answers a question. The gateway sends the answer on; a library agent that was called directly is waiting for it. */
+export async function answer(
+  context: Context,
+  relays: Relays,
+  caller: Caller,
+  id: string,
+  content: unknown,
+): Promise<void> {
+  const { store } = context;
+  const question = await visibleQuestion(context, caller, id);
+  const delegation = (await findDelegation(store, question.delegation_id)) as Delegation;
+  if (!isWithin(delegation, caller.authority.delegation))
+    throw forbidden("a held token answers only questions from below its own delegation");
+  const refusal = whyNotAnswerable(question, caller.principal);
+  if (refusal) throw refusal;
+  if (delegation.door === "token") {
+    const late = await store.write(async (batch) => {
+      const current = (await findQuestion(batch, id)) as Question;
+      return (
+        whyNotAnswerable(current, caller.principal) ?? recordAnswer(batch, current, caller.principal.id, "hub", content)
+      );
+    });
+    if (late) throw late;
+    return;
+  }
+
+  const task = (await readTask(store, delegation.task as string)) as TaskRow;
+  try {
+    const upstream = await upstreamOf(context, (await findPrincipal(store, task.agent_id)) as Agent);
+    const request = {
+      message: message({
+        taskId: task.id,
+        parts: [typeof content === "string" ? { text: content } : { data: content }],
+      }),
+    };
+    // The task was opened with whatever its agent requires.
+    const extensions: Outgoing["extensions"] = (upstream.card.capabilities.extensions ?? [])
+      .filter(({ required }) => required)
+      .map(({ uri }) => uri);
+    const account = { agent: task.agent_id, owner: task.owner };
+    await accept(context, relays, {
+      by: caller.authority,
+      account,
+      upstream,
+      request,
+      call: { extensions, version: "1.0" },
+      question: id,
+    });
+  } catch (error) {
+    if (!(error instanceof A2AError)) throw error;
+    const late = whyNotAnswerable((await findQuestion(store, id)) as Question, caller.principal);
+    throw (
+      late ?? new Problem(ERRORS[error.reason][2], error.particulars.rule ?? error.reason.toLowerCase(), error.message)
+    );
+  }
+}

@@ -1,0 +1,60 @@
+import { type SqlBool, sql } from "kysely";
+import { isAdmin } from "../directory/principal.ts";
+import { query, type Sql } from "../store/index.ts";
+import { namesOf, type Viewer } from "./rooms.ts";
+
+export interface Room {
+  id: string;
+  /** The start of the request that opened it. Empty for someone who may not read the room's beginning. */
+  title: string;
+  label: string | null;
+  /** "waiting" if an approval or a question is open, "active" if a delegation is, and else "idle". */
+  state: "waiting" | "active" | "idle";
+  createdBy: string;
+  createdAt: string;
+}
+
+export interface RoomFilter {
+  id?: string;
+  label?: string;
+  /** Words that are all in the title or the label. */
+  q?: string;
+  before?: string;
+  limit: number;
+}
+
+/** The viewer's rooms, newest first: their ids sort by time. */
+export async function listRooms(store: Sql, { principal, onlyRoom }: Viewer, filter: RoomFilter): Promise<Room[]> {
+  const seats = query.selectFrom("participants").select("room_id").where("principal_id", "in", namesOf(principal));
+  const room = sql.ref<string>("rooms.id");
+  const fromTheStart = seats.where("since_seq", "=", 0).where("participants.room_id", "=", room);
+  const title = isAdmin(principal)
+    ? sql.ref<string>("title")
+    : sql<string>`case when exists ${fromTheStart} then title else '' end`;
+  const has = (table: string, open: string) =>
+    sql`exists (select 1 from ${sql.table(table)} where room_id = ${room} and ${sql.ref(open)} is null)`;
+  const state = sql<
+    Room["state"]
+  >`case when ${has("approvals", "settled_at")} or ${has("questions", "closed_seq")} then 'waiting'
+    when ${has("delegations", "ended_seq")} then 'active' else 'idle' end`;
+
+  let select = query
+    .selectFrom("rooms")
+    .select(["id", "label", "created_by", "created_at", title.as("title"), state.as("state")]);
+  for (const id of [onlyRoom, filter.id]) if (id !== undefined) select = select.where("id", "=", id);
+  if (filter.before !== undefined) select = select.where("id", "<", filter.before);
+  if (filter.label !== undefined) select = select.where("label", "=", filter.label);
+  if (!isAdmin(principal)) select = select.where("id", "in", seats);
+  for (const word of filter.q?.split(/\s+/).filter(Boolean).slice(0, 8) ?? []) {
+    const pattern = `%${word.replace(/[!%_]/g, "!$&")}%`;
+    select = select.where(
+      sql<SqlBool>`lower(${title} || ' ' || coalesce(label, '')) like lower(${pattern}) escape '!'`,
+    );
+  }
+  const rows = await store.all(select.orderBy("id", "desc").limit(filter.limit));
+  return rows.map(({ created_by, created_at, ...shown }) => ({
+    ...shown,
+    createdBy: created_by,
+    createdAt: new Date(created_at).toISOString(),
+  }));
+}

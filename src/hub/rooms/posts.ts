@@ -1,0 +1,79 @@
+import { z } from "zod";
+import { id, text } from "../fields.ts";
+import { append } from "../journal/append.ts";
+import { Problem } from "../problem.ts";
+import type { Batch } from "../store/index.ts";
+import type { Place } from "./questions.ts";
+import { enter, type Viewer } from "./rooms.ts";
+
+/** What participants choose to share in a room. No post is ever read as a decision. */
+
+const MAX_MENTIONS = 8;
+
+export const messagePost = z.strictObject({
+  text: text(16_384).min(1),
+  mentions: z
+    .array(id)
+    .max(MAX_MENTIONS)
+    .optional()
+    .describe("Each agent here is given a task. For a person, the default is each @id in the text."),
+});
+
+export const notePost = z.strictObject({
+  kind: z.enum(["believed", "assumed", "decided", "context"]),
+  text: text(65_536).min(1),
+  data: z.unknown().optional(),
+});
+
+/** Who posts, and under which delegation if any. */
+export interface Poster extends Viewer {
+  place?: Place;
+}
+
+/** An agent's text may quote anyone, so only a person's is searched for mentions. */
+export function mentionsIn({ principal }: Viewer, post: z.output<typeof messagePost>): string[] {
+  const written =
+    principal.kind === "user"
+      ? [...post.text.matchAll(/(?<![\w.@+-])@(\w(?:[\w.@+-]{0,126}\w)?)/g)].map((match) => match[1] as string)
+      : [];
+  const mentions = [...new Set(post.mentions ?? written)];
+  if (mentions.length > MAX_MENTIONS)
+    throw new Problem(400, "invalid_request", `a message mentions at most ${MAX_MENTIONS}`);
+  return mentions;
+}
+
+export async function postMessage(
+  batch: Batch,
+  poster: Poster,
+  room: string,
+  text: string,
+  mentions: string[],
+): Promise<number> {
+  await enter(batch, room, poster);
+  return append(batch, {
+    type: "message.posted",
+    actor: poster.principal.id,
+    ...poster.place,
+    room,
+    data: { mentions },
+    content: { text },
+  });
+}
+
+export async function postNote(
+  batch: Batch,
+  poster: Poster,
+  room: string,
+  { kind, ...content }: z.output<typeof notePost>,
+): Promise<number> {
+  await enter(batch, room, poster);
+  return append(batch, {
+    type: "note.posted",
+    source: "reported",
+    actor: poster.principal.id,
+    ...poster.place,
+    room,
+    data: { kind },
+    content,
+  });
+}

@@ -1,0 +1,150 @@
+import { v7 as uuid } from "uuid";
+import type { Principal } from "../directory/principal.ts";
+import { activePrincipal } from "../directory/principals.ts";
+import { append } from "../journal/append.ts";
+import { Problem } from "../problem.ts";
+import { type Batch, prepared, query, type Sql, type Tables } from "../store/index.ts";
+import { participantSince } from "./rooms.ts";
+
+/** A question's words and its answer are in the journal; its row says who is asked and how it stands. */
+export type Question = Tables["questions"];
+
+export const questionTopic = (id: string): string => `question:${id}`;
+
+/** The delegation under which a task asks. */
+export interface Place {
+  room: string;
+  delegation: string;
+  chain: string[];
+}
+
+export interface Asked {
+  text: string;
+  /** The JSON Schema of the answer. */
+  schema?: Record<string, unknown>;
+  /** A person in the room. Default: the delegator. */
+  to?: string;
+}
+
+const placeOf = ({ room_id, delegation_id, chain }: Question): Place => ({
+  room: room_id,
+  delegation: delegation_id,
+  chain: JSON.parse(chain),
+});
+
+const openUnder = prepared(($: { id: string }) =>
+  query.selectFrom("questions").selectAll().where("delegation_id", "=", $.id).where("closed_seq", "is", null),
+);
+
+export function findQuestion(sql: Sql, id: string): Promise<Question | undefined> {
+  return sql.one(query.selectFrom("questions").selectAll().where("id", "=", id));
+}
+
+/** A task has at most one open question. */
+export function openQuestion(sql: Sql, delegation: string): Promise<Question | undefined> {
+  return sql.one(openUnder({ id: delegation }));
+}
+
+async function close(batch: Batch, { id }: Question, status: Question["status"], seq: number): Promise<void> {
+  await batch.all(query.updateTable("questions").set({ status, closed_seq: seq }).where("id", "=", id));
+  batch.notify(questionTopic(id));
+}
+
+/** The task has ended, or has gone on without an answer. */
+export async function withdrawQuestion(batch: Batch, delegation: string): Promise<void> {
+  const question = await openQuestion(batch, delegation);
+  if (!question) return;
+  await close(
+    batch,
+    question,
+    "withdrawn",
+    await append(batch, { type: "question.withdrawn", ...placeOf(question), data: { question: question.id } }),
+  );
+}
+
+export async function isPersonIn(sql: Sql, room: string, id: string): Promise<boolean> {
+  const person = await activePrincipal(sql, id);
+  return person?.kind === "user" && (await participantSince(sql, room, person)) !== undefined;
+}
+
+export async function askQuestion(
+  batch: Batch,
+  place: Place,
+  source: "hub" | "reported",
+  { text, schema, to }: Asked,
+): Promise<Question> {
+  await withdrawQuestion(batch, place.delegation);
+  const id = uuid();
+  const [delegator, asker] = place.chain.slice(-2) as [string, string];
+  const target = to ?? delegator;
+  const seq = await append(batch, {
+    type: "question.asked",
+    source,
+    actor: asker,
+    target,
+    ...place,
+    data: { question: id },
+    content: { text, schema },
+  });
+  const question: Question = {
+    id,
+    seq,
+    room_id: place.room,
+    delegation_id: place.delegation,
+    chain: JSON.stringify(place.chain),
+    to_id: target,
+    personal: to === undefined ? 0 : 1,
+    status: "open",
+    closed_seq: null,
+  };
+  await batch.all(query.insertInto("questions").values(question));
+  return question;
+}
+
+/** A question for a named person is theirs alone. Any other may be answered by its addressee, or by those above them. */
+export function whyNotAnswerable(question: Question, by: Pick<Principal, "id">): Problem | undefined {
+  const { chain } = placeOf(question);
+  const entitled = question.personal ? [question.to_id] : chain.slice(0, chain.indexOf(question.to_id) + 1);
+  if (!entitled.includes(by.id)) return new Problem(403, "not_asked", `this question is for ${question.to_id}`);
+  if (question.status === "open") return undefined;
+  return new Problem(409, "already_settled", `the question is already ${question.status}`);
+}
+
+export async function recordAnswer(
+  batch: Batch,
+  question: Question,
+  by: string,
+  source: "hub" | "reported",
+  answer: unknown,
+): Promise<void> {
+  const place = placeOf(question);
+  // An agent that reports an answer only says who gave it.
+  const [actor, data] = [source === "hub" ? by : place.chain.at(-1), { question: question.id, by }];
+  await close(
+    batch,
+    question,
+    "answered",
+    await append(batch, { type: "question.answered", source, actor, ...place, data, content: { answer } }),
+  );
+}
+
+/** Hands a question to the next one up the chain. */
+export async function passUp(batch: Batch, question: Question, by: Principal): Promise<Problem | undefined> {
+  const place = placeOf(question);
+  const refusal =
+    by.id === question.to_id
+      ? whyNotAnswerable(question, by)
+      : new Problem(403, "not_asked", `this question is for ${question.to_id}`);
+  const above = question.personal ? undefined : place.chain[place.chain.indexOf(by.id) - 1];
+  if (refusal || above === undefined)
+    return refusal ?? new Problem(409, "nobody_above", "there is nobody to pass this question up to");
+  await batch.all(query.updateTable("questions").set({ to_id: above }).where("id", "=", question.id));
+  await append(batch, {
+    type: "question.passed",
+    actor: by.id,
+    target: above,
+    ...place,
+    data: { question: question.id },
+  });
+  return undefined;
+}

@@ -1,0 +1,44 @@
+import { type Message, textOf } from "../../a2a/model.ts";
+import { isObject } from "../../net/json.ts";
+import { put } from "./ask.ts";
+import type { InputOf, Skill } from "./definition.ts";
+import type { Run } from "./run.ts";
+import { describeViolations, jsonSchemaOf, type Violation, validate } from "./schema.ts";
+
+export type Input = InputOf<unknown>;
+
+/** A request that does not fit its skill's schema. */
+export interface Misfit {
+  fields: Record<string, unknown>;
+  violations: Violation[];
+}
+
+async function check({ input }: Skill, fields: Record<string, unknown>): Promise<{ input: Input } | Misfit> {
+  const checked = input ? await validate(input, fields, "input") : { value: fields };
+  return "value" in checked ? { input: checked.value as Input } : { fields, violations: checked.violations };
+}
+
+/** The fields of a message's data, or its text. */
+export function inputIn(skill: Skill, message: Message): Promise<{ input: Input } | Misfit> {
+  const data = message.parts.map((part) => part.data).filter(isObject);
+  const fields = Object.fromEntries(data.flatMap((object) => Object.entries(object)));
+  return check(skill, skill.input && data.length > 0 ? fields : { text: textOf(message), ...fields });
+}
+
+/** Asks for what is missing or wrong until the input fits. Data is added to the fields; text fills the only one at fault. */
+export async function mend(run: Run, skill: Skill, misfit: Misfit): Promise<Input> {
+  let current: { input: Input } | Misfit = misfit;
+  while (!("input" in current)) {
+    const { fields, violations }: Misfit = current;
+    const answer = await put(run, {
+      text: `The request does not fit the skill: ${describeViolations(violations)}`,
+      schema: jsonSchemaOf(skill.input),
+    });
+    const sole = violations.length === 1 ? /^input\.([^.]+)$/.exec(violations[0]?.field ?? "")?.[1] : undefined;
+    const { text: _, ...others } = fields;
+    // A request that was only text has no place for it in a schema that does not name it.
+    const kept = Object.hasOwn(jsonSchemaOf(skill.input)?.properties ?? fields, "text") ? fields : others;
+    current = await check(skill, { ...kept, ...(isObject(answer) ? answer : { [sole ?? "text"]: answer }) });
+  }
+  return current.input;
+}

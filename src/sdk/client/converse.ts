@@ -1,0 +1,79 @@
+import { SCHEMA_KEY, TO_KEY } from "../../a2a/extension.ts";
+import { type SendResult, type StreamEvent, stateOf, type Task, textOf } from "../../a2a/model.ts";
+import { isObject } from "../../net/json.ts";
+import { LegateError } from "../error.ts";
+import type { Handoff } from "./handoff.ts";
+import type { Work } from "./work.ts";
+
+export interface Question {
+  text: string;
+  /** The JSON Schema of the answer. */
+  schema?: Record<string, unknown>;
+  /** Aborts if the question is answered in the room first, or its task ends. */
+  signal: AbortSignal;
+}
+
+export interface Conversing {
+  signal?: AbortSignal;
+  onEvent?(event: StreamEvent): void;
+  /** Answers the agent's question, with text or data. */
+  onQuestion?(question: Question): unknown;
+}
+
+const NEVER = new Promise<never>(() => {});
+
+/** Someone in the room may answer before the handler does, so the task is watched meanwhile. */
+async function settleQuestion(handoff: Handoff, { status }: Task, options: Conversing): Promise<SendResult> {
+  const { signal, onEvent, onQuestion } = options;
+  const [watch, moved] = [new AbortController(), new AbortController()];
+  const watching = handoff.wait({
+    signal: signal ? AbortSignal.any([signal, watch.signal]) : watch.signal,
+    onEvent(event) {
+      if ((stateOf(event) ?? status.state) !== status.state) moved.abort();
+      if (moved.signal.aborted) onEvent?.(event);
+    },
+  });
+  const schema = status.message?.metadata?.[SCHEMA_KEY];
+  const question = {
+    text: textOf(status.message),
+    schema: isObject(schema) ? schema : undefined,
+    signal: moved.signal,
+  };
+  const answering = (async () => ({ answer: await onQuestion?.(question) }))();
+  try {
+    // A person may take longer than a hub stays away, so losing the watch does not lose the question.
+    const watched = watching.catch((error: unknown) =>
+      signal?.aborted || moved.signal.aborted ? Promise.reject(error) : NEVER,
+    );
+    const first = await Promise.race([
+      watched,
+      answering.catch((error: unknown) => (moved.signal.aborted ? NEVER : Promise.reject(error))),
+    ]);
+    if (!("answer" in first)) return first;
+    if (moved.signal.aborted) return await watching;
+    watch.abort();
+    const { answer } = first;
+    return await handoff
+      .send(typeof answer === "string" ? answer : { parts: [{ data: answer ?? null }] }, options)
+      .catch((error: unknown) => {
+        if (error instanceof LegateError && ["already_settled", "unsupported_operation"].includes(error.code))
+          return handoff.wait(options);
+        throw error;
+      });
+  } finally {
+    watch.abort();
+    moved.abort();
+  }
+}
+
+/** Sends work, and sees each question answered, until the task is over or asks one that nobody here can answer. */
+export async function converse(handoff: Handoff, work: Work, options: Conversing): Promise<SendResult> {
+  let result = await handoff.send(work, options);
+  while (result.task?.status.state === "TASK_STATE_INPUT_REQUIRED") {
+    // A question for a named person is theirs alone.
+    if (result.task.status.message?.metadata?.[TO_KEY] !== undefined) result = await handoff.wait(options);
+    else if (options.onQuestion) result = await settleQuestion(handoff, result.task, options);
+    else break;
+  }
+  return result;
+}
