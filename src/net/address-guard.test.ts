@@ -1,4 +1,4 @@
-import { expect, test } from "vitest";
+import { expect, test, vi } from "vitest";
 import { addressFault, guardedConnector, urlFault } from "./address-guard.ts";
 
 const none = { allow: [] };
@@ -46,4 +46,18 @@ test("a name that turns private is refused at the next connection", async () => 
   const { calls, errors } = await dialed(["93.184.216.34"], ["10.0.0.1"], []);
   expect(calls).toHaveLength(1);
   expect(errors).toEqual(["down 1", expect.stringContaining("not a public address"), "hook.test has no address"]);
+});
+
+test.each([
+  { allow: [], lookUps: 0, outcome: "hook.test is not on the outbound allow list" },
+  { allow: ["other.test"], lookUps: 0, outcome: "hook.test is not on the outbound allow list" },
+  { allow: ["other.test", "Hook.Test."], lookUps: 1, outcome: "dialed" },
+  { allow: ["10.1.2.3"], lookUps: 1, outcome: "dialed" },
+  { allow: ["10.1.0.0/16"], lookUps: 1, outcome: "dialed" },
+  { allow: ["[::1]"], lookUps: 1, outcome: "hook.test is not on the outbound allow list" },
+])("when only $allow counts, a name is looked up $lookUps times", async ({ allow, lookUps, outcome }) => {
+  const resolve = vi.fn(async () => ["10.1.2.3"]);
+  const connect = guardedConnector({ allow, allowOnly: true }, resolve, (_, done) => done(new Error("dialed"), null));
+  expect((await new Promise((done) => connect({ hostname: "hook.test" }, done))).message).toBe(outcome);
+  expect(resolve).toHaveBeenCalledTimes(lookUps);
 });

@@ -34,12 +34,21 @@ function inRange(address: ipaddr.IPv4 | ipaddr.IPv6, entry: string): boolean {
   return ipaddr.isValid(bare(entry)) && ipaddr.process(bare(entry)).toString() === address.toString();
 }
 
+const notListed = (host: string): string => `${host} is not on the outbound allow list`;
+
+/** Whether no address that `name` could have would let it pass. */
+function isRuledOut({ allow, allowOnly = false }: OutboundRules, name: string): boolean {
+  const mayMatch = (entry: string): boolean =>
+    bare(entry) === name || ipaddr.isValidCIDR(entry) || ipaddr.isValid(bare(entry));
+  return allowOnly && !allow.some(mayMatch);
+}
+
 /** Why `host`, found at `address`, may not be reached; undefined if it may. */
 export function addressFault({ allow, allowOnly }: OutboundRules, host: string, address: string): string | undefined {
   // An IPv4 address in IPv6 form is judged as IPv4. Tunnels and NAT64 have ranges of their own, and are refused.
   const parsed = ipaddr.process(address);
   if (allow.some((entry) => bare(entry) === bare(host) || inRange(parsed, entry))) return undefined;
-  if (allowOnly) return `${host} is not on the outbound allow list`;
+  if (allowOnly) return notListed(host);
   const isPublic = parsed.range() === "unicast" && (parsed.kind() === "ipv4" || parsed.match(GLOBAL_V6));
   return isPublic ? undefined : `${host} is not a public address, and is not on the outbound allow list`;
 }
@@ -62,6 +71,8 @@ export function guardedConnector(
   dial: buildConnector.connector = buildConnector({}),
 ): buildConnector.connector {
   async function permitted(host: string): Promise<string[]> {
+    // A look-up is traffic too: it carries a name of the caller's choice to that name's servers.
+    if (isRuledOut(rules, host)) throw new AddressRefused(notListed(host));
     const addresses = ipaddr.isValid(host) ? [host] : await resolve(host);
     const allowed = addresses.filter((address) => !addressFault(rules, host, address));
     if (allowed.length > 0) return allowed;
