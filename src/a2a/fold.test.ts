@@ -36,3 +36,15 @@ test("history holds each message once, a view has the latest, and a terminal tas
   expect([ids(), ids(2), ids(0)]).toEqual([["1", "2", "3"], ["2", "3"], undefined]);
   expect(fold.status.state).toBe("TASK_STATE_FAILED");
 });
+
+test.each([
+  ["ROLE_USER", ["one", "two", "three"]],
+  ["ROLE_AGENT", ["three"]],
+])("messages of %s under one id leave %j in the history, however often they are told", (role, kept) => {
+  const history = ["one", "two", "two", "three"].map((text) => ({ messageId: "m", role, parts: [{ text }] }));
+  const task = { id: "t", contextId: "c", status: { state: "TASK_STATE_WORKING" } };
+  const fold = new Fold(task);
+  for (const message of history) fold.apply({ message });
+  fold.apply({ task: { ...task, history: structuredClone(history) } });
+  expect(fold.view().history.map(({ parts }) => parts[0].text)).toEqual(kept);
+});

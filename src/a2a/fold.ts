@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from "node:util";
 import { type Artifact, isTerminal, type Message, type StreamEvent, type Task } from "./model.ts";
 
 /** A task as the sum of its events. Each event costs only its own size, however long the task has run. */
@@ -27,13 +28,20 @@ export class Fold {
   apply({ task, message, statusUpdate, artifactUpdate }: StreamEvent): void {
     if (isTerminal(this.#task.status.state)) return;
     for (const said of [...(task?.history ?? []), message, statusUpdate?.status.message]) {
-      if (said) this.#history.set(said.messageId, said);
+      if (said) this.#remember(said);
     }
     for (const artifact of task?.artifacts ?? []) this.#put(artifact, false);
     if (artifactUpdate) this.#put(artifactUpdate.artifact, artifactUpdate.append === true);
     const update = task ?? statusUpdate;
     if (update) this.#task.status = update.status;
     if (update?.metadata) this.#task.metadata = { ...this.#task.metadata, ...update.metadata };
+  }
+
+  /** An agent may revise a message under its id. A caller's other words under a used id were acted on too, so both stay. */
+  #remember(said: Message): void {
+    const known = this.#history.get(said.messageId);
+    const isAnother = known?.role === "ROLE_USER" && !isDeepStrictEqual(known.parts, said.parts);
+    this.#history.set(isAnother ? JSON.stringify([said.messageId, said.parts]) : said.messageId, said);
   }
 
   #put({ parts, metadata, ...fields }: Artifact, append: boolean): void {
