@@ -19,6 +19,9 @@ export const SHARE_KEY = "legate/share";
 export const SCHEMA_KEY = "legate/schema";
 export const TO_KEY = "legate/to";
 
+/** On an answer: the id of the status message that asked, so that a late answer is not taken for the next question's. */
+export const ANSWERS_KEY = "legate/answers";
+
 /** On a status of the hub's: the approval that the task waits for. */
 export const APPROVAL_KEY = "legate/approval";
 

@@ -1,6 +1,7 @@
 import type { AgentExtension } from "./card/model.ts";
 import { A2AError, invalidParams } from "./errors.ts";
-import { isTerminal, type Message, stateName, type TaskState } from "./model.ts";
+import { ANSWERS_KEY } from "./extension.ts";
+import { isTerminal, type Message, stateName, type TaskState, type TaskStatus } from "./model.ts";
 
 /** What the specification asks of any server, whether it runs a task or brokers it. */
 
@@ -59,4 +60,11 @@ export function checkExtensions(declared: AgentExtension[] | undefined, asked: s
       "EXTENSION_SUPPORT_REQUIRED",
       `the agent requires these in A2A-Extensions: ${missing.join(", ")}`,
     );
+}
+
+/** A message that names the question which it answers is good for no other. */
+export function checkAnswers({ metadata }: Message, { state, message: asked }: TaskStatus): void {
+  const named = metadata?.[ANSWERS_KEY];
+  if (named === undefined || (state === "TASK_STATE_INPUT_REQUIRED" && named === asked?.messageId)) return;
+  throw new A2AError("UNSUPPORTED_OPERATION", "the question is no longer open", { rule: "already_settled" });
 }

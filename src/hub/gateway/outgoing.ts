@@ -1,5 +1,14 @@
 import { invalidParams } from "../../a2a/errors.ts";
-import { CHAIN_KEY, INTENT_KEY, ROOM_KEY, SCOPE_KEY, SHARE_KEY, SKILL_KEY, WORDING_KEY } from "../../a2a/extension.ts";
+import {
+  ANSWERS_KEY,
+  CHAIN_KEY,
+  INTENT_KEY,
+  ROOM_KEY,
+  SCOPE_KEY,
+  SHARE_KEY,
+  SKILL_KEY,
+  WORDING_KEY,
+} from "../../a2a/extension.ts";
 import { type Message, type Metadata, type SendRequest, textOf } from "../../a2a/model.ts";
 import { scopesFault, splitScopes } from "../../authority/scope.ts";
 import { type Delegation, MAX_INTENT_LENGTH, rootIntent } from "../delegation/delegations.ts";
@@ -9,7 +18,7 @@ import { type Account, ownTask, type TaskRow, tasksOf } from "./tasks.ts";
 
 /** What a caller's message asks of the hub, and the request that its agent gets. */
 
-const CALLERS_KEYS = [SCOPE_KEY, SKILL_KEY, ROOM_KEY];
+const CALLERS_KEYS = [SCOPE_KEY, SKILL_KEY, ROOM_KEY, ANSWERS_KEY];
 
 const wrong = (key: string, description: string): Error =>
   invalidParams({ field: `message.metadata["${key}"]`, description });

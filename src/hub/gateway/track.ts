@@ -1,4 +1,5 @@
 import { A2AError, type Reason } from "../../a2a/errors.ts";
+import { extensionOf } from "../../a2a/extension.ts";
 import { isTerminal, type Task } from "../../a2a/model.ts";
 import { callAgent, streamAgent } from "../../a2a/remote.ts";
 import { endsSendStream } from "../../a2a/task-rules.ts";
@@ -11,6 +12,12 @@ const FOLLOW_AFTER_END_MS = 600_000;
 /** An agent that answers so has not heard the request, so it has not refused it either. */
 const UNHEARD: Reason[] = ["UNAVAILABLE", "RATE_LIMITED", "UNAUTHENTICATED"];
 
+/** A library agent takes back a question that it passed up, once that is answered below. So it is heard while it waits. */
+const mayTakeBack = ({ upstream: { card } }: Line): boolean => extensionOf(card) !== undefined;
+
+const hasSettled = ({ intake }: Relay, line: Line): boolean =>
+  (mayTakeBack(line) ? isTerminal : endsSendStream)(intake.state);
+
 /** Follows the agent's task by subscription or by polling, until it ends or asks for input. */
 export async function track(relay: Relay): Promise<void> {
   const { intake, recorder } = relay;
@@ -20,7 +27,7 @@ export async function track(relay: Relay): Promise<void> {
     const toCancel = ended && (await recorder.flush()).cancel === null;
     if (intake.state === "TASK_STATE_INPUT_REQUIRED" && !toCancel) {
       if (ended) return giveUp(relay, "the agent waits for input that can no longer be given");
-      return recorder.add([], { relay: "idle", node: null });
+      if (!(await relay.line().then(mayTakeBack, () => false))) return recorder.add([], { relay: "idle", node: null });
     }
     if (Date.now() - (relay.endedAt ?? Infinity) > FOLLOW_AFTER_END_MS)
       return giveUp(relay, "the agent did not end the task after its delegation ended");
@@ -30,7 +37,7 @@ export async function track(relay: Relay): Promise<void> {
       line = await relay.line();
       if (await (toCancel ? tellToCancel(relay, line) : look(relay, line))) quiet = 0;
       failingSince = undefined;
-      if (endsSendStream(intake.state)) continue;
+      if (hasSettled(relay, line)) continue;
     } catch (error) {
       if (error instanceof Fenced) throw error;
       if (line?.options.signal?.aborted) continue;
@@ -83,7 +90,7 @@ async function look(relay: Relay, line: Line): Promise<boolean> {
         if (first && !event.task) break;
         first = false;
         news = (await intake.take(event)) || news;
-        if (endsSendStream(intake.state)) return true;
+        if (hasSettled(relay, line)) return true;
       }
     } catch (error) {
       if (error instanceof Fenced || options.signal?.aborted) throw error;
