@@ -29,6 +29,12 @@ const unended = () => query.selectFrom("delegations").selectAll().where("ended_s
 
 const subtree = prepared(($: { room: string; root: string; id: string; below: string; length: number }) =>
   unended()
+    .select(
+      sql<number>`case when exists (select 1 from approvals where delegation_id = delegations.id and settled_at is null)
+        or exists (select 1 from questions where delegation_id = delegations.id and closed_seq is null) then 1 else 0 end`.as(
+        "awaits",
+      ),
+    )
     .where("room_id", "=", $.room)
     .where("root_id", "=", $.root)
     .where((where) =>
@@ -64,8 +70,10 @@ export async function endDelegation(batch: Batch, top: Delegation, ending: Endin
       markEnded({ seq: row.seq, status, at: batch.now, entry, outcome: (isTop && ending.outcome) || null }),
     );
     const over = { ...delegation, status, endedAt: batch.now };
-    await withdrawApprovals(batch, over);
-    await withdrawQuestion(batch, row.id);
+    if (row.awaits) {
+      await withdrawApprovals(batch, over);
+      await withdrawQuestion(batch, row.id);
+    }
     ended.push(over);
   }
   if (ended.length > 0) batch.notify(ENDINGS);

@@ -45,7 +45,7 @@ export async function cardBehind(
 
 /** The card in force for an agent. It does no network I/O, so a batch may call it. */
 export async function adoptedCard(sql: Sql, id: string): Promise<Adopted | undefined> {
-  return cardBehind(sql, id, await sql.one(headOf({ id })));
+  return cardBehind(sql, id, await sql.shared("cards", id, () => sql.one(headOf({ id }))));
 }
 
 /** Takes a card out of force until it is checked again. What it was signed with is remembered. */

@@ -1,10 +1,10 @@
 import { v7 as uuid } from "uuid";
 import { A2AError } from "../../a2a/errors.ts";
-import { DELEGATION_KEY, ROOM_KEY, SCOPE_KEY } from "../../a2a/extension.ts";
+import { ANSWERS_KEY, DELEGATION_KEY, ROOM_KEY, SCOPE_KEY } from "../../a2a/extension.ts";
 import { Fold } from "../../a2a/fold.ts";
 import { answerIn, isSettled, type Message, type SendRequest, type Task } from "../../a2a/model.ts";
 import type { Call } from "../../a2a/operations.ts";
-import { checkFollowUp } from "../../a2a/task-rules.ts";
+import { checkAnswers, checkFollowUp } from "../../a2a/task-rules.ts";
 import type { Context } from "../context.ts";
 import type { Authority, Decision, Grant, Wait } from "../delegation/ask.ts";
 import { decide } from "../delegation/decide.ts";
@@ -14,13 +14,22 @@ import { append, excerpt } from "../journal/append.ts";
 import type { Caller } from "../oauth/tokens.ts";
 import { openQuestion, recordAnswer, whyNotAnswerable } from "../rooms/questions.ts";
 import type { Batch } from "../store/index.ts";
-import { addEvents } from "./events.ts";
+import { addEvents, foldOf } from "./events.ts";
 import { waitingStatus } from "./held.ts";
 import { callersOwn, remoteIdsFor, requestFor, termsIn } from "./outgoing.ts";
 import { addPushConfig } from "./push-configs.ts";
 import type { Relays } from "./relays.ts";
 import { earlierRequest, insertRequest, requestDigest } from "./retries.ts";
-import { type Account, insertTask, isUndelivered, type Outgoing, ownTask, saveTask, type TaskRow } from "./tasks.ts";
+import {
+  type Account,
+  insertTask,
+  isAtRest,
+  isUndelivered,
+  type Outgoing,
+  ownTask,
+  saveTask,
+  type TaskRow,
+} from "./tasks.ts";
 import { statusEvent } from "./translate.ts";
 import type { Upstream } from "./upstream.ts";
 
@@ -39,6 +48,8 @@ export interface Sending {
 export interface Accepted {
   task: string;
   turn: number;
+  /** Where this node relays the turn: the task once it is at rest, or nothing if the relay stops before. */
+  rest?: Promise<{ row: TaskRow; fold?: Fold } | undefined>;
 }
 
 interface Stored {
@@ -185,6 +196,8 @@ async function carryOn(
     throw new A2AError("UNSUPPORTED_OPERATION", `the task takes no more messages: ${ended.reason}`, {
       rule: ended.rule,
     });
+  if (message.metadata?.[ANSWERS_KEY] !== undefined)
+    checkAnswers(message, (await foldOf(batch, id, stored.last_event)).status);
   if (isUndelivered(stored))
     throw new A2AError("UNSUPPORTED_OPERATION", "the task's last message has not reached the agent yet");
   if (stored.relay === "held")
@@ -248,7 +261,15 @@ export async function accept(context: Context, relays: Relays, sending: Sending)
   });
   if ("outcome" in result) throw deniedError(result);
   if ("task" in result) return result;
-  if (result.row.relay === "held") relays.stop(result.row.id);
-  else relays.start(result.delegation, result.row, { upstream, fold: result.fold });
-  return { task: result.row.id, turn: result.row.turn };
+  const { delegation, row, fold } = result;
+  if (row.relay === "held") {
+    relays.stop(row.id);
+    return { task: row.id, turn: row.turn };
+  }
+  const rest: Accepted["rest"] = new Promise((resolve) => {
+    const onStored = (stored: TaskRow, over?: Fold): void =>
+      void (isAtRest(stored) && resolve({ row: stored, fold: over }));
+    relays.start(delegation, row, { upstream, fold, onStored }).then(() => resolve(undefined));
+  });
+  return { task: row.id, turn: row.turn, rest };
 }

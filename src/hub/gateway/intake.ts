@@ -1,5 +1,4 @@
 import { A2AError } from "../../a2a/errors.ts";
-import type { Fold } from "../../a2a/fold.ts";
 import { isTerminal, type StreamEvent, stateOf, type TaskState } from "../../a2a/model.ts";
 import type { Approval } from "../delegation/approvals.ts";
 import type { Store } from "../store/index.ts";
@@ -23,19 +22,16 @@ export class Intake {
   overflowed = false;
   readonly #store: Store;
   readonly #recorder: Recorder;
-  /** The stored task, where it is at hand without a read. */
-  #known: Fold | undefined;
   /** The task is shown as waiting at a gate further down its chain. */
   #gated = false;
 
-  constructor(store: Store, recorder: Recorder, known?: Fold) {
+  constructor(store: Store, recorder: Recorder) {
     const { row } = recorder;
     this.ids = { taskId: row.id, contextId: row.context_id };
     this.state = row.state;
     this.remoteId = row.remote_id;
     this.#store = store;
     this.#recorder = recorder;
-    this.#known = known;
   }
 
   /** Notes the agent's first answer to a message. From here on, a crash leads to following the task, not to sending again. */
@@ -68,7 +64,7 @@ export class Intake {
     let events: StreamEvent[];
     if (task) {
       const stored =
-        this.#known ?? (await foldOf(this.#store, this.ids.taskId, (await this.#recorder.flush()).last_event));
+        this.#recorder.fold ?? (await foldOf(this.#store, this.ids.taskId, (await this.#recorder.flush()).last_event));
       events = changesTo(this.ids, stored, keepStatus ? { ...task, status: stored.status, metadata: undefined } : task);
     } else if (message) {
       // A direct reply is the whole outcome. Within a task, a message leaves the state as it is.
@@ -105,7 +101,6 @@ export class Intake {
 
   record(events: StreamEvent[]): void {
     if (events.length === 0 || isTerminal(this.state)) return;
-    this.#known = undefined;
     this.state = stateOf(events.at(-1) as StreamEvent) ?? this.state;
     this.#recorder.add(events);
   }

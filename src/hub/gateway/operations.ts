@@ -2,7 +2,7 @@ import type { AgentCard } from "../../a2a/card/model.ts";
 import { normalCard } from "../../a2a/card/read.ts";
 import { signedCard } from "../../a2a/card/serve.ts";
 import { A2AError } from "../../a2a/errors.ts";
-import { isSettled, isTerminal, type SendRequest, type SendResult, type Task } from "../../a2a/model.ts";
+import { isTerminal, type SendRequest, type SendResult, type Task } from "../../a2a/model.ts";
 import type { Call, Numbered, Operations } from "../../a2a/operations.ts";
 import { pushConfigNotFound, pushConfigPage } from "../../a2a/push.ts";
 import { type CallOptions, callAgent } from "../../a2a/remote.ts";
@@ -22,7 +22,7 @@ import { follow, waitFor } from "./follow.ts";
 import { listTasks } from "./list.ts";
 import { addPushConfig, pushConfigsOf, removePushConfig } from "./push-configs.ts";
 import type { Relays } from "./relays.ts";
-import { type Answer, answerOf, isUndelivered, ownTask, type TaskRow } from "./tasks.ts";
+import { type Answer, answerOf, isAtRest, isUndelivered, ownTask, type TaskRow } from "./tasks.ts";
 import { upstreamOf } from "./upstream.ts";
 
 /** How long the agent's first answer is waited for, in case it is a refusal or a direct reply, before the task is shown. */
@@ -31,8 +31,6 @@ const CANCEL_MS = 10_000;
 const RECHECK_MS = 1_000;
 
 const isAnswered = (row: TaskRow): boolean => !isUndelivered(row);
-const isAtRest = (row: TaskRow): boolean =>
-  isAnswered(row) && (isSettled(row.state) || row.state === "TASK_STATE_UNSPECIFIED");
 
 async function* only(numbered: Numbered): AsyncGenerator<Numbered> {
   yield numbered;
@@ -73,16 +71,11 @@ export function operationsFor(context: Context, relays: Relays, agent: Agent, ca
   async function SendMessage(request: SendRequest): Promise<SendResult> {
     const accepted = await send(request);
     const { returnImmediately, historyLength } = request.configuration ?? {};
-    const row = returnImmediately
-      ? await waitFor(context, accepted.task, call.signal, isAnswered, FIRST_ANSWER_MS.immediate)
-      : await waitFor(
-          context,
-          accepted.task,
-          call.signal,
-          (task) => isAtRest(task) || (isAnswered(task) && answerOf(task).error !== undefined),
-        );
+    const relayed = returnImmediately ? undefined : await accepted.rest;
+    const [test, withinMs] = returnImmediately ? [isAnswered, FIRST_ANSWER_MS.immediate] : [isAtRest];
+    const row = relayed?.row ?? (await waitFor(context, accepted.task, call.signal, test, withinMs));
     const { message } = answerTo(accepted, row);
-    return message ? { message } : { task: await view(row, historyLength) };
+    return message ? { message } : { task: relayed?.fold?.view({ historyLength }) ?? (await view(row, historyLength)) };
   }
 
   async function GetExtendedAgentCard(): Promise<AgentCard> {

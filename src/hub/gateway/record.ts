@@ -1,18 +1,19 @@
 import { SCHEMA_KEY, TO_KEY } from "../../a2a/extension.ts";
+import type { Fold } from "../../a2a/fold.ts";
 import { isTerminal, type Message, type StreamEvent, stateName, textOf } from "../../a2a/model.ts";
 import { isObject } from "../../net/json.ts";
 import { type Delegation, findDelegation, under } from "../delegation/delegations.ts";
 import { endDelegation } from "../delegation/end.ts";
 import { ID_PATTERN } from "../fields.ts";
 import { append, excerpt } from "../journal/append.ts";
-import { askQuestion, isPersonIn, withdrawQuestion } from "../rooms/questions.ts";
+import { askQuestion, withdrawQuestion } from "../rooms/questions.ts";
 import type { Batch } from "../store/index.ts";
 import { addEvents, foldOf } from "./events.ts";
 import { saveTask, type TaskRow } from "./tasks.ts";
 
 const MAX_TEXT = 16_384;
 
-/** Any agent's input-required is a question in the room. One for someone who is not there goes to the delegator. */
+/** Any agent's input-required is a question in the room. One for someone who is not there waits until they are added. */
 async function putQuestion(
   batch: Batch,
   delegation: Delegation,
@@ -21,8 +22,7 @@ async function putQuestion(
 ): Promise<void> {
   if ((await findDelegation(batch, delegation.id))?.status !== "active") return;
   const { [SCHEMA_KEY]: schema, [TO_KEY]: to } = message?.metadata ?? {};
-  const person =
-    typeof to === "string" && ID_PATTERN.test(to) && (await isPersonIn(batch, delegation.room, to)) ? to : undefined;
+  const person = typeof to === "string" && ID_PATTERN.test(to) ? to : undefined;
   await askQuestion(batch, under(delegation), "hub", {
     text,
     schema: isObject(schema) ? excerpt(schema) : undefined,
@@ -39,6 +39,7 @@ export async function advance(
   delegation: Delegation,
   row: TaskRow,
   events: StreamEvent[],
+  known?: Fold,
 ): Promise<TaskRow> {
   const next = await addEvents(batch, row, events);
   const over = isTerminal(next.state) || next.relay === "done";
@@ -52,7 +53,7 @@ export async function advance(
   };
 
   if (over) {
-    const { artifacts = [] } = (await foldOf(batch, row.id, next.last_event)).view({ historyLength: 0 });
+    const { artifacts = [] } = (known ?? (await foldOf(batch, row.id, next.last_event))).view({ historyLength: 0 });
     const names = artifacts.slice(0, 100).map(({ artifactId, name }) => ({ artifactId, name, parts: [] }));
     await append(batch, { type: "task.ended", ...entry, content: { text, artifacts: excerpt(artifacts) ?? names } });
     await endDelegation(batch, delegation, {
@@ -66,7 +67,7 @@ export async function advance(
     await putQuestion(batch, delegation, status.message, text);
     return saveTask(batch, next);
   }
-  if (status && row.state === "TASK_STATE_INPUT_REQUIRED") await withdrawQuestion(batch, delegation.id);
+  if (status && row.state === "TASK_STATE_INPUT_REQUIRED") await withdrawQuestion(batch, delegation.id, { aside: 0 });
   const newsworthy = text !== undefined || (next.state !== row.state && next.state !== "TASK_STATE_WORKING");
   if (status && newsworthy) await append(batch, { type: "task.progress", ...entry, content: text ? { text } : null });
   return saveTask(batch, next);

@@ -1,15 +1,22 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import type { Fold } from "../../a2a/fold.ts";
 import type { StreamEvent } from "../../a2a/model.ts";
 import type { Context } from "../context.ts";
 import type { Delegation } from "../delegation/delegations.ts";
-import { type Batch, StoreError } from "../store/index.ts";
+import { type Batch, prepared, query, StoreError } from "../store/index.ts";
 import { advance } from "./record.ts";
-import { readTask, type TaskRow } from "./tasks.ts";
+import type { TaskRow } from "./tasks.ts";
 
 const MAX_WAITING_EVENTS = 256;
 /** Events may be large, so a slow store must stop the reading before their number does. */
 const MAX_WAIT_MS = 100;
 const RETRY_MS = 500;
+const SMALL_BYTES = 4_096;
+
+/** All else in a task's row changes only under its lease. */
+const fenceOf = prepared(($: { id: string }) =>
+  query.selectFrom("tasks").select(["epoch", "last_event", "relay", "has_push"]).where("id", "=", $.id),
+);
 
 /** Another relay has the task now, so this one must stop. */
 export class Fenced extends Error {
@@ -29,13 +36,17 @@ interface Waiting {
 export class Recorder {
   /** The task as it was last stored. */
   row: TaskRow;
+  /** The task with every event that was added, kept while it is small so that it need not be read back. */
+  fold: Fold | undefined;
+  onStored: ((row: TaskRow, fold?: Fold) => void) | undefined;
   readonly #context: Context;
   readonly #delegation: Delegation;
   #waiting: Waiting | undefined;
   #writes: Promise<void> = Promise.resolve();
   #failure: unknown;
 
-  constructor(context: Context, delegation: Delegation, row: TaskRow) {
+  constructor(context: Context, delegation: Delegation, row: TaskRow, fold?: Fold) {
+    this.fold = fold;
     this.#context = context;
     this.#delegation = delegation;
     this.row = row;
@@ -61,7 +72,10 @@ export class Recorder {
           this.#failure = error;
         });
     }
-    for (const event of events) this.#waiting.events.push(event);
+    for (const event of events) {
+      this.#waiting.events.push(event);
+      this.fold?.apply(event);
+    }
     Object.assign(this.#waiting.changes, changes);
     if (also) this.#waiting.also.push(also);
   }
@@ -82,14 +96,22 @@ export class Recorder {
         const row = await store.write(async (batch) => {
           // Taken only now, so that all that arrived while the batch was forming goes with it.
           if (!taken) [taken, this.#waiting] = [this.#waiting, undefined];
-          const stored = await readTask(batch, id);
+          const stored = await batch.one(fenceOf({ id }));
           if (!taken || stored?.epoch !== epoch || stored.last_event !== last_event || stored.relay === "done")
             return undefined;
           for (const also of taken.also) await also(batch);
-          return advance(batch, this.#delegation, { ...stored, ...taken.changes }, taken.events);
+          return advance(
+            batch,
+            this.#delegation,
+            Object.assign({ ...this.row }, stored, taken.changes),
+            taken.events,
+            this.fold,
+          );
         });
         if (!row) throw new Fenced();
         this.row = row;
+        if (row.bytes > SMALL_BYTES) this.fold = undefined;
+        this.onStored?.(row, row.relay === "done" ? this.fold : undefined);
         return;
       } catch (error) {
         if (!(error instanceof StoreError) || closing.aborted) throw error;

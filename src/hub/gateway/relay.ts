@@ -20,6 +20,8 @@ const LAST_ANSWER_MS = 4_000;
 export interface Fresh {
   upstream: Upstream;
   fold?: Fold;
+  /** Told of each write. The task is given too, if it is at hand and over. */
+  onStored?(row: TaskRow, fold?: Fold): void;
 }
 
 /** What one call to the agent needs. */
@@ -48,8 +50,9 @@ export class Relay {
   constructor(context: Context, delegation: Delegation, row: TaskRow, fresh?: Fresh) {
     this.context = context;
     this.delegation = delegation;
-    this.recorder = new Recorder(context, delegation, row);
-    this.intake = new Intake(context.store, this.recorder, fresh?.fold);
+    this.recorder = new Recorder(context, delegation, row, fresh?.fold);
+    this.intake = new Intake(context.store, this.recorder);
+    this.recorder.onStored = fresh?.onStored;
     this.fresh = fresh !== undefined;
     this.#upstream = fresh?.upstream;
     if (delegation.status !== "active") this.endedAt = Date.now();

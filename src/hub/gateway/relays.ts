@@ -42,8 +42,8 @@ export class Relays {
     return this.#running.size;
   }
 
-  /** Runs a task whose row names this node. */
-  start(delegation: Delegation, row: TaskRow, fresh?: Fresh): void {
+  /** Runs a task whose row names this node. Resolves when this relay has let go of it. */
+  start(delegation: Delegation, row: TaskRow, fresh?: Fresh): Promise<void> {
     const relay = new Relay(this.#context, delegation, row, fresh);
     this.#running.get(row.id)?.stop();
     this.#running.set(row.id, relay);
@@ -58,6 +58,7 @@ export class Relays {
         if (this.#running.get(row.id) === relay) this.#running.delete(row.id);
       });
     this.#finishing.add(finished);
+    return finished;
   }
 
   stop(task: string): void {
@@ -156,6 +157,6 @@ export class Relays {
       const found = (await findDelegation(batch, stored.delegation_id)) as Delegation;
       return { delegation: found, row: await change(batch, found, stored) };
     });
-    if (row && row.node === node) this.start(delegation, row);
+    if (row && row.node === node) void this.start(delegation, row);
   }
 }

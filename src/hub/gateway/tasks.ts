@@ -1,6 +1,6 @@
 import type { Reason } from "../../a2a/errors.ts";
 import { taskNotFound } from "../../a2a/errors.ts";
-import type { Message, SendRequest } from "../../a2a/model.ts";
+import { isSettled, type Message, type SendRequest } from "../../a2a/model.ts";
 import { type Batch, insertInto, prepared, query, type Sql, type Tables } from "../store/index.ts";
 
 export type TaskRow = Tables["tasks"];
@@ -82,4 +82,12 @@ export function isUndelivered({ relay }: TaskRow): boolean {
 
 export function tasksOf({ agent, owner }: Account) {
   return query.selectFrom("tasks").where("owner", "=", owner).where("agent_id", "=", agent);
+}
+
+/** Where a blocking send returns: the task is over or waits for someone, its state is unknown, or the turn has failed. */
+export function isAtRest(row: TaskRow): boolean {
+  return (
+    !isUndelivered(row) &&
+    (isSettled(row.state) || row.state === "TASK_STATE_UNSPECIFIED" || answerOf(row).error !== undefined)
+  );
 }

@@ -21,8 +21,12 @@ const revokedLogin = prepared(($: { jti: string }) =>
   query.selectFrom("revoked_logins").select("jti").where("jti", "=", $.jti),
 );
 
+function isRevoked(sql: Sql, { jti }: Claims): Promise<boolean> {
+  return sql.shared("revoked_logins", jti, async () => (await sql.one(revokedLogin({ jti }))) !== undefined);
+}
+
 export async function revokeLogin(batch: Batch, claims: Claims, actor: string): Promise<void> {
-  if (await batch.one(revokedLogin({ jti: claims.jti }))) return;
+  if (await isRevoked(batch, claims)) return;
   await batch.all(query.deleteFrom("revoked_logins").where("expires_at", "<", batch.now));
   await batch.all(query.insertInto("revoked_logins").values({ jti: claims.jti, expires_at: claims.exp * 1000 }));
   await append(batch, { type: "token.revoked", actor, target: claims.sub, data: { kind: "login", jti: claims.jti } });
@@ -31,7 +35,7 @@ export async function revokeLogin(batch: Batch, claims: Claims, actor: string): 
 /** Why a genuine token no longer counts, by the store. */
 export async function whyEnded(sql: Sql, claims: Claims): Promise<string | undefined> {
   if (claims.kind === "login") {
-    if (await sql.one(revokedLogin({ jti: claims.jti }))) return "the token was revoked";
+    if (await isRevoked(sql, claims)) return "the token was revoked";
     return (await activePrincipal(sql, claims.sub)) ? undefined : `${claims.sub} is disabled`;
   }
   const delegation = await findDelegation(sql, claims.delegation_id);
@@ -69,8 +73,7 @@ export async function authorityOf(
   const scope = splitScopes(claims.scope);
   if (claims.kind !== "login")
     return { authority: { principal: holder, scope, delegation: claims.delegation_id }, claims };
-  if (await store.one(revokedLogin({ jti: claims.jti })))
-    return { rule: "invalid_token", reason: "the token was revoked", claims };
+  if (await isRevoked(store, claims)) return { rule: "invalid_token", reason: "the token was revoked", claims };
   return { authority: { principal: holder, scope }, claims };
 }
 

@@ -1,4 +1,5 @@
 import { type Driver, StoreError } from "./driver.ts";
+import { Memory, SELDOM_CHANGED } from "./memory.ts";
 import { type Execute, type Sql, sqlOver } from "./sql.ts";
 
 const MAX_BATCH = 256;
@@ -29,32 +30,38 @@ interface Commit {
 
 class MemberFailed extends Error {}
 
-/** The table whose existing rows a statement may change. */
+/** The table that a statement changes. A new delegation changes none that was read, and there is one in most batches. */
 function tableChangedBy(sql: string): string | undefined {
-  if (sql.startsWith("select") || (sql.startsWith("insert") && !sql.includes("do update"))) return undefined;
-  return /"(\w+)"/.exec(sql)?.[1];
+  if (sql.startsWith("select") || sql.startsWith('insert into "delegations"')) return undefined;
+  const start = sql.indexOf('"') + 1;
+  return sql.slice(start, sql.indexOf('"', start));
 }
 
-async function run(execute: Execute, members: Member[], isolated: boolean): Promise<Commit> {
+/** `committed` is what this process knows of the tables that only it can change. */
+async function run(
+  execute: Execute,
+  members: Member[],
+  isolated: boolean,
+  committed: Memory | undefined,
+  changed: Set<string>,
+): Promise<Commit> {
   const [head] = (await execute("update journal_head set seq = seq returning seq", [])) as [{ seq: number }];
   let seq = head.seq;
   const commit: Commit = { results: [], topics: [] };
-  const shared = new Map<string, Map<string, unknown>>();
+  const shared = new Memory();
   const { all, one } = sqlOver((sql, parameters) => {
-    const changed = tableChangedBy(sql);
-    if (changed) shared.delete(changed);
+    const table = tableChangedBy(sql);
+    if (table) {
+      shared.forget(table);
+      changed.add(table);
+    }
     return execute(sql, parameters);
   });
   const batch: Batch = {
     all,
     one,
-    async shared<T>(table: string, key: string, read: () => Promise<T>): Promise<T> {
-      const known = shared.get(table) ?? new Map<string, unknown>();
-      shared.set(table, known);
-      const value = (known.get(key) as T | undefined) ?? (await read());
-      known.set(key, value);
-      return value;
-    },
+    shared: (table, key, read) =>
+      ((SELDOM_CHANGED.has(table) && !changed.has(table) && committed) || shared).recall(table, key, read),
     now: Date.now(),
     nextSeq: () => ++seq,
     notify: (topic) => void commit.topics.push(topic),
@@ -86,18 +93,26 @@ export interface Batches {
 }
 
 /** Gives everything that is waiting one transaction and one fsync. */
-export function batches(driver: Driver, announce: (topics: Set<string>) => void): Batches {
+export function batches(
+  driver: Driver,
+  committed: Memory | undefined,
+  announce: (topics: Set<string>) => void,
+): Batches {
   const waiting: Member[] = [];
   let running: Promise<void> | undefined;
   let draining = false;
 
   async function commit(members: Member[]): Promise<Commit> {
+    const changed = new Set<string>();
     try {
-      return await driver.transaction((execute) => run(execute, members, false));
+      return await driver.transaction((execute) => run(execute, members, false, committed, changed));
     } catch (error) {
       // Savepoints cost two statements a member, so they are only used once a member has failed.
       if (!(error instanceof MemberFailed)) throw error;
-      return driver.transaction((execute) => run(execute, members, true));
+      return await driver.transaction((execute) => run(execute, members, true, committed, changed));
+    } finally {
+      // Before any member is told, so that nothing is remembered past an acknowledged change.
+      for (const table of changed) committed?.forget(table);
     }
   }
 

@@ -1,5 +1,6 @@
 import { batches, type Work } from "./batches.ts";
 import type { Driver } from "./driver.ts";
+import { Memory, SELDOM_CHANGED } from "./memory.ts";
 import { migrate } from "./migrations.ts";
 import { Notices } from "./notices.ts";
 import { type Sql, sqlOver } from "./sql.ts";
@@ -34,10 +35,14 @@ export async function openStore(database: string): Promise<Store> {
     await driver.close();
     throw error;
   }
+  // One hub owns a SQLite file. On PostgreSQL, another node may change anything at any time.
+  const committed = driver.engine === "sqlite" ? new Memory() : undefined;
   const notices = new Notices();
-  const { write, drain } = batches(driver, (topics) => notices.announce(topics));
+  const { write, drain } = batches(driver, committed, (topics) => notices.announce(topics));
   return {
     ...sqlOver(driver.read),
+    shared: (table, key, read) =>
+      committed && SELDOM_CHANGED.has(table) ? committed.recall(table, key, read) : read(),
     write,
     watch: notices.watch.bind(notices),
     announce: (topic) => notices.announce([topic]),

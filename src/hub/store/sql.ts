@@ -38,8 +38,8 @@ export interface Sql {
   all<Row>(statement: Compilable<Row>): Promise<Row[]>;
   one<Row>(statement: Compilable<Row>): Promise<Row | undefined>;
   /**
-   * Reads something that a plain insert into `table` cannot change. A batch reads it once for all its members, until
-   * one updates that table; so the value must not be modified. Outside a batch, nothing is remembered.
+   * Reads something that depends on `table` alone, and that may be remembered until that table changes; so the value
+   * must not be modified. Undefined is never remembered. Of delegations, only single rows may be read this way.
    */
   shared<T>(table: keyof Tables, key: string, read: () => Promise<T>): Promise<T>;
 }
