@@ -3,10 +3,10 @@ import type { Context } from "../context.ts";
 import { under } from "../delegation/delegations.ts";
 import { id, text } from "../fields.ts";
 import type { Relays } from "../gateway/relays.ts";
-import { answer, visibleQuestion } from "../gateway/say.ts";
-import { readEntry } from "../journal/read.ts";
+import { answer, askedBelow, visibleQuestion } from "../gateway/say.ts";
 import type { Caller } from "../oauth/tokens.ts";
 import { Problem } from "../problem.ts";
+import { describeQuestion, questionView } from "../rooms/question-view.ts";
 import {
   askQuestion,
   findQuestion,
@@ -23,49 +23,15 @@ import { query as sql } from "../store/index.ts";
 import { asDelegate } from "./delegations.ts";
 import { type Api, awaited, bySeq, idParams, page, pageOf, waitQuery } from "./route.ts";
 
-const status = z.enum(["open", "answered", "withdrawn"]);
+const { status } = questionView.shape;
 const answerField = z.unknown().refine((value) => value !== undefined && value !== null, "is required: text, or data");
-
-const questionView = z
-  .object({
-    id: z.string(),
-    status,
-    room: z.string(),
-    delegation: z.string(),
-    chain: z.array(z.string()).describe("The one who asks is last"),
-    to: z.string(),
-    text: z.string(),
-    schema: z.record(z.string(), z.unknown()).nullable(),
-    answer: z.unknown(),
-    answeredBy: z.string().nullable(),
-    mayAnswer: z.boolean(),
-    askedAt: z.string(),
-  })
-  .meta({ id: "Question" });
 
 export function questionRoutes(api: Api, context: Context, relays: Relays): void {
   const { store } = context;
   const tags = ["questions"];
   const response = { 200: questionView };
 
-  async function view(caller: Caller, question: Question): Promise<z.output<typeof questionView>> {
-    const asked = await readEntry(store, question.seq);
-    const answered = question.status === "answered" ? await readEntry(store, question.closed_seq as number) : undefined;
-    return {
-      id: question.id,
-      status: question.status,
-      room: question.room_id,
-      delegation: question.delegation_id,
-      chain: JSON.parse(question.chain),
-      to: question.to_id,
-      text: (asked?.content?.text as string) ?? "",
-      schema: (asked?.content?.schema as Record<string, unknown>) ?? null,
-      answer: answered?.content?.answer ?? null,
-      answeredBy: (answered?.data.by as string) ?? null,
-      mayAnswer: !whyNotAnswerable(question, caller.principal),
-      askedAt: asked?.at ?? "",
-    };
-  }
+  const view = ({ principal }: Caller, question: Question) => describeQuestion(store, principal, question);
   const current = async (caller: Caller, question: string) =>
     view(caller, await visibleQuestion(context, caller, question));
 
@@ -118,7 +84,7 @@ export function questionRoutes(api: Api, context: Context, relays: Relays): void
     "/questions/:id/pass",
     { schema: { tags, summary: "Pass a question up the chain", params: idParams, response } },
     async ({ caller, params }) => {
-      await visibleQuestion(context, caller, params.id);
+      await askedBelow(context, caller, await visibleQuestion(context, caller, params.id));
       const refusal = await store.write(async (batch) =>
         passUp(batch, (await findQuestion(batch, params.id)) as Question, caller.principal),
       );
@@ -162,7 +128,8 @@ export function questionRoutes(api: Api, context: Context, relays: Relays): void
             "not_direct",
             "a task that came through the gateway withdraws its question by going on",
           );
-        return (await findQuestion(batch, params.id))?.status === "open" && withdrawQuestion(batch, delegation_id);
+        const question = (await findQuestion(batch, params.id)) as Question;
+        return question.status === "open" && withdrawQuestion(batch, delegation_id, question);
       });
       return current(caller, params.id);
     },

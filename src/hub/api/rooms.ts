@@ -11,7 +11,7 @@ import { type Caller, whyEnded } from "../oauth/tokens.ts";
 import { forbidden, notFound, Problem } from "../problem.ts";
 import { listRooms } from "../rooms/list.ts";
 import { messagePost, notePost, postNote } from "../rooms/posts.ts";
-import { enter, join, openRoom, participantsOf } from "../rooms/rooms.ts";
+import { enter, join, openRoom, participantsOf, readableSince } from "../rooms/rooms.ts";
 import { query as sql } from "../store/index.ts";
 import { entryView } from "./entries.ts";
 import { type Api, byName, bySeq, idParams, page, pageOf, streamTo } from "./route.ts";
@@ -145,6 +145,13 @@ function housekeeping(api: Api, { store }: Context): void {
   });
 }
 
+/** A feed outlasts the check that opened it, and someone may have been in the room only through a group. */
+async function stillReads({ store }: Context, caller: Caller, room: string): Promise<boolean> {
+  const principal = await activePrincipal(store, caller.principal.id);
+  if (!principal || (await whyEnded(store, caller.claims))) return false;
+  return (await readableSince(store, room, { ...caller, principal })) !== undefined;
+}
+
 function reading(api: Api, context: Context): void {
   const { store } = context;
   const querystring = bySeq.extend({ type: z.enum(ENTRY_TYPES).optional() });
@@ -175,7 +182,7 @@ function reading(api: Api, context: Context): void {
       let after = Math.max(resumed ?? 0, (await enter(store, room, caller)) - 1);
       return streamTo(context, reply, async function* (signal) {
         for await (const _ of store.watch(roomTopic(room), 5_000, [signal])) {
-          if (await whyEnded(store, caller.claims)) return;
+          if (!(await stillReads(context, caller, room))) return;
           for (let more = true; more && !signal.aborted; ) {
             const entries = await readEntries(store, { room, after, limit: FEED_PAGE });
             for (const entry of entries) yield { id: String(entry.id), data: JSON.stringify(entry) };

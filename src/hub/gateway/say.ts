@@ -1,10 +1,11 @@
 import { randomUUID } from "node:crypto";
 import type { z } from "zod";
 import { A2AError, ERRORS } from "../../a2a/errors.ts";
-import { ROOM_KEY } from "../../a2a/extension.ts";
+import { ANSWERS_KEY, ROOM_KEY } from "../../a2a/extension.ts";
 import type { Message } from "../../a2a/model.ts";
 import type { Context } from "../context.ts";
 import { type Delegation, findDelegation, isWithin } from "../delegation/delegations.ts";
+import { unknownDelegate } from "../delegation/rules.ts";
 import type { Agent } from "../directory/principal.ts";
 import { findPrincipal } from "../directory/principals.ts";
 import type { Caller } from "../oauth/tokens.ts";
@@ -13,6 +14,7 @@ import { mentionsIn, type messagePost, postMessage } from "../rooms/posts.ts";
 import { findQuestion, type Question, recordAnswer, whyNotAnswerable } from "../rooms/questions.ts";
 import { readableSince } from "../rooms/rooms.ts";
 import { accept, accountOf } from "./broker.ts";
+import { foldOf } from "./events.ts";
 import type { Relays } from "./relays.ts";
 import { type Outgoing, readTask, type TaskRow } from "./tasks.ts";
 import { upstreamOf } from "./upstream.ts";
@@ -58,8 +60,15 @@ export async function say(
       };
     }
   }
-  const principals = await Promise.all(mentions.map((mentioned) => findPrincipal(context.store, mentioned)));
-  return { id, tasks: await Promise.all(principals.filter((found) => found?.kind === "agent").map(summon)) };
+  async function mention(name: string): Promise<Mentioned[]> {
+    const found = await findPrincipal(context.store, name);
+    if (found?.kind === "agent") return [await summon(found)];
+    // An @word in the text need not be anyone's id.
+    if (found?.kind === "user" || !post.mentions) return [];
+    const { rule, reason } = unknownDelegate(name);
+    return [{ agent: name, refused: { rule, reason } }];
+  }
+  return { id, tasks: (await Promise.all(mentions.map(mention))).flat() };
 }
 
 export async function visibleQuestion({ store }: Context, caller: Caller, id: string): Promise<Question> {
@@ -69,7 +78,14 @@ export async function visibleQuestion({ store }: Context, caller: Caller, id: st
   return question;
 }
 
-/** Answers a question. The gateway sends the answer on; a library agent that was called directly is waiting for it. */
+/** The delegation under which a question was asked, if the caller may act on it. */
+export async function askedBelow({ store }: Context, caller: Caller, question: Question): Promise<Delegation> {
+  const delegation = (await findDelegation(store, question.delegation_id)) as Delegation;
+  if (isWithin(delegation, caller.authority.delegation)) return delegation;
+  throw forbidden("a held token is good only for questions from below its own delegation");
+}
+
+/** Answers a question. The gateway sends the answer on; an agent that was called directly, or asked aside, collects it. */
 export async function answer(
   context: Context,
   relays: Relays,
@@ -79,12 +95,10 @@ export async function answer(
 ): Promise<void> {
   const { store } = context;
   const question = await visibleQuestion(context, caller, id);
-  const delegation = (await findDelegation(store, question.delegation_id)) as Delegation;
-  if (!isWithin(delegation, caller.authority.delegation))
-    throw forbidden("a held token answers only questions from below its own delegation");
+  const delegation = await askedBelow(context, caller, question);
   const refusal = whyNotAnswerable(question, caller.principal);
   if (refusal) throw refusal;
-  if (delegation.door === "token") {
+  if (delegation.door === "token" || question.aside) {
     const late = await store.write(async (batch) => {
       const current = (await findQuestion(batch, id)) as Question;
       return (
@@ -98,9 +112,11 @@ export async function answer(
   const task = (await readTask(store, delegation.task as string)) as TaskRow;
   try {
     const upstream = await upstreamOf(context, (await findPrincipal(store, task.agent_id)) as Agent);
+    const asked = (await foldOf(store, task.id, task.last_event)).status.message;
     const request = {
       message: message({
         taskId: task.id,
+        metadata: asked && { [ANSWERS_KEY]: asked.messageId },
         parts: [typeof content === "string" ? { text: content } : { data: content }],
       }),
     };

@@ -1,4 +1,4 @@
-import { type SqlBool, sql } from "kysely";
+import { type RawBuilder, type SqlBool, sql } from "kysely";
 import { isAdmin } from "../directory/principal.ts";
 import { query, type Sql } from "../store/index.ts";
 import { namesOf, type Viewer } from "./rooms.ts";
@@ -23,6 +23,22 @@ export interface RoomFilter {
   limit: number;
 }
 
+/** In any case. `lower` knows only ASCII in SQLite and in PostgreSQL's C locale, so the word's other letters are folded here. */
+function contains(text: RawBuilder<unknown>, word: string): RawBuilder<SqlBool> {
+  const capitals = new Map<string, string>();
+  const folded = word.replace(/\P{ASCII}/gu, (letter) => {
+    const [small, capital] = [letter.toLowerCase(), letter.toUpperCase()];
+    if (small === capital || small.length !== letter.length || capital.length !== letter.length) return letter;
+    capitals.set(capital, small);
+    return small;
+  });
+  const searched = [...capitals].reduce(
+    (inner, [capital, small]) => sql`replace(${inner}, ${capital}, ${small})`,
+    text,
+  );
+  return sql<SqlBool>`lower(${searched}) like lower(${`%${folded.replace(/[!%_]/g, "!$&")}%`}) escape '!'`;
+}
+
 /** The viewer's rooms, newest first: their ids sort by time. */
 export async function listRooms(store: Sql, { principal, onlyRoom }: Viewer, filter: RoomFilter): Promise<Room[]> {
   const seats = query.selectFrom("participants").select("room_id").where("principal_id", "in", namesOf(principal));
@@ -45,12 +61,8 @@ export async function listRooms(store: Sql, { principal, onlyRoom }: Viewer, fil
   if (filter.before !== undefined) select = select.where("id", "<", filter.before);
   if (filter.label !== undefined) select = select.where("label", "=", filter.label);
   if (!isAdmin(principal)) select = select.where("id", "in", seats);
-  for (const word of filter.q?.split(/\s+/).filter(Boolean).slice(0, 8) ?? []) {
-    const pattern = `%${word.replace(/[!%_]/g, "!$&")}%`;
-    select = select.where(
-      sql<SqlBool>`lower(${title} || ' ' || coalesce(label, '')) like lower(${pattern}) escape '!'`,
-    );
-  }
+  for (const word of filter.q?.split(/\s+/).filter(Boolean) ?? [])
+    select = select.where(contains(sql`${title} || ' ' || coalesce(label, '')`, word));
   const rows = await store.all(select.orderBy("id", "desc").limit(filter.limit));
   return rows.map(({ created_by, created_at, ...shown }) => ({
     ...shown,

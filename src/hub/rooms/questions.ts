@@ -24,6 +24,8 @@ export interface Asked {
   schema?: Record<string, unknown>;
   /** A person in the room. Default: the delegator. */
   to?: string;
+  /** The task does not pause: its agent collects the answer from the hub, so no message to the task can be one. */
+  aside?: boolean;
 }
 
 const placeOf = ({ room_id, delegation_id, chain }: Question): Place => ({
@@ -40,9 +42,14 @@ export function findQuestion(sql: Sql, id: string): Promise<Question | undefined
   return sql.one(query.selectFrom("questions").selectAll().where("id", "=", id));
 }
 
-/** A task has at most one open question. */
-export function openQuestion(sql: Sql, delegation: string): Promise<Question | undefined> {
-  return sql.one(openUnder({ id: delegation }));
+/** At most two: the one for which the task has paused, and one asked aside. */
+export function openQuestions(sql: Sql, delegation: string): Promise<Question[]> {
+  return sql.all(openUnder({ id: delegation }));
+}
+
+/** The question for which the task has paused. */
+export async function openQuestion(sql: Sql, delegation: string): Promise<Question | undefined> {
+  return (await openQuestions(sql, delegation)).find(({ aside }) => !aside);
 }
 
 async function close(batch: Batch, { id }: Question, status: Question["status"], seq: number): Promise<void> {
@@ -51,15 +58,20 @@ async function close(batch: Batch, { id }: Question, status: Question["status"],
 }
 
 /** The task has ended, or has gone on without an answer. */
-export async function withdrawQuestion(batch: Batch, delegation: string): Promise<void> {
-  const question = await openQuestion(batch, delegation);
-  if (!question) return;
-  await close(
-    batch,
-    question,
-    "withdrawn",
-    await append(batch, { type: "question.withdrawn", ...placeOf(question), data: { question: question.id } }),
-  );
+export async function withdrawQuestion(
+  batch: Batch,
+  delegation: string,
+  only?: Pick<Question, "aside">,
+): Promise<void> {
+  for (const question of await openQuestions(batch, delegation)) {
+    if (only && only.aside !== question.aside) continue;
+    const seq = await append(batch, {
+      type: "question.withdrawn",
+      ...placeOf(question),
+      data: { question: question.id },
+    });
+    await close(batch, question, "withdrawn", seq);
+  }
 }
 
 export async function isPersonIn(sql: Sql, room: string, id: string): Promise<boolean> {
@@ -71,9 +83,9 @@ export async function askQuestion(
   batch: Batch,
   place: Place,
   source: "hub" | "reported",
-  { text, schema, to }: Asked,
+  { text, schema, to, aside }: Asked,
 ): Promise<Question> {
-  await withdrawQuestion(batch, place.delegation);
+  await withdrawQuestion(batch, place.delegation, { aside: aside ? 1 : 0 });
   const id = uuid();
   const [delegator, asker] = place.chain.slice(-2) as [string, string];
   const target = to ?? delegator;
@@ -94,6 +106,7 @@ export async function askQuestion(
     chain: JSON.stringify(place.chain),
     to_id: target,
     personal: to === undefined ? 0 : 1,
+    aside: aside ? 1 : 0,
     status: "open",
     closed_seq: null,
   };

@@ -29,25 +29,25 @@ export function put(run: Run, { text, schema, to, signal: takeBack }: Put): Prom
     const over = new AbortController();
     const signal = AbortSignal.any([run.signal, over.signal, ...(takeBack ? [takeBack] : [])]);
     signal.throwIfAborted();
-    const question = assignment.relayed ? undefined : await assignment.ask({ text, schema, to });
+    const question = assignment.relayed ? undefined : await assignment.ask({ text, schema, to }, signal);
     const metadata = { ...(schema && { [SCHEMA_KEY]: schema }), ...(to && { [TO_KEY]: to }) };
     try {
       return await new Promise((resolve, reject) => {
         signal.addEventListener("abort", () => reject(signal.reason));
         signal.throwIfAborted();
-        run.pause({ text, metadata }, async (message) => {
-          await question?.received(answerIn(message));
-          resolve(answerIn(message));
+        let arriving: Promise<unknown> | undefined;
+        run.pause({ text, metadata }, (message) => {
+          const answer = answerIn(message);
+          const taken = Promise.resolve(question?.received(answer)).then(() => resolve(answer));
+          arriving = Promise.allSettled([arriving, taken]);
+          return taken;
         });
-        question
-          ?.settled(signal)
-          .then(
-            ({ status, answer }) =>
-              status === "answered"
-                ? resolve(answer)
-                : reject(new LegateError("question_withdrawn", "the question was withdrawn")),
-            reject,
-          );
+        question?.settled(signal).then(async ({ status, answer }) => {
+          // The message that settled it has the answer as it was sent, and the journal only a copy without tokens.
+          await arriving;
+          if (status === "answered") resolve(answer);
+          else reject(new LegateError("question_withdrawn", "the question was withdrawn"));
+        }, reject);
       });
     } catch (error) {
       if (takeBack?.aborted) await question?.withdraw();

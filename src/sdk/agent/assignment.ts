@@ -12,6 +12,7 @@ const MAX_TEXT = 16_384;
 const MAX_REPORTED_BYTES = 512 * 1024;
 const MAX_WAITING_REPORTS = 100;
 const END_RETRIES = 20;
+const ASK_AGAIN_MS = 500;
 
 interface PutQuestion {
   settled(signal: AbortSignal): Promise<{ status: string; answer: unknown }>;
@@ -70,13 +71,19 @@ export class Assignment {
     this.#reports = this.#reports.then(() => this.#report(report).catch(() => {})).finally(() => this.#waiting--);
   }
 
-  /** Puts a direct call's question to the room. */
-  async ask({ text, ...question }: { text: string; schema?: object; to?: string }): Promise<PutQuestion> {
+  /** Puts a direct call's question to the room, waiting for a hub that is away. A repeat replaces the first. */
+  async ask(asked: { text: string; schema?: object; to?: string }, signal: AbortSignal): Promise<PutQuestion> {
     const link = this.#link;
-    const { id } = await link.api<{ id: string }>("POST", `delegations/${this.access.delegation}/questions`, {
-      text: text.slice(0, MAX_TEXT) || "?",
-      ...question,
-    });
+    const body = { ...asked, text: asked.text.slice(0, MAX_TEXT) || "?" };
+    let id: string | undefined;
+    while (id === undefined) {
+      try {
+        ({ id } = await link.api<{ id: string }>("POST", `delegations/${this.access.delegation}/questions`, body));
+      } catch (error) {
+        if (!isTransient(error)) throw error;
+        await sleep(ASK_AGAIN_MS, undefined, { signal });
+      }
+    }
     return {
       settled: (signal) => untilSettled(link, `questions/${id}`, "open", signal),
       withdraw: () => link.api("POST", `questions/${id}/withdraw`).catch(() => {}),

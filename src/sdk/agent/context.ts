@@ -10,6 +10,13 @@ import { type Resource, type ResourceOptions, resourceAt } from "./resource.ts";
 import { type ApprovalOptions, type Approved, approval, type RoomEntry, readRoom } from "./room.ts";
 import type { Run } from "./run.ts";
 
+/** What came of mentioning an agent: its task at the gateway, or why it got none. */
+export interface Mentioned {
+  agent: string;
+  task?: string;
+  refused?: { rule: string; reason: string };
+}
+
 /** What a running skill can see and do. */
 export interface TaskContext extends Delegator {
   readonly id: string;
@@ -37,7 +44,7 @@ export interface TaskContext extends Delegator {
   /** Shares with the room what the agent believed, assumed or decided, or context that it wants to pass on. */
   note(kind: "believed" | "assumed" | "decided" | "context", text: string, data?: unknown): Promise<void>;
   /** Posts a message in the room. Each agent in `mentions` is given a task, under this one. */
-  say(text: string, options?: { mentions?: string[] }): Promise<void>;
+  say(text: string, options?: { mentions?: string[] }): Promise<Mentioned[]>;
   /** As much of the room's record as this agent may read. */
   readRoom(): Promise<RoomEntry[]>;
   /** Declines the task. */
@@ -53,8 +60,8 @@ export function contextFor(link: HubLink, run: Run, message: Message, extensions
   const onWaiting = (text: string): (() => void) => run.waitAtGate(text);
   const onward = delegator(link, held, onWaiting);
   const withTask = (own?: AbortSignal): AbortSignal => (own ? AbortSignal.any([signal, own]) : signal);
-  const post = async (path: string, body: object): Promise<void> =>
-    void (await link.apiAs(await held(), "POST", `rooms/${access.room}/${path}`, body));
+  const post = async <T>(path: string, body: object): Promise<T> =>
+    link.apiAs<T>(await held(), "POST", `rooms/${access.room}/${path}`, body);
   const resources = new Map<string, Resource>();
 
   function open(id: string, { scope, token }: ResourceOptions): Resource {
@@ -85,8 +92,8 @@ export function contextFor(link: HubLink, run: Run, message: Message, extensions
       }),
     handoff: (agent, options = {}) => onward.handoff(agent, { ...options, signal: withTask(options.signal) }),
     approval: (action, options) => approval(link, run, action, options),
-    note: (kind, text, data) => post("notes", { kind, text, data }),
-    say: (text, options) => post("messages", { text, ...options }),
+    note: async (kind, text, data) => void (await post("notes", { kind, text, data })),
+    say: async (text, options) => (await post<{ tasks: Mentioned[] }>("messages", { text, ...options })).tasks,
     readRoom: () => readRoom(link, access.room),
     progress(text) {
       if (signal.aborted) return;

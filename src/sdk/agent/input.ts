@@ -39,6 +39,9 @@ export async function mend(run: Run, skill: Skill, misfit: Misfit): Promise<Inpu
     // A request that was only text has no place for it in a schema that does not name it.
     const kept = Object.hasOwn(jsonSchemaOf(skill.input)?.properties ?? fields, "text") ? fields : others;
     current = await check(skill, { ...kept, ...(isObject(answer) ? answer : { [sole ?? "text"]: answer }) });
+    // Adding cannot take away a field that the schema forbids, so a whole input replaces the first.
+    const whole = "input" in current || !isObject(answer) ? undefined : await check(skill, answer);
+    if (whole && "input" in whole) current = whole;
   }
   return current.input;
 }

@@ -1,5 +1,6 @@
 import { A2AError } from "../../a2a/errors.ts";
 import type { Message, TaskState } from "../../a2a/model.ts";
+import { checkAnswers } from "../../a2a/task-rules.ts";
 import type { Assignment } from "./assignment.ts";
 import type { Saying, TaskLog } from "./task-log.ts";
 
@@ -68,6 +69,7 @@ export class Run {
   }
 
   async answer(message: Message): Promise<void> {
+    checkAnswers(message, this.log.fold.status);
     const take = this.#ending ? undefined : this.#onAnswer;
     if (!take) throw new A2AError("UNSUPPORTED_OPERATION", "the task is not waiting for input");
     await take(message);

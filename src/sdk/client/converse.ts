@@ -1,4 +1,4 @@
-import { SCHEMA_KEY, TO_KEY } from "../../a2a/extension.ts";
+import { ANSWERS_KEY, SCHEMA_KEY, TO_KEY } from "../../a2a/extension.ts";
 import { type SendResult, type StreamEvent, stateOf, type Task, textOf } from "../../a2a/model.ts";
 import { isObject } from "../../net/json.ts";
 import { LegateError } from "../error.ts";
@@ -16,11 +16,14 @@ export interface Question {
 export interface Conversing {
   signal?: AbortSignal;
   onEvent?(event: StreamEvent): void;
-  /** Answers the agent's question, with text or data. */
+  /** Answers the agent's question, with text or data. `undefined` leaves it to the room. */
   onQuestion?(question: Question): unknown;
 }
 
-const NEVER = new Promise<never>(() => {});
+/** Refusals of an answer after which the task goes on, or ends, without it. */
+const OVERTAKEN = ["already_settled", "not_asked", "parent_ended", "unsupported_operation"];
+
+const never = (): Promise<never> => new Promise(() => {});
 
 /** Someone in the room may answer before the handler does, so the task is watched meanwhile. */
 async function settleQuestion(handoff: Handoff, { status }: Task, options: Conversing): Promise<SendResult> {
@@ -43,23 +46,25 @@ async function settleQuestion(handoff: Handoff, { status }: Task, options: Conve
   try {
     // A person may take longer than a hub stays away, so losing the watch does not lose the question.
     const watched = watching.catch((error: unknown) =>
-      signal?.aborted || moved.signal.aborted ? Promise.reject(error) : NEVER,
+      signal?.aborted || moved.signal.aborted ? Promise.reject(error) : never(),
     );
     const first = await Promise.race([
       watched,
-      answering.catch((error: unknown) => (moved.signal.aborted ? NEVER : Promise.reject(error))),
+      answering.catch((error: unknown) => (moved.signal.aborted ? never() : Promise.reject(error))),
     ]);
     if (!("answer" in first)) return first;
-    if (moved.signal.aborted) return await watching;
-    watch.abort();
     const { answer } = first;
-    return await handoff
-      .send(typeof answer === "string" ? answer : { parts: [{ data: answer ?? null }] }, options)
-      .catch((error: unknown) => {
-        if (error instanceof LegateError && ["already_settled", "unsupported_operation"].includes(error.code))
-          return handoff.wait(options);
-        throw error;
-      });
+    if (moved.signal.aborted || answer === undefined) return await watching;
+    // Two readers must not fold events into one task.
+    watch.abort();
+    const overtaken = await watching.catch(() => undefined);
+    if (overtaken) return overtaken;
+    const parts = [typeof answer === "string" ? { text: answer } : { data: answer }];
+    const metadata = status.message && { [ANSWERS_KEY]: status.message.messageId };
+    return await handoff.send({ parts, metadata }, options).catch((error: unknown) => {
+      if (error instanceof LegateError && OVERTAKEN.includes(error.code)) return handoff.wait(options);
+      throw error;
+    });
   } finally {
     watch.abort();
     moved.abort();
@@ -71,7 +76,8 @@ export async function converse(handoff: Handoff, work: Work, options: Conversing
   let result = await handoff.send(work, options);
   while (result.task?.status.state === "TASK_STATE_INPUT_REQUIRED") {
     // A question for a named person is theirs alone.
-    if (result.task.status.message?.metadata?.[TO_KEY] !== undefined) result = await handoff.wait(options);
+    const to = result.task.status.message?.metadata?.[TO_KEY] ?? handoff.from;
+    if (to !== handoff.from) result = await handoff.wait(options);
     else if (options.onQuestion) result = await settleQuestion(handoff, result.task, options);
     else break;
   }

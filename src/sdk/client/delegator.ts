@@ -16,7 +16,7 @@ export interface DelegateOptions extends Omit<HandoffOptions, "work"> {
   /** Aborting cancels the task. */
   signal?: AbortSignal;
   onEvent?(event: StreamEvent): void;
-  /** Answers the agent's questions, with text or data. Inside a skill, the default passes them up; for a client, they fail the call. */
+  /** Answers the agent's questions, with text or data; `undefined` leaves one to the room. Inside a skill, the default passes them up; for a client, they fail the call. */
   onQuestion?(question: Question): unknown;
 }
 

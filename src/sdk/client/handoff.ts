@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { AgentInterface } from "../../a2a/card/model.ts";
 import { A2AError, errorFrom } from "../../a2a/errors.ts";
-import { DELEGATION_KEY, ROOM_KEY, SCOPE_KEY } from "../../a2a/extension.ts";
+import { ANSWERS_KEY, DELEGATION_KEY, ROOM_KEY, SCOPE_KEY } from "../../a2a/extension.ts";
 import { Fold } from "../../a2a/fold.ts";
 import { isTerminal, type Message, type SendResult, type StreamEvent, type Task, textOf } from "../../a2a/model.ts";
 import type { Numbered } from "../../a2a/operations.ts";
@@ -10,7 +10,7 @@ import { endsSendStream } from "../../a2a/task-rules.ts";
 import { NetworkError, readReply, send } from "../../net/http.ts";
 import { isObject, parseJson } from "../../net/json.ts";
 import { KEEP_ALIVE_MS } from "../../net/sse.ts";
-import { LegateError, rethrow } from "../error.ts";
+import { isTransient, LegateError, rethrow } from "../error.ts";
 import type { HubLink } from "../hub-link.ts";
 import type { Discovered } from "./discover.ts";
 import type { Route, Terms } from "./route.ts";
@@ -52,6 +52,11 @@ export class Handoff {
   /** The delegation's id. Through the gateway it is known once the task has opened, as are `room` and `scope`. */
   get id(): string | undefined {
     return this.#terms?.id;
+  }
+
+  /** Who hands the work over. */
+  get from(): string {
+    return this.#link.id;
   }
 
   get room(): string | undefined {
@@ -244,9 +249,12 @@ export class Handoff {
         await sleep(POLL_MS, undefined, { signal });
       } catch (error) {
         // A hub that is restarting says so. Sending again is safe only where a retry gets the same task.
-        const broken = error instanceof NetworkError || (!unsent && (error as A2AError).reason === "UNAVAILABLE");
+        const repeatable = !unsent || (unsent.metadata?.[ANSWERS_KEY] !== undefined && this.#route.native);
+        const away = isTransient(error) || (error as A2AError).reason === "UNAVAILABLE";
         const resumable =
-          broken && (!unsent || ((error as NetworkError).maybeSent && this.#route.native) || failures > 0);
+          error instanceof NetworkError
+            ? repeatable || (error.maybeSent && this.#route.native) || failures > 0
+            : repeatable && away;
         if (!resumable || ++failures > MAX_RESUMES) throw error;
         await sleep(Math.min(50 * 2 ** failures, 2_000), undefined, { signal });
       }
