@@ -2,10 +2,15 @@
 import { createRequire } from "node:module";
 import { Command } from "commander";
 import { registerAgents } from "./commands/agents.ts";
+import { registerApprovals } from "./commands/approvals.ts";
+import { registerAudit } from "./commands/audit.ts";
 import { registerCard } from "./commands/card.ts";
 import { registerDelegations } from "./commands/delegations.ts";
 import { registerDemo } from "./commands/demo.ts";
 import { registerInit } from "./commands/init.ts";
+import { registerPolicy } from "./commands/policy.ts";
+import { registerQuestions } from "./commands/questions.ts";
+import { registerRooms } from "./commands/rooms.ts";
 import { registerSend } from "./commands/send.ts";
 import { registerServe } from "./commands/serve.ts";
 import { registerToken } from "./commands/token.ts";
@@ -38,6 +43,11 @@ registerSend(program);
 registerAgents(program);
 registerCard(program);
 registerDelegations(program);
+registerApprovals(program);
+registerPolicy(program);
+registerRooms(program);
+registerQuestions(program);
+registerAudit(program);
 registerToken(program);
 
 await program.parseAsync().catch((error: unknown) => {

@@ -1,9 +1,11 @@
-import { scopeFor } from "../a2a/extension.ts";
-import { Fold } from "../a2a/fold.ts";
+import { scopeFor, TO_KEY } from "../a2a/extension.ts";
 import { isTerminal, type Part, type SendResult, stateName, textOf } from "../a2a/model.ts";
-import { createClient, type Handoff, type Work } from "../sdk/client/index.ts";
+import { type Conversing, converse } from "../sdk/client/converse.ts";
+import { delegator } from "../sdk/client/delegator.ts";
+import type { Handoff, Work } from "../sdk/client/index.ts";
 import { wordingOf } from "../sdk/client/work.ts";
-import type { Credentials } from "../sdk/hub-link.ts";
+import { type Credentials, HubLink } from "../sdk/hub-link.ts";
+import { answerOrExplain } from "./answer.ts";
 import { interruption } from "./interrupt.ts";
 import { note, print, printJson } from "./output.ts";
 
@@ -30,26 +32,32 @@ function printResult({ task, message }: SendResult): void {
   }
 }
 
+/** Shows each change of the task once. A wait for someone is shown even where progress is not. */
+function progressOf(json: boolean): (state: string, text: string) => void {
+  let told = "";
+  return (state, text) => {
+    const line = [state, text].filter(Boolean).join(": ");
+    if (line !== told && (!json || state.endsWith("-required"))) note(line);
+    told = line;
+  };
+}
+
 /** Follows the work to its outcome. However that goes, the delegation is over afterwards. */
-async function follow(handoff: Handoff, work: Work, signal: AbortSignal, tell: typeof note): Promise<SendResult> {
+async function follow(
+  handoff: Handoff,
+  work: Work,
+  options: Conversing & { signal: AbortSignal },
+): Promise<SendResult> {
+  const { signal } = options;
   const end = (): Promise<SendResult | undefined> =>
     handoff.cancel().then(
       (task) => ({ task }),
       () => handoff.close().then(() => undefined),
     );
-  let fold: Fold | undefined;
-  let told = "";
   try {
-    for await (const event of handoff.stream(work, { signal })) {
-      if (event.message && !fold) return { message: event.message };
-      if (!fold) tell(`delegation ${handoff.id}, in room ${handoff.room}, with scope ${handoff.scope?.join(" ")}`);
-      if (event.task) fold = new Fold(event.task);
-      else fold?.apply(event);
-      if (!fold || isTerminal(fold.status.state)) continue;
-      const line = [stateName(fold.status.state), textOf(fold.status.message)].filter(Boolean).join(": ");
-      if (line !== told) tell(line);
-      told = line;
-    }
+    const result = await converse(handoff, work, options);
+    if (result.task && !isTerminal(result.task.status.state)) await end();
+    return result;
   } catch (error) {
     const outcome = await end().catch((cause: Error) => {
       const left = `delegation ${handoff.id} could not be closed (${cause.message})`;
@@ -58,32 +66,49 @@ async function follow(handoff: Handoff, work: Work, signal: AbortSignal, tell: t
     if (signal.aborted && outcome) return outcome;
     throw signal.aborted ? new Error("interrupted; the delegation is closed") : error;
   }
-  // A task that asks for input would wait for ever, since only this handoff can answer it.
-  if (fold && !isTerminal(fold.status.state)) await end();
-  return { task: fold?.view() };
 }
 
 /** Hands a task to an agent and shows it: progress on standard error, the result on standard output. */
 export async function runTask(credentials: Credentials, request: Request, json: boolean): Promise<void> {
   const { text, input, room } = request;
-  const client = createClient(credentials);
+  const link = new HubLink(credentials);
+  const show = progressOf(json);
+  const onWaiting = (reason: string): (() => void) => {
+    show("auth-required", reason);
+    return () => {};
+  };
+  const client = delegator(link, () => link.login.get(), onWaiting);
   const agent = await client.discover(request.agent);
   const { skills } = agent.card;
   const skill = request.skill ?? (skills.length === 1 ? skills[0]?.id : undefined);
   const scope = request.scope ?? (skill && scopeFor(agent.card, skill, { text, ...input }));
   const intent = wordingOf(skill ?? agent.id, text || (input ?? {}));
 
-  const signal = interruption();
-  const handoff = await client.handoff(agent, { scope, room, intent });
-  const tell = json ? () => {} : note;
-  const result = await follow(handoff, { skill, input, text }, signal, tell);
+  const [work, signal] = [{ skill, input, text }, interruption()];
+  const handoff = await client.handoff(agent, { scope, room, intent, work, signal });
+  let introduced = json;
+  function introduce(): void {
+    if (introduced || !handoff.id) return;
+    note(`delegation ${handoff.id}, in room ${handoff.room}, with scope ${handoff.scope?.join(" ")}`);
+    introduced = true;
+  }
+  introduce();
+  const result = await follow(handoff, work, {
+    signal,
+    onEvent({ task, statusUpdate }) {
+      introduce();
+      const status = (task ?? statusUpdate)?.status;
+      if (!status || isTerminal(status.state)) return;
+      const to = status.message?.metadata?.[TO_KEY];
+      show(stateName(status.state), textOf(status.message) + (typeof to === "string" ? ` (for ${to})` : ""));
+    },
+    onQuestion: (question) => answerOrExplain(link, handoff, question),
+  });
 
   const state = result.task ? stateName(result.task.status.state) : "completed";
   if (json) printJson({ delegation: handoff.id, room: handoff.room, scope: handoff.scope, state, ...result });
   else printResult(result);
   if (state === "completed") return;
   const said = textOf(result.task?.status.message);
-  const outcome =
-    state === "input-required" ? "asked for input, so it was canceled" : state === "failed" ? state : `is ${state}`;
-  throw new Error(`the task of ${agent.id} ${outcome}${said ? `: ${said}` : ""}`);
+  throw new Error(`the task of ${agent.id} ${state === "failed" ? state : `is ${state}`}${said ? `: ${said}` : ""}`);
 }

@@ -1,0 +1,137 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import type { Command } from "commander";
+import type { HubLink, Page } from "../../sdk/hub-link.ts";
+import { examples } from "../help.ts";
+import { notEmpty, wholeNumber } from "../input.ts";
+import { interruption } from "../interrupt.ts";
+import { fields, fromNow, shorten, table } from "../layout.ts";
+import { note, oneLine, print, printJson } from "../output.ts";
+import { type SignInOptions, signIn, withSignIn } from "../sign-in.ts";
+
+/** The feed sends keep-alives, so a longer silence is a dead connection. */
+const SILENCE_MS = 60_000;
+const RECONNECT_MS = 500;
+
+/** The fields of the API's `Room` and `Entry` that are shown. `--json` passes on all. */
+interface Room {
+  id: string;
+  title: string;
+  label: string | null;
+  state: string;
+  createdAt: string;
+}
+
+interface Entry {
+  id: number;
+  at: string;
+  type: string;
+  actor: string | null;
+  target: string | null;
+  data: Record<string, unknown>;
+  content: Record<string, unknown> | null;
+}
+
+interface Posted {
+  id: number;
+  tasks: { agent: string; task?: string; refused?: { reason: string } }[];
+}
+
+type Options = SignInOptions & { json?: boolean };
+
+const pathOf = (id: string): string => `rooms/${encodeURIComponent(id)}`;
+
+async function list(words: string[], options: Options & { label?: string; limit: number }): Promise<void> {
+  const { label, limit } = options;
+  const hub = await signIn(options);
+  const query = new URLSearchParams({ q: words.join(" "), ...(label && { label }), limit: String(limit) });
+  const { items, next } = await hub.api<Page<Room>>("GET", `rooms?${query}`);
+  const rows = items.map((room) => [
+    room.id,
+    room.state,
+    fromNow(room.createdAt),
+    shorten(room.label ?? "", 30),
+    shorten(room.title, 60),
+  ]);
+  if (options.json) printJson(items);
+  else if (rows.length === 0) note("No rooms.");
+  else print(table([["ID", "STATE", "OPENED", "LABEL", "TITLE"], ...rows]));
+  if (next) note(`These are the newest ${limit}; raise --limit for more.`);
+}
+
+function lineOf({ at, type, actor, target, data, content }: Entry): string {
+  const who = [actor ?? "hub", target].filter(Boolean).join(" -> ");
+  const fact = data.kind ?? data.state ?? data.status ?? data.decision ?? data.reason ?? data.change;
+  const written = Object.values(content ?? {}).filter((value) => value !== null);
+  const words = written.map((value) => (typeof value === "string" ? value : JSON.stringify(value))).join(" ");
+  return oneLine(`${at}  ${type}  ${who}  ${fact ? `[${fact}] ` : ""}${shorten(words, 2_000)}`);
+}
+
+/** Until Ctrl-C. A feed ends with its token or its hub, and is then resumed where it stopped. */
+async function follow(hub: HubLink, id: string, show: (entry: Entry) => void): Promise<void> {
+  const { isTransient, LegateError } = await import("../../sdk/error.ts");
+  const signal = interruption();
+  for (let cursor = 0; !signal.aborted; await sleep(RECONNECT_MS, undefined, { signal }).catch(() => {})) {
+    try {
+      for await (const event of hub.events(`${pathOf(id)}/feed?cursor=${cursor}`, signal, SILENCE_MS)) {
+        const entry: Entry = JSON.parse(event.data);
+        show(entry);
+        cursor = entry.id;
+        if (process.stdout.destroyed || process.stdout.errored) return;
+      }
+    } catch (error) {
+      if (error instanceof LegateError && !isTransient(error)) throw error;
+    }
+  }
+}
+
+async function show(id: string, options: Options & { follow?: boolean }): Promise<void> {
+  const hub = await signIn(options);
+  const room = await hub.api<Room & { participants: string[] }>("GET", pathOf(id));
+  const { title: Title, label: Label, state: State, participants } = room;
+  if (!options.json) print(`${fields({ Title, Label, State, Participants: participants.join(", ") })}\n`);
+  const showEntry = (entry: Entry): void => print(options.json ? JSON.stringify(entry) : lineOf(entry));
+  if (options.follow) return follow(hub, id, showEntry);
+  for await (const entry of hub.list<Entry>(`${pathOf(id)}/entries`)) showEntry(entry);
+}
+
+async function post(id: string, text: string, options: Options): Promise<void> {
+  const hub = await signIn(options);
+  const posted = await hub.api<Posted>("POST", `${pathOf(id)}/messages`, { text });
+  const started = posted.tasks.flatMap(({ agent, task }) => (task ? `${agent} has the task ${task}.` : []));
+  if (options.json) printJson(posted);
+  else print(["Posted.", ...started].join("\n"));
+  const refusals = posted.tasks.flatMap(({ agent, refused }) => (refused ? `${agent}: ${refused.reason}` : []));
+  if (refusals.length > 0) throw new Error(`the message is posted, but gave no task to ${refusals.join("; ")}`);
+}
+
+export function registerRooms(program: Command): void {
+  const group = program
+    .command("rooms")
+    .description("list, read and post in rooms")
+    .addHelpText("after", examples("legate rooms list", "legate rooms show ID --follow"));
+
+  withSignIn(group.command("list"))
+    .description("list your rooms, newest first")
+    .argument("[words...]", "only those with all of these in the title or label")
+    .option("--label <label>", "only those with exactly this label", notEmpty)
+    .option("--limit <n>", "the most to list", wholeNumber(1, 500), 50)
+    .option("--json", "print them as a list")
+    .addHelpText("after", examples("legate rooms list security review"))
+    .action(list);
+
+  withSignIn(group.command("show"))
+    .description("print a room's record, oldest first")
+    .argument("<id>", "the room's id", notEmpty)
+    .option("-f, --follow", "go on printing what happens, until Ctrl-C")
+    .option("--json", "print one entry a line")
+    .addHelpText("after", examples("legate rooms show ID --follow"))
+    .action(show);
+
+  withSignIn(group.command("post"))
+    .description("post a message; each @agent in it is given a task")
+    .argument("<id>", "the room's id", notEmpty)
+    .argument("<text>", "the message", notEmpty)
+    .option("--json", "print {id, tasks}")
+    .addHelpText("after", examples('legate rooms post ID "@assistant summarise this"'))
+    .action(post);
+}
