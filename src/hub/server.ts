@@ -17,7 +17,9 @@ import { cardJob } from "./directory/cards.ts";
 import { type Gateway, gatewayRoutes, startGateway } from "./gateway/index.ts";
 import { healthRoutes } from "./health.ts";
 import { type Job, keepDoing } from "./jobs.ts";
+import { sealJob } from "./journal/seal.ts";
 import { loadKeys } from "./keys/index.ts";
+import { mcpRoutes } from "./mcp/routes.ts";
 import { joinNodes, LEASE_MS, leaveNodes, renewLease } from "./nodes.ts";
 import { oauthRoutes } from "./oauth/routes.ts";
 import { Problem } from "./problem.ts";
@@ -64,6 +66,7 @@ function createApp(context: Context, gateway: Gateway): FastifyInstance {
   healthRoutes(app, context);
   app.register((door) => oauthRoutes(door, context));
   app.register((door) => gatewayRoutes(door, context, gateway.relays));
+  app.register((door) => mcpRoutes(door, context, gateway.relays));
   app.register((door) => apiRoutes(door, context, gateway.relays), { prefix: "/api/v1" });
   return app;
 }
@@ -116,6 +119,7 @@ export async function startHub(settings: HubConfig): Promise<Hub> {
     { topic: "deadlines", everyMs: 500, run: () => sweepOverdue(store) },
     { topic: APPROVALS, everyMs: 500, run: () => announceApprovals(context) },
     cardJob(context),
+    sealJob(context),
     ...gateway.jobs,
   ];
   const working = jobs.map((job) => keepDoing(context, job));

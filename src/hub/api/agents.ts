@@ -9,9 +9,9 @@ import { pinnedKeys } from "../directory/card-settings.ts";
 import { HEALTH_STATES, type Listed, listed } from "../directory/listing.ts";
 import type { Agent } from "../directory/principal.ts";
 import { findPrincipal, listPrincipals } from "../directory/principals.ts";
-import { relevance, type Search } from "../directory/search.ts";
+import { ranked } from "../directory/ranking.ts";
 import { httpUrl, text } from "../fields.ts";
-import { notFound, Problem } from "../problem.ts";
+import { notFound } from "../problem.ts";
 import { principalView } from "./principals.ts";
 import { type Api, byName, idParams, page, pageOf, requireAdmin } from "./route.ts";
 
@@ -51,24 +51,6 @@ const querystring = byName.extend({
   mediaType: term("A media type, or a range of them, that a skill takes or gives"),
   q: term("Words"),
 });
-
-type Ranked = Listed & { rank: number };
-
-/** The best first, then the healthy, then by id. A cursor is a rank and an id, so it outlives the agent it names. */
-async function ranked(context: Context, search: Search, cursor: string | undefined): Promise<Ranked[]> {
-  const [, rank = Number.POSITIVE_INFINITY, id = ""] = /^(\d+):(.+)$/.exec(cursor ?? "") ?? [];
-  if (cursor !== undefined && id === "") throw new Problem(400, "invalid_request", "cursor: is not from this search");
-  const order = (a: Pick<Ranked, "rank" | "id">, b: typeof a): number =>
-    b.rank - a.rank || Number(a.id > b.id) - Number(a.id < b.id);
-  const enabled = (await listPrincipals(context.store, "agent")).filter(({ disabled }) => !disabled);
-  return (await listed(context, enabled))
-    .flatMap((agent) => {
-      const score = relevance(agent.id, agent.card ?? undefined, search);
-      return score === 0 ? [] : { ...agent, rank: 2 * score + Number(agent.health.status === "healthy") };
-    })
-    .filter((agent) => order(agent, { rank: Number(rank), id }) > 0)
-    .sort(order);
-}
 
 /** The registry. Agents are added, changed and removed as any principal is. */
 export function agentRoutes(api: Api, context: Context): void {

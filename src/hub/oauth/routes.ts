@@ -30,6 +30,8 @@ const GRANTS = new Map<string, GrantHandler>([
 function metadata(issuer: string): object {
   return {
     issuer,
+    // No grant uses it, so §2 would let it go, but the official MCP client refuses metadata without it.
+    authorization_endpoint: `${issuer}/authorize`,
     token_endpoint: `${issuer}/token`,
     jwks_uri: `${issuer}/.well-known/jwks.json`,
     introspection_endpoint: `${issuer}/introspect`,
@@ -66,6 +68,10 @@ export async function oauthRoutes(app: FastifyInstance, context: Context): Promi
     app.get(`/.well-known/oauth-authorization-server${path}`, () => metadata(issuer));
   }
   app.get("/.well-known/jwks.json", (_, reply) => reply.header("cache-control", "max-age=60").send(context.keys.jwks));
+
+  app.get("/authorize", () => {
+    throw new OAuthError("invalid_request", "the hub supports no response_type; use the grant client_credentials");
+  });
 
   app.removeAllContentTypeParsers();
   app.addContentTypeParser("application/x-www-form-urlencoded", { parseAs: "string" }, (_, body, done) =>

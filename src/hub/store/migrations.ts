@@ -1,3 +1,4 @@
+import { EMPTY_ROOT } from "../../authority/merkle.ts";
 import { type Driver, StoreError } from "./driver.ts";
 
 /**
@@ -13,8 +14,13 @@ const MIGRATIONS: Migration[] = [
     insert into journal_head values (0);
     create table entries (
       seq ${key} primary key, at bigint not null, type text not null, source text not null, actor text, target text,
-      room_id text, delegation_id text, chain text, data text not null, content text, salt text, content_digest text);
+      room_id text, delegation_id text, chain text, data text not null, content text, salt text, content_digest text,
+      erased_seq bigint);
     create index entries_by_room on entries (room_id, seq);
+    create table sealed (size bigint not null, root text not null, at bigint not null);
+    insert into sealed values (0, '${EMPTY_ROOT}', ${Date.now()});
+    create table tiles (
+      level integer not null, position bigint not null, hashes text not null, primary key (level, position));
 
     create table keys (id text primary key, use text not null, secret text not null, created_at bigint not null);
     create table principals (
@@ -55,7 +61,8 @@ const MIGRATIONS: Migration[] = [
     create index approvals_unannounced on approvals (announce_at) where announce_at is not null;
     create table questions (
       seq ${key} primary key, id text not null unique, room_id text not null, delegation_id text not null,
-      chain text not null, to_id text not null, personal integer not null, status text not null, closed_seq bigint);
+      chain text not null, to_id text not null, personal integer not null, aside integer not null,
+      status text not null, closed_seq bigint);
     create index questions_by_room on questions (room_id);
     create index questions_open on questions (delegation_id) where closed_seq is null;
 
@@ -86,6 +93,8 @@ const MIGRATION_LOCK = 7420;
 export async function migrate(driver: Driver): Promise<void> {
   await driver.transaction(async (execute) => {
     if (driver.engine === "postgres") await execute(`select pg_advisory_xact_lock(${MIGRATION_LOCK})`, []);
+    // Set for the writer's whole life: an update leaves copies in free space, where no later erasure could find them.
+    else await execute("pragma secure_delete = on", []);
     await execute("create table if not exists schema_version (version integer primary key)", []);
     const [row] = (await execute("select max(version) as version from schema_version", [])) as {
       version: number | null;

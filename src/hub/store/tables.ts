@@ -22,7 +22,13 @@ export interface Tables {
     content: string | null;
     salt: string | null;
     content_digest: string | null;
+    /** The entry that records its erasure. An insert leaves it out. */
+    erased_seq?: number | null;
   };
+  /** One row: the head of the Merkle tree over the first `size` entries. */
+  sealed: { size: number; root: string; at: number };
+  /** `hashes` is up to 256 of them, in base64url, end to end. */
+  tiles: { level: number; position: number; hashes: string };
   keys: { id: string; use: "sign" | "mac"; secret: string; created_at: number };
   principals: {
     id: string;
@@ -155,6 +161,8 @@ export interface Tables {
     to_id: string;
     /** 1 if it was put to a named person. */
     personal: 0 | 1;
+    /** 1 if the task has not paused for it. */
+    aside: 0 | 1;
     status: "open" | "answered" | "withdrawn";
     /** The entry that answered or withdrew it. */
     closed_seq: number | null;

@@ -1,0 +1,69 @@
+import { z } from "zod";
+import { type Delegation, findDelegation } from "../delegation/delegations.ts";
+import { parentEnded } from "../delegation/rules.ts";
+import { id, text } from "../fields.ts";
+import { answer, visibleQuestion } from "../gateway/say.ts";
+import { Problem } from "../problem.ts";
+import { describeQuestion } from "../rooms/question-view.ts";
+import { type Asked, askQuestion, isPersonIn, type Question, questionTopic } from "../rooms/questions.ts";
+import { tool, type Visit, waitField, waitUntil } from "./tool.ts";
+
+const question = text(128).describe("The question's id");
+const wait = waitField(10, "for the answer");
+
+async function ask({ context: { store }, caller: { place } }: Visit, asked: Asked): Promise<Question> {
+  if (!place)
+    throw new Problem(403, "no_delegation", "only an agent that holds a delegation can ask; post a message instead");
+  const result = await store.write(async (batch) => {
+    const ended = parentEnded((await findDelegation(batch, place.delegation)) as Delegation);
+    if (ended) return new Problem(409, ended.rule, ended.reason);
+    if (asked.to !== undefined && !(await isPersonIn(batch, place.room, asked.to)))
+      return new Problem(400, "invalid_request", `to: ${asked.to} is not a person in the room`);
+    return askQuestion(batch, place, "hub", { ...asked, aside: true });
+  });
+  if (result instanceof Problem) throw result;
+  return result;
+}
+
+/** The question as it stands after the wait. */
+async function collect(visit: Visit, id: string, seconds: number): Promise<object> {
+  const { context, caller } = visit;
+  const read = (): Promise<Question> => visibleQuestion(context, caller, id);
+  await waitUntil(visit, questionTopic(id), seconds, async () => (await read()).status !== "open");
+  return describeQuestion(context.store, caller.principal, await read());
+}
+
+export const questionTools = {
+  ask: tool({
+    description:
+      "As an agent that holds a delegation, ask your delegator or a person in the room. If the question is still " +
+      "open when the wait is over, use follow_question. Asking again withdraws the question before.",
+    input: z.strictObject({
+      text: text(16_384).min(1),
+      to: id.optional().describe("A person in the room. Default: your delegator."),
+      schema: z.record(z.string(), z.unknown()).optional().describe("The JSON Schema of the answer that you want"),
+      wait,
+    }),
+    run: async ({ wait, ...asked }, visit) => collect(visit, (await ask(visit, asked)).id, wait),
+  }),
+  follow_question: tool({
+    description: "Wait for a question to be answered or withdrawn, and get its answer.",
+    readOnly: true,
+    input: z.strictObject({ question, wait }),
+    run: ({ question, wait }, visit) => collect(visit, question, wait),
+  }),
+  answer: tool({
+    description:
+      "Answer a question that a task or a room shows. A task that paused for it goes on. This approves nothing.",
+    input: z.strictObject({
+      question,
+      answer: z
+        .union([z.string(), z.number(), z.boolean(), z.array(z.unknown()), z.record(z.string(), z.unknown())])
+        .describe("Text, or data that fits the question's schema"),
+    }),
+    async run(given, visit) {
+      await answer(visit.context, visit.relays, visit.caller, given.question, given.answer);
+      return collect(visit, given.question, 0);
+    },
+  }),
+};

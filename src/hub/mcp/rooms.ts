@@ -1,0 +1,61 @@
+import { z } from "zod";
+import { text } from "../fields.ts";
+import { say } from "../gateway/say.ts";
+import { roomTopic } from "../journal/append.ts";
+import { ENTRY_TYPES } from "../journal/entry.ts";
+import { readEntries } from "../journal/read.ts";
+import { type Caller, whyEnded } from "../oauth/tokens.ts";
+import { Problem } from "../problem.ts";
+import { messagePost, notePost, postNote } from "../rooms/posts.ts";
+import { enter } from "../rooms/rooms.ts";
+import { fitting, tool, waitField, waitUntil } from "./tool.ts";
+
+const room = text(128).optional().describe("The room's id. Default: the room of the delegation that you hold.");
+
+function roomOf(caller: Caller, named: string | undefined): string {
+  const id = named ?? caller.onlyRoom;
+  if (id === undefined) throw new Problem(400, "invalid_request", "room: is required, since you hold no delegation");
+  return id;
+}
+
+export const roomTools = {
+  read_room: tool({
+    description: "Read a room's record, oldest first: handoffs, messages, notes, questions, approvals and results.",
+    readOnly: true,
+    input: z.strictObject({
+      room,
+      cursor: z.int().min(0).default(0).describe("Read on from the `cursor` of an earlier call"),
+      type: z.enum(ENTRY_TYPES).optional(),
+      limit: z.int().min(1).max(500).default(100),
+      wait: waitField(0, "if there is nothing new"),
+    }),
+    async run({ cursor, type, limit, wait, ...given }, visit) {
+      const { context, caller } = visit;
+      const { store } = context;
+      const room = roomOf(caller, given.room);
+      const filter = { room, type, after: Math.max(cursor, (await enter(store, room, caller)) - 1) };
+      const hasNews = async (): Promise<boolean> => (await readEntries(store, { ...filter, limit: 1 })).length > 0;
+      await waitUntil(visit, roomTopic(room), wait, hasNews);
+      const found = await readEntries(store, { ...filter, limit: limit + 1 });
+      // A wait must not outlast a revocation.
+      const ended = await whyEnded(store, caller.claims);
+      if (ended) throw new Problem(403, "parent_ended", ended);
+      const entries = fitting(found.slice(0, limit));
+      return { room, entries, cursor: entries.at(-1)?.id ?? cursor, more: found.length > entries.length };
+    },
+  }),
+  post_message: tool({
+    description: "Post a message in a room. Each agent that it mentions is given a task, and answers there.",
+    input: messagePost.extend({ room }),
+    run: async ({ room, ...post }, { context, relays, caller }) =>
+      say(context, relays, caller, roomOf(caller, room), post),
+  }),
+  note: tool({
+    description: "Put on a room's record what you believed, assumed or decided, or context that others will need.",
+    input: notePost.extend({ room }),
+    async run({ room, ...note }, { context, caller }) {
+      const id = roomOf(caller, room);
+      return { id: await context.store.write((batch) => postNote(batch, caller, id, note)) };
+    },
+  }),
+};

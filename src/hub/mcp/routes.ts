@@ -1,0 +1,88 @@
+import type { FastifyError, FastifyInstance, FastifyReply, FastifyRequest } from "fastify";
+import { bearerChallenge, bearerToken } from "../../net/challenge.ts";
+import { isObject, parseJson } from "../../net/json.ts";
+import { closeSignal } from "../../net/sse.ts";
+import type { Context } from "../context.ts";
+import type { Relays } from "../gateway/relays.ts";
+import { type Caller, callerOf, recordRefusal } from "../oauth/tokens.ts";
+import { Problem } from "../problem.ts";
+import { problemOf } from "./refusal.ts";
+
+const MAX_BODY_BYTES = 1024 * 1024;
+const METADATA_PATH = "/.well-known/oauth-protected-resource";
+const JSON_RPC_CODES: Record<string, number> = { parse_error: -32700, invalid_request: -32600, internal: -32603 };
+
+/** The MCP door, at /mcp. It keeps no session, so any node serves any request. */
+export async function mcpRoutes(app: FastifyInstance, context: Context, relays: Relays): Promise<void> {
+  const { url } = context.config;
+  const { origin, pathname } = new URL(url);
+  const metadata = {
+    resource: `${url}/mcp`,
+    resource_name: "Legate",
+    authorization_servers: [url],
+    bearer_methods_supported: ["header"],
+  };
+  // RFC 9728 §3.1 puts the base path after the well-known part. A proxy may pass on only what is below that path.
+  for (const base of new Set(["", pathname.replace(/\/$/, "")])) app.get(`${METADATA_PATH}${base}/mcp`, () => metadata);
+
+  async function authenticate(request: FastifyRequest, reply: FastifyReply): Promise<Caller> {
+    function refuse(rule: string, reason: string, error?: string): never {
+      const resource_metadata = `${url}${METADATA_PATH}/mcp`;
+      reply.header(
+        "www-authenticate",
+        bearerChallenge({ realm: "legate", error, error_description: error && reason, resource_metadata }),
+      );
+      throw new Problem(401, rule, reason);
+    }
+    const token = bearerToken(request.headers.authorization);
+    if (!token) refuse("no_token", "send a login or held token as Authorization: Bearer");
+    const caller = await callerOf(context, token);
+    if (!("rule" in caller)) return caller;
+    await recordRefusal(context, { ...caller, route: "mcp" });
+    refuse(caller.rule, caller.reason, "invalid_token");
+  }
+
+  /** Runs before the body is read. */
+  async function onRequest(request: FastifyRequest, reply: FastifyReply): Promise<void> {
+    reply.header("cache-control", "no-store");
+    // MCP, "Streamable HTTP": this is the defence against DNS rebinding.
+    if ((request.headers.origin ?? origin) !== origin)
+      throw new Problem(403, "wrong_origin", `a page may call this endpoint only from ${origin}`);
+    request.setDecorator("mcpCaller", await authenticate(request, reply));
+    if (request.method === "POST") return;
+    reply.header("allow", "POST");
+    throw new Problem(405, "invalid_request", "the hub keeps no MCP session and no standing stream; use POST");
+  }
+
+  async function handler(request: FastifyRequest, reply: FastifyReply): Promise<Response> {
+    const { body, headers } = request;
+    if (!isObject(body))
+      throw new Problem(400, "invalid_request", "the body must be one JSON-RPC message; batches are not accepted");
+    // The SDK is loaded by the first request, so that the hub starts without it.
+    const { serveMcp } = await import("./server.ts");
+    const signal = closeSignal(reply.raw);
+    const passed = Object.entries(headers).filter(([name]) => /^(accept|content-type|mcp-.*)$/.test(name));
+    return serveMcp(
+      { context, relays, caller: request.getDecorator<Caller>("mcpCaller"), headers, signal },
+      new Request(metadata.resource, { method: "POST", headers: passed as [string, string][], signal }),
+      body,
+    );
+  }
+
+  app.decorateRequest("mcpCaller");
+  app.removeAllContentTypeParsers();
+  app.addContentTypeParser("application/json", { parseAs: "string" }, (_, text: string, done) => {
+    const parsed = parseJson(text);
+    if ("fault" in parsed) done(new Problem(400, "parse_error", `the body ${parsed.fault}`));
+    else done(null, parsed.value);
+  });
+  app.setErrorHandler((error: FastifyError, _, reply) => {
+    const { statusCode = 500 } = error;
+    const cause = statusCode === 413 ? `the body is larger than ${MAX_BODY_BYTES} bytes` : error.message;
+    const { status, rule, message } =
+      statusCode < 500 ? new Problem(statusCode, "invalid_request", cause) : problemOf(context, error);
+    const code = JSON_RPC_CODES[rule] ?? -32000;
+    return reply.code(status).send({ jsonrpc: "2.0", id: null, error: { code, message, data: { rule } } });
+  });
+  app.route({ method: ["GET", "POST", "DELETE"], url: "/mcp", bodyLimit: MAX_BODY_BYTES, onRequest, handler });
+}
