@@ -1,3 +1,4 @@
 export { ConfigError, type HubConfig } from "./config.ts";
 export { loadConfig } from "./config-file.ts";
+export { exportJournal } from "./export.ts";
 export { type Hub, startHub } from "./server.ts";

@@ -1,8 +1,11 @@
 import { z } from "zod";
+import { CSV_HEADER, csvRow } from "../../authority/audit/csv.ts";
 import type { Context } from "../context.ts";
+import { id, text } from "../fields.ts";
 import { ENTRY_TYPES } from "../journal/entry.ts";
-import { readEntries } from "../journal/read.ts";
-import { type Api, bySeq, page, pageOf, requireAdmin } from "./route.ts";
+import { searchEntries } from "../journal/search.ts";
+import type { Caller } from "../oauth/tokens.ts";
+import { type Api, bySeq, pageOf, requireAdmin } from "./route.ts";
 
 export const entryView = z
   .object({
@@ -17,28 +20,44 @@ export const entryView = z
     chain: z.array(z.string()).nullable(),
     data: z.record(z.string(), z.unknown()),
     content: z.record(z.string(), z.unknown()).nullable(),
+    erased: z.literal(true).optional(),
   })
   .meta({ id: "Entry" });
 
-export function entryRoutes(api: Api, { store }: Context): void {
-  const querystring = bySeq.extend({ type: z.enum(ENTRY_TYPES).optional() });
-  api.get(
-    "/entries",
-    {
-      schema: {
-        tags: ["audit"],
-        summary: "Read the whole journal, oldest first",
-        querystring,
-        response: { 200: pageOf(entryView) },
-      },
-    },
-    ({ caller, query }) => {
-      requireAdmin(caller);
-      return page(
-        query.limit,
-        (limit) => readEntries(store, { type: query.type, after: query.cursor ?? 0, limit }),
-        (entry) => entry.id,
-      );
-    },
+const time = z
+  .union([z.iso.datetime({ offset: true }), z.iso.date()], "must be a date, or a time with its zone")
+  .transform(Date.parse);
+
+const filters = bySeq.extend({
+  user: id.optional(),
+  agent: id.optional(),
+  resource: id.optional(),
+  room: text(128).optional(),
+  type: z.enum(ENTRY_TYPES).optional(),
+  since: time.optional().describe("At or after this time"),
+  until: time.optional().describe("Before this time"),
+});
+
+export function entryRoutes(api: Api, { store, config }: Context): void {
+  function find(caller: Caller, { user, agent, resource, cursor = 0, ...rest }: z.output<typeof filters>) {
+    requireAdmin(caller);
+    const principals = [user, agent, resource].filter((given) => given !== undefined);
+    return searchEntries(store, { ...rest, principals, after: cursor });
+  }
+
+  const schema = { tags: ["audit"], summary: "Search the whole journal, oldest first", querystring: filters };
+  api.get("/entries", { schema: { ...schema, response: { 200: pageOf(entryView) } } }, ({ caller, query }) =>
+    find(caller, query),
   );
+
+  const summary = "The same as CSV. The Link header names the next page.";
+  api.get("/entries.csv", { schema: { ...schema, summary } }, async ({ caller, query, url }, reply) => {
+    const { items, next } = await find(caller, query);
+    if (next !== null) {
+      const { searchParams } = new URL(url, config.url);
+      searchParams.set("cursor", next);
+      reply.header("link", `<${config.url}/api/v1/entries.csv?${searchParams}>; rel="next"`);
+    }
+    return reply.type("text/csv; charset=utf-8").send(CSV_HEADER + items.map(csvRow).join(""));
+  });
 }

@@ -16,6 +16,7 @@ import { Problem } from "../problem.ts";
 import { StoreError } from "../store/index.ts";
 import { agentRoutes } from "./agents.ts";
 import { approvalRoutes } from "./approvals.ts";
+import { auditRoutes } from "./audit.ts";
 import { delegationRoutes } from "./delegations.ts";
 import { entryRoutes } from "./entries.ts";
 import { policyRoutes } from "./policies.ts";
@@ -83,6 +84,7 @@ async function guardedRoutes(app: FastifyInstance, context: Context, relays: Rel
   approvalRoutes(api, context);
   policyRoutes(api, context);
   entryRoutes(api, context);
+  auditRoutes(api, context);
   verifierRoutes(api, context);
 }
 

@@ -3,7 +3,7 @@ import { digest } from "../../authority/claims.ts";
 import { type Batch, insertInto } from "../store/index.ts";
 import type { Entry } from "./entry.ts";
 
-export type NewEntry = Pick<Entry, "type"> & Partial<Omit<Entry, "id" | "at" | "type">>;
+export type NewEntry = Pick<Entry, "type"> & Partial<Omit<Entry, "id" | "at" | "type" | "erased">>;
 
 const insertEntry = insertInto("entries");
 

@@ -35,6 +35,7 @@ export const ENTRY_TYPES = [
   "push.failed",
   "resource.accessed",
   "resource.refused",
+  "content.erased",
 ] as const;
 
 export type EntryType = (typeof ENTRY_TYPES)[number];
@@ -57,6 +58,8 @@ export interface Entry {
   data: Record<string, unknown>;
   /** What people and agents wrote. It is kept apart so that it can be erased. */
   content: Record<string, unknown> | null;
+  /** It had content, which has been erased. */
+  erased?: true;
 }
 
 export function entryFrom(row: Tables["entries"]): Entry {
@@ -72,5 +75,6 @@ export function entryFrom(row: Tables["entries"]): Entry {
     chain: row.chain === null ? null : JSON.parse(row.chain),
     data: JSON.parse(row.data),
     content: row.content === null ? null : JSON.parse(row.content),
+    ...(typeof row.erased_seq === "number" && { erased: true }),
   };
 }

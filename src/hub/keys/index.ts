@@ -52,6 +52,17 @@ export async function loadKeys(store: Store, issuer: string): Promise<Keys> {
     await batch.all(query.insertInto("keys").values(made));
     return made;
   });
+  return keysFrom(rows, issuer);
+}
+
+/** The keys of a hub that has been started before. */
+export async function readKeys(store: Store, issuer: string): Promise<Keys> {
+  const rows = await store.all(query.selectFrom("keys").selectAll().orderBy("created_at", "desc"));
+  if (rows.length === 0) throw new Error("no hub has been started on this database");
+  return keysFrom(rows, issuer);
+}
+
+function keysFrom(rows: Tables["keys"][], issuer: string): Keys {
   const signing = rows.filter((row) => row.use === "sign");
   const [current] = signing;
   const mac = rows.find((row) => row.use === "mac");

@@ -1,0 +1,169 @@
+import { createReadStream } from "node:fs";
+import { type Command, InvalidArgumentError, Option } from "commander";
+import { CSV_HEADER, csvRow } from "../../authority/audit/csv.ts";
+import { printable } from "../../authority/audit/format.ts";
+import { linesOf } from "../../authority/audit/lines.ts";
+import type { StatementReader } from "../../authority/audit/statement.ts";
+import type { Kept, Verified } from "../../authority/audit/verify.ts";
+import { UsageError } from "../failure.ts";
+import { examples } from "../help.ts";
+import { notEmpty, wholeNumber } from "../input.ts";
+import { readJsonFile } from "../json-file.ts";
+import { print, printJson } from "../output.ts";
+import { DEFAULT_CONFIG, type SignInOptions, signIn, withSignIn } from "../sign-in.ts";
+
+const FILE_ERRORS: Record<string, string> = {
+  ENOENT: "there is no such file",
+  EACCES: "permission denied",
+  EISDIR: "it is a folder",
+};
+const FILTERS = ["user", "agent", "resource", "room", "type", "since", "until"] as const;
+
+/** Writes text that is already safe to print, no faster than it is read, until the reader leaves. */
+async function pour(pieces: AsyncIterable<string>): Promise<void> {
+  for await (const piece of pieces) if (await new Promise((done) => process.stdout.write(piece, done))) return;
+}
+
+async function* bytesOf(file: string): AsyncGenerator<Uint8Array> {
+  try {
+    yield* file === "-" ? process.stdin : createReadStream(file);
+  } catch (error) {
+    const { code = "", message } = error as NodeJS.ErrnoException;
+    throw new Error(`cannot read ${file}: ${FILE_ERRORS[code] ?? message}`);
+  }
+}
+
+async function exportRecord({ config, room }: { config: string; room?: string }): Promise<void> {
+  const { loadConfig } = await import("../../hub/config-file.ts");
+  const { exportJournal } = await import("../../hub/export.ts");
+  await pour(exportJournal(loadConfig(config), room));
+}
+
+/** The file is a checkpoint as the API gives it, an earlier export, or the bare JWS. */
+async function keptIn(file: string, proofFile: string | undefined, read: StatementReader): Promise<Kept> {
+  let start = "";
+  for await (const line of linesOf(bytesOf(file))) {
+    start += line;
+    if (start.length > 16_384) break;
+  }
+  const jws = /"checkpoint"\s*:\s*"([^"]*)"/.exec(start)?.[1] ?? start.trim();
+  const checkpoint = await read("checkpoint", jws).catch(({ message }) => {
+    throw new Error(`${file}: ${message}`);
+  });
+  return { checkpoint, proof: proofFile && readJsonFile(proofFile).proof };
+}
+
+function describe({ issuer, exportedAt, size, root, room, since, entries, erased }: Verified, kept?: Kept): string {
+  const part = room === null ? "the whole journal" : `room ${room}${since > 1 ? `, from entry ${since} on` : ""}`;
+  return [
+    `Verified ${entries} entries (${erased} erased): ${part}.`,
+    `Exported by ${issuer} at ${exportedAt}, with ${size} entries sealed under the root ${root}.`,
+    ...(kept ? [`It extends the kept checkpoint of ${kept.checkpoint.size} entries.`] : []),
+  ].join("\n");
+}
+
+async function verify(
+  file: string,
+  options: { jwks: string; checkpoint?: string; proof?: string; json?: boolean },
+): Promise<void> {
+  if (options.proof && !options.checkpoint) throw new UsageError("--proof needs --checkpoint");
+  const { BadRecord, statementReader } = await import("../../authority/audit/statement.ts");
+  const { verifyExport } = await import("../../authority/audit/verify.ts");
+  const read = statementReader(readJsonFile(options.jwks));
+  const kept = options.checkpoint ? await keptIn(options.checkpoint, options.proof, read) : undefined;
+  const verified = await verifyExport(linesOf(bytesOf(file)), read, kept).catch((error) => {
+    throw error instanceof BadRecord ? new Error(`${file} does not verify: ${error.message}`) : error;
+  });
+  if (options.json) printJson(verified);
+  else print(describe(verified, kept));
+}
+
+type QueryOptions = SignInOptions & Partial<Record<(typeof FILTERS)[number], string>> & { format: string };
+
+async function* found(options: QueryOptions): AsyncGenerator<string> {
+  const hub = await signIn(options);
+  const filters = Object.fromEntries(FILTERS.flatMap((name) => (options[name] ? [[name, options[name]]] : [])));
+  const csv = options.format === "csv";
+  let count = 0;
+  // Nothing is printed until the hub has accepted the query.
+  for await (const entry of hub.list<object>("entries", { ...filters, limit: "500" })) {
+    if (csv) yield (count++ === 0 ? CSV_HEADER : "") + csvRow(entry);
+    else yield (count++ === 0 ? "[\n" : ",\n") + printable(JSON.stringify(entry));
+  }
+  if (count === 0) yield csv ? CSV_HEADER : "[]\n";
+  else if (!csv) yield "\n]\n";
+}
+
+async function erase(
+  options: SignInOptions & { room?: string; entry?: number[]; reason?: string; json?: boolean },
+): Promise<void> {
+  const { room, entry: entries, reason } = options;
+  if (!room && !entries) throw new UsageError("name what to erase, with --room or --entry");
+  const hub = await signIn(options);
+  const done = await hub.api<{ erased: number; records: number[] }>("POST", "audit/erasures", {
+    room,
+    entries,
+    reason,
+  });
+  if (options.json) printJson(done);
+  else if (done.erased === 0) print("There was no content left to erase.");
+  else print(`Erased the content of ${done.erased} entries, as recorded in entry ${done.records.join(", ")}.`);
+}
+
+function time(value: string): string {
+  if (/^\d{4}-\d\d-\d\d(T.+(Z|[+-]\d\d:\d\d))?$/.test(value)) return value;
+  throw new InvalidArgumentError("It must be a date, or a time with its zone: 2026-03-01 or 2026-03-01T09:00:00Z.");
+}
+
+export function registerAudit(program: Command): void {
+  const group = program
+    .command("audit")
+    .description("export, verify, query and erase the journal")
+    .addHelpText(
+      "after",
+      examples("legate audit export > journal.jsonl", "legate audit verify journal.jsonl --jwks jwks.json"),
+    );
+
+  group
+    .command("export")
+    .description("write the sealed journal as JSON Lines, whether or not the hub is running")
+    .option("-c, --config <file>", "the hub's config", notEmpty, DEFAULT_CONFIG)
+    .option("--room <id>", "only this room, with a proof for each entry", notEmpty)
+    .addHelpText("after", examples("legate audit export --config legate.yaml > journal.jsonl"))
+    .action(exportRecord);
+
+  group
+    .command("verify")
+    .description("check an export offline; exit 1 and say where if it is bad")
+    .argument("<file>", "the export, or - for standard input", notEmpty)
+    .requiredOption("--jwks <file>", "the hub's public keys, from /.well-known/jwks.json", notEmpty)
+    .option("--checkpoint <file>", "a checkpoint or an export from earlier, which this one must extend", notEmpty)
+    .option("--proof <file>", "for a room's export, the consistency proof from that checkpoint", notEmpty)
+    .option("--json", "print what was verified")
+    .addHelpText("after", examples("legate audit verify journal.jsonl --jwks jwks.json --checkpoint kept.json"))
+    .action(verify);
+
+  withSignIn(group.command("query"))
+    .description("as an admin, list the entries that match every filter, oldest first")
+    .option("--user <id>", "those by, to or on behalf of this user", notEmpty)
+    .option("--agent <id>", "those by, to or through this agent", notEmpty)
+    .option("--resource <id>", "those by or about this resource", notEmpty)
+    .option("--room <id>", "those in this room", notEmpty)
+    .option("--type <type>", "those of this type, such as delegation.opened", notEmpty)
+    .option("--since <time>", "those at or after this time", time)
+    .option("--until <time>", "those before this time", time)
+    .addOption(new Option("--format <format>", "how to print them").choices(["json", "csv"]).default("json"))
+    .addOption(new Option("--json", "the same as --format json").conflicts("format"))
+    .addHelpText("after", examples("legate audit query --agent specialist --since 2026-03-01 --format csv"))
+    .action((options) => pour(found(options)));
+
+  const entryId = wholeNumber(1, Number.MAX_SAFE_INTEGER);
+  withSignIn(group.command("erase"))
+    .description("as an admin, erase what was written in a room or in single entries, for good")
+    .addOption(new Option("--room <id>", "a whole room").argParser(notEmpty).conflicts("entry"))
+    .option("--entry <id...>", "single entries", (value, ids: number[] = []) => [...ids, entryId(value)])
+    .option("--reason <text>", "why, for the journal")
+    .option("--json", "print {erased, records}")
+    .addHelpText("after", examples('legate audit erase --room ID --reason "retention period over"'))
+    .action(erase);
+}

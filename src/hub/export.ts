@@ -1,0 +1,27 @@
+import { existsSync } from "node:fs";
+import { ConfigError, checkConfig, describeFault, type HubConfig } from "./config.ts";
+import { exportText } from "./journal/export.ts";
+import { seal } from "./journal/seal.ts";
+import { readKeys } from "./keys/index.ts";
+import { isPostgres, openStore, query } from "./store/index.ts";
+
+/**
+ * Exports a hub's journal, or one room, straight from its database, as pieces of JSON Lines. The hub may be running.
+ * Nothing is written but the seal over the latest entries.
+ * @throws ConfigError if the settings are wrong.
+ */
+export async function* exportJournal(settings: HubConfig, room?: string): AsyncGenerator<string> {
+  const checked = checkConfig(settings);
+  if ("faults" in checked) throw new ConfigError(checked.faults.map(describeFault).join("\n"));
+  const { database, url } = checked.config;
+  if (!isPostgres(database) && !existsSync(database)) throw new Error(`there is no database at ${database}`);
+  const store = await openStore(database);
+  try {
+    const keys = await readKeys(store, url);
+    if (room !== undefined && !(await store.one(query.selectFrom("rooms").select("id").where("id", "=", room))))
+      throw new Error(`there is no room ${room}`);
+    yield* exportText(store, keys, await seal(store, keys), { room });
+  } finally {
+    await store.close();
+  }
+}

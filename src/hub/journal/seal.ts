@@ -1,0 +1,122 @@
+import { setImmediate as nextTurn } from "node:timers/promises";
+import { sql } from "kysely";
+import { leafText } from "../../authority/audit/format.ts";
+import { digest } from "../../authority/claims.ts";
+import { Frontier, frontierRanges, type TreeHead } from "../../authority/merkle.ts";
+import { leafHash, nodeHash } from "../../authority/merkle-sha256.ts";
+import type { Context } from "../context.ts";
+import type { Job } from "../jobs.ts";
+import type { Keys } from "../keys/index.ts";
+import { prepared, query, type Sql, type Store, type Tables } from "../store/index.ts";
+import { journalHead } from "./read.ts";
+import { JournalDamaged, StoredTree, TILE_HEIGHT, TILE_WIDTH } from "./tiles.ts";
+
+/** Entries hashed between two turns of the event loop, and between two writes. */
+const STEP = 256;
+const MAX_UNSAVED = 16_384;
+const NONCE_LENGTH = 22;
+
+const FIELDS = [
+  "seq",
+  "at",
+  "type",
+  "source",
+  "actor",
+  "target",
+  "room_id",
+  "delegation_id",
+  "chain",
+  "data",
+  "content_digest",
+] as const;
+
+type Sealable = Pick<Tables["entries"], (typeof FIELDS)[number]>;
+export type Sealed = Tables["sealed"];
+
+const between = prepared(($: { after: number; through: number }) =>
+  query.selectFrom("entries").select(FIELDS).where("seq", ">", $.after).where("seq", "<=", $.through).orderBy("seq"),
+);
+const growTile = prepared(($: Tables["tiles"]) =>
+  query
+    .insertInto("tiles")
+    .values({ level: $.level, position: $.position, hashes: $.hashes })
+    .onConflict((conflict) =>
+      conflict.columns(["level", "position"]).doUpdateSet({ hashes: sql`tiles.hashes || excluded.hashes` }),
+    ),
+);
+
+/** Gives each entry's leaf. Its nonce is derived from a key, so appending neither makes nor stores one. */
+export function leafWriter(keys: Keys): (row: Sealable) => string {
+  const secret = keys.mac("leaf nonce", "");
+  return (row) =>
+    leafText({
+      id: row.seq,
+      at: new Date(row.at).toISOString(),
+      type: row.type,
+      source: row.source,
+      actor: row.actor,
+      target: row.target,
+      room: row.room_id,
+      delegation: row.delegation_id,
+      chain: row.chain ?? "null",
+      data: row.data,
+      digest: row.content_digest,
+      nonce: digest(secret + row.seq).slice(0, NONCE_LENGTH),
+    });
+}
+
+export async function lastSealed(store: Sql): Promise<Sealed> {
+  const sealed = await store.one(query.selectFrom("sealed").selectAll());
+  if (!sealed) throw new JournalDamaged("the journal has lost its tree's head");
+  return sealed;
+}
+
+async function frontierAt(store: Sql, { size, root }: TreeHead): Promise<Frontier> {
+  const tree = new Frontier(nodeHash, size, await new StoredTree(store).hashes(frontierRanges(size)));
+  if (tree.root !== root)
+    throw new JournalDamaged(`the journal's tree no longer gives the root of its ${size} entries`);
+  return tree;
+}
+
+/** Hashes with no lock held, then stores the new hashes unless another process has done so first. */
+async function extend(store: Store, keys: Keys, from: Sealed, size: number): Promise<void> {
+  const [tree, leafOf] = [await frontierAt(store, from), leafWriter(keys)];
+  const grown: Tables["tiles"][][] = [];
+  const keep = (height: number, hash: string): void => {
+    if (height % TILE_HEIGHT !== 0) return;
+    const level = height / TILE_HEIGHT;
+    const position = Math.floor((tree.size / TILE_WIDTH ** level - 1) / TILE_WIDTH);
+    grown[level] ??= [];
+    const last = grown[level].at(-1);
+    if (last?.position === position) last.hashes += hash;
+    else grown[level].push({ level, position, hashes: hash });
+  };
+  while (tree.size < size) {
+    const through = Math.min(size, tree.size + STEP);
+    for (const row of await store.all(between({ after: tree.size, through })))
+      if (row.seq === tree.size + 1) tree.add(leafHash(leafOf(row)), keep);
+    if (tree.size < through) throw new JournalDamaged(`entry ${tree.size + 1} is missing from the journal`);
+    await nextTurn();
+  }
+  const { root } = tree;
+  await store.write(async (batch) => {
+    const move = query.updateTable("sealed").set({ size, root, at: batch.now }).where("size", "=", from.size);
+    if (await batch.one(move.returning("size"))) for (const tile of grown.flat()) await batch.all(growTile(tile));
+  });
+}
+
+/** Seals every entry that there is now. Any number of processes may do so at once. */
+export async function seal(store: Store, keys: Keys, stop?: AbortSignal): Promise<Sealed> {
+  let sealed = await lastSealed(store);
+  const head = await journalHead(store);
+  if (head < sealed.size) throw new JournalDamaged(`the journal ends at entry ${head}, but ${sealed.size} were sealed`);
+  while (sealed.size < head && !stop?.aborted) {
+    await extend(store, keys, sealed, Math.min(head, sealed.size + MAX_UNSAVED));
+    sealed = await lastSealed(store);
+  }
+  return sealed;
+}
+
+export function sealJob({ store, keys, closing }: Context): Job {
+  return { topic: "seal", everyMs: 1_000, run: () => seal(store, keys, closing) };
+}

@@ -1,0 +1,70 @@
+import { setImmediate as nextTurn } from "node:timers/promises";
+import { type SqlBool, sql } from "kysely";
+import { query, type Sql, type Tables } from "../store/index.ts";
+import { type Entry, type EntryType, entryFrom } from "./entry.ts";
+import { journalHead } from "./read.ts";
+
+/** A page stops short of this, unless its first entry alone is larger. */
+const MAX_PAGE_BYTES = 2 * 1024 * 1024;
+/** Only rooms have an index, which keeps appending cheap. Any other search lets requests in after this many entries. */
+const SCAN = 10_000;
+
+export interface Search {
+  after: number;
+  through?: number;
+  limit: number;
+  room?: string;
+  type?: EntryType;
+  /** Each of these is the entry's actor or its target, or is in its chain. */
+  principals?: string[];
+  /** Milliseconds since the epoch: at or after `since`, and before `until`. */
+  since?: number;
+  until?: number;
+}
+
+function matching({ room, type, principals = [], since, until }: Search, after: number, through: number) {
+  let select = query.selectFrom("entries").where("seq", ">", after).where("seq", "<=", through).orderBy("seq");
+  if (room !== undefined) select = select.where("room_id", "=", room);
+  if (type !== undefined) select = select.where("type", "=", type);
+  if (since !== undefined) select = select.where("at", ">=", since);
+  if (until !== undefined) select = select.where("at", "<", until);
+  // Not LIKE, which ignores case in SQLite.
+  for (const id of principals)
+    select = select.where(
+      sql<SqlBool>`(actor = ${id} or target = ${id} or replace(chain, ${JSON.stringify(id)}, '') <> chain)`,
+    );
+  return select;
+}
+
+/** A page of rows, bounded in number and in bytes. `next` is the `after` of the next page, if there is one. */
+export async function searchRows(
+  store: Sql,
+  search: Search,
+): Promise<{ rows: Tables["entries"][]; next: number | null }> {
+  const head = search.through ?? (await journalHead(store));
+  const size = sql<number>`octet_length(data) + coalesce(octet_length(content), 0)`.as("bytes");
+  const rows: Tables["entries"][] = [];
+  let bytes = 0;
+  for (let { after } = search; after < head; await nextTurn()) {
+    const through = search.room === undefined ? Math.min(head, after + SCAN) : head;
+    const space = search.limit - rows.length;
+    const sizes = matching(search, after, through).select(["seq", size]);
+    const found = await store.all(sizes.limit(space + 1));
+    let taken = 0;
+    for (const row of found.slice(0, space)) {
+      bytes += row.bytes;
+      if (bytes > MAX_PAGE_BYTES && rows.length + taken > 0) break;
+      taken++;
+    }
+    const last = found[taken - 1];
+    if (last) rows.push(...(await store.all(matching(search, after, last.seq).selectAll())));
+    if (taken < found.length) return { rows, next: last?.seq ?? after };
+    after = through;
+  }
+  return { rows, next: null };
+}
+
+export async function searchEntries(store: Sql, search: Search): Promise<{ items: Entry[]; next: string | null }> {
+  const { rows, next } = await searchRows(store, search);
+  return { items: rows.map(entryFrom), next: next === null ? null : String(next) };
+}
