@@ -190,6 +190,10 @@ async function carryOn(
   const { message } = request;
   const stored = await ownTask(batch, account, id);
   checkFollowUp(message, stored.context_id, stored.state);
+  if (stored.relay === "held")
+    throw new A2AError("UNSUPPORTED_OPERATION", "the task is waiting for approval, which no message can give", {
+      rule: "approval_pending",
+    });
   const delegation = (await findDelegation(batch, stored.delegation_id)) as Delegation;
   const ended = parentEnded(delegation);
   if (ended)
@@ -200,10 +204,6 @@ async function carryOn(
     checkAnswers(message, (await foldOf(batch, id, stored.last_event)).status);
   if (isUndelivered(stored))
     throw new A2AError("UNSUPPORTED_OPERATION", "the task's last message has not reached the agent yet");
-  if (stored.relay === "held")
-    throw new A2AError("UNSUPPORTED_OPERATION", "the task is waiting for approval, which no message can give", {
-      rule: "approval_pending",
-    });
   const decision = await admit(batch, context, sending, delegation);
   if (decision?.outcome === "deny") return decision;
 
