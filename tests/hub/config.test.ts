@@ -23,6 +23,7 @@ function load(content) {
 test("the sample loads, with the environment as text and paths from the file's folder", () => {
   expect(load(sample)).toMatchObject({
     database: join(dirname(file), "legate.db"),
+    policies: join(dirname(file), "policies"),
     users: [{ id: "requester", apiKey: env.REQUESTER_KEY }, { groups: ["security", "admin"] }],
     resources: [{ acceptsHandoff: true }],
   });

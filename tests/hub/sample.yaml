@@ -1,6 +1,7 @@
 url: http://127.0.0.1:7420 # public base URL and token issuer; may carry a path
 listen: 127.0.0.1:7420
 database: ./legate.db # or postgres://…
+policies: ./policies # optional: a folder of .cedar files
 outbound: { allow: [127.0.0.1] }
 limits: { depth: 4 }
 tokens: { ttl: 5m }

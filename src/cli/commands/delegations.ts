@@ -5,7 +5,7 @@ import { chainText, fields, fromNow, shorten, table, tree } from "../layout.ts";
 import { note, print, printJson } from "../output.ts";
 import { type SignInOptions, signIn, withSignIn } from "../sign-in.ts";
 
-const STATUSES = ["active", "closed", "revoked", "expired"];
+const STATUSES = ["pending", "active", "closed", "revoked", "expired", "denied"];
 const PAGE = 500;
 
 /** The fields of the API's `Delegation` that are shown. `--json` passes on all. */

@@ -1,6 +1,6 @@
 import { randomBytes } from "node:crypto";
-import { writeFileSync } from "node:fs";
-import { resolve } from "node:path";
+import { mkdirSync, readdirSync, writeFileSync } from "node:fs";
+import { dirname, join, resolve } from "node:path";
 import type { Command } from "commander";
 import { examples } from "../help.ts";
 import { notEmpty, wholeNumber } from "../input.ts";
@@ -13,6 +13,19 @@ const WRITE_ERRORS: Record<string, string> = {
   EACCES: "permission denied",
 };
 
+const STARTER_POLICY = `// Policies only restrict: whatever none of them forbids is allowed.
+// \`legate policy schema\` shows what they can see, \`legate policy check\` validates them,
+// and \`legate policy reload\` puts them in force.
+
+// A forbid denies:
+// @id("at-most-two-hops")
+// forbid (principal, action == Action::"delegate", resource) when { context.depth > 2 };
+
+// With @approval, it holds the request for a member of that group who is not in its chain:
+// @id("assistant-needs-approval") @approval("admin")
+// forbid (principal, action == Action::"delegate", resource == Agent::"assistant");
+`;
+
 const secret = (): string => `"${randomBytes(32).toString("base64url")}"`;
 
 function starterConfig(port: number): string {
@@ -20,6 +33,7 @@ function starterConfig(port: number): string {
 url: http://127.0.0.1:${port} # the public base URL, and the issuer of tokens
 listen: 127.0.0.1:${port}
 database: ./legate.db # or postgres://…
+policies: ./policies # a folder of .cedar files
 
 users:
   - id: admin
@@ -42,14 +56,24 @@ resources:
 `;
 }
 
-function init({ config, port, json }: { config: string; port: number; json?: boolean }): void {
+function writing(path: string, write: () => void): void {
   try {
-    // "wx" also refuses to follow a link that stands in the file's place.
-    writeFileSync(config, starterConfig(port), { flag: "wx", mode: 0o600 });
+    write();
   } catch (error) {
     const { code = "", message } = error as NodeJS.ErrnoException;
-    throw new Error(`cannot write ${config}: ${WRITE_ERRORS[code] ?? message}`);
+    throw new Error(`cannot write ${path}: ${WRITE_ERRORS[code] ?? message}`);
   }
+}
+
+function init({ config, port, json }: { config: string; port: number; json?: boolean }): void {
+  // "wx" also refuses to follow a link that stands in the file's place.
+  writing(config, () => writeFileSync(config, starterConfig(port), { flag: "wx", mode: 0o600 }));
+  const policies = join(dirname(config), "policies");
+  writing(policies, () => {
+    mkdirSync(policies, { recursive: true });
+    if (readdirSync(policies).length === 0)
+      writeFileSync(join(policies, "example.cedar"), STARTER_POLICY, { flag: "wx" });
+  });
   const start = config === DEFAULT_CONFIG ? "legate serve" : `legate serve --config ${config}`;
   if (json) printJson({ config: resolve(config), url: `http://127.0.0.1:${port}` });
   else print(`Wrote ${config}. It holds secrets, so keep it out of version control.\nStart the hub with: ${start}`);
@@ -58,7 +82,7 @@ function init({ config, port, json }: { config: string; port: number; json?: boo
 export function registerInit(program: Command): void {
   program
     .command("init")
-    .description("write a working config, with generated secrets")
+    .description("write a working config, with generated secrets, and a folder for policies")
     .option("-c, --config <file>", "the file to write", notEmpty, DEFAULT_CONFIG)
     .option("--port <port>", "the hub's port; its agent and resource get the next two", wholeNumber(1, 65_533), 7420)
     .option("--json", "print {config, url}")

@@ -1,10 +1,11 @@
 import { once } from "node:events";
 import { existsSync } from "node:fs";
 import type { Command } from "commander";
+import { complain } from "../failure.ts";
 import { examples } from "../help.ts";
 import { notEmpty } from "../input.ts";
 import { interruption } from "../interrupt.ts";
-import { print, printJson } from "../output.ts";
+import { note, print, printJson } from "../output.ts";
 import { DEFAULT_CONFIG } from "../sign-in.ts";
 
 const LISTEN_ERRORS: Record<string, string> = {
@@ -25,6 +26,14 @@ async function serve({ config, json }: { config: string; json?: boolean }): Prom
   const interrupted = once(interruption(), "abort");
   const { loadConfig, startHub } = await import("../../hub/index.ts");
   const hub = await startHub(loadConfig(config)).catch((error) => Promise.reject(explain(error, config)));
+  process.on("SIGHUP", () =>
+    hub.reloadPolicies().then(
+      () => note("Reloaded the policies."),
+      (error: Error) => {
+        for (const fault of [...error.message.split("\n"), "the old policies stay in force"]) complain(fault);
+      },
+    ),
+  );
   if (json) printJson({ url: hub.url });
   else print(`The hub is listening at ${hub.url}`);
   await interrupted;
@@ -34,7 +43,7 @@ async function serve({ config, json }: { config: string; json?: boolean }): Prom
 export function registerServe(program: Command): void {
   program
     .command("serve")
-    .description("run the hub, until SIGINT or SIGTERM")
+    .description("run the hub, until SIGINT or SIGTERM; SIGHUP reloads its policies")
     .option("-c, --config <file>", "the hub's config", notEmpty, DEFAULT_CONFIG)
     .option("--json", "print {url} once the hub is listening")
     .addHelpText("after", examples("legate serve --config legate.yaml"))

@@ -1,8 +1,16 @@
 import { z } from "zod";
 import type { Context } from "../context.ts";
-import { APPROVALS, type Approval, approvalFrom, askApproval, findApproval } from "../delegation/approvals.ts";
+import {
+  APPROVALS,
+  type Approval,
+  approvalFrom,
+  askApproval,
+  findApproval,
+  tooManyPending,
+} from "../delegation/approvals.ts";
 import { type Delegation, findDelegation, rootIntent } from "../delegation/delegations.ts";
 import { tooMuchToShow } from "../delegation/gates.ts";
+import { policiesInForce } from "../delegation/policy/in-force.ts";
 import { vote, whyNotApprover } from "../delegation/votes.ts";
 import { id, text } from "../fields.ts";
 import { contentOf } from "../journal/read.ts";
@@ -13,7 +21,8 @@ import { query as sql } from "../store/index.ts";
 import { asDelegate } from "./delegations.ts";
 import { type Api, awaited, bySeq, idParams, page, pageOf, waitQuery } from "./route.ts";
 
-const MAX_PENDING_ACTIONS = 16;
+/** Each may carry half a mebibyte of content. */
+const MAX_PAGE = 100;
 
 const status = z.enum(["pending", "approved", "denied", "expired", "withdrawn"]);
 const names = z.array(z.string());
@@ -97,7 +106,7 @@ export function approvalRoutes(api: Api, context: Context): void {
       if (query.room !== undefined) select = select.where("room_id", "=", query.room);
       if (query.cursor !== undefined) select = select.where("seq", "<", query.cursor);
       const { items, next } = await page(
-        query.limit,
+        Math.min(query.limit, MAX_PAGE),
         (limit) => store.all(select.limit(limit)),
         (row) => row.seq,
       );
@@ -161,19 +170,12 @@ export function approvalRoutes(api: Api, context: Context): void {
       const large = tooMuchToShow(content);
       if (large) throw new Problem(413, large.rule, large.reason);
       const approval = await asDelegate(context, caller, params.id, async (batch, delegation) => {
-        const pending = await batch.all(
-          sql
-            .selectFrom("approvals")
-            .select("id")
-            .where("delegation_id", "=", delegation.id)
-            .where("settled_at", "is", null),
-        );
-        if (pending.length >= MAX_PENDING_ACTIONS)
-          return new Problem(
-            409,
-            "too_many",
-            `${MAX_PENDING_ACTIONS} approvals are already pending under this delegation`,
-          );
+        const refusal = await tooManyPending(batch, delegation);
+        if (refusal) return new Problem(409, refusal.rule, refusal.reason);
+        // Policies see both kinds of approval under one name, and the agent chooses this one's quorum.
+        const set = await policiesInForce(batch);
+        if ("faults" in set || set.policies.some((policy) => policy.gate && policy.id === name))
+          return new Problem(409, "reserved_action", `${name} is the id of a gate; give the action another name`);
         const { to, scope } = delegation;
         const gates = [{ policy: name, group, quorum }];
         return askApproval(batch, config, {

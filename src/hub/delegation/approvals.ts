@@ -5,6 +5,7 @@ import { groupMember, join } from "../rooms/rooms.ts";
 import { type Batch, prepared, query, type Sql, type Tables } from "../store/index.ts";
 import { type Delegation, under } from "./delegations.ts";
 import type { Gate } from "./policy/compile.ts";
+import { type Denial, deny } from "./rules.ts";
 
 type Row = Tables["approvals"];
 
@@ -13,6 +14,9 @@ export const APPROVALS = "approvals";
 
 /** An approver is shown all of what they approve, so it must fit in an entry. */
 export const MAX_CONTENT_LENGTH = 512 * 1024;
+
+/** Under one delegation, so that an agent cannot bury its approvers. */
+const MAX_PENDING = 16;
 
 export interface Vote {
   by: string;
@@ -129,6 +133,20 @@ export async function markSettled(
 const pendingUnder = prepared(($: { id: string }) =>
   query.selectFrom("approvals").selectAll().where("delegation_id", "=", $.id).where("settled_at", "is", null),
 );
+
+export async function tooManyPending(sql: Sql, { id }: Delegation): Promise<Denial | undefined> {
+  if ((await sql.all(pendingUnder({ id }))).length < MAX_PENDING) return undefined;
+  return deny("too_many", `${MAX_PENDING} approvals are already pending under this delegation`);
+}
+
+/** The gates that a delegation's own handoff was approved at. */
+export async function gatesPassedBy(sql: Sql, { id, room }: Delegation): Promise<Gate[]> {
+  const approved = query.selectFrom("approvals").select("gates").where("status", "=", "approved");
+  const row = await sql.one(
+    approved.where("room_id", "=", room).where("delegation_id", "=", id).where("kind", "=", "handoff"),
+  );
+  return JSON.parse(row?.gates ?? "[]");
+}
 
 /** What waits under a delegation ends with it. */
 export async function withdrawApprovals(batch: Batch, delegation: Delegation): Promise<void> {

@@ -54,6 +54,9 @@ export async function explain(
     return Array.isArray(narrowed) ? { ...parent, scope: narrowed } : narrowed;
   }
 
+  // An access is made under the handoff before it, so the two share their skill.
+  const end = await activePrincipal(sql, onward.at(-1) ?? root);
+  const lastAgent = onward.length - (end?.kind === "resource" ? 2 : 1);
   for (const [index, id] of onward.entries()) {
     const [target, last] = [await activePrincipal(sql, id), index === onward.length - 1];
     const terms = termsFor(from, target, id, last);
@@ -61,7 +64,13 @@ export async function explain(
     const verdict =
       "outcome" in terms
         ? { ...terms, grounds: undefined }
-        : await judge(sql, { ...terms, by: from, target, skill: last ? skill : undefined, room } as Matter);
+        : await judge(sql, {
+            ...terms,
+            by: from,
+            target,
+            skill: index >= lastAgent ? skill : undefined,
+            room,
+          } as Matter);
     const policies = verdict.grounds?.policies ?? [];
     if (verdict.outcome === "deny")
       return [...hops, { ...hop, outcome: "deny", rule: verdict.rule, reason: verdict.reason, policies, gates: [] }];

@@ -3,15 +3,15 @@ import type { Batch } from "../store/index.ts";
 import { type Approval, approvalOfRequest, collect, MAX_CONTENT_LENGTH } from "./approvals.ts";
 import type { Wait } from "./ask.ts";
 import { type Delegation, findDelegation } from "./delegations.ts";
+import { endDelegation } from "./end.ts";
+import type { Gate } from "./policy/compile.ts";
 import { type Denial, deny } from "./rules.ts";
 
 /** A caller of the token endpoint waits at a gate by making the same request again. */
 
 export const requestDigest = (...parts: unknown[]): string => digest(JSON.stringify(parts));
 
-export function approvalRefused({ status, reason }: Approval): Denial {
-  return deny(status === "denied" ? "approval_denied" : "approval_expired", `not approved: ${reason}`);
-}
+const REFUSALS = { denied: "approval_denied", expired: "approval_expired", withdrawn: "parent_ended" } as const;
 
 export function tooMuchToShow(content: unknown): Denial | undefined {
   if (JSON.stringify(content ?? null).length <= MAX_CONTENT_LENGTH) return undefined;
@@ -21,16 +21,32 @@ export function tooMuchToShow(content: unknown): Denial | undefined {
   );
 }
 
+/** The gates that are not among those asked about. Policy may change while a request waits. */
+export function gatesBeyond(asked: Gate[], gates: Gate[]): Gate[] {
+  return gates.filter(
+    ({ policy, group, quorum }) =>
+      !asked.some((gate) => gate.policy === policy && gate.group === group && gate.quorum >= quorum),
+  );
+}
+
 /** How an earlier asking of the same request stands. A refusal is told once, and the next request is asked about anew. */
 export async function earlierAsking(
   batch: Batch,
   request: string,
+  gates: Gate[],
 ): Promise<Wait | Denial | { outcome: "approved"; approval: Approval; delegation: Delegation } | undefined> {
   const approval = await approvalOfRequest(batch, request);
   if (!approval) return undefined;
+  const { status, kind, reason } = approval;
   const delegation = (await findDelegation(batch, approval.delegation_id)) as Delegation;
-  if (approval.status === "pending") return { outcome: "wait", delegation, approval };
-  if (approval.status === "approved") return { outcome: "approved", delegation, approval };
+  if (status === "pending") return { outcome: "wait", delegation, approval };
+  const stands = status === "approved" && gatesBeyond(approval.gates, gates).length === 0;
+  // A caller who closed the handoff has given it up, and needs no telling.
+  const givenUp = delegation.status === "closed";
+  if (stands && !givenUp) return { outcome: "approved", delegation, approval };
   await collect(batch, approval);
-  return approvalRefused(approval);
+  if (status !== "approved") return givenUp ? undefined : deny(REFUSALS[status], `not approved: ${reason}`);
+  if (kind === "handoff")
+    await endDelegation(batch, delegation, { status: "denied", cause: "a new gate came before it was used" });
+  return undefined;
 }

@@ -55,8 +55,8 @@ export async function handOff(batch: Batch, config: Config, standing: Standing, 
     return { ...deny("approval_needed", `${to.id} is behind a gate, which only a task can wait at`), grounds };
 
   // The gateway holds a task for its caller, who therefore does not ask twice.
-  const digest = gated && ask.door === "token" ? requestDigest(ask, gates) : undefined;
-  const earlier = digest === undefined ? undefined : await earlierAsking(batch, digest);
+  const digest = gated && ask.door === "token" ? requestDigest(ask) : undefined;
+  const earlier = digest === undefined ? undefined : await earlierAsking(batch, digest, gates);
   if (earlier?.outcome === "approved") {
     await collect(batch, earlier.approval);
     const renewal = { action: "renew", kind: "handoff", by: ask.by, alsoAtResources: ask.alsoAtResources } as const;

@@ -4,10 +4,10 @@ import type { Agent, Principal } from "../directory/principal.ts";
 import { activePrincipal, listPrincipals } from "../directory/principals.ts";
 import { append } from "../journal/append.ts";
 import type { Batch } from "../store/index.ts";
-import { askApproval } from "./approvals.ts";
+import { askApproval, gatesPassedBy, tooManyPending } from "./approvals.ts";
 import type { AccessAsk, Decision, RenewAsk, Standing } from "./ask.ts";
-import { matterOf, under } from "./delegations.ts";
-import { earlierAsking, requestDigest } from "./gates.ts";
+import { type Delegation, matterOf, under } from "./delegations.ts";
+import { earlierAsking, gatesBeyond, requestDigest } from "./gates.ts";
 import { judge } from "./policy/judge.ts";
 import type { Matter } from "./policy/matter.ts";
 import { deny, narrow, tooWide, unknownResource } from "./rules.ts";
@@ -50,8 +50,8 @@ export async function access(
   let approval: string | undefined;
   if (verdict.outcome === "wait") {
     // An approval stands for this delegation, resource and scope, so that the token can be renewed.
-    const digest = requestDigest(parent.id, resource.id, scope.toSorted(), gates);
-    const earlier = await earlierAsking(batch, digest);
+    const digest = requestDigest(parent.id, resource.id, scope.toSorted());
+    const earlier = await earlierAsking(batch, digest, gates);
     const asking = {
       kind: "access",
       delegation: parent,
@@ -62,7 +62,10 @@ export async function access(
       digest,
       content: {},
     } as const;
-    if (!earlier) return { outcome: "wait", delegation: parent, approval: await askApproval(batch, config, asking) };
+    if (!earlier) {
+      const refusal = await tooManyPending(batch, parent);
+      return refusal ?? { outcome: "wait", delegation: parent, approval: await askApproval(batch, config, asking) };
+    }
     if (earlier.outcome !== "approved") return earlier;
     approval = earlier.approval.id;
   }
@@ -72,13 +75,26 @@ export async function access(
   return { outcome: "allow", delegation: parent, scope, resources };
 }
 
+/** A handoff that has not opened its task cannot be kept in stock against a change of policy. */
+async function noLongerAllowed(batch: Batch, delegation: Delegation, matter: Matter): Promise<Decision | undefined> {
+  const verdict = await judge(batch, matter);
+  if (verdict.outcome !== "wait") return verdict.outcome === "deny" ? verdict : undefined;
+  if (gatesBeyond(await gatesPassedBy(batch, delegation), verdict.gates).length === 0) return undefined;
+  return { ...deny("approval_needed", "this handoff now needs approval; make it anew"), grounds: verdict.grounds };
+}
+
 export async function renew(batch: Batch, { principal, parent, held }: Standing, ask: RenewAsk): Promise<Decision> {
   if (!parent) return noDelegation();
   const scope = ask.scope ?? held;
   const wide = tooWide(scope, held, `what ${principal.id} holds`);
   if (wide) return wide;
-  const delegate = ask.alsoAtResources && ((await activePrincipal(batch, parent.to)) as Agent);
-  const resources = delegate ? await acceptingHandoff(batch, matterOf(parent, principal, delegate, scope)) : [];
+  let resources: string[] = [];
+  if (ask.kind === "handoff") {
+    const handoff = matterOf(parent, principal, (await activePrincipal(batch, parent.to)) as Agent, scope);
+    const refusal = parent.task === null && (await noLongerAllowed(batch, parent, handoff));
+    if (refusal) return refusal;
+    if (ask.alsoAtResources) resources = await acceptingHandoff(batch, handoff);
+  }
   await append(batch, {
     type: "token.issued",
     actor: principal.id,

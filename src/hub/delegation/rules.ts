@@ -24,6 +24,7 @@ export type Rule =
   | "approval_needed"
   | "approval_denied"
   | "approval_expired"
+  | "too_many"
   | "content_too_large";
 
 export interface Denial {

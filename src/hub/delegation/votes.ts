@@ -6,6 +6,7 @@ import { type Batch, query, type Store } from "../store/index.ts";
 import { APPROVALS, type Approval, admitApprovers, findApproval, markSettled, type Vote } from "./approvals.ts";
 import { type Delegation, findDelegation, matterOf, under } from "./delegations.ts";
 import { endDelegation } from "./end.ts";
+import { gatesBeyond } from "./gates.ts";
 import { activate } from "./open.ts";
 import type { Gate } from "./policy/compile.ts";
 import { judge } from "./policy/judge.ts";
@@ -51,8 +52,7 @@ async function gatesNow(batch: Batch, approval: Approval, delegation: Delegation
   if (!by || !target) return `${by ? approval.target : approval.requester} is disabled`;
   const verdict = await judge(batch, matterOf(delegation, by, target as Agent | Resource, approval.scope));
   if (verdict.outcome === "deny") return verdict.reason;
-  const asked = approval.gates.map((gate) => JSON.stringify(gate));
-  return [...approval.gates, ...verdict.gates.filter((gate) => !asked.includes(JSON.stringify(gate)))];
+  return [...approval.gates, ...gatesBeyond(approval.gates, verdict.gates)];
 }
 
 /**

@@ -51,6 +51,7 @@ const CODES: Record<Rule, Code> = {
   approval_needed: "access_denied",
   approval_denied: "access_denied",
   approval_expired: "expired_token",
+  too_many: "invalid_grant",
   content_too_large: "invalid_request",
 };
 

@@ -1,4 +1,5 @@
 import { randomUUID } from "node:crypto";
+import { contentDigest } from "../../authority/claims.ts";
 import { readBody, TooLarge } from "../../net/http.ts";
 import { isObject, parseJson } from "../../net/json.ts";
 import { isTransient } from "../error.ts";
@@ -24,15 +25,32 @@ export function ownerOf({ chain }: Pick<Access, "chain">): string {
   return `${chain[0]}/${chain.at(-2)}`;
 }
 
-/** In any binding and version: a message that names no task. */
-function opensTask(body: unknown): boolean {
+/** Whatever some binding or version would read as a message. */
+function messagesIn(body: unknown): Record<string, unknown>[] {
   const holders = isObject(body) ? [body, body.params] : [];
-  const messages = holders
-    .flatMap((holder) => (isObject(holder) ? [holder.message, holder.request] : []))
-    .filter(isObject);
-  const named = (id: unknown): boolean => typeof id === "string" && id !== "";
-  // 0.3 reads only `taskId`, so the proto's spelling does not count as naming one.
-  return messages.some((message) => !named(message.taskId));
+  return holders.flatMap((holder) => (isObject(holder) ? [holder.message, holder.request] : [])).filter(isObject);
+}
+
+/** 0.3 reads only `taskId`, so the proto's spelling does not count as naming a task. */
+const namesTask = ({ taskId }: Record<string, unknown>): boolean => typeof taskId === "string" && taskId !== "";
+
+const opensTask = (body: unknown): boolean => !messagesIn(body).every(namesTask);
+
+/**
+ * An approval covers the parts that were declared, as they are sent. A guard cannot tell an answer to the agent's
+ * question from any other follow-up, so it lets none through.
+ */
+function notApproved(body: unknown, approved: string | undefined): Refusal | undefined {
+  if (approved === undefined) return undefined;
+  const refuse = (reason: string): Refusal => ({ status: 403, error: "insufficient_scope", reason });
+  for (const message of messagesIn(body)) {
+    if (namesTask(message)) return refuse("the approval covers one message; to send more, call through the gateway");
+    // 0.3's REST binding calls the parts `content`.
+    const given = [message.parts, message.content].filter((parts) => parts !== undefined);
+    if (given.length !== 1 || contentDigest(given[0]) !== approved)
+      return refuse("this is not the request that was approved");
+  }
+  return undefined;
 }
 
 const WIND_DOWN = ["GetTask", "CancelTask", "SubscribeToTask", "tasks/get", "tasks/cancel", "tasks/resubscribe"];
@@ -91,7 +109,10 @@ export function forStockAgent<Request extends ParsedRequest>(
     if (refusal || body === undefined) return refusal;
     // The SDK parses a body that is a string once more, and would find a message there that was not seen here.
     if (!isObject(body)) return { status: 400, error: "invalid_request", reason: "the body must be a JSON object" };
-    return opensTask(body) ? claim(checkpoint, request.legate as Access) : undefined;
+    const verdict = await checkpoint.verifier.verify(request.headers.authorization);
+    if (verdict.reason !== undefined) return verdict;
+    const unapproved = notApproved(body, verdict.claims.content_digest);
+    return unapproved ?? (opensTask(body) ? claim(checkpoint, verdict.access) : undefined);
   }
   /** The access of a token whose delegation has ended, for a request that may still use it. */
   async function ended(request: Request): Promise<Access | undefined> {

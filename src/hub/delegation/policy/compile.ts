@@ -1,6 +1,7 @@
 import type { DetailedError, StatefulAuthorizationCall } from "@cedar-policy/cedar-wasm/nodejs";
 import { digest } from "../../../authority/claims.ts";
 import { count, duration, id as groupName } from "../../fields.ts";
+import { literalsIn, loopholeIn } from "./conditions.ts";
 import { POLICY_SCHEMA } from "./schema.ts";
 
 const MAX_POLICIES = 1_000;
@@ -53,7 +54,7 @@ export const digestOf = (files: PolicyFile[]): string => digest(JSON.stringify(f
 
 /** Blanks comments and text in quotes, leaving every position as it is. */
 function blank(text: string): string {
-  return text.replace(/"(?:[^"\\]|\\.)*"|\/\/.*/g, (found) => found.replace(/[^\n]/g, " "));
+  return text.replace(/"(?:[^"\\]|\\.)*"|\/\/[^\n]*/gs, (found) => found.replace(/[^\n]/g, " "));
 }
 
 const lineAt = (text: string, index: number): number => text.slice(0, index).split("\n").length;
@@ -75,7 +76,8 @@ function tooIntricate({ name, text }: PolicyFile): string | undefined {
   for (const { 0: token, index } of blank(text).matchAll(/[([{}\]);]|&&|\|\||\bif\b|[-+*.!]/g)) {
     if ("([{".includes(token)) depth++;
     else if (")]}".includes(token)) depth--;
-    else operators = token === ";" ? 0 : operators + 1;
+    // Conditions and indexes in a row nest too, once they are parsed.
+    if (!")]}(".includes(token)) operators = token === ";" ? 0 : operators + 1;
     if (depth > MAX_NESTING || operators > MAX_OPERATORS) {
       return `${name}:${lineAt(text, index)}: a policy nests at most ${MAX_NESTING} deep and has at most ${MAX_OPERATORS} operators`;
     }
@@ -95,13 +97,6 @@ function gateOf(policy: string, annotations: Record<string, string | null>): Gat
   return { policy, group: group.data, quorum: quorum.data, deadline: deadline.data };
 }
 
-function literalsIn(node: unknown): string[] {
-  if (typeof node !== "object" || node === null) return [];
-  return Object.entries(node).flatMap(([key, value]) =>
-    key === "Value" && typeof value === "string" ? [value] : literalsIn(value),
-  );
-}
-
 interface Findings {
   policies: Policy[];
   literals: string[];
@@ -113,6 +108,9 @@ function readFile(cedar: Cedar, file: PolicyFile, found: Findings): void {
   const { name, text } = file;
   const intricate = tooIntricate(file);
   if (intricate) return void found.faults.push(intricate);
+  // Cedar refuses a template without saying where it is.
+  const slot = blank(text).search(/\?(principal|resource)/);
+  if (slot >= 0) return void found.faults.push(`${name}:${lineAt(text, slot)}: the hub takes no templates`);
   const whole = cedar.checkParsePolicySet({ staticPolicies: text });
   if (whole.type === "failure")
     return void found.faults.push(...whole.errors.map((error) => describe(name, text, 1, error)));
@@ -127,7 +125,8 @@ function readFile(cedar: Cedar, file: PolicyFile, found: Findings): void {
       continue;
     }
     const annotations: Record<string, string | null> = parsed.json.annotations ?? {};
-    const id = annotations.id || `${name}:${line}`;
+    const others = found.policies.filter((other) => other.file === name && other.line === line).length;
+    const id = annotations.id || `${name}:${line}${others > 0 ? `#${others + 1}` : ""}`;
     const checked = cedar.validate({ schema: POLICY_SCHEMA, policies: { staticPolicies: { [id]: source } } });
     const errors = checked.type === "failure" ? checked.errors : checked.validationErrors.map(({ error }) => error);
     found.faults.push(...errors.map((error) => describe(name, source, line, error)));
@@ -139,7 +138,9 @@ function readFile(cedar: Cedar, file: PolicyFile, found: Findings): void {
     }
 
     const gate = gateOf(id, annotations);
+    const loophole = parsed.json.effect === "forbid" ? loopholeIn(parsed.json.conditions) : undefined;
     if (typeof gate === "string") found.faults.push(at(gate));
+    else if (loophole) found.faults.push(at(loophole));
     else if (id === BASE || found.policies.some((other) => other.id === id))
       found.faults.push(at(`the id ${id} is taken`));
     else if (parsed.json.effect === "forbid") found.policies.push({ id, file: name, line, text: source, gate });

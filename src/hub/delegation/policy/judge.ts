@@ -29,13 +29,13 @@ const answers = new LRUCache<string, ReturnType<PolicySet["evaluate"]>>({
 
 /** A library agent runs only the skill that its token names. To any other, the name is just a caller's claim. */
 export function enforcesSkill(card: AgentCard | undefined): boolean {
-  return card !== undefined && extensionOf(card) !== undefined;
+  return card !== undefined && extensionOf(card)?.skills !== undefined;
 }
 
 function possibleSkills(card: AgentCard | undefined, named: string | null | undefined, literals: string[]): string[] {
   if (named && enforcesSkill(card)) return [named];
-  // Where not all skills are known, it may have any that a policy asks about.
-  const unknown = !card || card.capabilities.extendedAgentCard ? literals : [];
+  // Where not all skills are known, it may have any that a policy asks about, and others: "*".
+  const unknown = !card?.skills.length || card.capabilities.extendedAgentCard ? [...literals, "*"] : [];
   return [...(card?.skills.map(({ id }) => id) ?? []), ...(named ? [named] : []), ...unknown];
 }
 

@@ -23,7 +23,7 @@ type Request = {
   scope: Set<String>,
   // The scopes asked for, and no more.
   exactScope: Set<String>,
-  // Every skill that the delegate might run: only the one named, if it enforces that.
+  // Every skill that the delegate might run: only the one named, if it enforces that. "*" stands for unknown ones.
   skills: Set<String>,
   // What has happened in this room under the same root principal, and in this tree of delegations alone.
   room: History,

@@ -1,0 +1,124 @@
+import { type Command, Option } from "commander";
+import { examples } from "../help.ts";
+import { notEmpty, wholeNumber } from "../input.ts";
+import { chainText, fields, fromNow, shorten, table } from "../layout.ts";
+import { note, print, printJson } from "../output.ts";
+import { type SignInOptions, signIn, withSignIn } from "../sign-in.ts";
+
+const STATUSES = ["pending", "approved", "denied", "expired", "withdrawn", "all"];
+
+export interface Gate {
+  policy: string;
+  group: string;
+  quorum: number;
+}
+
+/** The fields of the API's `Approval` that are shown. `--json` passes on all. */
+interface Approval {
+  id: string;
+  kind: string;
+  status: string;
+  reason: string | null;
+  requester: string;
+  user: string;
+  target: string;
+  chain: string[];
+  scope: string[];
+  room: string;
+  rootIntent: string;
+  request: Record<string, unknown> | null;
+  gates: Gate[];
+  votes: { by: string; decision: string; comment: string | null }[];
+  deadline: string;
+}
+
+type Options = SignInOptions & { json?: boolean };
+
+const pathOf = (id: string): string => `approvals/${encodeURIComponent(id)}`;
+
+export function gatesText(gates: Gate[]): string {
+  return gates.map(({ policy, group, quorum }) => `${quorum} of ${group} (${policy})`).join(" and ");
+}
+
+async function list(options: Options & { status: string; room?: string; limit: number }): Promise<void> {
+  const { status, room, limit } = options;
+  const hub = await signIn(options);
+  const query = { ...(status !== "all" && { status }), ...(room && { room }) };
+  const found: Approval[] = [];
+  for await (const approval of hub.list<Approval>("approvals", query)) if (found.push(approval) > limit) break;
+  const shown = found.slice(0, limit);
+  const rows = shown.map((approval) => [
+    approval.id,
+    approval.status,
+    `${approval.kind} ${approval.target}`,
+    chainText(approval.chain),
+    approval.status === "pending" ? fromNow(approval.deadline) : "",
+    shorten(approval.rootIntent, 40),
+  ]);
+  if (options.json) printJson(shown);
+  else if (rows.length === 0) note(status === "all" ? "No approvals." : `No ${status} approvals.`);
+  else print(table([["ID", "STATUS", "WHAT", "CHAIN", "DEADLINE", "INTENT"], ...rows]));
+  if (found.length > limit) note(`These are the newest ${limit}; raise --limit for more.`);
+}
+
+async function show(id: string, options: Options): Promise<void> {
+  const approval = await (await signIn(options)).api<Approval>("GET", pathOf(id));
+  if (options.json) return printJson(approval);
+  const { kind, status, reason, request, votes } = approval;
+  const facts = fields({
+    Status: status === "pending" ? `pending, until ${approval.deadline}` : `${status}: ${reason}`,
+    What: `${kind} ${approval.target}`,
+    "Asked by": `${approval.requester}, for ${approval.user}`,
+    Chain: chainText(approval.chain),
+    Scope: approval.scope.join(" "),
+    Needs: gatesText(approval.gates),
+    Room: approval.room,
+    Intent: approval.rootIntent,
+    Warning: kind === "handoff" && request?.content === null ? "no content was declared, so any could be sent" : null,
+  });
+  const cast = table(votes.map(({ by, decision, comment }) => [by, decision, comment ?? ""]));
+  // Never cut short: the approver must see all that they approve.
+  print([facts, JSON.stringify(request, undefined, 2), cast].filter(Boolean).join("\n\n"));
+}
+
+async function decide(decision: string, id: string, options: Options & { comment?: string }): Promise<void> {
+  const hub = await signIn(options);
+  const approval = await hub.api<Approval>("POST", `${pathOf(id)}/decision`, { decision, comment: options.comment });
+  if (options.json) printJson(approval);
+  else if (approval.status === "pending")
+    print(`Recorded. It is still pending, and needs ${gatesText(approval.gates)}.`);
+  else print(`${approval.id} is ${approval.status}: ${approval.reason}`);
+}
+
+export function registerApprovals(program: Command): void {
+  const group = program
+    .command("approvals")
+    .description("list, show and decide approvals")
+    .addHelpText("after", examples("legate approvals list", "legate approvals approve ID"));
+
+  withSignIn(group.command("list", { isDefault: true }))
+    .description("list the approvals that you can see, newest first")
+    .addOption(new Option("--status <status>", "only those in this status").choices(STATUSES).default("pending"))
+    .option("--room <id>", "only those in this room", notEmpty)
+    .option("--limit <count>", "the most to list", wholeNumber(1, 100_000), 50)
+    .option("--json", "print an array of approvals")
+    .addHelpText("after", examples("legate approvals list --status all"))
+    .action(list);
+
+  withSignIn(group.command("show"))
+    .description("show who asks, for whom, and exactly what")
+    .argument("<approval>", "its id", notEmpty)
+    .option("--json", "print the approval")
+    .addHelpText("after", examples("legate approvals show ID"))
+    .action(show);
+
+  for (const decision of ["approve", "deny"]) {
+    withSignIn(group.command(decision))
+      .description(`${decision} a request, as a member of a group that it waits for`)
+      .argument("<approval>", "its id", notEmpty)
+      .option("--comment <text>", "for the room and the journal")
+      .option("--json", "print the approval")
+      .addHelpText("after", examples(`legate approvals ${decision} ID --comment "see ticket 4711"`))
+      .action((id, options) => decide(decision, id, options));
+  }
+}

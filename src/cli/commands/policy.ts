@@ -1,0 +1,132 @@
+import { existsSync } from "node:fs";
+import type { Command } from "commander";
+import { complain, UsageError } from "../failure.ts";
+import { examples } from "../help.ts";
+import { notEmpty } from "../input.ts";
+import { chainText, table } from "../layout.ts";
+import { note, print, printJson } from "../output.ts";
+import { DEFAULT_CONFIG, type SignInOptions, signIn, withSignIn } from "../sign-in.ts";
+import { type Gate, gatesText } from "./approvals.ts";
+
+type Options = SignInOptions & { json?: boolean };
+
+interface Policy {
+  id: string;
+  file: string;
+  line: number;
+  gate?: Gate;
+}
+
+interface Hop {
+  from: string;
+  to: string;
+  outcome: "allow" | "wait" | "deny";
+  scope: string[];
+  reason?: string;
+  gates: Gate[];
+}
+
+function printSet(policies: Policy[], warnings: string[], verdict: string): void {
+  for (const warning of warnings) note(`warning: ${warning}`);
+  const rows = policies.map(({ id, file, line, gate }) => [
+    id,
+    `${file}:${line}`,
+    gate ? `needs ${gatesText([gate])}` : "forbids",
+  ]);
+  if (rows.length > 0) print(table(rows));
+  print(`${rows.length} ${rows.length === 1 ? "policy is" : "policies are"} ${verdict}.`);
+}
+
+async function folderIn(config: string): Promise<string> {
+  if (!existsSync(config)) throw new UsageError(`there is no ${config}; name a folder or a file of policies`);
+  const { policies } = (await import("../../hub/config-file.ts")).loadConfig(config);
+  if (policies === undefined) throw new UsageError(`${config} has no policies key; name a folder or a file`);
+  return policies;
+}
+
+async function check(path: string | undefined, { config, json }: { config: string; json?: boolean }): Promise<void> {
+  const { loadPolicies } = await import("../../hub/policies.ts");
+  const loaded = await loadPolicies(path ?? (await folderIn(config)));
+  const faults = "faults" in loaded ? loaded.faults : [];
+  const { policies = [], warnings = [] } = "set" in loaded ? loaded.set : {};
+  if (faults.length > 0) process.exitCode = 1;
+  if (json) printJson({ valid: faults.length === 0, policies, warnings, faults });
+  else if (faults.length === 0) printSet(policies, warnings, "valid");
+  else for (const fault of faults) complain(fault);
+}
+
+async function schema(): Promise<void> {
+  print((await import("../../hub/policies.ts")).POLICY_SCHEMA.trimEnd());
+}
+
+async function explain(
+  chain: string[],
+  options: Options & { scope?: string[]; skill?: string; room?: string },
+): Promise<void> {
+  if (chain.length < 2) throw new UsageError("name a chain: who starts it, then at least one agent");
+  const { scope, skill, room } = options;
+  const hub = await signIn(options);
+  const answer = await hub.api<{ outcome: Hop["outcome"]; hops: Hop[] }>("POST", "policies/explain", {
+    chain,
+    scope,
+    skill,
+    room,
+  });
+  if (answer.outcome === "deny") process.exitCode = 1;
+  if (options.json) return printJson(answer);
+  const why = ({ outcome, reason, gates, scope }: Hop): string =>
+    reason ?? (outcome === "wait" ? `needs ${gatesText(gates)}` : `scope: ${scope.join(" ")}`);
+  print(table(answer.hops.map((hop) => [chainText([hop.from, hop.to]), hop.outcome, why(hop)])));
+}
+
+async function reload(options: Options): Promise<void> {
+  const hub = await signIn(options);
+  try {
+    const set = await hub.api<{ items: Policy[]; warnings: string[] }>("POST", "policies/reload");
+    if (options.json) printJson(set);
+    else printSet(set.items, set.warnings, "in force");
+  } catch (error) {
+    const { code, message } = error as Error & { code?: string };
+    if (code !== "policy_error") throw error;
+    for (const fault of message.split("\n")) complain(fault);
+    throw new Error("the old policies stay in force");
+  }
+}
+
+export function registerPolicy(program: Command): void {
+  const group = program
+    .command("policy")
+    .description("check, explain and reload policies")
+    .addHelpText("after", examples("legate policy check", "legate policy explain admin assistant"));
+
+  group
+    .command("check")
+    .description("validate policies, with no hub")
+    .argument("[path]", "a folder or a file (default: the config's folder)", notEmpty)
+    .option("-c, --config <file>", "the hub's config", notEmpty, DEFAULT_CONFIG)
+    .option("--json", "print {valid, policies, warnings, faults}")
+    .addHelpText("after", examples("legate policy check ./policies"))
+    .action(check);
+
+  group
+    .command("schema")
+    .description("print the Cedar schema that policies are validated against")
+    .addHelpText("after", examples("legate policy schema > legate.cedarschema"))
+    .action(schema);
+
+  withSignIn(group.command("explain"))
+    .description("say whether a chain would be allowed, and why; exits 1 if it would be denied")
+    .argument("<chain...>", "who starts it, then agents, and perhaps a resource")
+    .option("--scope <scope...>", "the last hop's scope (default: all that it could get)")
+    .option("--skill <id>", "the skill asked of the last agent", notEmpty)
+    .option("--room <id>", "a room whose history counts", notEmpty)
+    .option("--json", "print {outcome, hops}")
+    .addHelpText("after", examples("legate policy explain requester orchestrator deployer --scope deploy:prod"))
+    .action(explain);
+
+  withSignIn(group.command("reload"))
+    .description("have the hub read its policy folder again")
+    .option("--json", "print the set in force")
+    .addHelpText("after", examples("legate policy reload"))
+    .action(reload);
+}

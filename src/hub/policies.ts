@@ -1,0 +1,3 @@
+/** What the command line needs to check policies without a hub. */
+export { loadPolicies } from "./delegation/policy/files.ts";
+export { POLICY_SCHEMA } from "./delegation/policy/schema.ts";
