@@ -52,10 +52,15 @@ export class Checkpoint {
     this.#url = options.url;
   }
 
-  async check({ authorization, method, path }: GuardedRequest, scope: string | string[]): Promise<Checked> {
+  /** `objection` is an adapter's own reason to refuse a valid token. */
+  async check(
+    { authorization, method, path }: GuardedRequest,
+    scope: string | string[],
+    objection?: Refusal,
+  ): Promise<Checked> {
     const needed = typeof scope === "string" ? [scope] : scope;
     const verdict = await this.verifier.verify(authorization);
-    let refusal = verdict.reason === undefined ? scopeRefusal(verdict.access, needed) : verdict;
+    let refusal = verdict.reason === undefined ? (objection ?? scopeRefusal(verdict.access, needed)) : verdict;
     if (verdict.access && this.verifier.self?.kind === "resource") {
       const query = path.indexOf("?");
       const recorded = path.slice(0, query < 0 ? 1024 : Math.min(query, 1024));

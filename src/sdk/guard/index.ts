@@ -14,11 +14,12 @@ import {
   type Routed,
 } from "./adapters.ts";
 import { type Checked, Checkpoint, type GuardedRequest, type GuardOptions } from "./checkpoint.ts";
+import { forMcp, type ToolScopes } from "./mcp.ts";
 import { type A2AUser, a2aUser, forStockAgent, type ParsedRequest } from "./stock-agent.ts";
 import type { Access } from "./verifier.ts";
 
 export { LegateError } from "../error.ts";
-export type { Access, GuardOptions };
+export type { Access, GuardOptions, ToolScopes };
 
 declare global {
   namespace Express {
@@ -56,6 +57,11 @@ export interface Guard {
     scope: Needed<Request>,
     handler: (request: Request, access: Access) => Response | Promise<Response>,
   ): (request: Request) => Promise<Response>;
+  /** Wraps the `fetch` of a stateless MCP server. A tool that is given no scope here cannot be called. */
+  mcp(
+    tools: ToolScopes,
+    handler: (request: Request, access: Access) => Response | Promise<Response>,
+  ): (request: Request) => Promise<Response>;
   /** Express middleware for an agent on the official A2A SDK. It also refuses a second task under one handoff. */
   a2a<Request extends ParsedRequest = ParsedRequest & Routed>(scope: Needed<Request>): Middleware<ParsedRequest>;
   /** The `userBuilder` for that SDK's handlers, which makes its stores keep owners apart. */
@@ -74,6 +80,7 @@ export function createGuard(options: GuardOptions = {}): Guard {
     express: (scope) => forExpress(checkpoint, scope as Needed<NodeRequest>),
     fastify: (scope) => forFastify(checkpoint, scope as Needed<FastifyRequestLike>),
     fetch: (scope, handler) => forFetch(checkpoint, scope, handler),
+    mcp: (tools, handler) => forMcp(checkpoint, tools, handler),
     a2a: (scope) => forStockAgent(checkpoint, scope as Needed<ParsedRequest>),
     a2aUser,
     metadata: async () => (await checkpoint.metadata()).body,

@@ -1,0 +1,80 @@
+import { isObject, parseJson } from "../../net/json.ts";
+import type { Checkpoint } from "./checkpoint.ts";
+import type { Access, Refusal } from "./verifier.ts";
+
+/** Guards an MCP server on streamable HTTP, with a scope for each tool. */
+
+const MAX_BODY_BYTES = 4 * 1024 * 1024;
+
+/** These need a valid token and no scope. Any other method could reach data for which no scope was named. */
+const OPEN_METHODS = /^(initialize|server\/discover|ping|tools\/list|notifications\/[\w/]+)$/;
+
+/** By tool: its scope, or a function of its arguments, which the server has not validated yet. */
+// biome-ignore lint/suspicious/noExplicitAny: only the tool knows the names and types.
+export type ToolScopes = Record<string, string | string[] | ((input: Record<string, any>) => string | string[])>;
+
+interface Demand {
+  tool?: string;
+  scope?: string | string[];
+  objection?: Refusal;
+}
+
+const invalid = (reason: string): Demand => ({ objection: { status: 400, error: "invalid_request", reason } });
+const unlisted = (reason: string): Demand => ({ objection: { status: 403, error: "insufficient_scope", reason } });
+
+async function readMessage({ body }: Request): Promise<{ value: unknown } | { fault: string }> {
+  const chunks: Uint8Array[] = [];
+  let size = 0;
+  for await (const chunk of body ?? []) {
+    size += chunk.length;
+    if (size > MAX_BODY_BYTES) return { fault: `is larger than ${MAX_BODY_BYTES} bytes` };
+    chunks.push(chunk);
+  }
+  return parseJson(Buffer.concat(chunks).toString());
+}
+
+function demandOf(tools: ToolScopes, message: unknown): Demand {
+  if (!isObject(message)) return invalid("the body must be one JSON-RPC message; batches are not accepted");
+  const { method, params } = message;
+  // Without a method, it is the client's reply to a request of the server's.
+  if (method === undefined || (typeof method === "string" && OPEN_METHODS.test(method))) return {};
+  if (method !== "tools/call") return unlisted("no scope is named for this method; only tools are served");
+  const { name, arguments: input = {} } = isObject(params) ? params : {};
+  if (typeof name !== "string" || !isObject(input))
+    return invalid("a tool call needs a name, and arguments as an object");
+  const needed = Object.hasOwn(tools, name) ? tools[name] : undefined;
+  if (needed === undefined) return unlisted("no scope is named for this tool");
+  try {
+    return { tool: name, scope: typeof needed === "function" ? needed(input) : needed };
+  } catch {
+    return { tool: name, ...invalid("the arguments do not map to a scope") };
+  }
+}
+
+export function forMcp(
+  checkpoint: Checkpoint,
+  tools: ToolScopes,
+  handler: (request: Request, access: Access) => Response | Promise<Response>,
+): (request: Request) => Promise<Response> {
+  return async (request) => {
+    const { method, url, signal } = request;
+    const seen = { authorization: request.headers.get("authorization"), method, path: new URL(url).pathname };
+    if (checkpoint.isMetadataRequest(seen)) {
+      const answer = await checkpoint.metadata();
+      return Response.json(answer.body, answer);
+    }
+    // A stranger's body is not read.
+    const { reason } = await checkpoint.verifier.verify(seen.authorization);
+    const read = reason === undefined && method === "POST" ? await readMessage(request) : undefined;
+    const demand = read && ("fault" in read ? invalid(`the body ${read.fault}`) : demandOf(tools, read.value));
+    const path = demand?.tool === undefined ? seen.path : `${seen.path}#${demand.tool}`;
+    const { access, refusal } = await checkpoint.check({ ...seen, path }, demand?.scope ?? [], demand?.objection);
+    if (refusal) return Response.json(refusal.body, refusal);
+
+    // The server gets the message that was judged, so a parser of its own cannot find another in the same bytes.
+    const body = read && "value" in read ? JSON.stringify(read.value) : undefined;
+    const headers = new Headers(request.headers);
+    headers.delete("content-length");
+    return handler(new Request(url, { method, headers, body, signal }), access);
+  };
+}
