@@ -49,7 +49,7 @@ function interruption(): Promise<number> {
 
 /** Runs a scenario as this process's whole job, and leaves no process or file behind. */
 export async function perform<Own>(
-  scenario: (stage: Stage, terminal: Terminal, options: Own) => Promise<Invitation>,
+  scenario: (stage: Stage, terminal: Terminal, options: Options & Own) => Promise<Invitation>,
 ): Promise<never> {
   const options: Options & Own = JSON.parse(process.argv[2] ?? '{"once":true}');
   const interrupted = interruption();

@@ -1,3 +1,4 @@
+import { apiAs } from "./api.ts";
 import type { Login } from "./stage.ts";
 import { counted, type Terminal } from "./terminal.ts";
 
@@ -16,25 +17,17 @@ export interface Entry {
     reason?: string;
     kind?: string;
     count?: number;
+    decision?: string;
   };
-  content: { text?: string } | null;
-}
-
-async function ask<Reply>(url: string, init: RequestInit): Promise<Reply> {
-  const response = await fetch(url, init);
-  if (!response.ok) throw new Error(`the hub answered HTTP ${response.status} at ${url}`);
-  return (await response.json()) as Reply;
+  content: { text?: string; action?: string; answer?: unknown } | null;
 }
 
 /** A room's entries, oldest first, from the hub's HTTP API. */
-export async function readRecord({ hub, id, secret }: Login, room: string): Promise<Entry[]> {
-  const body = new URLSearchParams({ grant_type: "client_credentials", client_id: id, client_secret: secret });
-  const { access_token } = await ask<{ access_token: string }>(`${hub}/token`, { method: "POST", body });
-  const headers = { authorization: `Bearer ${access_token}` };
+export async function readRecord(login: Login, room: string): Promise<Entry[]> {
+  const api = apiAs(login);
   const entries: Entry[] = [];
   for (let query = ""; ; ) {
-    const url = `${hub}/api/v1/rooms/${room}/entries${query}`;
-    const { items, next } = await ask<{ items: Entry[]; next: string | null }>(url, { headers });
+    const { items, next } = await api<{ items: Entry[]; next: string | null }>(`rooms/${room}/entries${query}`);
     entries.push(...items);
     if (next === null) return entries;
     query = `?${new URLSearchParams({ cursor: next })}`;
@@ -48,7 +41,7 @@ export function longestChain(entries: Entry[]): string[] {
   );
 }
 
-function gistOf({ type, target, data, content }: Entry): string {
+function gistOf({ type, actor, target, data, content }: Entry): string {
   const scope = data.scope?.join(" ");
   switch (type) {
     case "delegation.opened":
@@ -59,6 +52,12 @@ function gistOf({ type, target, data, content }: Entry): string {
       return `a ${data.kind} token`;
     case "resource.accessed":
       return `${target}, with a ${data.kind} token`;
+    case "approval.requested":
+      return content?.action ?? "";
+    case "approval.decided":
+      return `${actor}: ${data.decision}`;
+    case "question.answered":
+      return `${actor}: ${JSON.stringify(content?.answer)}`;
     default:
       return data.reason ?? data.skill ?? data.state ?? content?.text ?? "";
   }

@@ -60,10 +60,12 @@ export class Stage {
     await once(cues, "loaded");
   }
 
-  /** Starts the hub, and resolves when it and every module given to `load` listen. */
-  async open(settings: Omit<HubConfig, "url">): Promise<void> {
+  /** Starts the hub under the policies in `cedar`, and resolves when it and every module given to `load` listen. */
+  async open(settings: Omit<HubConfig, "url">, cedar?: string): Promise<void> {
     const config = { url: this.hub, database: join(this.folder, "legate.db"), log: "warn", ...settings };
-    const cues = this.#launch("hub", new URL("hub.js", import.meta.url), { input: { folder: this.folder, config } });
+    const cues = this.#launch("hub", new URL("hub.js", import.meta.url), {
+      input: { folder: this.folder, config, cedar },
+    });
     await once(cues, "listening");
     this.#events.emit("hub-up");
     await Promise.all(this.#listening);

@@ -51,6 +51,11 @@ export class Terminal {
     this.line(DETAIL, ...spans);
   }
 
+  /** Leaves the cursor after the text, for an answer. */
+  prompt(text: string): void {
+    process.stdout.write(`${DETAIL}${this.#paint(["bold", text])} `);
+  }
+
   result(value: object): void {
     if (this.#json) process.stdout.write(`${printable(JSON.stringify(value))}\n`);
   }

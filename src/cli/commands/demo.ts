@@ -5,7 +5,7 @@ import { type Command, Option } from "commander";
 import { examples } from "../help.ts";
 
 /** Each is a folder of examples/, whose `run.ts` takes the options as JSON. */
-const SCENARIOS = ["pr-review"];
+const SCENARIOS = ["pr-review", "coding-team"];
 
 interface DemoOptions {
   scenario: string;
@@ -17,8 +17,10 @@ interface DemoOptions {
   once?: boolean;
 }
 
-function sourceOf({ repo, base, head, diff }: DemoOptions, command: Command): object | undefined {
+function sourceOf({ scenario, repo, base, head, diff }: DemoOptions, command: Command): object | undefined {
   const misuse = (message: string): never => command.error(`error: ${message}`, { exitCode: 2 });
+  if (scenario !== "pr-review" && (repo ?? base ?? head ?? diff) !== undefined)
+    misuse("--repo, --base, --head and --diff are for the scenario pr-review");
   const git = Object.entries({ "--repo": repo, "--base": base, "--head": head });
   const missing = git.filter(([, value]) => !value).map(([flag]) => flag);
   if (git.every(([, value]) => value === undefined)) {
@@ -48,14 +50,21 @@ async function demo(options: DemoOptions, command: Command): Promise<void> {
 export function registerDemo(program: Command): void {
   program
     .command("demo")
-    .description("run an example: a hub, its agents and a resource, as processes on loopback")
+    .description("run an example: a hub and its agents, as processes on loopback")
     .addOption(new Option("--scenario <name>", "the example to run").choices(SCENARIOS).default("pr-review"))
     .option("--repo <dir>", "review a change in this git repository, not the sample")
     .option("--base <ref>", "with --repo: what the change starts from")
     .option("--head <ref>", "with --repo: the change's last commit")
     .option("--diff <file>", "review this unified diff, not the sample")
-    .option("--once", "exit after the report; without it, in a terminal, the hub stays up")
-    .option("--json", "print only the findings, the risk level and the chain, and exit")
-    .addHelpText("after", examples("legate demo", "legate demo --repo . --base main --head HEAD --once"))
+    .option("--once", "ask nothing and exit at the end; without it, in a terminal, the hub stays up")
+    .option("--json", "like --once, but print only the outcome and the chain, as JSON")
+    .addHelpText(
+      "after",
+      examples(
+        "legate demo",
+        "legate demo --repo . --base main --head HEAD --once",
+        "legate demo --scenario coding-team",
+      ),
+    )
     .action(demo);
 }
