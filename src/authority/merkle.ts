@@ -112,11 +112,12 @@ export class Frontier {
     this.#peaks = peaks;
   }
 
-  /** `completed` is told of each perfect subtree that ends with this leaf, the leaf itself included. */
+  /** `completed` is told, once `size` counts the leaf, of it and of each perfect subtree that it ends. */
   add(leaf: Hash, completed?: (height: number, hash: Hash) => void): void {
+    this.size++;
     let hash = leaf;
     completed?.(0, hash);
-    for (let [count, height] = [++this.size, 1]; count % 2 === 0; count /= 2, height++) {
+    for (let [count, height] = [this.size, 1]; count % 2 === 0; count /= 2, height++) {
       hash = this.#node(this.#peaks.pop() as Hash, hash);
       completed?.(height, hash);
     }

@@ -3,7 +3,7 @@ import { escaped, printable } from "./format.ts";
 const COLUMNS = "id at type source actor target room delegation chain data content erased".split(" ");
 
 /** Spreadsheets skip blanks before a formula, and some take the full-width signs too. */
-const FORMULA = /^[\t\r\n]|^\s*[=+\-@＝＋－＠]/;
+const FORMULA = /^\s*[=+\-@＝＋－＠]/;
 
 function cell(value: unknown): string {
   if (value === null || value === undefined) return "";
