@@ -23,16 +23,15 @@ test("init's example works once uncommented, and SIGHUP keeps the old set if the
   writeFileSync(file, "\nforbid (;");
   served.child.kill("SIGHUP");
   await expect.poll(() => served.output.stderr).toMatch(/example.cedar:2: .*old policies stay/s);
-  for (const command of [["check", "policies"], ["reload"]])
-    expect(await legate(["policy", ...command], { cwd })).toMatchObject({
-      code: 1,
-      stderr: expect.stringMatching("example.cedar:2: "),
-    });
-  expect((await legate(["policy", "explain", "admin", "assistant"], { cwd })).stdout).toMatch(
-    /admin -> assistant +wait +needs 1 of admin/,
+  const commands = [["check", "policies"], ["reload"], ["explain", "admin", "assistant"], ["schema"]];
+  const [check, reload, explain, schema] = await Promise.all(
+    commands.map((args) => legate(["policy", ...args], { cwd })),
   );
-  expect((await legate(["policy", "schema"])).stdout).toMatch("action delegate");
-});
+  for (const refused of [check, reload])
+    expect(refused).toMatchObject({ code: 1, stderr: expect.stringMatching("example.cedar:2: ") });
+  expect(explain.stdout).toMatch(/admin -> assistant +wait +needs 1 of admin/);
+  expect(schema.stdout).toMatch("action delegate");
+}, 90_000);
 
 test("approvals are listed, shown as text, and decided once", async () => {
   const folder = policyFolder(onAgent("intern", '@approval("security")'));

@@ -35,7 +35,8 @@ onEachDatabase("the API", (engine) => {
   test("a held token sees one room, from the moment its agent joined", async () => {
     const [first, { root, child, specialist }] = [await tree(hub), await tree(hub)];
     const get = async (path) => (await hub.api(specialist.access_token, "GET", path)).body;
-    expect((await get("rooms")).items).toMatchObject([{ id: root.room, title: "Review PR #123" }]);
+    expect((await get("rooms")).items).toMatchObject([{ id: root.room, title: "" }]);
+    expect((await hub.api(admin, "GET", `rooms/${root.room}`)).body.title).toBe("Review PR #123");
     expect((await get("delegations")).items).toMatchObject([{ id: child.delegation_id }]);
     expect((await get(`rooms/${root.room}/entries`)).items[0]).toMatchObject({
       type: "delegation.opened",

@@ -53,7 +53,7 @@ onEachDatabase("the store", (engine) => {
     const [store, stop, turns] = [await open(), new AbortController(), { kept: 0, lost: 0 }];
     let headAtNotice;
     const watchers = Object.keys(turns).map(async (topic) => {
-      for await (const _ of store.watch(topic, 600_000, stop.signal)) {
+      for await (const _ of store.watch(topic, 600_000, [stop.signal])) {
         if (++turns[topic] === 2) headAtNotice = await journalHead(store);
       }
     });
