@@ -74,7 +74,7 @@ export async function mockAgent({ capabilities = {}, card = {}, path = "", tls =
     const json = (body) => response.writeHead(200, { "content-type": "application/json" }).end(JSON.stringify(body));
     if (request.method === "GET") return json(agent.card);
     const { id, method, params } = JSON.parse(await text(request));
-    const job = jobs.get(params.id ?? params.message?.metadata?.job);
+    const job = jobs.get(params.id ?? params.message?.metadata?.job ?? params.message?.taskId) ?? agent.next;
     const call = {
       ...{ id, method, params, request, response, headers: request.headers },
       answer: (result) => json({ jsonrpc: "2.0", id, result }),
@@ -95,6 +95,8 @@ export async function mockAgent({ capabilities = {}, card = {}, path = "", tls =
     url,
     /** The calls that belong to no job. */
     calls: [],
+    /** The job for calls that name none. */
+    next: undefined,
     card: {
       name: "Mock",
       description: "Does as it is scripted",
