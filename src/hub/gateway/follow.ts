@@ -20,7 +20,9 @@ async function* versions(
   for await (const _ of store.watch(taskTopic(id), LOOK_AGAIN_MS, [signal, closing], withinMs))
     yield (await readTask(store, id)) as TaskRow;
   if (closing.aborted)
-    throw new A2AError("UNAVAILABLE", `the hub is shutting down; the task ${id} goes on, so ask again`);
+    throw new A2AError("UNAVAILABLE", `the hub is shutting down; the task ${id} goes on, so ask again`, {
+      rule: "shutting_down",
+    });
 }
 
 /** The task's row once it passes `test`, or as it stands when the wait is over. */

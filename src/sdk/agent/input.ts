@@ -1,3 +1,4 @@
+import { invalidParams } from "../../a2a/errors.ts";
 import { type Message, textOf } from "../../a2a/model.ts";
 import { isObject } from "../../net/json.ts";
 import { put } from "./ask.ts";
@@ -13,7 +14,14 @@ export interface Misfit {
   violations: Violation[];
 }
 
+/** An unpaired surrogate has no UTF-8 form, so two targets could share one scope. */
+function isUnicode(value: unknown): boolean {
+  if (typeof value === "string") return !/\p{Surrogate}/u.test(value);
+  return typeof value !== "object" || value === null || Object.values(value).every(isUnicode);
+}
+
 async function check({ input }: Skill, fields: Record<string, unknown>): Promise<{ input: Input } | Misfit> {
+  if (!isUnicode(fields)) throw invalidParams({ field: "input", description: "is not valid Unicode" });
   const checked = input ? await validate(input, fields, "input") : { value: fields };
   return "value" in checked ? { input: checked.value as Input } : { fields, violations: checked.violations };
 }

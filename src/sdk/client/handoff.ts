@@ -254,7 +254,7 @@ export class Handoff {
         const resumable =
           error instanceof NetworkError
             ? repeatable || (error.maybeSent && this.#route.native) || failures > 0
-            : repeatable && away;
+            : (repeatable && away) || (error as A2AError).particulars?.rule === "shutting_down";
         if (!resumable || ++failures > MAX_RESUMES) throw error;
         await sleep(Math.min(50 * 2 ** failures, 2_000), undefined, { signal });
       }
