@@ -1,3 +1,4 @@
+import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { readFileSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
@@ -16,7 +17,7 @@ const SPELLED = "a\\u001b[2Jb\\u009b1mc\\u202ed\\u000de";
 let hub;
 const as = (id, args, options = {}) => legate(args, { env: signedIn(hub.as(id)), ...options });
 const statusOf = async (id) => (await hub.api(await hub.login("lead"), "GET", `delegations/${id}`)).body.status;
-const openedIn = ({ stderr }) => /^delegation (\S+)/.exec(stderr)[1];
+const openedIn = ({ stderr }) => /^delegation ([^,]+)/.exec(stderr)[1];
 
 function expectFailure(result, code, words) {
   expect(result.stderr).toMatch(/^legate: [^\n]+\n$/);
@@ -51,6 +52,11 @@ beforeAll(async () => {
     }),
     notes: { description: "Publishes no scope", run: (_, task) => task.scope.join(" ") },
     fail: skill(({ text }) => Promise.reject(new Error(text))),
+    ask: skill(async (_, task) => [
+      await task.ask(`Name? ${HOSTILE}`),
+      await task.ask("Age?", { schema: z.object({ age: z.number() }) }),
+    ]),
+    approve: skill(async (_, task) => (await task.approval("deploy", { group: "security" })).votes[0].by),
     wait: skill((_, task) => {
       task.progress("waiting");
       return once(task.signal, "abort");
@@ -83,6 +89,7 @@ describe("usage", () => {
     [["delegations", "list", "--hub", "http://127.0.0.1:1"], "no id is named"],
     [["delegations", "list", "--hub", "http://127.0.0.1:1", "--id", "user"], "set LEGATE_SECRET"],
     [["delegations", "list", "--hub", "http://127.0.0.1:1", "--as", "user"], "cannot be used with"],
+    [["questions", "answer", "id"], "either text or --data"],
     [["token", "inspect"], "the token is empty"],
   ])("%j exits 2", async (args, words) => expectFailure(await legate(args), 2, words));
 });
@@ -183,6 +190,50 @@ describe("send", () => {
     expect(await statusOf(openedIn(result))).toBe("closed");
   });
 
+  test("without a terminal, it says how to answer a question, and waits", async () => {
+    const sent = startLegate(["send", "worker", "--skill", "ask", "--json"], { env: signedIn(hub.as("user")) });
+    async function waitingFor(form) {
+      const hint = new RegExp(`legate questions answer (\\S+) ${form}`);
+      await expect.poll(() => sent.output.stderr).toMatch(hint);
+      return hint.exec(sent.output.stderr)[1];
+    }
+    const first = await waitingFor("TEXT");
+    expect(sent.output.stderr).toContain(`input-required: Name? ${SPELLED}\n`);
+    expect((await as("user", ["questions", "list"])).stdout).toContain(`user -> worker  user  Name? ${SPELLED}\n`);
+    expect((await as("user", ["questions", "answer", first, "Ada"])).stdout).toBe("Answered worker.\n");
+    expectFailure(await as("user", ["questions", "answer", first, "Eve"]), 1, "already answered");
+    await as("user", ["questions", "answer", await waitingFor("--data"), "--data", '{"age":36}']);
+    expect(JSON.parse((await sent.done).stdout).task.artifacts[0].parts[0].data).toEqual(["Ada", { age: 36 }]);
+  });
+
+  // util-linux's `script` gives the command a terminal.
+  test.runIf(process.platform === "linux")("in a terminal, it prompts, and the room may answer first", async () => {
+    const child = spawn("script", ["-qec", '"$NODE" dist/src/cli/main.js send worker --skill ask', "/dev/null"], {
+      env: { ...process.env, ...signedIn(hub.as("other")), NODE: process.execPath },
+    });
+    closeAfter({ close: () => child.kill() });
+    let shown = "";
+    child.stdout.on("data", (text) => (shown += text));
+    await expect.poll(() => shown).toMatch(/Name\?.*\n> $/s);
+    const token = await hub.login("other");
+    const [{ id }] = (await hub.api(token, "GET", "questions")).body.items;
+    await hub.api(token, "POST", `questions/${id}/answer`, { answer: "Ada" });
+    await expect.poll(() => shown).toMatch(/Age\?.*\n> $/s);
+    child.stdin.write('{"age":36}\n');
+    expect((await once(child, "close"))[0]).toBe(0);
+    expect(shown).toMatch(/"Ada",\s+{\s+"age": 36/);
+  });
+
+  test("shows a wait for approval, and has declared its skill", async () => {
+    const sent = startLegate(["send", "worker", "--skill", "approve"], { env: signedIn(hub.as("user")) });
+    await expect.poll(() => sent.output.stderr).toContain("auth-required: waiting for approval by security");
+    const lead = await hub.login("lead");
+    const [{ id, delegation }] = (await hub.api(lead, "GET", "approvals?status=pending")).body.items;
+    expect((await hub.api(lead, "GET", `delegations/${delegation}`)).body.skill).toBe("approve");
+    await hub.api(lead, "POST", `approvals/${id}/decision`, { decision: "approve" });
+    expect(await sent.done).toMatchObject({ code: 0, stdout: "lead\n" });
+  });
+
   test("Ctrl-C cancels the task", async () => {
     const sent = startLegate(["send", "worker", "--skill", "wait"], { env: signedIn(hub.as("user")) });
     await expect.poll(() => sent.output.stderr).toContain("waiting");
@@ -191,6 +242,25 @@ describe("send", () => {
     expect(result).toMatchObject({ code: 1, stderr: expect.stringContaining("the task of worker is canceled") });
     expect(await statusOf(openedIn(result))).toBe("closed");
   });
+});
+
+test("rooms are listed, posted in and followed", async () => {
+  const { room } = (await openTree(`Findable ${HOSTILE}`)).root;
+  const listed = await as("user", ["rooms", "list", "findable"]);
+  expect(listed.stdout.split("\n")).toEqual([expect.any(String), expect.stringContaining(`Findable ${SPELLED}`), ""]);
+  const following = startLegate(["rooms", "show", room, "--follow"], { env: signedIn(hub.as("user")) });
+  expectFailure(await as("user", ["rooms", "post", room, `@intern ${HOSTILE}\nnext`]), 1, "gave no task to intern");
+  await expect.poll(() => following.output.stdout).toContain(`message.posted  user  @intern ${SPELLED} next\n`);
+  following.child.kill("SIGINT");
+  expect(await following.done).toMatchObject({ code: 0, stderr: "" });
+  const { stdout } = await as("user", ["rooms", "show", room, "--json"]);
+  expect(
+    stdout
+      .trimEnd()
+      .split("\n")
+      .map((line) => JSON.parse(line)),
+  ).toEqual(await hub.entries(room));
+  expectFailure(await as("other", ["rooms", "show", room, "--follow"]), 1, "room");
 });
 
 describe("delegations", () => {

@@ -1,7 +1,12 @@
+import { defineAgent } from "legate/agent";
+import { createClient } from "legate/client";
 import { describe, expect, test } from "vitest";
+import { z } from "zod";
 import { caller, tokenOf } from "../gateway/caller.ts";
 import { messageOn, rpc, testAgents } from "../support/agents.ts";
+import { closeAfter, testHub } from "../support/hub.ts";
 import { mockAgent } from "../support/mock-agent.ts";
+import { freePort } from "../support/ports.ts";
 
 const world = await testAgents();
 const { hub, job } = world;
@@ -63,6 +68,17 @@ describe.each(["direct", "gateway"])("%s", (via) => {
     });
     expect(runs).toEqual([]);
   });
+});
+
+test("a whole new input takes away a field that the schema forbids", async () => {
+  const url = `http://127.0.0.1:${await freePort()}`;
+  const own = await testHub({ agents: [{ id: "strict", url, scope: ["notes:*"] }] });
+  const notes = { description: "Strict", input: z.strictObject({ target: z.string() }), run: (input) => input };
+  closeAfter(await defineAgent({ name: "strict", skills: { notes } }).listen(own.as("strict")));
+  const answers = [{ target: "a" }];
+  const onQuestion = () => answers.pop() ?? Promise.reject(new Error("asked again"));
+  const input = { target: "a", stray: 1 };
+  expect(await createClient(own.as("user")).delegate("notes", input, { onQuestion })).toEqual({ target: "a" });
 });
 
 test("an intent that does not match the digest in the token is refused", async () => {

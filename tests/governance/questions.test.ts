@@ -33,6 +33,11 @@ onEachDatabase("questions", (engine) => {
     ({ api, listed, answer, open } = desk(world.hub));
   });
 
+  test.each(["other", "intern"])("a direct call cannot ask %s, who is not a person in the room", async (to) => {
+    const { target } = world.job({ intern: (task) => task.ask("May I?", { to }) });
+    await expect(world.client().delegate("assist", { target })).rejects.toThrow("is not a person in the room");
+  });
+
   describe.each(["direct", "gateway"])("%s", (via) => {
     function start(skill, behaviours, options = {}) {
       const { target, runs } = world.job(behaviours);
@@ -83,7 +88,10 @@ onEachDatabase("questions", (engine) => {
 
     test.each([0, 1, 2])("three hops: it shows with its chain, all wait, and copy %i is answered", async (copy) => {
       let prompt;
-      const onQuestion = ({ signal }) => never((prompt = signal));
+      const onQuestion = ({ signal }) => {
+        prompt = signal;
+        return never();
+      };
       const { result, room } = threeHops(which, { onQuestion });
       const questions = await open(room, 3);
       await expect.poll(() => prompt).toBeDefined();
@@ -108,6 +116,17 @@ onEachDatabase("questions", (engine) => {
       if (who === "client") reply("main");
       await world.hub.restart();
       if (who === "room") expect((await answer("user", questions[2], "main")).status).toBe(200);
+      expect(await result).toBe("main");
+    });
+
+    test("a question that is asked while the hub is away is put when it is back", async () => {
+      let hubIsAway;
+      const intern = (task) => new Promise((resolve) => (hubIsAway = resolve)).then(() => which(task));
+      const { result } = alone(intern, { onQuestion: () => "main" });
+      await expect.poll(() => hubIsAway).toBeDefined();
+      await world.hub.close();
+      hubIsAway();
+      await world.hub.restart();
       expect(await result).toBe("main");
     });
 
@@ -206,14 +225,6 @@ onEachDatabase("questions", (engine) => {
       expect(await result).toEqual(["A", "B", "C"]);
     });
   });
-});
-
-test("a direct call cannot ask someone who is not a person in the room", async () => {
-  const world = await testAgents();
-  for (const to of ["other", "intern"]) {
-    const { target } = world.job({ intern: (task) => task.ask("May I?", { to }) });
-    await expect(world.client().delegate("assist", { target })).rejects.toThrow("is not a person in the room");
-  }
 });
 
 describe("an agent that knows nothing of Legate", () => {

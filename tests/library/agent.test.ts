@@ -144,8 +144,12 @@ describe("refusals", () => {
 
   test("bad input is named, and does not use up the handoff", async () => {
     const token = await tokenFor();
-    expect((await send(token, messageOn(7))).body.error).toMatchObject({ code: -32602 });
-    expect((await send(token, messageOn(7))).body.error.message).toMatch(/^input\.target: /);
+    // A message would be asked for what it lacks, but /invoke cannot be.
+    expect(await post(`${url}/invoke`, token, { task: "security-scan", target: 7 })).toMatchObject({
+      status: 400,
+      body: { error: { message: expect.stringMatching(/^input\.target: /) } },
+    });
+    expect((await send(token, messageOn(""))).body.error).toMatchObject({ code: -32602 });
     expect((await send(token, messageOn("pr-1", { parts: [] }))).body.error.message).toMatch("message.parts");
     expect((await send(token, messageOn("\ud800"))).body.error.message).toMatch("not valid Unicode");
     expect((await send(token, messageOn("pr-1"))).body.result.task.status.state).toBe("TASK_STATE_COMPLETED");

@@ -75,3 +75,23 @@ test("owners are kept apart", async () => {
   expect(JSON.stringify((await rpc(`${url}/rpc`, other, "ListTasks", {})).body.result)).not.toContain(id);
   expect((await rpc(`${url}/rpc`, await tokenOf("user"), "GetTask", { id })).body.result.id).toBe(id);
 });
+
+test("once its delegation has ended, a token gets and cancels, but neither sends nor lists", async () => {
+  const { access_token: token, delegation_id } = (await hub.delegate(await hub.login("user"), "specialist")).body;
+  const { id } = (await send(token)).body.result.task;
+  await hub.api(await hub.login("user"), "POST", `delegations/${delegation_id}/close`);
+  const call = (method, params) => rpc(`${url}/rpc`, token, method, params);
+  const get = async (path) =>
+    (await fetch(`${url}/rest/${path}`, { headers: { authorization: `Bearer ${token}`, "a2a-version": "1.0" } }))
+      .status;
+  await expect.poll(async () => (await call("ListTasks", {})).status).toBe(401);
+  expect((await call("GetTask", { id })).body.result.id).toBe(id);
+  // The SDK's own answer for a task that is over.
+  expect((await call("CancelTask", { id })).body.error.code).toBe(-32002);
+  expect([await get(`tasks/${id}`), await get("tasks")]).toEqual([200, 401]);
+  const before = runs;
+  for (const fields of [{}, { taskId: id }]) expect((await send(token, fields)).status).toBe(401);
+  const disguised = { method: "GetTask", message: messageOn("pr-1", { taskId: id }) };
+  expect((await post(`${url}/rest/message:send`, token, disguised)).status).toBe(401);
+  expect(runs).toBe(before);
+});

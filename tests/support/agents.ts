@@ -4,6 +4,7 @@ import { createServer } from "node:http";
 import { defineAgent } from "legate/agent";
 import { createClient } from "legate/client";
 import { createGuard, scope } from "legate/guard";
+import { vi } from "vitest";
 import { z } from "zod";
 import { CAST, closeAfter, testHub } from "./hub.ts";
 import { freePort } from "./ports.ts";
@@ -70,6 +71,9 @@ export async function testAgents(settings = {}) {
   }
   const agents = {};
   for (const id of Object.keys(SKILLS)) agents[id] = await start(id);
+  // The hub started first, so it has yet to read their cards.
+  const finder = createClient(hub.as("user"));
+  for (const skill of Object.values(SKILLS)) await vi.waitFor(() => finder.discover({ skill }), 30_000);
 
   return {
     hub,
