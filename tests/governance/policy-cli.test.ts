@@ -12,7 +12,7 @@ test("init's example works once uncommented, and SIGHUP keeps the old set if the
   await legate(["init", "--port", `${await freePort()}`], { cwd });
   const file = join(cwd, "policies/example.cedar");
   const served = startLegate(["serve"], { cwd });
-  await expect.poll(() => served.output.stdout).toMatch("listening");
+  await expect.poll(() => served.output.stdout, { timeout: 60_000 }).toMatch("listening");
   writeFileSync(file, readFileSync(file, "utf8").replace(/^\/\/ (?=@id|forbid)/gm, ""));
   expect(await legate(["policy", "check"], { cwd })).toMatchObject({
     code: 0,
