@@ -1,4 +1,5 @@
 import { createReadStream } from "node:fs";
+import { setFlagsFromString } from "node:v8";
 import { type Command, InvalidArgumentError, Option } from "commander";
 import { CSV_HEADER, csvRow } from "../../authority/audit/csv.ts";
 import { printable } from "../../authority/audit/format.ts";
@@ -34,6 +35,8 @@ async function* bytesOf(file: string): AsyncGenerator<Uint8Array> {
 }
 
 async function exportRecord({ config, room }: { config: string; room?: string }): Promise<void> {
+  // An export keeps almost nothing, yet V8 would let its garbage grow to several times that before collecting it.
+  setFlagsFromString("--heap-growing-percent=20 --semi-space-growth-factor=1");
   const { loadConfig } = await import("../../hub/config-file.ts");
   const { exportJournal } = await import("../../hub/export.ts");
   await pour(exportJournal(loadConfig(config), room));
