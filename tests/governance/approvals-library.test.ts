@@ -3,7 +3,7 @@ import { createGuard } from "legate/guard";
 import { expect, test } from "vitest";
 import { stateOf } from "../../src/a2a/model.ts";
 import { messageOn, post, rpc, serve, testAgents } from "../support/agents.ts";
-import { closeAfter } from "../support/hub.ts";
+import { closeAfter, secretOf } from "../support/hub.ts";
 import { state } from "../support/mock-agent.ts";
 import { governed, onAgent, policyFolder } from "../support/policies.ts";
 
@@ -129,4 +129,23 @@ test("a task waits at a gate on a resource, across a restart of the hub", async 
   expect([asked.kind, asked.target, world.requests]).toEqual(["access", "repos", []]);
   await hub.decide(asked.id, "lead");
   expect(await outcome).toMatchObject({ chain: ["user", "orchestrator"] });
+});
+
+test("an agent that asks a group for approval shows it no more of the room than it can read itself", async () => {
+  await hub.use("");
+  const user = await hub.login("user");
+  const { id: room } = (await hub.api(user, "POST", "rooms", { title: "Earlier" })).body;
+  await hub.api(user, "POST", `rooms/${room}/messages`, { text: "before the agent came" });
+  await hub.api(await hub.login("lead"), "POST", "users", {
+    id: "clerk",
+    apiKey: secretOf("clerk"),
+    groups: ["clerks"],
+  });
+  const { delegation_id } = (await hub.delegate(user, "intern", { room })).body;
+  await hub.api(await hub.login("intern"), "POST", `delegations/${delegation_id}/approvals`, {
+    action: "look",
+    group: "clerks",
+  });
+  const { items } = (await hub.api(await hub.login("clerk"), "GET", `rooms/${room}/entries`)).body;
+  expect(items.map(({ type }) => type)).toEqual(["delegation.opened", "approval.requested"]);
 });

@@ -62,9 +62,14 @@ export interface Asking extends Pick<Approval, "kind" | "requester" | "target" |
   content: Record<string, unknown>;
 }
 
-/** Being asked lets a group's members read the room. */
-export async function admitApprovers(batch: Batch, room: string, gates: Gate[]): Promise<void> {
-  for (const { group } of gates) await join(batch, room, groupMember(group), 0);
+/** Being asked lets a group's members read the room. An agent that picks the group shares no more than it can read. */
+export async function admitApprovers(
+  batch: Batch,
+  { room, readsFrom }: Delegation,
+  kind: Approval["kind"],
+  gates: Gate[],
+): Promise<void> {
+  for (const { group } of gates) await join(batch, room, groupMember(group), kind === "action" ? readsFrom : 0);
 }
 
 export async function askApproval(batch: Batch, config: Config, asking: Asking): Promise<Approval> {
@@ -103,7 +108,7 @@ export async function askApproval(batch: Batch, config: Config, asking: Asking):
     announce_at: config.approvals.webhook ? batch.now : null,
   };
   await batch.all(query.insertInto("approvals").values(row));
-  await admitApprovers(batch, delegation.room, gates);
+  await admitApprovers(batch, delegation, kind, gates);
   batch.notify(APPROVALS);
   return approvalFrom(row);
 }

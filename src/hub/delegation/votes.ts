@@ -98,7 +98,7 @@ export async function vote(
   batch.notify(APPROVALS);
   if (typeof gates === "string") return void (await refuse(batch, approval, delegation, "denied", gates));
 
-  await admitApprovers(batch, delegation.room, gates);
+  await admitApprovers(batch, delegation, approval.kind, gates);
   for (const gate of gates) if (!(await isPassed(batch, gate, votes))) return undefined;
   await markSettled(batch, approval, delegation, "approved", `approved by ${votes.map(({ by }) => by).join(", ")}`);
   if (approval.kind === "handoff") await activate(batch, delegation);

@@ -46,9 +46,16 @@ export async function mend(run: Run, skill: Skill, misfit: Misfit): Promise<Inpu
     const { text: _, ...others } = fields;
     // A request that was only text has no place for it in a schema that does not name it.
     const kept = Object.hasOwn(jsonSchemaOf(skill.input)?.properties ?? fields, "text") ? fields : others;
-    current = await check(skill, { ...kept, ...(isObject(answer) ? answer : { [sole ?? "text"]: answer }) });
+    // The request may have been approved, so an answer cannot change a field that was not at fault.
+    const faulted = violations.map(({ field }) => field.split(".")[1]);
+    const sound = Object.entries(kept).filter(([name]) => !faulted.includes(name) && name !== "text");
+    const keeping = (given: object): Record<string, unknown> => ({
+      ...given,
+      ...Object.fromEntries(sound.filter(([name]) => name in given)),
+    });
+    current = await check(skill, keeping({ ...kept, ...(isObject(answer) ? answer : { [sole ?? "text"]: answer }) }));
     // Adding cannot take away a field that the schema forbids, so a whole input replaces the first.
-    const whole = "input" in current || !isObject(answer) ? undefined : await check(skill, answer);
+    const whole = "input" in current || !isObject(answer) ? undefined : await check(skill, keeping(answer));
     if (whole && "input" in whole) current = whole;
   }
   return current.input;
