@@ -1,4 +1,4 @@
-import type { IncomingHttpHeaders } from "node:http";
+import type { IncomingHttpHeaders, IncomingMessage } from "node:http";
 import type { z } from "zod";
 import type { AgentCard } from "./card/model.ts";
 import { A2AError } from "./errors.ts";
@@ -84,6 +84,8 @@ export function isStreaming(name: Operation): name is StreamingOperation {
 export interface Call {
   /** HTTP headers or gRPC metadata, by lower-case name. */
   headers: IncomingHttpHeaders;
+  /** The request, if it came over HTTP. */
+  http?: IncomingMessage;
   /** The version of A2A that the caller speaks. */
   version: "1.0" | "0.3";
   /** The extensions that the caller asked for. */

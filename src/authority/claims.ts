@@ -7,7 +7,14 @@ export interface Actor {
   act?: Actor;
 }
 
+/** The key that a token is bound to (RFC 7800): a DPoP key, or a client certificate. */
+export interface Confirmation {
+  jkt?: string;
+  "x5t#S256"?: string;
+}
+
 interface CommonClaims {
+  cnf?: Confirmation;
   iss: string;
   sub: string;
   aud: string | string[];
@@ -33,6 +40,8 @@ export interface DelegationClaims extends CommonClaims {
   ancestors: string[];
   room: string;
   intent_digest: string;
+  /** The gateway sent it, and keeps the record of its task. */
+  relayed?: true;
   /** The one skill that the handoff is for. */
   skill?: string;
   /** The digest of the message parts that were approved. */

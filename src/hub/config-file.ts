@@ -63,6 +63,13 @@ function readFiles(config: Record<string, unknown>, folder: string, faults: Faul
       faults.push({ path, message: key === "key" ? `cannot read the file: ${cause}` : (error as Error).message });
     }
   }
+  for (const key of ["cert", "key", "clientCa"]) read(config.tls, ["tls", key], "pem");
+  for (const list of ["users", "agents", "resources"]) {
+    for (const [index, principal] of (Array.isArray(config[list]) ? config[list] : []).entries()) {
+      read(principal, [list, index, "jwks"], "json");
+      read(principal, [list, index, "certificate"], "pem");
+    }
+  }
   read(config.cards, ["cards", "keys"], "json");
   for (const [index, agent] of (Array.isArray(config.agents) ? config.agents : []).entries()) {
     for (const key of ["card", "cardKeys"]) read(agent, ["agents", index, key], "json");

@@ -1,8 +1,10 @@
+import { createSecureContext } from "node:tls";
+import ipaddr from "ipaddr.js";
 import { z } from "zod";
-import { isAllowEntry } from "../net/address-guard.ts";
+import { isAllowEntry, isLoopback } from "../net/address-guard.ts";
 import { pinnedKeys } from "./directory/card-settings.ts";
 import { DEFINITIONS } from "./directory/principal.ts";
-import { count, duration, flag, httpUrl, id, listOf } from "./fields.ts";
+import { certificate, count, duration, flag, httpUrl, id, listOf, pem } from "./fields.ts";
 
 /** The hub's own first path segments. As a base path, they could not be told from a path that a proxy has stripped. */
 const OWN_PATHS = ["/api", "/agents"];
@@ -38,6 +40,37 @@ const settings = z.strictObject({
   approvals: z
     .strictObject({ deadline: duration("1s", "30d").prefault("24h"), webhook: httpUrl.optional() })
     .prefault({}),
+  tls: z
+    .strictObject({
+      cert: certificate.optional(),
+      key: pem.optional(),
+      clientCa: certificate.optional(),
+      clientCertificates: flag.optional(),
+    })
+    .refine(({ cert, key }) => (cert === undefined) === (key === undefined), "needs both cert and key, or neither")
+    .superRefine(({ cert, key }, context) => {
+      try {
+        createSecureContext({ cert, key });
+      } catch (error) {
+        context.addIssue(`cannot be used: ${(error as Error).message}`);
+      }
+    })
+    .prefault({}),
+  allowPlainHttp: flag.default(false),
+  proxies: z
+    .strictObject({
+      trusted: listOf(
+        z
+          .string()
+          .refine((entry) => ipaddr.isValid(entry) || ipaddr.isValidCIDR(entry), "must be an address or a CIDR range"),
+        256,
+      ),
+      certificateHeader: z
+        .string()
+        .regex(/^[\w-]{1,64}$/, "must be a header's name")
+        .optional(),
+    })
+    .optional(),
   log: z.enum(["debug", "info", "warn", "error", "silent"]).default("info"),
   outbound: z
     .strictObject({
@@ -78,6 +111,7 @@ const settings = z.strictObject({
       depth: count(1, 16).default(4),
       fanOut: count(1, 1e9).default(256),
       tree: count(1, 1e9).default(4_096),
+      replayCache: count(1, 1e9).default(200_000),
     })
     .prefault({}),
   tokens: z.strictObject({ ttl: duration("1s", "1h").prefault("5m") }).prefault({}),
@@ -108,10 +142,23 @@ function checkPrincipals(config: z.output<typeof settings>, context: z.Refinemen
   }
 }
 
-export const configSchema = settings.superRefine(checkPrincipals).transform((config) => ({
-  ...config,
-  listen: config.listen ?? { host: "127.0.0.1", port: Number(new URL(config.url).port || 7420) },
-}));
+/** RFC 9700 §2.6: tokens and secrets do not cross a network in the clear. */
+function checkTransport({ url, tls, allowPlainHttp }: z.output<typeof settings>, context: z.RefinementCtx): void {
+  const parsed = URL.parse(url);
+  if (parsed?.protocol !== "http:") return;
+  const fault = (message: string): void => context.addIssue({ code: "custom", path: ["url"], message });
+  if (tls.cert !== undefined) fault("must start with https://, since tls.cert is set");
+  else if (!allowPlainHttp && !isLoopback(parsed.hostname))
+    fault("is plain HTTP beyond loopback; use https://, or set allowPlainHttp: true");
+}
+
+export const configSchema = settings
+  .superRefine(checkPrincipals)
+  .superRefine(checkTransport)
+  .transform((config) => ({
+    ...config,
+    listen: config.listen ?? { host: "127.0.0.1", port: Number(new URL(config.url).port || 7420) },
+  }));
 
 /** The hub's settings, as the config file gives them. */
 export type HubConfig = z.input<typeof settings>;

@@ -1,3 +1,4 @@
+import { X509Certificate } from "node:crypto";
 import { z } from "zod";
 import { SCOPE_LIMITS, scopeFault, splitScopes } from "../authority/scope.ts";
 
@@ -73,3 +74,13 @@ export const flag = z.preprocess(
   (value: boolean | string) => (value === "true" ? true : value === "false" ? false : value),
   z.boolean({ error: "must be true or false" }),
 ) as z.ZodType<boolean, boolean>;
+
+export const pem = text(65_536).regex(/-----BEGIN /, "must be PEM text or, in the config file, the path of a PEM file");
+
+export const certificate = pem.refine((value) => {
+  try {
+    return new X509Certificate(value).raw.length > 0;
+  } catch {
+    return false;
+  }
+}, "is not a certificate");

@@ -6,7 +6,7 @@ import { MAX_TOKEN_LENGTH } from "../authority/token.ts";
 import { apiRoutes } from "./api/index.ts";
 import { sendProblem } from "./api/problem.ts";
 import { applyPrincipals } from "./apply-principals.ts";
-import { ConfigError, checkConfig, describeFault, type HubConfig } from "./config.ts";
+import { type Config, ConfigError, checkConfig, describeFault, type HubConfig } from "./config.ts";
 import type { Context } from "./context.ts";
 import { announceApprovals } from "./delegation/announce.ts";
 import { APPROVALS } from "./delegation/approvals.ts";
@@ -22,6 +22,7 @@ import { loadKeys } from "./keys/index.ts";
 import { mcpRoutes } from "./mcp/routes.ts";
 import { joinNodes, LEASE_MS, leaveNodes, renewLease } from "./nodes.ts";
 import { oauthRoutes } from "./oauth/routes.ts";
+import { sweepUsed } from "./oauth/single-use.ts";
 import { Problem } from "./problem.ts";
 import { isPostgres, openStore } from "./store/index.ts";
 
@@ -47,12 +48,21 @@ async function usePolicies(context: Context): Promise<void> {
   if ("faults" in set) throw new ConfigError(set.faults.join("\n"));
 }
 
+/** A client certificate is asked for and never demanded: whether one counts is judged with each request. */
+function transportOf({ tls: { cert, key, clientCa, clientCertificates } }: Config): object {
+  const maxHeaderSize = 2 * MAX_TOKEN_LENGTH;
+  const requestCert = clientCertificates ?? clientCa !== undefined;
+  return cert
+    ? { https: { cert, key, maxHeaderSize, requestCert, rejectUnauthorized: false } }
+    : { http: { maxHeaderSize } };
+}
+
 function createApp(context: Context, gateway: Gateway): FastifyInstance {
   const basePath = new URL(context.config.url).pathname.replace(/\/$/, "");
   const app = Fastify({
     bodyLimit: MAX_BODY_BYTES,
     requestTimeout: 60_000,
-    http: { maxHeaderSize: 2 * MAX_TOKEN_LENGTH },
+    ...transportOf(context.config),
     routerOptions: { maxParamLength: 400 },
     frameworkErrors: (error, _, reply) =>
       void sendProblem(
@@ -118,6 +128,7 @@ export async function startHub(settings: HubConfig): Promise<Hub> {
     { topic: "expiry", everyMs: 500, run: () => sweepExpired(store) },
     { topic: "deadlines", everyMs: 500, run: () => sweepOverdue(store) },
     { topic: APPROVALS, everyMs: 500, run: () => announceApprovals(context) },
+    { topic: "replay cache", everyMs: 10_000, run: () => sweepUsed(store) },
     cardJob(context),
     sealJob(context),
     ...gateway.jobs,

@@ -94,3 +94,8 @@ export function guardedConnector(
 export function guardedDispatcher(rules: OutboundRules): Dispatcher {
   return new Agent({ connect: guardedConnector(rules) });
 }
+
+export function isLoopback(host: string): boolean {
+  const name = bare(host);
+  return name === "localhost" || (ipaddr.isValid(name) && ipaddr.process(name).range() === "loopback");
+}

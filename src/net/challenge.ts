@@ -8,8 +8,3 @@ export function bearerChallenge(parameters: Record<string, string | undefined>):
   const given = Object.entries(parameters).filter((entry): entry is [string, string] => entry[1] !== undefined);
   return `Bearer ${given.map(([name, value]) => `${name}="${headerText(value)}"`).join(", ")}`.trimEnd();
 }
-
-/** The token of an `Authorization: Bearer` header (RFC 6750 §2.1). */
-export function bearerToken(authorization: string | null | undefined): string | undefined {
-  return authorization?.slice(0, 7).toLowerCase() === "bearer " ? authorization.slice(7).trim() : undefined;
-}

@@ -1,4 +1,5 @@
 import { type Dispatcher, request } from "undici";
+import type { Prover } from "../authority/dpop.ts";
 
 export interface OutboundRequest {
   url: string;
@@ -9,6 +10,8 @@ export interface OutboundRequest {
   /** The longest silence, before the reply's head or within its body. 0 waits for ever. */
   timeoutMs?: number;
   dispatcher?: Dispatcher;
+  /** Adds a DPoP proof, for `token` if the request shows one. */
+  dpop?: { prover: Prover; token?: string };
 }
 
 export type Reply = Dispatcher.ResponseData;
@@ -38,8 +41,34 @@ export class NetworkError extends Error {
   }
 }
 
+/** Replicas of a server may each have a nonce of their own. */
+export const NONCE_TRIES = 5;
+
+/** RFC 9449 §8 and §9: a refusal that brings a nonce asks for the same request again. */
+export function asksForNonce(prover: Prover, url: string, status: number, nonce: string | null | undefined): boolean {
+  if (nonce) prover.hear(url, nonce);
+  return Boolean(nonce) && (status === 400 || status === 401);
+}
+
+export async function send({ dpop, ...outbound }: OutboundRequest): Promise<Reply> {
+  if (!dpop) return sendOnce(outbound);
+  const { url, method = "GET", headers } = outbound;
+  for (let tries = 1; ; tries++) {
+    const reply = await sendOnce({
+      ...outbound,
+      headers: { ...headers, dpop: await dpop.prover.prove(method, url, dpop.token) },
+    });
+    if (
+      !asksForNonce(dpop.prover, url, reply.statusCode, headerOf(reply.headers, "dpop-nonce")) ||
+      tries === NONCE_TRIES
+    )
+      return reply;
+    await reply.body.dump().catch(() => {});
+  }
+}
+
 /** Sends one request. Redirects are not followed, so a credential goes only where it was addressed. */
-export async function send({ url, timeoutMs = 30_000, ...options }: OutboundRequest): Promise<Reply> {
+async function sendOnce({ url, timeoutMs = 30_000, ...options }: OutboundRequest): Promise<Reply> {
   try {
     return await request(url, { ...options, headersTimeout: timeoutMs, bodyTimeout: timeoutMs });
   } catch (error) {

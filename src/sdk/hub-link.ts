@@ -1,33 +1,19 @@
 import { type OutboundRequest, type Reply, readReply, send } from "../net/http.ts";
 import { isObject, parseJson } from "../net/json.ts";
 import { readEvents, type ServerEvent } from "../net/sse.ts";
+import { type Credentials, Identity } from "./credentials.ts";
 import { LegateError, rethrow } from "./error.ts";
 import { RenewingToken, type TokenReply } from "./renewing-token.ts";
 
 const MAX_REPLY_BYTES = 64 * 1024 * 1024;
 
-/** Who is calling which hub. */
-export interface Credentials {
-  /** The hub's `url`. Default: the environment's `LEGATE_HUB`. */
-  hub?: string;
-  /** The principal's id. Default: `LEGATE_ID`. */
-  id?: string;
-  /** An agent's or a resource's `secret`, or a user's `apiKey`. Default: `LEGATE_SECRET`. */
-  secret?: string;
-}
+export type { Credentials };
 
 type Fields = Record<string, string | undefined>;
 
 export interface Page<Item> {
   items: Item[];
   next: string | null;
-}
-
-function setting(name: keyof Credentials, given: Credentials): string {
-  const variable = `LEGATE_${name.toUpperCase()}`;
-  const value = given[name] ?? process.env[variable];
-  if (!value) throw new LegateError("not_configured", `${name} is not set: pass it, or set ${variable}`);
-  return value;
 }
 
 async function resultOf<T>(url: string, reply: Reply): Promise<T> {
@@ -51,33 +37,34 @@ export class HubLink {
   readonly url: string;
   readonly id: string;
   readonly login: RenewingToken = new RenewingToken(() => this.form("/token", { grant_type: "client_credentials" }));
-  readonly #secret: string;
+  readonly identity: Identity;
 
   constructor(credentials: Credentials = {}) {
-    const hub = URL.parse(setting("hub", credentials));
-    if (!hub || !/^https?:$/.test(hub.protocol))
-      throw new LegateError("not_configured", "hub must be an http:// or https:// URL");
-    this.url = hub.origin + hub.pathname.replace(/\/+$/, "");
-    this.id = setting("id", credentials);
-    this.#secret = setting("secret", credentials);
+    this.identity = new Identity(credentials);
+    this.url = this.identity.hub;
+    this.id = this.identity.id;
   }
 
   async request<T>(path: string, options: Omit<OutboundRequest, "url"> = {}): Promise<T> {
     const url = this.url + path;
-    return resultOf<T>(url, await send({ ...options, url }).catch(rethrow));
+    return resultOf<T>(url, await send({ dispatcher: this.identity.dispatcher, ...options, url }).catch(rethrow));
   }
 
   /** Posts to an OAuth endpoint, with this principal's credentials. */
-  form<T = TokenReply>(path: string, fields: Fields, bearer?: string): Promise<T> {
-    const given = Object.entries({ ...fields, client_id: this.id, client_secret: this.#secret });
+  async form<T = TokenReply>(path: string, fields: Fields, parent?: string): Promise<T> {
+    const given = Object.entries({ ...fields, ...(await this.identity.fields()) });
     const body = new URLSearchParams(
       given.filter((field): field is [string, string] => field[1] !== undefined),
     ).toString();
-    const headers = {
-      "content-type": "application/x-www-form-urlencoded",
-      ...(bearer && { authorization: `Bearer ${bearer}` }),
-    };
-    return this.request<T>(path, { method: "POST", headers, body });
+    const { headers, dpop } = this.identity.showing(parent);
+    headers["content-type"] = "application/x-www-form-urlencoded";
+    // The token that is asked for is to be bound, also where its parent is not.
+    return this.request<T>(path, {
+      method: "POST",
+      headers,
+      body,
+      dpop: dpop ?? this.identity.showing(undefined).dpop,
+    });
   }
 
   /** RFC 8693. */
@@ -129,8 +116,9 @@ export class HubLink {
     body?: object,
     signal?: AbortSignal,
   ): Promise<T> {
-    const headers = { authorization: `Bearer ${token}`, ...(body && { "content-type": "application/json" }) };
-    return this.request<T>(`/api/v1/${path}`, { method, headers, signal, body: body && JSON.stringify(body) });
+    const { headers, dpop } = this.identity.showing(token);
+    if (body) headers["content-type"] = "application/json";
+    return this.request<T>(`/api/v1/${path}`, { method, headers, dpop, signal, body: body && JSON.stringify(body) });
   }
 
   /** Every item of a list, page after page. */
@@ -149,9 +137,7 @@ export class HubLink {
   async *events(path: string, signal: AbortSignal, timeoutMs: number): AsyncGenerator<ServerEvent> {
     const url = `${this.url}/api/v1/${path}`;
     const { body } = await this.#signedIn(async (token) => {
-      const reply = await send({ url, headers: { authorization: `Bearer ${token}` }, signal, timeoutMs }).catch(
-        rethrow,
-      );
+      const reply = await send({ url, ...this.identity.showing(token), signal, timeoutMs }).catch(rethrow);
       return reply.statusCode === 200 ? reply : resultOf<never>(url, reply);
     });
     yield* readEvents(body, MAX_REPLY_BYTES);

@@ -1,4 +1,5 @@
 import type { Dispatcher } from "undici";
+import type { OutboundRequest } from "../../net/http.ts";
 import { MAX_JSON_DEPTH } from "../../net/json.ts";
 
 export const DEFAULT_SILENCE_MS = 30_000;
@@ -19,4 +20,6 @@ export interface CallOptions {
   /** The longest silence. 0 waits for ever. */
   timeoutMs?: number;
   dispatcher?: Dispatcher;
+  /** Over HTTP only. */
+  dpop?: OutboundRequest["dpop"];
 }

@@ -50,6 +50,7 @@ async function request(
     body: body === undefined ? undefined : JSON.stringify(body),
     signal,
     timeoutMs,
+    dpop: options.dpop,
     dispatcher: options.dispatcher ?? (tls && poolFor(tls)),
   });
   const activated = extensionsIn(reply.headers);

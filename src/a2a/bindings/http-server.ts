@@ -67,11 +67,13 @@ export async function readJson(request: IncomingMessage): Promise<unknown> {
   return parsed.value;
 }
 
-function httpCall({ headers }: IncomingMessage, response: ServerResponse): Call {
+function httpCall(http: IncomingMessage, response: ServerResponse): Call {
+  const { headers } = http;
   const lastEvent = headerOf(headers, "last-event-id");
   let signal: AbortSignal | undefined;
   return {
     headers,
+    http,
     extensions: extensionsIn(headers),
     version: "1.0",
     activated: [],

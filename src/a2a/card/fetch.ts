@@ -1,18 +1,19 @@
 import { NetworkError } from "../../net/http.ts";
 import { A2AError } from "../errors.ts";
 import { checkCard } from "./check.ts";
-import { downloadCard, shown } from "./download.ts";
+import { type Connection, downloadCard, shown } from "./download.ts";
 import type { AgentCard } from "./model.ts";
 import type { SignatureState } from "./signature.ts";
 
 /** Reads the card of the agent at a base URL, or at the card's own URL. One with an invalid signature is refused. */
 export async function fetchCard(
   location: string,
+  connection: Connection = {},
 ): Promise<{ card: AgentCard; url: string; signature: SignatureState }> {
-  const { url, bytes } = await downloadCard(location).catch((error: Error) => {
+  const { url, bytes } = await downloadCard(location, connection).catch((error: Error) => {
     throw error instanceof NetworkError ? error : new A2AError("INVALID_AGENT_RESPONSE", error.message);
   });
-  const { card, errors, signature } = await checkCard(bytes, { url });
+  const { card, errors, signature } = await checkCard(bytes, { url, ...connection });
   if (!card || errors.length > 0)
     throw new A2AError("INVALID_AGENT_RESPONSE", `the card at ${shown(url)} is refused: ${errors.join("; ")}`);
   return { card, url, signature };

@@ -7,11 +7,11 @@ import {
   validatorCompiler,
   type ZodTypeProvider,
 } from "fastify-type-provider-zod";
-import { bearerChallenge, bearerToken } from "../../net/challenge.ts";
 import { parseJson } from "../../net/json.ts";
 import type { Context } from "../context.ts";
 import type { Relays } from "../gateway/relays.ts";
-import { callerOf, recordRefusal } from "../oauth/tokens.ts";
+import { callerOf, challengeFor, recordRefusal } from "../oauth/tokens.ts";
+import { presentedTo } from "../presented.ts";
 import { Problem } from "../problem.ts";
 import { StoreError } from "../store/index.ts";
 import { agentRoutes } from "./agents.ts";
@@ -46,15 +46,10 @@ async function guardedRoutes(app: FastifyInstance, context: Context, relays: Rel
   app.decorateRequest("caller");
   app.addHook("onRequest", async (request, reply) => {
     reply.header("cache-control", "no-store");
-    const token = bearerToken(request.headers.authorization);
-    if (token === undefined) {
-      reply.header("www-authenticate", bearerChallenge({ realm: "legate" }));
-      throw new Problem(401, "no_token", "send a login or held token as Authorization: Bearer");
-    }
-    const caller = await callerOf(context, token);
+    const caller = await callerOf(context, presentedTo(context.config, request.raw));
     if ("rule" in caller) {
       await recordRefusal(context, { ...caller, route: `${request.method} ${request.routeOptions.url}` });
-      reply.header("www-authenticate", bearerChallenge({ error: "invalid_token", error_description: caller.reason }));
+      reply.headers(challengeFor(caller));
       throw new Problem(401, caller.rule, caller.reason);
     }
     request.caller = caller;

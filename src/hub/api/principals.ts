@@ -30,6 +30,7 @@ export const principalView = z
     ownScope: names.optional(),
     delegatesTo: names.optional(),
     labels: z.array(z.string()).optional(),
+    binding: z.enum(["dpop", "mtls"]).optional(),
     acceptsHandoff: z.boolean().optional(),
     pin: z.object({ version: z.string().optional(), binding: z.string().optional() }).optional(),
     cardKeys: z.array(z.looseObject({})).optional(),

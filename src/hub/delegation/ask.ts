@@ -18,6 +18,8 @@ export interface Authority {
 interface Asked {
   by: Authority;
   scope?: string[];
+  /** The token that follows will be a bearer token. */
+  unbound?: boolean;
   /** The token that follows is also to be good at resources that accept handoff tokens. */
   alsoAtResources?: boolean;
 }

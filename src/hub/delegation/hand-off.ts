@@ -10,7 +10,7 @@ import { earlierAsking, requestDigest, tooMuchToShow } from "./gates.ts";
 import { acceptingHandoff, renew } from "./issue.ts";
 import { openDelegation } from "./open.ts";
 import { judge } from "./policy/judge.ts";
-import { type Denial, deny, parentEnded, termsOf, unknownDelegate } from "./rules.ts";
+import { type Denial, deny, needsBinding, parentEnded, termsOf, unknownDelegate } from "./rules.ts";
 import { placeInTree } from "./runaway.ts";
 
 /** A child stays in its parent's room. A root may name a room that its caller is in. */
@@ -32,7 +32,7 @@ export async function handOff(batch: Batch, config: Config, standing: Standing, 
   if (to?.kind !== "agent") return unknownDelegate(ask.to);
   const terms = termsOf({ from, to, parent, held, wanted: ask.scope, ttl: ask.ttl, now: batch.now, config });
   if ("outcome" in terms) return terms;
-  const outside = await outsideRoom(batch, standing, ask.room);
+  const outside = needsBinding(to, ask.unbound) ?? (await outsideRoom(batch, standing, ask.room));
   if (outside) return outside;
 
   const { chain, depth, scope } = terms;
@@ -59,7 +59,13 @@ export async function handOff(batch: Batch, config: Config, standing: Standing, 
   const earlier = digest === undefined ? undefined : await earlierAsking(batch, digest, gates);
   if (earlier?.outcome === "approved") {
     await collect(batch, earlier.approval);
-    const renewal = { action: "renew", kind: "handoff", by: ask.by, alsoAtResources: ask.alsoAtResources } as const;
+    const renewal = {
+      action: "renew",
+      kind: "handoff",
+      by: ask.by,
+      alsoAtResources: ask.alsoAtResources,
+      unbound: ask.unbound,
+    } as const;
     return (
       parentEnded(earlier.delegation) ??
       renew(batch, { principal: from, parent: earlier.delegation, held: earlier.delegation.scope }, renewal)
@@ -69,7 +75,7 @@ export async function handOff(batch: Batch, config: Config, standing: Standing, 
 
   const nth = (gated && tooMuchToShow(ask.content)) || (await placeInTree(batch, config, parent));
   if (typeof nth !== "number") return nth;
-  const resources = ask.alsoAtResources && !gated ? await acceptingHandoff(batch, matter) : [];
+  const resources = ask.alsoAtResources && !gated ? await acceptingHandoff(batch, matter, ask.unbound) : [];
   const delegation = await openDelegation(batch, {
     standing,
     ask,

@@ -10,7 +10,7 @@ import { type Delegation, matterOf, under } from "./delegations.ts";
 import { earlierAsking, gatesBeyond, requestDigest } from "./gates.ts";
 import { judge } from "./policy/judge.ts";
 import type { Matter } from "./policy/matter.ts";
-import { deny, narrow, tooWide, unknownResource } from "./rules.ts";
+import { deny, narrow, needsBinding, tooWide, unknownResource } from "./rules.ts";
 
 /** Tokens under a delegation that already stands. */
 
@@ -21,10 +21,16 @@ const noDelegation = (): Decision =>
  * The resources at which a handoff's token is to be good. It works in the hands of either party, so policy must let
  * both in, and with no gate.
  */
-export async function acceptingHandoff(batch: Batch, handoff: Matter): Promise<string[]> {
+export async function acceptingHandoff(batch: Batch, handoff: Matter, unbound: boolean | undefined): Promise<string[]> {
   const accepting: string[] = [];
   for (const target of await batch.shared("principals", "all resources", () => listPrincipals(batch, "resource"))) {
-    if (!target.acceptsHandoff || target.disabled || intersect(handoff.scope, target.scope).length === 0) continue;
+    if (
+      !target.acceptsHandoff ||
+      target.disabled ||
+      needsBinding(target, unbound) ||
+      intersect(handoff.scope, target.scope).length === 0
+    )
+      continue;
     const admits = async (by: Principal): Promise<boolean> =>
       (await judge(batch, { ...handoff, by, target })).outcome === "allow";
     if ((await admits(handoff.target)) && (await admits(handoff.by))) accepting.push(target.id);
@@ -41,7 +47,7 @@ export async function access(
   const resource = await activePrincipal(batch, ask.resource);
   if (resource?.kind !== "resource") return unknownResource(ask.resource);
   if (!parent) return noDelegation();
-  const scope = narrow(held, ask.scope, principal.id, resource);
+  const scope = needsBinding(resource, ask.unbound) ?? narrow(held, ask.scope, principal.id, resource);
   if (!Array.isArray(scope)) return scope;
   const verdict = await judge(batch, matterOf(parent, principal, resource, scope));
   if (verdict.outcome === "deny") return verdict;
@@ -93,7 +99,7 @@ export async function renew(batch: Batch, { principal, parent, held }: Standing,
     const handoff = matterOf(parent, principal, (await activePrincipal(batch, parent.to)) as Agent, scope);
     const refusal = parent.task === null && (await noLongerAllowed(batch, parent, handoff));
     if (refusal) return refusal;
-    if (ask.alsoAtResources) resources = await acceptingHandoff(batch, handoff);
+    if (ask.alsoAtResources) resources = await acceptingHandoff(batch, handoff, ask.unbound);
   }
   await append(batch, {
     type: "token.issued",

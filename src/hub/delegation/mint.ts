@@ -1,5 +1,5 @@
 import { randomUUID } from "node:crypto";
-import { chainClaims, type DelegationClaims, type Shape } from "../../authority/claims.ts";
+import { type Confirmation, chainClaims, type DelegationClaims, type Shape } from "../../authority/claims.ts";
 import type { Context } from "../context.ts";
 import type { Grant } from "./ask.ts";
 import type { Delegation } from "./delegations.ts";
@@ -14,7 +14,7 @@ function times(until: number): { iat: number; exp: number; jti: string } {
   return { iat: Math.floor(Date.now() / 1000), exp: Math.floor(until / 1000), jti: randomUUID() };
 }
 
-export function mintLogin({ config, keys }: Context, id: string, scope: string[]): Minted {
+export function mintLogin({ config, keys }: Context, id: string, scope: string[], cnf?: Confirmation): Minted {
   const time = times(Date.now() + config.tokens.ttl);
   const token = keys.signToken({
     iss: config.url,
@@ -24,6 +24,7 @@ export function mintLogin({ config, keys }: Context, id: string, scope: string[]
     client_id: id,
     scope: scope.join(" "),
     kind: "login",
+    cnf,
   });
   return { token, lifetime: time.exp - time.iat };
 }
@@ -49,11 +50,16 @@ function claimsOf(
 }
 
 /** A token for what the decision granted. It never outlives its delegation. */
-export function mint({ config, keys }: Context, { delegation, scope, resources }: Grant, shape: Shape): Minted {
+export function mint(
+  { config, keys }: Context,
+  { delegation, scope, resources }: Grant,
+  shape: Shape,
+  cnf?: Confirmation,
+): Minted {
   const time = times(Math.min(Date.now() + config.tokens.ttl, delegation.expiresAt));
   const audience = shape === "held" ? (resources.length > 0 ? resources : [config.url]) : [delegation.to, ...resources];
   const aud = audience.length === 1 ? (audience[0] as string) : audience;
-  const token = keys.signToken({ ...claimsOf(config.url, delegation, shape, scope), aud, ...time });
+  const token = keys.signToken({ ...claimsOf(config.url, delegation, shape, scope), aud, ...time, cnf });
   return { token, lifetime: Math.max(0, time.exp - time.iat) };
 }
 
@@ -61,8 +67,17 @@ export function mint({ config, keys }: Context, { delegation, scope, resources }
  * The held token that the gateway sends an agent. A stock agent cannot renew, so it lasts as long as the delegation.
  * Its claims come from the record alone: signing it again, to cancel after a revocation, issues nothing new.
  */
-export function mintRelayed({ config, keys }: Context, delegation: Delegation): string {
+export function mintRelayed({ config, keys }: Context, delegation: Delegation, jkt?: string): string {
   const { id, to, scope, createdAt, expiresAt } = delegation;
   const time = { iat: Math.floor(createdAt / 1000), exp: Math.floor(expiresAt / 1000), jti: id };
-  return keys.signToken({ ...claimsOf(config.url, delegation, "held", scope), aud: [to, config.url], ...time });
+  // A token is bound to whoever shows it. An agent that wants that gets the hub's handoff token, and redeems it with its own key.
+  const [shape, aud] =
+    jkt === undefined ? (["held", [to, config.url] as string[]] as const) : (["handoff-nested", to] as const);
+  return keys.signToken({
+    ...claimsOf(config.url, delegation, shape, scope),
+    aud,
+    ...time,
+    relayed: true,
+    cnf: jkt === undefined ? undefined : { jkt },
+  });
 }

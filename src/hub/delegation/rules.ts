@@ -17,6 +17,7 @@ export type Rule =
   | "scope_too_wide"
   | "no_common_scope"
   | "ttl_too_long"
+  | "binding_required"
   | "fan_out"
   | "tree_too_large"
   | "policy_forbids"
@@ -128,4 +129,9 @@ export function termsOf(handoff: Handoff): Terms | Denial {
   const expiresAt = expiry(handoff);
   if (typeof expiresAt !== "number") return expiresAt;
   return { chain: [...chain, to.id], depth, scope, expiresAt };
+}
+
+export function needsBinding(to: Agent | Resource, unbound: boolean | undefined): Denial | undefined {
+  if (!unbound || to.binding === undefined) return undefined;
+  return deny("binding_required", `${to.id} accepts only bound tokens: prove a key with DPoP or a client certificate`);
 }

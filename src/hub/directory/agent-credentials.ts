@@ -1,6 +1,6 @@
 import { createSecureContext } from "node:tls";
 import { z } from "zod";
-import { httpUrl, text } from "../fields.ts";
+import { httpUrl, pem, text } from "../fields.ts";
 
 /** What the hub shows an agent that has authentication of its own. It is stored encrypted, and never shown again. */
 
@@ -8,7 +8,6 @@ const headerValue = z
   .string()
   .max(8192)
   .regex(/^[\x20-\x7e]+$/, "must be printable ASCII");
-const pem = text(65_536).regex(/-----BEGIN /, "must be PEM text or, in the config file, the path of a PEM file");
 
 export const agentAuth = z
   .strictObject({

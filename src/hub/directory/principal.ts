@@ -1,12 +1,20 @@
 import { z } from "zod";
 import { excess } from "../../authority/scope.ts";
-import { flag, httpUrl, id, listOf, scopes, text } from "../fields.ts";
+import { certificate, flag, httpUrl, id, listOf, scopes, text } from "../fields.ts";
 import { agentAuth } from "./agent-credentials.ts";
 import { givenCard, pinnedKeys } from "./card-settings.ts";
 
 const secret = text(512).min(1, "must not be empty");
 const labels = listOf(text(128).min(1), 64).default([]);
-const shared = { id, scope: scopes.default([]), disabled: flag.default(false) };
+const shared = {
+  id,
+  scope: scopes.default([]),
+  disabled: flag.default(false),
+  jwks: pinnedKeys.optional(),
+  certificate: certificate.optional(),
+  certificateName: text(1024).min(1).optional(),
+  binding: z.enum(["dpop", "mtls"]).optional(),
+};
 
 /** How a principal of each kind is written, in the config file and in the API. */
 export const DEFINITIONS = {

@@ -11,7 +11,6 @@ import type { Context } from "../context.ts";
 import { decide } from "../delegation/decide.ts";
 import { type Delegation, findDelegation } from "../delegation/delegations.ts";
 import { endDelegation } from "../delegation/end.ts";
-import { mintRelayed } from "../delegation/mint.ts";
 import type { Agent } from "../directory/principal.ts";
 import { type Caller, whyEnded } from "../oauth/tokens.ts";
 import { type Accepted, accept, accountOf, deniedError } from "./broker.ts";
@@ -95,7 +94,7 @@ export function operationsFor(context: Context, relays: Relays, agent: Agent, ca
     if (decision.outcome === "deny") throw deniedError(decision);
     let options: CallOptions | undefined;
     try {
-      options = await upstream.options(mintRelayed(context, decision.delegation));
+      options = await upstream.options(decision.delegation);
       const card = normalCard(
         await callAgent(
           upstream.endpoint,

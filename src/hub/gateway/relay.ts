@@ -3,7 +3,6 @@ import type { Fold } from "../../a2a/fold.ts";
 import type { CallOptions } from "../../a2a/remote.ts";
 import type { Context } from "../context.ts";
 import { type Delegation, under } from "../delegation/delegations.ts";
-import { mintRelayed } from "../delegation/mint.ts";
 import type { Agent } from "../directory/principal.ts";
 import { findEvenIfRemoved } from "../directory/principals.ts";
 import { append, type NewEntry } from "../journal/append.ts";
@@ -43,7 +42,6 @@ export class Relay {
   stopped = false;
   awaitingFirstAnswer = false;
   #upstream: Upstream | undefined;
-  #token: string | undefined;
   /** Ends whatever the relay is waiting for. */
   #wait = new AbortController();
 
@@ -83,9 +81,8 @@ export class Relay {
     // An interruption ends one wait. Only a stop ends them all.
     if (this.#wait.signal.aborted && !this.stopped) this.#wait = new AbortController();
     this.#upstream ??= await upstreamOf(this.context, await this.agent());
-    this.#token ??= mintRelayed(this.context, this.delegation);
     const upstream = this.#upstream;
-    return { upstream, options: { ...(await upstream.options(this.#token)), signal: this.#wait.signal } };
+    return { upstream, options: { ...(await upstream.options(this.delegation)), signal: this.#wait.signal } };
   }
 
   /** After a failure, the agent's card and settings are read again. */

@@ -1,11 +1,11 @@
 import { A2AError, type Reason } from "../../a2a/errors.ts";
 import type { Call, Operations, Service } from "../../a2a/operations.ts";
-import { bearerChallenge, bearerToken } from "../../net/challenge.ts";
 import type { Context } from "../context.ts";
 import type { Agent } from "../directory/principal.ts";
 import { findPrincipal } from "../directory/principals.ts";
 import { ID_PATTERN } from "../fields.ts";
-import { type Caller, callerOf, recordRefusal } from "../oauth/tokens.ts";
+import { type Caller, callerOf, challengeFor, recordRefusal } from "../oauth/tokens.ts";
+import { presentedTo } from "../presented.ts";
 import { StoreError } from "../store/index.ts";
 import { operationsFor } from "./operations.ts";
 import type { Relays } from "./relays.ts";
@@ -30,18 +30,11 @@ export async function agentNamed({ store }: Context, id: string): Promise<Agent>
   return agent;
 }
 
-async function authenticate(context: Context, { headers }: Call): Promise<Caller> {
-  const refuse = (reason: string, error?: string, rule?: string): A2AError =>
-    new A2AError("UNAUTHENTICATED", reason, {
-      rule,
-      headers: { "www-authenticate": bearerChallenge({ realm: "legate", error, error_description: error && reason }) },
-    });
-  const token = bearerToken(headers.authorization);
-  if (!token) throw refuse("send a login or held token as Authorization: Bearer");
-  const caller = await callerOf(context, token);
+async function authenticate(context: Context, { headers, http }: Call): Promise<Caller> {
+  const caller = await callerOf(context, http ? presentedTo(context.config, http) : { headers });
   if (!("rule" in caller)) return caller;
   await recordRefusal(context, { ...caller, route: ROUTE });
-  throw refuse(caller.reason, "invalid_token", caller.rule);
+  throw new A2AError("UNAUTHENTICATED", caller.reason, { rule: caller.rule, headers: challengeFor(caller) });
 }
 
 /** The hub's A2A face for one agent. */

@@ -1,10 +1,14 @@
+import type { KeyObject } from "node:crypto";
 import { LRUCache } from "lru-cache";
 import { type Dispatcher, Agent as Pool } from "undici";
 import type { AgentCard, AgentInterface } from "../../a2a/card/model.ts";
 import { A2AError } from "../../a2a/errors.ts";
 import { type CallOptions, canCall } from "../../a2a/remote.ts";
+import { Prover } from "../../authority/dpop.ts";
 import { isObject } from "../../net/json.ts";
 import type { Context } from "../context.ts";
+import type { Delegation } from "../delegation/delegations.ts";
+import { mintRelayed } from "../delegation/mint.ts";
 import type { AgentAuth } from "../directory/agent-credentials.ts";
 import { cardOf } from "../directory/cards.ts";
 import type { Agent } from "../directory/principal.ts";
@@ -16,8 +20,8 @@ export interface Upstream {
   agent: Agent;
   card: AgentCard;
   endpoint: AgentInterface;
-  /** The headers and the connection for a call that carries the token minted for the agent. */
-  options(token: string): Promise<CallOptions>;
+  /** The headers and the connection for a call under a delegation, with the token minted for the agent. */
+  options(delegation: Delegation): Promise<CallOptions>;
   /** The agent refused the hub's credentials, so any that were fetched are fetched anew. */
   forget(): void;
 }
@@ -60,9 +64,19 @@ function placeApiKey(key: NonNullable<AgentAuth["apiKey"]>, card: AgentCard): Pi
   return { headers: place === "cookie" ? { cookie: `${name}=${key.value}` } : { [name.toLowerCase()]: key.value } };
 }
 
-function endpointOf({ id, pin }: Agent, card: AgentCard): AgentInterface {
+const provers = new WeakMap<KeyObject, Prover>();
+
+/** The hub proves its signing key, whose id is its thumbprint. */
+function proverOf(key: KeyObject): Prover {
+  const prover = provers.get(key) ?? new Prover(key);
+  provers.set(key, prover);
+  return prover;
+}
+
+function endpointOf({ id, pin, binding }: Agent, card: AgentCard): AgentInterface {
   const offered = card.supportedInterfaces.filter(
-    ({ protocolBinding }) => protocolBinding === (pin?.binding ?? protocolBinding),
+    ({ protocolBinding }) =>
+      protocolBinding === (pin?.binding ?? protocolBinding) && !(binding && protocolBinding === "GRPC"),
   );
   const first = offered.find(({ protocolVersion }) => protocolVersion === (pin?.version ?? "1.0"));
   const endpoint = [...(first ? [first] : []), ...offered]
@@ -86,7 +100,10 @@ export async function upstreamOf(context: Context, agent: Agent): Promise<Upstre
     agent,
     card,
     endpoint: endpointOf(agent, card),
-    async options(token) {
+    async options(delegation) {
+      const { kid, privateKey } = context.keys.signer;
+      const token = mintRelayed(context, delegation, agent.binding && kid);
+      const dpop = agent.binding && { prover: proverOf(privateKey), token };
       const key = auth.apiKey && placeApiKey(auth.apiKey, card);
       const headers = { ...key?.headers };
       const bearer = auth.bearer ?? (await oauth?.token());
@@ -94,8 +111,8 @@ export async function upstreamOf(context: Context, agent: Agent): Promise<Upstre
       if (auth.basic)
         headers.authorization = `Basic ${Buffer.from(`${auth.basic.username}:${auth.basic.password}`).toString("base64")}`;
       if (key || headers.authorization || auth.tls?.cert) headers["legate-token"] = token;
-      else headers.authorization = `Bearer ${token}`;
-      return { headers, query: key?.query, dispatcher, tls: auth.tls, timeoutMs: context.config.gateway.silence };
+      else headers.authorization = `${dpop ? "DPoP" : "Bearer"} ${token}`;
+      return { headers, dpop, query: key?.query, dispatcher, tls: auth.tls, timeoutMs: context.config.gateway.silence };
     },
     forget: () => oauth?.forget(),
   };

@@ -1,10 +1,10 @@
 import type { FastifyError, FastifyInstance, FastifyReply, FastifyRequest } from "fastify";
-import { bearerChallenge, bearerToken } from "../../net/challenge.ts";
 import { isObject, parseJson } from "../../net/json.ts";
 import { closeSignal } from "../../net/sse.ts";
 import type { Context } from "../context.ts";
 import type { Relays } from "../gateway/relays.ts";
-import { type Caller, callerOf, recordRefusal } from "../oauth/tokens.ts";
+import { type Caller, callerOf, challengeFor, recordRefusal } from "../oauth/tokens.ts";
+import { presentedTo } from "../presented.ts";
 import { Problem } from "../problem.ts";
 import { problemOf } from "./refusal.ts";
 
@@ -26,20 +26,11 @@ export async function mcpRoutes(app: FastifyInstance, context: Context, relays: 
   for (const base of new Set(["", pathname.replace(/\/$/, "")])) app.get(`${METADATA_PATH}${base}/mcp`, () => metadata);
 
   async function authenticate(request: FastifyRequest, reply: FastifyReply): Promise<Caller> {
-    function refuse(rule: string, reason: string, error?: string): never {
-      const resource_metadata = `${url}${METADATA_PATH}/mcp`;
-      reply.header(
-        "www-authenticate",
-        bearerChallenge({ realm: "legate", error, error_description: error && reason, resource_metadata }),
-      );
-      throw new Problem(401, rule, reason);
-    }
-    const token = bearerToken(request.headers.authorization);
-    if (!token) refuse("no_token", "send a login or held token as Authorization: Bearer");
-    const caller = await callerOf(context, token);
+    const caller = await callerOf(context, presentedTo(context.config, request.raw));
     if (!("rule" in caller)) return caller;
     await recordRefusal(context, { ...caller, route: "mcp" });
-    refuse(caller.rule, caller.reason, "invalid_token");
+    reply.headers(challengeFor(caller, { resource_metadata: `${url}${METADATA_PATH}/mcp` }));
+    throw new Problem(401, caller.rule, caller.reason);
   }
 
   /** Runs before the body is read. */

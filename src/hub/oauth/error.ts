@@ -11,6 +11,8 @@ type Code =
   | "unsupported_grant_type"
   | "invalid_scope"
   | "invalid_target"
+  | "invalid_dpop_proof"
+  | "use_dpop_nonce"
   | "access_denied"
   | "authorization_pending"
   | "expired_token";
@@ -24,6 +26,7 @@ export class OAuthError extends Error {
   recorded = false;
   /** More members for the reply. */
   more: object = {};
+  headers: Record<string, string> = {};
 
   constructor(code: Code, description: string, rule?: string) {
     super(headerText(description));
@@ -44,6 +47,7 @@ const CODES: Record<Rule, Code> = {
   scope_too_wide: "invalid_scope",
   no_common_scope: "invalid_scope",
   ttl_too_long: "invalid_request",
+  binding_required: "invalid_request",
   fan_out: "invalid_grant",
   tree_too_large: "invalid_grant",
   policy_forbids: "access_denied",

@@ -1,6 +1,7 @@
 import { audiencesOf, chainOf } from "../../authority/claims.ts";
 import type { Context } from "../context.ts";
 import { isAdmin, type Principal } from "../directory/principal.ts";
+import { tokenType } from "./grant.ts";
 import { whyEnded } from "./tokens.ts";
 
 /** RFC 7662. By §4, a token is described only to those whom it concerns; to anyone else it is inactive. */
@@ -11,5 +12,5 @@ export async function introspect({ keys, store }: Context, asker: Principal, tok
   const chain = claims.kind === "login" ? [claims.sub] : chainOf(claims);
   const concerned = isAdmin(asker) || chain.includes(asker.id) || audiencesOf(claims).includes(asker.id);
   if (!concerned || (await whyEnded(store, claims))) return { active: false };
-  return { active: true, token_type: "Bearer", ...claims, chain };
+  return { active: true, token_type: tokenType(claims.cnf), ...claims, chain };
 }

@@ -11,6 +11,8 @@ export interface Renewal {
   shape: Shape;
   scope: string[];
   resource?: string;
+  /** The token was bound, so its renewal must be. */
+  bound?: true;
 }
 
 export function sealRenewal(keys: Keys, renewal: Renewal): string {

@@ -1,8 +1,11 @@
 import type { FastifyError, FastifyInstance, FastifyRequest } from "fastify";
-import { bearerToken } from "../../net/challenge.ts";
+import { PROOF_ALGORITHMS } from "../../authority/dpop.ts";
+import { tokenIn } from "../../net/possession.ts";
 import type { Context } from "../context.ts";
 import type { Principal } from "../directory/principal.ts";
+import { presentedTo } from "../presented.ts";
 import { StoreError } from "../store/index.ts";
+import { Possession } from "./binding.ts";
 import { authenticateClient, CLIENT_AUTHENTICATION_METHODS, requireClient } from "./client-authentication.ts";
 import { OAuthError } from "./error.ts";
 import { Form } from "./form.ts";
@@ -38,6 +41,9 @@ function metadata(issuer: string): object {
     revocation_endpoint: `${issuer}/revoke`,
     grant_types_supported: [...GRANTS.keys()],
     response_types_supported: [],
+    dpop_signing_alg_values_supported: PROOF_ALGORITHMS,
+    tls_client_certificate_bound_access_tokens: true,
+    token_endpoint_auth_signing_alg_values_supported: PROOF_ALGORITHMS,
     token_endpoint_auth_methods_supported: CLIENT_AUTHENTICATION_METHODS,
     introspection_endpoint_auth_methods_supported: CLIENT_AUTHENTICATION_METHODS,
     revocation_endpoint_auth_methods_supported: CLIENT_AUTHENTICATION_METHODS,
@@ -52,9 +58,9 @@ function token(context: Context, request: OAuthRequest): Promise<object> {
 }
 
 /** Introspection and revocation take client credentials, or a login token. */
-async function asker(context: Context, { client, bearer }: OAuthRequest): Promise<Principal> {
+async function asker(context: Context, { client, bearer, presented }: OAuthRequest): Promise<Principal> {
   if (client || bearer === undefined) return requireClient(client, "this endpoint");
-  const caller = await callerOf(context, bearer);
+  const caller = await callerOf(context, presented);
   if ("rule" in caller) throw new OAuthError("invalid_client", caller.reason, caller.rule);
   if (caller.claims.kind !== "login")
     throw new OAuthError("invalid_client", "this endpoint needs client credentials or a login token");
@@ -79,10 +85,12 @@ export async function oauthRoutes(app: FastifyInstance, context: Context): Promi
   );
 
   function endpoint(path: string, handle: (request: OAuthRequest) => Promise<unknown>): void {
-    app.post(path, { bodyLimit: MAX_FORM_BYTES }, async ({ body, headers }: FastifyRequest, reply) => {
+    app.post(path, { bodyLimit: MAX_FORM_BYTES }, async ({ body, raw }: FastifyRequest, reply) => {
       const form = new Form((body as string | undefined) ?? "");
-      const client = await authenticateClient(context, form, headers.authorization);
-      const request: OAuthRequest = { form, client, bearer: bearerToken(headers.authorization) };
+      const presented = presentedTo(context.config, raw);
+      const possession = await Possession.of(context, presented);
+      const client = await authenticateClient(context, form, presented);
+      const request: OAuthRequest = { form, client, presented, possession, bearer: tokenIn(presented)?.token };
       try {
         if (form.fault) throw form.fault;
         return reply.headers(UNCACHED).send(await handle(request));
@@ -108,6 +116,7 @@ export async function oauthRoutes(app: FastifyInstance, context: Context): Promi
         .headers(UNCACHED)
         .send({ error: code, error_description: description, rule, ...more });
     if (error instanceof OAuthError) {
+      reply.headers(error.headers);
       if (error.code !== "invalid_client") return send(400, error.code, error.message, error.rule, error.more);
       // RFC 6749 §5.2 asks for a challenge when the client used the Authorization header.
       if (/^basic /i.test(reply.request.headers.authorization ?? ""))

@@ -1,5 +1,7 @@
 import { audiencesOf, type Claims, chainOf } from "../../authority/claims.ts";
 import { splitScopes } from "../../authority/scope.ts";
+import { challengeHeaders, checkPossession, tokenIn, type Unproved } from "../../net/possession.ts";
+import type { Presented } from "../../net/presented.ts";
 import type { Context } from "../context.ts";
 import type { Authority } from "../delegation/ask.ts";
 import { findDelegation } from "../delegation/delegations.ts";
@@ -9,10 +11,20 @@ import { activePrincipal } from "../directory/principals.ts";
 import { append } from "../journal/append.ts";
 import type { Poster } from "../rooms/posts.ts";
 import { type Batch, prepared, query, type Sql } from "../store/index.ts";
+import { bindingFault, noncesOf, REPLAYED, spend } from "./binding.ts";
 
 /** Why a token is not accepted. `claims` is set if the token is genuine, so that the refusal can be put on record. */
 export interface TokenFault {
-  rule: "invalid_token" | "wrong_audience" | "handoff_needs_delegate" | "wrong_client" | "parent_ended";
+  rule:
+    | "invalid_token"
+    | "wrong_audience"
+    | "handoff_needs_delegate"
+    | "wrong_client"
+    | "parent_ended"
+    | "no_token"
+    | "not_proved";
+  /** How the token's key was not proved. */
+  unproved?: Unproved;
   reason: string;
   claims?: Claims;
 }
@@ -89,15 +101,40 @@ export interface Caller extends Poster {
   claims: Claims;
 }
 
-/** Identifies the bearer of a login or held token, checking it against the store. */
-export async function callerOf(context: Context, token: string): Promise<Caller | TokenFault> {
-  const shown = await authorityOf(context, token);
+/** The headers of the 401 that a fault gets. */
+export function challengeFor(
+  { rule, reason, unproved }: TokenFault,
+  more?: Record<string, string>,
+): Record<string, string> {
+  const error = rule === "no_token" ? undefined : (unproved?.error ?? "invalid_token");
+  return challengeHeaders({ realm: "legate", error, error_description: error && reason, ...more }, unproved);
+}
+
+/** Identifies whoever shows a login or held token, and proves its key if it has one. It is checked against the store. */
+export async function callerOf(context: Context, presented: Presented): Promise<Caller | TokenFault> {
+  const token = tokenIn(presented);
+  if (!token) return { rule: "no_token", reason: "send a login or held token as Authorization: Bearer" };
+  const shown = await authorityOf(context, token.token);
   if ("rule" in shown) return shown;
   const { authority, claims } = shown;
+  if (claims.cnf || token.scheme === "DPoP") {
+    const checked = await checkPossession(claims.cnf, token, presented, noncesOf(context));
+    const unproved =
+      "error" in checked
+        ? checked
+        : checked.proof && !(await spend(context, authority.principal, checked.proof))
+          ? REPLAYED
+          : undefined;
+    // Being asked for a nonce is part of any first request, and is no refusal to put on record.
+    if (unproved)
+      return { rule: "not_proved", reason: unproved.reason, unproved, claims: unproved.nonce ? undefined : claims };
+  }
   const ended = claims.kind === "login" ? undefined : await whyEnded(context.store, claims);
   if (ended) return { rule: "parent_ended", reason: ended, claims };
   const principal = await activePrincipal(context.store, authority.principal);
   if (!principal) return { rule: "invalid_token", reason: `${authority.principal} is disabled`, claims };
+  const unbound = bindingFault(principal, claims.cnf);
+  if (unbound) return { rule: "invalid_token", reason: unbound, claims };
   const place = placeOf(claims);
   return { principal, authority, claims, place, onlyRoom: place?.room };
 }
@@ -114,10 +151,15 @@ export interface Refusal {
 }
 
 /** Journals a refusal that never reached the decision. One with no credential behind it is left to the log. */
-export async function recordRefusal({ store, config }: Context, { actor, claims, ...data }: Refusal): Promise<void> {
+export async function recordRefusal(
+  { store, config }: Context,
+  { actor, claims, route, rule, reason }: Refusal,
+): Promise<void> {
   if (actor === undefined && claims === undefined) return;
   const place = claims && placeOf(claims);
   // A token made for someone else does not say who showed it here: its holder, or the one who received it.
-  const by = actor ?? (claims?.aud === config.url ? claims.client_id : undefined);
-  await store.write((batch) => append(batch, { type: "request.refused", actor: by, ...place, data }));
+  const by = actor ?? (claims?.aud === config.url && rule !== "not_proved" ? claims.client_id : undefined);
+  await store.write((batch) =>
+    append(batch, { type: "request.refused", actor: by, ...place, data: { route, rule, reason } }),
+  );
 }

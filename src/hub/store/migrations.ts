@@ -31,6 +31,10 @@ const MIGRATIONS: Migration[] = [
       failures integer not null, reported text not null, checked_at bigint, due_at bigint not null, url text, cache text,
       warnings text not null, card text, given text, received text);
     create index cards_due on cards (due_at);
+    create table used_once (
+      digest text primary key, owner text not null, nth bigint not null, expires_at bigint not null) ${clustered};
+    create index used_once_by_owner on used_once (owner, nth);
+    create index used_once_by_expiry on used_once (expires_at);
     create table revoked_logins (jti text primary key, expires_at bigint not null);
 
     create table rooms (

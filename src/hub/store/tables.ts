@@ -167,6 +167,8 @@ export interface Tables {
     /** The entry that answered or withdrew it. */
     closed_seq: number | null;
   };
+  /** DPoP proofs and client assertions that have been used. `nth` numbers each owner's. */
+  used_once: { digest: string; owner: string; nth: number; expires_at: number };
   revoked_logins: { jti: string; expires_at: number };
   rooms: { id: string; title: string; label: string | null; created_by: string; created_at: number };
   participants: { principal_id: string; room_id: string; since_seq: number };

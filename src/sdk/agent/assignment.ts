@@ -2,7 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { A2AError } from "../../a2a/errors.ts";
 import { INTENT_KEY } from "../../a2a/extension.ts";
 import { type Artifact, type Message, stateName, type TaskState } from "../../a2a/model.ts";
-import { digest } from "../../authority/claims.ts";
+import { type DelegationClaims, digest } from "../../authority/claims.ts";
 import { isTransient, LegateError } from "../error.ts";
 import type { Access } from "../guard/verifier.ts";
 import type { HubLink } from "../hub-link.ts";
@@ -28,7 +28,7 @@ export class Assignment {
   readonly handoffToken: string;
   /** The token with which the task hands work on, and gets tokens for resources. */
   readonly held: () => Promise<string>;
-  /** The task came through the gateway, which keeps the record itself and sends a token that is already held. */
+  /** The task came through the gateway, which keeps the record itself. */
   readonly relayed: boolean;
   /** The user's original request. */
   intent = "";
@@ -37,12 +37,17 @@ export class Assignment {
   #reports: Promise<unknown> = Promise.resolve();
   #waiting = 0;
 
-  constructor(link: HubLink, access: Access, token: string, task: string) {
+  constructor(
+    link: HubLink,
+    access: Access,
+    { token, claims }: { token: string; claims: DelegationClaims },
+    task: string,
+  ) {
     this.access = access;
     this.handoffToken = token;
-    this.relayed = access.kind === "held";
+    this.relayed = claims.relayed === true;
     const redeemed = link.renewing(() => link.exchange(token));
-    this.held = async () => (this.relayed ? token : redeemed.get());
+    this.held = async () => (access.kind === "held" ? token : redeemed.get());
     this.#link = link;
     this.#task = task;
   }

@@ -1,6 +1,7 @@
 import { A2AError, type Reason } from "../../a2a/errors.ts";
 import type { DelegationClaims } from "../../authority/claims.ts";
-import { bearerChallenge } from "../../net/challenge.ts";
+import { challengeHeaders } from "../../net/possession.ts";
+import type { Presented } from "../../net/presented.ts";
 import { scopeRefusal } from "../guard/checkpoint.ts";
 import type { Access, Refusal, Verifier } from "../guard/verifier.ts";
 
@@ -17,22 +18,20 @@ const REASONS: Record<Refusal["status"], Reason> = {
   503: "UNAVAILABLE",
 };
 
-function refused({ status, error, reason, ended }: Refusal, scope?: string[]): A2AError {
-  const challenge = bearerChallenge({
-    realm: "legate",
-    error,
-    error_description: error && reason,
-    scope: scope?.join(" "),
-  });
-  const headers: Record<string, string> = status === 503 ? { "retry-after": "1" } : { "www-authenticate": challenge };
+function refused({ status, error, reason, ended, unproved }: Refusal, scope?: string[]): A2AError {
+  const challenge = challengeHeaders(
+    { realm: "legate", error, error_description: error && reason, scope: scope?.join(" ") },
+    unproved,
+  );
+  const headers: Record<string, string> = status === 503 ? { "retry-after": "1" } : challenge;
   return new A2AError(REASONS[status], reason, {
     headers,
     rule: ended ? "parent_ended" : status === 503 ? "not_ready" : error,
   });
 }
 
-export async function callerFrom(verifier: Verifier, authorization: string | undefined): Promise<Caller> {
-  const verdict = await verifier.verify(authorization);
+export async function callerFrom(verifier: Verifier, presented: Presented): Promise<Caller> {
+  const verdict = await verifier.verify(presented);
   if (verdict.reason === undefined) return { access: verdict.access, live: verdict };
   if (verdict.ended && verdict.access) return { access: verdict.access, refusal: verdict };
   throw refused(verdict);

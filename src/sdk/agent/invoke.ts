@@ -8,18 +8,17 @@ import { isObject } from "../../net/json.ts";
 import { closeSignal } from "../../net/sse.ts";
 import { messageFor, outputOf } from "../client/work.ts";
 import { LegateError } from "../error.ts";
-import type { Verifier } from "../guard/verifier.ts";
-import { callerFrom } from "./caller.ts";
+import type { Caller } from "./caller.ts";
 import type { Runs } from "./runs.ts";
 
 /** `POST /invoke` with `{ task: <skill id>, ...input }` runs the skill as an ordinary task, and answers with its data. */
 export async function serveInvoke(
-  { service, verifier, runs }: { service: Service; verifier: Verifier; runs: Runs },
+  { service, identify, runs }: { service: Service; identify(request: IncomingMessage): Promise<Caller>; runs: Runs },
   request: IncomingMessage,
   response: ServerResponse,
 ): Promise<void> {
   try {
-    const caller = await callerFrom(verifier, request.headers.authorization);
+    const caller = await identify(request);
     const body = await readJson(request);
     if (!isObject(body) || typeof body.task !== "string")
       throw invalidParams({ field: "task", description: "must be the id of a skill" });

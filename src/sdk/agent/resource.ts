@@ -1,5 +1,6 @@
 import { Readable } from "node:stream";
-import { NetworkError, readBody, TooLarge } from "../../net/http.ts";
+import { fetch as undiciFetch } from "undici";
+import { asksForNonce, NetworkError, NONCE_TRIES, readBody, TooLarge } from "../../net/http.ts";
 import { parseJson } from "../../net/json.ts";
 import { LegateError, rethrow } from "../error.ts";
 import type { HubLink } from "../hub-link.ts";
@@ -58,11 +59,25 @@ export function resourceAt(link: HubLink, id: string, token: () => Promise<strin
     const stop = AbortSignal.any(init.signal ? [signal, init.signal] : [signal]);
     stop.throwIfAborted();
     const url = await locate(path);
-    const headers = new Headers(init.headers);
-    headers.set("authorization", `Bearer ${await token()}`);
-    return fetch(url, { ...init, signal: stop, headers, redirect: "manual" }).catch((error: Error) =>
-      rethrow(error.cause && !stop.aborted ? new NetworkError(url.href, error.cause) : error),
-    );
+    const { headers: shown, dpop, dispatcher } = link.identity.showing(await token());
+    // Node's own fetch does not take this undici's dispatcher.
+    const fetchWith = (dispatcher ? undiciFetch : fetch) as typeof fetch;
+    for (let tries = 1; ; tries++) {
+      const headers = { ...Object.fromEntries(new Headers(init.headers)), ...shown };
+      if (dpop) headers.dpop = await dpop.prover.prove((init.method ?? "GET").toUpperCase(), url.href, dpop.token);
+      const response = await fetchWith(url, {
+        ...init,
+        ...(dispatcher && ({ dispatcher } as object)),
+        signal: stop,
+        headers,
+        redirect: "manual",
+      }).catch((error: Error) =>
+        rethrow(error.cause && !stop.aborted ? new NetworkError(url.href, error.cause) : error),
+      );
+      const again = dpop && asksForNonce(dpop.prover, url.href, response.status, response.headers.get("dpop-nonce"));
+      if (!again || tries === NONCE_TRIES) return response;
+      await response.body?.cancel();
+    }
   }
 
   return {

@@ -88,7 +88,7 @@ export class Runs {
       throw new A2AError("PERMISSION_DENIED", "this delegation has already opened a task", { rule: "replayed" });
     // The gateway has its own rule for repeats, and has already applied it.
     const retried =
-      this.#definition.deduplicate !== false && caller.access.kind === "handoff" && this.#byRequest.get(request);
+      this.#definition.deduplicate !== false && !caller.live?.claims.relayed && this.#byRequest.get(request);
     if (retried) return retried.run;
 
     const forget = (): void => {
@@ -134,7 +134,7 @@ export class Runs {
     if ("input" in given) requireScope(caller, scopeOf(id, skill, given.input));
     else if (cannotAsk) throw invalidParams(...given.violations);
     const log = new TaskLog(randomUUID(), message);
-    const assignment = new Assignment(this.#link, caller.access, token, log.id);
+    const assignment = new Assignment(this.#link, caller.access, { token, claims }, log.id);
     await assignment.begin(id, message);
 
     const run = new Run(log, assignment, skill.reply === true, () => {

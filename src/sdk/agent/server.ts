@@ -1,5 +1,6 @@
 import { once } from "node:events";
 import { createServer, type IncomingMessage, type ServerResponse } from "node:http";
+import { createServer as createTlsServer } from "node:https";
 import type { AddressInfo } from "node:net";
 import { sendJson, serveHttp } from "../../a2a/bindings/http-server.ts";
 import { type AgentCard, CARD_PATHS } from "../../a2a/card/model.ts";
@@ -9,10 +10,11 @@ import type { Service } from "../../a2a/operations.ts";
 import { JWKS_PATH, type Signer } from "../../a2a/signer.ts";
 import { MAX_TOKEN_LENGTH } from "../../authority/token.ts";
 import type { OutboundRules } from "../../net/address-guard.ts";
+import { clientCertificate } from "../../net/presented.ts";
 import { LegateError } from "../error.ts";
 import { Verifier, type VerifierOptions } from "../guard/verifier.ts";
 import { HubLink } from "../hub-link.ts";
-import { callerFrom } from "./caller.ts";
+import { type Caller, callerFrom } from "./caller.ts";
 import { cardFor } from "./card.ts";
 import type { Definition } from "./definition.ts";
 import { serveInvoke } from "./invoke.ts";
@@ -28,6 +30,8 @@ export interface ListenOptions extends VerifierOptions {
   host?: string;
   /** The agent's public base URL. Default: its `url` at the hub. */
   url?: string;
+  /** Serve HTTPS, with this certificate and key in PEM. */
+  https?: { cert: string; key: string };
   /** Also serve gRPC, on this port of the same host. `url` is its public address. */
   grpc?: { port: number; url?: string };
   /** A private P-256 key, as PEM or JWK text, for the card and for push. Default: a new one at each start. */
@@ -68,8 +72,19 @@ export async function listen(definition: Definition, options: ListenOptions): Pr
     cardFor(definition, { url: publicUrl(), grpc, hub: link.url }, which);
   const webhooks = new Webhooks(options.outbound ?? { allow: [] }, signer);
   const parts = { definition, runs, webhooks, extendedCard: () => signedCard(card("extended"), signer()) };
+  function identify(request: IncomingMessage): Promise<Caller> {
+    const { headers, method, url = "/" } = request;
+    const urls = (): string[] => [new URL(publicUrl()).origin + url, publicUrl() + url];
+    return callerFrom(verifier, {
+      headers,
+      method,
+      urls,
+      certificate: () => clientCertificate(request, options.proxies),
+    });
+  }
   const service: Service = {
-    open: async (call) => operationsFor(parts, await callerFrom(verifier, call.headers.authorization), call),
+    open: async (call) =>
+      operationsFor(parts, await (call.http ? identify(call.http) : callerFrom(verifier, call)), call),
     explain(error) {
       console.error(error);
       return new A2AError("INTERNAL", "the agent failed; its log has the cause");
@@ -88,20 +103,22 @@ export async function listen(definition: Definition, options: ListenOptions): Pr
     if (request.method === "GET" && path === JWKS_PATH)
       return sendJson(response, 200, jwks, { "cache-control": "no-cache" });
     if (request.method === "POST" && path === "/invoke")
-      return serveInvoke({ service, verifier, runs }, request, response);
+      return serveInvoke({ service, identify, runs }, request, response);
     return serveHttp(service, request, response, target);
   }
 
-  const server = createServer(
-    { maxHeaderSize: 2 * MAX_TOKEN_LENGTH, keepAliveTimeout: 72_000 },
-    (request, response) => {
-      route(request, response).catch((error: unknown) => response.destroy(service.explain(error)));
-    },
-  );
+  const limits = { maxHeaderSize: 2 * MAX_TOKEN_LENGTH, keepAliveTimeout: 72_000 };
+  // A client certificate is asked for and never demanded: whether one counts is judged with each request.
+  const server = options.https
+    ? createTlsServer({ ...limits, ...options.https, requestCert: true, rejectUnauthorized: false })
+    : createServer(limits);
+  server.on("request", (request: IncomingMessage, response: ServerResponse) => {
+    route(request, response).catch((error: unknown) => response.destroy(service.explain(error)));
+  });
   let grpcServer: { close(): Promise<void> } | undefined;
   try {
     await once(server.listen(port, host), "listening");
-    local = `http://${hostInUrl}:${(server.address() as AddressInfo).port}`;
+    local = `${options.https ? "https" : "http"}://${hostInUrl}:${(server.address() as AddressInfo).port}`;
     if (options.grpc) {
       const { serveGrpc } = await import("../../a2a/bindings/grpc-server.ts");
       grpcServer = await serveGrpc({ host, port: options.grpc.port }, () => service);

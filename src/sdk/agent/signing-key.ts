@@ -1,5 +1,6 @@
-import { createPrivateKey, createPublicKey, generateKeyPairSync, type KeyObject } from "node:crypto";
+import { createPublicKey, generateKeyPairSync, type KeyObject } from "node:crypto";
 import { calculateJwkThumbprint } from "jose";
+import { privateKeyFrom } from "../credentials.ts";
 import { LegateError } from "../error.ts";
 
 export interface SigningKey {
@@ -9,10 +10,8 @@ export interface SigningKey {
 }
 
 function read(text: string): KeyObject {
-  try {
-    const key = createPrivateKey(text.trimStart().startsWith("{") ? { key: JSON.parse(text), format: "jwk" } : text);
-    if (key.asymmetricKeyDetails?.namedCurve === "prime256v1") return key;
-  } catch {}
+  const key = privateKeyFrom(text);
+  if (key?.asymmetricKeyDetails?.namedCurve === "prime256v1") return key;
   throw new LegateError("not_configured", "signingKey must be a private P-256 key, as PEM or JWK text");
 }
 

@@ -29,7 +29,9 @@ async function approach(link: HubLink, { id, card, cardUrl }: Listed): Promise<D
       `the hub has no usable card of ${id}; \`legate agents show ${id}\` has the cause`,
     );
   const own =
-    cardUrl && extensionOf(card)?.hub === link.url ? await fetchCard(cardUrl).catch(() => undefined) : undefined;
+    cardUrl && extensionOf(card)?.hub === link.url
+      ? await fetchCard(cardUrl, { dispatcher: link.identity.dispatcher }).catch(() => undefined)
+      : undefined;
   if (!own) return { id, card, cardUrl, via: "gateway" };
   // Its own card has the latest skills. Where a token goes is decided only by the card that the hub has verified.
   return { id, card: { ...own.card, supportedInterfaces: card.supportedInterfaces }, cardUrl, via: "direct" };

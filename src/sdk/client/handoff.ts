@@ -144,11 +144,13 @@ export class Handoff {
     if (via !== "direct" || !native)
       throw new LegateError("unsupported_operation", "/invoke is for direct calls to a library agent");
     const url = `${endpoint.url.replace(/\/$/, "")}/invoke`;
-    const headers = { ...(await this.#options()).headers, "content-type": "application/json" };
+    const { headers, dpop, dispatcher } = await this.#options();
     const reply = await send({
       url,
       method: "POST",
-      headers,
+      headers: { ...headers, "content-type": "application/json" },
+      dpop,
+      dispatcher,
       body: JSON.stringify({ ...input, task: skill }),
       timeoutMs: 0,
     }).catch(rethrow);
@@ -199,7 +201,8 @@ export class Handoff {
 
   async #options(signal?: AbortSignal, after?: number): Promise<CallOptions> {
     const resume = after === undefined ? undefined : { "last-event-id": String(after) };
-    return { headers: { authorization: `Bearer ${await this.#route.token()}`, ...resume }, signal, timeoutMs: 0 };
+    const showing = this.#link.identity.showing(await this.#route.token());
+    return { ...showing, headers: { ...showing.headers, ...resume }, signal, timeoutMs: 0 };
   }
 
   async *#attempt(

@@ -1,5 +1,5 @@
 import type { IncomingMessage, ServerResponse } from "node:http";
-import type { Answer, Checked, Checkpoint, GuardedRequest } from "./checkpoint.ts";
+import type { Answer, Checked, Checkpoint, Seen } from "./checkpoint.ts";
 import type { Access } from "./verifier.ts";
 
 /** The scope that a route needs, or a function that finds it in the request. With several, all are needed. */
@@ -27,20 +27,12 @@ export interface FastifyReplyLike {
 /** Wherever a guard sees the request for the resource's metadata, it answers that too. */
 async function judge<Request>(
   checkpoint: Checkpoint,
-  seen: GuardedRequest,
+  seen: Seen,
   needed: Needed<Request>,
   request: Request,
 ): Promise<Checked> {
   if (checkpoint.isMetadataRequest(seen)) return { refusal: await checkpoint.metadata() };
   return checkpoint.check(seen, typeof needed === "function" ? needed(request) : needed);
-}
-
-function seenIn(request: NodeRequest): GuardedRequest {
-  return {
-    authorization: request.headers.authorization,
-    method: request.method ?? "GET",
-    path: request.originalUrl ?? request.url ?? "/",
-  };
 }
 
 export function sendAnswer(response: ServerResponse, { status, headers, body }: Answer): void {
@@ -52,7 +44,7 @@ export function forExpress<Request extends NodeRequest>(
   needed: Needed<Request>,
 ): Middleware<Request> {
   return (request, response, next) => {
-    judge(checkpoint, seenIn(request), needed, request).then(({ access, refusal }) => {
+    judge(checkpoint, checkpoint.seeNode(request), needed, request).then(({ access, refusal }) => {
       if (refusal) return sendAnswer(response, refusal);
       request.legate = access;
       next();
@@ -67,7 +59,7 @@ export function forNode(
 ): (request: IncomingMessage, response: ServerResponse) => Promise<void> {
   return async (request, response) => {
     try {
-      const { access, refusal } = await judge(checkpoint, seenIn(request), needed, request);
+      const { access, refusal } = await judge(checkpoint, checkpoint.seeNode(request), needed, request);
       if (refusal) sendAnswer(response, refusal);
       else await handler(request, response, access);
     } catch (error) {
@@ -84,7 +76,7 @@ export function forFastify<Request extends FastifyRequestLike>(
   needed: Needed<Request>,
 ): (request: Request, reply: FastifyReplyLike) => Promise<unknown> {
   return async (request, reply) => {
-    const { access, refusal } = await judge(checkpoint, seenIn(request.raw), needed, request);
+    const { access, refusal } = await judge(checkpoint, checkpoint.seeNode(request.raw), needed, request);
     if (refusal) return reply.code(refusal.status).headers(refusal.headers).send(refusal.body);
     request.legate = access;
   };
@@ -96,11 +88,7 @@ export function forFetch(
   handler: (request: Request, access: Access) => Response | Promise<Response>,
 ): (request: Request) => Promise<Response> {
   return async (request) => {
-    const seen = {
-      authorization: request.headers.get("authorization"),
-      method: request.method,
-      path: new URL(request.url).pathname,
-    };
+    const seen = checkpoint.seeFetch(request);
     const { access, refusal } = await judge(checkpoint, seen, needed, request);
     return refusal ? Response.json(refusal.body, refusal) : handler(request, access);
   };

@@ -1,5 +1,9 @@
+import type { X509Certificate } from "node:crypto";
+import type { IncomingMessage } from "node:http";
+import { PROOF_ALGORITHMS } from "../../authority/dpop.ts";
 import { excess, scopesFault } from "../../authority/scope.ts";
-import { bearerChallenge } from "../../net/challenge.ts";
+import { challengeHeaders } from "../../net/possession.ts";
+import { clientCertificate, type Presented, type Proxies } from "../../net/presented.ts";
 import { HubLink } from "../hub-link.ts";
 import { Reporter } from "./reporter.ts";
 import { type Access, type Refusal, Verifier, type VerifierOptions } from "./verifier.ts";
@@ -15,7 +19,14 @@ export interface GuardedRequest {
   method: string;
   /** It goes into the journal, without its query. */
   path: string;
+  /** The `DPoP` header. */
+  dpop?: string | null;
+  /** The client's certificate, for tokens that are bound to one. */
+  certificate?: X509Certificate;
 }
+
+/** One request. Its `headers` are an object of its own. */
+export type Seen = Presented & { method: string; path: string };
 
 /** A reply that is ready to send. */
 export interface Answer {
@@ -44,22 +55,53 @@ export class Checkpoint {
   readonly verifier: Verifier;
   readonly #reporter: Reporter;
   readonly #url: string | undefined;
+  readonly #proxies: Proxies | undefined;
 
   constructor(options: GuardOptions) {
     this.link = new HubLink(options);
     this.verifier = new Verifier(this.link, options.maxFeedAgeMs);
     this.#reporter = new Reporter(this.link);
     this.#url = options.url;
+    this.#proxies = options.proxies;
+  }
+
+  see({ authorization, dpop, method, path, certificate }: GuardedRequest): Seen {
+    const headers = { authorization: authorization ?? undefined, dpop: dpop ?? undefined };
+    return { headers, method, path, urls: () => this.#urlsOf(path), certificate: () => certificate };
+  }
+
+  seeNode(request: IncomingMessage & { originalUrl?: string }): Seen {
+    const { headers, method = "GET", originalUrl, url = "/" } = request;
+    const path = originalUrl ?? url;
+    return {
+      headers,
+      method,
+      path,
+      urls: () => this.#urlsOf(path),
+      certificate: () => clientCertificate(request, this.#proxies),
+    };
+  }
+
+  seeFetch({ headers, method, url }: Request): Seen {
+    return this.see({
+      authorization: headers.get("authorization"),
+      dpop: headers.get("dpop"),
+      method,
+      path: new URL(url).pathname,
+    });
+  }
+
+  /** A proof is for this resource's own URL, whatever the Host header says. A proxy may have stripped its path. */
+  #urlsOf(path: string): string[] {
+    const base = this.#url ?? this.verifier.self?.url;
+    return base ? [new URL(base).origin + path, base.replace(/\/+$/, "") + path] : [];
   }
 
   /** `objection` is an adapter's own reason to refuse a valid token. */
-  async check(
-    { authorization, method, path }: GuardedRequest,
-    scope: string | string[],
-    objection?: Refusal,
-  ): Promise<Checked> {
+  async check(seen: Seen, scope: string | string[], objection?: Refusal): Promise<Checked> {
+    const { method, path } = seen;
     const needed = typeof scope === "string" ? [scope] : scope;
-    const verdict = await this.verifier.verify(authorization);
+    const verdict = await this.verifier.verify(seen);
     let refusal = verdict.reason === undefined ? (objection ?? scopeRefusal(verdict.access, needed)) : verdict;
     if (verdict.access && this.verifier.self?.kind === "resource") {
       const query = path.indexOf("?");
@@ -82,21 +124,24 @@ export class Checkpoint {
   }
 
   /** RFC 6750 §3, with the pointer to the metadata of RFC 9728 §5.1. */
-  async answer({ status, error, reason }: Refusal, needed: string[] = []): Promise<Answer> {
+  async answer({ status, error, reason, unproved }: Refusal, needed: string[] = []): Promise<Answer> {
     const body = { error: error ?? "unauthorized", error_description: reason };
     if (status === 503) return { status, headers: { "retry-after": "1" }, body };
     const url = await this.#publicUrl();
-    const challenge = bearerChallenge({
-      realm: this.link.id,
-      error,
-      error_description: error && reason,
-      scope: needed.length > 0 && !scopesFault(needed) ? needed.join(" ") : undefined,
-      resource_metadata: url && new URL(url).origin + METADATA_PATH + new URL(url).pathname.replace(/\/$/, ""),
-    });
-    return { status, headers: { "www-authenticate": challenge }, body };
+    const headers = challengeHeaders(
+      {
+        realm: this.link.id,
+        error,
+        error_description: error && reason,
+        scope: needed.length > 0 && !scopesFault(needed) ? needed.join(" ") : undefined,
+        resource_metadata: url && new URL(url).origin + METADATA_PATH + new URL(url).pathname.replace(/\/$/, ""),
+      },
+      unproved,
+    );
+    return { status, headers, body };
   }
 
-  isMetadataRequest({ method, path }: Omit<GuardedRequest, "authorization">): boolean {
+  isMetadataRequest({ method, path }: Seen): boolean {
     return method === "GET" && path.startsWith(METADATA_PATH) && /^($|[/?])/.test(path.slice(METADATA_PATH.length));
   }
 
@@ -113,6 +158,7 @@ export class Checkpoint {
       resource,
       authorization_servers: [this.link.url],
       bearer_methods_supported: ["header"],
+      dpop_signing_alg_values_supported: PROOF_ALGORITHMS,
       scopes_supported: this.verifier.self?.scope,
     };
     return { status: 200, headers: {}, body };

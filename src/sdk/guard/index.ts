@@ -75,7 +75,7 @@ export interface Guard {
 export function createGuard(options: GuardOptions = {}): Guard {
   const checkpoint = new Checkpoint(options);
   return {
-    check: (request, scope) => checkpoint.check(request, scope),
+    check: (request, scope) => checkpoint.check(checkpoint.see(request), scope),
     node: (scope, handler) => forNode(checkpoint, scope, handler),
     express: (scope) => forExpress(checkpoint, scope as Needed<NodeRequest>),
     fastify: (scope) => forFastify(checkpoint, scope as Needed<FastifyRequestLike>),

@@ -58,13 +58,13 @@ export function forMcp(
 ): (request: Request) => Promise<Response> {
   return async (request) => {
     const { method, url, signal } = request;
-    const seen = { authorization: request.headers.get("authorization"), method, path: new URL(url).pathname };
+    const seen = checkpoint.seeFetch(request);
     if (checkpoint.isMetadataRequest(seen)) {
       const answer = await checkpoint.metadata();
       return Response.json(answer.body, answer);
     }
     // A stranger's body is not read.
-    const { reason } = await checkpoint.verifier.verify(seen.authorization);
+    const { reason } = await checkpoint.verifier.verify(seen);
     const read = reason === undefined && method === "POST" ? await readMessage(request) : undefined;
     const demand = read && ("fault" in read ? invalid(`the body ${read.fault}`) : demandOf(tools, read.value));
     const path = demand?.tool === undefined ? seen.path : `${seen.path}#${demand.tool}`;

@@ -83,10 +83,9 @@ async function parseBody(request: ParsedRequest): Promise<Refusal | undefined> {
   }
 }
 
-/** The hub remembers that the delegation has opened its one task. The SDK does not deduplicate, so a retry is refused too. */
+/** The hub remembers that the delegation has opened its one task. The SDK does not deduplicate, so a retry is refused too.
+ * The gateway needs no claim: it sends each task once. */
 async function claim({ link }: Checkpoint, access: Access): Promise<Refusal | undefined> {
-  // A held token comes from the gateway, which sends each task once.
-  if (access.kind === "held") return undefined;
   try {
     await link.api("POST", `delegations/${access.delegation}/reports`, { event: "started", task: randomUUID() });
     return undefined;
@@ -109,14 +108,14 @@ export function forStockAgent<Request extends ParsedRequest>(
     if (refusal || body === undefined) return refusal;
     // The SDK parses a body that is a string once more, and would find a message there that was not seen here.
     if (!isObject(body)) return { status: 400, error: "invalid_request", reason: "the body must be a JSON object" };
-    const verdict = await checkpoint.verifier.verify(request.headers.authorization);
+    const verdict = await checkpoint.verifier.verify(checkpoint.seeNode(request));
     if (verdict.reason !== undefined) return verdict;
     const unapproved = notApproved(body, verdict.claims.content_digest);
-    return unapproved ?? (opensTask(body) ? claim(checkpoint, verdict.access) : undefined);
+    return unapproved ?? (opensTask(body) && !verdict.claims.relayed ? claim(checkpoint, verdict.access) : undefined);
   }
   /** The access of a token whose delegation has ended, for a request that may still use it. */
   async function ended(request: Request): Promise<Access | undefined> {
-    const verdict = await checkpoint.verifier.verify(request.headers.authorization);
+    const verdict = await checkpoint.verifier.verify(checkpoint.seeNode(request));
     return verdict.reason !== undefined && verdict.ended && !(await parseBody(request)) && windsDown(request)
       ? verdict.access
       : undefined;

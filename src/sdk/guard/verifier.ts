@@ -3,14 +3,18 @@ import { audiencesOf, chainOf, type DelegationClaims } from "../../authority/cla
 import { FEED_HEARTBEAT_MS, type FeedMessage } from "../../authority/feed.ts";
 import { splitScopes } from "../../authority/scope.ts";
 import { type PublicKey, type TokenChecker, tokenChecker } from "../../authority/token.ts";
-import { bearerToken } from "../../net/challenge.ts";
+import { checkPossession, type Shown, tokenIn, type Unproved } from "../../net/possession.ts";
+import type { Presented, Proxies } from "../../net/presented.ts";
 import { LegateError } from "../error.ts";
 import type { Credentials, HubLink } from "../hub-link.ts";
+import { Replays } from "./replays.ts";
 import { Revocations } from "./revocations.ts";
 
 export interface VerifierOptions extends Credentials {
   /** After this long without word from the hub's revocation feed, every request is refused. Default 10,000; at least 2,000. */
   maxFeedAgeMs?: number;
+  /** The proxies that terminate TLS in front. A client certificate in a header counts only from these. */
+  proxies?: Proxies;
 }
 
 /** What a token that was accepted stands for. */
@@ -31,7 +35,8 @@ export interface Access {
 export interface Refusal {
   status: 400 | 401 | 403 | 503;
   /** RFC 6750 §3.1. A request with no token gets none. */
-  error?: "invalid_request" | "invalid_token" | "insufficient_scope" | "temporarily_unavailable";
+  error?: "invalid_request" | "invalid_token" | "insufficient_scope" | "temporarily_unavailable" | Unproved["error"];
+  unproved?: Unproved;
   reason: string;
   /** Set if the token is the hub's own, so that the refusal can be put on record. */
   access?: Access;
@@ -50,7 +55,7 @@ const unavailable = (reason: string): Refusal => ({ status: 503, error: "tempora
 /** Checks tokens locally, against the hub's keys and its revocation feed. */
 export class Verifier {
   /** This principal as the hub has it, once the hub has been reached. */
-  self: { kind: string; url?: string; scope: string[] } | undefined;
+  self: { kind: string; url?: string; scope: string[]; binding?: string } | undefined;
   readonly #link: HubLink;
   readonly #maxFeedAgeMs: number;
   readonly #stop = new AbortController();
@@ -58,6 +63,9 @@ export class Verifier {
   readonly #accesses = new WeakMap<DelegationClaims, Access>();
   readonly #watchers = new Map<string, { claims: DelegationClaims; onEnd(status: string): void }>();
   readonly #contact: Promise<unknown>;
+  readonly #replays = new Replays();
+  /** One request may pass several guards, and its proof is spent only once. */
+  readonly #spentBy = new WeakMap<object, string>();
   #keyIds = "";
   #checkToken: TokenChecker | undefined;
   #heardAt = -Infinity;
@@ -77,9 +85,10 @@ export class Verifier {
     await this.#contact;
   }
 
-  async verify(authorization: string | null | undefined): Promise<Verdict> {
-    const token = bearerToken(authorization);
-    if (!token) return { status: 401, reason: "send a token as Authorization: Bearer" };
+  async verify(presented: Presented): Promise<Verdict> {
+    const shown = tokenIn(presented, true);
+    if (!shown) return { status: 401, reason: "send a token as Authorization: Bearer" };
+    const { token } = shown;
     if (this.#heardAt < 0) await this.#contact;
     if (!this.#checkToken || performance.now() - this.#heardAt > this.#maxFeedAgeMs) {
       return unavailable(`the hub's revocation feed is lost, so no token can be trusted (${this.#trouble})`);
@@ -94,6 +103,11 @@ export class Verifier {
     if (!audiencesOf(claims).includes(id)) return invalid(`wrong audience: the token is not for ${id}`, access);
     if (this.self?.kind === "agent" && access.chain.at(-1) !== id)
       return invalid(`the token's delegate is not ${id}`, access);
+
+    if (!claims.cnf && this.self?.binding) return invalid(`${id} accepts only bound tokens`, access);
+    const unproved =
+      (claims.cnf || shown.scheme === "DPoP") && (await this.#checkKey(claims, shown, presented, access));
+    if (unproved) return unproved;
 
     const status = this.#revocations.statusOf(claims) ?? (await this.#introspect(token, claims));
     if (typeof status !== "string") return status;
@@ -113,6 +127,31 @@ export class Verifier {
     this.#stop.abort();
     this.#heardAt = -Infinity;
     this.#trouble = "it was closed";
+  }
+
+  async #checkKey(
+    claims: DelegationClaims,
+    shown: Shown,
+    presented: Presented,
+    access: Access,
+  ): Promise<Refusal | undefined> {
+    const checked = await checkPossession(claims.cnf, shown, presented, this.#replays.nonces);
+    // Being asked for a nonce is part of any first request, and is no refusal to put on record.
+    const refuse = (unproved: Unproved): Refusal => ({
+      status: 401,
+      ...unproved,
+      unproved,
+      access: unproved.nonce ? undefined : access,
+    });
+    if ("error" in checked) return refuse(checked);
+    const { proof } = checked;
+    if (!proof || this.#spentBy.get(presented.headers) === proof.jti) return undefined;
+    const use = this.#replays.spend(claims.client_id, proof);
+    if (use === "full") return unavailable("too many DPoP proofs are being remembered");
+    if (use === "replayed")
+      return refuse({ error: "invalid_dpop_proof", reason: "the DPoP proof has been used before", dpop: true });
+    this.#spentBy.set(presented.headers, proof.jti);
+    return undefined;
   }
 
   #accessOf(claims: DelegationClaims): Access {

@@ -14,6 +14,7 @@ export const delegation: GrantHandler = async (context, request) => {
   const to = form.require("delegate_to");
   return grant(
     context,
+    request,
     { action: "delegate", door: "token", by, to, scope: form.scope(), ...form.handoff() },
     "handoff-list",
   );

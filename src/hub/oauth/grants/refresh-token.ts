@@ -25,7 +25,10 @@ export const refreshToken: GrantHandler = async (context, request) => {
   if ((await renewer(context, request, renewal)) !== client)
     throw new OAuthError("invalid_grant", "the refresh token was issued to another client", "wrong_client");
 
+  if (renewal.bound && !request.possession.cnf)
+    throw new OAuthError("invalid_grant", "the token was bound to a key, so its renewal must prove one", "not_proved");
+
   const asked = { by: { principal: client, scope: renewal.scope, delegation }, scope: form.scope() };
-  if (resource !== undefined) return grant(context, { action: "access", resource, ...asked }, shape);
-  return grant(context, { action: "renew", kind: shape === "held" ? "held" : "handoff", ...asked }, shape);
+  if (resource !== undefined) return grant(context, request, { action: "access", resource, ...asked }, shape);
+  return grant(context, request, { action: "renew", kind: shape === "held" ? "held" : "handoff", ...asked }, shape);
 };

@@ -47,13 +47,14 @@ const exchange: GrantHandler = async (context, request) => {
   if (target !== undefined && (await findPrincipal(context.store, target))?.kind !== "resource") {
     return grant(
       context,
+      request,
       { action: "delegate", door: "token", by, to: target, scope, ...form.handoff() },
       "handoff-nested",
     );
   }
   requireClient(request.client, "a held token");
-  if (target === undefined) return grant(context, { action: "renew", kind: "held", by, scope }, "held");
-  return grant(context, { action: "access", resource: target, by, scope }, "held");
+  if (target === undefined) return grant(context, request, { action: "renew", kind: "held", by, scope }, "held");
+  return grant(context, request, { action: "access", resource: target, by, scope }, "held");
 };
 
 /** RFC 8693. For an agent it opens a delegation; for a resource, or for the hub, it gives the delegate a held token. */

@@ -1,0 +1,115 @@
+import { createPrivateKey, generateKeyPairSync, type KeyObject, randomUUID } from "node:crypto";
+import { SignJWT } from "jose";
+import { Agent, type Dispatcher } from "undici";
+import { Prover } from "../authority/dpop.ts";
+import type { OutboundRequest } from "../net/http.ts";
+import { LegateError } from "./error.ts";
+
+/** Who is calling which hub. It signs in with `secret`, with `privateKey`, or else with the certificate in `tls`. */
+export interface Credentials {
+  /** The hub's `url`. Default: the environment's `LEGATE_HUB`. */
+  hub?: string;
+  /** The principal's id. Default: `LEGATE_ID`. */
+  id?: string;
+  /** An agent's or a resource's `secret`, or a user's `apiKey`. Default: `LEGATE_SECRET`. */
+  secret?: string;
+  /** A private key, as PEM or JWK text, whose public half is in the principal's `jwks`. */
+  privateKey?: string;
+  /** Binds every token to a key of this process, so that a stolen one is useless. With a certificate in `tls`, they are bound to that. */
+  binding?: "dpop";
+  /** In PEM: the client certificate and its key, and the authorities that servers are checked against. */
+  tls?: { cert?: string; key?: string; ca?: string };
+}
+
+function setting(name: "hub" | "id" | "secret", given: Credentials): string {
+  const variable = `LEGATE_${name.toUpperCase()}`;
+  const value = given[name] ?? process.env[variable];
+  if (!value) throw new LegateError("not_configured", `${name} is not set: pass it, or set ${variable}`);
+  return value;
+}
+
+/** Reads PEM or JWK text. Undefined if it is neither. */
+export function privateKeyFrom(text: string): KeyObject | undefined {
+  try {
+    return createPrivateKey(text.trimStart().startsWith("{") ? { key: JSON.parse(text), format: "jwk" } : text);
+  } catch {
+    return undefined;
+  }
+}
+
+function assertionKey(text: string): { key: KeyObject; alg: string } {
+  const key = privateKeyFrom(text);
+  const algorithms: Record<string, string> = {
+    prime256v1: "ES256",
+    secp384r1: "ES384",
+    rsa: "RS256",
+    ed25519: "Ed25519",
+  };
+  const alg = algorithms[key?.asymmetricKeyDetails?.namedCurve ?? key?.asymmetricKeyType ?? ""];
+  if (!key || !alg)
+    throw new LegateError(
+      "not_configured",
+      "privateKey must be a P-256, P-384, RSA or Ed25519 key, as PEM or JWK text",
+    );
+  return { key, alg };
+}
+
+/** What a request needs in order to show a token. */
+export type Showing = Required<Pick<OutboundRequest, "headers">> & Pick<OutboundRequest, "dpop" | "dispatcher">;
+
+/** How one principal proves itself: to the token endpoint, and beside each token that it shows. */
+export class Identity {
+  readonly hub: string;
+  readonly id: string;
+  readonly prover: Prover | undefined;
+  readonly dispatcher: Dispatcher | undefined;
+  readonly #secret: string | undefined;
+  readonly #assertionKey: { key: KeyObject; alg: string } | undefined;
+
+  constructor(credentials: Credentials) {
+    const { privateKey, binding, tls } = credentials;
+    const hub = URL.parse(setting("hub", credentials));
+    if (!hub || !/^https?:$/.test(hub.protocol))
+      throw new LegateError("not_configured", "hub must be an http:// or https:// URL");
+    if (binding !== undefined && binding !== "dpop")
+      throw new LegateError("not_configured", 'binding must be "dpop"; for mutual TLS, pass tls');
+    this.hub = hub.origin + hub.pathname.replace(/\/+$/, "");
+    this.id = setting("id", credentials);
+    this.#assertionKey = privateKey === undefined ? undefined : assertionKey(privateKey);
+    this.#secret = this.#assertionKey ? undefined : tls?.cert ? credentials.secret : setting("secret", credentials);
+    this.prover = binding && new Prover(generateKeyPairSync("ec", { namedCurve: "P-256" }).privateKey);
+    this.dispatcher = tls && new Agent({ connect: tls });
+  }
+
+  /** The form fields of client authentication. */
+  async fields(): Promise<Record<string, string | undefined>> {
+    if (!this.#assertionKey) return { client_id: this.id, client_secret: this.#secret };
+    const { key, alg } = this.#assertionKey;
+    const claims = { iss: this.id, sub: this.id, aud: this.hub, jti: randomUUID() };
+    return {
+      client_id: this.id,
+      client_assertion_type: "urn:ietf:params:oauth:client-assertion-type:jwt-bearer",
+      client_assertion: await new SignJWT(claims)
+        .setProtectedHeader({ alg })
+        .setIssuedAt()
+        .setExpirationTime("60s")
+        .sign(key),
+    };
+  }
+
+  /** The gateway gives a bearer token to an agent that is not registered with a `binding`, whatever key it has. */
+  showing(token: string | undefined): Showing {
+    const { prover, dispatcher } = this;
+    if (token === undefined) return { headers: {}, dpop: prover && { prover }, dispatcher };
+    const bound = prover && isDpopBound(token);
+    return {
+      headers: { authorization: `${bound ? "DPoP" : "Bearer"} ${token}` },
+      dpop: bound ? { prover, token } : undefined,
+      dispatcher,
+    };
+  }
+}
+
+function isDpopBound(token: string): boolean {
+  return Buffer.from(token.split(".")[1] ?? "", "base64url").includes('"cnf":{"jkt"');
+}
