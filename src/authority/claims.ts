@@ -28,6 +28,8 @@ interface CommonClaims {
 
 export interface LoginClaims extends CommonClaims {
   kind: "login";
+  /** The principal's epoch, which ends when its credentials change or it is disabled. */
+  epoch: number;
 }
 
 export interface DelegationClaims extends CommonClaims {

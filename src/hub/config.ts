@@ -5,6 +5,7 @@ import { isAllowEntry, isLoopback } from "../net/address-guard.ts";
 import { pinnedKeys } from "./directory/card-settings.ts";
 import { DEFINITIONS } from "./directory/principal.ts";
 import { certificate, count, duration, flag, httpUrl, id, listOf, pem } from "./fields.ts";
+import { identityProviders } from "./oauth/providers/settings.ts";
 
 /** The hub's own first path segments. As a base path, they could not be told from a path that a proxy has stripped. */
 const OWN_PATHS = ["/api", "/agents"];
@@ -120,6 +121,7 @@ const settings = z.strictObject({
     .refine(({ ttl, maxTtl = ttl }) => maxTtl >= ttl, { path: ["maxTtl"], error: "must not be less than ttl" })
     .transform(({ ttl, maxTtl = ttl }) => ({ ttl, maxTtl }))
     .prefault({}),
+  identityProviders,
   users: z.array(DEFINITIONS.user).default([]),
   agents: z.array(DEFINITIONS.agent).default([]),
   resources: z.array(DEFINITIONS.resource).default([]),

@@ -21,6 +21,7 @@ import { sealJob } from "./journal/seal.ts";
 import { loadKeys } from "./keys/index.ts";
 import { mcpRoutes } from "./mcp/routes.ts";
 import { joinNodes, LEASE_MS, leaveNodes, renewLease } from "./nodes.ts";
+import { applyProviders } from "./oauth/providers/users.ts";
 import { oauthRoutes } from "./oauth/routes.ts";
 import { sweepUsed } from "./oauth/single-use.ts";
 import { Problem } from "./problem.ts";
@@ -114,6 +115,7 @@ export async function startHub(settings: HubConfig): Promise<Hub> {
     context = { config, store, keys, node, log, closing: closing.signal };
     await usePolicies(context);
     await applyPrincipals(context);
+    await applyProviders(context);
     gateway = await startGateway(context);
     app = createApp(context, gateway);
     closeIdle = idleCloser(app);

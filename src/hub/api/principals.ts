@@ -7,6 +7,7 @@ import { cardRow } from "../directory/card-records.ts";
 import { type Agent, DEFINITIONS, type Definition, type Kind, type Principal } from "../directory/principal.ts";
 import {
   credentialsOf,
+  findEvenIfRemoved,
   findPrincipal,
   listPrincipals,
   removePrincipal,
@@ -22,7 +23,7 @@ export const principalView = z
   .object({
     id: z.string(),
     kind: z.enum(["user", "agent", "resource"]),
-    origin: z.enum(["config", "api"]),
+    origin: z.enum(["config", "api", "provider"]),
     disabled: z.boolean(),
     scope: names,
     groups: names.optional(),
@@ -85,8 +86,13 @@ function writeRoutes(api: Api, { store, keys }: Context, kind: Kind): void {
   const secretKey = kind === "user" ? "apiKey" : "secret";
   const tags = [`${kind}s`];
 
-  async function save(batch: Batch, definition: Definition, actor: string): Promise<Principal> {
-    const saved = await savePrincipal(batch, keys, { kind, definition, origin: "api", actor });
+  async function save(
+    batch: Batch,
+    definition: Definition,
+    actor: string,
+    origin: Principal["origin"] = "api",
+  ): Promise<Principal> {
+    const saved = await savePrincipal(batch, keys, { kind, definition, origin, actor });
     if ("conflict" in saved) throw new Problem(409, "id_taken", saved.conflict);
     await revokeOutOfBounds(batch, definition.id, actor);
     return find(batch, kind, definition.id);
@@ -107,7 +113,9 @@ function writeRoutes(api: Api, { store, keys }: Context, kind: Kind): void {
       requireAdmin(caller);
       const made = secretKey in body ? {} : { [secretKey]: randomBytes(32).toString("base64url") };
       const principal = await store.write(async (batch) => {
-        if (await findPrincipal(batch, body.id)) throw new Problem(409, "id_taken", `the id ${body.id} is taken`);
+        // Rooms, tasks and the journal name principals by id alone, so a newcomer would inherit them.
+        if (await findEvenIfRemoved(batch, body.id))
+          throw new Problem(409, "id_taken", `the id ${body.id} is taken, or was; an id is never given out twice`);
         return save(batch, { ...body, ...made }, caller.principal.id);
       });
       return reply.code(201).send({ ...principal, ...made });
@@ -137,11 +145,18 @@ function writeRoutes(api: Api, { store, keys }: Context, kind: Kind): void {
       return store.write(async (batch) => {
         const {
           kind: _kind,
-          origin: _origin,
+          origin,
+          epoch: _epoch,
           sealed,
           cardDigest,
           ...current
         } = (await findEditable(batch, kind, params.id)) as Agent;
+        if (origin === "provider" && Object.keys(body).some((key) => !["id", "disabled", "binding"].includes(key)))
+          throw new Problem(
+            409,
+            "from_provider",
+            `${params.id} comes from an identity provider; only disabled and binding can be changed here`,
+          );
         const given = cardDigest && (await cardRow(batch, params.id))?.given;
         const merged = Object.entries({
           ...current,
@@ -151,7 +166,7 @@ function writeRoutes(api: Api, { store, keys }: Context, kind: Kind): void {
         }).filter(([, value]) => value !== null);
         const { data, error } = DEFINITIONS[kind].safeParse(Object.fromEntries(merged));
         if (error) throw new Problem(400, "invalid_request", error.issues.map(describeFault).join("; "));
-        return save(batch, data, caller.principal.id);
+        return save(batch, data, caller.principal.id, origin);
       });
     },
   );

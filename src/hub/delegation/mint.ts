@@ -1,6 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { type Confirmation, chainClaims, type DelegationClaims, type Shape } from "../../authority/claims.ts";
 import type { Context } from "../context.ts";
+import type { Principal } from "../directory/principal.ts";
 import type { Grant } from "./ask.ts";
 import type { Delegation } from "./delegations.ts";
 
@@ -14,8 +15,14 @@ function times(until: number): { iat: number; exp: number; jti: string } {
   return { iat: Math.floor(Date.now() / 1000), exp: Math.floor(until / 1000), jti: randomUUID() };
 }
 
-export function mintLogin({ config, keys }: Context, id: string, scope: string[], cnf?: Confirmation): Minted {
-  const time = times(Date.now() + config.tokens.ttl);
+export function mintLogin(
+  { config, keys }: Context,
+  { id, epoch }: Principal,
+  scope: string[],
+  cnf?: Confirmation,
+  until: number = Number.POSITIVE_INFINITY,
+): Minted {
+  const time = times(Math.min(Date.now() + config.tokens.ttl, until));
   const token = keys.signToken({
     iss: config.url,
     sub: id,
@@ -24,6 +31,7 @@ export function mintLogin({ config, keys }: Context, id: string, scope: string[]
     client_id: id,
     scope: scope.join(" "),
     kind: "login",
+    epoch,
     cnf,
   });
   return { token, lifetime: time.exp - time.iat };

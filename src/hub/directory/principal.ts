@@ -65,7 +65,9 @@ export type Definition<K extends Kind = Kind> = z.output<(typeof DEFINITIONS)[K]
 
 type Stored<K extends Kind> = Omit<Definition<K>, "secret" | "apiKey" | "auth" | "card"> & {
   kind: K;
-  origin: "config" | "api";
+  origin: "config" | "api" | "provider";
+  /** A login token counts only in the epoch in which it was issued. */
+  epoch: number;
 };
 
 export type User = Stored<"user">;

@@ -15,6 +15,7 @@ function principalFrom(row: Row): Principal {
     id: row.id,
     kind: row.kind,
     origin: row.origin,
+    epoch: row.epoch,
     disabled: row.status !== "active",
     ...JSON.parse(row.settings),
     ...(row.sealed !== null && { sealed: row.sealed }),
@@ -65,6 +66,21 @@ export async function listPrincipals<K extends Kind>(
   return (await sql.all(select.orderBy("id"))).map(principalFrom) as Extract<Principal, { kind: K }>[];
 }
 
+/** What a login rests on. When any of it changes, the login tokens of before stop counting, for good. */
+function proofOf({ status, secret_digest, settings }: Row): string {
+  const { jwks, certificate, certificateName } = JSON.parse(settings);
+  return JSON.stringify([status, secret_digest, jwks, certificate, certificateName]);
+}
+
+export async function endLogins(batch: Batch, id: string): Promise<void> {
+  await batch.all(
+    query
+      .updateTable("principals")
+      .set((row) => ({ epoch: row("epoch", "+", 1) }))
+      .where("id", "=", id),
+  );
+}
+
 export interface Change {
   kind: Kind;
   definition: Definition;
@@ -100,12 +116,14 @@ export async function savePrincipal(
     kind,
     status: disabled ? "disabled" : "active",
     origin,
+    epoch: before?.epoch ?? 0,
     settings: JSON.stringify(settings),
     secret_digest: given === undefined ? kept : keys.mac("secret", given),
     sealed: sameAuth ? (before?.sealed ?? null) : auth ? keys.seal(JSON.stringify(auth)) : null,
   };
   if (before && Object.entries(row).every(([column, value]) => before[column as keyof Row] === value))
     return { changed: false };
+  if (before && proofOf(before) !== proofOf(row)) row.epoch += 1;
   await batch.all(
     query
       .insertInto("principals")

@@ -13,6 +13,7 @@ type Code =
   | "invalid_target"
   | "invalid_dpop_proof"
   | "use_dpop_nonce"
+  | "temporarily_unavailable"
   | "access_denied"
   | "authorization_pending"
   | "expired_token";

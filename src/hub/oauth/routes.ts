@@ -117,6 +117,7 @@ export async function oauthRoutes(app: FastifyInstance, context: Context): Promi
         .send({ error: code, error_description: description, rule, ...more });
     if (error instanceof OAuthError) {
       reply.headers(error.headers);
+      if (error.code === "temporarily_unavailable") return send(503, error.code, error.message, error.rule);
       if (error.code !== "invalid_client") return send(400, error.code, error.message, error.rule, error.more);
       // RFC 6749 §5.2 asks for a challenge when the client used the Authorization header.
       if (/^basic /i.test(reply.request.headers.authorization ?? ""))

@@ -1,4 +1,4 @@
-import { audiencesOf, type Claims, chainOf } from "../../authority/claims.ts";
+import { audiencesOf, type Claims, chainOf, type LoginClaims } from "../../authority/claims.ts";
 import { splitScopes } from "../../authority/scope.ts";
 import { challengeHeaders, checkPossession, tokenIn, type Unproved } from "../../net/possession.ts";
 import type { Presented } from "../../net/presented.ts";
@@ -37,6 +37,13 @@ function isRevoked(sql: Sql, { jti }: Claims): Promise<boolean> {
   return sql.shared("revoked_logins", jti, async () => (await sql.one(revokedLogin({ jti }))) !== undefined);
 }
 
+const OUTDATED = "the token is from before a change of its holder's credentials or status; sign in again";
+
+async function isOutdated(sql: Sql, { sub, epoch }: LoginClaims): Promise<boolean> {
+  const principal = await activePrincipal(sql, sub);
+  return principal !== undefined && principal.epoch !== epoch;
+}
+
 export async function revokeLogin(batch: Batch, claims: Claims, actor: string): Promise<void> {
   if (await isRevoked(batch, claims)) return;
   await batch.all(query.deleteFrom("revoked_logins").where("expires_at", "<", batch.now));
@@ -48,6 +55,7 @@ export async function revokeLogin(batch: Batch, claims: Claims, actor: string): 
 export async function whyEnded(sql: Sql, claims: Claims): Promise<string | undefined> {
   if (claims.kind === "login") {
     if (await isRevoked(sql, claims)) return "the token was revoked";
+    if (await isOutdated(sql, claims)) return OUTDATED;
     return (await activePrincipal(sql, claims.sub)) ? undefined : `${claims.sub} is disabled`;
   }
   const delegation = await findDelegation(sql, claims.delegation_id);
@@ -86,6 +94,7 @@ export async function authorityOf(
   if (claims.kind !== "login")
     return { authority: { principal: holder, scope, delegation: claims.delegation_id }, claims };
   if (await isRevoked(store, claims)) return { rule: "invalid_token", reason: "the token was revoked", claims };
+  if (await isOutdated(store, claims)) return { rule: "invalid_token", reason: OUTDATED, claims };
   return { authority: { principal: holder, scope }, claims };
 }
 

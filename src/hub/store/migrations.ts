@@ -25,7 +25,15 @@ const MIGRATIONS: Migration[] = [
     create table keys (id text primary key, use text not null, secret text not null, created_at bigint not null);
     create table principals (
       id text primary key, kind text not null, status text not null, origin text not null, settings text not null,
-      secret_digest text, sealed text);
+      epoch integer not null, secret_digest text, sealed text);
+    create index principals_by_secret on principals (secret_digest);
+    create table outside_users (
+      issuer text not null, subject text not null, principal_id text not null unique, groups text not null,
+      as_of bigint not null, primary key (issuer, subject));
+    create table api_keys (
+      id text primary key, principal_id text not null, digest text not null unique, name text,
+      created_at bigint not null, expires_at bigint);
+    create index api_keys_by_principal on api_keys (principal_id);
     create table cards (
       agent_id text primary key, digest text, signature text not null, signed_by text, trust text, fault text,
       failures integer not null, reported text not null, checked_at bigint, due_at bigint not null, url text, cache text,

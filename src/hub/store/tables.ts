@@ -34,12 +34,24 @@ export interface Tables {
     id: string;
     kind: "user" | "agent" | "resource";
     status: "active" | "disabled" | "removed";
-    origin: "config" | "api";
+    origin: "config" | "api" | "provider";
+    /** Rises whenever its login tokens are to stop counting. */
+    epoch: number;
     /** JSON */
     settings: string;
     secret_digest: string | null;
     /** Encrypted JSON: what the hub shows an agent that has its own authentication. */
     sealed: string | null;
+  };
+  /** Who a user is at their identity provider. `groups` is JSON: the mapped ones that they were in at `as_of`, in seconds. */
+  outside_users: { issuer: string; subject: string; principal_id: string; groups: string; as_of: number };
+  api_keys: {
+    id: string;
+    principal_id: string;
+    digest: string;
+    name: string | null;
+    created_at: number;
+    expires_at: number | null;
   };
   /** One for each agent that has a `url` or a given card. */
   cards: {

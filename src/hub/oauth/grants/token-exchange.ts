@@ -4,6 +4,7 @@ import { requireClient } from "../client-authentication.ts";
 import { OAuthError } from "../error.ts";
 import type { Form } from "../form.ts";
 import { type GrantHandler, grant, parentAuthority } from "../grant.ts";
+import { exchangeOutside, providerOf } from "../providers/exchange.ts";
 
 const ACCESS_TOKEN = "urn:ietf:params:oauth:token-type:access_token";
 const TOKEN_TYPES = [ACCESS_TOKEN, "urn:ietf:params:oauth:token-type:jwt"];
@@ -42,6 +43,8 @@ async function targetOf({ store, config }: Context, form: Form): Promise<string 
 const exchange: GrantHandler = async (context, request) => {
   const { form } = request;
   checkTypes(form);
+  const provider = providerOf(context, form.require("subject_token"));
+  if (provider) return exchangeOutside(context, request, provider);
   const by = await parentAuthority(context, request, form.require("subject_token"));
   const [scope, target] = [form.scope(), await targetOf(context, form)];
   if (target !== undefined && (await findPrincipal(context.store, target))?.kind !== "resource") {
