@@ -5,6 +5,15 @@ import { Prover } from "../authority/dpop.ts";
 import type { OutboundRequest } from "../net/http.ts";
 import { LegateError } from "./error.ts";
 
+/** What one agent's own authentication takes. Its card says where each goes. */
+export interface AgentCredentials {
+  apiKey?: string;
+  basic?: { username: string; password: string };
+  bearer?: string;
+  /** For the client credentials flow of an OAuth 2.0 or OpenID Connect scheme. */
+  oauth?: { clientId: string; clientSecret: string; audience?: string };
+}
+
 /** Who is calling which hub. It signs in with `secret`, with `privateKey`, or else with the certificate in `tls`. */
 export interface Credentials {
   /** The hub's `url`. Default: the environment's `LEGATE_HUB`. */
@@ -17,6 +26,8 @@ export interface Credentials {
   privateKey?: string;
   /** Binds every token to a key of this process, so that a stolen one is useless. With a certificate in `tls`, they are bound to that. */
   binding?: "dpop";
+  /** By agent id, for direct calls. An agent whose security they do not meet is called through the gateway. */
+  agentCredentials?: Record<string, AgentCredentials>;
   /** In PEM: the client certificate and its key, and the authorities that servers are checked against. */
   tls?: { cert?: string; key?: string; ca?: string };
 }
@@ -63,6 +74,8 @@ export class Identity {
   readonly id: string;
   readonly prover: Prover | undefined;
   readonly dispatcher: Dispatcher | undefined;
+  readonly hasCertificate: boolean;
+  readonly #agentCredentials: Map<string, AgentCredentials>;
   readonly #secret: string | undefined;
   readonly #assertionKey: { key: KeyObject; alg: string } | undefined;
 
@@ -76,14 +89,21 @@ export class Identity {
     this.hub = hub.origin + hub.pathname.replace(/\/+$/, "");
     this.id = setting("id", credentials);
     this.#assertionKey = privateKey === undefined ? undefined : assertionKey(privateKey);
-    this.#secret = this.#assertionKey ? undefined : tls?.cert ? credentials.secret : setting("secret", credentials);
+    const needsSecret = !this.#assertionKey && !tls?.cert;
+    this.#secret = needsSecret ? setting("secret", credentials) : (credentials.secret ?? process.env.LEGATE_SECRET);
     this.prover = binding && new Prover(generateKeyPairSync("ec", { namedCurve: "P-256" }).privateKey);
+    this.hasCertificate = tls?.cert !== undefined;
+    this.#agentCredentials = new Map(Object.entries(credentials.agentCredentials ?? {}));
     this.dispatcher = tls && new Agent({ connect: tls });
+  }
+
+  credentialsFor(agent: string): AgentCredentials | undefined {
+    return this.#agentCredentials.get(agent);
   }
 
   /** The form fields of client authentication. */
   async fields(): Promise<Record<string, string | undefined>> {
-    if (!this.#assertionKey) return { client_id: this.id, client_secret: this.#secret };
+    if (!this.#assertionKey) return { client_id: this.id, client_secret: this.#secret || undefined };
     const { key, alg } = this.#assertionKey;
     const claims = { iss: this.id, sub: this.id, aud: this.hub, jti: randomUUID() };
     return {

@@ -11,8 +11,9 @@ import {
 import { type Delegation, findDelegation, rootIntent } from "../delegation/delegations.ts";
 import { tooMuchToShow } from "../delegation/gates.ts";
 import { policiesInForce } from "../delegation/policy/in-force.ts";
+import { askForScope } from "../delegation/step-up.ts";
 import { vote, whyNotApprover } from "../delegation/votes.ts";
-import { id, text } from "../fields.ts";
+import { id, scopes, text } from "../fields.ts";
 import { contentOf } from "../journal/read.ts";
 import type { Caller } from "../oauth/tokens.ts";
 import { notFound, Problem } from "../problem.ts";
@@ -32,7 +33,7 @@ export const gateView = z.object({ policy: z.string(), group: z.string(), quorum
 const approvalView = z
   .object({
     id: z.string(),
-    kind: z.enum(["handoff", "message", "access", "action"]),
+    kind: z.enum(["handoff", "message", "access", "action", "scope"]),
     status,
     reason: z.string().nullable(),
     requester: z.string().describe("Who asks"),
@@ -42,6 +43,7 @@ const approvalView = z
     scope: names,
     room: z.string(),
     delegation: z.string(),
+    granted: z.string().nullable().describe("The delegation that a step-up was granted"),
     rootIntent: z.string(),
     request: z.record(z.string(), z.unknown()).nullable().describe("Exactly what is to be approved; null once erased"),
     gates: z.array(gateView),
@@ -77,6 +79,7 @@ export function approvalRoutes(api: Api, context: Context): void {
       chain: delegation.chain,
       room: delegation.room,
       delegation: delegation.id,
+      granted: approval.granted_id,
       rootIntent: await rootIntent(store, delegation),
       request: await contentOf(store, approval.seq),
       votes: await Promise.all(approval.votes.map(withComment)),
@@ -145,9 +148,28 @@ export function approvalRoutes(api: Api, context: Context): void {
   };
   api.post("/approvals/:id/decision", { schema: deciding }, async ({ caller, params, body }) => {
     await find(caller, params.id);
-    const refusal = await store.write((batch) => vote(batch, params.id, caller.principal, body.decision, body.comment));
+    const refusal = await store.write((batch) => vote(batch, config, params.id, caller, body.decision, body.comment));
     if (refusal) throw refusal;
     return view(caller, (await findApproval(store, params.id)) as Approval);
+  });
+
+  const wanted = z.strictObject({
+    scope: scopes.refine((list) => list.length > 0, "must name a scope"),
+    reason: text(4096).min(1),
+  });
+  const stepping = {
+    tags,
+    summary: "As the delegate, ask the root user for a scope that the task lacks",
+    params: idParams,
+    body: wanted,
+    response: { 201: approvalView },
+  };
+  api.post("/delegations/:id/step-up", { schema: stepping }, async ({ caller, params, body }, reply) => {
+    const approval = await asDelegate(context, caller, params.id, async (batch, delegation) => {
+      const asked = await askForScope(batch, config, delegation, body.scope, body.reason);
+      return "outcome" in asked ? new Problem(403, asked.rule, asked.reason) : asked;
+    });
+    return reply.code(201).send(await view(caller, approval));
   });
 
   const action = z.strictObject({

@@ -6,7 +6,7 @@ import type { Relays } from "../gateway/relays.ts";
 import { say } from "../gateway/say.ts";
 import { append, roomTopic } from "../journal/append.ts";
 import { ENTRY_TYPES } from "../journal/entry.ts";
-import { readEntries } from "../journal/read.ts";
+import { searchEntries } from "../journal/search.ts";
 import { type Caller, whyEnded } from "../oauth/tokens.ts";
 import { forbidden, notFound, Problem } from "../problem.ts";
 import { listRooms } from "../rooms/list.ts";
@@ -164,11 +164,7 @@ function reading(api: Api, context: Context): void {
   };
   api.get("/rooms/:id/entries", { schema }, async ({ caller, params, query }) => {
     const after = Math.max(query.cursor ?? 0, (await enter(store, params.id, caller)) - 1);
-    return page(
-      query.limit,
-      (limit) => readEntries(store, { room: params.id, type: query.type, after, limit }),
-      (entry) => entry.id,
-    );
+    return searchEntries(store, { room: params.id, type: query.type, after, limit: query.limit });
   });
 
   const summary = "Follow a room's record as server-sent events, from `cursor` or Last-Event-ID";
@@ -184,10 +180,10 @@ function reading(api: Api, context: Context): void {
         for await (const _ of store.watch(roomTopic(room), 5_000, [signal])) {
           if (!(await stillReads(context, caller, room))) return;
           for (let more = true; more && !signal.aborted; ) {
-            const entries = await readEntries(store, { room, after, limit: FEED_PAGE });
+            const { items: entries, next } = await searchEntries(store, { room, after, limit: FEED_PAGE });
             for (const entry of entries) yield { id: String(entry.id), data: JSON.stringify(entry) };
             after = entries.at(-1)?.id ?? after;
-            more = entries.length === FEED_PAGE;
+            more = next !== null;
           }
         }
       });

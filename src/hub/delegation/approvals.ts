@@ -77,7 +77,9 @@ export async function askApproval(batch: Batch, config: Config, asking: Asking):
   const id = uuid();
   const deadline = Math.min(
     delegation.expiresAt,
-    ...gates.map((gate) => batch.now + (gate.deadline ?? config.approvals.deadline)),
+    ...(gates.length > 0 ? gates : [{ deadline: undefined }]).map(
+      (gate) => batch.now + (gate.deadline ?? config.approvals.deadline),
+    ),
   );
   const data = { approval: id, kind, scope, gates, deadline: new Date(deadline).toISOString() };
   const seq = await append(batch, {
@@ -105,6 +107,7 @@ export async function askApproval(batch: Batch, config: Config, asking: Asking):
     created_at: batch.now,
     deadline,
     settled_at: null,
+    granted_id: null,
     announce_at: config.approvals.webhook ? batch.now : null,
   };
   await batch.all(query.insertInto("approvals").values(row));
@@ -166,6 +169,7 @@ export async function pendingApprovals(sql: Sql): Promise<Approval[]> {
 }
 
 /** What a waiting party is told. */
-export function waitingText({ gates }: Approval): string {
+export function waitingText({ kind, gates, target, scope }: Approval): string {
+  if (kind === "scope") return `waiting for ${target} to grant ${scope.join(" ")}`;
   return `waiting for approval by ${[...new Set(gates.map(({ group }) => group))].join(" and ")}`;
 }

@@ -10,8 +10,8 @@ export const MAX_INTENT_LENGTH = 16_384;
 
 export type Status = Row["status"];
 
-/** The way by which a handoff came: the token endpoint, or the gateway. */
-export type Door = "token" | "gateway";
+/** The way by which a handoff came: the token endpoint, the gateway, or a user's grant in mid-task. */
+export type Door = "token" | "gateway" | "step-up";
 
 /** One stored handoff. */
 export interface Delegation {

@@ -31,6 +31,7 @@ const subtree = prepared(($: { room: string; root: string; id: string; below: st
   unended()
     .select(
       sql<number>`case when exists (select 1 from approvals where delegation_id = delegations.id and settled_at is null)
+        or exists (select 1 from approvals where delegation_id = delegations.id and granted_id is not null)
         or exists (select 1 from questions where delegation_id = delegations.id and closed_seq is null) then 1 else 0 end`.as(
         "awaits",
       ),
@@ -72,11 +73,30 @@ export async function endDelegation(batch: Batch, top: Delegation, ending: Endin
     const over = { ...delegation, status, endedAt: batch.now };
     if (row.awaits) {
       await withdrawApprovals(batch, over);
+      ended.push(...(await endGrants(batch, over, ending)));
       await withdrawQuestion(batch, row.id);
     }
     ended.push(over);
   }
   if (ended.length > 0) batch.notify(ENDINGS);
+  return ended;
+}
+
+/** What a user granted a task in a step-up ends with that task's own delegation. */
+async function endGrants(batch: Batch, { id, status }: Delegation, { actor }: Ending): Promise<Delegation[]> {
+  const granted = query
+    .selectFrom("approvals")
+    .select("granted_id")
+    .where("delegation_id", "=", id)
+    .where("granted_id", "is not", null);
+  const ending = {
+    status: status === "revoked" ? status : "closed",
+    actor,
+    cause: "the work that it was granted for has ended",
+  } as const;
+  const ended: Delegation[] = [];
+  for (const row of await batch.all(unended().where("id", "in", granted)))
+    ended.push(...(await endDelegation(batch, delegationFrom(row, batch.now), ending)));
   return ended;
 }
 

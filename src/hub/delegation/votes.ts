@@ -1,19 +1,27 @@
+import type { Config } from "../config.ts";
 import type { Agent, Principal, Resource } from "../directory/principal.ts";
 import { activePrincipal } from "../directory/principals.ts";
 import { append } from "../journal/append.ts";
 import { Problem } from "../problem.ts";
 import { type Batch, query, type Store } from "../store/index.ts";
 import { APPROVALS, type Approval, admitApprovers, findApproval, markSettled, type Vote } from "./approvals.ts";
+import type { Authority } from "./ask.ts";
 import { type Delegation, findDelegation, matterOf, under } from "./delegations.ts";
 import { endDelegation } from "./end.ts";
 import { gatesBeyond } from "./gates.ts";
 import { activate } from "./open.ts";
 import type { Gate } from "./policy/compile.ts";
 import { judge } from "./policy/judge.ts";
+import { grantScope } from "./step-up.ts";
 
 /** Why this principal may not decide this approval, if they may not. */
 export function whyNotApprover(principal: Principal, approval: Approval, { chain }: Delegation): Problem | undefined {
   if (principal.kind !== "user") return new Problem(403, "not_a_person", "only a person may decide an approval");
+  if (approval.kind === "scope") {
+    return principal.id === chain[0]
+      ? undefined
+      : new Problem(403, "not_an_approver", `only ${chain[0]} can grant from their own authority`);
+  }
   if (chain.includes(principal.id))
     return new Problem(403, "own_chain", "you may not decide a request of your own chain");
   const groups = [...new Set(approval.gates.map(({ group }) => group))];
@@ -44,7 +52,7 @@ async function isPassed(batch: Batch, { group, quorum }: Gate, votes: Vote[]): P
 
 /** Policy may have changed while the request waited: gives the gates as they now are, or why it is now forbidden. */
 async function gatesNow(batch: Batch, approval: Approval, delegation: Delegation): Promise<Gate[] | string> {
-  if (approval.kind === "action") return approval.gates;
+  if (approval.kind === "action" || approval.kind === "scope") return approval.gates;
   const [by, target] = [
     await activePrincipal(batch, approval.requester),
     await activePrincipal(batch, approval.target),
@@ -61,8 +69,9 @@ async function gatesNow(batch: Batch, approval: Approval, delegation: Delegation
  */
 export async function vote(
   batch: Batch,
+  config: Config,
   id: string,
-  voter: Principal,
+  { principal: voter, authority }: { principal: Principal; authority: Authority },
   decision: Vote["decision"],
   comment?: string,
 ): Promise<Problem | undefined> {
@@ -76,6 +85,12 @@ export async function vote(
     return new Problem(409, "already_settled", "the approval is already expired: its deadline has passed");
   if (approval.votes.some(({ by }) => by === voter.id))
     return new Problem(409, "already_decided", "you have already decided this approval");
+
+  const refused =
+    approval.kind === "scope" &&
+    decision === "approve" &&
+    (await grantScope(batch, config, approval, delegation, authority));
+  if (refused) return new Problem(403, refused.rule, refused.reason);
 
   const groups = approval.gates
     .map(({ group }) => group)

@@ -13,7 +13,7 @@ import type { AgentAuth } from "../directory/agent-credentials.ts";
 import { cardOf } from "../directory/cards.ts";
 import type { Agent } from "../directory/principal.ts";
 import { credentialsOf } from "../directory/principals.ts";
-import { type OAuthClient, oauthClient } from "./upstream-oauth.ts";
+import { type OAuthClient, oauthClient } from "../../a2a/oauth-client.ts";
 
 /** How to reach one agent. */
 export interface Upstream {

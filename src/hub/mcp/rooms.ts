@@ -3,7 +3,7 @@ import { text } from "../fields.ts";
 import { say } from "../gateway/say.ts";
 import { roomTopic } from "../journal/append.ts";
 import { ENTRY_TYPES } from "../journal/entry.ts";
-import { readEntries } from "../journal/read.ts";
+import { searchEntries } from "../journal/search.ts";
 import { type Caller, whyEnded } from "../oauth/tokens.ts";
 import { Problem } from "../problem.ts";
 import { messagePost, notePost, postNote } from "../rooms/posts.ts";
@@ -34,14 +34,20 @@ export const roomTools = {
       const { store } = context;
       const room = roomOf(caller, given.room);
       const filter = { room, type, after: Math.max(cursor, (await enter(store, room, caller)) - 1) };
-      const hasNews = async (): Promise<boolean> => (await readEntries(store, { ...filter, limit: 1 })).length > 0;
+      const hasNews = async (): Promise<boolean> =>
+        (await searchEntries(store, { ...filter, limit: 1 })).items.length > 0;
       await waitUntil(visit, roomTopic(room), wait, hasNews);
-      const found = await readEntries(store, { ...filter, limit: limit + 1 });
+      const { items, next } = await searchEntries(store, { ...filter, limit });
       // A wait must not outlast a revocation.
       const ended = await whyEnded(store, caller.claims);
       if (ended) throw new Problem(403, "parent_ended", ended);
-      const entries = fitting(found.slice(0, limit));
-      return { room, entries, cursor: entries.at(-1)?.id ?? cursor, more: found.length > entries.length };
+      const entries = fitting(items);
+      return {
+        room,
+        entries,
+        cursor: entries.at(-1)?.id ?? cursor,
+        more: next !== null || items.length > entries.length,
+      };
     },
   }),
   post_message: tool({

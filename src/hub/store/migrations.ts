@@ -22,7 +22,9 @@ const MIGRATIONS: Migration[] = [
     create table tiles (
       level integer not null, position bigint not null, hashes text not null, primary key (level, position));
 
-    create table keys (id text primary key, use text not null, secret text not null, created_at bigint not null);
+    create table keys (
+      id text primary key, use text not null, secret text not null, created_at bigint not null,
+      signs_from bigint not null, tokens_until bigint, revoked_at bigint);
     create table principals (
       id text primary key, kind text not null, status text not null, origin text not null, settings text not null,
       epoch integer not null, secret_digest text, sealed text);
@@ -67,7 +69,8 @@ const MIGRATIONS: Migration[] = [
       seq ${key} primary key, id text not null unique, kind text not null, delegation_id text not null,
       room_id text not null, requester text not null, target text not null, scope text not null,
       request_digest text unique, gates text not null, votes text not null, status text not null, reason text,
-      created_at bigint not null, deadline bigint not null, settled_at bigint, announce_at bigint);
+      created_at bigint not null, deadline bigint not null, settled_at bigint, announce_at bigint, granted_id text);
+    create index approvals_granted on approvals (delegation_id) where granted_id is not null;
     create index approvals_by_room on approvals (room_id);
     create index approvals_pending on approvals (delegation_id) where settled_at is null;
     create index approvals_unannounced on approvals (announce_at) where announce_at is not null;
@@ -105,8 +108,6 @@ const MIGRATION_LOCK = 7420;
 export async function migrate(driver: Driver): Promise<void> {
   await driver.transaction(async (execute) => {
     if (driver.engine === "postgres") await execute(`select pg_advisory_xact_lock(${MIGRATION_LOCK})`, []);
-    // Set for the writer's whole life: an update leaves copies in free space, where no later erasure could find them.
-    else await execute("pragma secure_delete = on", []);
     await execute("create table if not exists schema_version (version integer primary key)", []);
     const [row] = (await execute("select max(version) as version from schema_version", [])) as {
       version: number | null;

@@ -56,6 +56,8 @@ export function openSqlite(file: string): Driver {
     writer.pragma("synchronous = FULL");
     // Every batch rewrites the same few pages, so a longer log means fewer of them to copy.
     writer.pragma("wal_autocheckpoint = 4000");
+    // An update leaves copies in free space, where no later erasure could find them.
+    writer.pragma("secure_delete = ON");
     // A second connection, so that a read in the middle of a batch cannot see what may yet be rolled back.
     reader = new Database(file, { readonly: true });
   } catch (error) {

@@ -29,7 +29,17 @@ export interface Tables {
   sealed: { size: number; root: string; at: number };
   /** `hashes` is up to 256 of them, in base64url, end to end. */
   tiles: { level: number; position: number; hashes: string };
-  keys: { id: string; use: "sign" | "mac"; secret: string; created_at: number };
+  keys: {
+    id: string;
+    use: "sign" | "mac";
+    /** A JWK, encrypted under the key that is kept outside the database. */
+    secret: string;
+    created_at: number;
+    signs_from: number;
+    /** Set once it signs no more: when the last token that it signed expires. */
+    tokens_until: number | null;
+    revoked_at: number | null;
+  };
   principals: {
     id: string;
     kind: "user" | "agent" | "resource";
@@ -140,8 +150,10 @@ export interface Tables {
     id: string;
     /** The entry that asked for it, whose content is what is to be approved. */
     seq: number;
-    /** Of a handoff, a further message to a task, a token for a resource, or what an agent is about to do. */
-    kind: "handoff" | "message" | "access" | "action";
+    /** Of a handoff, a further message to a task, a token for a resource, what an agent is about to do, or a step-up. */
+    kind: "handoff" | "message" | "access" | "action" | "scope";
+    /** The delegation that a step-up was granted. */
+    granted_id: string | null;
     delegation_id: string;
     room_id: string;
     requester: string;

@@ -9,6 +9,7 @@ export interface Whereabouts {
   url: string;
   grpc?: { url: string };
   hub: string;
+  security: Pick<AgentCard, "securitySchemes" | "securityRequirements">;
 }
 
 function termsOf(id: string, { scope, input }: Skill): SkillTerms {
@@ -20,7 +21,7 @@ function termsOf(id: string, { scope, input }: Skill): SkillTerms {
 
 export function cardFor(
   definition: Definition,
-  { url, grpc, hub }: Whereabouts,
+  { url, grpc, hub, security }: Whereabouts,
   which: "public" | "extended",
 ): AgentCard {
   const { name, description, version = "1.0.0", extensions = [] } = definition;
@@ -44,17 +45,7 @@ export function cardFor(
         ...extensions,
       ],
     },
-    securitySchemes: {
-      legate: {
-        httpAuthSecurityScheme: {
-          scheme: "Bearer",
-          bearerFormat: "JWT",
-          description: `A handoff token for this agent, from ${hub}/token`,
-        },
-      },
-    },
-    // The official SDKs leave a requirement that lists nothing out of a card's signature.
-    securityRequirements: [{ schemes: { legate: { list: ["handoff"] } } }],
+    ...security,
     defaultInputModes: inputModesOf(definition),
     defaultOutputModes: definition.outputModes ?? ["application/json", "text/plain"],
     skills: shown.map(([id, skill]) => ({

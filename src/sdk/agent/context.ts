@@ -1,13 +1,11 @@
 import type { Message } from "../../a2a/model.ts";
 import { digest } from "../../authority/claims.ts";
-import { type DelegateOptions, type Delegator, delegator } from "../client/delegator.ts";
 import { ownerOf } from "../guard/stock-agent.ts";
 import type { HubLink } from "../hub-link.ts";
-import { untilApproved } from "../patience.ts";
 import { type ArtifactOptions, artifactUpdate } from "./artifact.ts";
-import { type AskOptions, ask, put } from "./ask.ts";
-import { type Resource, type ResourceOptions, resourceAt } from "./resource.ts";
-import { type ApprovalOptions, type Approved, approval, type RoomEntry, readRoom } from "./room.ts";
+import { type AskOptions, ask } from "./ask.ts";
+import { type Authority, authorityOf, patientToken } from "./authority.ts";
+import { type ApprovalOptions, type Approved, approval, type RoomEntry, readRoom, stepUp } from "./room.ts";
 import type { Run } from "./run.ts";
 
 /** What came of mentioning an agent: its task at the gateway, or why it got none. */
@@ -18,7 +16,7 @@ export interface Mentioned {
 }
 
 /** What a running skill can see and do. */
-export interface TaskContext extends Delegator {
+export interface TaskContext extends Authority {
   readonly id: string;
   /** The same for all tasks of one conversation, and never shared by two owners, whatever id a caller sends. */
   readonly contextId: string;
@@ -49,32 +47,19 @@ export interface TaskContext extends Delegator {
   readRoom(): Promise<RoomEntry[]>;
   /** Declines the task. */
   reject(reason: string): never;
-  /** A protected API. Its token is got and renewed as needed. */
-  resource(id: string, options?: ResourceOptions): Resource;
+  /** Asks the root user for a scope that the task lacks, and waits. What it gives acts with that scope, until the task ends. */
+  stepUp(scope: string | string[], reason: string): Promise<Authority>;
 }
 
 export function contextFor(link: HubLink, run: Run, message: Message, extensions: string[]): TaskContext {
   const { assignment, log, signal } = run;
   const { access, held } = assignment;
   const contextId = digest(`${ownerOf(access)}\n${log.contextId}`);
-  const onWaiting = (text: string): (() => void) => run.waitAtGate(text);
-  const onward = delegator(link, held, onWaiting);
-  const withTask = (own?: AbortSignal): AbortSignal => (own ? AbortSignal.any([signal, own]) : signal);
   const post = async <T>(path: string, body: object): Promise<T> =>
     link.apiAs<T>(await held(), "POST", `rooms/${access.room}/${path}`, body);
-  const resources = new Map<string, Resource>();
-
-  function open(id: string, { scope, token }: ResourceOptions): Resource {
-    if (token === "handoff") return resourceAt(link, id, async () => assignment.handoffToken, signal);
-    const exchanged = link.renewing(
-      async () => link.exchange(await held(), { audience: id, scope }),
-      (request) => untilApproved(request, { signal, onWaiting }),
-    );
-    return resourceAt(link, id, () => exchanged.get(), signal);
-  }
 
   return {
-    ...onward,
+    ...authorityOf(link, run, held),
     id: log.id,
     contextId,
     message: { ...message, contextId },
@@ -84,13 +69,6 @@ export function contextFor(link: HubLink, run: Run, message: Message, extensions
     room: access.room,
     extensions,
     signal,
-    delegate: <Output>(skill: string, input: object | string, options: DelegateOptions = {}) =>
-      onward.delegate<Output>(skill, input, {
-        ...options,
-        onQuestion: options.onQuestion ?? ((question) => put(run, question)),
-        signal: withTask(options.signal),
-      }),
-    handoff: (agent, options = {}) => onward.handoff(agent, { ...options, signal: withTask(options.signal) }),
     approval: (action, options) => approval(link, run, action, options),
     note: async (kind, text, data) => void (await post("notes", { kind, text, data })),
     say: async (text, options) => (await post<{ tasks: Mentioned[] }>("messages", { text, ...options })).tasks,
@@ -111,10 +89,11 @@ export function contextFor(link: HubLink, run: Run, message: Message, extensions
       void run.end("TASK_STATE_REJECTED", reason);
       throw signal.reason;
     },
-    resource(id, options = {}) {
-      const key = JSON.stringify([id, options.scope, options.token]);
-      if (!resources.has(key)) resources.set(key, open(id, options));
-      return resources.get(key) as Resource;
+    async stepUp(scope, reason) {
+      const delegation_id = await stepUp(link, run, [scope].flat(), reason);
+      const granted = patientToken(link, run, async () => link.exchange(await held(), { delegation_id }));
+      await granted();
+      return authorityOf(link, run, granted);
     },
   };
 }

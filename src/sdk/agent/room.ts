@@ -28,28 +28,45 @@ export interface RoomEntry {
   content: Record<string, unknown> | null;
 }
 
-export async function approval(link: HubLink, run: Run, action: string, options: ApprovalOptions): Promise<Approved> {
-  const { id } = await link.api<Approved>("POST", `delegations/${run.assignment.access.delegation}/approvals`, {
-    action,
-    ...options,
-  });
-  const over = run.waitAtGate(`waiting for approval by ${options.group}`);
+type Settled = Approved & { status: string; reason: string; granted: string | null };
+
+/** Asks at `route`, shows the task as auth-required, and throws unless the answer is yes. */
+async function askAndWait(
+  link: HubLink,
+  run: Run,
+  route: string,
+  body: object,
+  words: { waiting: string; refused: string },
+): Promise<Settled> {
+  const { id } = await link.api<Approved>("POST", `delegations/${run.assignment.access.delegation}/${route}`, body);
+  const over = run.waitAtGate(words.waiting);
   try {
-    const { status, reason, votes } = await untilSettled<Approved & { status: string; reason: string }>(
-      link,
-      `approvals/${id}`,
-      "pending",
-      run.signal,
-    );
-    if (status === "approved") return { id, votes };
-    const comment = votes.at(-1)?.comment;
+    const settled = await untilSettled<Settled>(link, `approvals/${id}`, "pending", run.signal);
+    if (settled.status === "approved") return settled;
+    const comment = settled.votes.at(-1)?.comment;
     throw new LegateError(
-      `approval_${status}`,
-      `${action} was not approved: ${reason}${comment ? ` (${comment})` : ""}`,
+      `approval_${settled.status}`,
+      `${words.refused}: ${settled.reason}${comment ? ` (${comment})` : ""}`,
     );
   } finally {
     over();
   }
+}
+
+export async function approval(link: HubLink, run: Run, action: string, options: ApprovalOptions): Promise<Approved> {
+  const words = { waiting: `waiting for approval by ${options.group}`, refused: `${action} was not approved` };
+  const { id, votes } = await askAndWait(link, run, "approvals", { action, ...options }, words);
+  return { id, votes };
+}
+
+/** Gives the id of the delegation that the root user granted. */
+export async function stepUp(link: HubLink, run: Run, scope: string[], reason: string): Promise<string> {
+  const wanted = scope.join(" ");
+  const words = {
+    waiting: `waiting for ${run.assignment.access.chain[0]} to grant ${wanted}`,
+    refused: `${wanted} was not granted`,
+  };
+  return (await askAndWait(link, run, "step-up", { scope, reason }, words)).granted as string;
 }
 
 export async function readRoom(link: HubLink, room: string): Promise<RoomEntry[]> {

@@ -10,7 +10,7 @@ import type { Service } from "../../a2a/operations.ts";
 import { JWKS_PATH, type Signer } from "../../a2a/signer.ts";
 import { MAX_TOKEN_LENGTH } from "../../authority/token.ts";
 import type { OutboundRules } from "../../net/address-guard.ts";
-import { clientCertificate } from "../../net/presented.ts";
+import { clientCertificate, type Presented } from "../../net/presented.ts";
 import { LegateError } from "../error.ts";
 import { Verifier, type VerifierOptions } from "../guard/verifier.ts";
 import { HubLink } from "../hub-link.ts";
@@ -20,6 +20,7 @@ import type { Definition } from "./definition.ts";
 import { serveInvoke } from "./invoke.ts";
 import { operationsFor } from "./operations.ts";
 import { Runs } from "./runs.ts";
+import { Security, type SecurityScheme } from "./security.ts";
 import { signingKey } from "./signing-key.ts";
 import { Webhooks } from "./webhooks.ts";
 
@@ -32,6 +33,8 @@ export interface ListenOptions extends VerifierOptions {
   url?: string;
   /** Serve HTTPS, with this certificate and key in PEM. */
   https?: { cert: string; key: string };
+  /** The agent's own authentication, on top of the hub's token. A caller must meet any one scheme. The card declares them. */
+  security?: SecurityScheme[];
   /** Also serve gRPC, on this port of the same host. `url` is its public address. */
   grpc?: { port: number; url?: string };
   /** A private P-256 key, as PEM or JWK text, for the card and for push. Default: a new one at each start. */
@@ -57,6 +60,10 @@ async function portFor(link: HubLink, { port, url }: ListenOptions): Promise<num
 
 export async function listen(definition: Definition, options: ListenOptions): Promise<RunningAgent> {
   const link = new HubLink(options);
+  const security = new Security(options.security ?? []);
+  if (options.security?.some(({ type }) => type === "mutualTLS") && !options.https && !options.proxies) {
+    throw new LegateError("not_configured", "security: mutualTLS needs https, or proxies that terminate TLS");
+  }
   const port = await portFor(link, options);
   const host = options.host ?? "127.0.0.1";
   const hostInUrl = host.includes(":") ? `[${host}]` : host;
@@ -69,22 +76,32 @@ export async function listen(definition: Definition, options: ListenOptions): Pr
   const signer = (): Signer => ({ issuer: publicUrl(), kid, privateKey });
   const grpc = options.grpc && { url: options.grpc.url ?? `${hostInUrl}:${options.grpc.port}` };
   const card = (which: "public" | "extended"): AgentCard =>
-    cardFor(definition, { url: publicUrl(), grpc, hub: link.url }, which);
+    cardFor(
+      definition,
+      {
+        url: publicUrl(),
+        grpc,
+        hub: link.url,
+        security: security.declare(link.url, verifier.self?.binding !== undefined),
+      },
+      which,
+    );
   const webhooks = new Webhooks(options.outbound ?? { allow: [] }, signer);
   const parts = { definition, runs, webhooks, extendedCard: () => signedCard(card("extended"), signer()) };
+  async function admit(presented: Presented, query?: URLSearchParams): Promise<Caller> {
+    await security.check({ ...presented, query });
+    return callerFrom(verifier, presented);
+  }
   function identify(request: IncomingMessage): Promise<Caller> {
     const { headers, method, url = "/" } = request;
     const urls = (): string[] => [new URL(publicUrl()).origin + url, publicUrl() + url];
-    return callerFrom(verifier, {
-      headers,
-      method,
-      urls,
-      certificate: () => clientCertificate(request, options.proxies),
-    });
+    return admit(
+      { headers, method, urls, certificate: () => clientCertificate(request, options.proxies) },
+      new URLSearchParams(url.split("?")[1]),
+    );
   }
   const service: Service = {
-    open: async (call) =>
-      operationsFor(parts, await (call.http ? identify(call.http) : callerFrom(verifier, call)), call),
+    open: async (call) => operationsFor(parts, await (call.http ? identify(call.http) : admit(call)), call),
     explain(error) {
       console.error(error);
       return new A2AError("INTERNAL", "the agent failed; its log has the cause");

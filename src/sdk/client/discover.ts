@@ -33,8 +33,14 @@ async function approach(link: HubLink, { id, card, cardUrl }: Listed): Promise<D
       ? await fetchCard(cardUrl, { dispatcher: link.identity.dispatcher }).catch(() => undefined)
       : undefined;
   if (!own) return { id, card, cardUrl, via: "gateway" };
-  // Its own card has the latest skills. Where a token goes is decided only by the card that the hub has verified.
-  return { id, card: { ...own.card, supportedInterfaces: card.supportedInterfaces }, cardUrl, via: "direct" };
+  const { supportedInterfaces, securitySchemes, securityRequirements } = card;
+  // Its own card has the latest skills. Where a token or a secret goes is decided only by the card that the hub has verified.
+  return {
+    id,
+    card: { ...own.card, supportedInterfaces, securitySchemes, securityRequirements },
+    cardUrl,
+    via: "direct",
+  };
 }
 
 async function bySkill(link: HubLink, skill: string): Promise<Listed> {

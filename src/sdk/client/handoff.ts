@@ -143,8 +143,8 @@ export class Handoff {
     const { via, native, endpoint } = this.#route;
     if (via !== "direct" || !native)
       throw new LegateError("unsupported_operation", "/invoke is for direct calls to a library agent");
-    const url = `${endpoint.url.replace(/\/$/, "")}/invoke`;
-    const { headers, dpop, dispatcher } = await this.#options();
+    const { headers, query, dpop, dispatcher } = await this.#options();
+    const url = `${endpoint.url.replace(/\/$/, "")}/invoke?${new URLSearchParams(query)}`.replace(/\?$/, "");
     const reply = await send({
       url,
       method: "POST",
@@ -201,8 +201,10 @@ export class Handoff {
 
   async #options(signal?: AbortSignal, after?: number): Promise<CallOptions> {
     const resume = after === undefined ? undefined : { "last-event-id": String(after) };
-    const showing = this.#link.identity.showing(await this.#route.token());
-    return { ...showing, headers: { ...showing.headers, ...resume }, signal, timeoutMs: 0 };
+    const [own, token] = [await this.#route.own?.().catch(rethrow), await this.#route.token()];
+    const showing = this.#link.identity.showing(token);
+    const headers = own ? { ...own.headers, "legate-token": token } : showing.headers;
+    return { ...showing, headers: { ...headers, ...resume }, query: own?.query, signal, timeoutMs: 0 };
   }
 
   async *#attempt(

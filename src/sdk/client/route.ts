@@ -6,6 +6,7 @@ import { LegateError } from "../error.ts";
 import type { HubLink } from "../hub-link.ts";
 import { type OnWaiting, untilApproved } from "../patience.ts";
 import type { Discovered } from "./discover.ts";
+import { type Shown, satisfy } from "./satisfy.ts";
 import { messageFor, type Work } from "./work.ts";
 
 const MAX_DECLARED_BYTES = 32 * 1024;
@@ -45,6 +46,8 @@ export interface Route {
   /** The other side is Legate's own: it answers a retry with the same task, and sends keep-alives. */
   native: boolean;
   token(): Promise<string>;
+  /** What the agent's own authentication needs. The hub's token then goes in `Legate-Token`. */
+  own?(): Promise<Shown>;
   onWaiting?: OnWaiting;
   /** Added to the opening message. */
   metadata?: Metadata;
@@ -83,7 +86,9 @@ export async function routeTo(
   // The token endpoint reads an empty scope as none named, which would give more, not less.
   if (scope === "") throw new LegateError("invalid_scope", "scope is empty; name one, or leave it out");
   const needsDirect = grant !== undefined || ttl !== undefined;
-  const via = options.via ?? (needsDirect ? "direct" : agent.via);
+  const own = satisfy(link.identity, agent.id, agent.card);
+  const unmet = typeof own === "object";
+  const via = options.via ?? (needsDirect ? "direct" : unmet ? "gateway" : agent.via);
   if (via === "gateway") {
     if (needsDirect) throw new LegateError("invalid_request", "grant and ttl are for direct calls");
     const endpoint = {
@@ -102,6 +107,7 @@ export async function routeTo(
     };
   }
 
+  if (unmet) throw new LegateError("security_not_met", own.fault);
   const endpoint = endpointOf(agent.id, agent.card);
   const fields = { scope, intent, room, share, ...declared(work), delegation_ttl: ttl?.toString() };
   const token = link.renewing(
@@ -121,6 +127,7 @@ export async function routeTo(
     streams: agent.card.capabilities.streaming === true,
     native: extensionOf(agent.card) !== undefined,
     token: () => token.get(),
+    own,
     onWaiting,
     terms: { id: granted.delegation_id as string, room: granted.room as string, scope: granted.scope.split(" ") },
   };

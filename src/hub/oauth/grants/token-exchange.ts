@@ -1,9 +1,11 @@
 import type { Context } from "../../context.ts";
+import type { Authority } from "../../delegation/ask.ts";
+import { grantedTo } from "../../delegation/step-up.ts";
 import { findPrincipal, listPrincipals } from "../../directory/principals.ts";
 import { requireClient } from "../client-authentication.ts";
 import { OAuthError } from "../error.ts";
 import type { Form } from "../form.ts";
-import { type GrantHandler, grant, parentAuthority } from "../grant.ts";
+import { type GrantHandler, grant, type OAuthRequest, parentAuthority, type TokenReply } from "../grant.ts";
 import { exchangeOutside, providerOf } from "../providers/exchange.ts";
 
 const ACCESS_TOKEN = "urn:ietf:params:oauth:token-type:access_token";
@@ -40,12 +42,33 @@ async function targetOf({ store, config }: Context, form: Form): Promise<string 
   return match.id;
 }
 
+/** The held token of the delegation that the root user granted in a step-up. */
+async function collectStepUp(context: Context, request: OAuthRequest, by: Authority): Promise<TokenReply> {
+  requireClient(request.client, "a held token");
+  const granted = await grantedTo(context.store, by, request.form.require("delegation_id"));
+  if (!granted)
+    throw new OAuthError(
+      "invalid_target",
+      "delegation_id was not granted in a step-up under the subject token",
+      "no_delegation",
+    );
+  if (granted.status === "pending")
+    throw Object.assign(new OAuthError("authorization_pending", "the grant is waiting at a gate"), { recorded: true });
+  return grant(
+    context,
+    request,
+    { action: "renew", kind: "held", by: { principal: by.principal, scope: granted.scope, delegation: granted.id } },
+    "held",
+  );
+}
+
 const exchange: GrantHandler = async (context, request) => {
   const { form } = request;
   checkTypes(form);
   const provider = providerOf(context, form.require("subject_token"));
   if (provider) return exchangeOutside(context, request, provider);
   const by = await parentAuthority(context, request, form.require("subject_token"));
+  if (form.get("delegation_id") !== undefined) return collectStepUp(context, request, by);
   const [scope, target] = [form.scope(), await targetOf(context, form)];
   if (target !== undefined && (await findPrincipal(context.store, target))?.kind !== "resource") {
     return grant(

@@ -1,9 +1,17 @@
-import { A2AError } from "../../a2a/errors.ts";
-import type { AgentAuth } from "../directory/agent-credentials.ts";
+import { A2AError } from "./errors.ts";
 
-type Settings = NonNullable<AgentAuth["oauth"]>;
+interface Settings {
+  tokenUrl?: string;
+  /** An issuer, or the URL of its metadata. */
+  issuer?: string;
+  clientId: string;
+  clientSecret: string;
+  method?: "client_secret_basic" | "client_secret_post";
+  scope?: string;
+  audience?: string;
+}
 
-/** The hub as a client of an agent's own authorization server. */
+/** A client of an agent's own authorization server. */
 export interface OAuthClient {
   token(): Promise<string>;
   forget(): void;
@@ -58,7 +66,7 @@ export function oauthClient(settings: Settings): OAuthClient {
         const { error: code, message } = error as { error?: string; message: string };
         throw new A2AError(
           "UNAVAILABLE",
-          `the hub got no token from the agent's authorization server: ${code ?? message}`,
+          `no token could be had from the agent's authorization server: ${code ?? message}`,
         );
       }
     },
