@@ -18,7 +18,10 @@ process.on("exit", () => writeFileSync("usage.json", JSON.stringify(process.reso
 /** A journal of unsealed handoffs, every other one with content. */
 async function fill(folder: string, size: number): Promise<void> {
   const store = await openStore(join(folder, "legate.db"));
-  writeFileSync(join(folder, "jwks.json"), JSON.stringify((await loadKeys(store, HUB)).jwks));
+  writeFileSync(
+    join(folder, "jwks.json"),
+    JSON.stringify((await loadKeys(store, { url: HUB, database: join(folder, "legate.db") })).jwks),
+  );
   writeFileSync(join(folder, "legate.yaml"), `url: ${HUB}\ndatabase: ./legate.db\n`);
   for (let done = 0; done < size; done += 10_000) {
     await store.write(async (batch) => {

@@ -30,6 +30,8 @@ export interface LoginClaims extends CommonClaims {
   kind: "login";
   /** The principal's epoch, which ends when its credentials change or it is disabled. */
   epoch: number;
+  /** The issued API key that it was got with, and with which it ends. */
+  key_id?: string;
 }
 
 export interface DelegationClaims extends CommonClaims {

@@ -4,7 +4,7 @@ export interface FeedMessage {
   ended: { id: string; status: string; at: number }[];
   /** Every ending since this time, by the hub's clock, has now been sent. Absent while a backlog is being sent. */
   completeSince?: number;
-  /** The ids of the hub's signing keys. */
+  /** The ids of those of the hub's keys that verify tokens. */
   keys: string[];
 }
 

@@ -2,12 +2,14 @@
 import { createRequire } from "node:module";
 import { Command } from "commander";
 import { registerAgents } from "./commands/agents.ts";
+import { registerApiKeys } from "./commands/api-keys.ts";
 import { registerApprovals } from "./commands/approvals.ts";
 import { registerAudit } from "./commands/audit.ts";
 import { registerCard } from "./commands/card.ts";
 import { registerDelegations } from "./commands/delegations.ts";
 import { registerDemo } from "./commands/demo.ts";
 import { registerInit } from "./commands/init.ts";
+import { registerKeys } from "./commands/keys.ts";
 import { registerPolicy } from "./commands/policy.ts";
 import { registerQuestions } from "./commands/questions.ts";
 import { registerRooms } from "./commands/rooms.ts";
@@ -48,6 +50,8 @@ registerPolicy(program);
 registerRooms(program);
 registerQuestions(program);
 registerAudit(program);
+registerKeys(program);
+registerApiKeys(program);
 registerToken(program);
 
 await program.parseAsync().catch((error: unknown) => {

@@ -1,6 +1,7 @@
 import { ConfigError } from "./config.ts";
 import type { Context } from "./context.ts";
 import { revokeOutOfBounds } from "./delegation/end.ts";
+import { holdersOf } from "./directory/api-keys.ts";
 import { followTrust } from "./directory/card-records.ts";
 import { trustOf } from "./directory/card-refresh.ts";
 import type { Definition } from "./directory/principal.ts";
@@ -29,6 +30,10 @@ export async function applyPrincipals({ config, store, keys, log }: Context): Pr
         await removePrincipal(batch, principal);
         await revokeOutOfBounds(batch, principal.id);
       }
+    }
+    for (const { id, apiKey } of config.users) {
+      const other = apiKey && (await holdersOf(batch, keys, apiKey)).find((holder) => holder !== id);
+      if (other) throw new ConfigError(`users: the apiKey of ${id} is also the key of ${other}; each needs their own`);
     }
   });
   const secrets = [

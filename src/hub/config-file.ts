@@ -159,8 +159,11 @@ export function loadConfig(file: string, env: Environment = process.env): HubCon
     );
   }
   const { database, policies } = checked.config;
+  // A PostgreSQL database has no folder for a key file to stand in, so the config's is used.
+  const key = checked.config.encryptionKey ?? (isPostgres(database) && { file: "legate.db.key", create: true });
   return {
     ...config,
+    ...(typeof key === "object" && { encryptionKey: { ...key, file: resolve(dirname(file), key.file) } }),
     ...(policies && { policies: resolve(dirname(file), policies) }),
     database: isPostgres(database) ? database : resolve(dirname(file), database),
   };

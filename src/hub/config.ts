@@ -5,6 +5,7 @@ import { isAllowEntry, isLoopback } from "../net/address-guard.ts";
 import { pinnedKeys } from "./directory/card-settings.ts";
 import { DEFINITIONS } from "./directory/principal.ts";
 import { certificate, count, duration, flag, httpUrl, id, listOf, pem } from "./fields.ts";
+import { encryptionKey } from "./keys/encryption-key.ts";
 import { identityProviders } from "./oauth/providers/settings.ts";
 
 /** The hub's own first path segments. As a base path, they could not be told from a path that a proxy has stripped. */
@@ -37,6 +38,9 @@ const settings = z.strictObject({
   url: baseUrl,
   listen: address.optional(),
   database: database.default("./legate.db"),
+  encryptionKey: encryptionKey.optional(),
+  // A key set may be cached for 60 s.
+  keys: z.strictObject({ publishAhead: duration("1s", "30d").prefault("90s") }).prefault({}),
   policies: z.string().min(1).optional(),
   approvals: z
     .strictObject({ deadline: duration("1s", "30d").prefault("24h"), webhook: httpUrl.optional() })
@@ -130,7 +134,9 @@ const settings = z.strictObject({
 function checkPrincipals(config: z.output<typeof settings>, context: z.RefinementCtx): void {
   const ids = new Set<string>();
   for (const list of ["users", "agents", "resources"] as const) {
-    for (const [index, { id }] of config[list].entries()) {
+    for (const [index, { id, certificateName }] of config[list].entries()) {
+      if (certificateName !== undefined && config.tls.clientCa === undefined)
+        context.addIssue({ code: "custom", path: [list, index, "certificateName"], message: "needs tls.clientCa" });
       const message = `${id} is defined twice; users, agents and resources share one set of ids`;
       if (ids.has(id)) context.addIssue({ code: "custom", path: [list, index, "id"], message });
       ids.add(id);

@@ -13,11 +13,11 @@ import { isPostgres, openStore, query } from "./store/index.ts";
 export async function* exportJournal(settings: HubConfig, room?: string): AsyncGenerator<string> {
   const checked = checkConfig(settings);
   if ("faults" in checked) throw new ConfigError(checked.faults.map(describeFault).join("\n"));
-  const { database, url } = checked.config;
+  const { database } = checked.config;
   if (!isPostgres(database) && !existsSync(database)) throw new Error(`there is no database at ${database}`);
   const store = await openStore(database);
   try {
-    const keys = await readKeys(store, url);
+    const keys = await readKeys(store, checked.config);
     if (room !== undefined && !(await store.one(query.selectFrom("rooms").select("id").where("id", "=", room))))
       throw new Error(`there is no room ${room}`);
     yield* exportText(store, keys, await seal(store, keys), { room });

@@ -18,12 +18,14 @@ import { type Gateway, gatewayRoutes, startGateway } from "./gateway/index.ts";
 import { healthRoutes } from "./health.ts";
 import { type Job, keepDoing } from "./jobs.ts";
 import { sealJob } from "./journal/seal.ts";
+import { keyJob } from "./key-rotation.ts";
 import { loadKeys } from "./keys/index.ts";
 import { mcpRoutes } from "./mcp/routes.ts";
 import { joinNodes, LEASE_MS, leaveNodes, renewLease } from "./nodes.ts";
 import { applyProviders } from "./oauth/providers/users.ts";
 import { oauthRoutes } from "./oauth/routes.ts";
 import { sweepUsed } from "./oauth/single-use.ts";
+import { tlsOf } from "./presented.ts";
 import { Problem } from "./problem.ts";
 import { isPostgres, openStore } from "./store/index.ts";
 
@@ -49,13 +51,10 @@ async function usePolicies(context: Context): Promise<void> {
   if ("faults" in set) throw new ConfigError(set.faults.join("\n"));
 }
 
-/** A client certificate is asked for and never demanded: whether one counts is judged with each request. */
-function transportOf({ tls: { cert, key, clientCa, clientCertificates } }: Config): object {
+function transportOf(config: Config): object {
   const maxHeaderSize = 2 * MAX_TOKEN_LENGTH;
-  const requestCert = clientCertificates ?? clientCa !== undefined;
-  return cert
-    ? { https: { cert, key, maxHeaderSize, requestCert, rejectUnauthorized: false } }
-    : { http: { maxHeaderSize } };
+  const tls = tlsOf(config);
+  return tls ? { https: { ...tls, maxHeaderSize } } : { http: { maxHeaderSize } };
 }
 
 function createApp(context: Context, gateway: Gateway): FastifyInstance {
@@ -85,7 +84,8 @@ function createApp(context: Context, gateway: Gateway): FastifyInstance {
 /** Returns what closes idle connections. Node's own call leaves those that have yet to send a first request. */
 function idleCloser({ server }: FastifyInstance): () => void {
   const sockets = new Set<Socket>();
-  server.on("connection", (socket) => sockets.add(socket.once("close", () => sockets.delete(socket))));
+  for (const event of ["connection", "secureConnection"])
+    server.on(event, (socket: Socket) => sockets.add(socket.once("close", () => sockets.delete(socket))));
   return () => {
     server.closeIdleConnections();
     for (const socket of sockets) if (socket.bytesRead === 0) socket.destroy();
@@ -110,7 +110,7 @@ export async function startHub(settings: HubConfig): Promise<Hub> {
   let closeIdle: () => void;
   let gateway: Gateway | undefined;
   try {
-    const keys = await loadKeys(store, config.url);
+    const keys = await loadKeys(store, config, log);
     const node = await joinNodes(store, !isPostgres(config.database));
     context = { config, store, keys, node, log, closing: closing.signal };
     await usePolicies(context);
@@ -131,6 +131,7 @@ export async function startHub(settings: HubConfig): Promise<Hub> {
     { topic: "deadlines", everyMs: 500, run: () => sweepOverdue(store) },
     { topic: APPROVALS, everyMs: 500, run: () => announceApprovals(context) },
     { topic: "replay cache", everyMs: 10_000, run: () => sweepUsed(store) },
+    keyJob(context),
     cardJob(context),
     sealJob(context),
     ...gateway.jobs,

@@ -11,7 +11,7 @@ import { hubOver } from "../gateway/caller.ts";
 import { tree } from "../hub/flow.ts";
 import { serve } from "../support/agents.ts";
 import { legate, signedIn } from "../support/cli.ts";
-import { onEachDatabase, tempFolder } from "../support/databases.ts";
+import { keyFor, onEachDatabase, tempFolder } from "../support/databases.ts";
 import { testHub } from "../support/hub.ts";
 import { mockAgent, state } from "../support/mock-agent.ts";
 import { download, jwksOf, saved, verify } from "./journal.ts";
@@ -197,7 +197,12 @@ onEachDatabase("audit", (engine) => {
   test("the command exports beside a running hub or a stopped one, and verifies offline", async () => {
     const own = await testHub({ engine });
     const room = roomOf(await tree(own));
-    const config = saved({ url: own.url, database: own.database, users: [{ id: "stranger" }] });
+    const config = saved({
+      url: own.url,
+      database: own.database,
+      ...keyFor(own.database),
+      users: [{ id: "stranger" }],
+    });
     const [keys, count] = [saved(await jwksOf(own)), (await own.entries()).length];
     const earlier = saved((await legate(["audit", "export", "--config", config])).stdout);
     expect(await own.entries()).toHaveLength(count);

@@ -8,7 +8,7 @@ import { exportText } from "../../src/hub/journal/export.ts";
 import { seal } from "../../src/hub/journal/seal.ts";
 import { loadKeys } from "../../src/hub/keys/index.ts";
 import { openStore } from "../../src/hub/store/index.ts";
-import { newDatabase, tempFolder } from "../support/databases.ts";
+import { keyFor, newDatabase, tempFolder } from "../support/databases.ts";
 import { closeAfter } from "../support/hub.ts";
 
 export const verify = (file, jwks, kept?) =>
@@ -18,7 +18,7 @@ export const verify = (file, jwks, kept?) =>
 export async function journal(engine, count, keys?) {
   const database = await newDatabase(engine);
   const store = closeAfter(await openStore(database));
-  keys ??= await loadKeys(store, "http://127.0.0.1");
+  keys ??= await loadKeys(store, { url: "http://127.0.0.1", database, ...keyFor(database) });
   let n = 0;
   const add = (more) =>
     store.write(async (batch) => {

@@ -29,8 +29,9 @@ const step = fc.record({
 });
 
 test("no sequence of grants widens authority", async () => {
-  const store = closeAfter(await openStore(await newDatabase()));
-  const keys = await loadKeys(store, "http://127.0.0.1");
+  const database = await newDatabase();
+  const store = closeAfter(await openStore(database));
+  const keys = await loadKeys(store, { url: "http://127.0.0.1", database });
   const seen = new Set();
   const ceilings = fc.array(scopes, { minLength: 7, maxLength: 7 });
   const run = async ([own, vault, ...rest], steps) => {

@@ -26,6 +26,11 @@ export async function newDatabase(engine = "sqlite") {
   return inject("postgres").replace(/postgres$/, name);
 }
 
+const encryptionKey = randomBytes(32).toString("base64url");
+
+/** The key setting that a database needs. SQLite makes its own file. */
+export const keyFor = (database) => (database.startsWith("postgres") ? { encryptionKey } : {});
+
 /** Runs a suite once on each database. */
 export function onEachDatabase(name, suite) {
   describe(`${name} [sqlite]`, () => suite("sqlite"));

@@ -1,6 +1,6 @@
 import { startHub } from "legate/hub";
 import { afterAll } from "vitest";
-import { newDatabase } from "./databases.ts";
+import { keyFor, newDatabase } from "./databases.ts";
 import { freePort } from "./ports.ts";
 
 const closers = [];
@@ -47,6 +47,7 @@ export async function testHub({ engine = "sqlite", path = "", ...overrides } = {
   const withSecrets = (list, key) => list.map((principal) => ({ [key]: secretOf(principal.id), ...principal }));
   const start = () =>
     startHub({
+      ...keyFor(settings.database),
       ...settings,
       users: withSecrets(settings.users, "apiKey"),
       agents: withSecrets(settings.agents, "secret"),

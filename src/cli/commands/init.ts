@@ -1,5 +1,5 @@
 import { randomBytes } from "node:crypto";
-import { mkdirSync, readdirSync, writeFileSync } from "node:fs";
+import { existsSync, mkdirSync, readdirSync, writeFileSync } from "node:fs";
 import { dirname, join, resolve } from "node:path";
 import type { Command } from "commander";
 import { examples } from "../help.ts";
@@ -26,6 +26,8 @@ const STARTER_POLICY = `// Policies only restrict: whatever none of them forbids
 // forbid (principal, action == Action::"delegate", resource == Agent::"assistant");
 `;
 
+const KEY_FILE = "legate.db.key";
+
 const secret = (): string => `"${randomBytes(32).toString("base64url")}"`;
 
 function starterConfig(port: number): string {
@@ -33,6 +35,7 @@ function starterConfig(port: number): string {
 url: http://127.0.0.1:${port} # the public base URL, and the issuer of tokens
 listen: 127.0.0.1:${port}
 database: ./legate.db # or postgres://…
+encryptionKey: { file: ./${KEY_FILE} } # the database is useless without it: back it up, apart from the database
 policies: ./policies # a folder of .cedar files
 
 users:
@@ -68,6 +71,12 @@ function writing(path: string, write: () => void): void {
 function init({ config, port, json }: { config: string; port: number; json?: boolean }): void {
   // "wx" also refuses to follow a link that stands in the file's place.
   writing(config, () => writeFileSync(config, starterConfig(port), { flag: "wx", mode: 0o600 }));
+  const key = join(dirname(config), KEY_FILE);
+  // One that is there may guard a database already.
+  if (!existsSync(key))
+    writing(key, () =>
+      writeFileSync(key, `${randomBytes(32).toString("base64url")}\n`, { flag: "wx", mode: 0o600, flush: true }),
+    );
   const policies = join(dirname(config), "policies");
   writing(policies, () => {
     mkdirSync(policies, { recursive: true });
@@ -76,13 +85,16 @@ function init({ config, port, json }: { config: string; port: number; json?: boo
   });
   const start = config === DEFAULT_CONFIG ? "legate serve" : `legate serve --config ${config}`;
   if (json) printJson({ config: resolve(config), url: `http://127.0.0.1:${port}` });
-  else print(`Wrote ${config}. It holds secrets, so keep it out of version control.\nStart the hub with: ${start}`);
+  else
+    print(
+      `Wrote ${config} and ${key}. They hold secrets, so keep them out of version control.\nStart the hub with: ${start}`,
+    );
 }
 
 export function registerInit(program: Command): void {
   program
     .command("init")
-    .description("write a working config, with generated secrets, and a folder for policies")
+    .description("write a working config, with generated secrets, an encryption key, and a folder for policies")
     .option("-c, --config <file>", "the file to write", notEmpty, DEFAULT_CONFIG)
     .option("--port <port>", "the hub's port; its agent and resource get the next two", wholeNumber(1, 65_533), 7420)
     .option("--json", "print {config, url}")

@@ -15,10 +15,12 @@ import { presentedTo } from "../presented.ts";
 import { Problem } from "../problem.ts";
 import { StoreError } from "../store/index.ts";
 import { agentRoutes } from "./agents.ts";
+import { apiKeyRoutes } from "./api-keys.ts";
 import { approvalRoutes } from "./approvals.ts";
 import { auditRoutes } from "./audit.ts";
 import { delegationRoutes } from "./delegations.ts";
 import { entryRoutes } from "./entries.ts";
+import { keyRoutes } from "./keys.ts";
 import { policyRoutes } from "./policies.ts";
 import { principalRoutes } from "./principals.ts";
 import { sendProblem } from "./problem.ts";
@@ -72,6 +74,8 @@ async function guardedRoutes(app: FastifyInstance, context: Context, relays: Rel
 
   const api = app.withTypeProvider<ZodTypeProvider>();
   principalRoutes(api, context);
+  apiKeyRoutes(api, context);
+  keyRoutes(api, context);
   agentRoutes(api, context);
   delegationRoutes(api, context);
   roomRoutes(api, context, relays);

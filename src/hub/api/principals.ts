@@ -3,6 +3,7 @@ import { z } from "zod";
 import { describeFault } from "../config.ts";
 import type { Context } from "../context.ts";
 import { revokeOutOfBounds } from "../delegation/end.ts";
+import { holdersOf } from "../directory/api-keys.ts";
 import { cardRow } from "../directory/card-records.ts";
 import { type Agent, DEFINITIONS, type Definition, type Kind, type Principal } from "../directory/principal.ts";
 import {
@@ -94,6 +95,8 @@ function writeRoutes(api: Api, { store, keys }: Context, kind: Kind): void {
   ): Promise<Principal> {
     const saved = await savePrincipal(batch, keys, { kind, definition, origin, actor });
     if ("conflict" in saved) throw new Problem(409, "id_taken", saved.conflict);
+    if ("apiKey" in definition && definition.apiKey && (await holdersOf(batch, keys, definition.apiKey)).length > 1)
+      throw new Problem(409, "key_taken", "apiKey: is someone else's too; each user needs their own");
     await revokeOutOfBounds(batch, definition.id, actor);
     return find(batch, kind, definition.id);
   }

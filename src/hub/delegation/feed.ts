@@ -53,7 +53,7 @@ export async function* revocationFeed(
           .filter((row) => subscriber.kind === "resource" || row.to_id === subscriber.id)
           .map((row) => ({ id: row.id, status: row.status, at: Number(row.ended_at) })),
         completeSince: more ? undefined : since,
-        keys: context.keys.jwks.keys.map((key) => key.kid),
+        keys: context.keys.tokenKeys,
       };
     }
     await sleep(GATHER_MS);

@@ -1,5 +1,11 @@
 import { randomUUID } from "node:crypto";
-import { type Confirmation, chainClaims, type DelegationClaims, type Shape } from "../../authority/claims.ts";
+import {
+  type Confirmation,
+  chainClaims,
+  type DelegationClaims,
+  type LoginClaims,
+  type Shape,
+} from "../../authority/claims.ts";
 import type { Context } from "../context.ts";
 import type { Principal } from "../directory/principal.ts";
 import type { Grant } from "./ask.ts";
@@ -15,26 +21,34 @@ function times(until: number): { iat: number; exp: number; jti: string } {
   return { iat: Math.floor(Date.now() / 1000), exp: Math.floor(until / 1000), jti: randomUUID() };
 }
 
-export function mintLogin(
-  { config, keys }: Context,
-  { id, epoch }: Principal,
+export function loginClaims(
+  { url, tokens }: Context["config"],
+  { id, epoch, keyId }: Principal,
   scope: string[],
-  cnf?: Confirmation,
   until: number = Number.POSITIVE_INFINITY,
-): Minted {
-  const time = times(Math.min(Date.now() + config.tokens.ttl, until));
-  const token = keys.signToken({
-    iss: config.url,
+): LoginClaims {
+  return {
+    iss: url,
     sub: id,
-    aud: config.url,
-    ...time,
+    aud: url,
+    ...times(Math.min(Date.now() + tokens.ttl, until)),
     client_id: id,
     scope: scope.join(" "),
     kind: "login",
     epoch,
-    cnf,
-  });
-  return { token, lifetime: time.exp - time.iat };
+    key_id: keyId,
+  };
+}
+
+export function mintLogin(
+  { config, keys }: Context,
+  principal: Principal,
+  scope: string[],
+  cnf?: Confirmation,
+  until?: number,
+): Minted {
+  const claims = loginClaims(config, principal, scope, until);
+  return { token: keys.signToken({ ...claims, cnf }), lifetime: claims.exp - claims.iat };
 }
 
 function claimsOf(

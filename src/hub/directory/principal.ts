@@ -68,6 +68,8 @@ type Stored<K extends Kind> = Omit<Definition<K>, "secret" | "apiKey" | "auth" |
   origin: "config" | "api" | "provider";
   /** A login token counts only in the epoch in which it was issued. */
   epoch: number;
+  /** The issued API key that it has just authenticated with. */
+  keyId?: string;
 };
 
 export type User = Stored<"user">;

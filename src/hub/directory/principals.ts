@@ -3,6 +3,7 @@ import { append } from "../journal/append.ts";
 import { type Keys, sameDigest } from "../keys/index.ts";
 import { type Batch, prepared, query, type Sql, type Tables } from "../store/index.ts";
 import type { AgentAuth } from "./agent-credentials.ts";
+import { issuedKey } from "./api-keys.ts";
 import { followSettings } from "./card-records.ts";
 import type { Definition, Kind, Principal } from "./principal.ts";
 
@@ -49,7 +50,10 @@ export async function activePrincipal(sql: Sql, id: string): Promise<Principal |
 export async function authenticate(sql: Sql, keys: Keys, id: string, secret: string): Promise<Principal | undefined> {
   const row = await sql.one(byId({ id }));
   const matches = sameDigest(keys.mac("secret", secret), row?.secret_digest ?? "");
-  return matches && row?.status === "active" ? principalFrom(row) : undefined;
+  if (row?.status !== "active") return undefined;
+  if (matches) return principalFrom(row);
+  const key = await issuedKey(sql, keys, secret);
+  return key?.principal_id === id ? { ...principalFrom(row), keyId: key.id } : undefined;
 }
 
 export async function listPrincipals<K extends Kind>(
@@ -151,5 +155,6 @@ export async function savePrincipal(
 
 export async function removePrincipal(batch: Batch, { id, kind }: Principal, actor?: string): Promise<void> {
   await batch.all(query.updateTable("principals").set({ status: "removed", secret_digest: null }).where("id", "=", id));
+  await batch.all(query.deleteFrom("api_keys").where("principal_id", "=", id));
   await append(batch, { type: "principal.changed", actor, target: id, data: { kind, status: "removed" } });
 }

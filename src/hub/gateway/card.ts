@@ -45,9 +45,13 @@ export function gatewayCard(config: Config, id: string, card: AgentCard): AgentC
           description: `A login or held token from ${config.url}/token`,
         },
       },
+      apiKey: { apiKeySecurityScheme: { location: "header", name: "X-API-Key" } },
     },
     // The official SDKs leave a requirement that lists nothing out of a card's signature.
-    securityRequirements: [{ schemes: { legate: { list: ["delegate"] } } }],
+    securityRequirements: [
+      { schemes: { legate: { list: ["delegate"] } } },
+      { schemes: { apiKey: { list: ["delegate"] } } },
+    ],
     defaultInputModes,
     defaultOutputModes,
     skills: card.skills.map(({ securityRequirements: _, ...skill }) => skill),

@@ -1,5 +1,6 @@
 import { A2AError, type Reason } from "../../a2a/errors.ts";
 import type { Call, Operations, Service } from "../../a2a/operations.ts";
+import { clientCertificate, type Presented } from "../../net/presented.ts";
 import type { Context } from "../context.ts";
 import type { Agent } from "../directory/principal.ts";
 import { findPrincipal } from "../directory/principals.ts";
@@ -30,8 +31,11 @@ export async function agentNamed({ store }: Context, id: string): Promise<Agent>
   return agent;
 }
 
-async function authenticate(context: Context, { headers, http }: Call): Promise<Caller> {
-  const caller = await callerOf(context, http ? presentedTo(context.config, http) : { headers });
+async function authenticate(context: Context, { headers, http, peer = {} }: Call): Promise<Caller> {
+  const presented: Presented = http
+    ? presentedTo(context.config, http)
+    : { headers, certificate: () => clientCertificate({ socket: peer, headers }, context.config.proxies) };
+  const caller = await callerOf(context, presented, "gateway");
   if (!("rule" in caller)) return caller;
   await recordRefusal(context, { ...caller, route: ROUTE });
   throw new A2AError("UNAUTHENTICATED", caller.reason, { rule: caller.rule, headers: challengeFor(caller) });

@@ -3,6 +3,11 @@ import type { Tables } from "../store/index.ts";
 export const ENTRY_TYPES = [
   "principal.added",
   "principal.changed",
+  "api_key.issued",
+  "api_key.revoked",
+  "key.added",
+  "key.superseded",
+  "key.revoked",
   "card.adopted",
   "card.changed",
   "card.refused",

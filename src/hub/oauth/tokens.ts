@@ -6,11 +6,13 @@ import type { Context } from "../context.ts";
 import type { Authority } from "../delegation/ask.ts";
 import { findDelegation } from "../delegation/delegations.ts";
 import { parentEnded } from "../delegation/rules.ts";
+import { liveApiKey } from "../directory/api-keys.ts";
 import type { Principal } from "../directory/principal.ts";
 import { activePrincipal } from "../directory/principals.ts";
 import { append } from "../journal/append.ts";
 import type { Poster } from "../rooms/posts.ts";
 import { type Batch, prepared, query, type Sql } from "../store/index.ts";
+import { loginOfApiKey } from "./api-key.ts";
 import { bindingFault, noncesOf, REPLAYED, spend } from "./binding.ts";
 
 /** Why a token is not accepted. `claims` is set if the token is genuine, so that the refusal can be put on record. */
@@ -22,6 +24,7 @@ export interface TokenFault {
     | "wrong_client"
     | "parent_ended"
     | "no_token"
+    | "invalid_api_key"
     | "not_proved";
   /** How the token's key was not proved. */
   unproved?: Unproved;
@@ -39,7 +42,8 @@ function isRevoked(sql: Sql, { jti }: Claims): Promise<boolean> {
 
 const OUTDATED = "the token is from before a change of its holder's credentials or status; sign in again";
 
-async function isOutdated(sql: Sql, { sub, epoch }: LoginClaims): Promise<boolean> {
+async function isOutdated(sql: Sql, { sub, epoch, key_id }: LoginClaims): Promise<boolean> {
+  if (key_id !== undefined && !(await liveApiKey(sql, key_id))) return true;
   const principal = await activePrincipal(sql, sub);
   return principal !== undefined && principal.epoch !== epoch;
 }
@@ -120,8 +124,15 @@ export function challengeFor(
 }
 
 /** Identifies whoever shows a login or held token, and proves its key if it has one. It is checked against the store. */
-export async function callerOf(context: Context, presented: Presented): Promise<Caller | TokenFault> {
+export async function callerOf(context: Context, presented: Presented, door?: "gateway"): Promise<Caller | TokenFault> {
   const token = tokenIn(presented);
+  // A token comes first, so that an agent that always sends its key does not drop out of the chain that it was given.
+  const apiKey = door === "gateway" && !token ? presented.headers["x-api-key"] : undefined;
+  if (typeof apiKey === "string") {
+    const login = await loginOfApiKey(context, apiKey);
+    if (typeof login === "string") return { rule: "invalid_api_key", reason: login };
+    return { ...login, authority: { principal: login.principal.id, scope: splitScopes(login.claims.scope) } };
+  }
   if (!token) return { rule: "no_token", reason: "send a login or held token as Authorization: Bearer" };
   const shown = await authorityOf(context, token.token);
   if ("rule" in shown) return shown;

@@ -213,8 +213,11 @@ export class Verifier {
     for (const { id, status } of message.ended) this.#watchers.get(id)?.onEnd(status);
     if (message.keys.join() === this.#keyIds) return;
     const { keys } = await this.#link.request<{ keys: PublicKey[] }>("/.well-known/jwks.json");
-    this.#checkToken = tokenChecker(this.#link.url, keys);
-    this.#keyIds = message.keys.join();
+    // The set also has retired keys, for old checkpoints.
+    const live = message.keys.flatMap((id) => keys.filter(({ kid }) => kid === id));
+    this.#checkToken = tokenChecker(this.#link.url, live);
+    // Another node may have answered, which has yet to learn of a new key. The next message then tries again.
+    this.#keyIds = live.map(({ kid }) => kid).join();
   }
 
   /** A delegation may have ended during an outage longer than the feed's backlog. */

@@ -55,7 +55,11 @@ async function verify(provider: Provider, token: string): Promise<JWTPayload> {
     throw refuse(`it lacks the scope ${expected.scope}`);
   // RFC 9700 §4.15: a client is not to be taken for a user.
   const issuedTo = claims.client_id ?? claims.cid ?? claims.azp;
-  if ([issuedTo, `${issuedTo}@clients`].includes(claims.sub) || claims.idtyp === "app")
+  if (
+    [issuedTo, `${issuedTo}@clients`].includes(claims.sub) ||
+    claims.idtyp === "app" ||
+    claims.gty === "client-credentials"
+  )
     throw refuse("it stands for a client, not a person");
   return claims;
 }

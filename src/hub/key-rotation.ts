@@ -1,0 +1,101 @@
+import type { Context } from "./context.ts";
+import { ENDINGS } from "./delegation/end.ts";
+import type { Job } from "./jobs.ts";
+import { append } from "./journal/append.ts";
+import { storedKeys } from "./keys/index.ts";
+import { type KeyState, statesAt } from "./keys/schedule.ts";
+import { notFound, Problem } from "./problem.ts";
+import { type Batch, query, type Sql, type Tables } from "./store/index.ts";
+
+/** Keys that verify tokens at one time. */
+const MAX_LIVE_KEYS = 16;
+const RELOAD_MS = 500;
+
+export type SigningKey = Tables["keys"] & { state: KeyState };
+
+export async function signingKeys(sql: Sql, now: number = Date.now()): Promise<SigningKey[]> {
+  return statesAt(
+    (await storedKeys(sql)).filter((row) => row.use === "sign"),
+    now,
+  );
+}
+
+const update = (id: string, change: Partial<Tables["keys"]>) =>
+  query.updateTable("keys").set(change).where("id", "=", id);
+
+async function reload({ keys, store }: Context): Promise<void> {
+  // The revocation feed carries the ids of the keys.
+  if (await keys.reload()) store.announce(ENDINGS);
+}
+
+async function add(batch: Batch, key: Tables["keys"], actor: string): Promise<void> {
+  await batch.all(query.insertInto("keys").values(key));
+  const data = { kid: key.id, signsFrom: new Date(key.signs_from).toISOString() };
+  await append(batch, { type: "key.added", actor, data });
+}
+
+/** Publishes a new key now. It signs only once every verifier has had time to learn of it. */
+export async function rotateKey(context: Context, actor: string): Promise<void> {
+  const { store, keys, config } = context;
+  const key = await keys.newSigningKey(Date.now(), Date.now() + config.keys.publishAhead);
+  await store.write(async (batch) => {
+    const live = (await signingKeys(batch, batch.now)).filter(({ state }) => !["retired", "revoked"].includes(state));
+    const pending = live.find(({ state }) => state === "pending");
+    if (pending) throw new Problem(409, "rotation_under_way", `the key ${pending.id} is already waiting to take over`);
+    if (live.length >= MAX_LIVE_KEYS)
+      throw new Problem(409, "too_many_keys", `${MAX_LIVE_KEYS} keys still verify tokens; wait for one to retire`);
+    await add(batch, key, actor);
+  });
+  await reload(context);
+}
+
+/** For a key that has leaked: whatever it signed stops verifying now. If it was signing, a new one takes over at once. */
+export async function revokeKey(context: Context, id: string, actor: string): Promise<void> {
+  const { store, keys } = context;
+  const successor = await keys.newSigningKey(Date.now(), Date.now());
+  await store.write(async (batch) => {
+    const key = (await signingKeys(batch, batch.now)).find((one) => one.id === id);
+    if (!key) throw notFound("key");
+    if (key.state === "revoked") return;
+    await batch.all(update(id, { revoked_at: batch.now, secret: keys.withoutPrivateHalf(key) }));
+    await append(batch, { type: "key.revoked", actor, data: { kid: id } });
+    if (key.state === "signing") await add(batch, { ...successor, signs_from: batch.now }, actor);
+  });
+  await reload(context);
+}
+
+/** Keys that no node can still be signing with, though its clock be behind by as long as their successor was announced. */
+function superseded(all: SigningKey[], now: number): SigningKey[] {
+  const signing = all.find(({ state }) => state === "signing");
+  if (!signing || now < signing.signs_from + (signing.signs_from - signing.created_at)) return [];
+  return all.filter((key) => key.state === "verifying" && key.tokens_until === null);
+}
+
+/** Destroys the private half of such a key, and notes when the last token that it can have signed expires. */
+async function windDown(batch: Batch, { keys, config }: Context): Promise<void> {
+  // A token that the gateway sent lasts as long as its delegation.
+  const relayed = await batch.one(
+    query
+      .selectFrom("delegations")
+      .select("expires_at")
+      .where("ended_seq", "is", null)
+      .where("door", "=", "gateway")
+      .orderBy("expires_at", "desc")
+      .limit(1),
+  );
+  const until = Math.max(batch.now + config.tokens.ttl, relayed?.expires_at ?? 0);
+  for (const key of superseded(await signingKeys(batch, batch.now), batch.now)) {
+    await batch.all(update(key.id, { tokens_until: until, secret: keys.withoutPrivateHalf(key) }));
+    await append(batch, { type: "key.superseded", data: { kid: key.id, tokensUntil: new Date(until).toISOString() } });
+  }
+}
+
+export function keyJob(context: Context): Job {
+  const { store, keys } = context;
+  async function run(): Promise<void> {
+    if (keys.tokenKeys.length > 1 && superseded(await signingKeys(store), Date.now()).length > 0)
+      await store.write((batch) => windDown(batch, context));
+    await reload(context);
+  }
+  return { topic: "keys", everyMs: RELOAD_MS, run };
+}

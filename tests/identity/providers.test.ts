@@ -1,0 +1,260 @@
+import { randomUUID } from "node:crypto";
+import { decodeJwt, exportJWK, exportSPKI, generateKeyPair, SignJWT, UnsecuredJWT } from "jose";
+import Provider from "oidc-provider";
+import * as oidc from "openid-client";
+import { describe, expect, test } from "vitest";
+import { checkConfig, configSchema } from "../../src/hub/config.ts";
+import { loadKeys } from "../../src/hub/keys/index.ts";
+import { beginSignIn, finishSignIn, providersOf } from "../../src/hub/oauth/providers/index.ts";
+import { openStore } from "../../src/hub/store/index.ts";
+import { serve } from "../support/agents.ts";
+import { newDatabase, onEachDatabase } from "../support/databases.ts";
+import { CAST, closeAfter, testHub } from "../support/hub.ts";
+import { freePort } from "../support/ports.ts";
+
+const AUDIENCE = "https://legate.example/api";
+const CALLBACK = "http://127.0.0.1:7420/sign-in/callback/corp";
+const { privateKey, publicKey } = await generateKeyPair("RS256", { extractable: true });
+const jwk = { ...(await exportJWK(privateKey)), kid: "one" };
+const now = () => Math.floor(Date.now() / 1000);
+
+/** Each account's claims. */
+const people = new Map();
+function person(claims) {
+  const sub = randomUUID();
+  people.set(sub, claims);
+  return sub;
+}
+
+/** A real provider, at which whoever `login_hint` names signs in and consents. */
+async function identityProvider(ending = "") {
+  const port = await freePort();
+  const issuer = `http://127.0.0.1:${port}${ending}`;
+  const provider = new Provider(issuer, {
+    clients: [{ client_id: "hub", client_secret: "s3cret +/%", redirect_uris: [CALLBACK] }],
+    jwks: { keys: [jwk] },
+    cookies: { keys: ["for tests"] },
+    pkce: { required: () => true },
+    ttl: { AccessToken: 600, Grant: 600, IdToken: 600, Interaction: 600, Session: 600 },
+    claims: { profile: ["preferred_username", "groups"] },
+    findAccount: (_, sub) => ({ accountId: sub, claims: () => ({ sub, ...people.get(sub) }) }),
+    extraTokenClaims: (_, token) => people.get(token.accountId),
+    features: {
+      devInteractions: { enabled: false },
+      resourceIndicators: { getResourceServerInfo: () => ({ scope: "legate", accessTokenFormat: "jwt" }) },
+    },
+  });
+  const callback = provider.callback();
+  await serve(async (request, response) => {
+    if (!request.url.startsWith("/interaction/")) return callback(request, response);
+    const { params } = await provider.interactionDetails(request, response);
+    if (!params.login_hint) return provider.interactionFinished(request, response, { error: "access_denied" });
+    const grant = new provider.Grant({ accountId: params.login_hint, clientId: "hub" });
+    grant.addOIDCScope(params.scope);
+    grant.addResourceScope(AUDIENCE, "legate");
+    const result = { login: { accountId: params.login_hint }, consent: { grantId: await grant.save() } };
+    await provider.interactionFinished(request, response, result);
+  }, port);
+  return issuer;
+}
+
+/** Follows redirects as a browser does, up to the hub's callback. */
+async function visit(start, sub) {
+  const cookies = new Map();
+  let url = new URL(`${start}${sub ? `&login_hint=${sub}` : ""}`);
+  while (!url.href.startsWith(CALLBACK)) {
+    const response = await fetch(url, { redirect: "manual", headers: { cookie: [...cookies.values()].join("; ") } });
+    for (const line of response.headers.getSetCookie()) cookies.set(line.split("=")[0], line.split(";")[0]);
+    if (!response.headers.has("location")) throw new Error(await response.text());
+    url = new URL(response.headers.get("location"), url);
+  }
+  return url;
+}
+
+const [issuer, slashed] = [await identityProvider(), await identityProvider("/")];
+const corp = {
+  id: "corp",
+  issuer,
+  clientId: "hub",
+  clientSecret: "s3cret +/%",
+  accessTokens: { audience: AUDIENCE, scope: "legate" },
+  groups: {
+    dev: { scope: ["security-scan:*"] },
+    "/org/writers": { scope: ["notes:*"], groups: ["security"] },
+    owners: { groups: ["admin"] },
+  },
+};
+/** Auth0's trailing slash, Entra ID's `oid` and Keycloak's nested roles. */
+const quirky = {
+  ...corp,
+  id: "quirky",
+  issuer: slashed.slice(0, -1),
+  subjectClaim: "oid",
+  groupsClaim: ["realm_access", "roles"],
+};
+
+describe("sign-in", async () => {
+  const config = configSchema.parse({
+    url: "http://127.0.0.1:7420",
+    database: await newDatabase(),
+    identityProviders: [corp, quirky],
+  });
+  const store = closeAfter(await openStore(config.database));
+  const context = { config, store, keys: await loadKeys(store, config) };
+  async function begin(sub) {
+    const { url, secrets } = await beginSignIn(context, "corp", { redirectUri: CALLBACK, state: "s" });
+    const back = await visit(url, sub);
+    const finish = ({ at = "corp", state = "s", ...changes } = {}) =>
+      finishSignIn(context, at, back, { state, secrets: JSON.stringify({ ...JSON.parse(secrets), ...changes }) });
+    return { back, finish };
+  }
+
+  test("makes a user from their groups, and knows them again under another name", async () => {
+    expect(providersOf(context).map(({ id }) => id)).toEqual(["corp", "quirky"]);
+    const sub = person({ preferred_username: "Lead", groups: ["dev", "/org/writers", "admin", "constructor"] });
+    const { finish } = await begin(sub);
+    const user = await finish();
+    expect(user).toMatchObject({ origin: "provider", scope: ["notes:*", "security-scan:*"], groups: ["security"] });
+    expect(user.id).toMatch(/^lead\.[\da-f]{16}@corp$/);
+    await expect(finish()).rejects.toThrow("invalid_grant");
+    people.set(sub, { preferred_username: "renamed", groups: "owners" });
+    expect(await (await begin(sub)).finish()).toMatchObject({ id: user.id, scope: [], groups: ["admin"] });
+  });
+
+  test.each([
+    [{ state: "other" }, "state"],
+    [{ nonce: "other" }, "nonce"],
+    [{ verifier: "v".repeat(43) }, "invalid_grant"],
+    [{ at: "quirky" }, "another provider"],
+    [{ at: "none" }, "no such identity provider"],
+  ])("refuses %o", async (change, why) => {
+    await expect((await begin(person({ groups: ["dev"] }))).finish(change)).rejects.toThrow(why);
+  });
+
+  test("refuses another issuer's answer, a denial, and someone in no mapped group", async () => {
+    const { back, finish } = await begin(person({ groups: ["dev"] }));
+    back.searchParams.set("iss", slashed);
+    await expect(finish()).rejects.toThrow("iss");
+    await expect((await begin()).finish()).rejects.toThrow("access_denied");
+    await expect((await begin(person({ groups: ["sales"] }))).finish()).rejects.toMatchObject({ rule: "no_group" });
+  });
+});
+
+const claimsWith = (claims) => ({
+  iss: issuer,
+  aud: AUDIENCE,
+  sub: "someone",
+  client_id: "app",
+  scope: "legate",
+  groups: ["dev"],
+  iat: now(),
+  exp: now() + 60,
+  ...claims,
+});
+const signed = (claims = {}, alg = "RS256", key = privateKey) =>
+  new SignJWT(claimsWith(claims)).setProtectedHeader({ alg, kid: "one" }).sign(key);
+
+describe("exchange", async () => {
+  const down = { ...corp, id: "down", issuer: await serve((_, response) => response.writeHead(500).end()) };
+  const hub = await testHub({ identityProviders: [corp, quirky, down] });
+
+  test("a real access token gets a login token, and the ID token beside it does not", async () => {
+    const insecure = { execute: [oidc.allowInsecureRequests] };
+    const app = await oidc.discovery(new URL(issuer), "hub", corp.clientSecret, undefined, insecure);
+    const pkceCodeVerifier = oidc.randomPKCECodeVerifier();
+    const url = oidc.buildAuthorizationUrl(app, {
+      ...{ redirect_uri: CALLBACK, scope: "openid legate", resource: AUDIENCE, code_challenge_method: "S256" },
+      code_challenge: await oidc.calculatePKCECodeChallenge(pkceCodeVerifier),
+    });
+    const back = await visit(url, person({ groups: ["dev"] }));
+    const tokens = await oidc.authorizationCodeGrant(app, back, { pkceCodeVerifier }, { resource: AUDIENCE });
+    const { body } = await hub.exchange(tokens.access_token);
+    expect(decodeJwt(body.access_token)).toMatchObject({ kind: "login", scope: "security-scan:*", aud: hub.url });
+    expect((await hub.delegate(body.access_token, "intern")).status).toBe(200);
+    expect((await hub.exchange(tokens.id_token)).body.error).toBe("invalid_request");
+    expect((await hub.api(tokens.access_token, "GET", "me")).status).toBe(401);
+  });
+
+  test.each([
+    ["alg none", () => new UnsecuredJWT(claimsWith({})).encode(), "alg"],
+    ["alg swapped", async () => signed({}, "HS256", Buffer.from(await exportSPKI(publicKey))), "alg"],
+    ["another key", async () => signed({}, "RS256", (await generateKeyPair("RS256")).privateKey), "signature"],
+    ["an unknown issuer", () => signed({ iss: "https://elsewhere.example" }), "ES256"],
+    ["a near-miss issuer", () => signed({ iss: `${issuer}/` }), "iss"],
+    ["the wrong audience", () => signed({ aud: "hub" }), "aud"],
+    ["an old token", () => signed({ exp: now() - 5 }), "expired"],
+    ["an ID token with the audience", () => signed({ scope: undefined, nonce: "n" }), "ID token"],
+    ["an ID token with a scope", () => signed({ at_hash: "h" }), "ID token"],
+    ["another scope", () => signed({ scope: "mail" }), "lacks the scope"],
+    ["a client's own token", () => signed({ sub: "app" }), "not a person"],
+    ["a bound token without its key", () => signed({ cnf: { jkt: "k" } }), "bound to a key"],
+    ["a token without the subject claim", () => signed({ iss: slashed }), "oid"],
+    ["group overage", () => signed({ groups: undefined, _claim_names: { groups: "src1" } }), "too many"],
+  ])("refuses %s", async (_, make, why) => {
+    const { status, body } = await hub.exchange(await make());
+    expect([status, body.error, body.error_description]).toEqual([
+      400,
+      "invalid_request",
+      expect.stringContaining(why),
+    ]);
+  });
+
+  test("it lasts no longer than the provider's, and is not for an agent, a wider scope or another audience", async () => {
+    const token = await signed();
+    expect((await hub.exchange(token)).body.expires_in).toBeLessThanOrEqual(60);
+    expect((await hub.exchange(token, { client: "intern" })).body.rule).toBe("wrong_client");
+    expect((await hub.exchange(token, { scope: "notes:*" })).body.error).toBe("invalid_scope");
+    expect((await hub.exchange(token, { audience: "intern" })).body.error).toBe("invalid_target");
+    expect((await hub.exchange(await signed({ iss: down.issuer }))).status).toBe(503);
+  });
+
+  test("one subject at two providers is two users, and neither is a local one", async () => {
+    const tokens = [{ sub: "lead" }, { sub: "lead", oid: "lead", iss: slashed, realm_access: { roles: ["dev"] } }];
+    const ids = [];
+    for (const claims of tokens) ids.push(decodeJwt((await hub.exchange(await signed(claims))).body.access_token).sub);
+    expect(ids).toEqual([expect.stringMatching(/@corp$/), expect.stringMatching(/@quirky$/)]);
+    const squatted = await testHub({ identityProviders: [corp], users: [...CAST.users, { id: ids[0] }] });
+    expect((await squatted.exchange(await signed(tokens[0]))).body.rule).toBe("id_taken");
+  });
+});
+
+onEachDatabase("a provider's user", (engine) => {
+  test("loses what a lost group gave, stays disabled, and follows the config", async () => {
+    const hub = await testHub({ engine, identityProviders: [corp] });
+    const lead = await hub.login("lead");
+    const enter = async (claims) => (await hub.exchange(await signed(claims))).body;
+    const earlier = { groups: ["dev", "/org/writers"], iat: now() - 10 };
+    const { access_token: login } = await enter(earlier);
+    const path = `users/${decodeJwt(login).sub}`;
+    const open = async (token, scope) => (await hub.delegate(token, "orchestrator", { scope })).body.delegation_id;
+    const status = async (id) => (await hub.api(lead, "GET", `delegations/${id}`)).body.status;
+    const [scan, notes] = [await open(login, "security-scan:x"), await open(login, "notes:x")];
+    await enter({ groups: ["dev"] });
+    expect([await status(scan), await status(notes)]).toEqual(["active", "revoked"]);
+    expect((await enter(earlier)).scope).toBe("security-scan:*");
+    expect((await enter({ groups: undefined, hasgroups: true })).rule).toBe("group_overage");
+    expect([await status(scan), (await hub.api(login, "GET", "me")).status]).toEqual(["revoked", 401]);
+
+    expect((await hub.api(lead, "PATCH", path, { groups: ["admin"] })).status).toBe(409);
+    expect((await hub.api(lead, "POST", "api-keys", { principal: decodeJwt(login).sub })).status).toBe(409);
+    await hub.api(lead, "PATCH", path, { disabled: true });
+    expect((await enter({})).rule).toBe("disabled");
+    await hub.api(lead, "PATCH", path, { disabled: false });
+    const again = await open((await enter({})).access_token, "security-scan:x");
+    await hub.restart();
+    expect(await status(again)).toBe("active");
+    await hub.restart({ identityProviders: [] });
+    expect(await status(again)).toBe("revoked");
+  });
+});
+
+test.each([
+  [{ issuer: "http://sso.example" }, "https://"],
+  [{ issuer: "https://login.microsoftonline.com/common/v2.0" }, "one tenant"],
+  [{ issuer: slashed }, "listed twice"],
+  [{ everyone: { groups: ["admin"] } }, "must not give admin"],
+  [{ accessTokens: { audience: "hub" } }, "must differ from clientId"],
+])("the settings refuse %o", (change, why) => {
+  const { faults } = checkConfig({ url: "http://127.0.0.1:7420", identityProviders: [{ ...corp, ...change }, quirky] });
+  expect(faults[0].message).toContain(why);
+});
