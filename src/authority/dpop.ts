@@ -85,12 +85,12 @@ export class Prover {
     this.#jwk = createPublicKey(privateKey).export({ format: "jwk" });
   }
 
-  prove(method: string, url: string, token?: string): Promise<string> {
+  prove(method: string, url: string, token?: string, nonce?: string): Promise<string> {
     const claims = {
       htm: method,
       htu: htuOf(url),
       ath: token && digest(token),
-      nonce: this.#nonces.get(new URL(url).origin),
+      nonce: nonce ?? this.#nonces.get(new URL(url).origin),
     };
     return new SignJWT(claims)
       .setProtectedHeader({ alg: "ES256", typ: TYPE, jwk: this.#jwk })

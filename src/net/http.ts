@@ -41,30 +41,42 @@ export class NetworkError extends Error {
   }
 }
 
-/** Replicas of a server may each have a nonce of their own. */
-export const NONCE_TRIES = 5;
+const NONCE_TRIES = 8;
 
-/** RFC 9449 §8 and §9: a refusal that brings a nonce asks for the same request again. */
-export function asksForNonce(prover: Prover, url: string, status: number, nonce: string | null | undefined): boolean {
-  if (nonce) prover.hear(url, nonce);
-  return Boolean(nonce) && (status === 400 || status === 401);
+/** One try at a request with a proof. */
+interface Tried<Answer> {
+  answer: Answer;
+  status: number;
+  /** The reply's `DPoP-Nonce`. */
+  nonce: string | null | undefined;
+  discard(): Promise<unknown> | undefined;
 }
 
-export async function send({ dpop, ...outbound }: OutboundRequest): Promise<Reply> {
-  if (!dpop) return sendOnce(outbound);
-  const { url, method = "GET", headers } = outbound;
+/** RFC 9449 §8 and §9: a refusal that brings a new nonce asks for the same request again. */
+export async function proving<Answer>(
+  { prover, token }: NonNullable<OutboundRequest["dpop"]>,
+  method: string,
+  url: string,
+  attempt: (proof: string) => Promise<Tried<Answer>>,
+): Promise<Answer> {
+  let asked: string | undefined;
   for (let tries = 1; ; tries++) {
-    const reply = await sendOnce({
-      ...outbound,
-      headers: { ...headers, dpop: await dpop.prover.prove(method, url, dpop.token) },
-    });
-    if (
-      !asksForNonce(dpop.prover, url, reply.statusCode, headerOf(reply.headers, "dpop-nonce")) ||
-      tries === NONCE_TRIES
-    )
-      return reply;
-    await reply.body.dump().catch(() => {});
+    const { answer, status, nonce, discard } = await attempt(await prover.prove(method, url, token, asked));
+    if (nonce) prover.hear(url, nonce);
+    if (!nonce || nonce === asked || (status !== 400 && status !== 401) || tries === NONCE_TRIES) return answer;
+    // Replicas each have a nonce of their own. Where they take turns, the latest would always be the wrong one.
+    asked ??= nonce;
+    await discard()?.catch(() => {});
   }
+}
+
+export function send({ dpop, ...outbound }: OutboundRequest): Promise<Reply> {
+  if (!dpop) return sendOnce(outbound);
+  return proving(dpop, outbound.method ?? "GET", outbound.url, async (proof) => {
+    const answer = await sendOnce({ ...outbound, headers: { ...outbound.headers, dpop: proof } });
+    const nonce = headerOf(answer.headers, "dpop-nonce");
+    return { answer, status: answer.statusCode, nonce, discard: () => answer.body.dump() };
+  });
 }
 
 /** Sends one request. Redirects are not followed, so a credential goes only where it was addressed. */

@@ -1,6 +1,5 @@
 import { X509Certificate } from "node:crypto";
 import type { IncomingHttpHeaders } from "node:http";
-import type { Socket } from "node:net";
 import type { TLSSocket } from "node:tls";
 import ipaddr from "ipaddr.js";
 
@@ -13,6 +12,9 @@ export interface Presented {
   urls?: () => string[];
   certificate?: () => X509Certificate | undefined;
 }
+
+/** The other end of a connection. */
+export type Peer = Partial<Pick<TLSSocket, "remoteAddress" | "getPeerX509Certificate">>;
 
 /** The proxies in front of a server that terminate TLS for it. */
 export interface Proxies {
@@ -48,12 +50,12 @@ function parseCertificate(value: string | string[] | undefined): X509Certificate
 
 /** A trusted proxy's header counts, and nobody else's. Its own certificate is not the client's. */
 export function clientCertificate(
-  { socket, headers }: { socket: Socket; headers: IncomingHttpHeaders },
+  { socket, headers }: { socket: Peer; headers: IncomingHttpHeaders },
   proxies: Proxies | undefined,
 ): X509Certificate | undefined {
   if (isTrustedProxy(proxies, socket.remoteAddress))
     return parseCertificate(headers[(proxies?.certificateHeader ?? "client-cert").toLowerCase()]);
-  return (socket as Partial<TLSSocket>).getPeerX509Certificate?.();
+  return socket.getPeerX509Certificate?.();
 }
 
 export function isCurrent({ validFrom, validTo }: X509Certificate): boolean {

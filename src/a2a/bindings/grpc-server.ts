@@ -1,4 +1,6 @@
 import { once } from "node:events";
+import type { Socket } from "node:net";
+import { createServer, type TLSSocket, type TlsOptions } from "node:tls";
 import {
   Metadata,
   Server,
@@ -9,6 +11,7 @@ import {
   type sendUnaryData,
 } from "@grpc/grpc-js";
 import { MAX_JSON_DEPTH } from "../../net/json.ts";
+import type { Peer } from "../../net/presented.ts";
 import { A2AError } from "../errors.ts";
 import {
   type Call,
@@ -54,6 +57,7 @@ async function serve(
   serviceFor: (tenant: string) => Service,
   operation: Operation,
   incoming: Incoming,
+  peer: Peer,
   left: AbortController,
 ): Promise<Buffer | A2AError | undefined> {
   const { request, response } = GRPC_METHODS[operation];
@@ -67,6 +71,7 @@ async function serve(
     const headers = headersIn(incoming.metadata);
     const call: Call = {
       headers,
+      peer,
       version: "1.0",
       extensions: extensionsIn(headers),
       activated: [],
@@ -95,8 +100,42 @@ async function serve(
   }
 }
 
+interface Address {
+  host: string;
+  port: number;
+}
+
+/**
+ * gRPC's own TLS shows a client's certificate only if an authority vouches for it, and a pinned one has none. So the
+ * handshake is done here, and `peers` has each connection under the name that gRPC gives its calls.
+ */
+async function listenWithTls(
+  server: Server,
+  { host, port }: Address,
+  tls: TlsOptions,
+  peers: Map<string, TLSSocket>,
+): Promise<() => void> {
+  const injector = server.createConnectionInjector(ServerCredentials.createInsecure());
+  const listener = createServer({ ...tls, ALPNProtocols: ["h2"], noDelay: true }, (socket) => {
+    const name = `${socket.remoteAddress}:${socket.remotePort}`;
+    socket.on("error", () => socket.destroy());
+    // One source can reach two of this host's addresses, and must not get the other connection's certificate.
+    if (peers.has(name)) return void socket.destroy();
+    peers.set(name, socket);
+    socket.once("close", () => peers.delete(name));
+    injector.injectConnection(socket);
+  });
+  const sockets = new Set<Socket>();
+  listener.on("connection", (socket: Socket) => sockets.add(socket.once("close", () => sockets.delete(socket))));
+  await once(listener.listen(port, host), "listening");
+  return () => {
+    listener.close();
+    for (const socket of sockets) socket.destroy();
+  };
+}
+
 export async function serveGrpc(
-  { host, port }: { host: string; port: number },
+  { host, port, tls }: Address & { tls?: TlsOptions },
   serviceFor: (tenant: string) => Service,
 ): Promise<{ close(): Promise<void> }> {
   const server = new Server({
@@ -105,6 +144,7 @@ export async function serveGrpc(
     "grpc.enable_channelz": 0,
   });
   const open = new Set<AbortController>();
+  const peers = new Map<string, TLSSocket>();
 
   async function handle(
     operation: Operation,
@@ -122,7 +162,9 @@ export async function serveGrpc(
       left.signal.reason instanceof A2AError ? finish(left.signal.reason) : open.delete(left),
     );
     incoming.once("cancelled", () => left.abort());
-    finish(await serve(serviceFor, operation, incoming, left));
+    const name = incoming.getPeer();
+    const peer = peers.get(name) ?? { remoteAddress: name.replace(/:\d+$/, "") };
+    finish(await serve(serviceFor, operation, incoming, peer, left));
     left.abort();
   }
 
@@ -136,11 +178,16 @@ export async function serveGrpc(
   }
 
   const address = `${host.includes(":") ? `[${host}]` : host}:${port}`;
-  await new Promise<void>((resolve, reject) =>
-    server.bindAsync(address, ServerCredentials.createInsecure(), (error) =>
-      error ? reject(new Error(`cannot listen for gRPC on ${address}: ${error.message}`)) : resolve(),
-    ),
-  );
+  const listening = tls
+    ? listenWithTls(server, { host, port }, tls, peers)
+    : new Promise<undefined>((resolve, reject) =>
+        server.bindAsync(address, ServerCredentials.createInsecure(), (error) =>
+          error ? reject(error) : resolve(undefined),
+        ),
+      );
+  const stopListening = await listening.catch((error: Error) => {
+    throw new Error(`cannot listen for gRPC on ${address}: ${error.message}`);
+  });
   return {
     async close() {
       for (const left of open) left.abort(new A2AError("UNAVAILABLE", "the server is shutting down"));
@@ -149,6 +196,7 @@ export async function serveGrpc(
         server.tryShutdown(() => resolve(clearTimeout(timer)));
       });
       server.forceShutdown();
+      stopListening?.();
     },
   };
 }

@@ -3,6 +3,7 @@ import type { Context } from "../context.ts";
 import { APPROVALS } from "../delegation/approvals.ts";
 import { ENDINGS } from "../delegation/end.ts";
 import type { Job } from "../jobs.ts";
+import { tlsOf } from "../presented.ts";
 import { PUSH_DUE } from "./events.ts";
 import { Outbox } from "./outbox.ts";
 import { Relays } from "./relays.ts";
@@ -21,7 +22,7 @@ async function listenForGrpc(context: Context, relays: Relays): Promise<{ close(
   const { grpc } = context.config;
   if (!grpc) return undefined;
   const { serveGrpc } = await import("../../a2a/bindings/grpc-server.ts");
-  return serveGrpc(grpc.listen, (tenant) => {
+  return serveGrpc({ ...grpc.listen, tls: tlsOf(context.config) }, (tenant) => {
     const id = tenant || grpc.defaultAgent;
     if (!id) throw new A2AError("INVALID_PARAMS", "tenant: must be the id of an agent");
     return gatewayService(context, relays, id);

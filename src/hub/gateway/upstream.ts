@@ -3,6 +3,7 @@ import { LRUCache } from "lru-cache";
 import { type Dispatcher, Agent as Pool } from "undici";
 import type { AgentCard, AgentInterface } from "../../a2a/card/model.ts";
 import { A2AError } from "../../a2a/errors.ts";
+import { type OAuthClient, oauthClient } from "../../a2a/oauth-client.ts";
 import { type CallOptions, canCall } from "../../a2a/remote.ts";
 import { Prover } from "../../authority/dpop.ts";
 import { isObject } from "../../net/json.ts";
@@ -13,7 +14,6 @@ import type { AgentAuth } from "../directory/agent-credentials.ts";
 import { cardOf } from "../directory/cards.ts";
 import type { Agent } from "../directory/principal.ts";
 import { credentialsOf } from "../directory/principals.ts";
-import { type OAuthClient, oauthClient } from "../../a2a/oauth-client.ts";
 
 /** How to reach one agent. */
 export interface Upstream {

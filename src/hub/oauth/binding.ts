@@ -63,9 +63,17 @@ export class Possession {
   }
 
   /**
-   * Call it before anything is done for `holder`. It uses the proof up, which is left until someone is known to answer
-   * for the room that this takes, and it holds them to their `binding`.
+   * Uses the proof up, as soon as someone is known who answers for the room that this takes. Left until the grant, the
+   * proof of a request that was refused could be shown again, with another form.
    */
+  async spendFor(context: Context, owner: string): Promise<void> {
+    const proof = this.#unspent;
+    this.#unspent = undefined;
+    if (proof && !(await spend(context, owner, proof)))
+      throw new OAuthError("invalid_dpop_proof", REPLAYED.reason, "not_proved");
+  }
+
+  /** Call it before a token is made for `holder`. It holds them to their `binding`. */
   async confirmFor(context: Context, holder: Principal): Promise<Confirmation | undefined> {
     const fault = bindingFault(holder, this.cnf);
     if (fault)
@@ -74,9 +82,7 @@ export class Possession {
         fault,
         "binding_required",
       );
-    const proof = this.#unspent;
-    this.#unspent = undefined;
-    if (proof && !(await spend(context, holder.id, proof))) throw new OAuthError("invalid_dpop_proof", REPLAYED.reason);
+    await this.spendFor(context, holder.id);
     return this.cnf;
   }
 }

@@ -1,6 +1,6 @@
 import { Readable } from "node:stream";
 import { fetch as undiciFetch } from "undici";
-import { asksForNonce, NetworkError, NONCE_TRIES, readBody, TooLarge } from "../../net/http.ts";
+import { NetworkError, proving, readBody, TooLarge } from "../../net/http.ts";
 import { parseJson } from "../../net/json.ts";
 import { LegateError, rethrow } from "../error.ts";
 import type { HubLink } from "../hub-link.ts";
@@ -38,6 +38,13 @@ async function jsonOf(id: string, response: Response, signal: AbortSignal): Prom
   return parsed.value;
 }
 
+/** A stream could not be sent again with a nonce, and undici's `fetch` does not know Node's `FormData`. */
+async function buffered(init: RequestInit): Promise<RequestInit> {
+  if (!init.body || typeof init.body === "string") return init;
+  const whole = new Response(init.body, { headers: init.headers });
+  return { ...init, headers: whole.headers, body: await whole.arrayBuffer() };
+}
+
 export function resourceAt(link: HubLink, id: string, token: () => Promise<string>, signal: AbortSignal): Resource {
   let base: URL | undefined;
 
@@ -62,22 +69,25 @@ export function resourceAt(link: HubLink, id: string, token: () => Promise<strin
     const { headers: shown, dpop, dispatcher } = link.identity.showing(await token());
     // Node's own fetch does not take this undici's dispatcher.
     const fetchWith = (dispatcher ? undiciFetch : fetch) as typeof fetch;
-    for (let tries = 1; ; tries++) {
-      const headers = { ...Object.fromEntries(new Headers(init.headers)), ...shown };
-      if (dpop) headers.dpop = await dpop.prover.prove((init.method ?? "GET").toUpperCase(), url.href, dpop.token);
-      const response = await fetchWith(url, {
-        ...init,
+    const request = dpop || dispatcher ? await buffered(init) : init;
+    const headers = { ...Object.fromEntries(new Headers(request.headers)), ...shown };
+    const attempt = (more?: Record<string, string>): Promise<Response> =>
+      fetchWith(url, {
+        ...request,
         ...(dispatcher && ({ dispatcher } as object)),
         signal: stop,
-        headers,
+        headers: { ...headers, ...more },
         redirect: "manual",
       }).catch((error: Error) =>
         rethrow(error.cause && !stop.aborted ? new NetworkError(url.href, error.cause) : error),
       );
-      const again = dpop && asksForNonce(dpop.prover, url.href, response.status, response.headers.get("dpop-nonce"));
-      if (!again || tries === NONCE_TRIES) return response;
-      await response.body?.cancel();
-    }
+    if (!dpop) return attempt();
+    const method = (init.method ?? "GET").toUpperCase();
+    return proving(dpop, method, url.href, async (proof) => {
+      const answer = await attempt({ dpop: proof });
+      const nonce = answer.headers.get("dpop-nonce");
+      return { answer, status: answer.status, nonce, discard: () => answer.body?.cancel() };
+    });
   }
 
   return {

@@ -6,7 +6,7 @@ import { sendJson, serveHttp } from "../../a2a/bindings/http-server.ts";
 import { type AgentCard, CARD_PATHS } from "../../a2a/card/model.ts";
 import { serveCard, signedCard } from "../../a2a/card/serve.ts";
 import { A2AError } from "../../a2a/errors.ts";
-import type { Service } from "../../a2a/operations.ts";
+import type { Call, Service } from "../../a2a/operations.ts";
 import { JWKS_PATH, type Signer } from "../../a2a/signer.ts";
 import { MAX_TOKEN_LENGTH } from "../../authority/token.ts";
 import type { OutboundRules } from "../../net/address-guard.ts";
@@ -100,8 +100,10 @@ export async function listen(definition: Definition, options: ListenOptions): Pr
       new URLSearchParams(url.split("?")[1]),
     );
   }
+  const identifyOverGrpc = ({ headers, peer = {} }: Call): Promise<Caller> =>
+    admit({ headers, certificate: () => clientCertificate({ socket: peer, headers }, options.proxies) });
   const service: Service = {
-    open: async (call) => operationsFor(parts, await (call.http ? identify(call.http) : admit(call)), call),
+    open: async (call) => operationsFor(parts, await (call.http ? identify(call.http) : identifyOverGrpc(call)), call),
     explain(error) {
       console.error(error);
       return new A2AError("INTERNAL", "the agent failed; its log has the cause");
@@ -126,9 +128,8 @@ export async function listen(definition: Definition, options: ListenOptions): Pr
 
   const limits = { maxHeaderSize: 2 * MAX_TOKEN_LENGTH, keepAliveTimeout: 72_000 };
   // A client certificate is asked for and never demanded: whether one counts is judged with each request.
-  const server = options.https
-    ? createTlsServer({ ...limits, ...options.https, requestCert: true, rejectUnauthorized: false })
-    : createServer(limits);
+  const tls = options.https && { ...options.https, requestCert: true, rejectUnauthorized: false };
+  const server = tls ? createTlsServer({ ...limits, ...tls }) : createServer(limits);
   server.on("request", (request: IncomingMessage, response: ServerResponse) => {
     route(request, response).catch((error: unknown) => response.destroy(service.explain(error)));
   });
@@ -138,7 +139,7 @@ export async function listen(definition: Definition, options: ListenOptions): Pr
     local = `${options.https ? "https" : "http"}://${hostInUrl}:${(server.address() as AddressInfo).port}`;
     if (options.grpc) {
       const { serveGrpc } = await import("../../a2a/bindings/grpc-server.ts");
-      grpcServer = await serveGrpc({ host, port: options.grpc.port }, () => service);
+      grpcServer = await serveGrpc({ host, port: options.grpc.port, tls }, () => service);
     }
   } catch (error) {
     verifier.close();

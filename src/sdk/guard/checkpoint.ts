@@ -56,6 +56,8 @@ export class Checkpoint {
   readonly #reporter: Reporter;
   readonly #url: string | undefined;
   readonly #proxies: Proxies | undefined;
+  /** A request that passes two guards is one request, and its proof is not a replay. */
+  readonly #fetches = new WeakMap<Request, Seen>();
 
   constructor(options: GuardOptions) {
     this.link = new HubLink(options);
@@ -82,13 +84,12 @@ export class Checkpoint {
     };
   }
 
-  seeFetch({ headers, method, url }: Request): Seen {
-    return this.see({
-      authorization: headers.get("authorization"),
-      dpop: headers.get("dpop"),
-      method,
-      path: new URL(url).pathname,
-    });
+  seeFetch(request: Request): Seen {
+    const { headers, method, url } = request;
+    const [authorization, dpop] = [headers.get("authorization"), headers.get("dpop")];
+    const seen = this.#fetches.get(request) ?? this.see({ authorization, dpop, method, path: new URL(url).pathname });
+    if (dpop !== null) this.#fetches.set(request, seen);
+    return seen;
   }
 
   /** A proof is for this resource's own URL, whatever the Host header says. A proxy may have stripped its path. */

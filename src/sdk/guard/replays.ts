@@ -12,6 +12,7 @@ export class Replays {
   /** The oldest first. */
   readonly #seen = new Map<string, { owner: string; until: number }>();
   readonly #counts = new Map<string, number>();
+  #sweepAt = 0;
 
   constructor(limits: { all: number; each: number } = { all: 500_000, each: 100_000 }) {
     const secret = randomBytes(32);
@@ -21,17 +22,23 @@ export class Replays {
 
   /** When the cache or the owner's share of it is full, it refuses: to forget would be to allow a replay. */
   spend(owner: string, { jkt, jti }: Proof, now: number = Date.now()): "first" | "replayed" | "full" {
-    for (const [key, { owner: whose, until }] of this.#seen) {
-      if (until > now) break;
-      this.#seen.delete(key);
-      this.#count(whose, -1);
-    }
+    if (now >= this.#sweepAt) this.#sweep(now);
     const key = digest(`${jkt} ${jti}`);
     if (this.#seen.has(key)) return "replayed";
     if (this.#seen.size >= this.#limits.all || (this.#counts.get(owner) ?? 0) >= this.#limits.each) return "full";
     this.#seen.set(key, { owner, until: now + PROOF_MEMORY_MS });
     this.#count(owner, 1);
     return "first";
+  }
+
+  /** Not at each use, since a `Map` walks over every entry deleted from its front. */
+  #sweep(now: number): void {
+    this.#sweepAt = now + 1_000;
+    for (const [key, { owner, until }] of this.#seen) {
+      if (until > now) return;
+      this.#seen.delete(key);
+      this.#count(owner, -1);
+    }
   }
 
   #count(owner: string, change: number): void {
