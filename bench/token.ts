@@ -1,16 +1,17 @@
 import { randomBytes } from "node:crypto";
 import { createLocalJWKSet, type JSONWebKeySet, type JWTPayload, jwtVerify } from "jose";
 import type { Benchmark, Contender } from "./harness/compare.ts";
-import { SCOPE, serveHub } from "./harness/hub.ts";
+import { type BenchHub, SCOPE, serveHub } from "./harness/hub.ts";
 import { httpLoad } from "./harness/load.ts";
 import { freePort, type Stage } from "./harness/stage.ts";
+import { stockOf } from "./token-stock.ts";
 
 const CONNECTIONS = 32;
 
 interface Grant {
   issuer: string;
   jwksPath: string;
-  authorization: string;
+  authorization(): string | undefined;
   form: Record<string, string>;
   /** What must be new in each token. Undefined if the claims are not those asked for. */
   identify(claims: JWTPayload): unknown;
@@ -23,7 +24,8 @@ async function grants({ issuer, jwksPath, authorization, form, identify }: Grant
   const seen = new Set<unknown>();
   return httpLoad({
     url: `${issuer}/token`,
-    headers: { authorization, "content-type": "application/x-www-form-urlencoded" },
+    authorization,
+    headers: { "content-type": "application/x-www-form-urlencoded" },
     body: new URLSearchParams({ ...form, scope: SCOPE }).toString(),
     connections: CONNECTIONS,
     async check(body) {
@@ -37,13 +39,12 @@ async function grants({ issuer, jwksPath, authorization, form, identify }: Grant
 }
 
 /** Step 4 of the reference flow. Each grant opens a delegation, which is on disk before the reply. */
-async function ours(stage: Stage): Promise<Contender> {
-  const hub = await serveHub(stage);
+async function ours(hub: BenchHub, authorization: Grant["authorization"]): Promise<Contender> {
   const chain = JSON.stringify(["specialist", [{ sub: "orchestrator" }, { sub: "user" }]]);
   const run = await grants({
     issuer: hub.url,
     jwksPath: "/.well-known/jwks.json",
-    authorization: `Bearer ${await hub.heldToken(["orchestrator"])}`,
+    authorization,
     form: { grant_type: "delegation", delegate_to: "specialist" },
     identify: ({ sub, act, delegation_id }) => (JSON.stringify([sub, act]) === chain ? delegation_id : undefined),
   });
@@ -53,10 +54,11 @@ async function ours(stage: Stage): Promise<Contender> {
 async function peer(stage: Stage): Promise<Contender> {
   const [port, secret] = [await freePort(), randomBytes(32).toString("hex")];
   const server = await stage.start(new URL("./peers/oidc-provider.js", import.meta.url), [`${port}`, secret, SCOPE]);
+  const basic = `Basic ${btoa(`orchestrator:${secret}`)}`;
   const run = await grants({
     issuer: `http://127.0.0.1:${port}`,
     jwksPath: "/jwks",
-    authorization: `Basic ${btoa(`orchestrator:${secret}`)}`,
+    authorization: () => basic,
     form: { grant_type: "client_credentials" },
     identify: ({ sub, jti }) => (sub === "orchestrator" ? jti : undefined),
   });
@@ -67,5 +69,25 @@ export const token: Benchmark = {
   name: "token",
   unit: "grants/s",
   target: 1.5,
-  setUp: async (stage) => ({ ours: await ours(stage), peer: await peer(stage) }),
+  async setUp(stage) {
+    const hub = await serveHub(stage);
+    const bearer = `Bearer ${await hub.heldToken(["orchestrator"])}`;
+    return { ours: await ours(hub, () => bearer), peer: await peer(stage) };
+  },
+};
+
+export const tokenFresh: Benchmark = {
+  name: "token-fresh",
+  unit: "grants/s",
+  target: 1,
+  async setUp(stage) {
+    const hub = await serveHub(stage);
+    const restock = await stockOf(hub, ["orchestrator"]);
+    let bearers: string[] = [];
+    async function prepare(ms: number): Promise<void> {
+      bearers = (await restock(0.75 * ms)).map((parent) => `Bearer ${parent}`);
+    }
+    const label = "Legate, delegation with a new parent token, on SQLite";
+    return { ours: { ...(await ours(hub, () => bearers.pop())), label, prepare }, peer: await peer(stage) };
+  },
 };

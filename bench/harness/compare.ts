@@ -10,6 +10,8 @@ export interface Contender {
   label: string;
   /** The processes whose CPU time is charged to it. None, if it runs in this process. */
   servers: Server[];
+  /** Gets what the next round uses up, before the clock starts. */
+  prepare?(ms: number): Promise<void>;
   run(ms: number): Promise<Round>;
 }
 
@@ -63,7 +65,8 @@ function median(values: number[]): number {
   return rounded(sum(middle) / middle.length);
 }
 
-async function sample({ label, servers, run }: Contender, ms: number): Promise<Sample> {
+async function sample({ label, servers, prepare, run }: Contender, ms: number): Promise<Sample> {
+  await prepare?.(ms);
   const serverCpu = async (): Promise<number> => sum(await Promise.all(servers.map((server) => server.cpuUs())));
   const serverBefore = await serverCpu();
   const [start, ownBefore] = [performance.now(), process.cpuUsage()];
@@ -93,6 +96,7 @@ export async function compare({ name, unit, target, setUp }: Benchmark, pace: Pa
   const stage = new Stage();
   try {
     const sides = await setUp(stage);
+    await sides.ours.prepare?.(pace.warmUpMs);
     await sides.ours.run(pace.warmUpMs);
     await sides.peer.run(pace.warmUpMs);
     const samples = { ours: [] as Sample[], peer: [] as Sample[] };

@@ -6,6 +6,8 @@ const SILENCE_MS = 10_000;
 export interface Load {
   url: string;
   headers: Record<string, string>;
+  /** Gives each request an `Authorization` of its own. The round ends early when there is none left. */
+  authorization?(): string | undefined;
   /** A function gives each request a body of its own. */
   body: string | (() => string);
   connections: number;
@@ -13,22 +15,31 @@ export interface Load {
   check(body: string): boolean | Promise<boolean>;
 }
 
-function encoder({ url, headers, body }: Load): () => string {
+function encoder({ url, headers, authorization, body }: Load): () => string | undefined {
   const { host, pathname } = new URL(url);
   const fields = Object.entries({ host, ...headers })
     .map((field) => `${field.join(": ")}\r\n`)
     .join("");
   return () => {
+    const own = authorization?.();
+    if (authorization && own === undefined) return undefined;
+    const head = own === undefined ? fields : `${fields}authorization: ${own}\r\n`;
     const text = typeof body === "string" ? body : body();
-    return `POST ${pathname} HTTP/1.1\r\n${fields}content-length: ${Buffer.byteLength(text)}\r\n\r\n${text}`;
+    return `POST ${pathname} HTTP/1.1\r\n${head}content-length: ${Buffer.byteLength(text)}\r\n\r\n${text}`;
   };
 }
 
 /** One connection, with one request at a time. Bare sockets cost a fraction of what an HTTP client does. */
-function drive(port: number, request: () => string, deadline: number, replies: Buffer[]): Promise<void> {
+function drive(port: number, request: () => string | undefined, deadline: number, replies: Buffer[]): Promise<void> {
   return new Promise((resolve, reject) => {
     const socket = connect({ host: "127.0.0.1", port, noDelay: true, timeout: SILENCE_MS });
     let reply: Buffer | undefined;
+    function next(): void {
+      const text = performance.now() < deadline ? request() : undefined;
+      if (text !== undefined) return void socket.write(text);
+      resolve();
+      socket.destroy();
+    }
     socket.on("data", (chunk: Buffer) => {
       reply = reply ? Buffer.concat([reply, chunk]) : chunk;
       const headEnd = reply.indexOf("\r\n\r\n");
@@ -38,13 +49,11 @@ function drive(port: number, request: () => string, deadline: number, replies: B
       if (reply.length < headEnd + 4 + Number(length)) return;
       replies.push(reply);
       reply = undefined;
-      if (performance.now() < deadline) return void socket.write(request());
-      resolve();
-      socket.destroy();
+      next();
     });
     socket.on("timeout", () => socket.destroy(new Error(`no reply within ${SILENCE_MS} ms`)));
     socket.on("error", reject).on("close", () => reject(new Error("the server closed a connection")));
-    socket.write(request());
+    next();
   });
 }
 

@@ -3,12 +3,12 @@ import type { Round } from "./compare.ts";
 
 const CALLS_A_TURN = 200;
 
-/** Awaits one call after another in this process. `call` says whether its result was right. */
-export function serialLoad(call: () => Promise<boolean>): (ms: number) => Promise<Round> {
+/** Awaits one call after another in this process. `call` says whether its result was right. It stops early once `more` says no. */
+export function serialLoad(call: () => Promise<boolean>, more = (): boolean => true): (ms: number) => Promise<Round> {
   return async (ms) => {
     const counts = { right: 0, wrong: 0 };
-    for (const deadline = performance.now() + ms; performance.now() < deadline; ) {
-      for (let made = 0; made < CALLS_A_TURN; made++) {
+    for (const deadline = performance.now() + ms; performance.now() < deadline && more(); ) {
+      for (let made = 0; made < CALLS_A_TURN && more(); made++) {
         if (await call()) counts.right++;
         else counts.wrong++;
       }
