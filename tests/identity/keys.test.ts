@@ -22,7 +22,11 @@ const jwksOf = async (hub) => (await fetch(`${hub.url}/.well-known/jwks.json`)).
 const admin = async (hub, method, path) => hub.api(await hub.login("lead"), method, path);
 const keysOf = async (hub) => (await admin(hub, "GET", "keys")).body.items;
 const statesOf = async (hub) => (await keysOf(hub)).map(({ state }) => state);
-const check = (guard, token) => guard.check({ authorization: `Bearer ${token}`, method: "GET", path: "/" }, SCOPE);
+async function check(guard, token) {
+  const { access, refusal } = await guard.check({ authorization: `Bearer ${token}`, method: "GET", path: "/" }, SCOPE);
+  if (refusal) throw new Error(refusal.body.error_description);
+  return access;
+}
 const handOff = async (hub) =>
   (await hub.delegate(await hub.login("user"), "specialist", { scope: SCOPE })).body.access_token;
 
@@ -87,7 +91,7 @@ describe.concurrent("rotation", () => {
   const keys = { publishAhead: "1s" };
 
   test("no request fails, the old key retires, and its checkpoints still verify", async ({ expect }) => {
-    const hub = await testHub({ keys: { publishAhead: "2s" }, tokens: { ttl: "4s" } });
+    const hub = await testHub({ keys: { publishAhead: "2s" }, tokens: { ttl: "5s" } });
     const guard = closeAfter(createGuard(hub.as("repos")));
     const { checkpoint } = (await admin(hub, "GET", "audit/checkpoint")).body;
     await check(guard, await handOff(hub));

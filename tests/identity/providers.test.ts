@@ -178,7 +178,11 @@ describe("exchange", async () => {
   test.each([
     ["alg none", () => new UnsecuredJWT(claimsWith({})).encode(), "alg"],
     ["alg swapped", async () => signed({}, "HS256", Buffer.from(await exportSPKI(publicKey))), "alg"],
-    ["another key", async () => signed({}, "RS256", (await generateKeyPair("RS256")).privateKey), "signature"],
+    [
+      "altered claims",
+      async () => (await signed()).replace(/\..*\./, (await signed({ sub: "x" })).match(/\..*\./)[0]),
+      "signature",
+    ],
     ["an unknown issuer", () => signed({ iss: "https://elsewhere.example" }), "ES256"],
     ["a near-miss issuer", () => signed({ iss: `${issuer}/` }), "iss"],
     ["the wrong audience", () => signed({ aud: "hub" }), "aud"],

@@ -26,6 +26,7 @@ export function loginClaims(
   { id, epoch, keyId }: Principal,
   scope: string[],
   until: number = Number.POSITIVE_INFINITY,
+  granted?: Pick<LoginClaims, "aud" | "client_id" | "grant_id">,
 ): LoginClaims {
   return {
     iss: url,
@@ -35,6 +36,7 @@ export function loginClaims(
     client_id: id,
     scope: scope.join(" "),
     kind: "login",
+    ...granted,
     epoch,
     key_id: keyId,
   };
@@ -46,8 +48,9 @@ export function mintLogin(
   scope: string[],
   cnf?: Confirmation,
   until?: number,
+  granted?: Pick<LoginClaims, "aud" | "client_id" | "grant_id">,
 ): Minted {
-  const claims = loginClaims(config, principal, scope, until);
+  const claims = loginClaims(config, principal, scope, until, granted);
   return { token: keys.signToken({ ...claims, cnf }), lifetime: claims.exp - claims.iat };
 }
 
