@@ -28,6 +28,8 @@ interface CommonClaims {
 
 export interface LoginClaims extends CommonClaims {
   kind: "login";
+  /** The consent by which a public client holds it. */
+  grant_id?: string;
   /** The principal's epoch, which ends when its credentials change or it is disabled. */
   epoch: number;
   /** The issued API key that it was got with, and with which it ends. */

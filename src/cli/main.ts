@@ -10,6 +10,7 @@ import { registerDelegations } from "./commands/delegations.ts";
 import { registerDemo } from "./commands/demo.ts";
 import { registerInit } from "./commands/init.ts";
 import { registerKeys } from "./commands/keys.ts";
+import { registerLogin } from "./commands/login.ts";
 import { registerPolicy } from "./commands/policy.ts";
 import { registerQuestions } from "./commands/questions.ts";
 import { registerRooms } from "./commands/rooms.ts";
@@ -41,6 +42,7 @@ const program = new Command("legate")
 registerInit(program);
 registerServe(program);
 registerDemo(program);
+registerLogin(program);
 registerSend(program);
 registerAgents(program);
 registerCard(program);

@@ -3,6 +3,7 @@ import { type Command, Option } from "commander";
 import type { Credentials, HubLink } from "../sdk/hub-link.ts";
 import { UsageError } from "./failure.ts";
 import { notEmpty } from "./input.ts";
+import { savedCredentials } from "./saved-login.ts";
 
 export const DEFAULT_CONFIG = "legate.yaml";
 
@@ -26,10 +27,13 @@ export function withSignIn(command: Command): Command {
     .addOption(option("--id <id>", "who you are there (default: LEGATE_ID); the secret is LEGATE_SECRET"));
 }
 
-async function fromConfig(file: string, as: string | undefined): Promise<Credentials> {
+async function fromConfig({ config, as }: SignInOptions): Promise<Credentials> {
+  const file = config ?? DEFAULT_CONFIG;
   const { loadConfig } = await import("../hub/config-file.ts");
   const { configSchema } = await import("../hub/config.ts");
   const { url, users, agents, resources } = configSchema.parse(loadConfig(file));
+  const saved = config === undefined && as === undefined ? savedCredentials(url) : undefined;
+  if (saved) return saved;
   const id = as ?? users.find((user) => user.groups.includes("admin") && user.apiKey && !user.disabled)?.id;
   if (id === undefined) throw new UsageError(`${file} has no admin user with an apiKey; name someone with --as`);
   const principals = [...users.map((user) => ({ id: user.id, secret: user.apiKey })), ...agents, ...resources];
@@ -45,12 +49,14 @@ function fromEnvironment(options: SignInOptions): Credentials {
   if (!hub) throw new UsageError("no hub is named: pass --hub or set LEGATE_HUB (with a config, use --as, not --id)");
   if (!/^https?:$/.test(URL.parse(hub)?.protocol ?? ""))
     throw new UsageError("the hub's URL must start with http:// or https://");
-  if (!id) throw new UsageError("no id is named: pass --id or set LEGATE_ID");
+  const saved = secret ? undefined : savedCredentials(hub);
+  if (saved && (id || saved.id) === saved.id) return saved;
+  if (!id) throw new UsageError("no id is named: pass --id or set LEGATE_ID, or run `legate login`");
   if (!secret) throw new UsageError(`set LEGATE_SECRET to the API key or secret of ${id}`);
   return { hub, id, secret };
 }
 
-/** Options come first, then the environment, then the config in the current folder. */
+/** Options come first, then the environment, then the config in the current folder. A login serves its own hub only. */
 function sourceOf(options: SignInOptions): "config" | "environment" | undefined {
   if (options.config || options.as) return "config";
   if (options.hub || options.id || process.env.LEGATE_HUB) return "environment";
@@ -58,15 +64,17 @@ function sourceOf(options: SignInOptions): "config" | "environment" | undefined 
 }
 
 export function namesHub(options: SignInOptions): boolean {
-  return sourceOf(options) !== undefined;
+  return sourceOf(options) !== undefined || savedCredentials() !== undefined;
 }
 
 export async function credentialsFor(options: SignInOptions): Promise<Credentials> {
   const source = sourceOf(options);
-  if (source === "config") return fromConfig(options.config ?? DEFAULT_CONFIG, options.as);
+  if (source === "config") return fromConfig(options);
   if (source === "environment") return fromEnvironment(options);
+  const saved = savedCredentials();
+  if (saved) return saved;
   throw new UsageError(
-    "no hub is configured: run `legate init`, pass --config, or set LEGATE_HUB, LEGATE_ID and LEGATE_SECRET",
+    "no hub is configured: run `legate init` or `legate login`, pass --config, or set LEGATE_HUB, LEGATE_ID and LEGATE_SECRET",
   );
 }
 

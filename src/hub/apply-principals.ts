@@ -4,6 +4,7 @@ import { revokeOutOfBounds } from "./delegation/end.ts";
 import { holdersOf } from "./directory/api-keys.ts";
 import { followTrust } from "./directory/card-records.ts";
 import { trustOf } from "./directory/card-refresh.ts";
+import { hashPassword } from "./directory/passwords.ts";
 import type { Definition } from "./directory/principal.ts";
 import { listPrincipals, removePrincipal, savePrincipal } from "./directory/principals.ts";
 
@@ -16,11 +17,18 @@ export async function applyPrincipals({ config, store, keys, log }: Context): Pr
     ["agent", config.agents],
     ["resource", config.resources],
   ] as const;
+  const hashes = new Map<string, string>();
+  for (const { id, password } of config.users) if (password) hashes.set(id, await hashPassword(store, id, password));
   await store.write(async (batch) => {
     await followTrust(batch, trustOf(config.cards));
     for (const [kind, definitions] of lists) {
       for (const definition of definitions) {
-        const saved = await savePrincipal(batch, keys, { kind, definition, origin: "config" });
+        const saved = await savePrincipal(batch, keys, {
+          kind,
+          definition,
+          passwordHash: hashes.get(definition.id),
+          origin: "config",
+        });
         if ("conflict" in saved) throw new ConfigError(`${kind}s: ${saved.conflict}; choose another`);
         if (saved.changed) await revokeOutOfBounds(batch, definition.id);
       }

@@ -119,6 +119,15 @@ const settings = z.strictObject({
       replayCache: count(1, 1e9).default(200_000),
     })
     .prefault({}),
+  signIn: z
+    .strictObject({
+      sessionTtl: duration("1s", "30d").prefault("8h"),
+      loginTtl: duration("1s", "365d").prefault("7d"),
+      attemptsPerUser: count(1, 1e9).default(10),
+      attemptsPerAddress: count(1, 1e9).default(100),
+      registration: flag.default(true),
+    })
+    .prefault({}),
   tokens: z.strictObject({ ttl: duration("1s", "1h").prefault("5m") }).prefault({}),
   delegations: z
     .strictObject({ ttl: duration("1s", "365d").prefault("24h"), maxTtl: duration("1s", "365d").optional() })

@@ -22,6 +22,7 @@ import { keyJob } from "./key-rotation.ts";
 import { loadKeys } from "./keys/index.ts";
 import { mcpRoutes } from "./mcp/routes.ts";
 import { joinNodes, LEASE_MS, leaveNodes, renewLease } from "./nodes.ts";
+import { sweepSignIns } from "./oauth/consent/grants.ts";
 import { applyProviders } from "./oauth/providers/users.ts";
 import { oauthRoutes } from "./oauth/routes.ts";
 import { sweepUsed } from "./oauth/single-use.ts";
@@ -132,6 +133,7 @@ export async function startHub(settings: HubConfig): Promise<Hub> {
     { topic: APPROVALS, everyMs: 500, run: () => announceApprovals(context) },
     { topic: "replay cache", everyMs: 10_000, run: () => sweepUsed(store) },
     keyJob(context),
+    { topic: "sign-ins", everyMs: 10_000, run: () => sweepSignIns(context) },
     cardJob(context),
     sealJob(context),
     ...gateway.jobs,

@@ -24,6 +24,8 @@ export interface Credentials {
   secret?: string;
   /** A private key, as PEM or JWK text, whose public half is in the principal's `jwks`. */
   privateKey?: string;
+  /** In place of credentials: gives the current login token of a user who has signed in. It is called as each runs out. */
+  login?: () => Promise<{ access_token: string; expires_in: number; scope: string }>;
   /** Binds every token to a key of this process, so that a stolen one is useless. With a certificate in `tls`, they are bound to that. */
   binding?: "dpop";
   /** By agent id, for direct calls. An agent whose security they do not meet is called through the gateway. */
@@ -89,7 +91,7 @@ export class Identity {
     this.hub = hub.origin + hub.pathname.replace(/\/+$/, "");
     this.id = setting("id", credentials);
     this.#assertionKey = privateKey === undefined ? undefined : assertionKey(privateKey);
-    const needsSecret = !this.#assertionKey && !tls?.cert;
+    const needsSecret = !this.#assertionKey && !tls?.cert && !credentials.login;
     this.#secret = needsSecret ? setting("secret", credentials) : (credentials.secret ?? process.env.LEGATE_SECRET);
     this.prover = binding && new Prover(generateKeyPairSync("ec", { namedCurve: "P-256" }).privateKey);
     this.hasCertificate = tls?.cert !== undefined;

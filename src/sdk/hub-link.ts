@@ -36,13 +36,19 @@ async function resultOf<T>(url: string, reply: Reply): Promise<T> {
 export class HubLink {
   readonly url: string;
   readonly id: string;
-  readonly login: RenewingToken = new RenewingToken(() => this.form("/token", { grant_type: "client_credentials" }));
+  readonly login: RenewingToken;
   readonly identity: Identity;
+  /** It has no client credentials, so its login token speaks for it. */
+  readonly #byLogin: boolean;
 
   constructor(credentials: Credentials = {}) {
     this.identity = new Identity(credentials);
     this.url = this.identity.hub;
     this.id = this.identity.id;
+    this.#byLogin = credentials.login !== undefined;
+    this.login = new RenewingToken(
+      credentials.login ?? (() => this.form("/token", { grant_type: "client_credentials" })),
+    );
   }
 
   async request<T>(path: string, options: Omit<OutboundRequest, "url"> = {}): Promise<T> {
@@ -52,11 +58,11 @@ export class HubLink {
 
   /** Posts to an OAuth endpoint, with this principal's credentials. */
   async form<T = TokenReply>(path: string, fields: Fields, parent?: string): Promise<T> {
-    const given = Object.entries({ ...fields, ...(await this.identity.fields()) });
+    const given = Object.entries({ ...fields, ...(!this.#byLogin && (await this.identity.fields())) });
     const body = new URLSearchParams(
       given.filter((field): field is [string, string] => field[1] !== undefined),
     ).toString();
-    const { headers, dpop } = this.identity.showing(parent);
+    const { headers, dpop } = this.identity.showing(parent ?? (this.#byLogin ? await this.login.get() : undefined));
     headers["content-type"] = "application/x-www-form-urlencoded";
     // The token that is asked for is to be bound, also where its parent is not.
     return this.request<T>(path, {

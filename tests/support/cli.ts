@@ -12,7 +12,7 @@ export const signedIn = ({ hub, id, secret }) => ({ LEGATE_HUB: hub, LEGATE_ID: 
 
 /** Starts the built `legate`, by default in an empty folder. `output` grows as it runs. */
 export function startLegate(args, { cwd = tempFolder(), env = {}, input = "" } = {}) {
-  const child = spawn(process.execPath, [MAIN, ...args], { cwd, env: { ...inherited, ...env } });
+  const child = spawn(process.execPath, [MAIN, ...args], { cwd, env: { ...inherited, LEGATE_HOME: cwd, ...env } });
   const output = { stdout: "", stderr: "" };
   for (const name of ["stdout", "stderr"]) {
     child[name].setEncoding("utf8").on("data", (text) => {

@@ -1,17 +1,23 @@
+import { findChromium } from "./chromium.ts";
 import { findPostgres, startPostgres } from "./postgres.ts";
 
 /** Starts what the suites share. What is missing is named: a warning on a laptop, a failure in CI. */
 export default async function setup(project) {
-  const bin = findPostgres();
-  if (!bin) {
-    const notice =
+  const [bin, chromium] = [findPostgres(), findChromium()];
+  const notices = [
+    !bin &&
       "PostgreSQL was not found, so the suites marked [postgres] are left out. " +
-      "Install it (apt-get install postgresql, or brew install postgresql), or set POSTGRES_BIN to the folder of initdb.";
-    if (process.env.CI === "true") throw new Error(notice);
-    project.provide("postgres", "");
-    return () => console.warn(notice);
-  }
-  const postgres = await startPostgres(bin);
-  project.provide("postgres", postgres.url);
-  return postgres.stop;
+        "Install it (apt-get install postgresql, or brew install postgresql), or set POSTGRES_BIN to the folder of initdb.",
+    !chromium &&
+      "Chromium was not found, so the suites marked [chromium] are left out. " +
+        "Install it (apt-get install chromium), or set CHROMIUM_BIN to the program of Chromium or Chrome.",
+  ].filter(Boolean);
+  if (notices.length > 0 && process.env.CI === "true") throw new Error(notices.join("\n"));
+  const postgres = bin && (await startPostgres(bin));
+  project.provide("postgres", postgres?.url ?? "");
+  project.provide("chromium", chromium ?? "");
+  return async () => {
+    await postgres?.stop();
+    for (const notice of notices) console.warn(notice);
+  };
 }

@@ -20,6 +20,7 @@ import { approvalRoutes } from "./approvals.ts";
 import { auditRoutes } from "./audit.ts";
 import { delegationRoutes } from "./delegations.ts";
 import { entryRoutes } from "./entries.ts";
+import { grantRoutes } from "./grants.ts";
 import { keyRoutes } from "./keys.ts";
 import { policyRoutes } from "./policies.ts";
 import { principalRoutes } from "./principals.ts";
@@ -78,6 +79,7 @@ async function guardedRoutes(app: FastifyInstance, context: Context, relays: Rel
   keyRoutes(api, context);
   agentRoutes(api, context);
   delegationRoutes(api, context);
+  grantRoutes(api, context);
   roomRoutes(api, context, relays);
   questionRoutes(api, context, relays);
   approvalRoutes(api, context);

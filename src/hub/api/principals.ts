@@ -5,6 +5,7 @@ import type { Context } from "../context.ts";
 import { revokeOutOfBounds } from "../delegation/end.ts";
 import { holdersOf } from "../directory/api-keys.ts";
 import { cardRow } from "../directory/card-records.ts";
+import { hashPassword } from "../directory/passwords.ts";
 import { type Agent, DEFINITIONS, type Definition, type Kind, type Principal } from "../directory/principal.ts";
 import {
   credentialsOf,
@@ -29,6 +30,7 @@ export const principalView = z
     scope: names,
     groups: names.optional(),
     url: z.string().optional(),
+    redirectUris: names.optional(),
     ownScope: names.optional(),
     delegatesTo: names.optional(),
     labels: z.array(z.string()).optional(),
@@ -91,14 +93,21 @@ function writeRoutes(api: Api, { store, keys }: Context, kind: Kind): void {
     batch: Batch,
     definition: Definition,
     actor: string,
+    passwordHash: string | null | undefined,
     origin: Principal["origin"] = "api",
   ): Promise<Principal> {
-    const saved = await savePrincipal(batch, keys, { kind, definition, origin, actor });
+    const saved = await savePrincipal(batch, keys, { kind, definition, passwordHash, origin, actor });
     if ("conflict" in saved) throw new Problem(409, "id_taken", saved.conflict);
     if ("apiKey" in definition && definition.apiKey && (await holdersOf(batch, keys, definition.apiKey)).length > 1)
       throw new Problem(409, "key_taken", "apiKey: is someone else's too; each user needs their own");
     await revokeOutOfBounds(batch, definition.id, actor);
     return find(batch, kind, definition.id);
+  }
+
+  /** Undefined keeps the stored password. A bad one is refused with the rest of the definition. */
+  async function hashIn(id: string, { password }: Record<string, unknown>): Promise<string | null | undefined> {
+    if (password === null) return null;
+    return typeof password === "string" ? hashPassword(store, id, password) : undefined;
   }
 
   const created = principalView.extend({ apiKey: z.string().optional(), secret: z.string().optional() });
@@ -114,12 +123,13 @@ function writeRoutes(api: Api, { store, keys }: Context, kind: Kind): void {
     },
     async ({ caller, body }, reply) => {
       requireAdmin(caller);
-      const made = secretKey in body ? {} : { [secretKey]: randomBytes(32).toString("base64url") };
+      const passwordHash = await hashIn(body.id, body);
+      const made = secretKey in body || passwordHash ? {} : { [secretKey]: randomBytes(32).toString("base64url") };
       const principal = await store.write(async (batch) => {
         // Rooms, tasks and the journal name principals by id alone, so a newcomer would inherit them.
         if (await findEvenIfRemoved(batch, body.id))
           throw new Problem(409, "id_taken", `the id ${body.id} is taken, or was; an id is never given out twice`);
-        return save(batch, { ...body, ...made }, caller.principal.id);
+        return save(batch, { ...body, ...made }, caller.principal.id, passwordHash);
       });
       return reply.code(201).send({ ...principal, ...made });
     },
@@ -136,7 +146,7 @@ function writeRoutes(api: Api, { store, keys }: Context, kind: Kind): void {
         response: { 200: principalView },
       },
     },
-    ({ caller, params, body }) => {
+    async ({ caller, params, body }) => {
       requireAdmin(caller);
       if ("id" in body && body.id !== params.id) throw new Problem(400, "invalid_request", "id: cannot be changed");
       if (body[secretKey] === null)
@@ -145,6 +155,7 @@ function writeRoutes(api: Api, { store, keys }: Context, kind: Kind): void {
           "invalid_request",
           `${secretKey}: cannot be reset; give a new one, or disable the ${kind}`,
         );
+      const passwordHash = await hashIn(params.id, body);
       return store.write(async (batch) => {
         const {
           kind: _kind,
@@ -169,7 +180,7 @@ function writeRoutes(api: Api, { store, keys }: Context, kind: Kind): void {
         }).filter(([, value]) => value !== null);
         const { data, error } = DEFINITIONS[kind].safeParse(Object.fromEntries(merged));
         if (error) throw new Problem(400, "invalid_request", error.issues.map(describeFault).join("; "));
-        return save(batch, data, caller.principal.id, origin);
+        return save(batch, data, caller.principal.id, passwordHash, origin);
       });
     },
   );

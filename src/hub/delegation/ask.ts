@@ -39,6 +39,8 @@ export interface DelegateAsk extends Asked {
   ttl?: number;
   /** Nobody will be there to go on after an approval, so a gate is a refusal. */
   cannotWait?: boolean;
+  /** It comes from a consent page, so after a gate it is collected with a code, not by asking again. */
+  consented?: boolean;
   /** The task that it opens, where the hub itself owns that. */
   task?: string;
 }

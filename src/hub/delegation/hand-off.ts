@@ -55,7 +55,7 @@ export async function handOff(batch: Batch, config: Config, standing: Standing, 
     return { ...deny("approval_needed", `${to.id} is behind a gate, which only a task can wait at`), grounds };
 
   // The gateway holds a task for its caller, who therefore does not ask twice.
-  const digest = gated && ask.door === "token" ? requestDigest(ask) : undefined;
+  const digest = gated && ask.door === "token" && !ask.consented ? requestDigest(ask) : undefined;
   const earlier = digest === undefined ? undefined : await earlierAsking(batch, digest, gates);
   if (earlier?.outcome === "approved") {
     await collect(batch, earlier.approval);

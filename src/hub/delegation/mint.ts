@@ -26,7 +26,6 @@ export function loginClaims(
   { id, epoch, keyId }: Principal,
   scope: string[],
   until: number = Number.POSITIVE_INFINITY,
-  granted?: Pick<LoginClaims, "aud" | "client_id" | "grant_id">,
 ): LoginClaims {
   return {
     iss: url,
@@ -36,7 +35,6 @@ export function loginClaims(
     client_id: id,
     scope: scope.join(" "),
     kind: "login",
-    ...granted,
     epoch,
     key_id: keyId,
   };
@@ -49,9 +47,10 @@ export function mintLogin(
   cnf?: Confirmation,
   until?: number,
   granted?: Pick<LoginClaims, "aud" | "client_id" | "grant_id">,
+  granted?: Pick<LoginClaims, "aud" | "client_id" | "grant_id">,
 ): Minted {
   const claims = loginClaims(config, principal, scope, until, granted);
-  return { token: keys.signToken({ ...claims, cnf }), lifetime: claims.exp - claims.iat };
+  return { token: keys.signToken({ ...claims, ...granted, cnf }), lifetime: claims.exp - claims.iat };
 }
 
 function claimsOf(

@@ -3,8 +3,10 @@ import { excess } from "../../authority/scope.ts";
 import { certificate, flag, httpUrl, id, listOf, scopes, text } from "../fields.ts";
 import { agentAuth } from "./agent-credentials.ts";
 import { givenCard, pinnedKeys } from "./card-settings.ts";
+import { redirectUri } from "./redirect-uri.ts";
 
 const secret = text(512).min(1, "must not be empty");
+const password = text(512).min(12, "must be at least 12 characters");
 const labels = listOf(text(128).min(1), 64).default([]);
 const shared = {
   id,
@@ -18,7 +20,12 @@ const shared = {
 
 /** How a principal of each kind is written, in the config file and in the API. */
 export const DEFINITIONS = {
-  user: z.strictObject({ ...shared, apiKey: secret.optional(), groups: listOf(id, 256).default([]) }),
+  user: z.strictObject({
+    ...shared,
+    apiKey: secret.optional(),
+    password: password.optional(),
+    groups: listOf(id, 256).default([]),
+  }),
   agent: z
     .strictObject({
       ...shared,
@@ -26,6 +33,7 @@ export const DEFINITIONS = {
       secret: secret.optional(),
       ownScope: scopes.default([]),
       delegatesTo: listOf(z.union([z.literal("*"), id]), 1024).default([]),
+      redirectUris: listOf(redirectUri, 16).optional(),
       card: givenCard.optional(),
       cardKeys: pinnedKeys.optional(),
       requireSignature: flag.optional(),
@@ -63,7 +71,7 @@ export const DEFINITIONS = {
 export type Kind = keyof typeof DEFINITIONS;
 export type Definition<K extends Kind = Kind> = z.output<(typeof DEFINITIONS)[K]>;
 
-type Stored<K extends Kind> = Omit<Definition<K>, "secret" | "apiKey" | "auth" | "card"> & {
+type Stored<K extends Kind> = Omit<Definition<K>, "secret" | "apiKey" | "password" | "auth" | "card"> & {
   kind: K;
   origin: "config" | "api" | "provider";
   /** A login token counts only in the epoch in which it was issued. */

@@ -5,6 +5,7 @@ import { type Batch, prepared, query, type Sql, type Tables } from "../store/ind
 import type { AgentAuth } from "./agent-credentials.ts";
 import { issuedKey } from "./api-keys.ts";
 import { followSettings } from "./card-records.ts";
+import { endSignIns } from "./passwords.ts";
 import type { Definition, Kind, Principal } from "./principal.ts";
 
 type Row = Tables["principals"];
@@ -71,12 +72,13 @@ export async function listPrincipals<K extends Kind>(
 }
 
 /** What a login rests on. When any of it changes, the login tokens of before stop counting, for good. */
-function proofOf({ status, secret_digest, settings }: Row): string {
+function proofOf({ status, secret_digest, password_hash, settings }: Row): string {
   const { jwks, certificate, certificateName } = JSON.parse(settings);
-  return JSON.stringify([status, secret_digest, jwks, certificate, certificateName]);
+  return JSON.stringify([status, secret_digest, password_hash, jwks, certificate, certificateName]);
 }
 
 export async function endLogins(batch: Batch, id: string): Promise<void> {
+  await endSignIns(batch, id);
   await batch.all(
     query
       .updateTable("principals")
@@ -88,6 +90,8 @@ export async function endLogins(batch: Batch, id: string): Promise<void> {
 export interface Change {
   kind: Kind;
   definition: Definition;
+  /** Stands for the definition's `password`, since hashing takes too long for a batch. Null removes the stored one. */
+  passwordHash?: string | null;
   origin: Principal["origin"];
   /** Who made the change; none for the config file. */
   actor?: string;
@@ -100,9 +104,19 @@ export interface Change {
 export async function savePrincipal(
   batch: Batch,
   keys: Keys,
-  { kind, definition, origin, actor }: Change,
+  { kind, definition, passwordHash, origin, actor }: Change,
 ): Promise<{ changed: boolean } | { conflict: string }> {
-  const { id, disabled, secret, apiKey, auth, card, ...rest } = definition as Definition & {
+  const {
+    id,
+    disabled,
+    secret,
+    apiKey,
+    password: _,
+    auth,
+    card,
+    ...rest
+  } = definition as Definition & {
+    password?: string;
     secret?: string;
     apiKey?: string;
     auth?: AgentAuth;
@@ -123,11 +137,14 @@ export async function savePrincipal(
     epoch: before?.epoch ?? 0,
     settings: JSON.stringify(settings),
     secret_digest: given === undefined ? kept : keys.mac("secret", given),
+    password_hash:
+      passwordHash === undefined && origin === "api" ? (before?.password_hash ?? null) : (passwordHash ?? null),
     sealed: sameAuth ? (before?.sealed ?? null) : auth ? keys.seal(JSON.stringify(auth)) : null,
   };
   if (before && Object.entries(row).every(([column, value]) => before[column as keyof Row] === value))
     return { changed: false };
   if (before && proofOf(before) !== proofOf(row)) row.epoch += 1;
+  if (before && row.epoch !== before.epoch) await endSignIns(batch, id);
   await batch.all(
     query
       .insertInto("principals")
@@ -146,6 +163,7 @@ export async function savePrincipal(
       status: row.status,
       origin,
       settings,
+      newPassword: row.password_hash !== (before?.password_hash ?? null),
       newAuth: !sameAuth,
       newSecret: row.secret_digest !== (before?.secret_digest ?? null),
     },
@@ -154,7 +172,13 @@ export async function savePrincipal(
 }
 
 export async function removePrincipal(batch: Batch, { id, kind }: Principal, actor?: string): Promise<void> {
-  await batch.all(query.updateTable("principals").set({ status: "removed", secret_digest: null }).where("id", "=", id));
+  await batch.all(
+    query
+      .updateTable("principals")
+      .set({ status: "removed", secret_digest: null, password_hash: null })
+      .where("id", "=", id),
+  );
+  await endSignIns(batch, id);
   await batch.all(query.deleteFrom("api_keys").where("principal_id", "=", id));
   await append(batch, { type: "principal.changed", actor, target: id, data: { kind, status: "removed" } });
 }

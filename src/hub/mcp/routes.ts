@@ -26,7 +26,7 @@ export async function mcpRoutes(app: FastifyInstance, context: Context, relays: 
   for (const base of new Set(["", pathname.replace(/\/$/, "")])) app.get(`${METADATA_PATH}${base}/mcp`, () => metadata);
 
   async function authenticate(request: FastifyRequest, reply: FastifyReply): Promise<Caller> {
-    const caller = await callerOf(context, presentedTo(context.config, request.raw));
+    const caller = await callerOf(context, presentedTo(context.config, request.raw), "mcp");
     if (!("rule" in caller)) return caller;
     await recordRefusal(context, { ...caller, route: "mcp" });
     reply.headers(challengeFor(caller, { resource_metadata: `${url}${METADATA_PATH}/mcp` }));

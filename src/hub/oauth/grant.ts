@@ -51,12 +51,17 @@ export async function parentAuthority(context: Context, request: OAuthRequest, t
   if (shown.claims.kind !== "handoff" && !request.possession.proves(shown.claims.cnf)) {
     throw new OAuthError("invalid_grant", "the token is bound to a key that this request does not prove", "not_proved");
   }
+  await request.possession.spendFor(context, shown.authority.principal);
   const holder =
     shown.claims.kind === "handoff" ? undefined : await activePrincipal(context.store, shown.authority.principal);
   const unbound = holder && bindingFault(holder, shown.claims.cnf);
   if (unbound) throw new OAuthError("invalid_grant", unbound, "binding_required");
   const named = request.form.get("client_id");
-  if (named !== undefined && named !== shown.authority.principal) {
+  if (
+    named !== undefined &&
+    named !== shown.authority.principal &&
+    !(shown.claims.kind === "login" && named === shown.claims.client_id)
+  ) {
     throw new OAuthError(
       "invalid_grant",
       `client_id is not ${shown.authority.principal}, who holds the token`,

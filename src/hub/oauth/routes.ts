@@ -4,18 +4,26 @@ import { tokenIn } from "../../net/possession.ts";
 import type { Context } from "../context.ts";
 import type { Principal } from "../directory/principal.ts";
 import { presentedTo } from "../presented.ts";
+import { Problem } from "../problem.ts";
 import { StoreError } from "../store/index.ts";
 import { Possession } from "./binding.ts";
 import { authenticateClient, CLIENT_AUTHENTICATION_METHODS, requireClient } from "./client-authentication.ts";
+import { registrationRoutes } from "./consent/clients.ts";
+import { authorizeDevice } from "./consent/device-requests.ts";
+import { revokeAsPublicClient } from "./consent/redeem.ts";
 import { OAuthError } from "./error.ts";
 import { Form } from "./form.ts";
 import type { GrantHandler, OAuthRequest } from "./grant.ts";
+import { authorizationCode } from "./grants/authorization-code.ts";
 import { clientCredentials } from "./grants/client-credentials.ts";
 import { delegation } from "./grants/delegation.ts";
+import { deviceCode } from "./grants/device-code.ts";
 import { refreshToken } from "./grants/refresh-token.ts";
 import { tokenExchange } from "./grants/token-exchange.ts";
 import { introspect } from "./introspect.ts";
+import { pageRoutes } from "./pages/routes.ts";
 import { revoke } from "./revoke.ts";
+import { addressOf } from "./sign-in/attempts.ts";
 import { callerOf, recordRefusal } from "./tokens.ts";
 
 const MAX_FORM_BYTES = 256 * 1024;
@@ -27,26 +35,34 @@ const GRANTS = new Map<string, GrantHandler>([
   ["delegation", delegation],
   ["urn:ietf:params:oauth:grant-type:token-exchange", tokenExchange],
   ["refresh_token", refreshToken],
+  ["authorization_code", authorizationCode],
+  ["urn:ietf:params:oauth:grant-type:device_code", deviceCode],
 ]);
 
 /** RFC 8414. */
-function metadata(issuer: string): object {
+function metadata({ url: issuer, signIn }: Context["config"]): object {
   return {
     issuer,
-    // No grant uses it, so §2 would let it go, but the official MCP client refuses metadata without it.
     authorization_endpoint: `${issuer}/authorize`,
+    device_authorization_endpoint: `${issuer}/device_authorization`,
+    registration_endpoint: signIn.registration ? `${issuer}/register` : undefined,
     token_endpoint: `${issuer}/token`,
     jwks_uri: `${issuer}/.well-known/jwks.json`,
     introspection_endpoint: `${issuer}/introspect`,
     revocation_endpoint: `${issuer}/revoke`,
     grant_types_supported: [...GRANTS.keys()],
-    response_types_supported: [],
+    response_types_supported: ["code"],
+    response_modes_supported: ["query"],
+    code_challenge_methods_supported: ["S256"],
+    authorization_response_iss_parameter_supported: true,
     dpop_signing_alg_values_supported: PROOF_ALGORITHMS,
     tls_client_certificate_bound_access_tokens: true,
     token_endpoint_auth_signing_alg_values_supported: PROOF_ALGORITHMS,
-    token_endpoint_auth_methods_supported: CLIENT_AUTHENTICATION_METHODS,
+    token_endpoint_auth_methods_supported: [...CLIENT_AUTHENTICATION_METHODS, "none"],
+    introspection_endpoint_auth_signing_alg_values_supported: PROOF_ALGORITHMS,
+    revocation_endpoint_auth_signing_alg_values_supported: PROOF_ALGORITHMS,
     introspection_endpoint_auth_methods_supported: CLIENT_AUTHENTICATION_METHODS,
-    revocation_endpoint_auth_methods_supported: CLIENT_AUTHENTICATION_METHODS,
+    revocation_endpoint_auth_methods_supported: [...CLIENT_AUTHENTICATION_METHODS, "none"],
   };
 }
 
@@ -71,20 +87,22 @@ export async function oauthRoutes(app: FastifyInstance, context: Context): Promi
   const issuer = context.config.url;
   // RFC 8414 §3.1 puts the issuer's path after the well-known part.
   for (const path of new Set(["", new URL(issuer).pathname.replace(/\/$/, "")])) {
-    app.get(`/.well-known/oauth-authorization-server${path}`, () => metadata(issuer));
+    app.get(`/.well-known/oauth-authorization-server${path}`, () => metadata(context.config));
   }
   app.get("/.well-known/jwks.json", (_, reply) => reply.header("cache-control", "max-age=60").send(context.keys.jwks));
 
-  app.get("/authorize", () => {
-    throw new OAuthError("invalid_request", "the hub supports no response_type; use the grant client_credentials");
-  });
+  app.register((pages) => pageRoutes(pages, context));
+  if (context.config.signIn.registration) app.register((open) => registrationRoutes(open, context));
 
   app.removeAllContentTypeParsers();
   app.addContentTypeParser("application/x-www-form-urlencoded", { parseAs: "string" }, (_, body, done) =>
     done(null, body),
   );
 
-  function endpoint(path: string, handle: (request: OAuthRequest) => Promise<unknown>): void {
+  function endpoint(
+    path: string,
+    handle: (request: OAuthRequest, raw: FastifyRequest["raw"]) => Promise<unknown>,
+  ): void {
     app.post(path, { bodyLimit: MAX_FORM_BYTES }, async ({ body, raw }: FastifyRequest, reply) => {
       const form = new Form((body as string | undefined) ?? "");
       const presented = presentedTo(context.config, raw);
@@ -92,8 +110,9 @@ export async function oauthRoutes(app: FastifyInstance, context: Context): Promi
       const client = await authenticateClient(context, form, presented);
       const request: OAuthRequest = { form, client, presented, possession, bearer: tokenIn(presented)?.token };
       try {
+        if (client) await possession.spendFor(context, client.id);
         if (form.fault) throw form.fault;
-        return reply.headers(UNCACHED).send(await handle(request));
+        return reply.headers(UNCACHED).send(await handle(request, raw));
       } catch (error) {
         if (error instanceof OAuthError && !error.recorded) {
           const refusal = { route: `POST ${path}`, rule: error.rule ?? error.code, reason: error.message };
@@ -107,7 +126,13 @@ export async function oauthRoutes(app: FastifyInstance, context: Context): Promi
   endpoint("/introspect", async (request) =>
     introspect(context, await asker(context, request), request.form.require("token")),
   );
-  endpoint("/revoke", async (request) => revoke(context, await asker(context, request), request.form.require("token")));
+  endpoint("/revoke", async (request) => {
+    if (await revokeAsPublicClient(context, request)) return;
+    return revoke(context, await asker(context, request), request.form.require("token"));
+  });
+  endpoint("/device_authorization", (request, raw) =>
+    authorizeDevice(context, request, addressOf(context.config, raw)),
+  );
 
   app.setErrorHandler((error: FastifyError, _, reply) => {
     const send = (status: number, code: string, description: string, rule?: string, more?: object): unknown =>
@@ -124,10 +149,11 @@ export async function oauthRoutes(app: FastifyInstance, context: Context): Promi
         reply.header("www-authenticate", 'Basic realm="legate"');
       return send(401, error.code, error.message, error.rule);
     }
+    if (error instanceof Problem && error.status === 429) return send(429, "slow_down", error.message, error.rule);
     if (error.statusCode === 415)
       return send(400, "invalid_request", "the body must be application/x-www-form-urlencoded");
     if (error.statusCode === 413)
-      return send(413, "invalid_request", `the body is larger than ${MAX_FORM_BYTES} bytes`);
+      return send(413, "invalid_request", `the body is larger than ${reply.request.routeOptions.bodyLimit} bytes`);
     if (error.statusCode === 400) return send(400, "invalid_request", error.message);
     context.log.error({ err: error }, "an OAuth request failed");
     if (error instanceof StoreError) return send(503, "temporarily_unavailable", error.message);

@@ -14,6 +14,7 @@ import type { Poster } from "../rooms/posts.ts";
 import { type Batch, prepared, query, type Sql } from "../store/index.ts";
 import { loginOfApiKey } from "./api-key.ts";
 import { bindingFault, noncesOf, REPLAYED, spend } from "./binding.ts";
+import { findGrant } from "./consent/grants.ts";
 
 /** Why a token is not accepted. `claims` is set if the token is genuine, so that the refusal can be put on record. */
 export interface TokenFault {
@@ -36,7 +37,9 @@ const revokedLogin = prepared(($: { jti: string }) =>
   query.selectFrom("revoked_logins").select("jti").where("jti", "=", $.jti),
 );
 
-function isRevoked(sql: Sql, { jti }: Claims): Promise<boolean> {
+async function isRevoked(sql: Sql, claims: Claims): Promise<boolean> {
+  if (claims.kind === "login" && claims.grant_id && !(await findGrant(sql, claims.grant_id))) return true;
+  const { jti } = claims;
   return sql.shared("revoked_logins", jti, async () => (await sql.one(revokedLogin({ jti }))) !== undefined);
 }
 
@@ -68,12 +71,14 @@ export async function whyEnded(sql: Sql, claims: Claims): Promise<string | undef
 
 /**
  * The authority that a token shows at the hub. `client` is whoever authenticated beside it. Whether its delegation
- * still lives is for the decision, which checks that under the journal's lock.
+ * still lives is for the decision, which checks that under the journal's lock. `doorUrl` is the URL of a door that also
+ * takes tokens made for it alone.
  */
 export async function authorityOf(
   { keys, store, config }: Context,
   token: string,
   client?: Principal,
+  doorUrl?: string,
 ): Promise<{ authority: Authority; claims: Claims } | TokenFault> {
   const check = keys.checkToken(token);
   if (check.fault !== undefined) return { rule: "invalid_token", reason: check.fault };
@@ -85,7 +90,7 @@ export async function authorityOf(
       const reason = `a handoff token counts at the hub only beside the client credentials of its delegate, ${holder}`;
       return { rule: "handoff_needs_delegate", reason, claims };
     }
-  } else if (!audiencesOf(claims).includes(config.url)) {
+  } else if (!audiencesOf(claims).some((audience) => audience === config.url || audience === doorUrl)) {
     return {
       rule: "wrong_audience",
       reason: `wrong audience: the token is for ${audiencesOf(claims).join(", ")}, not for the hub`,
@@ -124,7 +129,11 @@ export function challengeFor(
 }
 
 /** Identifies whoever shows a login or held token, and proves its key if it has one. It is checked against the store. */
-export async function callerOf(context: Context, presented: Presented, door?: "gateway"): Promise<Caller | TokenFault> {
+export async function callerOf(
+  context: Context,
+  presented: Presented,
+  door?: "gateway" | "mcp",
+): Promise<Caller | TokenFault> {
   const token = tokenIn(presented);
   // A token comes first, so that an agent that always sends its key does not drop out of the chain that it was given.
   const apiKey = door === "gateway" && !token ? presented.headers["x-api-key"] : undefined;
@@ -134,7 +143,12 @@ export async function callerOf(context: Context, presented: Presented, door?: "g
     return { ...login, authority: { principal: login.principal.id, scope: splitScopes(login.claims.scope) } };
   }
   if (!token) return { rule: "no_token", reason: "send a login or held token as Authorization: Bearer" };
-  const shown = await authorityOf(context, token.token);
+  const shown = await authorityOf(
+    context,
+    token.token,
+    undefined,
+    door === "mcp" ? `${context.config.url}/mcp` : undefined,
+  );
   if ("rule" in shown) return shown;
   const { authority, claims } = shown;
   if (claims.cnf || token.scheme === "DPoP") {
@@ -178,7 +192,8 @@ export async function recordRefusal(
   if (actor === undefined && claims === undefined) return;
   const place = claims && placeOf(claims);
   // A token made for someone else does not say who showed it here: its holder, or the one who received it.
-  const by = actor ?? (claims?.aud === config.url && rule !== "not_proved" ? claims.client_id : undefined);
+  const holder = claims?.kind === "login" ? claims.sub : claims?.aud === config.url ? claims.client_id : undefined;
+  const by = actor ?? (rule === "not_proved" ? undefined : holder);
   await store.write((batch) =>
     append(batch, { type: "request.refused", actor: by, ...place, data: { route, rule, reason } }),
   );

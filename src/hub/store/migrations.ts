@@ -27,7 +27,7 @@ const MIGRATIONS: Migration[] = [
       signs_from bigint not null, tokens_until bigint, revoked_at bigint);
     create table principals (
       id text primary key, kind text not null, status text not null, origin text not null, settings text not null,
-      epoch integer not null, secret_digest text, sealed text);
+      epoch integer not null, secret_digest text, password_hash text, sealed text);
     create index principals_by_secret on principals (secret_digest);
     create table outside_users (
       issuer text not null, subject text not null, principal_id text not null unique, groups text not null,
@@ -45,6 +45,21 @@ const MIGRATIONS: Migration[] = [
       digest text primary key, owner text not null, nth bigint not null, expires_at bigint not null) ${clustered};
     create index used_once_by_owner on used_once (owner, nth);
     create index used_once_by_expiry on used_once (expires_at);
+    create table sessions (digest text primary key, user_id text not null, expires_at bigint not null);
+    create index sessions_by_user on sessions (user_id);
+    create table attempts (digest text primary key, made integer not null, told integer not null, expires_at bigint not null);
+    create table provider_visits (digest text primary key, sealed text not null, expires_at bigint not null);
+    create table device_requests (
+      digest text primary key, user_code text not null unique, client_id text not null, scope text, audience text not null,
+      status text not null, grant_id text, seconds integer not null, polled_at bigint not null, ends_at bigint not null,
+      expires_at bigint not null);
+    create table grants (
+      seq ${key} primary key, id text not null unique, user_id text not null, client_id text not null,
+      client_name text not null, scope text not null, audience text not null, delegation_id text, redirect_uri text,
+      challenge text, cnf text, turn integer not null, created_at bigint not null, ends_at bigint not null,
+      expires_at bigint not null);
+    create index grants_by_user on grants (user_id, seq);
+    create index grants_by_expiry on grants (expires_at);
     create table revoked_logins (jti text primary key, expires_at bigint not null);
 
     create table rooms (

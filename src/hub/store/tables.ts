@@ -50,6 +50,7 @@ export interface Tables {
     /** JSON */
     settings: string;
     secret_digest: string | null;
+    password_hash: string | null;
     /** Encrypted JSON: what the hub shows an agent that has its own authentication. */
     sealed: string | null;
   };
@@ -193,6 +194,47 @@ export interface Tables {
   };
   /** DPoP proofs and client assertions that have been used. `nth` numbers each owner's. */
   used_once: { digest: string; owner: string; nth: number; expires_at: number };
+  sessions: { digest: string; user_id: string; expires_at: number };
+  /** `told` is 1 once the journal says that the allowance is used up. */
+  attempts: { digest: string; made: number; told: 0 | 1; expires_at: number };
+  /** Browsers that are away at an identity provider. `sealed` is encrypted JSON. */
+  provider_visits: { digest: string; sealed: string; expires_at: number };
+  device_requests: {
+    digest: string;
+    user_code: string;
+    client_id: string;
+    scope: string | null;
+    audience: string;
+    status: "waiting" | "allowed" | "denied";
+    grant_id: string | null;
+    /** Between polls. */
+    seconds: number;
+    polled_at: number;
+    ends_at: number;
+    expires_at: number;
+  };
+  grants: {
+    /** The entry that records the consent. */
+    seq: number;
+    id: string;
+    user_id: string;
+    client_id: string;
+    client_name: string;
+    scope: string;
+    audience: string;
+    /** What an agent was given. Null for a public client's login. */
+    delegation_id: string | null;
+    redirect_uri: string | null;
+    challenge: string | null;
+    /** JSON: the key that its code or refresh token is bound to. */
+    cnf: string | null;
+    /** The ticket that counts now: 0 for the code, then each refresh token. */
+    turn: number;
+    created_at: number;
+    ends_at: number;
+    /** Until the code is collected, its deadline; then `ends_at`. */
+    expires_at: number;
+  };
   revoked_logins: { jti: string; expires_at: number };
   rooms: { id: string; title: string; label: string | null; created_by: string; created_at: number };
   participants: { principal_id: string; room_id: string; since_seq: number };

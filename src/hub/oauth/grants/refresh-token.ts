@@ -1,6 +1,9 @@
 import type { Context } from "../../context.ts";
 import { findDelegation } from "../../delegation/delegations.ts";
 import { requireClient } from "../client-authentication.ts";
+import { clientOf } from "../consent/clients.ts";
+import { readTicket } from "../consent/grants.ts";
+import { grantShown, redeemLogin } from "../consent/redeem.ts";
 import { OAuthError } from "../error.ts";
 import { type GrantHandler, grant, type OAuthRequest, parentAuthority } from "../grant.ts";
 import { openRenewal, type Renewal } from "../refresh-token.ts";
@@ -19,6 +22,12 @@ async function renewer(context: Context, request: OAuthRequest, { shape, delegat
 /** RFC 6749 §6: the same token again, for as long as its delegation lives. It passes the decision each time. */
 export const refreshToken: GrantHandler = async (context, request) => {
   const { form } = request;
+  const ticket = readTicket(context.keys, form.require("refresh_token"));
+  // A public client has no credentials to show beside it, so its refresh token rotates (RFC 9700 §2.2.2).
+  if (ticket && ticket.turn > 0) {
+    const consent = await grantShown(context, request, await clientOf(context, request), ticket.id);
+    return redeemLogin(context, request, consent, ticket.turn);
+  }
   const renewal = openRenewal(context.keys, form.require("refresh_token"));
   if (!renewal) throw new OAuthError("invalid_grant", "the refresh token is not one that this hub issued");
   const { client, delegation, shape, resource } = renewal;

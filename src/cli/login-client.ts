@@ -1,0 +1,61 @@
+import { decodeJwt } from "jose";
+import * as oauth from "openid-client";
+import { CLI_CLIENT_ID } from "../authority/cli-client.ts";
+import type { SavedLogin } from "./saved-login.ts";
+
+/** The command line as a public OAuth client of a hub. */
+
+function clientAt(hub: string): oauth.Configuration {
+  const server = {
+    issuer: hub,
+    token_endpoint: `${hub}/token`,
+    device_authorization_endpoint: `${hub}/device_authorization`,
+    revocation_endpoint: `${hub}/revoke`,
+  };
+  const client = new oauth.Configuration(server, CLI_CLIENT_ID, undefined, oauth.None());
+  if (hub.startsWith("http:")) oauth.allowInsecureRequests(client);
+  return client;
+}
+
+function failure(hub: string): (error: Error) => never {
+  return (error) => {
+    if (error instanceof oauth.ResponseBodyError) {
+      const hint = error.error === "invalid_grant" ? " (legate login)" : "";
+      throw new Error(`${error.error_description ?? error.error}${hint}`);
+    }
+    if (error instanceof oauth.ClientError && error.code === "OAUTH_TIMEOUT")
+      throw new Error(`there was no answer in time at ${hub}`);
+    throw new Error(`cannot use the hub at ${hub}: ${(error.cause instanceof Error ? error.cause : error).message}`);
+  };
+}
+
+function loginFrom(hub: string, reply: oauth.TokenEndpointResponse): SavedLogin {
+  return {
+    hub,
+    id: String(decodeJwt(reply.access_token).sub),
+    scope: reply.scope ?? "",
+    accessToken: reply.access_token,
+    refreshToken: String(reply.refresh_token),
+    expiresAt: Date.now() + (reply.expires_in ?? 0) * 1000,
+  };
+}
+
+/** RFC 8628. `show` tells the user where to go. */
+export async function signInAsDevice(
+  hub: string,
+  scope: string[],
+  show: (url: string, code: string) => void,
+): Promise<SavedLogin> {
+  const client = clientAt(hub);
+  const started = await oauth.initiateDeviceAuthorization(client, { scope: scope.join(" ") }).catch(failure(hub));
+  show(started.verification_uri_complete ?? started.verification_uri, started.user_code);
+  return loginFrom(hub, await oauth.pollDeviceAuthorizationGrant(client, started).catch(failure(hub)));
+}
+
+export async function refresh({ hub, refreshToken }: SavedLogin): Promise<SavedLogin> {
+  return loginFrom(hub, await oauth.refreshTokenGrant(clientAt(hub), refreshToken).catch(failure(hub)));
+}
+
+export function revoke({ hub, refreshToken }: SavedLogin): Promise<void> {
+  return oauth.tokenRevocation(clientAt(hub), refreshToken).catch(failure(hub));
+}

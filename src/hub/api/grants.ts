@@ -1,0 +1,78 @@
+import { z } from "zod";
+import { splitScopes } from "../../authority/scope.ts";
+import type { Context } from "../context.ts";
+import { isAdmin } from "../directory/principal.ts";
+import { text } from "../fields.ts";
+import { type Consent, findGrant, grantsOf, revokeGrant } from "../oauth/consent/grants.ts";
+import type { Caller } from "../oauth/tokens.ts";
+import { forbidden, notFound } from "../problem.ts";
+import { type Api, bySeq, idParams, page, pageOf, requireAdmin } from "./route.ts";
+
+const grantView = z
+  .object({
+    id: z.string(),
+    user: z.string(),
+    kind: z.enum(["login", "delegation"]),
+    client: z.string().describe("The agent's id or, for a login, the unverified name that the program gave"),
+    scope: z.array(z.string()),
+    audience: z.string(),
+    delegation: z.string().nullable(),
+    createdAt: z.string(),
+    expiresAt: z.string(),
+  })
+  .meta({ id: "Grant" });
+
+function view(grant: Consent): z.output<typeof grantView> {
+  return {
+    id: grant.id,
+    user: grant.user_id,
+    kind: grant.delegation_id === null ? "login" : "delegation",
+    client: grant.client_name,
+    scope: splitScopes(grant.scope),
+    audience: grant.audience,
+    delegation: grant.delegation_id,
+    createdAt: new Date(grant.created_at).toISOString(),
+    expiresAt: new Date(grant.ends_at).toISOString(),
+  };
+}
+
+function requireUser({ principal }: Caller): void {
+  if (principal.kind !== "user") throw forbidden("only a user has grants");
+}
+
+export function grantRoutes(api: Api, { store }: Context): void {
+  const tags = ["grants"];
+  const querystring = bySeq.extend({ user: text(128).optional().describe("For an admin: whose grants") });
+  const summary = "List what you have granted to agents and programs, newest first";
+  api.get(
+    "/grants",
+    { schema: { tags, summary, querystring, response: { 200: pageOf(grantView) } } },
+    async ({ caller, query: { user = caller.principal.id, cursor, limit } }) => {
+      requireUser(caller);
+      if (user !== caller.principal.id) requireAdmin(caller);
+      const read = (limit: number): Promise<Consent[]> => grantsOf(store, user, { before: cursor, limit });
+      const { items, next } = await page(limit, read, (item) => item.seq);
+      return { items: items.map(view), next };
+    },
+  );
+
+  api.post(
+    "/grants/:id/revoke",
+    {
+      schema: {
+        tags,
+        summary: "Revoke a grant, with its tokens and its delegation. For its user, or an admin.",
+        params: idParams,
+        response: { 200: grantView },
+      },
+    },
+    async ({ caller, params }) => {
+      requireUser(caller);
+      const { principal } = caller;
+      const grant = await findGrant(store, params.id);
+      if (!grant || (grant.user_id !== principal.id && !isAdmin(principal))) throw notFound("grant");
+      await store.write((batch) => revokeGrant(batch, grant, `${principal.id} revoked the grant`, principal.id));
+      return view(grant);
+    },
+  );
+}

@@ -1,0 +1,65 @@
+import type { Context } from "../../context.ts";
+import { findDelegation } from "../../delegation/delegations.ts";
+import { endDelegation } from "../../delegation/end.ts";
+import { append } from "../../journal/append.ts";
+import { type Keys, sameDigest } from "../../keys/index.ts";
+import { type Batch, prepared, query, type Sql, type Tables } from "../../store/index.ts";
+
+/** One consent of a user to a client. Its tokens count for as long as the row is there. */
+export type Consent = Tables["grants"];
+
+const byId = prepared(($: { id: string }) => query.selectFrom("grants").selectAll().where("id", "=", $.id));
+
+export async function findGrant(sql: Sql, id: string): Promise<Consent | undefined> {
+  const grant = await sql.one(byId({ id }));
+  return grant && grant.expires_at > Date.now() ? grant : undefined;
+}
+
+/** Those that still give anything, newest first. */
+export function grantsOf(sql: Sql, user: string, page: { before?: number; limit: number }): Promise<Consent[]> {
+  const select = query
+    .selectFrom("grants")
+    .leftJoin("delegations", "delegations.id", "grants.delegation_id")
+    .selectAll("grants")
+    .where("user_id", "=", user)
+    .where("grants.expires_at", ">", Date.now())
+    .where("ended_seq", "is", null)
+    .where("grants.seq", "<", page.before ?? Number.MAX_SAFE_INTEGER);
+  return sql.all(select.orderBy("grants.seq", "desc").limit(page.limit));
+}
+
+/** Ends a grant with all that it gave: its code, its tokens, and an agent's delegation. */
+export async function revokeGrant(batch: Batch, grant: Consent, cause: string, actor?: string): Promise<void> {
+  if (!(await batch.one(query.deleteFrom("grants").where("id", "=", grant.id).returning("id")))) return;
+  await append(batch, { type: "grant.revoked", actor, target: grant.user_id, data: { grant: grant.id, cause } });
+  const delegation = grant.delegation_id === null ? undefined : await findDelegation(batch, grant.delegation_id);
+  if (delegation) await endDelegation(batch, delegation, { status: "revoked", actor, cause });
+}
+
+/**
+ * A grant's code is its ticket 0, and each refresh token is the next. Only the latest counts, and an earlier one is
+ * still known for what it is, however long ago it was used.
+ */
+export const ticketFor = (keys: Keys, id: string, turn: number): string =>
+  `${id}.${turn}.${keys.mac("ticket", `${id}.${turn}`)}`;
+
+export function readTicket(keys: Keys, ticket: string): { id: string; turn: number } | undefined {
+  const [id = "", turn] = ticket.split(".", 2);
+  return sameDigest(ticket, ticketFor(keys, id, Number(turn))) ? { id, turn: Number(turn) } : undefined;
+}
+
+export async function sweepSignIns({ store }: Context): Promise<void> {
+  const now = Date.now();
+  for (const table of ["sessions", "attempts", "provider_visits", "device_requests"] as const) {
+    if (await store.one(query.selectFrom(table).select("digest").where("expires_at", "<=", now).limit(1)))
+      await store.write((batch) => batch.all(query.deleteFrom(table).where("expires_at", "<=", now)));
+  }
+  const over = query.selectFrom("grants").selectAll().where("expires_at", "<=", now).limit(500);
+  if (!(await store.one(over))) return;
+  await store.write(async (batch) => {
+    for (const grant of await batch.all(over)) {
+      if (grant.turn === 0) await revokeGrant(batch, grant, "the client never collected it");
+      else await batch.all(query.deleteFrom("grants").where("id", "=", grant.id));
+    }
+  });
+}

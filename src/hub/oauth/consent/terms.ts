@@ -1,0 +1,107 @@
+import { v7 as uuid } from "uuid";
+import { digest } from "../../../authority/claims.ts";
+import type { Config } from "../../config.ts";
+import type { Context } from "../../context.ts";
+import { decide } from "../../delegation/decide.ts";
+import { narrow, tooWide } from "../../delegation/rules.ts";
+import type { User } from "../../directory/principal.ts";
+import { append } from "../../journal/append.ts";
+import { type Batch, query } from "../../store/index.ts";
+import { denied, OAuthError } from "../error.ts";
+import type { Form } from "../form.ts";
+import type { Client } from "./clients.ts";
+import { type Consent, grantsOf } from "./grants.ts";
+
+/** RFC 6749 §4.1.2: a code is short-lived. */
+const COLLECTION_MS = 60_000;
+const MAX_GRANTS = 256;
+
+/** What a client asks a user for. */
+export interface Asking {
+  client: Client;
+  scope?: string[];
+  /** Where a login token is to be good. */
+  audience: string;
+  /** For an agent. */
+  intent?: string;
+  ttl?: number;
+}
+
+/** The same, made exact for one user. It is what the page shows, and what consent gives. */
+export interface Terms extends Asking {
+  user: User;
+  scope: string[];
+  ttl: number;
+}
+
+/** RFC 8707. A token for any other resource comes from a token exchange, under a delegation. */
+export function audienceIn({ url }: Config, form: Form): string | undefined {
+  const resource = form.get("resource")?.replace(/\/$/, "");
+  if (resource === undefined || resource === url || resource === `${url}/mcp`) return resource;
+  throw new OAuthError("invalid_target", `resource must be ${url} or ${url}/mcp`);
+}
+
+export function termsFor({ signIn, delegations }: Config, asking: Asking, user: User): Terms {
+  const { agent } = asking.client;
+  const wanted = asking.scope ?? user.scope;
+  const scope = agent
+    ? narrow(user.scope, asking.scope, user.id, agent)
+    : (tooWide(wanted, user.scope, `what ${user.id} holds`) ?? wanted);
+  if (!Array.isArray(scope)) throw new OAuthError("invalid_scope", scope.reason, scope.rule);
+  return { ...asking, user, scope, ttl: agent ? (asking.ttl ?? delegations.ttl) : signIn.loginTtl };
+}
+
+/** By which the answer to a page is held to what that page showed. */
+export const digestOfTerms = ({ client, user, scope, audience, intent, ttl }: Terms): string =>
+  digest(JSON.stringify([client.id, user.id, scope, audience, intent, ttl]));
+
+/** Stores a user's consent. For an agent it is a handoff like any other, so the decision may refuse it or hold it. */
+export async function giveConsent(
+  batch: Batch,
+  { config }: Context,
+  { client, user, scope, audience, intent, ttl }: Terms,
+  code: Pick<Consent, "redirect_uri" | "challenge" | "cnf">,
+): Promise<Consent | OAuthError> {
+  if ((await grantsOf(batch, user.id, { limit: MAX_GRANTS })).length >= MAX_GRANTS)
+    return new OAuthError("access_denied", `${user.id} has ${MAX_GRANTS} grants; revoke some first`, "too_many");
+  const by = { principal: user.id, scope: user.scope };
+  const decision =
+    client.agent &&
+    (await decide(batch, config, {
+      action: "delegate",
+      door: "token",
+      consented: true,
+      by,
+      to: client.id,
+      scope,
+      intent,
+      ttl,
+    }));
+  if (decision?.outcome === "deny") return denied(decision);
+  const id = uuid();
+  const [delegation, ends] = [decision?.delegation.id ?? null, batch.now + ttl];
+  const seq = await append(batch, {
+    type: "grant.given",
+    actor: user.id,
+    target: client.agent?.id,
+    data: { grant: id, scope, audience, delegation, expiresAt: new Date(ends).toISOString() },
+    content: client.agent ? null : { client: client.name, redirectUri: code.redirect_uri },
+  });
+  const grant: Consent = {
+    seq,
+    id,
+    user_id: user.id,
+    client_id: client.id,
+    client_name: client.name,
+    scope: scope.join(" "),
+    audience,
+    delegation_id: delegation,
+    ...code,
+    turn: 0,
+    created_at: batch.now,
+    ends_at: ends,
+    expires_at: Math.min(ends, (decision?.outcome === "wait" ? decision.approval.deadline : batch.now) + COLLECTION_MS),
+  };
+  await batch.all(query.insertInto("grants").values(grant));
+  return grant;
+}
