@@ -258,7 +258,7 @@ describe("an agent that knows nothing of Legate", () => {
     expect((await hub.to("mock").send(job.message({ taskId: task.id }))).error.message).toContain("is for other");
     await api("user", "POST", `rooms/${room}/participants`, { id: "other" });
     expect((await answer("other", question, "yes")).status).toBe(200);
-    await expect.poll(() => mock.calls[0]?.params.message.parts).toEqual([{ text: "yes" }]);
+    await expect.poll(() => job.callsOf("Send")[1]?.params.message.parts).toEqual([{ text: "yes" }]);
   });
 
   test("a held token neither answers nor passes a question of another tree", async () => {
