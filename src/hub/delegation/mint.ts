@@ -47,9 +47,8 @@ export function mintLogin(
   cnf?: Confirmation,
   until?: number,
   granted?: Pick<LoginClaims, "aud" | "client_id" | "grant_id">,
-  granted?: Pick<LoginClaims, "aud" | "client_id" | "grant_id">,
 ): Minted {
-  const claims = loginClaims(config, principal, scope, until, granted);
+  const claims = loginClaims(config, principal, scope, until);
   return { token: keys.signToken({ ...claims, ...granted, cnf }), lifetime: claims.exp - claims.iat };
 }
 
