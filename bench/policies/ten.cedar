@@ -21,7 +21,7 @@ forbid (principal in Group::"contractors", action, resource) when { resource.lab
 forbid (principal, action == Action::"access", resource == Resource::"vault");
 
 @id("no-refunds")
-forbid (principal, action, resource) when { context.skills.contains("refund") };
+forbid (principal, action, resource) when { context.skills.contains("refund") && resource.labels.contains("billing") };
 
 @id("no-quarantined-agents")
 forbid (principal, action, resource) when { context.chain.containsAny(["crawler", "scraper"]) };
