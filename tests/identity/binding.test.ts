@@ -60,16 +60,19 @@ async function official(id, at = hub) {
   };
 }
 
-/** The token endpoint of a hub, with a nonce of its own in hand. */
-async function endpointOf({ url }) {
+/** The token endpoint of a hub, and proofs with its nonce. */
+function endpointOf({ url }) {
   const htu = `${url}/token`;
   async function post(fields, dpop, headers = {}) {
     const init = { method: "POST", headers: { ...(dpop && { dpop }), ...headers }, body: new URLSearchParams(fields) };
     const response = await fetch(htu, init);
     return { status: response.status, nonce: response.headers.get("dpop-nonce"), ...(await response.json()) };
   }
-  const { nonce } = await post({}, await key.prove({ htm: "POST", htu }));
-  return { post, proof: (changes, by = key) => by.prove({ htm: "POST", htu, nonce, ...changes }) };
+  async function proof(changes, by = key) {
+    const { nonce } = await post({}, await key.prove({ htm: "POST", htu }));
+    return by.prove({ htm: "POST", htu, nonce, ...changes });
+  }
+  return { post, proof };
 }
 const credentials = (id) => ({ client_id: id, client_secret: secretOf(id) });
 const signIn = (id) => ({ grant_type: "client_credentials", ...credentials(id) });
@@ -160,8 +163,8 @@ test("a bound token is refused over gRPC, which has no proofs", async () => {
   }
 });
 
-describe("the token endpoint", async () => {
-  const { post, proof } = await endpointOf(hub);
+describe("the token endpoint", () => {
+  const { post, proof } = endpointOf(hub);
 
   test("binds every token to the key that is proved, and introspection says so", async () => {
     const handoff = await user.exchange(login, { audience: "lax" });
@@ -287,7 +290,7 @@ test("bearer tokens from before a binding was set no longer count", async () => 
   await own.restart({ users: strict(CAST.users), resources: strict(CAST.resources) });
 
   await vi.waitFor(async () => expect((await own.api(bearer, "GET", "me")).status).toBe(401));
-  const { post, proof } = await endpointOf(own);
+  const { post, proof } = endpointOf(own);
   const laundered = await post({ ...EXCHANGE, subject_token: bearer, audience: "intern" }, await proof({}, thief));
   expect(laundered.rule).toBe("binding_required");
   const repos = closeAfter(createGuard({ ...bound("repos", own), url: urls.repos }));
@@ -298,7 +301,7 @@ test("bearer tokens from before a binding was set no longer count", async () => 
 onEachDatabase("the hub's replay cache", (engine) => {
   test("outlasts a restart, and refuses rather than forgets", async () => {
     const own = await testHub({ engine, limits: { replayCache: 3 } });
-    const { post, proof } = await endpointOf(own);
+    const { post, proof } = endpointOf(own);
     const first = await proof();
     expect((await post(signIn("user"), first)).status).toBe(200);
     await own.restart();
@@ -314,7 +317,7 @@ onEachDatabase("the hub's replay cache", (engine) => {
 test("K1: bound tokens are renewed at replicas that take turns, and after a refusal none is sent", async () => {
   const [agentUrl, port] = [`http://127.0.0.1:${await freePort()}`, await freePort()];
   const own = await testHub({
-    tokens: { ttl: "2s" },
+    tokens: { ttl: "3s" },
     agents: [{ id: "a", url: agentUrl, scope, binding: "dpop" }],
     resources: [{ id: "repos", url: `http://127.0.0.1:${port}`, scope, binding: "dpop" }],
   });
