@@ -89,51 +89,53 @@ describe("the encryption key", () => {
 
 describe.concurrent("rotation", () => {
   const keys = { publishAhead: "1s" };
+  const slowly = { timeout: 20_000, interval: 200 };
 
-  test("no request fails, the old key retires, and its checkpoints still verify", async ({ expect }) => {
-    const hub = await testHub({ keys: { publishAhead: "2s" }, tokens: { ttl: "5s" } });
+  test("no request fails, and the old key's private half is destroyed", async ({ expect }) => {
+    const hub = await testHub({ keys: { publishAhead: "3s" } });
     const guard = closeAfter(createGuard(hub.as("repos")));
-    const { checkpoint } = (await admin(hub, "GET", "audit/checkpoint")).body;
-    await check(guard, await handOff(hub));
+    const first = await handOff(hub);
+    await expect.poll(() => check(guard, first)).toBeDefined();
     const [failures, kids] = [[], []];
     let going = true;
     const traffic = [1, 2].map(async () => {
-      for (let before; going; await new Promise((resolve) => setTimeout(resolve, 30))) {
+      for (; going; await new Promise((resolve) => setTimeout(resolve, 30))) {
         const token = await handOff(hub);
-        for (const shown of [token, before ?? token]) await check(guard, shown).catch((error) => failures.push(error));
+        for (const shown of [token, first]) await check(guard, shown).catch((error) => failures.push(error));
         kids.push(kidOf(token));
-        before = token;
       }
     });
 
     const [next, old] = (await admin(hub, "POST", "keys/rotate")).body.items;
     expect([next.state, old.state]).toEqual(["pending", "signing"]);
     const cached = createLocalJWKSet(await jwksOf(hub));
-    expect((await admin(hub, "POST", "keys/rotate")).status).toBe(409);
-    await expect.poll(() => statesOf(hub), { timeout: 20_000, interval: 200 }).toEqual(["signing", "retired"]);
+    await expect.poll(async () => (await keysOf(hub))[1].tokensUntil, slowly).not.toBeNull();
     going = false;
     await Promise.all(traffic);
     expect(failures).toEqual([]);
     expect([...new Set(kids)]).toEqual([old.id, next.id]);
     await jwtVerify(await hub.login("user"), cached);
     expect(kidOf((await admin(hub, "GET", "audit/checkpoint")).body.checkpoint)).toBe(next.id);
-    await hub.restart();
-    expect(await statementReader(await jwksOf(hub))("checkpoint", checkpoint)).toMatchObject({ iss: hub.url });
     await hub.close();
     expect((await storedJwks(hub.database)).filter(({ d }) => d).map(({ kid }) => kid)).toEqual([next.id]);
   });
 
-  test("a retired key verifies no token, at the hub or at a guard", async ({ expect }) => {
+  test("a retired key verifies no token, at the hub or at a guard, but still its checkpoints", async ({ expect }) => {
     const hub = await testHub({ keys });
     const [login, token] = [await hub.login("user"), await handOff(hub)];
-    await hub.restart({ tokens: { ttl: "3s" } });
+    const { checkpoint } = (await admin(hub, "GET", "audit/checkpoint")).body;
+    // The hub now reckons with shorter tokens, so these two outlive their key.
+    await hub.restart({ tokens: { ttl: "4s" } });
     const guard = closeAfter(createGuard(hub.as("repos")));
-    await check(guard, token);
+    await expect.poll(() => check(guard, token)).toBeDefined();
     await admin(hub, "POST", "keys/rotate");
     await expect
       .poll(async () => (await hub.api(login, "GET", "me")).status, { timeout: 20_000, interval: 200 })
       .toBe(401);
     await expect.poll(() => check(guard, token).catch(({ message }) => message)).toMatch("does not publish");
+    await hub.restart({ tokens: {} });
+    expect(await statesOf(hub)).toEqual(["signing", "retired"]);
+    expect(await statementReader(await jwksOf(hub))("checkpoint", checkpoint)).toMatchObject({ iss: hub.url });
   });
 
   test("the gateway's tokens last as long as their delegation, and cards follow the key", async ({ expect }) => {
@@ -162,7 +164,7 @@ describe.concurrent("rotation", () => {
     const hub = await testHub();
     const guard = closeAfter(createGuard(hub.as("repos")));
     const [login, token] = [await hub.login("user"), await handOff(hub)];
-    await check(guard, token);
+    await expect.poll(() => check(guard, token)).toBeDefined();
     for (const route of ["GET keys", "POST keys/rotate", `POST keys/${kidOf(login)}/revoke`])
       expect((await hub.api(login, ...route.split(" "))).status).toBe(403);
     expect((await admin(hub, "POST", "keys/none/revoke")).status).toBe(404);
@@ -179,6 +181,7 @@ describe.concurrent("rotation", () => {
     expect((await legate(["keys", "rotate"], { env: signedIn(hub.as("lead")) })).stdout).toMatch(
       /pending.*\n.*signing/,
     );
+    expect((await admin(hub, "POST", "keys/rotate")).body.rule).toBe("rotation_under_way");
     const types = (await hub.entries()).map(({ type }) => type).filter((type) => type.startsWith("key."));
     expect(types).toEqual(["key.revoked", "key.added", "key.added"]);
   });
