@@ -54,7 +54,7 @@ export class Fold {
 
   /** A copy of the task as it stands, with at most `historyLength` of its latest messages (§3.2.4). */
   view({ historyLength, artifacts = true }: { historyLength?: number; artifacts?: boolean } = {}): Task {
-    const task = { ...this.#task };
+    const task = Object.assign({}, this.#task);
     if (artifacts && this.#artifacts.size > 0) {
       task.artifacts = [...this.#artifacts.values()].map((artifact) => ({ ...artifact, parts: [...artifact.parts] }));
     }

@@ -82,7 +82,7 @@ export function send({ dpop, ...outbound }: OutboundRequest): Promise<Reply> {
 /** Sends one request. Redirects are not followed, so a credential goes only where it was addressed. */
 async function sendOnce({ url, timeoutMs = 30_000, ...options }: OutboundRequest): Promise<Reply> {
   try {
-    return await request(url, { ...options, headersTimeout: timeoutMs, bodyTimeout: timeoutMs });
+    return await request(url, Object.assign({}, options, { headersTimeout: timeoutMs, bodyTimeout: timeoutMs }));
   } catch (error) {
     options.signal?.throwIfAborted();
     throw new NetworkError(url, error);

@@ -37,10 +37,16 @@ async function request(
   accept: string,
   options: CallOptions,
 ): Promise<Reply> {
-  const { method, path, body } = dialect.request(operation, { ...params, tenant: endpoint.tenant || undefined });
+  const { method, path, body } = dialect.request(
+    operation,
+    Object.assign({}, params, { tenant: endpoint.tenant || undefined }),
+  );
   const { extensions = [], query, tls, signal, timeoutMs } = options;
   const current = endpoint.protocolVersion === "1.0";
-  const headers: Record<string, string> = { ...options.headers, accept, "a2a-version": current ? "1.0" : "0.3" };
+  const headers: Record<string, string> = Object.assign({}, options.headers, {
+    accept,
+    "a2a-version": current ? "1.0" : "0.3",
+  });
   if (body !== undefined) headers["content-type"] = "application/json";
   if (extensions.length > 0) headers[current ? "a2a-extensions" : "x-a2a-extensions"] = extensions.join(",");
   const reply = await send({

@@ -49,7 +49,7 @@ export function mintLogin(
   granted?: Pick<LoginClaims, "aud" | "client_id" | "grant_id">,
 ): Minted {
   const claims = loginClaims(config, principal, scope, until);
-  return { token: keys.signToken({ ...claims, ...granted, cnf }), lifetime: claims.exp - claims.iat };
+  return { token: keys.signToken(Object.assign({}, claims, granted, { cnf })), lifetime: claims.exp - claims.iat };
 }
 
 function claimsOf(
@@ -82,7 +82,9 @@ export function mint(
   const time = times(Math.min(Date.now() + config.tokens.ttl, delegation.expiresAt));
   const audience = shape === "held" ? (resources.length > 0 ? resources : [config.url]) : [delegation.to, ...resources];
   const aud = audience.length === 1 ? (audience[0] as string) : audience;
-  const token = keys.signToken({ ...claimsOf(config.url, delegation, shape, scope), aud, ...time, cnf });
+  const token = keys.signToken(
+    Object.assign({}, claimsOf(config.url, delegation, shape, scope), { aud }, time, { cnf }),
+  );
   return { token, lifetime: Math.max(0, time.exp - time.iat) };
 }
 
@@ -96,11 +98,10 @@ export function mintRelayed({ config, keys }: Context, delegation: Delegation, j
   // A token is bound to whoever shows it. An agent that wants that gets the hub's handoff token, and redeems it with its own key.
   const [shape, aud] =
     jkt === undefined ? (["held", [to, config.url] as string[]] as const) : (["handoff-nested", to] as const);
-  return keys.signToken({
-    ...claimsOf(config.url, delegation, shape, scope),
-    aud,
-    ...time,
-    relayed: true,
-    cnf: jkt === undefined ? undefined : { jkt },
-  });
+  return keys.signToken(
+    Object.assign({}, claimsOf(config.url, delegation, shape, scope), { aud }, time, {
+      relayed: true,
+      cnf: jkt === undefined ? undefined : { jkt },
+    }),
+  );
 }

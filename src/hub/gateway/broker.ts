@@ -79,12 +79,8 @@ export function deniedError({ rule, reason }: Denial): A2AError {
   return new A2AError("PERMISSION_DENIED", reason, { rule });
 }
 
-const inHistory = (message: Message, row: Pick<TaskRow, "id" | "context_id">): Message => ({
-  ...message,
-  taskId: row.id,
-  contextId: row.context_id,
-  metadata: callersOwn(message.metadata),
-});
+const inHistory = (message: Message, row: Pick<TaskRow, "id" | "context_id">): Message =>
+  Object.assign({}, message, { taskId: row.id, contextId: row.context_id, metadata: callersOwn(message.metadata) });
 
 async function open(
   batch: Batch,

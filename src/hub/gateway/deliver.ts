@@ -95,7 +95,7 @@ async function* answers(
   { request, extensions }: Outgoing,
   followUp: boolean,
 ): AsyncGenerator<StreamEvent> {
-  const call = { ...options, extensions };
+  const call = Object.assign({}, options, { extensions });
   let answered = false;
   try {
     if (card.capabilities.streaming) {
@@ -111,8 +111,8 @@ async function* answers(
     if (answered || !["UNSUPPORTED_OPERATION", "METHOD_NOT_FOUND"].includes((error as A2AError).reason)) throw error;
   }
   // A new task's id is wanted at once. A follow-up waits, since the task as it stands would still show the question.
-  const configuration = { ...request.configuration, returnImmediately: !followUp };
-  yield await callAgent(endpoint, "SendMessage", { ...request, configuration }, call);
+  const configuration = Object.assign({}, request.configuration, { returnImmediately: !followUp });
+  yield await callAgent(endpoint, "SendMessage", Object.assign({}, request, { configuration }), call);
 }
 
 /** A first message's failure ends the task. After a follow-up's, the agent's task is still there to be asked about. */

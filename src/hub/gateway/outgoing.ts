@@ -118,13 +118,12 @@ export async function requestFor(
   const { taskId, contextId, referenceTaskIds } = ids;
   const told = { [CHAIN_KEY]: delegation.chain, [INTENT_KEY]: await rootIntent(sql, delegation) };
   return {
-    message: {
-      ...message,
+    message: Object.assign({}, message, {
       taskId,
       contextId,
       referenceTaskIds,
-      metadata: { ...callersOwn(message.metadata), ...told },
-    },
+      metadata: Object.assign({}, callersOwn(message.metadata), told),
+    }),
     configuration: configuration?.acceptedOutputModes && { acceptedOutputModes: configuration.acceptedOutputModes },
     metadata: callersOwn(metadata),
   };

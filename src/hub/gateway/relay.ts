@@ -82,7 +82,10 @@ export class Relay {
     if (this.#wait.signal.aborted && !this.stopped) this.#wait = new AbortController();
     this.#upstream ??= await upstreamOf(this.context, await this.agent());
     const upstream = this.#upstream;
-    return { upstream, options: { ...(await upstream.options(this.delegation)), signal: this.#wait.signal } };
+    return {
+      upstream,
+      options: Object.assign({}, await upstream.options(this.delegation), { signal: this.#wait.signal }),
+    };
   }
 
   /** After a failure, the agent's card and settings are read again. */

@@ -20,7 +20,11 @@ function agentsOwn(metadata: Metadata | undefined): Metadata | undefined {
 }
 
 export function ownMessage(ids: Partial<Ids>, { referenceTaskIds: _, ...message }: Message): Message {
-  return { ...message, taskId: ids.taskId, contextId: ids.contextId, metadata: agentsOwn(message.metadata) };
+  return Object.assign({}, message, {
+    taskId: ids.taskId,
+    contextId: ids.contextId,
+    metadata: agentsOwn(message.metadata),
+  });
 }
 
 export function statusEvent(ids: Ids, { state, message }: TaskStatus, metadata?: Metadata): StreamEvent {
@@ -50,7 +54,8 @@ export function hubStatus(ids: Ids, state: TaskState, text: string, facts?: Meta
 export function updateEvent(ids: Ids, { statusUpdate, artifactUpdate }: StreamEvent): StreamEvent {
   if (statusUpdate) return statusEvent(ids, statusUpdate.status, statusUpdate.metadata);
   return {
-    artifactUpdate: artifactUpdate && { ...artifactUpdate, ...ids, metadata: agentsOwn(artifactUpdate.metadata) },
+    artifactUpdate:
+      artifactUpdate && Object.assign({}, artifactUpdate, ids, { metadata: agentsOwn(artifactUpdate.metadata) }),
   };
 }
 

@@ -63,7 +63,7 @@ async function questionFor(
   const root = await findPrincipal(sql, rootId);
   const [principal, resource] = [await entityOf(sql, by), await entityOf(sql, target)];
   const card = (await adoptedCard(sql, chain.at(-1) as string))?.card;
-  const overlapped = set.literals.filter((literal) => !scopeFault(literal) && intersect(scope, [literal]).length > 0);
+  const overlapped = set.literals.filter((literal) => intersect(scope, [literal]).length > 0 && !scopeFault(literal));
   const history =
     room !== undefined && set.readsHistory
       ? await historyIn(sql, room, rootId, tree)
