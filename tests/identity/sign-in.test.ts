@@ -1,0 +1,243 @@
+import { decodeJwt } from "jose";
+import * as oauth from "openid-client";
+import { beforeAll, describe, expect, test } from "vitest";
+import { addressOf } from "../../src/hub/oauth/sign-in/attempts.ts";
+import { onEachDatabase } from "../support/databases.ts";
+import { testHub } from "../support/hub.ts";
+import { governed, onAgent, policyFolder } from "../support/policies.ts";
+import { CALLBACK, CLI_CALLBACK, clientOf, codeRequest, PASSWORD, people, visitor } from "./sign-in-parties.ts";
+
+const refusedWith = (promise, error, rule?) =>
+  expect(promise).rejects.toMatchObject({ error, ...(rule && { cause: { rule } }) });
+
+onEachDatabase("consent", (engine) => {
+  let hub, user, agent, cli;
+  const me = async ({ access_token }) => (await hub.api(access_token, "GET", "me")).status;
+  async function consent(client, parameters?) {
+    const request = await codeRequest(client, parameters);
+    const callback = await user.answer(request.url);
+    return { ...request, callback, tokens: (changes?, options?) => request.redeem(callback, changes, options) };
+  }
+
+  beforeAll(async () => {
+    const policies = policyFolder();
+    hub = governed(await testHub({ engine, path: "/hub", policies, ...people() }), policies);
+    [user, agent, cli] = [visitor(hub), await clientOf(hub, "orchestrator"), await clientOf(hub)];
+    await user.signIn();
+  });
+
+  test("an agent gets a held token under a new root delegation, and can hand work on and renew", async () => {
+    const tokens = await (await consent(agent, { scope: "security-scan:1", delegation_ttl: "600" })).tokens();
+    expect(decodeJwt(tokens.access_token)).toMatchObject({ kind: "held", sub: "user", act: { sub: "orchestrator" } });
+    const { body } = await hub.apiAs("user", "GET", `delegations/${tokens.delegation_id}`);
+    expect(body).toMatchObject({ chain: ["user", "orchestrator"], scope: ["security-scan:1"], status: "active" });
+    expect(Date.parse(body.expiresAt) - Date.parse(body.createdAt)).toBe(600_000);
+    expect((await hub.delegate(tokens.access_token, "specialist")).status).toBe(200);
+    expect(await me(await oauth.refreshTokenGrant(agent, tokens.refresh_token))).toBe(200);
+  });
+
+  test("a reused code is refused, and revokes what it gave", async () => {
+    for (const client of [agent, cli]) {
+      const { tokens } = await consent(client);
+      const first = await tokens();
+      expect(await me(first)).toBe(200);
+      await refusedWith(tokens(), "invalid_grant", "reused");
+      expect(await me(first)).toBe(401);
+      await refusedWith(oauth.refreshTokenGrant(client, first.refresh_token), "invalid_grant");
+    }
+  });
+
+  test("a code needs its verifier, its redirect URI, and its client's credentials", async () => {
+    const { tokens, callback, verifier } = await consent(agent);
+    await refusedWith(tokens({ pkceCodeVerifier: oauth.randomPKCECodeVerifier() }), "invalid_grant", "wrong_verifier");
+    const code = new URL(callback).searchParams.get("code");
+    const fields = { grant_type: "authorization_code", code, code_verifier: verifier, redirect_uri: CALLBACK };
+    const answer = async (changes, client?) => (await hub.form("/token", { ...fields, ...changes }, { client })).body;
+    expect(await answer({ redirect_uri: `${CALLBACK}/` }, "orchestrator")).toMatchObject({ rule: "wrong_redirect" });
+    expect(await answer({ code: `${code}x` }, "orchestrator")).toMatchObject({ error: "invalid_grant" });
+    expect(await answer({}, "intern")).toMatchObject({ error: "invalid_grant", rule: "wrong_client" });
+    expect(await answer({ client_id: "orchestrator" })).toMatchObject({ error: "invalid_client" });
+    expect(await me(await tokens())).toBe(200);
+  });
+
+  test("a code is no refresh token", async () => {
+    const code = new URL((await consent(cli)).callback).searchParams.get("code");
+    await refusedWith(oauth.refreshTokenGrant(cli, code), "invalid_grant");
+  });
+
+  test("a near-miss redirect URI gets a page, and no redirect", async () => {
+    const misses = [
+      ...["/", "x", "?a=b", "#a", "/../callback"].map((end) => [agent, CALLBACK + end]),
+      [agent, "https://app.example:8443/callback"],
+      [agent, "https://APP.example/callback"],
+      [agent, "http://app.example/callback"],
+      [cli, "http://localhost:49152/callback"],
+      [cli, "http://127.0.0.1:1@app.example/callback"],
+      [cli, "http://127.0.0.1:99999/callback"],
+      [cli, `${CLI_CALLBACK}/`],
+    ];
+    for (const [client, redirect_uri] of misses) {
+      const page = await user.open((await codeRequest(client, { redirect_uri })).url);
+      expect(page, redirect_uri).toMatchObject({
+        status: 400,
+        location: null,
+        text: expect.stringContaining("invalid_request"),
+      });
+    }
+  });
+
+  test.each([
+    [{ code_challenge_method: "plain" }, "invalid_request"],
+    [{ code_challenge: "" }, "invalid_request"],
+    [{ response_type: "token" }, "unsupported_response_type"],
+    [{ scope: "deploy:*" }, "invalid_scope"],
+    [{ resource: "https://other.example/mcp" }, "invalid_target"],
+  ])("%o is answered with %s", async (parameters, error) => {
+    for (const client of [agent, cli]) {
+      const { url, redeem } = await codeRequest(client, parameters);
+      await refusedWith(redeem((await user.open(url)).location), error);
+    }
+  });
+
+  test("a forged form post is refused, and put on record", async () => {
+    const { url } = await codeRequest(agent);
+    const page = await user.open(url);
+    const strangers = (await visitor(hub).open(url)).forms[0].hidden.csrf;
+    for (const [fields, headers] of [[{ csrf: "" }], [{ csrf: strangers }], [{}, { origin: "https://app.example" }]])
+      expect(await page.submit({ decision: "allow", ...fields }, { headers })).toMatchObject({ status: 403 });
+    expect((await hub.entries()).at(-1)).toMatchObject({ actor: "user", data: { rule: "forged_form" } });
+    const body = new URLSearchParams({ user: "user", password: PASSWORD });
+    expect((await fetch(`${hub.url}/sign-in`, { method: "POST", body })).status).toBe(403);
+  });
+
+  test("an answer counts only for the terms that were shown", async () => {
+    const page = await user.open((await codeRequest(agent, { scope: "notes:1" })).url);
+    const query = page.forms[0].hidden.query.replace("notes%3A1", "notes%3A*");
+    expect(await page.submit({ decision: "allow", query })).toMatchObject({ status: 200, location: null });
+  });
+
+  test("the user can say no, policy can forbid, and a gate holds the code", async () => {
+    const { url, redeem } = await codeRequest(agent);
+    await refusedWith(redeem(await user.answer(url, "deny")), "access_denied");
+    await hub.use(onAgent("orchestrator", '@id("no")'));
+    await refusedWith((await consent(agent)).tokens(), "access_denied");
+    await hub.use(onAgent("orchestrator", '@id("gate") @approval("security")'));
+    const { tokens } = await consent(agent, { intent: "gated work" });
+    await refusedWith(tokens(), "authorization_pending");
+    await hub.decide((await hub.pending("gated work")).id, "lead");
+    expect(await me(await tokens())).toBe(200);
+    await hub.use("");
+  });
+
+  test("refresh tokens rotate, and reuse ends the family with its access tokens", async () => {
+    const first = await (await consent(cli, { scope: "notes:*" })).tokens();
+    expect(decodeJwt(first.access_token)).toMatchObject({ kind: "login", sub: "user", client_id: "legate:cli" });
+    await refusedWith(oauth.refreshTokenGrant(cli, first.refresh_token, { scope: "security-scan:1" }), "invalid_scope");
+    const second = await oauth.refreshTokenGrant(cli, first.refresh_token);
+    const third = await oauth.refreshTokenGrant(cli, second.refresh_token);
+    expect([await me(first), await me(third)]).toEqual([200, 200]);
+    await refusedWith(oauth.refreshTokenGrant(cli, first.refresh_token), "invalid_grant", "reused");
+    expect([await me(first), await me(third)]).toEqual([401, 401]);
+    await refusedWith(oauth.refreshTokenGrant(cli, third.refresh_token), "invalid_grant");
+  });
+
+  test("with DPoP, the access token and the refresh token are bound", async () => {
+    const handle = async () => ({ DPoP: oauth.getDPoPHandle(cli, await oauth.randomDPoPKeyPair()) });
+    const key = await handle();
+    const { refresh_token, token_type } = await (await consent(cli)).tokens({}, key);
+    expect(token_type).toBe("dpop");
+    for (const other of [undefined, await handle()])
+      await refusedWith(oauth.refreshTokenGrant(cli, refresh_token, {}, other), "invalid_grant", "not_proved");
+    expect((await oauth.refreshTokenGrant(cli, refresh_token, {}, key)).token_type).toBe("dpop");
+  });
+
+  test("a user lists and revokes their own grants, and nobody else's", async () => {
+    const [held, login] = [await (await consent(agent)).tokens(), await (await consent(cli)).tokens()];
+    const { items } = (await hub.apiAs("user", "GET", "grants?limit=2")).body;
+    expect(items).toMatchObject([{ kind: "login" }, { client: "orchestrator", delegation: held.delegation_id }]);
+    expect((await hub.apiAs("other", "GET", "grants")).body.items).toEqual([]);
+    expect((await hub.apiAs("other", "GET", "grants?user=user")).status).toBe(403);
+    expect((await hub.api(held.access_token, "GET", "grants")).status).toBe(403);
+    for (const { id } of items) {
+      expect((await hub.apiAs("other", "POST", `grants/${id}/revoke`)).status).toBe(404);
+      expect((await hub.apiAs("user", "POST", `grants/${id}/revoke`)).status).toBe(200);
+    }
+    expect([await me(held), await me(login)]).toEqual([401, 401]);
+    expect((await hub.apiAs("user", "GET", "grants")).body.items).not.toContainEqual(items[0]);
+  });
+
+  test("a new password, or being disabled, ends sessions and logins for good", async () => {
+    const admin = await hub.login("lead");
+    const added = await hub.api(admin, "POST", "users", { id: "ada", password: PASSWORD });
+    expect([added.status, JSON.stringify(added.body).includes(PASSWORD)]).toEqual([201, false]);
+    for (const changes of [[{ disabled: true }, { disabled: false }], [{ password: `${PASSWORD} staple` }]]) {
+      const [ada, { url, redeem }] = [visitor(hub), await codeRequest(cli)];
+      await ada.signIn("ada");
+      const tokens = await redeem(await ada.answer(url));
+      await hub.api(admin, "PATCH", "users/ada", { groups: ["staff"] });
+      expect([await ada.isSignedIn(), await me(tokens)]).toEqual([true, 200]);
+      for (const change of changes) await hub.api(admin, "PATCH", "users/ada", change);
+      expect([await ada.isSignedIn(), await me(tokens)]).toEqual([false, 401]);
+      await refusedWith(oauth.refreshTokenGrant(cli, tokens.refresh_token), "invalid_grant");
+    }
+    expect(JSON.stringify(await hub.entries())).not.toMatch(/correct horse|scrypt/);
+  });
+});
+
+describe("passwords and sessions", () => {
+  let hub;
+  let addresses = 0;
+  const newVisitor = () => visitor(hub, { "x-forwarded-for": `192.0.2.${++addresses}` });
+  const alertOf = ({ status, text }) => [status, /role="alert">(.*?)</.exec(text)?.[1]];
+
+  beforeAll(async () => {
+    const signIn = { attemptsPerUser: 2, attemptsPerAddress: 3 };
+    hub = await testHub({ signIn, proxies: { trusted: ["127.0.0.1"] }, ...people() });
+  });
+
+  test("a session leads to no other site, outlives a restart, and ends at sign-out", async () => {
+    const user = newVisitor();
+    const form = await user.open(`${hub.url}/sign-in?next=@app.example/`);
+    const home = await form.submit({ user: "user", password: PASSWORD });
+    expect(home).toMatchObject({ url: `${hub.url}/sign-in`, status: 200 });
+    await hub.restart();
+    await expect.poll(user.isSignedIn).toBe(true);
+    const copy = visitor(hub, { cookie: [...user.cookies.values()].join("; ") });
+    expect(await copy.isSignedIn()).toBe(true);
+    await home.submit({});
+    expect(await copy.isSignedIn()).toBe(false);
+  });
+
+  test("an unknown user and a wrong password get the same answers, and are throttled alike", async () => {
+    const answers = [];
+    for (const id of ["user", "nobody-at-all"]) {
+      const guesses = await Promise.all([1, 2, 3].map(() => newVisitor().signIn(id, "not the password")));
+      answers.push([...guesses.map(alertOf).sort(), alertOf(await newVisitor().signIn(id))]);
+    }
+    expect(answers[0].map(([status]) => status)).toEqual([403, 403, 429, 429]);
+    expect(answers[1]).toEqual(answers[0]);
+    const refusals = (await hub.entries()).filter(({ type }) => type === "sign_in.refused");
+    expect(refusals.map(({ data }) => data.rule).sort()).toEqual(
+      ["too_many_attempts", "unknown_user", "wrong_password"].flatMap((rule) => [rule, rule]),
+    );
+    expect(JSON.stringify(refusals)).not.toContain("nobody-at-all");
+  });
+
+  test("one address is throttled across accounts", async () => {
+    const sprayer = newVisitor();
+    const form = await sprayer.open(`${hub.url}/sign-in`);
+    const pages = await Promise.all(["a", "b", "c", "d"].map((user) => form.submit({ user, password: PASSWORD })));
+    expect(pages.map(({ status }) => status).sort()).toEqual([403, 403, 403, 429]);
+  });
+
+  test("only a trusted proxy says where a request came from", () => {
+    const from = (remoteAddress, forwarded) =>
+      addressOf(
+        { proxies: { trusted: ["10.0.0.0/8"] } },
+        { socket: { remoteAddress }, headers: { "x-forwarded-for": forwarded } },
+      );
+    expect(from("192.0.2.1", "192.0.2.9")).toBe("192.0.2.1");
+    expect(from("10.0.0.1", "192.0.2.7, 192.0.2.9:4711, 10.0.0.2")).toBe("192.0.2.9");
+    expect(from("2001:db8::1:2", "")).toBe("2001:db8::/64");
+  });
+});
