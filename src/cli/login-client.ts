@@ -1,9 +1,18 @@
 import { decodeJwt } from "jose";
 import * as oauth from "openid-client";
 import { CLI_CLIENT_ID } from "../authority/cli-client.ts";
-import type { SavedLogin } from "./saved-login.ts";
 
 /** The command line as a public OAuth client of a hub. */
+
+/** What `legate login` leaves for the other commands. */
+export interface SavedLogin {
+  hub: string;
+  id: string;
+  scope: string;
+  accessToken: string;
+  refreshToken: string;
+  expiresAt: number;
+}
 
 function clientAt(hub: string): oauth.Configuration {
   const server = {

@@ -5,16 +5,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { isObject, parseJson } from "../net/json.ts";
 import type { Credentials } from "../sdk/credentials.ts";
 import type { TokenReply } from "../sdk/renewing-token.ts";
-
-/** What `legate login` leaves for the other commands. */
-export interface SavedLogin {
-  hub: string;
-  id: string;
-  scope: string;
-  accessToken: string;
-  refreshToken: string;
-  expiresAt: number;
-}
+import type { SavedLogin } from "./login-client.ts";
 
 const MARGIN_MS = 35_000;
 /** Longer than a request to the hub may take. */

@@ -25,7 +25,7 @@ describe.each(["", "/team/legate"])("discovery under the base path '%s'", async 
         authorization_servers: [url],
       });
     const server = await (await fetch(`${url}/.well-known/oauth-authorization-server`)).json();
-    expect(await (await fetch(server.authorization_endpoint)).json()).toMatchObject({ error: "invalid_request" });
+    expect(await (await fetch(server.authorization_endpoint)).text()).toContain("client_id is required");
   });
 
   test.each([
