@@ -3,16 +3,14 @@ import { join } from "node:path";
 import { expect, test } from "vitest";
 import { append } from "../../src/hub/journal/append.ts";
 import { journalHead } from "../../src/hub/journal/read.ts";
-import { searchEntries } from "../../src/hub/journal/search.ts";
 import { openStore, query } from "../../src/hub/store/index.ts";
 import { newDatabase, onEachDatabase, tempFolder } from "../support/databases.ts";
 import { closeAfter } from "../support/hub.ts";
 import { freePort } from "../support/ports.ts";
 
-const readEntries = async (store, search) => (await searchEntries(store, search)).items;
-
 const note = (actor) => (batch) => append(batch, { type: "task.progress", actor });
-const journal = async (sql) => (await readEntries(sql, { after: 0, limit: 1000 })).map(({ id, actor }) => [id, actor]);
+const journal = async (sql) =>
+  (await sql.all(query.selectFrom("entries").selectAll().orderBy("seq"))).map(({ seq, actor }) => [seq, actor]);
 
 onEachDatabase("the store", (engine) => {
   const open = async (database?) => closeAfter(await openStore(database ?? (await newDatabase(engine))));
