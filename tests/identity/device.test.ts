@@ -50,6 +50,16 @@ onEachDatabase("the device flow", (engine) => {
     expect((await page.submit({ user_code })).status).toBe(429);
   });
 
+  test("a code that nobody collects takes its delegation with it", async () => {
+    await user.answer((await codeRequest(await clientOf(hub, "orchestrator"))).url);
+    const { delegation } = (await hub.entries()).findLast(({ type }) => type === "grant.given").data;
+    const status = async () => (await hub.api(await hub.login("user"), "GET", `delegations/${delegation}`)).body.status;
+    expect(await status()).toBe("active");
+    later(61_000);
+    await hub.restart();
+    await expect.poll(status).toBe("revoked");
+  });
+
   test("codes, device codes and sessions run out", async () => {
     const [started, { url, redeem }] = [await start(), await codeRequest(cli)];
     const callback = await user.answer(url);

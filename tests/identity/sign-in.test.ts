@@ -1,9 +1,11 @@
-import { decodeJwt } from "jose";
+import { calculateJwkThumbprint, decodeJwt } from "jose";
 import * as oauth from "openid-client";
 import { beforeAll, describe, expect, test } from "vitest";
 import { addressOf } from "../../src/hub/oauth/sign-in/attempts.ts";
+import { openSession, userOfSession } from "../../src/hub/oauth/sign-in/session.ts";
+import { openStore } from "../../src/hub/store/index.ts";
 import { onEachDatabase } from "../support/databases.ts";
-import { testHub } from "../support/hub.ts";
+import { closeAfter, testHub } from "../support/hub.ts";
 import { governed, onAgent, policyFolder } from "../support/policies.ts";
 import { CALLBACK, CLI_CALLBACK, clientOf, codeRequest, PASSWORD, people, visitor } from "./sign-in-parties.ts";
 
@@ -151,6 +153,15 @@ onEachDatabase("consent", (engine) => {
     expect((await oauth.refreshTokenGrant(cli, refresh_token, {}, key)).token_type).toBe("dpop");
   });
 
+  test("dpop_jkt binds the code itself", async () => {
+    const [own, other] = [await oauth.randomDPoPKeyPair(), await oauth.randomDPoPKeyPair()];
+    const dpop_jkt = await calculateJwkThumbprint(await crypto.subtle.exportKey("jwk", own.publicKey));
+    const { tokens } = await consent(cli, { dpop_jkt });
+    for (const options of [undefined, { DPoP: oauth.getDPoPHandle(cli, other) }])
+      await refusedWith(tokens({}, options), "invalid_grant", "not_proved");
+    expect((await tokens({}, { DPoP: oauth.getDPoPHandle(cli, own) })).token_type).toBe("dpop");
+  });
+
   test("a user lists and revokes their own grants, and nobody else's", async () => {
     const [held, login] = [await (await consent(agent)).tokens(), await (await consent(cli)).tokens()];
     const { items } = (await hub.apiAs("user", "GET", "grants?limit=2")).body;
@@ -206,6 +217,29 @@ describe("passwords and sessions", () => {
     expect(await copy.isSignedIn()).toBe(true);
     await home.submit({});
     expect(await copy.isSignedIn()).toBe(false);
+  });
+
+  test("a user's 33rd session ends their oldest", async () => {
+    const store = closeAfter(await openStore(hub.database));
+    const by = { method: "password", address: "127.0.0.1" };
+    const secrets = [];
+    // Opened in the store, because 33 password checks take many seconds.
+    for (let hours = 1; hours <= 33; hours++) {
+      const config = { signIn: { sessionTtl: hours * 3_600_000 } };
+      secrets.push(await store.write((batch) => openSession(batch, { config }, "other", by)));
+    }
+    const users = await Promise.all(secrets.map((secret) => userOfSession(store, secret)));
+    expect(users.map((user) => user?.id)).toEqual([undefined, ...Array(32).fill("other")]);
+  });
+
+  test("a user's 257th grant is refused", async () => {
+    const [user, cli] = [newVisitor(), await clientOf(hub)];
+    await user.signIn();
+    const { url, redeem } = await codeRequest(cli);
+    const page = await user.open(url);
+    const allow = async () => (await page.submit({ decision: "allow" })).location;
+    for (const callback of await Promise.all(Array.from({ length: 256 }, allow))) expect(callback).toContain("code=");
+    await refusedWith(redeem(await allow()), "access_denied");
   });
 
   test("an unknown user and a wrong password get the same answers, and are throttled alike", async () => {

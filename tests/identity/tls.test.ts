@@ -227,6 +227,11 @@ describe("behind a proxy", () => {
   });
 });
 
+test("over TLS, cookies are Secure and for this host alone", async () => {
+  const { headers } = await fetchWith({})(`${hub.url}/sign-in`);
+  expect(headers.getSetCookie()).toEqual([expect.stringMatching(/^__Host-.*; Path=\/; HttpOnly; .*; Secure$/)]);
+});
+
 test.each([
   [{ url: "http://hub.example" }, /^url: is plain HTTP beyond loopback/],
   [{ url: "http://localhost.example" }, /^url: is plain HTTP beyond loopback/],
