@@ -123,7 +123,7 @@ describe("init and serve", () => {
     expectFailure(await legate(["serve"], { cwd }), 1, "legate init");
     writeFileSync(join(cwd, "bad.yaml"), `url: ${hub.url}\ntokens: { ttl: soon }\n`);
     expectFailure(await legate(["serve", "--config", "bad.yaml"], { cwd }), 1, "bad.yaml:2: tokens.ttl");
-    writeFileSync(join(cwd, "legate.yaml"), `url: ${hub.url}\n`);
+    writeFileSync(join(cwd, "legate.yaml"), `url: ${hub.url}\nencryptionKey: ${"ab".repeat(32)}\n`);
     expectFailure(await legate(["serve"], { cwd }), 1, `${new URL(hub.url).host}: the port is in use`);
   });
 });

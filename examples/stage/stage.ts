@@ -62,7 +62,8 @@ export class Stage {
 
   /** Starts the hub under the policies in `cedar`, and resolves when it and every module given to `load` listen. */
   async open(settings: Omit<HubConfig, "url">, cedar?: string): Promise<void> {
-    const config = { url: this.hub, database: join(this.folder, "legate.db"), log: "warn", ...settings };
+    const storage = { database: join(this.folder, "legate.db"), encryptionKey: randomBytes(32).toString("hex") };
+    const config = { url: this.hub, ...storage, log: "warn", ...settings };
     const cues = this.#launch("hub", new URL("hub.js", import.meta.url), {
       input: { folder: this.folder, config, cedar },
     });
