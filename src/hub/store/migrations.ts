@@ -76,6 +76,7 @@ const MIGRATIONS: Migration[] = [
       skill text, sole_skill text, content_digest text, reads_from bigint not null, task_id text, outcome text,
       status text not null, created_at bigint not null, expires_at bigint not null, ended_at bigint, ended_seq bigint);
     create index delegations_by_room on delegations (room_id, root_id, nth);
+    create index delegations_by_outcome on delegations (room_id, outcome) where outcome is not null;
     create index delegations_by_expiry on delegations (expires_at) where ended_seq is null;
     create index delegations_by_ending on delegations (ended_seq) where ended_seq is not null;
 

@@ -1,4 +1,4 @@
-import { query, type Sql } from "../../store/index.ts";
+import { prepared, query, type Sql } from "../../store/index.ts";
 import type { Gate } from "./compile.ts";
 
 export interface History {
@@ -7,6 +7,23 @@ export interface History {
 }
 
 export const NO_HISTORY: History = { completed: [], approved: [] };
+
+const completedIn = prepared(($: { room: string }) =>
+  query
+    .selectFrom("delegations")
+    .select(["root_id", "chain", "to_id", "sole_skill"])
+    .where("room_id", "=", $.room)
+    .where("outcome", "=", "completed"),
+);
+
+const approvedIn = prepared(($: { room: string }) =>
+  query
+    .selectFrom("approvals")
+    .innerJoin("delegations", "delegations.id", "approvals.delegation_id")
+    .select(["root_id", "chain", "gates", "target"])
+    .where("approvals.room_id", "=", $.room)
+    .where("approvals.status", "=", "approved"),
+);
 
 /**
  * What has been completed and approved in a room, by the hub's records. Only work under the same root principal counts,
@@ -18,21 +35,8 @@ export async function historyIn(
   rootPrincipal: string,
   tree: string | undefined,
 ): Promise<{ room: History; tree: History }> {
-  const done = await sql.all(
-    query
-      .selectFrom("delegations")
-      .select(["root_id", "chain", "to_id", "sole_skill"])
-      .where("room_id", "=", room)
-      .where("outcome", "=", "completed"),
-  );
-  const granted = await sql.all(
-    query
-      .selectFrom("approvals")
-      .innerJoin("delegations", "delegations.id", "approvals.delegation_id")
-      .select(["root_id", "chain", "gates", "target"])
-      .where("approvals.room_id", "=", room)
-      .where("approvals.status", "=", "approved"),
-  );
+  const done = await sql.all(completedIn({ room }));
+  const granted = await sql.all(approvedIn({ room }));
   const history = (counts: (row: { root_id: string; chain: string }) => boolean): History => ({
     completed: [
       ...new Set(
