@@ -38,6 +38,22 @@ onEachDatabase("questions", (engine) => {
     await expect(world.client().delegate("assist", { target })).rejects.toThrow("is not a person in the room");
   });
 
+  test("a gateway task's delegate cannot ask, withdraw or report as a direct one does", async () => {
+    const { target, runs } = world.job({ intern: (task) => task.ask("Which branch?") });
+    const result = world.client().delegate("assist", { target }, { via: "gateway", onQuestion: never });
+    const [question] = await open(() => runs[0]?.task.room);
+    for (const [path, body] of [
+      [`delegations/${question.delegation}/questions`, { text: "May I?" }],
+      [`questions/${question.id}/withdraw`],
+      [`questions/${question.id}/received`, { answer: "dev" }],
+    ]) {
+      const refusal = await api("intern", "POST", path, body);
+      expect([refusal.status, JSON.stringify(refusal.body)]).toEqual([409, expect.stringContaining("not_direct")]);
+    }
+    await answer("user", question, "main");
+    expect(await result).toBe("main");
+  });
+
   describe.each(["direct", "gateway"])("%s", (via) => {
     function start(skill, behaviours, options = {}) {
       const { target, runs } = world.job(behaviours);

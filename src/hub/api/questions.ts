@@ -1,6 +1,6 @@
 import { z } from "zod";
 import type { Context } from "../context.ts";
-import { under } from "../delegation/delegations.ts";
+import { type Delegation, under } from "../delegation/delegations.ts";
 import { id, text } from "../fields.ts";
 import type { Relays } from "../gateway/relays.ts";
 import { answer, askedBelow, visibleQuestion } from "../gateway/say.ts";
@@ -19,7 +19,7 @@ import {
   withdrawQuestion,
 } from "../rooms/questions.ts";
 import { visibleTo } from "../rooms/visible.ts";
-import { query as sql } from "../store/index.ts";
+import { type Batch, query as sql } from "../store/index.ts";
 import { asDelegate } from "./delegations.ts";
 import { type Api, awaited, bySeq, idParams, page, pageOf, waitQuery } from "./route.ts";
 
@@ -34,6 +34,16 @@ export function questionRoutes(api: Api, context: Context, relays: Relays): void
   const view = ({ principal }: Caller, question: Question) => describeQuestion(store, principal, question);
   const current = async (caller: Caller, question: string) =>
     view(caller, await visibleQuestion(context, caller, question));
+  /** Acts as the delegate of a direct call. `otherwise` is the refusal for one that came through the gateway. */
+  const asDirect = <T>(
+    caller: Caller,
+    delegationId: string,
+    otherwise: string,
+    change: (batch: Batch, delegation: Delegation) => Promise<T | Problem>,
+  ): Promise<T> =>
+    asDelegate<T>(context, caller, delegationId, async (batch, delegation) =>
+      delegation.door === "token" ? change(batch, delegation) : new Problem(409, "not_direct", otherwise),
+    );
 
   const querystring = bySeq.extend({ status: status.optional(), room: text(128).optional(), to: id.optional() });
   api.get(
@@ -106,9 +116,8 @@ export function questionRoutes(api: Api, context: Context, relays: Relays): void
     response: { 201: questionView },
   };
   api.post("/delegations/:id/questions", { schema: asking }, async ({ caller, params, body }, reply) => {
-    const question = await asDelegate(context, caller, params.id, async (batch, delegation) => {
-      if (delegation.door !== "token")
-        return new Problem(409, "not_direct", "a task that came through the gateway asks by going to input-required");
+    const otherwise = "a task that came through the gateway asks by going to input-required";
+    const question = await asDirect(caller, params.id, otherwise, async (batch, delegation) => {
       if (body.to !== undefined && !(await isPersonIn(batch, delegation.room, body.to)))
         return new Problem(400, "invalid_request", `to: ${body.to} is not a person in the room`);
       return askQuestion(batch, under(delegation), "reported", body);
@@ -121,13 +130,8 @@ export function questionRoutes(api: Api, context: Context, relays: Relays): void
     { schema: { tags, summary: "As the one who asked, take a question back", params: idParams, response } },
     async ({ caller, params }) => {
       const { delegation_id } = await visibleQuestion(context, caller, params.id);
-      await asDelegate(context, caller, delegation_id, async (batch, { door }) => {
-        if (door !== "token")
-          return new Problem(
-            409,
-            "not_direct",
-            "a task that came through the gateway withdraws its question by going on",
-          );
+      const otherwise = "a task that came through the gateway withdraws its question by going on";
+      await asDirect(caller, delegation_id, otherwise, async (batch) => {
         const question = (await findQuestion(batch, params.id)) as Question;
         return question.status === "open" && withdrawQuestion(batch, delegation_id, question);
       });
@@ -144,13 +148,8 @@ export function questionRoutes(api: Api, context: Context, relays: Relays): void
   };
   api.post("/questions/:id/received", { schema: reporting }, async ({ caller, params, body }) => {
     const { delegation_id } = await visibleQuestion(context, caller, params.id);
-    await asDelegate(context, caller, delegation_id, async (batch, { from, door }) => {
-      if (door !== "token")
-        return new Problem(
-          409,
-          "not_direct",
-          "the hub itself sees the answers to a task that came through the gateway",
-        );
+    const otherwise = "the hub itself sees the answers to a task that came through the gateway";
+    await asDirect(caller, delegation_id, otherwise, async (batch, { from }) => {
       const question = (await findQuestion(batch, params.id)) as Question;
       // A question that the delegator passed up is no longer the delegator's to answer.
       return whyNotAnswerable(question, { id: from }) ?? recordAnswer(batch, question, from, "reported", body.answer);
