@@ -24,7 +24,7 @@ await perform(async (stage, terminal, { json, once }) => {
   const repository = join(stage.folder, "repository");
   const team = await Promise.all(TEAM.map(async (member) => ({ member, login: await stage.server(member.id) })));
   const users = [
-    { id: user.id, apiKey: user.secret, scope: ["code:*"] },
+    { id: user.id, apiKey: user.secret, scope: ["code:*"], groups: ["admin"] },
     { id: lead.id, apiKey: lead.secret, groups: ["leads"] },
   ];
   const agents = team.map(({ member, login: { url, secret } }) => ({ ...member, url, secret }));
@@ -58,7 +58,8 @@ await perform(async (stage, terminal, { json, once }) => {
     ": ",
   );
 
-  const record = await readRecord(user, handoff.room as string);
+  const room = handoff.room as string;
+  const record = await readRecord(user, room);
   showRecord(terminal, record);
   const commits = (await git(repository, "log", "--format=%h %an: %s")).split("\n");
   terminal.heading("The repository's commits");
@@ -67,5 +68,5 @@ await perform(async (stage, terminal, { json, once }) => {
   terminal.result({ state, chain: longestChain(record), commits, answered_by: "script" });
   // A person may deny the plan, and that is an ending like any other.
   if (state === "failed" || (scripted && state !== "completed")) throw new Error(ending);
-  return { user, commands: ["legate delegations list", "legate agents list"] };
+  return { user, room, commands: ["legate delegations list", "legate agents list"] };
 });

@@ -40,7 +40,7 @@ await perform<{ source?: ChangeSource }>(async (stage, terminal, { source = { ki
     stage.load(new URL("orchestrator.js", import.meta.url), orchestrator),
     stage.load(new URL("specialist.js", import.meta.url), specialist),
     stage.open({
-      users: [{ id: user.id, apiKey: user.secret, scope }],
+      users: [{ id: user.id, apiKey: user.secret, scope, groups: ["admin"] }],
       agents: [{ ...registered(orchestrator), delegatesTo: [specialist.id] }, registered(specialist)],
       resources: [{ ...registered(repos), acceptsHandoff: true }],
     }),
@@ -67,5 +67,5 @@ await perform<{ source?: ChangeSource }>(async (stage, terminal, { source = { ki
     risk_level: review.risk_level,
     chain: longestChain(record),
   });
-  return { user, commands: [`legate send orchestrator "${REQUEST}"`, "legate delegations list"] };
+  return { user, room, commands: [`legate send orchestrator "${REQUEST}"`, "legate delegations list"] };
 });

@@ -1,6 +1,7 @@
 import { writeFileSync } from "node:fs";
 import { constants } from "node:os";
 import { join } from "node:path";
+import { apiAs } from "./api.ts";
 import { freeUrl } from "./ports.ts";
 import { type Login, Stage } from "./stage.ts";
 import { printable, Terminal } from "./terminal.ts";
@@ -9,6 +10,7 @@ import { printable, Terminal } from "./terminal.ts";
 interface Options {
   json?: boolean;
   once?: boolean;
+  stay?: boolean;
   /** The path of the `legate` command. */
   cli: string;
 }
@@ -16,12 +18,20 @@ interface Options {
 /** What can be tried against the hub afterwards, and as whom. */
 export interface Invitation {
   user: Login;
+  /** The room that the console opens. */
+  room: string;
   commands: string[];
 }
 
 const quoted = (text: string): string => `'${text.replaceAll("'", "'\\''")}'`;
 
-function invite(stage: Stage, terminal: Terminal, cli: string, { user, commands }: Invitation): void {
+async function invite(
+  stage: Stage,
+  terminal: Terminal,
+  cli: string,
+  { user, room, commands }: Invitation,
+): Promise<void> {
+  const link = await apiAs(user)<{ url: string }>("sign-in-links", { next: `/rooms/${room}` });
   // In a file, the key stays out of the scrollback and the shell's history.
   const file = join(stage.folder, "env.sh");
   const script = [
@@ -32,8 +42,11 @@ function invite(stage: Stage, terminal: Terminal, cli: string, { user, commands 
   terminal.heading(`The hub is still up at ${stage.hub}. Try it from another terminal:`);
   terminal.line(`  . ${quoted(file)}`, ["dim", "  # sets LEGATE_HUB, LEGATE_ID and LEGATE_SECRET"]);
   for (const command of commands) terminal.line(`  ${command}`);
+  terminal.line("  legate console", ["dim", "  # prints a new link"]);
   terminal.line();
   terminal.line("Ctrl-C stops everything and removes its files.");
+  terminal.heading(`Open this room in the console, signed in as ${user.id}. The link works once:`);
+  terminal.line("  ", ["cyan", link.url]);
 }
 
 /** Resolves with an exit code when the run is to stop early. */
@@ -58,8 +71,14 @@ export async function perform<Own>(
 
   async function play(): Promise<number> {
     const invitation = await scenario(stage, terminal, options);
-    if (options.json || options.once || !process.stdout.isTTY) return 0;
-    invite(stage, terminal, options.cli, invitation);
+    if (options.json || options.once) return 0;
+    // A pipe's reader waits for the end, and may have nobody to press Ctrl-C.
+    if (!options.stay && !process.stdout.isTTY) {
+      terminal.line();
+      terminal.line("With --stay, or in a terminal, the hub stays up and a link opens this room in the console.");
+      return 0;
+    }
+    await invite(stage, terminal, options.cli, invitation);
     return interrupted;
   }
 

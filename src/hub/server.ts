@@ -7,6 +7,7 @@ import { apiRoutes } from "./api/index.ts";
 import { sendProblem } from "./api/problem.ts";
 import { applyPrincipals } from "./apply-principals.ts";
 import { type Config, ConfigError, checkConfig, describeFault, type HubConfig } from "./config.ts";
+import { consoleRoutes } from "./console.ts";
 import type { Context } from "./context.ts";
 import { announceApprovals } from "./delegation/announce.ts";
 import { APPROVALS } from "./delegation/approvals.ts";
@@ -58,6 +59,11 @@ function transportOf(config: Config): object {
   return tls ? { https: { ...tls, maxHeaderSize } } : { http: { maxHeaderSize } };
 }
 
+function below(basePath: string, url: string): string {
+  if (url.startsWith(`${basePath}/`)) return url.slice(basePath.length);
+  return url === basePath || url.startsWith(`${basePath}?`) ? `/${url.slice(basePath.length)}` : url;
+}
+
 function createApp(context: Context, gateway: Gateway): FastifyInstance {
   const basePath = new URL(context.config.url).pathname.replace(/\/$/, "");
   const app = Fastify({
@@ -71,7 +77,7 @@ function createApp(context: Context, gateway: Gateway): FastifyInstance {
         new Problem(error.statusCode ?? 400, "invalid_request", "the URL is malformed or too long"),
       ),
     // A proxy in front may pass the base path on or strip it.
-    rewriteUrl: ({ url = "/" }) => (basePath && url.startsWith(`${basePath}/`) ? url.slice(basePath.length) : url),
+    rewriteUrl: ({ url = "/" }) => (basePath ? below(basePath, url) : url),
   });
   app.setNotFoundHandler((_, reply) => sendProblem(reply, new Problem(404, "not_found", "the hub has no such route")));
   healthRoutes(app, context);
@@ -79,6 +85,7 @@ function createApp(context: Context, gateway: Gateway): FastifyInstance {
   app.register((door) => gatewayRoutes(door, context, gateway.relays));
   app.register((door) => mcpRoutes(door, context, gateway.relays));
   app.register((door) => apiRoutes(door, context, gateway.relays), { prefix: "/api/v1" });
+  app.register((door) => consoleRoutes(door, basePath));
   return app;
 }
 

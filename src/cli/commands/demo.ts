@@ -15,6 +15,7 @@ interface DemoOptions {
   diff?: string;
   json?: boolean;
   once?: boolean;
+  stay?: boolean;
 }
 
 function sourceOf({ scenario, repo, base, head, diff }: DemoOptions, command: Command): object | undefined {
@@ -38,7 +39,7 @@ async function demo(options: DemoOptions, command: Command): Promise<void> {
   const source = sourceOf(descriptor ? { ...options, diff: "/dev/stdin" } : options, command);
   const runner = fork(
     new URL(`../../../examples/${options.scenario}/run.js`, import.meta.url),
-    [JSON.stringify({ source, json: options.json, once: options.once, cli: process.argv[1] })],
+    [JSON.stringify({ source, json: options.json, once: options.once, stay: options.stay, cli: process.argv[1] })],
     { stdio: [Number(descriptor ?? 0), "inherit", "inherit", "ipc"] },
   );
   // The runner cleans up, and this process waits for that.
@@ -58,6 +59,12 @@ export function registerDemo(program: Command): void {
     .option("--diff <file>", "review this unified diff, not the sample")
     .option("--once", "ask nothing and exit at the end; without it, in a terminal, the hub stays up")
     .option("--json", "like --once, but print only the outcome and the chain, as JSON")
+    .addOption(
+      new Option("--stay", "keep the hub up and print the console's link, also without a terminal").conflicts([
+        "once",
+        "json",
+      ]),
+    )
     .addHelpText(
       "after",
       examples(

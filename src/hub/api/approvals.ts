@@ -13,14 +13,15 @@ import { tooMuchToShow } from "../delegation/gates.ts";
 import { policiesInForce } from "../delegation/policy/in-force.ts";
 import { askForScope } from "../delegation/step-up.ts";
 import { vote, whyNotApprover } from "../delegation/votes.ts";
-import { id, scopes, text } from "../fields.ts";
+import type { Principal } from "../directory/principal.ts";
+import { flag, id, scopes, text } from "../fields.ts";
 import { contentOf } from "../journal/read.ts";
 import type { Caller } from "../oauth/tokens.ts";
 import { notFound, Problem } from "../problem.ts";
 import { visibleTo } from "../rooms/visible.ts";
-import { query as sql } from "../store/index.ts";
+import { query as sql, type Tables } from "../store/index.ts";
 import { asDelegate } from "./delegations.ts";
-import { type Api, awaited, bySeq, idParams, page, pageOf, waitQuery } from "./route.ts";
+import { type Api, awaited, bySeq, idParams, page, pageOf, sift, waitQuery } from "./route.ts";
 
 /** Each may carry half a mebibyte of content. */
 const MAX_PAGE = 100;
@@ -61,6 +62,11 @@ const approvalView = z
   })
   .meta({ id: "Approval" });
 
+function mayDecide(principal: Principal, approval: Approval, delegation: Delegation): boolean {
+  const open = approval.status === "pending" && !approval.votes.some(({ by }) => by === principal.id);
+  return open && !whyNotApprover(principal, approval, delegation);
+}
+
 export function approvalRoutes(api: Api, context: Context): void {
   const { store, config } = context;
   const tags = ["approvals"];
@@ -72,7 +78,6 @@ export function approvalRoutes(api: Api, context: Context): void {
       ...cast,
       comment: ((await contentOf(store, cast.seq))?.comment as string) ?? null,
     });
-    const open = approval.status === "pending" && !approval.votes.some(({ by }) => by === principal.id);
     return {
       ...approval,
       user: delegation.chain[0] as string,
@@ -83,7 +88,7 @@ export function approvalRoutes(api: Api, context: Context): void {
       rootIntent: await rootIntent(store, delegation),
       request: await contentOf(store, approval.seq),
       votes: await Promise.all(approval.votes.map(withComment)),
-      mayDecide: open && !whyNotApprover(principal, approval, delegation),
+      mayDecide: mayDecide(principal, approval, delegation),
       createdAt: new Date(approval.created_at).toISOString(),
       deadline: new Date(approval.deadline).toISOString(),
     };
@@ -95,7 +100,11 @@ export function approvalRoutes(api: Api, context: Context): void {
     return approvalFrom(row);
   }
 
-  const querystring = bySeq.extend({ status: status.optional(), room: text(128).optional() });
+  const querystring = bySeq.extend({
+    status: status.optional(),
+    room: text(128).optional(),
+    mayDecide: flag.optional().describe("Only those that the caller can, or cannot, decide now"),
+  });
   api.get(
     "/approvals",
     { schema: { tags, summary: "List approvals, newest first", querystring, response: { 200: pageOf(approvalView) } } },
@@ -108,9 +117,15 @@ export function approvalRoutes(api: Api, context: Context): void {
             : select.where("status", "=", query.status);
       if (query.room !== undefined) select = select.where("room_id", "=", query.room);
       if (query.cursor !== undefined) select = select.where("seq", "<", query.cursor);
+      if (query.mayDecide) select = select.where("settled_at", "is", null);
+      const below = (seq: number, limit: number) => store.all(select.where("seq", "<", seq).limit(limit));
+      const fits = async (row: Tables["approvals"]): Promise<boolean> => {
+        const delegation = (await findDelegation(store, row.delegation_id)) as Delegation;
+        return mayDecide(caller.principal, approvalFrom(row), delegation) === query.mayDecide;
+      };
       const { items, next } = await page(
         Math.min(query.limit, MAX_PAGE),
-        (limit) => store.all(select.limit(limit)),
+        (limit) => (query.mayDecide === undefined ? store.all(select.limit(limit)) : sift(limit, below, fits)),
         (row) => row.seq,
       );
       return { items: await Promise.all(items.map((row) => view(caller, approvalFrom(row)))), next };

@@ -9,11 +9,11 @@ import {
   rootOf,
   visibleDelegation,
 } from "../delegation/delegations.ts";
-import { endDelegation } from "../delegation/end.ts";
+import { dependentsOf, endDelegation } from "../delegation/end.ts";
 import { reportTask, taskReport } from "../delegation/reports.ts";
 import { parentEnded } from "../delegation/rules.ts";
 import { isAdmin } from "../directory/principal.ts";
-import { text } from "../fields.ts";
+import { id, text } from "../fields.ts";
 import type { Caller } from "../oauth/tokens.ts";
 import { forbidden, notFound, Problem } from "../problem.ts";
 import type { Batch } from "../store/index.ts";
@@ -46,6 +46,8 @@ const delegationView = z
 
 const detailView = delegationView.extend({
   rootIntent: z.string().describe("The original request, whose digest is in each token"),
+  mayRevoke: z.boolean().describe("Whether it has yet to end, and the caller may revoke it"),
+  mayClose: z.boolean().describe("Whether it has yet to end, and the caller may close it"),
 });
 
 function view(delegation: Delegation): z.output<typeof delegationView> {
@@ -95,6 +97,11 @@ const ENDINGS = {
   },
 } as const;
 
+function mayEnd(verb: keyof typeof ENDINGS, caller: Caller, delegation: Delegation): boolean {
+  const live = delegation.status === "active" || delegation.status === "pending";
+  return live && ENDINGS[verb].may(caller, delegation) && inReach(caller, delegation);
+}
+
 export function delegationRoutes(api: Api, { store }: Context): void {
   const tags = ["delegations"];
 
@@ -104,15 +111,18 @@ export function delegationRoutes(api: Api, { store }: Context): void {
     return delegation;
   }
 
-  const detail = async (delegation: Delegation): Promise<z.output<typeof detailView>> => ({
+  const detail = async (caller: Caller, delegation: Delegation): Promise<z.output<typeof detailView>> => ({
     ...view(delegation),
     rootIntent: await rootIntent(store, delegation),
+    mayRevoke: mayEnd("revoke", caller, delegation),
+    mayClose: mayEnd("close", caller, delegation),
   });
 
   const querystring = bySeq.extend({
     room: text(128).optional(),
     tree: text(128).optional().describe("Any delegation of the tree"),
     status: status.optional(),
+    agent: id.optional().describe("Only those that were handed to this agent"),
   });
   api.get(
     "/delegations",
@@ -136,8 +146,19 @@ export function delegationRoutes(api: Api, { store }: Context): void {
   api.get(
     "/delegations/:id",
     { schema: { tags, summary: "Get a delegation", params: idParams, response: { 200: detailView } } },
-    async ({ caller, params }) => detail(await visible(caller, params.id)),
+    async ({ caller, params }) => detail(caller, await visible(caller, params.id)),
   );
+
+  const dependents = {
+    tags,
+    summary: "List what would end with a delegation: itself, those below it and their step-up grants, oldest first",
+    params: idParams,
+    response: { 200: pageOf(delegationView) },
+  };
+  api.get("/delegations/:id/dependents", { schema: dependents }, async ({ caller, params }) => ({
+    items: (await dependentsOf(store, await visible(caller, params.id))).map(view),
+    next: null,
+  }));
 
   for (const [verb, { status, who, may }] of Object.entries(ENDINGS)) {
     const schema = {
@@ -182,7 +203,7 @@ export function delegationRoutes(api: Api, { store }: Context): void {
           [await reportTask(batch, delegation.id, body), await findDelegation(batch, delegation.id)] as const,
       );
       if (refusal) throw new Problem(409, refusal.rule, refusal.reason);
-      return detail(current ?? delegation);
+      return detail(caller, current ?? delegation);
     },
   );
 }

@@ -10,6 +10,8 @@ import {
 import { parseJson } from "../../net/json.ts";
 import type { Context } from "../context.ts";
 import type { Relays } from "../gateway/relays.ts";
+import { callerByCookie } from "../oauth/sign-in/by-cookie.ts";
+import { Visit } from "../oauth/sign-in/visit.ts";
 import { callerOf, challengeFor, recordRefusal } from "../oauth/tokens.ts";
 import { presentedTo } from "../presented.ts";
 import { Problem } from "../problem.ts";
@@ -17,6 +19,7 @@ import { StoreError } from "../store/index.ts";
 import { agentRoutes } from "./agents.ts";
 import { apiKeyRoutes } from "./api-keys.ts";
 import { approvalRoutes } from "./approvals.ts";
+import { artifactRoutes } from "./artifacts.ts";
 import { auditRoutes } from "./audit.ts";
 import { delegationRoutes } from "./delegations.ts";
 import { entryRoutes } from "./entries.ts";
@@ -27,7 +30,17 @@ import { principalRoutes } from "./principals.ts";
 import { sendProblem } from "./problem.ts";
 import { questionRoutes } from "./questions.ts";
 import { roomRoutes } from "./rooms.ts";
+import { entranceRoute, sessionRoutes } from "./session.ts";
+import { taskRoutes } from "./tasks.ts";
 import { verifierRoutes } from "./verifiers.ts";
+
+/** Replies hold agents' words, and share an origin with the console: a browser is to run, frame and embed none. */
+const HEADERS = Object.entries({
+  "cache-control": "no-store",
+  "content-security-policy": "default-src 'none'; frame-ancestors 'none'; sandbox",
+  "cross-origin-resource-policy": "same-origin",
+  "x-content-type-options": "nosniff",
+});
 
 function problemOf(context: Context, error: FastifyError): Problem {
   if (error instanceof Problem) return error;
@@ -48,10 +61,12 @@ function problemOf(context: Context, error: FastifyError): Problem {
 async function guardedRoutes(app: FastifyInstance, context: Context, relays: Relays): Promise<void> {
   app.decorateRequest("caller");
   app.addHook("onRequest", async (request, reply) => {
-    reply.header("cache-control", "no-store");
-    const caller = await callerOf(context, presentedTo(context.config, request.raw));
+    const route = `${request.method} ${request.routeOptions.url}`;
+    const signedIn =
+      request.headers.authorization === undefined && (await callerByCookie(new Visit(context, reply), route));
+    const caller = signedIn || (await callerOf(context, presentedTo(context.config, request.raw)));
     if ("rule" in caller) {
-      await recordRefusal(context, { ...caller, route: `${request.method} ${request.routeOptions.url}` });
+      await recordRefusal(context, { ...caller, route });
       reply.headers(challengeFor(caller));
       throw new Problem(401, caller.rule, caller.reason);
     }
@@ -74,6 +89,7 @@ async function guardedRoutes(app: FastifyInstance, context: Context, relays: Rel
   });
 
   const api = app.withTypeProvider<ZodTypeProvider>();
+  sessionRoutes(api, context);
   principalRoutes(api, context);
   apiKeyRoutes(api, context);
   keyRoutes(api, context);
@@ -81,6 +97,8 @@ async function guardedRoutes(app: FastifyInstance, context: Context, relays: Rel
   delegationRoutes(api, context);
   grantRoutes(api, context);
   roomRoutes(api, context, relays);
+  taskRoutes(api, context, relays);
+  artifactRoutes(api, context);
   questionRoutes(api, context, relays);
   approvalRoutes(api, context);
   policyRoutes(api, context);
@@ -94,6 +112,10 @@ export async function apiRoutes(app: FastifyInstance, context: Context, relays: 
   app.setValidatorCompiler(validatorCompiler);
   app.setSerializerCompiler(serializerCompiler);
   app.setErrorHandler((error: FastifyError, _, reply) => sendProblem(reply, problemOf(context, error)));
+  // On the raw response, so that an event stream has them too.
+  app.addHook("onRequest", async (_, { raw }) => {
+    for (const [name, value] of HEADERS) raw.setHeader(name, value);
+  });
   app.removeAllContentTypeParsers();
   app.addContentTypeParser("application/json", { parseAs: "string" }, (_, text: string, done) => {
     const parsed = text === "" ? { value: undefined } : parseJson(text);
@@ -106,13 +128,24 @@ export async function apiRoutes(app: FastifyInstance, context: Context, relays: 
       openapi: "3.1.0",
       info: { title: "Legate", version: "1" },
       servers: [{ url: context.config.url }],
-      components: { securitySchemes: { token: { type: "http", scheme: "bearer", bearerFormat: "JWT" } } },
-      security: [{ token: [] }],
+      components: {
+        securitySchemes: {
+          token: { type: "http", scheme: "bearer", bearerFormat: "JWT" },
+          session: {
+            type: "apiKey",
+            in: "header",
+            name: "Legate-CSRF",
+            description: "With the session cookie, from a page of the hub's. A GET needs only the cookie.",
+          },
+        },
+      },
+      security: [{ token: [] }, { session: [] }],
     },
     stripBasePath: false,
     transform: jsonSchemaTransform,
     transformObject: jsonSchemaTransformObject,
   });
   app.get("/openapi.json", { schema: { hide: true } }, () => app.swagger());
+  entranceRoute(app.withTypeProvider<ZodTypeProvider>(), context);
   await app.register((guarded) => guardedRoutes(guarded, context, relays));
 }

@@ -1,7 +1,7 @@
 import { z } from "zod";
 import type { Context } from "../context.ts";
 import { type Delegation, under } from "../delegation/delegations.ts";
-import { id, text } from "../fields.ts";
+import { flag, id, text } from "../fields.ts";
 import type { Relays } from "../gateway/relays.ts";
 import { answer, askedBelow, visibleQuestion } from "../gateway/say.ts";
 import type { Caller } from "../oauth/tokens.ts";
@@ -21,7 +21,7 @@ import {
 import { visibleTo } from "../rooms/visible.ts";
 import { type Batch, query as sql } from "../store/index.ts";
 import { asDelegate } from "./delegations.ts";
-import { type Api, awaited, bySeq, idParams, page, pageOf, waitQuery } from "./route.ts";
+import { type Api, awaited, bySeq, idParams, page, pageOf, sift, waitQuery } from "./route.ts";
 
 const { status } = questionView.shape;
 const answerField = z.unknown().refine((value) => value !== undefined && value !== null, "is required: text, or data");
@@ -45,7 +45,12 @@ export function questionRoutes(api: Api, context: Context, relays: Relays): void
       delegation.door === "token" ? change(batch, delegation) : new Problem(409, "not_direct", otherwise),
     );
 
-  const querystring = bySeq.extend({ status: status.optional(), room: text(128).optional(), to: id.optional() });
+  const querystring = bySeq.extend({
+    status: status.optional(),
+    room: text(128).optional(),
+    to: id.optional(),
+    mayAnswer: flag.optional().describe("Only those that the caller can, or cannot, answer now"),
+  });
   api.get(
     "/questions",
     { schema: { tags, summary: "List questions, newest first", querystring, response: { 200: pageOf(questionView) } } },
@@ -57,9 +62,12 @@ export function questionRoutes(api: Api, context: Context, relays: Relays): void
       if (query.room !== undefined) select = select.where("room_id", "=", query.room);
       if (query.to !== undefined) select = select.where("to_id", "=", query.to);
       if (query.cursor !== undefined) select = select.where("seq", "<", query.cursor);
+      if (query.mayAnswer) select = select.where("closed_seq", "is", null);
+      const below = (seq: number, limit: number) => store.all(select.where("seq", "<", seq).limit(limit));
+      const fits = (row: Question): boolean => !whyNotAnswerable(row, caller.principal) === query.mayAnswer;
       const { items, next } = await page(
         query.limit,
-        (limit) => store.all(select.limit(limit)),
+        (limit) => (query.mayAnswer === undefined ? store.all(select.limit(limit)) : sift(limit, below, fits)),
         (row) => row.seq,
       );
       return { items: await Promise.all(items.map((row) => view(caller, row))), next };

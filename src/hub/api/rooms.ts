@@ -7,6 +7,7 @@ import { say } from "../gateway/say.ts";
 import { append, roomTopic } from "../journal/append.ts";
 import { ENTRY_TYPES } from "../journal/entry.ts";
 import { searchEntries } from "../journal/search.ts";
+import { findSession } from "../oauth/sign-in/session.ts";
 import { type Caller, whyEnded } from "../oauth/tokens.ts";
 import { forbidden, notFound, Problem } from "../problem.ts";
 import { listRooms } from "../rooms/list.ts";
@@ -47,6 +48,7 @@ function housekeeping(api: Api, { store }: Context): void {
   const querystring = byName.extend({
     q: text(256).optional().describe("Words in the title or label"),
     label: label.optional(),
+    state: roomView.shape.state.optional(),
   });
   api.get(
     "/rooms",
@@ -149,6 +151,7 @@ function housekeeping(api: Api, { store }: Context): void {
 async function stillReads({ store }: Context, caller: Caller, room: string): Promise<boolean> {
   const principal = await activePrincipal(store, caller.principal.id);
   if (!principal || (await whyEnded(store, caller.claims))) return false;
+  if (caller.session !== undefined && (principal.binding || !(await findSession(store, caller.session)))) return false;
   return (await readableSince(store, room, { ...caller, principal })) !== undefined;
 }
 

@@ -160,6 +160,8 @@ export interface DelegationFilter {
   /** The tree that this delegation is in. */
   tree?: Delegation;
   status?: Status;
+  /** The delegate. */
+  agent?: string;
   before?: number;
   limit: number;
 }
@@ -171,6 +173,7 @@ export async function listDelegations(sql: Sql, viewer: Viewer, filter: Delegati
     if (room !== undefined) select = select.where("room_id", "=", room);
   }
   if (filter.tree) select = select.where("root_id", "=", rootOf(filter.tree));
+  if (filter.agent !== undefined) select = select.where("to_id", "=", filter.agent);
   const now = Date.now();
   // As in `delegationFrom`, the time counts before the sweep has recorded it.
   if (filter.status === "expired") {

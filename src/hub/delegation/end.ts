@@ -4,7 +4,7 @@ import { mayDelegateTo, startingScope } from "../directory/principal.ts";
 import { activePrincipal } from "../directory/principals.ts";
 import { append } from "../journal/append.ts";
 import { withdrawQuestion } from "../rooms/questions.ts";
-import { type Batch, prepared, query, type Store } from "../store/index.ts";
+import { type Batch, prepared, query, type Sql, type Store } from "../store/index.ts";
 import { withdrawApprovals } from "./approvals.ts";
 import { type Delegation, delegationFrom, pathOf, rootOf, type Status, under } from "./delegations.ts";
 
@@ -50,12 +50,42 @@ const markEnded = prepared(($: { seq: number; status: Status; at: number; entry:
     .where("seq", "=", $.seq),
 );
 
+/** A delegation and those below it, where they have yet to end, oldest first. */
+async function unendedFrom(store: Sql, top: Delegation) {
+  const below = pathOf([...top.ancestors, top.id]);
+  const rows = await store.all(subtree({ room: top.room, root: rootOf(top), id: top.id, below, length: below.length }));
+  return rows.sort((a, b) => a.seq - b.seq);
+}
+
+/** What a user granted a task in a step-up ends with that task's own delegation. */
+function unendedGrants(store: Sql, id: string) {
+  const granted = query
+    .selectFrom("approvals")
+    .select("granted_id")
+    .where("delegation_id", "=", id)
+    .where("granted_id", "is not", null);
+  return store.all(unended().where("id", "in", granted));
+}
+
+/** What `endDelegation` would end now, oldest first. */
+export async function dependentsOf(store: Sql, top: Delegation): Promise<Delegation[]> {
+  const now = Date.now();
+  const found = new Map<string, Delegation>();
+  const tops = [top];
+  for (const next of tops) {
+    for (const row of await unendedFrom(store, next)) {
+      if (found.has(row.id)) continue;
+      found.set(row.id, delegationFrom(row, now));
+      if (row.awaits) tops.push(...(await unendedGrants(store, row.id)).map((grant) => delegationFrom(grant, now)));
+    }
+  }
+  return [...found.values()].sort((a, b) => a.seq - b.seq);
+}
+
 /** Ends a delegation and everything below it, and returns what was ended. What has already ended stays as it is. */
 export async function endDelegation(batch: Batch, top: Delegation, ending: Ending): Promise<Delegation[]> {
-  const below = pathOf([...top.ancestors, top.id]);
-  const rows = await batch.all(subtree({ room: top.room, root: rootOf(top), id: top.id, below, length: below.length }));
   const ended: Delegation[] = [];
-  for (const row of rows.sort((a, b) => a.seq - b.seq)) {
+  for (const row of await unendedFrom(batch, top)) {
     const delegation = delegationFrom(row, batch.now);
     const status = delegation.status === "expired" ? "expired" : ending.status;
     const isTop = row.id === top.id;
@@ -82,20 +112,14 @@ export async function endDelegation(batch: Batch, top: Delegation, ending: Endin
   return ended;
 }
 
-/** What a user granted a task in a step-up ends with that task's own delegation. */
 async function endGrants(batch: Batch, { id, status }: Delegation, { actor }: Ending): Promise<Delegation[]> {
-  const granted = query
-    .selectFrom("approvals")
-    .select("granted_id")
-    .where("delegation_id", "=", id)
-    .where("granted_id", "is not", null);
   const ending = {
     status: status === "revoked" ? status : "closed",
     actor,
     cause: "the work that it was granted for has ended",
   } as const;
   const ended: Delegation[] = [];
-  for (const row of await batch.all(unended().where("id", "in", granted)))
+  for (const row of await unendedGrants(batch, id))
     ended.push(...(await endDelegation(batch, delegationFrom(row, batch.now), ending)));
   return ended;
 }

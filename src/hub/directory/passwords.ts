@@ -52,6 +52,7 @@ export async function hashPassword(sql: Sql, id: string, password: string): Prom
 
 /** Ends a user's browser sessions and the logins that they gave to programs. Enabling them again brings none back. */
 export async function endSignIns(batch: Batch, id: string): Promise<void> {
-  await batch.all(query.deleteFrom("sessions").where("user_id", "=", id));
+  for (const table of ["sessions", "sign_in_links"] as const)
+    await batch.all(query.deleteFrom(table).where("user_id", "=", id));
   await batch.all(query.deleteFrom("grants").where("user_id", "=", id).where("delegation_id", "is", null));
 }

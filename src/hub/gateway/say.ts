@@ -1,7 +1,7 @@
 import { randomUUID } from "node:crypto";
 import type { z } from "zod";
-import { A2AError, ERRORS } from "../../a2a/errors.ts";
-import { ANSWERS_KEY, ROOM_KEY } from "../../a2a/extension.ts";
+import { A2AError } from "../../a2a/errors.ts";
+import { ANSWERS_KEY } from "../../a2a/extension.ts";
 import type { Message } from "../../a2a/model.ts";
 import type { Context } from "../context.ts";
 import { type Delegation, findDelegation, isWithin } from "../delegation/delegations.ts";
@@ -9,13 +9,14 @@ import { unknownDelegate } from "../delegation/rules.ts";
 import type { Agent } from "../directory/principal.ts";
 import { findPrincipal } from "../directory/principals.ts";
 import type { Caller } from "../oauth/tokens.ts";
-import { forbidden, notFound, Problem } from "../problem.ts";
+import { forbidden, notFound } from "../problem.ts";
 import { mentionsIn, type messagePost, postMessage } from "../rooms/posts.ts";
 import { findQuestion, type Question, recordAnswer, whyNotAnswerable } from "../rooms/questions.ts";
 import { readableSince } from "../rooms/rooms.ts";
-import { accept, accountOf } from "./broker.ts";
+import { accept } from "./broker.ts";
 import { foldOf } from "./events.ts";
 import type { Relays } from "./relays.ts";
+import { problemFrom, startTask } from "./start.ts";
 import { type Outgoing, readTask, type TaskRow } from "./tasks.ts";
 import { upstreamOf } from "./upstream.ts";
 
@@ -41,23 +42,10 @@ export async function say(
   const id = await context.store.write((batch) => postMessage(batch, caller, room, post.text, mentions));
   async function summon(agent: Agent): Promise<Mentioned> {
     try {
-      const request = { message: message({ parts: [{ text: post.text }], metadata: { [ROOM_KEY]: room } }) };
-      const sending = {
-        by: caller.authority,
-        account: accountOf(caller, agent.id),
-        upstream: await upstreamOf(context, agent),
-        request,
-      };
-      return {
-        agent: agent.id,
-        task: (await accept(context, relays, { ...sending, call: { extensions: [], version: "1.0" } })).task,
-      };
+      return { agent: agent.id, task: await startTask(context, relays, caller, agent, { text: post.text, room }) };
     } catch (error) {
       if (!(error instanceof A2AError)) throw error;
-      return {
-        agent: agent.id,
-        refused: { rule: error.particulars.rule ?? error.reason.toLowerCase(), reason: error.message },
-      };
+      return { agent: agent.id, refused: { rule: problemFrom(error).rule, reason: error.message } };
     }
   }
   async function mention(name: string): Promise<Mentioned[]> {
@@ -136,8 +124,6 @@ export async function answer(
   } catch (error) {
     if (!(error instanceof A2AError)) throw error;
     const late = whyNotAnswerable((await findQuestion(store, id)) as Question, caller.principal);
-    throw (
-      late ?? new Problem(ERRORS[error.reason][2], error.particulars.rule ?? error.reason.toLowerCase(), error.message)
-    );
+    throw late ?? problemFrom(error);
   }
 }

@@ -12,6 +12,8 @@ const MAX_EXCERPT = 512 * 1024;
 /** An agent that echoes its request would otherwise put its token on record. */
 const JWT = /\beyJ[\w-]{8,2000}\.eyJ[\w-]{8,}\.[\w-]{40,}/g;
 
+export const withoutTokens = (json: string): string => json.replace(JWT, "[token]");
+
 /** The value, unless it is too large for an entry. */
 export function excerpt<T>(value: T): T | undefined {
   return JSON.stringify(value).length <= MAX_EXCERPT ? value : undefined;
@@ -22,7 +24,7 @@ export const roomTopic = (room: string): string => `room:${room}`;
 /** Adds an entry in the transaction of the change that it records, and returns its position. */
 export async function append(batch: Batch, entry: NewEntry): Promise<number> {
   const seq = batch.nextSeq();
-  const content = entry.content ? JSON.stringify(entry.content).replace(JWT, "[token]") : null;
+  const content = entry.content ? withoutTokens(JSON.stringify(entry.content)) : null;
   // The salt goes when the content is erased, so that the digest cannot be used to confirm a guess.
   const salt = content === null ? null : randomUUID();
   await batch.all(

@@ -29,6 +29,7 @@ export const ENTRY_TYPES = [
   "note.posted",
   "session.opened",
   "session.closed",
+  "sign_in.link_issued",
   "sign_in.refused",
   "grant.given",
   "grant.revoked",

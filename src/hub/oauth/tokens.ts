@@ -55,6 +55,8 @@ export async function revokeLogin(batch: Batch, claims: Claims, actor: string): 
   if (await isRevoked(batch, claims)) return;
   await batch.all(query.deleteFrom("revoked_logins").where("expires_at", "<", batch.now));
   await batch.all(query.insertInto("revoked_logins").values({ jti: claims.jti, expires_at: claims.exp * 1000 }));
+  for (const table of ["sessions", "sign_in_links"] as const)
+    await batch.all(query.deleteFrom(table).where("user_id", "=", claims.sub).where("jti", "=", claims.jti));
   await append(batch, { type: "token.revoked", actor, target: claims.sub, data: { kind: "login", jti: claims.jti } });
 }
 
@@ -117,6 +119,8 @@ function placeOf(claims: Claims): Poster["place"] {
 export interface Caller extends Poster {
   authority: Authority;
   claims: Claims;
+  /** The cookie's value, where a browser's session stands for a login token. */
+  session?: string;
 }
 
 /** The headers of the 401 that a fault gets. */

@@ -17,6 +17,7 @@ export interface Room {
 export interface RoomFilter {
   id?: string;
   label?: string;
+  state?: Room["state"];
   /** Words that are all in the title or the label. */
   q?: string;
   before?: string;
@@ -60,6 +61,7 @@ export async function listRooms(store: Sql, { principal, onlyRoom }: Viewer, fil
   for (const id of [onlyRoom, filter.id]) if (id !== undefined) select = select.where("id", "=", id);
   if (filter.before !== undefined) select = select.where("id", "<", filter.before);
   if (filter.label !== undefined) select = select.where("label", "=", filter.label);
+  if (filter.state !== undefined) select = select.where(state, "=", filter.state);
   if (!isAdmin(principal)) select = select.where("id", "in", seats);
   for (const word of filter.q?.split(/\s+/).filter(Boolean) ?? [])
     select = select.where(contains(sql`${title} || ' ' || coalesce(label, '')`, word));

@@ -45,8 +45,13 @@ const MIGRATIONS: Migration[] = [
       digest text primary key, owner text not null, nth bigint not null, expires_at bigint not null) ${clustered};
     create index used_once_by_owner on used_once (owner, nth);
     create index used_once_by_expiry on used_once (expires_at);
-    create table sessions (digest text primary key, user_id text not null, expires_at bigint not null);
+    create table sessions (
+      digest text primary key, user_id text not null, jti text, key_id text, expires_at bigint not null);
     create index sessions_by_user on sessions (user_id);
+    create table sign_in_links (
+      digest text primary key, seq bigint not null, user_id text not null, jti text not null, key_id text,
+      next text not null, expires_at bigint not null);
+    create index sign_in_links_by_user on sign_in_links (user_id);
     create table attempts (digest text primary key, made integer not null, told integer not null, expires_at bigint not null);
     create table provider_visits (digest text primary key, sealed text not null, expires_at bigint not null);
     create table device_requests (

@@ -194,7 +194,20 @@ export interface Tables {
   };
   /** DPoP proofs and client assertions that have been used. `nth` numbers each owner's. */
   used_once: { digest: string; owner: string; nth: number; expires_at: number };
-  sessions: { digest: string; user_id: string; expires_at: number };
+  /** One that a link opened has that link's `jti` and `key_id`. */
+  sessions: { digest: string; user_id: string; jti: string | null; key_id: string | null; expires_at: number };
+  sign_in_links: {
+    digest: string;
+    /** The entry that records it. */
+    seq: number;
+    user_id: string;
+    /** The login token that asked for it. */
+    jti: string;
+    /** The issued API key that this token was got with. */
+    key_id: string | null;
+    next: string;
+    expires_at: number;
+  };
   /** `told` is 1 once the journal says that the allowance is used up. */
   attempts: { digest: string; made: number; told: 0 | 1; expires_at: number };
   /** Browsers that are away at an identity provider. `sealed` is encrypted JSON. */

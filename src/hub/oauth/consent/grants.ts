@@ -50,7 +50,7 @@ export function readTicket(keys: Keys, ticket: string): { id: string; turn: numb
 
 export async function sweepSignIns({ store }: Context): Promise<void> {
   const now = Date.now();
-  for (const table of ["sessions", "attempts", "provider_visits", "device_requests"] as const) {
+  for (const table of ["sessions", "sign_in_links", "attempts", "provider_visits", "device_requests"] as const) {
     if (await store.one(query.selectFrom(table).select("digest").where("expires_at", "<=", now).limit(1)))
       await store.write((batch) => batch.all(query.deleteFrom(table).where("expires_at", "<=", now)));
   }

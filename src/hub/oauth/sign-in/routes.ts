@@ -7,15 +7,16 @@ import { alert, sendPage } from "../pages/page.ts";
 import { providersOf } from "../providers/index.ts";
 import { signInByPassword } from "./by-password.ts";
 import { leaveForProvider, returnFromProvider } from "./by-provider.ts";
+import { isHubPath } from "./next.ts";
 import { closeSession } from "./session.ts";
 import { Visit } from "./visit.ts";
 
 const HOME = "/sign-in";
+const CONSOLE = "/";
 
-/** It is put after the hub's URL, so it can name no other site (RFC 9700 §4.11). */
 function nextOf(form: Form): string {
   const next = form.get("next") ?? "";
-  return /^\/\w[\w/-]*(\?[!-~]*)?$/.test(next) ? next : HOME;
+  return isHubPath(next) ? next : CONSOLE;
 }
 
 function signInPage(visit: Visit, next: string, failed?: { id: string; problem: Problem }): FastifyReply {
@@ -54,7 +55,8 @@ export function signInRoutes(app: FastifyInstance, context: Context): void {
     const visit = new Visit(context, reply);
     const [user, next] = [await visit.user(), nextOf(new Form(visit.query))];
     if (!user) return signInPage(visit, next);
-    if (next !== HOME) return visit.redirect(context.config.url + next);
+    // The console takes no cookie from a user who must prove a key, and they still need a place to sign out.
+    if (next !== HOME && !(user.binding && next === CONSOLE)) return visit.redirect(context.config.url + next);
     const body = html`<p>You can close this page.</p>`;
     return sendPage(reply, { title: "You are signed in", body, footer: visit.signOutForm(user) });
   });

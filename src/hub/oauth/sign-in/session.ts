@@ -1,10 +1,11 @@
 import { randomBytes } from "node:crypto";
 import { digest } from "../../../authority/claims.ts";
 import type { Context } from "../../context.ts";
+import { liveApiKey } from "../../directory/api-keys.ts";
 import type { User } from "../../directory/principal.ts";
 import { activePrincipal } from "../../directory/principals.ts";
 import { append } from "../../journal/append.ts";
-import { type Batch, query, type Sql } from "../../store/index.ts";
+import { type Batch, query, type Sql, type Tables } from "../../store/index.ts";
 
 /** A user's newest sessions; an older one ends. */
 const MAX_SESSIONS = 32;
@@ -16,25 +17,40 @@ export async function openSession(
   batch: Batch,
   { config }: Context,
   user: string,
-  by: { method: string; address: string },
+  { method, address, link }: { method: string; address: string; link?: Tables["sign_in_links"] },
 ): Promise<string> {
   const secret = newSecret();
   const theirs = query.selectFrom("sessions").select("digest").where("user_id", "=", user);
   const kept = theirs.orderBy("expires_at", "desc").limit(MAX_SESSIONS - 1);
   await batch.all(query.deleteFrom("sessions").where("user_id", "=", user).where("digest", "not in", kept));
-  const row = { digest: digest(secret), user_id: user, expires_at: batch.now + config.signIn.sessionTtl };
+  const source = { jti: link?.jti ?? null, key_id: link?.key_id ?? null };
+  const row = { digest: digest(secret), user_id: user, ...source, expires_at: batch.now + config.signIn.sessionTtl };
   await batch.all(query.insertInto("sessions").values(row));
-  const { method, address } = by;
-  await append(batch, { type: "session.opened", actor: user, data: { method }, content: { address } });
+  await append(batch, { type: "session.opened", actor: user, data: { method, link: link?.seq }, content: { address } });
   return secret;
 }
 
-export async function userOfSession(sql: Sql, secret: string | undefined): Promise<User | undefined> {
-  if (secret === undefined) return undefined;
-  const live = query.selectFrom("sessions").select("user_id").where("expires_at", ">", Date.now());
-  const row = await sql.one(live.where("digest", "=", digest(secret)));
-  const user = row && (await activePrincipal(sql, row.user_id));
+/** The user of a session or a link that still counts. */
+export async function holderOf(sql: Sql, row: Tables["sessions"]): Promise<User | undefined> {
+  if (row.expires_at <= Date.now() || (row.key_id !== null && !(await liveApiKey(sql, row.key_id)))) return undefined;
+  const user = await activePrincipal(sql, row.user_id);
   return user?.kind === "user" ? user : undefined;
+}
+
+export async function findSession(
+  sql: Sql,
+  secret: string | undefined,
+): Promise<{ user: User; expiresAt: number; byLink: boolean } | undefined> {
+  if (secret === undefined) return undefined;
+  const row = await sql.one(query.selectFrom("sessions").selectAll().where("digest", "=", digest(secret)));
+  const user = row && (await holderOf(sql, row));
+  return user && { user, expiresAt: row.expires_at, byLink: row.jti !== null };
+}
+
+/** A link's session is for the console alone: by consenting, it could buy a grant that outlasts its API key. */
+export async function userOfSession(sql: Sql, secret: string | undefined): Promise<User | undefined> {
+  const session = await findSession(sql, secret);
+  return session?.byLink ? undefined : session?.user;
 }
 
 export async function closeSession(batch: Batch, secret: string | undefined): Promise<void> {

@@ -1,0 +1,46 @@
+import { z } from "zod";
+import { A2AError } from "../../a2a/errors.ts";
+import type { Context } from "../context.ts";
+import { type Delegation, findDelegation, MAX_INTENT_LENGTH } from "../delegation/delegations.ts";
+import { id, scopes, text } from "../fields.ts";
+import type { Relays } from "../gateway/relays.ts";
+import { agentNamed } from "../gateway/service.ts";
+import { problemFrom, startTask } from "../gateway/start.ts";
+import { readTask, type TaskRow } from "../gateway/tasks.ts";
+import { sendProblem } from "./problem.ts";
+import type { Api } from "./route.ts";
+
+const work = z.strictObject({
+  agent: id,
+  text: text(MAX_INTENT_LENGTH).min(1).describe("The request in words, which is the handoff's intent"),
+  data: z.record(z.string(), z.unknown()).optional().describe("The skill's input"),
+  skill: text(128).min(1).optional(),
+  scope: scopes
+    .refine((list) => list.length > 0, "must name a scope")
+    .optional()
+    .describe("Default: all that the caller and the agent have in common"),
+  room: text(128).min(1).optional().describe("A room that the caller is in. Default: a new one."),
+});
+
+export function taskRoutes(api: Api, context: Context, relays: Relays): void {
+  const { store } = context;
+  const schema = {
+    tags: ["tasks"],
+    summary: "Hand a task to an agent through the gateway. It answers at once; the task goes on in its room.",
+    body: work,
+    response: { 201: z.object({ task: z.string(), room: z.string(), delegation: z.string() }) },
+  };
+  api.post("/tasks", { schema }, async ({ caller, body }, reply) => {
+    try {
+      const task = await startTask(context, relays, caller, await agentNamed(context, body.agent), body);
+      const { delegation_id: delegation } = (await readTask(store, task)) as TaskRow;
+      const { room } = (await findDelegation(store, delegation)) as Delegation;
+      return reply.code(201).send({ task, room, delegation });
+    } catch (error) {
+      if (!(error instanceof A2AError)) throw error;
+      // The decision has recorded its own refusal; a problem that is thrown would be recorded again.
+      if (error.reason === "PERMISSION_DENIED") return sendProblem(reply, problemFrom(error));
+      throw problemFrom(error);
+    }
+  });
+}

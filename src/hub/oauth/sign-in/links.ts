@@ -1,0 +1,80 @@
+import { digest } from "../../../authority/claims.ts";
+import { excess } from "../../../authority/scope.ts";
+import type { Context } from "../../context.ts";
+import type { User } from "../../directory/principal.ts";
+import { append } from "../../journal/append.ts";
+import { Problem } from "../../problem.ts";
+import { query } from "../../store/index.ts";
+import { type Caller, whyEnded } from "../tokens.ts";
+import { closeSession, holderOf, newSecret, openSession } from "./session.ts";
+import type { Visit } from "./visit.ts";
+
+/** One-time links, which take a user from a terminal into the console. */
+
+const LIFE_MS = 15 * 60_000;
+/** A user's newest unspent links; an older one ends. */
+const MAX_LINKS = 8;
+
+/** A session has all of its user's authority, so only a token that has it all, on the user's own credential, gets one. */
+function whyNoLink({ principal, claims, authority, session }: Caller): string | undefined {
+  if (principal.kind !== "user" || claims.kind !== "login") return "only a user's login token gets a sign-in link";
+  if (session !== undefined) return "a session cannot get a sign-in link, by which it would outlast itself";
+  if (principal.binding) return `${principal.id} must prove a key, which a browser's session cannot`;
+  if (claims.grant_id !== undefined) return "a token that was granted to a program gets no sign-in link";
+  if (principal.origin === "provider") return "a token from an identity provider gets no sign-in link";
+  if (excess(authority.scope, principal.scope).length > 0) return "a token with a narrowed scope gets no sign-in link";
+  return undefined;
+}
+
+export async function issueLink(
+  { store, config }: Context,
+  caller: Caller,
+  next: string,
+): Promise<{ url: string; expiresAt: string }> {
+  const { principal, claims } = caller;
+  const refusal = whyNoLink(caller);
+  if (refusal) throw new Problem(403, "link_refused", refusal);
+  const code = newSecret();
+  const expiresAt = await store.write(async (batch) => {
+    // A change of credentials removes the user's links, and this one must not slip in behind it.
+    const ended = await whyEnded(batch, claims);
+    if (ended) return new Problem(403, "link_refused", ended);
+    const theirs = query.selectFrom("sign_in_links").select("digest").where("user_id", "=", principal.id);
+    const kept = theirs.orderBy("seq", "desc").limit(MAX_LINKS - 1);
+    await batch.all(
+      query.deleteFrom("sign_in_links").where("user_id", "=", principal.id).where("digest", "not in", kept),
+    );
+    const [expires_at, key_id] = [batch.now + LIFE_MS, (claims.kind === "login" && claims.key_id) || null];
+    const data = { key: key_id, expiresAt: new Date(expires_at).toISOString() };
+    const seq = await append(batch, { type: "sign_in.link_issued", actor: principal.id, data });
+    const row = { digest: digest(code), seq, user_id: principal.id, jti: claims.jti, key_id, next, expires_at };
+    await batch.all(query.insertInto("sign_in_links").values(row));
+    return data.expiresAt;
+  });
+  if (expiresAt instanceof Problem) throw expiresAt;
+  // A browser sends no fragment, so the code stays out of every log on the way.
+  return { url: `${config.url}/enter#${code}`, expiresAt };
+}
+
+/** Spends a link, and opens a session in place of any that the browser had. */
+export async function enterByLink(visit: Visit, code: string): Promise<{ user: User; session: string; next: string }> {
+  const { context, address } = visit;
+  const known = query.selectFrom("sign_in_links").select("seq").where("digest", "=", digest(code));
+  // A guess costs a read, and no turn at the journal's lock.
+  const entered =
+    (await context.store.one(known)) &&
+    (await context.store.write(async (batch) => {
+      const link = await batch.one(query.deleteFrom("sign_in_links").where("digest", "=", digest(code)).returningAll());
+      if (!link) return undefined;
+      const user = await holderOf(batch, link);
+      if (!user || user.binding) {
+        const refused = { target: link.user_id, data: { rule: "invalid_link" }, content: { address } };
+        return void (await append(batch, { type: "sign_in.refused", ...refused }));
+      }
+      await closeSession(batch, visit.cookie("session"));
+      const session = await openSession(batch, context, user.id, { method: "link", address, link });
+      return { user, session, next: link.next };
+    }));
+  if (entered) return entered;
+  throw new Problem(403, "invalid_link", "this link has been used, or has expired; `legate console` prints a new one");
+}
