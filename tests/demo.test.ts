@@ -135,6 +135,7 @@ describe("legate demo", () => {
     [["--repo", "nowhere", "--base", "a", "--head", "b"], 1, "nowhere: no such repository"],
     [["--repo", ".", "--base", "a"], 2, "add --head"],
     [["--diff", "a.diff", "--base", "a"], 2, "not both"],
+    [["--stay", "--once"], 2, "cannot be used with"],
     [["--diff", ""], 2, "--diff needs a file"],
   ])("refuses %j", async (args, code, cause) => {
     expect(await demo(...args)).toEqual({ code, stdout: "", stderr: expect.stringContaining(cause) });

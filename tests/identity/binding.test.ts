@@ -82,6 +82,13 @@ const login = (await user.login()).access_token;
 const handoffTo = async (audience) => (await user.exchange(login, { audience })).access_token;
 const resourceToken = async () => (await lax.exchange(await handoffTo("lax"), { audience: "repos" })).access_token;
 
+test("a user who must prove a key cannot trade a bound token for a sign-in link", async () => {
+  const { config, DPoP, login } = await official("strict");
+  const [{ access_token }, url] = [await login(), new URL(`${hub.url}/api/v1/sign-in-links`)];
+  const reply = await oidc.fetchProtectedResource(config, access_token, url, "POST", undefined, undefined, { DPoP });
+  expect(await reply.json()).toMatchObject({ status: 403, rule: "link_refused" });
+});
+
 const SPOILED = {
   "for another method": { htm: "PUT" },
   "for another URL": { htu: "http://127.0.0.1/elsewhere" },

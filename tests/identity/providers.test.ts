@@ -175,6 +175,11 @@ describe("exchange", async () => {
     expect((await hub.api(tokens.access_token, "GET", "me")).status).toBe(401);
   });
 
+  test("its login token gets no sign-in link, which would outlast it", async () => {
+    const { access_token } = (await hub.exchange(await signed())).body;
+    expect((await hub.api(access_token, "POST", "sign-in-links", {})).body.rule).toBe("link_refused");
+  });
+
   test.each([
     ["alg none", () => new UnsecuredJWT(claimsWith({})).encode(), "alg"],
     ["alg swapped", async () => signed({}, "HS256", Buffer.from(await exportSPKI(publicKey))), "alg"],

@@ -60,7 +60,7 @@ export function visitor(hub, always = {}) {
     open,
     cookies,
     signIn: async (user = "user", password = PASSWORD) => (await open(`${hub.url}/sign-in`)).submit({ user, password }),
-    isSignedIn: async () => (await open(`${hub.url}/sign-in`)).text.includes("You are signed in"),
+    isSignedIn: async () => (await open(`${hub.url}/sign-in`)).url === `${hub.url}/`,
     answer: async (url, decision = "allow") => (await (await open(url)).submit({ decision })).location,
     async answerDevice(url, decision = "allow") {
       const user_code = new URL(url).searchParams.get("user_code");

@@ -209,8 +209,8 @@ describe("passwords and sessions", () => {
   test("a session leads to no other site, outlives a restart, and ends at sign-out", async () => {
     const user = newVisitor();
     const form = await user.open(`${hub.url}/sign-in?next=@app.example/`);
-    const home = await form.submit({ user: "user", password: PASSWORD });
-    expect(home).toMatchObject({ url: `${hub.url}/sign-in`, status: 200 });
+    expect((await form.submit({ user: "user", password: PASSWORD })).url).toBe(`${hub.url}/`);
+    const home = await user.open(`${hub.url}/sign-in?next=/sign-in`);
     await hub.restart();
     await expect.poll(user.isSignedIn).toBe(true);
     const copy = visitor(hub, { cookie: [...user.cookies.values()].join("; ") });

@@ -1,0 +1,184 @@
+import { validateHeaderValue } from "node:http";
+import fc from "fast-check";
+import { expect, test } from "vitest";
+import { dispositionOf } from "../../src/hub/api/attachment.ts";
+import { serve } from "../support/agents.ts";
+import { inChromium, launchChromium } from "../support/browser.ts";
+import { CAST, testHub } from "../support/hub.ts";
+import { mockAgent } from "../support/mock-agent.ts";
+
+const agent = await mockAgent();
+const hub = await testHub({ agents: [...CAST.agents, { id: "mock", url: agent.url, scope: ["notes:*"] }] });
+const [user, other, lead] = await Promise.all(["user", "other", "lead"].map(hub.login));
+
+/** The room's `task.ended` entry, with a way to download from it. */
+async function endingIn(room) {
+  const find = async () => (await hub.entries(room)).find(({ type }) => type === "task.ended");
+  await expect.poll(find).toBeDefined();
+  const entry = await find();
+  const url = `${hub.url}/api/v1/rooms/${room}/entries/${entry.id}/artifacts`;
+  async function get(path, token = user) {
+    const response = await fetch(`${url}/${path}`, { headers: { authorization: `Bearer ${token}` } });
+    const { status, headers } = response;
+    const bytes = Buffer.from(await response.arrayBuffer());
+    const name = /filename="(.*)"/.exec(headers.get("content-disposition"))?.[1];
+    return {
+      status,
+      headers,
+      bytes,
+      name,
+      text: String(bytes),
+      rule: response.ok ? undefined : JSON.parse(bytes).rule,
+    };
+  }
+  return { ...entry, url, get };
+}
+
+async function reported(artifacts, task = "task") {
+  const { delegation_id } = (await hub.delegate(user, "intern")).body;
+  const intern = await hub.login("intern");
+  const report = (body) => hub.api(intern, "POST", `delegations/${delegation_id}/reports`, { task, ...body });
+  await report({ event: "started" });
+  return endingIn((await report({ event: "ended", state: "completed", artifacts })).body.room);
+}
+
+async function relayed(chunks) {
+  agent.next = agent.job((task) => {
+    for (const chunk of chunks) task.chunk(chunk);
+    task.status("completed");
+  });
+  return endingIn((await hub.api(user, "POST", "tasks", { agent: "mock", text: "Write" })).body.room);
+}
+
+const PAGE = { text: "<script>document.title = 'ran'</script>", filename: "page.html", mediaType: "text/html" };
+const LARGE = ["a".repeat(400_000), "b".repeat(400_000)];
+
+test("each kind of part is an attachment, whatever type it claims", async () => {
+  const parts = [PAGE, { data: { a: [1] } }, { raw: "AP-A" }, { text: "é" }];
+  const { get } = await reported([{ name: "out", parts }]);
+  const page = await get("0/parts/0");
+  expect(page.text).toBe(PAGE.text);
+  expect(Object.fromEntries(page.headers)).toMatchObject({
+    "content-type": "application/octet-stream",
+    "content-disposition": `attachment; filename="page.html"; filename*=UTF-8''page.html`,
+    "content-security-policy": expect.stringContaining("sandbox"),
+    "x-content-type-options": "nosniff",
+  });
+  expect(await get("0/parts/1")).toMatchObject({ name: "out.json", text: '{"a":[1]}' });
+  expect(await get("0/parts/2")).toMatchObject({ name: "out.bin", bytes: Buffer.from([0, 255, 128]) });
+  expect(await get("0/parts/3")).toMatchObject({ name: "out.txt", text: "é" });
+});
+
+test("a whole artifact is its text, its one part, or else JSON", async () => {
+  const mixed = { name: "mixed.md", parts: [{ text: "a" }, { data: 1 }] };
+  const { get } = await reported([
+    { name: "a.md", parts: [{ text: "a" }, { text: "b" }] },
+    { parts: [{ data: null }] },
+    mixed,
+  ]);
+  expect(await get("0")).toMatchObject({ name: "a.md", text: "ab" });
+  expect(await get("1")).toMatchObject({ name: "artifact.json", text: "null" });
+  expect(await get("2")).toMatchObject({ name: "mixed.md.json", text: JSON.stringify(mixed) });
+});
+
+test("a url part is refused, and never fetched", async () => {
+  const requests = [];
+  const url = await serve((request, response) => response.end(String(requests.push(request.url))));
+  const { get } = await reported([{ parts: [{ url }] }]);
+  for (const path of ["0", "0/parts/0"]) expect(await get(path)).toMatchObject({ status: 422, rule: "url_part" });
+  expect(requests).toEqual([]);
+});
+
+test("a reported artifact of any shape is JSON, and what is no part is refused", async () => {
+  const odd = [null, "text", [1], { name: {}, parts: "none" }, { parts: [null, { text: 1 }, { raw: "!" }, {}] }];
+  const { get } = await reported(odd);
+  for (const [index, artifact] of odd.entries()) expect(JSON.parse((await get(index)).text)).toEqual(artifact);
+  for (const part of [0, 1, 2, 3]) expect((await get(`4/parts/${part}`)).rule).toBe("unreadable_part");
+  for (const path of ["5", "3/parts/0", "4/parts/4"]) expect((await get(path)).status).toBe(404);
+  for (const path of ["-1", "length", "4/parts/0.5"]) expect((await get(path)).status).toBe(400);
+});
+
+test("only those who may read the entry download from it", async () => {
+  const { id, room, get } = await reported([{ parts: [{ text: "private" }] }]);
+  expect([(await get("0", lead)).status, (await get("0", other)).status]).toEqual([200, 404]);
+  const own = (await hub.api(other, "POST", "rooms", {})).body.id;
+  const later = await reported([{ parts: [{ text: "private" }] }]);
+  expect((await hub.api(other, "GET", `rooms/${own}/entries/${later.id}/artifacts/0`)).status).toBe(404);
+  await hub.api(user, "POST", `rooms/${room}/participants`, { id: "other", history: false });
+  expect((await get("0", other)).status).toBe(404);
+  expect((await hub.api(user, "GET", `rooms/${room}/entries/${id - 1}/artifacts/0`)).status).toBe(404);
+});
+
+test("an artifact too large for its entry comes from the task, without any token in it", async () => {
+  const { content, get } = await relayed([...LARGE, ` ${other}`]);
+  expect(content.artifacts).toEqual([{ artifactId: "out", parts: [] }]);
+  expect((await get("0")).text).toBe(`${LARGE.join("")} [token]`);
+  expect((await get("0/parts/1")).text).toBe(LARGE[1]);
+  expect((await get("1")).status).toBe(404);
+});
+
+test("a report that names another's task gets none of it", async () => {
+  const { data } = await relayed(LARGE);
+  const { get } = await reported([{ artifactId: "out", parts: [] }], data.task);
+  expect((await get("0")).text).toBe('{"artifactId":"out","parts":[]}');
+});
+
+test("what is erased stays erased, be it the entry or only the task behind it", async () => {
+  const [small, large] = [await reported([{ parts: [{ text: "private" }] }]), await relayed(LARGE)];
+  const started = (await hub.entries(large.room)).find(({ type }) => type === "task.started");
+  expect((await hub.api(lead, "POST", "audit/erasures", { entries: [small.id, started.id] })).status).toBe(200);
+  for (const { get } of [small, large])
+    for (const path of ["0", "0/parts/0"]) expect(await get(path)).toMatchObject({ status: 410, rule: "erased" });
+});
+
+test.each([
+  ["../../.bashrc", "bashrc.txt", "bashrc.txt"],
+  ["C:\\a\\b.md", "b.md", "b.md"],
+  ['a"\r\nb;.md', "a___b_.md", "a___b%3B.md"],
+  ["a\u202egpj.exe", "a_gpj.exe", "a_gpj.exe"],
+  ["é's (1).md", "__s (1).md", "%C3%A9%27s%20%281%29.md"],
+  ["..", "artifact.txt", "artifact.txt"],
+])("the name %j is saved as %s", (name, plain, encoded) => {
+  expect(dispositionOf(name, ".txt")).toBe(`attachment; filename="${plain}"; filename*=UTF-8''${encoded}`);
+});
+
+test("any name makes a short, well-formed header", () => {
+  const unit = fc.oneof(
+    fc.string({ unit: "binary", minLength: 1, maxLength: 1 }),
+    fc.constantFrom(..."./\\\"\n'*", "\ud800"),
+  );
+  fc.assert(
+    fc.property(fc.string({ unit, maxLength: 400, size: "max" }), (name) => {
+      const header = dispositionOf(name, ".txt");
+      validateHeaderValue("content-disposition", header);
+      expect(header).toMatch(/^attachment; filename="[^"\\/.][^"\\/]{0,127}"; filename\*=UTF-8''[\w!.~%+-]+$/);
+    }),
+  );
+});
+
+inChromium("a browser that is signed in", () => {
+  test("saves an agent's page and does not show it; a page on another port gets nothing", async () => {
+    const { url } = await reported([{ parts: [PAGE] }]);
+    const page = await (await launchChromium()).newPage();
+    const link = (await hub.api(user, "POST", "sign-in-links", {})).body;
+    async function follow(href) {
+      await page.evaluate((to) => location.assign(to), href);
+    }
+    await page.goto(`${hub.url}/healthz`);
+    const init = { method: "POST", headers: { "content-type": "application/json" } };
+    const body = JSON.stringify({ code: link.url.split("#")[1] });
+    expect(
+      await page.evaluate((all) => fetch("/api/v1/session", all).then(({ status }) => status), { ...init, body }),
+    ).toBe(200);
+    const [download] = await Promise.all([page.waitForEvent("download"), follow(`${url}/0`)]);
+    expect([download.suggestedFilename(), await download.failure(), page.url()]).toEqual([
+      "page.html",
+      null,
+      `${hub.url}/healthz`,
+    ]);
+
+    await page.goto(await serve((_, response) => response.end("Another site")));
+    const [refusal] = await Promise.all([page.waitForResponse(`${url}/0`), follow(`${url}/0`)]);
+    expect(refusal.status()).toBe(403);
+  });
+});
