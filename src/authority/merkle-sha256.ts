@@ -1,12 +1,12 @@
 import { hash } from "node:crypto";
-import type { Hash } from "./merkle.ts";
+import { type Hash, leafInput } from "./merkle.ts";
 
-/** RFC 9162 §2.1.1, with Node's SHA-256. The first byte keeps a leaf from passing as a node. */
+/** RFC 9162 §2.1.1, with Node's SHA-256. */
 
 const pair = Buffer.alloc(65, 1);
 
 export function leafHash(text: string): Hash {
-  return hash("sha256", `\0${text}`, "base64url");
+  return hash("sha256", leafInput(text), "base64url");
 }
 
 export function nodeHash(left: Hash, right: Hash): Hash {

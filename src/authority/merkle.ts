@@ -9,6 +9,9 @@ export type Hash = string;
 /** SHA-256(0x01 || left || right) */
 export type NodeHash = (left: Hash, right: Hash) => Hash;
 
+/** What is hashed for a leaf. The first byte keeps it from passing as a node. */
+export const leafInput = (text: string): string => `\0${text}`;
+
 export interface TreeHead {
   size: number;
   root: Hash;

@@ -1,6 +1,7 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { linesOf } from "../../src/authority/audit/lines.ts";
+import { onNode } from "../../src/authority/audit/on-node.ts";
 import { statementReader } from "../../src/authority/audit/statement.ts";
 import { verifyExport } from "../../src/authority/audit/verify.ts";
 import { append } from "../../src/hub/journal/append.ts";
@@ -12,7 +13,12 @@ import { keyFor, newDatabase, tempFolder } from "../support/databases.ts";
 import { closeAfter } from "../support/hub.ts";
 
 export const verify = (file, jwks, kept?) =>
-  verifyExport(linesOf([Buffer.from(Array.isArray(file) ? file.join("\n") : file)]), statementReader(jwks), kept);
+  verifyExport(
+    linesOf([Buffer.from(Array.isArray(file) ? file.join("\n") : file)]),
+    statementReader(jwks, onNode),
+    onNode,
+    kept,
+  );
 
 /** A store with no hub over it. Entry n is in the room `r${n % 3}`, and has content if n is even. */
 export async function journal(engine, count, keys?) {

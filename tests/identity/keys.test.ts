@@ -5,6 +5,7 @@ import { createLocalJWKSet, decodeProtectedHeader, jwtVerify } from "jose";
 import { createGuard } from "legate/guard";
 import { loadConfig, startHub } from "legate/hub";
 import { describe, expect, inject, test } from "vitest";
+import { onNode } from "../../src/authority/audit/on-node.ts";
 import { statementReader } from "../../src/authority/audit/statement.ts";
 import { decrypt } from "../../src/hub/keys/cipher.ts";
 import { openStore, query } from "../../src/hub/store/index.ts";
@@ -135,7 +136,7 @@ describe.concurrent("rotation", () => {
     await expect.poll(() => check(guard, token).catch(({ message }) => message)).toMatch("does not publish");
     await hub.restart({ tokens: {} });
     expect(await statesOf(hub)).toEqual(["signing", "retired"]);
-    expect(await statementReader(await jwksOf(hub))("checkpoint", checkpoint)).toMatchObject({ iss: hub.url });
+    expect(await statementReader(await jwksOf(hub), onNode)("checkpoint", checkpoint)).toMatchObject({ iss: hub.url });
   });
 
   test("the gateway's tokens last as long as their delegation, and cards follow the key", async ({ expect }) => {

@@ -1,6 +1,6 @@
-import { digest } from "../claims.ts";
-import { leafHash } from "../merkle-sha256.ts";
+import { leafInput } from "../merkle.ts";
 import { type Attachment, entryLine, type Leaf, leafText, needsQuoting, printable } from "./format.ts";
+import type { Primitives } from "./primitives.ts";
 import { BadRecord } from "./statement.ts";
 
 /** What can be told from one line alone. */
@@ -26,7 +26,11 @@ export function requireSpelling(line: string, expected: string): void {
     throw new BadRecord("it is not as the hub writes it: a field is extra, repeated, missing or reformatted");
 }
 
-function checkContent({ id, digest: sealed, salt, content, erasedBy }: Fields, json: string): void {
+function checkContent(
+  { digest }: Primitives,
+  { id, digest: sealed, salt, content, erasedBy }: Fields,
+  json: string,
+): void {
   if (content === null) {
     if (sealed !== null && erasedBy === null)
       throw new BadRecord(`the content of entry ${id} was removed, and no erasure is on record`);
@@ -41,12 +45,12 @@ function checkContent({ id, digest: sealed, salt, content, erasedBy }: Fields, j
 }
 
 /** Checks an entry against its own `hash`. Whether that is in the signed tree is for the caller. */
-export function checkEntry(line: string, entry: Fields, withProof: boolean): void {
+export function checkEntry(primitives: Primitives, line: string, entry: Fields, withProof: boolean): void {
   const { id, at, type, source, actor, target, room, delegation, digest, nonce, salt, erasedBy, hash } = entry;
   const [chain, data, content] = [entry.chain, entry.data, entry.content].map((value) => JSON.stringify(value));
   const leaf = leafText({ id, at, type, source, actor, target, room, delegation, chain, data, digest, nonce } as Leaf);
-  if (leafHash(leaf) !== hash) throw new BadRecord(`entry ${id} was changed`);
+  if (primitives.digest(leafInput(leaf)) !== hash) throw new BadRecord(`entry ${id} was changed`);
   const proof = withProof ? entry.proof : undefined;
   requireSpelling(line, entryLine(leaf, { salt, content, erasedBy, hash, proof } as Attachment));
-  checkContent(entry, content as string);
+  checkContent(primitives, entry, content as string);
 }

@@ -1,5 +1,5 @@
-import { compactVerify, createLocalJWKSet, type JSONWebKeySet } from "jose";
 import { isHash, type TreeHead } from "../merkle.ts";
+import { fromBase64url, type Primitives, type PublicKey } from "./primitives.ts";
 
 /** What the hub signs about its journal. Each has its own `typ`, so that none can pass as another or as a token. */
 export const STATEMENT_TYPES = {
@@ -24,31 +24,61 @@ export class BadRecord extends Error {
   override name = "BadRecord";
 }
 
-export type StatementReader = (kind: StatementKind, jws: unknown) => Promise<Statement>;
+/** A statement whose signature holds, with the id of the key that made it. */
+export type Signed = Statement & { kid: string };
+
+export type StatementReader = (kind: StatementKind, jws: unknown) => Promise<Signed>;
+
+type Members = Record<string, unknown>;
 
 const ES256_JWS = /^[\w-]{1,1000}\.[\w-]{1,8000}\.[\w-]{85}[AQgw]$/;
 
-export function statementReader(jwks: unknown): StatementReader {
-  let keys: ReturnType<typeof createLocalJWKSet>;
+const isObject = (value: unknown): value is Members => typeof value === "object" && value !== null;
+
+function decoded(part: string): Members {
   try {
-    keys = createLocalJWKSet(jwks as JSONWebKeySet);
+    return { ...JSON.parse(new TextDecoder().decode(fromBase64url(part))) };
   } catch {
-    throw new Error("the key set is not a JWKS; save the hub's /.well-known/jwks.json");
+    return {};
   }
+}
+
+/** RFC 7517 §4.2 to §4.4: a key that is marked for another use does not count. */
+function verifiesEs256({ kty, crv, alg = "ES256", use = "sig", key_ops = ["verify"] }: Members): boolean {
+  const mayVerify = use === "sig" && Array.isArray(key_ops) && key_ops.includes("verify");
+  return kty === "EC" && crv === "P-256" && alg === "ES256" && mayVerify;
+}
+
+/** Reads the JWS itself, since `jose` needs WebCrypto, which a browser withholds from a page on plain HTTP. */
+export function statementReader(jwks: unknown, { isSigned }: Primitives): StatementReader {
+  const listed = isObject(jwks) && jwks.keys;
+  if (!Array.isArray(listed) || !listed.every(isObject))
+    throw new Error("the key set is not a JWKS; save the hub's /.well-known/jwks.json");
+  const keys = listed.filter(verifiesEs256);
+
+  function holds(text: string, signature: string, key: unknown): boolean {
+    try {
+      return isSigned(text, signature, key as PublicKey);
+    } catch {
+      return false;
+    }
+  }
+
   return async (kind, jws) => {
     if (typeof jws !== "string" || !ES256_JWS.test(jws)) throw new BadRecord(`the ${kind} is not an ES256 JWS`);
-    const { payload, protectedHeader } = await compactVerify(jws, keys, { algorithms: ["ES256"] }).catch(({ code }) => {
-      throw new BadRecord(
-        code === "ERR_JWKS_NO_MATCHING_KEY"
-          ? `the ${kind} is signed by a key that is not in the key set`
-          : `the ${kind} has an invalid signature`,
-      );
-    });
-    if (protectedHeader.typ !== STATEMENT_TYPES[kind])
-      throw new BadRecord(`the ${kind} is not of the type ${STATEMENT_TYPES[kind]}`);
-    const statement: Statement = JSON.parse(new TextDecoder().decode(payload));
+    const [header, payload, signature] = jws.split(".") as [string, string, string];
+    const { alg, kid, typ, crit } = decoded(header);
+    // RFC 7515 §4.1.11: no extension is understood here.
+    if (alg !== "ES256" || typeof kid !== "string" || crit !== undefined)
+      throw new BadRecord(`the ${kind} is not an ES256 JWS`);
+    const named = keys.filter((key) => key.kid === kid);
+    if (named.length === 0) throw new BadRecord(`the ${kind} is signed by a key that is not in the key set`);
+    if (!named.some((key) => holds(`${header}.${payload}`, signature, key)))
+      throw new BadRecord(`the ${kind} has an invalid signature`);
+    if (typ !== STATEMENT_TYPES[kind]) throw new BadRecord(`the ${kind} is not of the type ${STATEMENT_TYPES[kind]}`);
+    const statement = decoded(payload) as unknown as Statement;
     if (!Number.isSafeInteger(statement.size) || statement.size < 0 || !isHash(statement.root))
       throw new BadRecord(`the ${kind} has no size and root`);
-    return statement;
+    return { ...statement, kid };
   };
 }

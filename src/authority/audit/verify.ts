@@ -1,8 +1,8 @@
 import { Frontier, type Hash, provesConsistency, provesInclusion, type TreeHead } from "../merkle.ts";
-import { nodeHash } from "../merkle-sha256.ts";
 import { checkEntry, type Fields, parseLine, requireSpelling } from "./check-line.ts";
 import { ERASURE, FORMAT, MARK_EVERY } from "./format.ts";
-import { BadRecord, type Statement, type StatementReader } from "./statement.ts";
+import type { Primitives } from "./primitives.ts";
+import { BadRecord, type Signed, type Statement, type StatementReader } from "./statement.ts";
 
 /** A checkpoint from earlier. A room's export needs a consistency proof between that and its own. */
 export interface Kept {
@@ -12,6 +12,8 @@ export interface Kept {
 
 export interface Verified extends TreeHead {
   issuer: string;
+  /** The key that signed its checkpoint. */
+  keyId: string;
   exportedAt: string;
   room: string | null;
   since: number;
@@ -24,10 +26,11 @@ const forked = ({ size }: TreeHead): BadRecord =>
 
 /** One pass over the lines after an export's first. */
 class Pass {
-  readonly #head: Statement;
+  readonly #primitives: Primitives;
+  readonly #head: Signed;
   readonly #room: string | null;
   readonly #kept: TreeHead | undefined;
-  readonly #tree = new Frontier(nodeHash);
+  readonly #tree: Frontier;
   /** Entries without their content, and the erasure that each names, until that has been read. */
   readonly #unexplained = new Map<number, number>();
   #last = 0;
@@ -36,7 +39,9 @@ class Pass {
   #erased = 0;
   #forks = false;
 
-  constructor(head: Statement, room: string | null, kept: Kept | undefined) {
+  constructor(primitives: Primitives, head: Signed, room: string | null, kept: Kept | undefined) {
+    this.#primitives = primitives;
+    this.#tree = new Frontier(primitives.nodeHash);
     this.#head = head;
     this.#room = room;
     this.#kept = kept?.checkpoint;
@@ -47,7 +52,7 @@ class Pass {
     if (room === null) return;
     if (proof === undefined && checkpoint.size > 0 && checkpoint.size < head.size)
       throw new BadRecord(`a room's export needs a consistency proof from size ${checkpoint.size} to ${head.size}`);
-    if (!provesConsistency(nodeHash, checkpoint, head, proof ?? [])) throw forked(checkpoint);
+    if (!provesConsistency(primitives.nodeHash, checkpoint, head, proof ?? [])) throw forked(checkpoint);
   }
 
   get wantsMark(): boolean {
@@ -61,12 +66,12 @@ class Pass {
     if (this.#room === null && id !== this.#last + 1)
       throw new BadRecord(`entry ${this.#last + 1} is missing or out of order: entry ${id} is in its place`);
     if (id > this.#head.size) throw new BadRecord(`entry ${id} is beyond the ${this.#head.size} that are signed`);
-    checkEntry(line, fields, this.#room !== null);
+    checkEntry(this.#primitives, line, fields, this.#room !== null);
     if (this.#room === null) {
       this.#tree.add(fields.hash as Hash);
       if (id === this.#kept?.size) this.#forks = this.#tree.root !== this.#kept.root;
     } else if (fields.room !== this.#room) throw new BadRecord(`entry ${id} is of another room`);
-    else if (!provesInclusion(nodeHash, this.#head, id - 1, fields.hash as Hash, fields.proof))
+    else if (!provesInclusion(this.#primitives.nodeHash, this.#head, id - 1, fields.hash as Hash, fields.proof))
       throw new BadRecord(`entry ${id} or its proof was changed: it is not in the signed tree`);
     this.#noteErasures(id, fields);
     this.#last = id;
@@ -108,7 +113,7 @@ class Pass {
     if (this.#forks) throw forked(this.#kept as TreeHead);
     const counts = { since: end.since ?? 0, entries: this.#entries, erased: this.#erased };
     const exportedAt = new Date(end.iat * 1000).toISOString();
-    return { issuer: end.iss, exportedAt, size, root, room: this.#room, ...counts };
+    return { issuer: end.iss, keyId: this.#head.kid, exportedAt, size, root, room: this.#room, ...counts };
   }
 
   cutShort(): BadRecord {
@@ -116,12 +121,17 @@ class Pass {
   }
 }
 
-async function begin(line: string, read: StatementReader, kept: Kept | undefined): Promise<Pass> {
+async function begin(
+  line: string,
+  read: StatementReader,
+  primitives: Primitives,
+  kept: Kept | undefined,
+): Promise<Pass> {
   const { format, room, checkpoint } = parseLine(line);
   if (format !== FORMAT || (room !== null && typeof room !== "string"))
     throw new BadRecord(`it is not the start of an export in the format ${FORMAT}`);
   requireSpelling(line, JSON.stringify({ format, room, checkpoint }));
-  return new Pass(await read("checkpoint", checkpoint), room, kept);
+  return new Pass(primitives, await read("checkpoint", checkpoint), room, kept);
 }
 
 /**
@@ -131,6 +141,7 @@ async function begin(line: string, read: StatementReader, kept: Kept | undefined
 export async function verifyExport(
   lines: AsyncIterable<string>,
   read: StatementReader,
+  primitives: Primitives,
   kept?: Kept,
 ): Promise<Verified> {
   let pass: Pass | undefined;
@@ -151,7 +162,7 @@ export async function verifyExport(
           if (kind === "mark") pass.mark(statement);
           else verified = pass.end(statement);
         }
-      } else pass = await begin(line, read, kept);
+      } else pass = await begin(line, read, primitives, kept);
     } catch (error) {
       throw new BadRecord(`line ${number}: ${(error as Error).message}`);
     }

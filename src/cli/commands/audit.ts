@@ -72,9 +72,10 @@ async function verify(
   if (options.proof && !options.checkpoint) throw new UsageError("--proof needs --checkpoint");
   const { BadRecord, statementReader } = await import("../../authority/audit/statement.ts");
   const { verifyExport } = await import("../../authority/audit/verify.ts");
-  const read = statementReader(readJsonFile(options.jwks));
+  const { onNode } = await import("../../authority/audit/on-node.ts");
+  const read = statementReader(readJsonFile(options.jwks), onNode);
   const kept = options.checkpoint ? await keptIn(options.checkpoint, options.proof, read) : undefined;
-  const verified = await verifyExport(linesOf(bytesOf(file)), read, kept).catch((error) => {
+  const verified = await verifyExport(linesOf(bytesOf(file)), read, onNode, kept).catch((error) => {
     throw error instanceof BadRecord ? new Error(`${file} does not verify: ${error.message}`) : error;
   });
   if (options.json) printJson(verified);
@@ -147,7 +148,7 @@ export function registerAudit(program: Command): void {
     .action(verify);
 
   withSignIn(group.command("query"))
-    .description("as an admin, list the entries that match every filter, oldest first")
+    .description("list the entries that match every filter, oldest first; without --room, as an admin")
     .option("--user <id>", "those by, to or on behalf of this user", notEmpty)
     .option("--agent <id>", "those by, to or through this agent", notEmpty)
     .option("--resource <id>", "those by or about this resource", notEmpty)
