@@ -73,6 +73,18 @@ onEachDatabase("audit", (engine) => {
     for (const hidden of ["before", "private", elsewhere]) expect(text).not.toContain(hidden);
     for (const path of ["audit/export", "entries", "entries.csv"])
       expect((await download(hub, "user", path)).status).toBe(403);
+    const exported = text
+      .split("\n")
+      .slice(1, 3)
+      .map((line) => JSON.parse(line).id);
+    const token = await hub.login("other");
+    const ids = async (more) =>
+      (await hub.api(token, "GET", `entries?room=${room}&${more}`)).body.items.map(({ id }) => id);
+    expect(await ids("cursor=0")).toEqual(exported);
+    expect(await ids(`order=newest&cursor=${Number.MAX_SAFE_INTEGER}`)).toEqual(exported.toReversed());
+    expect(await ids(`order=newest&cursor=${exported[0]}`)).toEqual([]);
+    for (const path of ["entries", "entries.csv"])
+      expect((await download(hub, "other", `${path}?room=${elsewhere}`)).status).toBe(404);
   });
 
   test("entries are found by principal, room, type and time", async () => {
@@ -107,6 +119,10 @@ onEachDatabase("audit", (engine) => {
     const first = (await hub.api(admin, "GET", `entries?room=${room}`)).body;
     const second = (await hub.api(admin, "GET", `entries?room=${room}&cursor=${first.next}`)).body;
     expect([first.items.length, second.items.length, second.next]).toEqual([33, 2, null]);
+    const newest = (await hub.api(admin, "GET", `entries?room=${room}&order=newest`)).body;
+    const rest = (await hub.api(admin, "GET", `entries?room=${room}&order=newest&cursor=${newest.next}`)).body;
+    expect([newest.items.length, rest.next]).toEqual([32, null]);
+    expect([...newest.items, ...rest.items].reverse()).toEqual([...first.items, ...second.items]);
   });
 
   test("erasing a room waits for its work to end, and leaves no words and no digest of them", async () => {

@@ -123,6 +123,7 @@ export function delegationRoutes(api: Api, { store }: Context): void {
     tree: text(128).optional().describe("Any delegation of the tree"),
     status: status.optional(),
     agent: id.optional().describe("Only those that were handed to this agent"),
+    from: id.optional().describe("Only those that this user or agent handed over"),
   });
   api.get(
     "/delegations",

@@ -1,10 +1,13 @@
 import { z } from "zod";
 import { CSV_HEADER, csvRow } from "../../authority/audit/csv.ts";
 import type { Context } from "../context.ts";
+import { isAdmin } from "../directory/principal.ts";
 import { id, text } from "../fields.ts";
 import { ENTRY_TYPES } from "../journal/entry.ts";
+import { journalHead } from "../journal/read.ts";
 import { searchEntries } from "../journal/search.ts";
 import type { Caller } from "../oauth/tokens.ts";
+import { enter } from "../rooms/rooms.ts";
 import { type Api, bySeq, pageOf, requireAdmin } from "./route.ts";
 
 export const entryView = z
@@ -32,20 +35,30 @@ const filters = bySeq.extend({
   user: id.optional(),
   agent: id.optional(),
   resource: id.optional(),
-  room: text(128).optional(),
+  room: text(128).optional().describe("Whoever is not an admin must name a room of theirs"),
   type: z.enum(ENTRY_TYPES).optional(),
   since: time.optional().describe("At or after this time"),
   until: time.optional().describe("Before this time"),
+  order: z.enum(["oldest", "newest"]).default("oldest").describe("Which entries come first"),
 });
 
 export function entryRoutes(api: Api, { store, config }: Context): void {
-  function find(caller: Caller, { user, agent, resource, cursor = 0, ...rest }: z.output<typeof filters>) {
+  /** The first entry that the caller may read. */
+  async function start(caller: Caller, room: string | undefined): Promise<number> {
+    if (room !== undefined && !isAdmin(caller.principal)) return enter(store, room, caller);
     requireAdmin(caller);
-    const principals = [user, agent, resource].filter((given) => given !== undefined);
-    return searchEntries(store, { ...rest, principals, after: cursor });
+    return 0;
   }
 
-  const schema = { tags: ["audit"], summary: "Search the whole journal, oldest first", querystring: filters };
+  async function find(caller: Caller, { user, agent, resource, cursor, order, ...rest }: z.output<typeof filters>) {
+    const after = Math.max(0, (await start(caller, rest.room)) - 1);
+    const principals = [user, agent, resource].filter((given) => given !== undefined);
+    if (order === "oldest") return searchEntries(store, { ...rest, principals, after: Math.max(after, cursor ?? 0) });
+    const through = cursor === undefined ? undefined : Math.min(cursor - 1, await journalHead(store));
+    return searchEntries(store, { ...rest, principals, after, through, newestFirst: true });
+  }
+
+  const schema = { tags: ["audit"], summary: "Search the whole journal, or one room of it", querystring: filters };
   api.get("/entries", { schema: { ...schema, response: { 200: pageOf(entryView) } } }, ({ caller, query }) =>
     find(caller, query),
   );

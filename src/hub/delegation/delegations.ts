@@ -162,6 +162,8 @@ export interface DelegationFilter {
   status?: Status;
   /** The delegate. */
   agent?: string;
+  /** The delegator. */
+  from?: string;
   before?: number;
   limit: number;
 }
@@ -174,6 +176,7 @@ export async function listDelegations(sql: Sql, viewer: Viewer, filter: Delegati
   }
   if (filter.tree) select = select.where("root_id", "=", rootOf(filter.tree));
   if (filter.agent !== undefined) select = select.where("to_id", "=", filter.agent);
+  if (filter.from !== undefined) select = select.where("from_id", "=", filter.from);
   const now = Date.now();
   // As in `delegationFrom`, the time counts before the sweep has recorded it.
   if (filter.status === "expired") {

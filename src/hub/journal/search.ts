@@ -13,6 +13,7 @@ export interface Search {
   after: number;
   through?: number;
   limit: number;
+  newestFirst?: boolean;
   room?: string;
   type?: EntryType;
   /** Each of these is the entry's actor or its target, or is in its chain. */
@@ -22,8 +23,13 @@ export interface Search {
   until?: number;
 }
 
-function matching({ room, type, principals = [], since, until }: Search, after: number, through: number) {
-  let select = query.selectFrom("entries").where("seq", ">", after).where("seq", "<=", through).orderBy("seq");
+function matching(search: Search, after: number, through: number) {
+  const { room, type, principals = [], since, until, newestFirst } = search;
+  let select = query
+    .selectFrom("entries")
+    .where("seq", ">", after)
+    .where("seq", "<=", through)
+    .orderBy("seq", newestFirst ? "desc" : "asc");
   if (room !== undefined) select = select.where("room_id", "=", room);
   if (type !== undefined) select = select.where("type", "=", type);
   if (since !== undefined) select = select.where("at", ">=", since);
@@ -36,7 +42,16 @@ function matching({ room, type, principals = [], since, until }: Search, after: 
   return select;
 }
 
-/** A page of rows, bounded in number and in bytes. `next` is the `after` of the next page, if there is one. */
+/** The parts of the journal that are searched in one step each, in the search's order. */
+function* stretches({ after, room, newestFirst }: Search, head: number): Generator<[after: number, through: number]> {
+  const step = room === undefined ? SCAN : Number.POSITIVE_INFINITY;
+  for (let done = 0; done < head - after; done += step)
+    yield newestFirst
+      ? [Math.max(after, head - done - step), head - done]
+      : [after + done, Math.min(head, after + done + step)];
+}
+
+/** A page of rows, bounded in number and in bytes. If there are more, they lie beyond the position `next`. */
 export async function searchRows(
   store: Sql,
   search: Search,
@@ -45,8 +60,7 @@ export async function searchRows(
   const size = sql<number>`octet_length(data) + coalesce(octet_length(content), 0)`.as("bytes");
   const rows: Tables["entries"][] = [];
   let bytes = 0;
-  for (let { after } = search; after < head; await nextTurn()) {
-    const through = search.room === undefined ? Math.min(head, after + SCAN) : head;
+  for (const [after, through] of stretches(search, head)) {
     const space = search.limit - rows.length;
     const sizes = matching(search, after, through).select(["seq", size]);
     const found = await store.all(sizes.limit(space + 1));
@@ -57,9 +71,12 @@ export async function searchRows(
       taken++;
     }
     const last = found[taken - 1];
-    if (last) rows.push(...(await store.all(matching(search, after, last.seq).selectAll())));
-    if (taken < found.length) return { rows, next: last?.seq ?? after };
-    after = through;
+    if (last) {
+      const fitting = search.newestFirst ? matching(search, last.seq - 1, through) : matching(search, after, last.seq);
+      rows.push(...(await store.all(fitting.selectAll())));
+    }
+    if (taken < found.length) return { rows, next: last?.seq ?? (search.newestFirst ? through + 1 : after) };
+    await nextTurn();
   }
   return { rows, next: null };
 }
