@@ -1,0 +1,115 @@
+import "./audit.css";
+import { useIsFetching } from "@tanstack/react-query";
+import { Download, RefreshCw, ScrollText } from "lucide-react";
+import { type ReactNode, useState } from "react";
+import { Link } from "react-router";
+import { api, body } from "../api/client.ts";
+import { refresh, useList } from "../api/queries.ts";
+import { useMe } from "../shell/session.tsx";
+import { SearchBox } from "../ui/fields.tsx";
+import { Page } from "../ui/page.tsx";
+import { useParam } from "../ui/param.ts";
+import { Empty, Loaded, More } from "../ui/states.tsx";
+import { Relative } from "../ui/time.tsx";
+import { Entries } from "./entries.tsx";
+import { Exports } from "./exports.tsx";
+import { FilterForm, type Filters, roomName, useFilters } from "./filters.tsx";
+import { Checkpoint, Proofs } from "./proofs.tsx";
+
+function PickRoom({ filters }: { filters: Filters }): ReactNode {
+  const [q, setQ] = useParam("q");
+  const rooms = useList(["audit", "rooms", q], (cursor) =>
+    body(api.GET("/api/v1/rooms", { params: { query: { q: q || undefined, cursor } } })),
+  );
+  return (
+    <>
+      <div className="row apart">
+        <h2>Pick a room</h2>
+        <SearchBox label="Search your rooms" value={q} onSearch={setQ} />
+      </div>
+      <Loaded query={rooms} what="your rooms">
+        {(items) =>
+          items.length === 0 ? (
+            <Empty icon={ScrollText} title={q ? "No room matches" : "You are in no room yet"}>
+              You can audit the rooms that you are in. The whole journal is for admins.
+            </Empty>
+          ) : (
+            <table className="table" aria-label="Your rooms">
+              <thead>
+                <tr>
+                  <th>Room</th>
+                  <th>Opened by</th>
+                  <th>Opened</th>
+                </tr>
+              </thead>
+              <tbody>
+                {items.map((room) => (
+                  <tr key={room.id}>
+                    <td>
+                      <Link className="name" to={`?${new URLSearchParams({ ...filters, room: room.id })}`}>
+                        {roomName(room)}
+                      </Link>
+                    </td>
+                    <td className="fit">{room.createdBy}</td>
+                    <td className="fit soft">
+                      <Relative at={room.createdAt} />
+                    </td>
+                  </tr>
+                ))}
+              </tbody>
+            </table>
+          )
+        }
+      </Loaded>
+      <More list={rooms} />
+    </>
+  );
+}
+
+export default function Audit(): ReactNode {
+  const { isAdmin } = useMe();
+  const [filters] = useFilters();
+  const [exporting, setExporting] = useState(false);
+  const reading = useIsFetching({ queryKey: ["audit", "entries"] }) > 0;
+  const readable = isAdmin || filters.room !== undefined;
+  const actions = readable && (
+    <>
+      {!isAdmin && (
+        <Link className="button quiet" to="/audit">
+          All your rooms
+        </Link>
+      )}
+      <button type="button" className="button" onClick={() => refresh("audit")}>
+        <RefreshCw className={reading ? "spin" : undefined} />
+        Refresh
+      </button>
+      <button type="button" className="button" onClick={() => setExporting(true)}>
+        <Download />
+        Export
+      </button>
+    </>
+  );
+  return (
+    <Page
+      title="Audit"
+      lead={
+        filters.room
+          ? "One room's record, newest first."
+          : `${isAdmin ? "The hub's whole journal, newest first" : "The record of your rooms"}. Pick a room to verify its proofs.`
+      }
+      actions={actions}
+    >
+      <Checkpoint />
+      {readable ? (
+        <>
+          {filters.room && <Proofs key={filters.room} room={filters.room} />}
+          <FilterForm anyRoom={isAdmin} />
+          <Entries filters={filters} />
+        </>
+      ) : (
+        <PickRoom filters={filters} />
+      )}
+      {exporting && <Exports filters={filters} wholeJournal={isAdmin} onClose={() => setExporting(false)} />}
+    </Page>
+  );
+}

@@ -1,0 +1,133 @@
+import { useMutation } from "@tanstack/react-query";
+import { type ReactNode, useState } from "react";
+import { Link } from "react-router";
+import { api, body } from "../api/client.ts";
+import { refresh } from "../api/queries.ts";
+
+import type { Loose } from "../content/shapes.ts";
+import { Copyable } from "../ui/copy.tsx";
+import { Field, submitting, typed, typedList } from "../ui/fields.tsx";
+import { Modal } from "../ui/modal.tsx";
+import { Chips } from "../ui/names.tsx";
+import { Facts } from "../ui/page.tsx";
+import { Refusal } from "../ui/states.tsx";
+import { About, CardJson, interfacesOf, skillIds } from "./card.tsx";
+import { Problems, Signature } from "./standing.tsx";
+
+interface Added {
+  id: string;
+  secret?: string;
+}
+
+function Previewed({ card }: { card: Loose }): ReactNode {
+  return (
+    <>
+      <About card={card} more={{ Skills: <Chips of={skillIds(card)} />, Interfaces: interfacesOf(card) }} />
+      <CardJson card={card} />
+    </>
+  );
+}
+
+/** Nothing is filled in from the card: an agent does not choose its own name or its own authority. */
+function Terms({ url, onAdded }: { url: string; onAdded(added: Added): void }): ReactNode {
+  const adding = useMutation({
+    // The answer holds the secret, which is not to outlive the dialog.
+    gcTime: 0,
+    mutationFn: (fields: FormData) => {
+      const [id = "", scope, delegatesTo] = [
+        typed(fields, "id"),
+        typedList(fields, "scope"),
+        typedList(fields, "delegatesTo"),
+      ] as const;
+      return body(api.POST("/api/v1/agents", { body: { id, url, scope, delegatesTo } }));
+    },
+    onSuccess(added) {
+      refresh("agents");
+      onAdded(added);
+    },
+  });
+  return (
+    <form className="stack terms" onSubmit={submitting((fields) => adding.mutate(fields))}>
+      <Field label="Id" hint="Its name in chains and in the journal. An id is never changed or given out again.">
+        <input name="id" required maxLength={128} autoComplete="off" spellCheck={false} />
+      </Field>
+      <Field label="Ceiling" hint="The most that it may ever be handed: scopes, with spaces between.">
+        <input name="scope" required placeholder="security-scan:*" autoComplete="off" spellCheck={false} />
+      </Field>
+      <Field label="May delegate to" hint="Ids of agents, or * for any. Left empty, it delegates to nobody.">
+        <input name="delegatesTo" autoComplete="off" spellCheck={false} />
+      </Field>
+      <div className="row end">
+        <Refusal error={adding.error} />
+        <button type="submit" className="button primary" disabled={adding.isPending}>
+          Register
+        </button>
+      </div>
+    </form>
+  );
+}
+
+function Secret({ id, secret = "" }: Added): ReactNode {
+  return (
+    <>
+      <p className="notice warn" role="alert">
+        Copy the secret now. The hub keeps only a digest of it, and cannot show it again.
+      </p>
+      <Facts of={{ Id: <code>{id}</code>, Secret: <Copyable what="the secret" text={secret} /> }} />
+      <p className="soft">
+        The agent signs in to the hub with these. One that is only called through the gateway needs neither.
+      </p>
+      <div className="row end">
+        <Link className="button primary" to={`/registry/${encodeURIComponent(id)}`}>
+          Done
+        </Link>
+      </div>
+    </>
+  );
+}
+
+export function Register({ onClose }: { onClose(): void }): ReactNode {
+  const [added, setAdded] = useState<Added>();
+  const preview = useMutation({
+    mutationFn: (url: string) => body(api.POST("/api/v1/cards/preview", { body: { url } })),
+  });
+  const { data: found, variables: url = "" } = preview;
+  if (added)
+    return (
+      <Modal key="secret" title={`${added.id} is registered`} onClose={onClose}>
+        <Secret {...added} />
+      </Modal>
+    );
+  const acceptable = found?.usable && found.signature !== "invalid";
+  return (
+    <Modal title="Register an agent" onClose={onClose}>
+      <form className="ask-card" onSubmit={submitting((fields) => preview.mutate(typed(fields, "url") ?? ""))}>
+        <Field label="URL of the agent, or of its card">
+          <input
+            name="url"
+            type="url"
+            required
+            placeholder="https://agent.example.com"
+            onInput={() => preview.reset()}
+          />
+        </Field>
+        <button type="submit" className={found ? "button" : "button primary"} disabled={preview.isPending}>
+          {preview.isPending ? "Reading…" : "Preview"}
+        </button>
+      </form>
+      <Refusal error={preview.error} />
+      {found && (
+        <>
+          <div className={`row apart notice ${acceptable ? "good" : "bad"}`} role="status">
+            {acceptable ? "The hub can use this card." : "The hub cannot use what is at this URL."}
+            {found.card && <Signature is={found.signature} />}
+          </div>
+          <Problems title="Errors" tone="bad" of={found.errors} />
+          <Problems title="Warnings" tone="warn" of={found.warnings} />
+          {found.card && <Previewed card={found.card} />}
+          {acceptable && <Terms url={url} onAdded={setAdded} />}
+        </>
+      )}
+    </Modal>
+  );
+}

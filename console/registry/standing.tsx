@@ -1,0 +1,48 @@
+import { Shield, ShieldAlert, ShieldCheck, ShieldQuestion } from "lucide-react";
+import type { ReactNode } from "react";
+import type { Schemas } from "../api/client.ts";
+import { Plain, Quoted } from "../content/quoted.tsx";
+import { Badge, toneOf } from "../ui/badge.tsx";
+
+/** What the hub has found out about an agent and its card. */
+
+export type Agent = Schemas["Agent"];
+
+const SIGNATURES = {
+  valid: { icon: ShieldCheck, name: "Signed", meaning: "A trusted key signed the card." },
+  invalid: { icon: ShieldAlert, name: "Bad signature", meaning: "The card does not match its signature." },
+  unverified: { icon: ShieldQuestion, name: "Unknown signer", meaning: "The card is signed, but by no trusted key." },
+  none: { icon: Shield, name: "Unsigned", meaning: "Nothing shows who wrote the card." },
+};
+
+export function Signature({ is, explained }: { is: Agent["signature"]; explained?: boolean }): ReactNode {
+  const { icon: Icon, name, meaning } = SIGNATURES[is];
+  return (
+    <>
+      <span className={`signature ${toneOf(is)}`} title={meaning}>
+        <Icon />
+        {name}
+      </span>
+      {explained && <p className="soft small">{meaning}</p>}
+    </>
+  );
+}
+
+export function Health({ of: { disabled, health } }: { of: Agent }): ReactNode {
+  return <Badge state={disabled ? "disabled" : health.status} />;
+}
+
+/** The hub finds these, but they repeat what the agent sent. */
+export function Problems({ title, tone, of }: { title: string; tone: "warn" | "bad"; of: string[] }): ReactNode {
+  return (
+    of.length > 0 && (
+      <div className={`problems ${tone}`}>
+        <Quoted caption={title}>
+          {[...new Set(of)].map((problem) => (
+            <Plain key={problem} text={problem} />
+          ))}
+        </Quoted>
+      </div>
+    )
+  );
+}
