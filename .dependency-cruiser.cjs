@@ -38,6 +38,18 @@ module.exports = {
       to: { path: "^src/" },
     },
     {
+      name: "console-uses-the-http-api",
+      severity: "error",
+      from: { path: "^console/" },
+      to: { path: "^(examples|src)/", pathNot: "^src/authority/" },
+    },
+    {
+      name: "nothing-imports-the-console",
+      severity: "error",
+      from: { pathNot: "^console/" },
+      to: { path: "^console/" },
+    },
+    {
       name: "cli-starts-a-hub-by-its-entry-point",
       severity: "error",
       from: { path: "^src/cli/" },

@@ -13,7 +13,7 @@ export default defineConfig({
     },
   },
   test: {
-    include: ["{src,examples,tests}/**/*.test.ts"],
+    include: ["{src,console,examples,tests}/**/*.test.ts"],
     globalSetup: ["tests/support/services.ts"],
     setupFiles: ["tests/support/seed.ts"],
     testTimeout: 90_000,

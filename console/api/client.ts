@@ -1,0 +1,57 @@
+import createClient from "openapi-fetch";
+import type { components, paths } from "./schema.d.ts";
+
+/** The console's one way to the hub: its public API, typed from its OpenAPI document. */
+
+export type Schemas = components["schemas"];
+export type Entry = Schemas["Entry"];
+
+/** The hub's path, with no slash at its end. */
+export const BASE_PATH: string = new URL(document.baseURI).pathname.replace(/\/$/, "");
+
+/** For links to downloads, and for event streams. */
+export const apiUrl = (path: string): string => `${BASE_PATH}/api/v1/${path}`;
+
+/** A refusal by the hub, or with status 0 no answer at all. */
+export class ApiError extends Error {
+  override name = "ApiError";
+  readonly status: number;
+  readonly rule: string;
+
+  constructor(status: number, rule: string, message: string) {
+    super(message);
+    this.status = status;
+    this.rule = rule;
+  }
+}
+
+/** Asking again may help. */
+export const isPassing = (error: unknown): boolean =>
+  !(error instanceof ApiError) || error.status === 0 || error.status === 429 || error.status >= 500;
+
+let csrf = "";
+
+export function rememberCsrf(token: string): void {
+  csrf = token;
+}
+
+/** Gives a response only if it is a success. Anything else is thrown as an `ApiError`. */
+export async function send(request: Request): Promise<Response> {
+  if (request.method !== "GET") request.headers.set("legate-csrf", csrf);
+  const response = await fetch(request).catch((error: unknown) => {
+    throw request.signal.aborted ? error : new ApiError(0, "unreachable", "the hub cannot be reached");
+  });
+  if (response.ok) return response;
+  const problem = await response.json().catch(() => ({}));
+  throw new ApiError(response.status, problem.rule ?? "unknown", problem.detail ?? `HTTP ${response.status}`);
+}
+
+export const api = createClient<paths>({ baseUrl: location.origin + BASE_PATH, fetch: send });
+
+/** The body of a call's answer. */
+export async function body<Data>(call: Promise<{ data?: Data }>): Promise<Data> {
+  return (await call).data as Data;
+}
+
+/** The options of a call whose path has one `{id}`. */
+export const at = (id: string): { params: { path: { id: string } } } => ({ params: { path: { id } } });

@@ -1,0 +1,176 @@
+import "@xyflow/react/base.css";
+import "./chain.css";
+import {
+  BaseEdge,
+  type Edge,
+  EdgeLabelRenderer,
+  type EdgeProps,
+  getSmoothStepPath,
+  Handle,
+  type Node,
+  type NodeProps,
+  Position,
+  ReactFlow,
+  useReactFlow,
+} from "@xyflow/react";
+import { Bot, Database, UserRound, Waypoints } from "lucide-react";
+import { createContext, memo, type ReactNode, use, useCallback, useMemo, useRef, useState } from "react";
+import { Badge, toneOf } from "../ui/badge.tsx";
+import { Empty } from "../ui/states.tsx";
+import { layOut, NODE, type Placed } from "./layout.ts";
+import type { Tree } from "./tree.ts";
+import { Framing, MIN_ZOOM, type Size } from "./viewport.tsx";
+
+/** Beyond this, only the figures in view are drawn. */
+const MOST_DRAWN = 300;
+const SCOPES_SHOWN = 2;
+const ICONS = { root: UserRound, hop: Bot, agent: Bot, resource: Database };
+const HANDLES: Node["handles"] = [
+  { type: "target", position: Position.Top, x: NODE.width / 2, y: 0, width: 0, height: 0 },
+  { type: "source", position: Position.Bottom, x: NODE.width / 2, y: NODE.height, width: 0, height: 0 },
+];
+
+type Data = { figure: Placed; selected: boolean };
+
+const Select = createContext<(hop: string) => void>(() => {});
+
+const Box = memo(({ data: { figure, selected } }: NodeProps<Node<Data>>): ReactNode => {
+  const { id, kind, name, state, text, scope, x, y } = figure;
+  const [select, flow] = [use(Select), useReactFlow()];
+  const Icon = ICONS[kind];
+  const inside = (
+    <>
+      <Handle type="target" position={Position.Top} isConnectable={false} />
+      <Handle type="source" position={Position.Bottom} isConnectable={false} />
+      <Icon />
+      <b title={name}>{name}</b>
+      {kind === "root" ? <span className="soft small">{text}</span> : <Badge state={state}>{text}</Badge>}
+    </>
+  );
+  if (kind !== "hop") return <div className={`figure ${kind} ${state}`}>{inside}</div>;
+  return (
+    <button
+      type="button"
+      className="figure hop nopan"
+      aria-pressed={selected}
+      onClick={() => select(selected ? "" : id)}
+      onFocus={({ target }) =>
+        target.matches(":focus-visible") && flow.setCenter(x + NODE.width / 2, y, { zoom: flow.getZoom() })
+      }
+    >
+      {inside}
+      <span className="unseen">with {scope.join(" ")}</span>
+    </button>
+  );
+});
+
+const Arrow = memo(({ data, ...ends }: EdgeProps<Edge<Data>>): ReactNode => {
+  const { scope, state } = (data as Data).figure;
+  const [path] = getSmoothStepPath({ ...ends, borderRadius: 8, centerY: ends.sourceY + 14, offset: 0 });
+  const more = scope.length - SCOPES_SHOWN;
+  const place = `translate(-50%, -100%) translate(${ends.targetX}px, ${ends.targetY - 9}px)`;
+  return (
+    <>
+      <BaseEdge path={path} className={`${toneOf(state)} ${state}`} interactionWidth={0} />
+      {scope.length > 0 && (
+        <EdgeLabelRenderer>
+          <div className="edge-scope" style={{ transform: place }} title={scope.join("\n")}>
+            {scope.slice(0, SCOPES_SHOWN).map((one, index) => (
+              <code key={one}>
+                {index === SCOPES_SHOWN - 1 && more > 0 && <b>+{more}</b>}
+                {one}
+              </code>
+            ))}
+          </div>
+        </EdgeLabelRenderer>
+      )}
+    </>
+  );
+});
+
+const [NODE_TYPES, EDGE_TYPES] = [{ box: Box }, { arrow: Arrow }];
+
+/** The same objects for a figure that has not changed, so that it is not drawn again. */
+function useGraph(placed: Placed[], selected: string): { nodes: Node<Data>[]; edges: Edge<Data>[] } {
+  const known = useRef(new Map<string, { node: Node<Data>; edge?: Edge<Data> }>());
+  return useMemo(() => {
+    const drawn = placed.map((figure) => {
+      const { id, from, x, y } = figure;
+      const data = { figure, selected: id === selected };
+      const key = JSON.stringify(data);
+      const node = { id, type: "box", position: { x, y }, ...NODE, measured: NODE, handles: HANDLES, data };
+      const edge =
+        from === undefined
+          ? undefined
+          : {
+              id,
+              type: "arrow",
+              source: from,
+              target: id,
+              data,
+              ariaRole: "img" as const,
+              ariaLabel: `Scope of ${figure.name}: ${figure.scope.join(" ")}`,
+            };
+      return [key, known.current.get(key) ?? { node, edge }] as const;
+    });
+    known.current = new Map(drawn);
+    return { nodes: drawn.map(([, { node }]) => node), edges: drawn.flatMap(([, { edge }]) => edge ?? []) };
+  }, [placed, selected]);
+}
+
+interface Props {
+  tree: Tree;
+  selected: string;
+  onSelect(hop: string): void;
+}
+
+/** People, agents and resources from the top down. Each edge bears the scope that was passed along it. */
+export function Picture({ tree, selected, onSelect }: Props): ReactNode {
+  const placed = useMemo(() => layOut(tree), [tree]);
+  const graph = useGraph(placed, selected);
+  const [movedAt, setMovedAt] = useState<string>();
+  const [size, setSize] = useState<Size>({ width: 0, height: 0 });
+  const watchSize = useCallback((box: HTMLDivElement) => {
+    const observer = new ResizeObserver(() => setSize({ width: box.clientWidth, height: box.clientHeight }));
+    observer.observe(box);
+    return () => observer.disconnect();
+  }, []);
+  if (placed.length === 0)
+    return (
+      <Empty icon={Waypoints} title="No work has been handed on here">
+        Each handoff will show as a hop, with the scope that it carries.
+      </Empty>
+    );
+  return (
+    <div className="picture" ref={watchSize}>
+      <Select value={onSelect}>
+        <ReactFlow
+          {...graph}
+          nodeTypes={NODE_TYPES}
+          edgeTypes={EDGE_TYPES}
+          aria-label="The chain, as a picture"
+          nodesDraggable={false}
+          nodesConnectable={false}
+          nodesFocusable={false}
+          edgesFocusable={false}
+          elementsSelectable={false}
+          deleteKeyCode={null}
+          panActivationKeyCode={null}
+          panOnScroll
+          minZoom={MIN_ZOOM}
+          onlyRenderVisibleElements={placed.length > MOST_DRAWN}
+          onMoveStart={(event) => event && setMovedAt(selected)}
+          proOptions={{ hideAttribution: true }}
+        >
+          <Framing
+            placed={placed}
+            selected={selected}
+            size={size}
+            following={movedAt !== selected}
+            onMove={() => setMovedAt(selected)}
+          />
+        </ReactFlow>
+      </Select>
+    </div>
+  );
+}

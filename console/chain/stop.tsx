@@ -1,0 +1,71 @@
+import { useMutation, useQuery } from "@tanstack/react-query";
+import type { ReactNode } from "react";
+import { api, at, body } from "../api/client.ts";
+import { Field, submitting, typed } from "../ui/fields.tsx";
+import { Modal } from "../ui/modal.tsx";
+import { Chain, Chips, counted } from "../ui/names.tsx";
+import { Loaded, Refusal } from "../ui/states.tsx";
+import type { Hop } from "./tree.ts";
+
+export type Verb = "close" | "revoke";
+
+const WORDS = {
+  close: { title: "Cancel this task?", button: "Cancel task", record: "The record will say that you closed it." },
+  revoke: { title: "Revoke this authority?", button: "Revoke", record: "The record will say that you revoked it." },
+};
+
+/** Shows what ending a hop would stop, by the hub's own reckoning, and then ends it. */
+export function Stop({ hop: { id }, verb, onClose }: { hop: Hop; verb: Verb; onClose(): void }): ReactNode {
+  const { title, button, record } = WORDS[verb];
+  const dependents = useQuery({
+    queryKey: ["delegation", id, "dependents"],
+    queryFn: () => body(api.GET("/api/v1/delegations/{id}/dependents", at(id))),
+    gcTime: 0,
+  });
+  const stopping = useMutation({
+    mutationFn: (fields: FormData) =>
+      api.POST(`/api/v1/delegations/{id}/${verb}`, { ...at(id), body: { reason: typed(fields, "reason") } }),
+    onSuccess: onClose,
+  });
+  return (
+    <Modal title={title} onClose={onClose}>
+      <Loaded query={dependents} what="what would stop">
+        {({ items }) =>
+          items.length === 0 ? (
+            <p>It has already ended.</p>
+          ) : (
+            <>
+              <p>
+                This ends <b>{counted(items.length, "delegation")}</b>. Their tokens stop working, and their agents are
+                told to cancel. What they have already done is not undone. {record}
+              </p>
+              {/* biome-ignore lint/a11y/noNoninteractiveTabindex: it scrolls, so the keyboard must reach it */}
+              <ul className="stopping" aria-label="What will stop" tabIndex={0}>
+                {items.map((item) => (
+                  <li key={item.id} className="row apart">
+                    <Chain of={item.chain} />
+                    <Chips of={item.scope} />
+                  </li>
+                ))}
+              </ul>
+            </>
+          )
+        }
+      </Loaded>
+      <form className="stack" onSubmit={submitting((fields) => stopping.mutate(fields))}>
+        <Field label="Reason (optional)">
+          <input name="reason" maxLength={1024} autoComplete="off" />
+        </Field>
+        <Refusal error={stopping.error} />
+        <div className="row end">
+          <button type="button" className="button" onClick={onClose}>
+            Leave it running
+          </button>
+          <button type="submit" className="button primary bad" disabled={stopping.isPending || dependents.isPending}>
+            {button}
+          </button>
+        </div>
+      </form>
+    </Modal>
+  );
+}

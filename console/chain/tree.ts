@@ -1,0 +1,127 @@
+import type { Entry } from "../api/client.ts";
+import { asText, asTexts } from "../content/shapes.ts";
+
+/** A room's delegations, folded from its entries. So the picture is as live as the timeline, and never at odds with it. */
+
+export interface Hop {
+  id: string;
+  parent: string | null;
+  chain: string[];
+  scope: string[];
+  policies: string[];
+  /** The delegation's status. */
+  status: string;
+  /** Its task's state. */
+  state?: string;
+  /** The ids of the approvals and questions that are open under it. */
+  awaits: Map<string, "approval" | "question">;
+  /** Why it ended. */
+  cause?: string;
+  openedAt: string;
+  startedAt?: string;
+  endedAt?: string;
+}
+
+/** Something done or tried under a hop, that is no hop itself. Repeats are counted. */
+export interface Leaf {
+  id: string;
+  hop: string;
+  kind: "resource" | "agent";
+  name: string;
+  state: "granted" | "accessed" | "refused";
+  scope: string[];
+  count: number;
+}
+
+export interface Tree {
+  hops: Map<string, Hop>;
+  leaves: Map<string, Leaf>;
+}
+
+const LEAVES: Partial<Record<Entry["type"], Pick<Leaf, "kind" | "state">>> = {
+  "token.issued": { kind: "resource", state: "granted" },
+  "resource.accessed": { kind: "resource", state: "accessed" },
+  "resource.refused": { kind: "resource", state: "refused" },
+  "token.refused": { kind: "resource", state: "refused" },
+  "delegation.refused": { kind: "agent", state: "refused" },
+};
+
+function addLeaf({ leaves }: Tree, hop: Hop, { type, target, data }: Entry): void {
+  const sort = LEAVES[type];
+  if (!sort || target === null) return;
+  const id = `${hop.id} ${target}${sort.state === "refused" ? " refused" : ""}`;
+  const leaf = leaves.get(id) ?? { id, hop: hop.id, name: target, scope: [], count: 0, ...sort };
+  // What was used says more than what a token allowed.
+  if (leaf.state === "granted" && sort.state === "accessed") Object.assign(leaf, sort, { scope: [], count: 0 });
+  if (leaf.state !== sort.state) return;
+  leaf.scope = [...new Set([...leaf.scope, ...asTexts(data.scope)])];
+  leaf.count += Number(data.count ?? 1);
+  leaves.set(id, leaf);
+}
+
+function move(hop: Hop, { type, at, data }: Entry): void {
+  switch (type) {
+    case "task.started":
+      hop.startedAt = at;
+      break;
+    case "task.continued":
+    case "task.progress":
+    case "task.ended":
+      hop.state = asText(data.state) || undefined;
+      break;
+    case "approval.requested":
+      hop.awaits.set(asText(data.approval), "approval");
+      break;
+    case "question.asked":
+      hop.awaits.set(asText(data.question), "question");
+      break;
+    case "approval.settled":
+      hop.awaits.delete(asText(data.approval));
+      if (hop.status === "pending" && data.status === "approved") hop.status = "active";
+      break;
+    case "question.answered":
+    case "question.withdrawn":
+      hop.awaits.delete(asText(data.question));
+      break;
+    case "delegation.ended":
+      Object.assign(hop, { status: asText(data.status), cause: asText(data.cause), endedAt: at });
+  }
+}
+
+export function treeOf(entries: Entry[]): Tree {
+  const tree: Tree = { hops: new Map(), leaves: new Map() };
+  for (const entry of entries) {
+    const { type, delegation: id, chain, data, at } = entry;
+    if (id === null || chain === null) continue;
+    const hop = tree.hops.get(id);
+    if (hop) {
+      move(hop, entry);
+      addLeaf(tree, hop, entry);
+    } else if (type === "delegation.opened") {
+      tree.hops.set(id, {
+        id,
+        parent: asText(data.parent) || null,
+        chain,
+        scope: asTexts(data.scope),
+        policies: asTexts(data.policies),
+        status: asText(data.status),
+        awaits: new Map(),
+        openedAt: at,
+      });
+    }
+  }
+  return tree;
+}
+
+const OUTCOMES = ["completed", "failed", "canceled", "rejected"];
+
+/** How a hop stands, in a word that has a tone, and in the words to show. */
+export function standingOf({ status, state = "", awaits, startedAt }: Hop): { state: string; text: string } {
+  const word = (text: string): { state: string; text: string } => ({ state: text, text });
+  if (status === "closed" && OUTCOMES.includes(state)) return word(state);
+  if (status !== "active" && status !== "pending") return word(status);
+  const [awaited] = awaits.values();
+  if (awaited) return { state: "waiting", text: awaited === "approval" ? "needs approval" : "needs an answer" };
+  if (state === "auth-required") return { state: "waiting", text: "waiting" };
+  return word(state === "unknown" ? state : startedAt ? "working" : status);
+}

@@ -1,0 +1,31 @@
+import type { ReactNode } from "react";
+import { visible } from "./visible.ts";
+
+interface Props {
+  /** Whose words these are, as the hub says it. */
+  caption?: ReactNode;
+  children: ReactNode;
+}
+
+/**
+ * The frame around everything that an agent or a person wrote. Nothing paints outside it, and nothing in it looks like
+ * an entry, a badge or a button of the hub's.
+ */
+export function Quoted({ caption, children }: Props): ReactNode {
+  return (
+    <figure className="quoted">
+      {caption && <figcaption>{caption}</figcaption>}
+      {/* biome-ignore lint/a11y/noNoninteractiveTabindex: it scrolls, so the keyboard must reach it */}
+      <blockquote tabIndex={0}>{children}</blockquote>
+    </figure>
+  );
+}
+
+/** Text exactly as it was written. */
+export function Plain({ text }: { text: string }): ReactNode {
+  return <p className="plain">{visible(text)}</p>;
+}
+
+export function Json({ value }: { value: unknown }): ReactNode {
+  return <pre>{visible(JSON.stringify(value, null, 2) ?? "")}</pre>;
+}

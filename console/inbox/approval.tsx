@@ -1,0 +1,120 @@
+import { useMutation, useQuery } from "@tanstack/react-query";
+import type { ReactNode } from "react";
+import { api, at, body, type Schemas } from "../api/client.ts";
+import { POLL_MS, queries, refresh } from "../api/queries.ts";
+import { Plain, Quoted } from "../content/quoted.tsx";
+import { useMe } from "../shell/session.tsx";
+import { Badge, toneOf } from "../ui/badge.tsx";
+import { Field, submitting, typed } from "../ui/fields.tsx";
+import { Chain, Chips } from "../ui/names.tsx";
+import { Facts } from "../ui/page.tsx";
+import { Loaded, Refusal } from "../ui/states.tsx";
+import { Relative } from "../ui/time.tsx";
+import { InRoom, type ItemProps, OriginalRequest, Outcome } from "./context.tsx";
+import { Requested } from "./requested.tsx";
+import { approvalTitle } from "./waiting.ts";
+
+type Found = Schemas["Approval"];
+
+function Decide({ approval: { id } }: { approval: Found }): ReactNode {
+  const deciding = useMutation({
+    mutationFn(fields: FormData) {
+      const decision = fields.get("decision") === "approve" ? "approve" : "deny";
+      const vote = { decision, comment: typed(fields, "comment") } as const;
+      return body(api.POST("/api/v1/approvals/{id}/decision", { ...at(id), body: vote }));
+    },
+    onSuccess: (decided) => queries.setQueryData(["approval", id], decided),
+    onSettled: () => refresh("waiting", "approval"),
+  });
+  return (
+    <form className="stack" onSubmit={submitting((fields) => deciding.mutate(fields))}>
+      {/* Not an input, in which Enter would decide. */}
+      <Field label="Comment (optional)">
+        <textarea name="comment" rows={1} maxLength={4096} />
+      </Field>
+      <Refusal error={deciding.error} />
+      <div className="row end verdict">
+        <button type="submit" name="decision" value="deny" className="button bad" disabled={deciding.isPending}>
+          Deny
+        </button>
+        <button type="submit" name="decision" value="approve" className="button primary" disabled={deciding.isPending}>
+          Approve
+        </button>
+      </div>
+    </form>
+  );
+}
+
+function standing({ status, reason, votes, chain, kind, user }: Found, me: string): string {
+  if (status !== "pending") return `This is ${status}${reason ? `: ${reason}` : ""}.`;
+  if (votes.some(({ by }) => by === me)) return "You have approved it. It waits for others to approve too.";
+  if (kind === "scope") return `Only ${user} can grant this.`;
+  if (chain.includes(me)) return "You are in its chain, so someone else must decide it.";
+  return "You are not among those who are asked to decide it.";
+}
+
+function Shown({ approval, next }: { approval: Found; next?: string }): ReactNode {
+  const me = useMe();
+  const { status, kind, chain, scope, gates, votes } = approval;
+  const approvers = gates.map(({ policy, group, quorum }) => (
+    <div key={policy}>
+      {quorum} of <b>{group}</b>
+      {kind !== "action" && (
+        <>
+          , by the policy <Chips of={[policy]} />
+        </>
+      )}
+    </div>
+  ));
+  return (
+    <article className="stack" aria-label="Approval">
+      <div className="row apart">
+        <h2>{approvalTitle(approval)}</h2>
+        <Badge state={status} />
+      </div>
+      <Facts
+        of={{
+          Chain: <Chain of={chain} />,
+          [kind === "scope" ? "Would gain" : "Scope"]: <Chips of={scope} />,
+          Needs: approvers.length > 0 && approvers,
+          Asked: <Relative at={approval.createdAt} />,
+          Expires: status === "pending" && <Relative at={approval.deadline} />,
+          Room: <InRoom {...approval} />,
+        }}
+      />
+      <OriginalRequest by={approval.user} text={approval.rootIntent} />
+      <Requested by={approval.requester} request={approval.request} />
+      {votes.map(({ by, decision, at, comment }) => (
+        <div key={by}>
+          <b>{by}</b> {decision === "approve" ? "approved" : "denied"} it <Relative at={at} />
+          {comment && (
+            <Quoted>
+              <Plain text={comment} />
+            </Quoted>
+          )}
+        </div>
+      ))}
+      {approval.mayDecide ? (
+        <Decide approval={approval} />
+      ) : (
+        <Outcome tone={toneOf(status)} next={next}>
+          {standing(approval, me.id)}
+        </Outcome>
+      )}
+    </article>
+  );
+}
+
+/** Everything that is needed to decide one approval. */
+export function Approval({ id, next }: ItemProps): ReactNode {
+  const query = useQuery({
+    queryKey: ["approval", id],
+    queryFn: () => body(api.GET("/api/v1/approvals/{id}", at(id))),
+    refetchInterval: ({ state }) => state.data?.status === "pending" && POLL_MS,
+  });
+  return (
+    <Loaded query={query} what="the approval">
+      {(approval) => <Shown approval={approval} next={next} />}
+    </Loaded>
+  );
+}

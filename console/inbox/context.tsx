@@ -1,0 +1,37 @@
+import type { ReactNode } from "react";
+import { Link } from "react-router";
+import { Plain, Quoted } from "../content/quoted.tsx";
+
+/** What an approval and a question both show. */
+
+export interface ItemProps {
+  id: string;
+  /** The path of the next item that waits, to offer once this one is settled. */
+  next?: string;
+}
+
+export function OriginalRequest({ by, text }: { by: string | undefined; text: string }): ReactNode {
+  if (text === "") return <p className="soft">{by} gave no words with the original request.</p>;
+  return (
+    <Quoted caption={`The original request, by ${by}`}>
+      <Plain text={text} />
+    </Quoted>
+  );
+}
+
+export function InRoom({ room, delegation }: { room: string; delegation: string }): ReactNode {
+  return <Link to={`/rooms/${room}?hop=${delegation}`}>See this hop in its room</Link>;
+}
+
+export function Outcome({ tone, next, children }: { tone: string; next?: string; children: ReactNode }): ReactNode {
+  return (
+    <div className={`notice row apart ${tone}`} role="status">
+      <span>{children}</span>
+      {next && (
+        <Link className="button" to={next}>
+          Next in the inbox
+        </Link>
+      )}
+    </div>
+  );
+}

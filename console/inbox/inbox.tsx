@@ -1,0 +1,69 @@
+import "./inbox.css";
+import { ArrowLeft, CheckCheck, CircleHelp, MousePointerClick, ShieldQuestion } from "lucide-react";
+import type { ReactNode } from "react";
+import { Link, NavLink, useParams } from "react-router";
+import { Chain } from "../ui/names.tsx";
+import { Page } from "../ui/page.tsx";
+import { Empty, Loaded } from "../ui/states.tsx";
+import { Relative } from "../ui/time.tsx";
+import { Approval } from "./approval.tsx";
+import { Question } from "./question.tsx";
+import { useWaiting, type Waiting } from "./waiting.ts";
+
+const pathOf = ({ kind, id }: Waiting): string => `/inbox/${kind}/${id}`;
+
+function Queue({ of }: { of: Waiting[] }): ReactNode {
+  if (of.length === 0)
+    return (
+      <Empty icon={CheckCheck} title="Nothing is waiting on you">
+        When an agent needs your approval or has a question for you, it shows here.
+      </Empty>
+    );
+  return (
+    <ul>
+      {of.map((item) => (
+        <li key={item.id}>
+          <NavLink to={pathOf(item)}>
+            {item.kind === "approvals" ? <ShieldQuestion /> : <CircleHelp />}
+            <b>{item.title}</b>
+            <span className="soft small">
+              <Chain of={item.chain} /> · <Relative at={item.since} />
+            </span>
+          </NavLink>
+        </li>
+      ))}
+    </ul>
+  );
+}
+
+export function Inbox(): ReactNode {
+  const { kind, id } = useParams();
+  const waiting = useWaiting();
+  const Open = id && (kind === "approvals" ? Approval : kind === "questions" ? Question : undefined);
+  const next = waiting.data?.find((item) => item.id !== id);
+  return (
+    <div className={Open ? "inbox open" : "inbox"}>
+      <Page title="Inbox" lead="Approvals and questions that wait on you, the oldest first.">
+        <div className="panes">
+          <section className="queue card" aria-label="Waiting on you">
+            <Loaded query={waiting} what="your inbox">
+              {(items) => <Queue of={items} />}
+            </Loaded>
+          </section>
+          {Open ? (
+            <div className="stack">
+              <Link className="back" to="/inbox">
+                <ArrowLeft /> Inbox
+              </Link>
+              <div className="card">
+                <Open key={id} id={id} next={next && pathOf(next)} />
+              </div>
+            </div>
+          ) : (
+            next && <Empty icon={MousePointerClick} title="Choose one to see what it asks" />
+          )}
+        </div>
+      </Page>
+    </div>
+  );
+}

@@ -1,0 +1,63 @@
+import { type UseQueryResult, useQuery } from "@tanstack/react-query";
+import { api, body, type Schemas } from "../api/client.ts";
+import { type Page, POLL_MS, seqCursor } from "../api/queries.ts";
+
+/** Of each kind. As they are settled, older ones come into view. */
+const MOST = 200;
+
+export interface Waiting {
+  kind: "approvals" | "questions";
+  id: string;
+  room: string;
+  /** In the hub's words. */
+  title: string;
+  chain: string[];
+  since: string;
+}
+
+export function approvalTitle({
+  kind,
+  requester,
+  target,
+}: Pick<Schemas["Approval"], "kind" | "requester" | "target">): string {
+  return {
+    handoff: `${requester} wants to hand work to ${target}`,
+    message: `${requester} wants to send ${target} a further message`,
+    access: `${requester} wants access to ${target}`,
+    action: `${requester} wants to take an action`,
+    scope: `${requester} asks for more authority`,
+  }[kind];
+}
+
+async function newest<Item>(read: (cursor: number | undefined) => Promise<Page<Item>>): Promise<Item[]> {
+  let { items, next } = await read(undefined);
+  while (next !== null && items.length < MOST) {
+    const page = await read(seqCursor(next));
+    [items, next] = [[...items, ...page.items], page.next];
+  }
+  return items;
+}
+
+async function readWaiting(): Promise<Waiting[]> {
+  const [approvals, questions] = await Promise.all([
+    newest((cursor) => body(api.GET("/api/v1/approvals", { params: { query: { mayDecide: true, cursor } } }))),
+    newest((cursor) => body(api.GET("/api/v1/questions", { params: { query: { mayAnswer: true, cursor } } }))),
+  ]);
+  const waiting: Waiting[] = [
+    ...approvals.map((approval) => {
+      const { id, room, chain, createdAt } = approval;
+      return { kind: "approvals" as const, id, room, chain, since: createdAt, title: approvalTitle(approval) };
+    }),
+    ...questions.map(({ id, room, chain, askedAt }) => {
+      const title = `${chain.at(-1)} has a question`;
+      return { kind: "questions" as const, id, room, chain, since: askedAt, title };
+    }),
+  ];
+  // The oldest first, so that an arrival moves nothing under the pointer.
+  return waiting.sort((a, b) => a.since.localeCompare(b.since));
+}
+
+/** The approvals that this person can decide, and the questions that they can answer. */
+export function useWaiting(): UseQueryResult<Waiting[]> {
+  return useQuery({ queryKey: ["waiting"], queryFn: readWaiting, refetchInterval: POLL_MS, staleTime: 1_000 });
+}

@@ -1,0 +1,105 @@
+import type { ReactNode } from "react";
+import type { Entry } from "../api/client.ts";
+import { asList, asRecord, asText, asTexts } from "../content/shapes.ts";
+import { visible } from "../content/visible.ts";
+import { Badge } from "../ui/badge.tsx";
+import { Chips, counted } from "../ui/names.tsx";
+
+/** One line on an entry. It is made of the hub's words and of ids; anything else in it is set off as code. */
+
+const who = (id: string | null | undefined): ReactNode => <b>{id ?? "The hub"}</b>;
+const chips = (names: unknown): ReactNode => {
+  const given = asTexts([names].flat());
+  return given.length > 0 && <Chips of={given} />;
+};
+
+const NOTES: Record<string, string> = { believed: "a belief", assumed: "an assumption", decided: "a decision" };
+
+function access({ type, actor, chain, data, content }: Entry): ReactNode[] {
+  const times = Number(data.count) > 1 && `${data.count} times`;
+  const request = chips(`${asText(data.method)} ${asText(content?.path)}`.trim());
+  const deed = type === "resource.accessed" ? "was accessed by" : "refused";
+  return [who(actor), deed, who(chain?.at(-1) ?? "a caller"), request, times];
+}
+
+function roomChange({ actor, target, data, content }: Entry): ReactNode[] {
+  if (data.change === "joined")
+    return [who(actor), "added", who(target), data.history === false && "without the room's past"];
+  return data.change === "opened"
+    ? [who(actor), "opened the room"]
+    : [who(actor), "labelled the room", chips(content?.label)];
+}
+
+function words(entry: Entry): ReactNode[] {
+  const { type, actor, target, chain, data } = entry;
+  const delegate = who(chain?.at(-1));
+  const badge = (state: unknown): ReactNode => <Badge state={asText(state)} />;
+  switch (type) {
+    case "delegation.opened":
+      return [
+        who(actor),
+        data.status === "pending" ? "asked to hand work to" : "handed work to",
+        who(target),
+        chips(data.scope),
+      ];
+    case "delegation.refused":
+      return [who(actor), "was refused a handoff", target && "to", target && who(target)];
+    case "delegation.ended":
+      return ["The authority of", who(target), "ended", badge(data.status)];
+    case "task.started":
+      return [delegate, "started its task", chips(data.skill)];
+    case "task.continued":
+      return [who(actor), "sent", who(target), "a further message"];
+    case "task.progress":
+      return data.state && data.state !== "working"
+        ? ["The task of", delegate, "is", badge(data.state)]
+        : [delegate, "is at work"];
+    case "task.ended":
+      return ["The task of", delegate, "ended", badge(data.state)];
+    case "task.gap":
+      return ["The hub lost sight of", delegate, "for a while"];
+    case "task.cancel_refused":
+      return [delegate, "refused to cancel its task"];
+    case "push.failed":
+      return ["A webhook for the task of", delegate, "failed"];
+    case "approval.requested": {
+      const groups = asList(data.gates).map((gate) => asText(asRecord(gate).group));
+      return [who(actor), "needs the approval of", who([...new Set(groups)].join(" and ") || target)];
+    }
+    case "approval.decided":
+      return [who(actor), data.decision === "approve" ? "approved" : "denied", "the request"];
+    case "approval.settled":
+      return ["The request is", badge(data.status)];
+    case "question.asked":
+      return [who(actor), "asked", who(target)];
+    case "question.passed":
+      return [who(actor), "passed the question up to", who(target)];
+    case "question.answered":
+      return [who(asText(data.by)), "answered", delegate];
+    case "question.withdrawn":
+      return ["The question of", delegate, "was withdrawn"];
+    case "message.posted":
+      return [who(actor), "wrote"];
+    case "note.posted":
+      return [who(actor), data.kind === "context" ? "shared context" : `noted ${NOTES[asText(data.kind)]}`];
+    case "token.issued":
+      return [who(actor), "got a token", target && "for", target && who(target), chips(data.scope)];
+    case "token.refused":
+      return [who(actor), "was refused a token", target && "for", target && who(target)];
+    case "request.refused":
+      return ["A request", actor && "of", actor && who(actor), "was refused", chips(data.route)];
+    case "resource.accessed":
+    case "resource.refused":
+      return access(entry);
+    case "room.changed":
+      return roomChange(entry);
+    case "content.erased":
+      return [who(actor), `erased the content of ${counted(asList(data.entries).length, "entry", "entries")}`];
+    default:
+      return [who(actor), chips(visible(type)), target && who(target)];
+  }
+}
+
+export function Headline({ entry }: { entry: Entry }): ReactNode {
+  return [...words(entry).filter(Boolean).entries()].map(([place, word]) => <span key={place}>{word} </span>);
+}

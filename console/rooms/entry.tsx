@@ -1,0 +1,156 @@
+import {
+  Activity,
+  ArrowRightLeft,
+  Ban,
+  CircleHelp,
+  CircleOff,
+  Database,
+  Dot,
+  Download,
+  Eraser,
+  Flag,
+  KeyRound,
+  type LucideIcon,
+  MessageSquare,
+  ShieldQuestion,
+  StickyNote,
+  Users,
+} from "lucide-react";
+import { memo, type ReactNode } from "react";
+import { apiUrl, type Entry } from "../api/client.ts";
+import { Markdown } from "../content/markdown.tsx";
+import { Parts } from "../content/parts.tsx";
+import { Plain, Quoted } from "../content/quoted.tsx";
+import { asList, asRecord, asText } from "../content/shapes.ts";
+import { Value } from "../content/value.tsx";
+import { visible } from "../content/visible.ts";
+import { type Tone, toneOf } from "../ui/badge.tsx";
+import { Boundary } from "../ui/boundary.tsx";
+import { Exact } from "../ui/time.tsx";
+import { Headline } from "./describe.tsx";
+
+const MAX_ARTIFACTS = 20;
+
+/** By an entry's type, or else by its family. */
+const ICONS: Record<string, LucideIcon> = {
+  delegation: ArrowRightLeft,
+  "delegation.ended": CircleOff,
+  task: Activity,
+  "task.ended": Flag,
+  approval: ShieldQuestion,
+  question: CircleHelp,
+  message: MessageSquare,
+  note: StickyNote,
+  token: KeyRound,
+  resource: Database,
+  room: Users,
+  content: Eraser,
+};
+
+const isRefusal = ({ type }: Entry): boolean => /refused$|failed$/.test(type);
+
+function toneFor(entry: Entry): Tone {
+  const { type, data } = entry;
+  if (isRefusal(entry)) return "bad";
+  if (type === "approval.requested" || type === "question.asked" || type === "task.gap") return "warn";
+  if (type === "delegation.opened") return "busy";
+  return type === "task.progress" ? "plain" : toneOf(asText(data.state ?? data.status));
+}
+
+function Artifact({ entry, place, of }: { entry: Entry; place: number; of: unknown }): ReactNode {
+  const { name, parts } = asRecord(of);
+  const caption = (
+    <>
+      <span className="clipped">Artifact {asText(name) && <code>{visible(asText(name).slice(0, 120))}</code>}</span>
+      <a
+        className="button quiet small"
+        download
+        href={apiUrl(`rooms/${entry.room}/entries/${entry.id}/artifacts/${place}`)}
+      >
+        <Download /> Download
+      </a>
+    </>
+  );
+  return (
+    <Quoted caption={caption}>
+      {asList(parts).length > 0 ? <Parts of={parts} /> : <p className="soft">Too large to show here.</p>}
+    </Quoted>
+  );
+}
+
+/** What someone wrote in an entry. */
+function Written({ entry }: { entry: Entry }): ReactNode {
+  const { type, source, data, content } = entry;
+  if (entry.erased) return <p className="soft">Its content has been erased.</p>;
+  const { text, intent, comment, reason, action, answer, parts, artifacts, data: attached } = content ?? {};
+  const prose = type === "message.posted" || type === "note.posted" || type === "task.ended";
+  const said = asText(text ?? intent ?? comment ?? reason ?? action ?? (source === "reported" && data.reason));
+  const value = answer ?? attached;
+  const shown = [...asList(artifacts).slice(0, MAX_ARTIFACTS).entries()];
+  return (
+    <>
+      {(said !== "" || value != null || asList(parts).length > 0) && (
+        <Quoted>
+          {said !== "" && (prose ? <Markdown text={said} /> : <Plain text={said} />)}
+          {value != null && <Value of={value} />}
+          <Parts of={parts} />
+        </Quoted>
+      )}
+      {shown.map(([place, artifact]) => (
+        <Artifact key={place} entry={entry} place={place} of={artifact} />
+      ))}
+      {asList(artifacts).length > MAX_ARTIFACTS && <p className="soft">The room's export has the other artifacts.</p>}
+    </>
+  );
+}
+
+export type Opener = (param: "hop" | "approval" | "question", id: string) => void;
+
+interface Props {
+  entry: Entry;
+  selected: boolean;
+  /** It asks for something that this person can give now. */
+  onMe: boolean;
+  open: Opener;
+}
+
+export const EntryRow = memo(({ entry, selected, onMe, open }: Props): ReactNode => {
+  const { type, source, data, delegation } = entry;
+  const Icon = isRefusal(entry) ? Ban : (ICONS[type] ?? ICONS[type.split(".")[0] as string] ?? Dot);
+  const why = source === "hub" && asText(data.reason ?? data.cause);
+  const asks = type === "approval.requested" ? "approval" : type === "question.asked" ? "question" : undefined;
+  return (
+    <article className={selected ? "entry selected" : "entry"} data-entry={entry.id} data-type={type}>
+      <span className={`sign ${toneFor(entry)}`}>
+        <Icon />
+      </span>
+      <p className="headline">
+        <Headline entry={entry} />
+        {type === "delegation.opened" && delegation && (
+          <button type="button" className="link small" onClick={() => open("hop", delegation)}>
+            Show hop
+          </button>
+        )}
+      </p>
+      <span className="soft small when">
+        {source === "reported" && <span title={`The hub did not see this: ${entry.actor} told it`}>reported · </span>}
+        <Exact at={entry.at} />
+      </span>
+      <div className="said">
+        {why && <p className="soft clipped">{visible(why)}</p>}
+        <Boundary instead={() => <p className="soft">Its content cannot be shown. The room's export has it.</p>}>
+          <Written entry={entry} />
+        </Boundary>
+        {asks && (
+          <button
+            type="button"
+            className={onMe ? "button primary small" : "button small"}
+            onClick={() => open(asks, asText(data[asks]))}
+          >
+            {onMe ? (asks === "approval" ? "Review" : "Answer") : `See the ${asks}`}
+          </button>
+        )}
+      </div>
+    </article>
+  );
+});

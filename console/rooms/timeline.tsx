@@ -1,0 +1,74 @@
+import { ArrowDown, MessagesSquare } from "lucide-react";
+import { type ReactNode, useMemo, useRef, useState } from "react";
+import { Virtuoso, type VirtuosoHandle } from "react-virtuoso";
+import type { Entry } from "../api/client.ts";
+import { Empty } from "../ui/states.tsx";
+import { EntryRow, type Opener } from "./entry.tsx";
+
+/** Steps that follow from others, and say nothing of their own. */
+function isRoutine({ type, data, content }: Entry): boolean {
+  if (type === "task.progress") return content === null;
+  if (type === "delegation.ended") return data.status === "closed" && /^its task|^an ancestor/.test(String(data.cause));
+  return type === "token.issued" || type === "task.started" || type === "task.continued";
+}
+
+interface Props {
+  entries: Entry[];
+  everything: boolean;
+  hop: string;
+  /** The ids of the approvals and questions that wait on this person. */
+  onMe: string[];
+  open: Opener;
+}
+
+/** Draws only the entries in view, and follows the newest unless the person has scrolled back. */
+export function Timeline({ entries, everything, hop, onMe, open }: Props): ReactNode {
+  const shown = useMemo(
+    () => (everything ? entries : entries.filter((entry) => !isRoutine(entry))),
+    [entries, everything],
+  );
+  const list = useRef<VirtuosoHandle>(null);
+  const [atEnd, setAtEnd] = useState(true);
+  if (shown.length === 0)
+    return (
+      <Empty icon={MessagesSquare} title="Nothing has happened here yet">
+        Start a task, or mention an agent in a message.
+      </Empty>
+    );
+  return (
+    <div className="timeline">
+      <Virtuoso
+        key={String(everything)}
+        ref={list}
+        role="log"
+        aria-live="off"
+        aria-label="Timeline"
+        data={shown}
+        computeItemKey={(_, entry) => entry.id}
+        initialTopMostItemIndex={{ index: "LAST", align: "end" }}
+        followOutput="auto"
+        atBottomThreshold={60}
+        atBottomStateChange={setAtEnd}
+        increaseViewportBy={600}
+        defaultItemHeight={64}
+        itemContent={(_, entry) => (
+          <EntryRow
+            entry={entry}
+            selected={entry.delegation === hop}
+            onMe={onMe.includes(String(entry.data.approval ?? entry.data.question))}
+            open={open}
+          />
+        )}
+      />
+      {!atEnd && (
+        <button
+          type="button"
+          className="button small latest"
+          onClick={() => list.current?.scrollToIndex({ index: "LAST", align: "end" })}
+        >
+          <ArrowDown /> Latest
+        </button>
+      )}
+    </div>
+  );
+}

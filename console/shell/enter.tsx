@@ -1,0 +1,65 @@
+import { useMutation, useQuery } from "@tanstack/react-query";
+import { type ReactNode, useEffect, useRef, useState } from "react";
+import { useNavigate } from "react-router";
+import { api, BASE_PATH, body } from "../api/client.ts";
+import { queries } from "../api/queries.ts";
+import { Failed, Loading, Refusal } from "../ui/states.tsx";
+import { readSession } from "./session.tsx";
+
+/** Spends a one-time link. Its code is in the fragment, which no server or link preview sees. */
+export function Enter(): ReactNode {
+  const navigate = useNavigate();
+  const [code] = useState(location.hash.slice(1));
+  const current = useQuery({ queryKey: ["session"], queryFn: readSession });
+  const { mutate, isIdle, error } = useMutation({
+    mutationFn: () => body(api.POST("/api/v1/session", { body: { code } })),
+    onSuccess({ next }) {
+      queries.clear();
+      navigate(next, { replace: true });
+    },
+  });
+  const spent = useRef(false);
+  useEffect(() => {
+    history.replaceState(history.state, "", location.pathname);
+    if (current.data !== null || spent.current) return;
+    spent.current = true;
+    mutate();
+  }, [current.data, mutate]);
+
+  function content(): ReactNode {
+    if (error)
+      return (
+        <div className="card stack">
+          <h1>This link did not sign you in</h1>
+          <Refusal error={error} />
+          <p>
+            A link works once. <code>legate console</code> prints a new one.
+          </p>
+          <a className="button primary" href={`${BASE_PATH}/`}>
+            {current.data ? "Open the console" : "Sign in another way"}
+          </a>
+        </div>
+      );
+    if (current.error) return <Failed error={current.error} retry={current.refetch} />;
+    if (!current.data || !isIdle) return <Loading what="your session" />;
+    // Anyone can send a link of their own, so it replaces a session only when asked to.
+    return (
+      <div className="card stack">
+        <h1>You are already signed in</h1>
+        <p>
+          You are signed in as <b>{current.data.id}</b>. This link signs you in as whoever made it. Use it only if that
+          was you.
+        </p>
+        <div className="row">
+          <button type="button" className="button primary" onClick={() => mutate()}>
+            Use the link
+          </button>
+          <a className="button" href={`${BASE_PATH}/`}>
+            Stay as {current.data.id}
+          </a>
+        </div>
+      </div>
+    );
+  }
+  return <main className="alone">{content()}</main>;
+}

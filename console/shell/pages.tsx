@@ -1,0 +1,53 @@
+import { Compass } from "lucide-react";
+import { lazy, type ReactNode } from "react";
+import { Link, Navigate, Route, Routes } from "react-router";
+import { Inbox } from "../inbox/inbox.tsx";
+import { Rooms } from "../rooms/rooms.tsx";
+import { Page } from "../ui/page.tsx";
+import { Empty } from "../ui/states.tsx";
+import { Enter } from "./enter.tsx";
+import { SignedIn } from "./session.tsx";
+import { Shell } from "./shell.tsx";
+
+const Room = lazy(() => import("../rooms/room.tsx"));
+const Registry = lazy(() => import("../registry/registry.tsx"));
+const Agent = lazy(() => import("../registry/agent.tsx"));
+const Audit = lazy(() => import("../audit/audit.tsx"));
+const Policies = lazy(() => import("../policies/policies.tsx"));
+const Grants = lazy(() => import("../grants/grants.tsx"));
+
+function NoSuchPage(): ReactNode {
+  return (
+    <Page title="No such page">
+      <Empty icon={Compass} title="There is nothing at this address">
+        <Link to="/rooms">Go to your rooms</Link>
+      </Empty>
+    </Page>
+  );
+}
+
+/** The hub serves the page at each of these paths. Agents are under /registry, since /agents is the gateway. */
+export function Pages(): ReactNode {
+  const shell = (
+    <SignedIn>
+      <Shell />
+    </SignedIn>
+  );
+  return (
+    <Routes>
+      <Route path="enter" element={<Enter />} />
+      <Route element={shell}>
+        <Route index element={<Navigate to="/rooms" replace />} />
+        <Route path="rooms" element={<Rooms />} />
+        <Route path="rooms/:room" element={<Room />} />
+        <Route path="inbox/:kind?/:id?" element={<Inbox />} />
+        <Route path="registry" element={<Registry />} />
+        <Route path="registry/:agent" element={<Agent />} />
+        <Route path="audit" element={<Audit />} />
+        <Route path="policies" element={<Policies />} />
+        <Route path="grants" element={<Grants />} />
+        <Route path="*" element={<NoSuchPage />} />
+      </Route>
+    </Routes>
+  );
+}

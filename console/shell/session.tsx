@@ -1,0 +1,46 @@
+import { useQuery } from "@tanstack/react-query";
+import { createContext, type ReactNode, use, useEffect } from "react";
+import { ApiError, api, BASE_PATH, body, rememberCsrf, type Schemas } from "../api/client.ts";
+import { Failed, Loading } from "../ui/states.tsx";
+
+export type Me = Schemas["Principal"] & { isAdmin: boolean };
+
+const MeContext = createContext<Me | undefined>(undefined);
+
+/** Whoever is signed in. */
+export const useMe = (): Me => use(MeContext) as Me;
+
+export async function readSession(): Promise<Me | null> {
+  try {
+    const { user, csrf } = await body(api.GET("/api/v1/session"));
+    rememberCsrf(csrf);
+    return { ...user, isAdmin: user.groups?.includes("admin") ?? false };
+  } catch (error) {
+    if (error instanceof ApiError && error.status === 401) return null;
+    throw error;
+  }
+}
+
+export async function signOut(): Promise<void> {
+  await api.DELETE("/api/v1/session");
+  location.assign(`${BASE_PATH}/sign-in`);
+}
+
+function ToSignIn(): ReactNode {
+  useEffect(() => {
+    const next = location.pathname.slice(BASE_PATH.length) + location.search;
+    location.replace(`${BASE_PATH}/sign-in?${new URLSearchParams({ next })}`);
+  }, []);
+  return <Loading what="the sign-in page" />;
+}
+
+export function SignedIn({ children }: { children: ReactNode }): ReactNode {
+  const session = useQuery({ queryKey: ["session"], queryFn: readSession });
+  if (session.data === null) return <ToSignIn />;
+  if (session.data) return <MeContext value={session.data}>{children}</MeContext>;
+  return (
+    <main className="alone">
+      {session.error ? <Failed error={session.error} retry={session.refetch} /> : <Loading what="the console" />}
+    </main>
+  );
+}
