@@ -7,6 +7,11 @@ test("spells out what reorders or hides text, and keeps the rest", () => {
   expect(visible("שלום\tمرحبا\r\n👩‍💻")).toBe("שלום\tمرحبا\n👩‍💻");
 });
 
+test("spells out a run of variation selectors, and keeps an emoji's own", () => {
+  expect(visible("ok\u{e0100}\ufe01\u200d")).toBe("ok‹U+E0100›‹U+FE01›‹U+200D›");
+  expect(visible("❤\ufe0f\u200d🔥")).toBe("❤\ufe0f\u200d🔥");
+});
+
 test("leaves no control or reordering mark, and changes nothing a second time", () => {
   fc.assert(
     fc.property(

@@ -3,21 +3,19 @@ import { Json, Quoted } from "../content/quoted.tsx";
 import { asList, asRecord, isRecord, type Loose } from "../content/shapes.ts";
 import { Value } from "../content/value.tsx";
 
-const SHOWN_AS_FACTS = ["legate/scope", "legate/skill", "legate/wording"];
-
-/** The gateway shows an approver the message that the agent would get, and the request's metadata. */
+/** A message's parts come first. No field is left out: an agent may declare any content, and give any key a meaning. */
 function partsAndRest(content: unknown): [unknown[], Loose] {
   const { message, ...request } = asRecord(content);
-  if (!isRecord(message) || !Array.isArray(message.parts)) return [content == null ? [] : [content], {}];
-  const { parts, messageId: _id, role: _role, metadata: given, ...rest } = message;
-  const metadata = Object.entries(asRecord(given)).filter(([key]) => !SHOWN_AS_FACTS.includes(key));
-  if (metadata.length > 0) rest.metadata = Object.fromEntries(metadata);
+  if (!isRecord(message) || asList(message.parts).length === 0) return [content == null ? [] : [content], {}];
+  const { parts, ...rest } = message;
   const shown = asList(parts).map((part) => {
-    const { text, data, mediaType: _type, ...more } = asRecord(part);
-    const bare = Object.keys(more).length === 0 && (text === undefined) !== (data === undefined);
-    return bare ? (text ?? data) : part;
+    const { text, data } = asRecord(part);
+    return Object.keys(asRecord(part)).length === 1 ? (text ?? data ?? part) : part;
   });
-  return [shown, { ...rest, ...(Object.keys(request).length > 0 && { request }) }];
+  return [
+    shown,
+    { ...(Object.keys(rest).length > 0 && { message: rest }), ...(Object.keys(request).length > 0 && { request }) },
+  ];
 }
 
 /** What is to be approved. It is never read as Markdown, which can hide text, and never cut short. */
