@@ -55,9 +55,10 @@ const nextVisibilityChange = (signal: AbortSignal): Promise<unknown> =>
 async function follow(room: string, signal: AbortSignal, show: (feed: Feed) => void): Promise<void> {
   let entries: Entry[] = [];
   let shown: Entry[] | undefined;
+  /** Whether `entries` may hold erased content. Erasures up to the entry `settled` came before they were read. */
+  let [outdated, settled] = [false, 0];
   let gathering: ReturnType<typeof setTimeout> | undefined;
   const last = (): number => entries.at(-1)?.id ?? 0;
-  const erasedSince = (count: number): boolean => entries.slice(count).some(({ type }) => type === "content.erased");
 
   function publish(): void {
     clearTimeout(gathering);
@@ -70,16 +71,16 @@ async function follow(room: string, signal: AbortSignal, show: (feed: Feed) => v
   }
 
   async function catchUp(): Promise<void> {
-    const known = entries.length;
     for (let more = true; more; ) {
       const params = { path: { id: room }, query: { cursor: last(), limit: PAGE } };
       const { items, next } = await body(api.GET("/api/v1/rooms/{id}/entries", { params, signal }));
+      outdated ||= entries.length > 0 && items.some(({ id, type }) => type === "content.erased" && id > settled);
       entries.push(...items);
       more = next !== null;
     }
-    if (known === 0 || !erasedSince(known)) return;
+    if (!outdated) return;
     // What was erased must leave the screen too.
-    entries = [];
+    [settled, entries, outdated] = [last(), [], false];
     await catchUp();
   }
 

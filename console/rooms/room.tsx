@@ -151,8 +151,7 @@ function Body({ room, entries }: { room: string; entries: Entry[] }): ReactNode 
   );
 }
 
-export default function Room(): ReactNode {
-  const id = useParams().room as string;
+function Opened({ id }: { id: string }): ReactNode {
   const room = useQuery({
     queryKey: ["room", id],
     queryFn: () => body(api.GET("/api/v1/rooms/{id}", at(id))),
@@ -167,4 +166,10 @@ export default function Room(): ReactNode {
       {entries ? <Body room={id} entries={entries} /> : <Loading what="the room's record" />}
     </div>
   );
+}
+
+/** Keyed, so that one room's entries and draft never show under another's title. */
+export default function Room(): ReactNode {
+  const id = useParams().room as string;
+  return <Opened key={id} id={id} />;
 }

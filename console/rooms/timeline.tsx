@@ -1,9 +1,10 @@
 import { ArrowDown, MessagesSquare } from "lucide-react";
-import { type ReactNode, useMemo, useRef, useState } from "react";
-import { Virtuoso, type VirtuosoHandle } from "react-virtuoso";
+import { type ReactNode, useMemo } from "react";
+import { Virtuoso } from "react-virtuoso";
 import type { Entry } from "../api/client.ts";
 import { Empty } from "../ui/states.tsx";
 import { EntryRow, type Opener } from "./entry.tsx";
+import { useFollowing } from "./following.ts";
 
 /** Steps that follow from others, and say nothing of their own. */
 function isRoutine({ type, data, content }: Entry): boolean {
@@ -27,8 +28,7 @@ export function Timeline({ entries, everything, hop, onMe, open }: Props): React
     () => (everything ? entries : entries.filter((entry) => !isRoutine(entry))),
     [entries, everything],
   );
-  const list = useRef<VirtuosoHandle>(null);
-  const [atEnd, setAtEnd] = useState(true);
+  const { following, attach, keepUp, resume } = useFollowing();
   if (shown.length === 0)
     return (
       <Empty icon={MessagesSquare} title="Nothing has happened here yet">
@@ -39,16 +39,13 @@ export function Timeline({ entries, everything, hop, onMe, open }: Props): React
     <div className="timeline">
       <Virtuoso
         key={String(everything)}
-        ref={list}
+        scrollerRef={attach}
         role="log"
         aria-live="off"
         aria-label="Timeline"
         data={shown}
         computeItemKey={(_, entry) => entry.id}
-        initialTopMostItemIndex={{ index: "LAST", align: "end" }}
-        followOutput="auto"
-        atBottomThreshold={60}
-        atBottomStateChange={setAtEnd}
+        totalListHeightChanged={keepUp}
         increaseViewportBy={600}
         defaultItemHeight={64}
         itemContent={(_, entry) => (
@@ -60,12 +57,8 @@ export function Timeline({ entries, everything, hop, onMe, open }: Props): React
           />
         )}
       />
-      {!atEnd && (
-        <button
-          type="button"
-          className="button small latest"
-          onClick={() => list.current?.scrollToIndex({ index: "LAST", align: "end" })}
-        >
+      {!following && (
+        <button type="button" className="button small latest" onClick={resume}>
           <ArrowDown /> Latest
         </button>
       )}

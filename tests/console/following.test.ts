@@ -1,0 +1,104 @@
+import { beforeAll, expect, test } from "vitest";
+import { inChromium, launchChromium } from "../support/browser.ts";
+import { fitsItsWidth, openConsole, PHONE } from "../support/console.ts";
+import { scene } from "./scene.ts";
+
+inChromium("a room that is being followed", () => {
+  let world;
+  let hub;
+  let browser;
+  beforeAll(async () => {
+    [world, browser] = await Promise.all([scene(), launchChromium()]);
+    ({ hub } = world);
+  });
+  const post = (room, text) => hub.apiAs("user", "POST", `rooms/${room}/messages`, { text });
+  const belowView = (page) =>
+    page.getByRole("log").evaluate((log) => Math.round(log.scrollHeight - log.scrollTop - log.clientHeight));
+
+  test("stays at its end while entries arrive during the first scroll, and when the pane shrinks", async () => {
+    let ask;
+    const asked = new Promise((resolve) => (ask = resolve));
+    const { room } = await world.begin({ orchestrator: (task) => asked.then(() => task.ask("Which branch?")) });
+    const tall = (n) => post(room, `${n}${"\n\nline".repeat(n % 12)}`);
+    for (let n = 0; n < 30; n++) await tall(n);
+    const page = await openConsole(browser, hub, "user", `/rooms/${room}`, PHONE);
+    await page.locator(".entry").first().waitFor({ state: "attached" });
+    expect(await page.getByTestId("virtuoso-item-list").isVisible()).toBe(true);
+    for (let n = 0; n < 30; n++) await tall(n).then(() => page.evaluate(() => new Promise(requestAnimationFrame)));
+    await post(room, "The last word");
+    await page.getByText("The last word").waitFor();
+    await expect.poll(() => belowView(page)).toBeLessThan(2);
+
+    ask();
+    await page.getByText("Waiting on you:").waitFor();
+    await expect.poll(() => belowView(page)).toBeLessThan(2);
+    await page.setViewportSize({ width: 390, height: 600 });
+    await expect.poll(() => belowView(page)).toBeLessThan(2);
+
+    await page.getByRole("button", { name: "Chain", exact: true }).click();
+    await post(room, "Said behind the chain");
+    await page.getByRole("button", { name: "Timeline", exact: true }).click();
+    await page.getByText("Said behind the chain").waitFor();
+    await expect.poll(() => belowView(page)).toBeLessThan(2);
+  });
+
+  test("erased content leaves the screen even if catching up breaks off after the erasure", async () => {
+    const room = (await hub.apiAs("user", "POST", "rooms", { title: "Erasure" })).body.id;
+    const { body } = await post(room, "a home address");
+    const page = await openConsole(browser, hub, "user", `/rooms/${room}`);
+    await page.getByText("a home address").waitFor();
+    let reads = 0;
+    await page.route("**/entries?*", async (route) => {
+      if (++reads === 2) return route.abort();
+      if (reads > 2) return route.continue();
+      // As if a further page followed.
+      const { items } = (await hub.apiAs("user", "GET", route.request().url().split("/v1/")[1])).body;
+      return route.fulfill({ json: { items, next: String(items.at(-1).id) } });
+    });
+    await hub.apiAs("lead", "POST", "audit/erasures", { entries: [body.id] });
+    await page.getByText("Its content has been erased.").waitFor();
+    expect(await page.getByText("a home address").count()).toBe(0);
+  });
+
+  test("going straight to another room leaves the draft behind", async () => {
+    const made = ["One", "Two"].map(async (title) => (await hub.apiAs("user", "POST", "rooms", { title })).body.id);
+    const [one, two] = await Promise.all(made);
+    const page = await openConsole(browser, hub, "user", `/rooms/${one}`);
+    await page.getByLabel("Message").fill("for one only");
+    await page.evaluate((path) => {
+      history.pushState(null, "", path);
+      dispatchEvent(new PopStateEvent("popstate"));
+    }, `/rooms/${two}`);
+    await page.getByRole("heading", { name: "Two" }).waitFor();
+    expect(await page.getByLabel("Message").inputValue()).toBe("");
+  });
+
+  test("an approver sees every field of what an agent declares, and a quorum waits for its second", async () => {
+    const message = {
+      messageId: "secret-1",
+      role: "secret-2",
+      parts: [{ text: "harmless", mediaType: "secret-3" }],
+      metadata: { "legate/scope": "secret-4", "legate/wording": "secret-5" },
+    };
+    const { target } = await world.begin({
+      orchestrator: (task, own) =>
+        task.approval("merge", {
+          group: "security",
+          quorum: 2,
+          content: { message, own, list: [`${"x ".repeat(90)}end`] },
+        }),
+    });
+    const page = await openConsole(browser, hub, "lead", `/inbox/approvals/${(await hub.pending(target)).id}`, PHONE);
+    const shown = page.locator(".requested > .quoted blockquote");
+    await shown.waitFor();
+    expect((await shown.innerText()).match(/secret-\d/g)?.sort()).toEqual([1, 2, 3, 4, 5].map((n) => `secret-${n}`));
+    expect(
+      await shown.evaluate((box) =>
+        [box, ...box.querySelectorAll("pre")].every((one) => one.scrollWidth <= one.clientWidth),
+      ),
+    ).toBe(true);
+    expect(await fitsItsWidth(page)).toBe(true);
+    await page.getByRole("button", { name: "Approve" }).click();
+    await page.getByText("It waits for others to approve too.").waitFor();
+  });
+});
