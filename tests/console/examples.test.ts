@@ -13,7 +13,10 @@ inChromium("the console on the examples", () => {
   /** Runs an example to its end, and follows the link that it prints. */
   async function demo(scenario) {
     const { output, child, done } = startLegate(["demo", "--scenario", scenario, "--stay"]);
-    onTestFinished(() => child.kill("SIGTERM") && done);
+    onTestFinished(async () => {
+      child.kill("SIGINT");
+      expect(await done).toMatchObject({ code: 130, stderr: "" });
+    });
     const link = () => /(\S+)\/enter#\S+(?=\n$)/.exec(output.stdout);
     await expect.poll(link, { timeout: 70_000 }).not.toBeNull();
     const [url, hub] = link();

@@ -2,8 +2,8 @@ import { readFileSync } from "node:fs";
 import { beforeAll, describe, expect, test } from "vitest";
 import { later } from "../hub/flow.ts";
 import { clientOf, codeRequest, people, visitor } from "../identity/sign-in-parties.ts";
-import { legate, signedIn, startLegate } from "../support/cli.ts";
-import { onEachDatabase, tempFolder } from "../support/databases.ts";
+import { legate, signedIn } from "../support/cli.ts";
+import { onEachDatabase } from "../support/databases.ts";
 import { testHub } from "../support/hub.ts";
 
 /** Calls the API as a page of the hub's does. A header that is given as undefined is left out. */
@@ -253,18 +253,4 @@ test("legate console prints a link to a room of the caller's", async () => {
   expect((await browserAt(hub).enter({ url: stdout.trim() })).body.next).toBe(`/rooms/${room}`);
   expect(await run("other", "--room", room)).toMatchObject({ code: 1, stdout: "" });
   expect(await run("intern")).toMatchObject({ code: 1, stderr: expect.stringContaining(`sign in at ${hub.url}/`) });
-});
-
-test.each(["pr-review", "coding-team"])("legate demo --stay ends %s with a link to its room", async (scenario) => {
-  const { child, output, done } = startLegate(["demo", "--stay", "--scenario", scenario], {
-    env: { TMPDIR: tempFolder() },
-  });
-  await expect.poll(() => output.stdout, { timeout: 80_000 }).toMatch(/\/enter#\S+\n$/);
-  const url = output.stdout.trim().split(/\s/).at(-1);
-  const page = browserAt({ url: new URL(url).origin });
-  const { user, next } = (await page.enter({ url })).body;
-  expect(user).toMatchObject({ id: "user", groups: ["admin"] });
-  expect((await page.call("GET", next.slice(1))).body.createdBy).toBe("user");
-  child.kill("SIGINT");
-  expect(await done).toMatchObject({ code: 130, stderr: "" });
 });
