@@ -86,6 +86,7 @@ function Body({ room, entries }: { room: string; entries: Entry[] }): ReactNode 
   const selected = tree.hops.get(hop);
   const onMe = useWaiting().data?.filter((item) => item.room === room) ?? [];
   const [first] = onMe;
+  const joinedLate = entries[0]?.type === "room.changed" && entries[0].data.history === false;
   return (
     <>
       <div className="room-panes">
@@ -133,7 +134,10 @@ function Body({ room, entries }: { room: string; entries: Entry[] }): ReactNode 
             <h2>Chain</h2>
             {tree.hops.size > 0 && <span className="soft small">Select a hop to inspect or stop it</span>}
           </div>
-          <Picture tree={tree} selected={hop} onSelect={select} />
+          {joinedLate && (
+            <p className="notice warn on-me">You were added without the room's past, so earlier hops are not shown.</p>
+          )}
+          {(!joinedLate || tree.hops.size > 0) && <Picture tree={tree} selected={hop} onSelect={select} />}
           {selected && <HopPanel key={hop} hop={selected} onClose={() => select("")} />}
         </section>
       </div>

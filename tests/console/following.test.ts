@@ -73,6 +73,14 @@ inChromium("a room that is being followed", () => {
     expect(await page.getByLabel("Message").inputValue()).toBe("");
   });
 
+  test("someone who joined late is told that hops are missing, and not that there are none", async () => {
+    const { room } = await hub.walk(["user", "orchestrator"]);
+    await hub.apiAs("user", "POST", `rooms/${room}/participants`, { id: "other", history: false });
+    const page = await openConsole(browser, hub, "other", `/rooms/${room}`);
+    await page.getByText("earlier hops are not shown").waitFor();
+    expect(await page.getByText("No work has been handed on").count()).toBe(0);
+  });
+
   test("an approver sees every field of what an agent declares, and a quorum waits for its second", async () => {
     const message = {
       messageId: "secret-1",

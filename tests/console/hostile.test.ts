@@ -26,15 +26,13 @@ inChromium("hostile text in the console", () => {
 
   /** Nothing inside a frame of quoted text is active, large or one of the hub's own parts, and nothing has run. */
   async function expectHarmless(page) {
-    const inside = await page
-      .locator(".quoted blockquote *")
-      .evaluateAll((all) =>
-        all.map((element) => ({
-          tag: element.localName,
-          class: element.className,
-          size: Number.parseFloat(getComputedStyle(element).fontSize),
-        })),
-      );
+    const inside = await page.locator(".quoted blockquote *").evaluateAll((all) =>
+      all.map((element) => ({
+        tag: element.localName,
+        class: element.className,
+        size: Number.parseFloat(getComputedStyle(element).fontSize),
+      })),
+    );
     expect(inside.length).toBeGreaterThan(0);
     const harmless = /^(p|div|span|b|em|pre|code|ul|li|dl|dt|dd|table|thead|tbody|tr|th|td|blockquote)$/;
     expect(
