@@ -1,11 +1,12 @@
 import { parseArgs } from "node:util";
+import { connect } from "./connect.ts";
 import { durable, gateway, stream, streamLength } from "./gateway.ts";
 import { guard, guardFresh } from "./guard.ts";
 import { type Benchmark, compare } from "./harness/compare.ts";
 import { describe } from "./harness/report.ts";
 import { token, tokenFresh } from "./token.ts";
 
-const BENCHMARKS: Benchmark[] = [token, tokenFresh, guard, guardFresh, gateway, durable, stream, streamLength];
+const BENCHMARKS: Benchmark[] = [token, tokenFresh, guard, guardFresh, gateway, durable, stream, streamLength, connect];
 const USAGE = `usage: npm run bench -- [${BENCHMARKS.map(({ name }) => name).join("|")}] [--quick] [--json]`;
 
 const FULL = { warmUpMs: 8_000, rounds: 9, roundMs: 3_000 };

@@ -15,6 +15,8 @@ export interface BenchHub extends Server {
   url: string;
   as(id: string): Credentials;
   loginToken(): Promise<string>;
+  /** Runs `legate connect` beside an agent, which is then the agent `connected`. */
+  connect(agent: string): Promise<Server>;
   /** Delegates from the user down through `agents`, and gives the last one's held token. */
   heldToken(agents: string[], audience?: string): Promise<string>;
 }
@@ -34,6 +36,7 @@ export async function serveHub(stage: Stage, specialistUrl?: string): Promise<Be
     agents: [
       { id: "orchestrator", secret: secretOf("orchestrator"), scope, delegatesTo: ["specialist"] },
       { id: "specialist", url: specialistUrl, secret: secretOf("specialist"), scope },
+      { id: "connected", connect: true, secret: secretOf("connected"), scope },
     ],
     resources: [{ id: "repos", secret: secretOf("repos"), scope }],
   };
@@ -51,5 +54,7 @@ export async function serveHub(stage: Stage, specialistUrl?: string): Promise<Be
     }
     return audience ? (await holder.exchange(token, { audience })).access_token : token;
   }
-  return { ...server, url, as, heldToken, loginToken: () => new HubLink(as("user")).login.get() };
+  const connect = (agent: string): Promise<Server> =>
+    stage.start(CLI, ["connect", agent, "--config", stage.file("legate.yaml"), "--as", "connected"]);
+  return { ...server, url, as, connect, heldToken, loginToken: () => new HubLink(as("user")).login.get() };
 }

@@ -54,7 +54,15 @@ export interface DelegationClaims extends CommonClaims {
   content_digest?: string;
 }
 
-export type Claims = LoginClaims | DelegationClaims;
+/** What a hub gives for a peer's grant. Its audience is one agent's gateway, and it is good for that handoff's one task. */
+export interface GuestClaims extends CommonClaims {
+  kind: "guest";
+  peer: string;
+  /** The id of the delegation at that peer. */
+  handoff: string;
+}
+
+export type Claims = LoginClaims | DelegationClaims | GuestClaims;
 
 /** The three ways in which a token writes its chain. */
 export type Shape = "handoff-list" | "handoff-nested" | "held";

@@ -3,21 +3,19 @@ import ipaddr from "ipaddr.js";
 import { z } from "zod";
 import { isAllowEntry, isLoopback } from "../net/address-guard.ts";
 import { pinnedKeys } from "./directory/card-settings.ts";
+import { peers } from "./directory/peers/settings.ts";
 import { DEFINITIONS } from "./directory/principal.ts";
-import { certificate, count, duration, flag, httpUrl, id, listOf, pem } from "./fields.ts";
+import { certificate, count, duration, flag, httpUrl, id, issuerUrl, listOf, pem } from "./fields.ts";
 import { encryptionKey } from "./keys/encryption-key.ts";
 import { identityProviders } from "./oauth/providers/settings.ts";
 
 /** The hub's own first path segments. As a base path, they could not be told from a path that a proxy has stripped. */
-const OWN_PATHS = ["/api", "/agents"];
+const OWN_PATHS = ["/api", "/agents", "/mesh"];
 
-const baseUrl = httpUrl.transform((value, context) => {
-  const url = new URL(value);
-  const path = url.pathname.replace(/\/+$/, "");
-  // RFC 8414 §2: an issuer has no query and no fragment.
-  if (url.search || url.hash) context.addIssue("must have no query or fragment");
-  if (OWN_PATHS.includes(path)) context.addIssue(`must not have the path ${path}, which is one of the hub's own`);
-  return url.origin + path;
+const baseUrl = issuerUrl.superRefine((value, context) => {
+  const { pathname } = new URL(value);
+  if (OWN_PATHS.includes(pathname))
+    context.addIssue(`must not have the path ${pathname}, which is one of the hub's own`);
 });
 
 const ADDRESS_ERROR = "must be HOST:PORT, such as 127.0.0.1:7420 or [::1]:7420";
@@ -100,6 +98,7 @@ const settings = z.strictObject({
   gateway: z
     .strictObject({
       patience: duration("100ms", "24h").prefault("15s"),
+      absence: duration("100ms", "24h").prefault("5m"),
       silence: duration("100ms", "24h").prefault("10m"),
       keepAlive: duration("10ms", "10m").prefault("15s"),
     })
@@ -135,6 +134,7 @@ const settings = z.strictObject({
     .transform(({ ttl, maxTtl = ttl }) => ({ ttl, maxTtl }))
     .prefault({}),
   identityProviders,
+  peers,
   users: z.array(DEFINITIONS.user).default([]),
   agents: z.array(DEFINITIONS.agent).default([]),
   resources: z.array(DEFINITIONS.resource).default([]),
@@ -169,9 +169,22 @@ function checkTransport({ url, tls, allowPlainHttp }: z.output<typeof settings>,
     fault("is plain HTTP beyond loopback; use https://, or set allowPlainHttp: true");
 }
 
+function checkPeers({ url, peers, allowPlainHttp }: z.output<typeof settings>, context: z.RefinementCtx): void {
+  for (const [index, { issuer }] of peers.entries()) {
+    const fault = (message: string): void =>
+      context.addIssue({ code: "custom", path: ["peers", index, "issuer"], message });
+    const parsed = URL.parse(issuer);
+    if (issuer === url) fault("is this hub's own url");
+    // Its keys are fetched from there, so whoever is on the path could sign as the peer.
+    else if (parsed?.protocol === "http:" && !allowPlainHttp && !isLoopback(parsed.hostname))
+      fault("is plain HTTP beyond loopback; use https://, or set allowPlainHttp: true");
+  }
+}
+
 export const configSchema = settings
   .superRefine(checkPrincipals)
   .superRefine(checkTransport)
+  .superRefine(checkPeers)
   .transform((config) => ({
     ...config,
     listen: config.listen ?? { host: "127.0.0.1", port: Number(new URL(config.url).port || 7420) },

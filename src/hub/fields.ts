@@ -10,6 +10,17 @@ export const id = z
   .string()
   .regex(ID_PATTERN, "must be 1 to 128 letters, digits or . _ @ + -, starting with a letter or digit");
 
+export const ANY_ID_PATTERN = /^[A-Za-z0-9][A-Za-z0-9._@+-]{0,127}(~[a-z][a-z0-9-]{0,31})?$/;
+export const MAX_ANY_ID = 161;
+
+/** Of one of this hub's principals, or of a peer's. */
+export const anyId = z
+  .string()
+  .regex(
+    ANY_ID_PATTERN,
+    "must be 1 to 128 letters, digits or . _ @ + -, starting with a letter or digit; then perhaps ~ and a peer",
+  );
+
 /** PostgreSQL cannot store NUL, and UTF-8 cannot hold half a surrogate pair. */
 export const text = (max: number): z.ZodString =>
   z
@@ -44,6 +55,14 @@ export const httpUrl = z
     if (!url) context.addIssue("must be a URL that starts with http:// or https://");
     else if (url.username || url.password) context.addIssue("must not hold a user name or password");
   });
+
+/** With no slash at its end. */
+export const issuerUrl = httpUrl.transform((value, context) => {
+  const url = new URL(value);
+  // RFC 8414 §2: an issuer has no query and no fragment.
+  if (url.search || url.hash) context.addIssue("must have no query or fragment");
+  return url.origin + url.pathname.replace(/\/+$/, "");
+});
 
 const UNITS: Record<string, number> = { ms: 1, s: 1_000, m: 60_000, h: 3_600_000, d: 86_400_000 };
 const DURATION = /^(\d+(?:\.\d+)?) ?(ms|s|m|h|d)$/;

@@ -4,7 +4,6 @@ import Fastify, { type FastifyInstance } from "fastify";
 import { destination, pino } from "pino";
 import { MAX_TOKEN_LENGTH } from "../authority/token.ts";
 import { apiRoutes } from "./api/index.ts";
-import { sendProblem } from "./api/problem.ts";
 import { applyPrincipals } from "./apply-principals.ts";
 import { type Config, ConfigError, checkConfig, describeFault, type HubConfig } from "./config.ts";
 import { consoleRoutes } from "./console.ts";
@@ -22,6 +21,7 @@ import { sealJob } from "./journal/seal.ts";
 import { keyJob } from "./key-rotation.ts";
 import { loadKeys } from "./keys/index.ts";
 import { mcpRoutes } from "./mcp/routes.ts";
+import { applyPeers, meshJobs, meshRoutes } from "./mesh/index.ts";
 import { joinNodes, LEASE_MS, leaveNodes, renewLease } from "./nodes.ts";
 import { sweepSignIns } from "./oauth/consent/grants.ts";
 import { applyProviders } from "./oauth/providers/users.ts";
@@ -29,6 +29,7 @@ import { oauthRoutes } from "./oauth/routes.ts";
 import { sweepUsed } from "./oauth/single-use.ts";
 import { tlsOf } from "./presented.ts";
 import { Problem } from "./problem.ts";
+import { sendProblem } from "./send-problem.ts";
 import { isPostgres, openStore } from "./store/index.ts";
 
 const MAX_BODY_BYTES = 1024 * 1024;
@@ -85,6 +86,7 @@ function createApp(context: Context, gateway: Gateway): FastifyInstance {
   app.register((door) => gatewayRoutes(door, context, gateway.relays));
   app.register((door) => mcpRoutes(door, context, gateway.relays));
   app.register((door) => apiRoutes(door, context, gateway.relays), { prefix: "/api/v1" });
+  app.register((door) => meshRoutes(door, context), { prefix: "/mesh" });
   app.register((door) => consoleRoutes(door, basePath));
   return app;
 }
@@ -115,6 +117,7 @@ export async function startHub(settings: HubConfig): Promise<Hub> {
   const store = await openStore(config.database);
   let app: FastifyInstance;
   let context: Context;
+  let peerJobs: Job[];
   let closeIdle: () => void;
   let gateway: Gateway | undefined;
   try {
@@ -124,6 +127,8 @@ export async function startHub(settings: HubConfig): Promise<Hub> {
     await usePolicies(context);
     await applyPrincipals(context);
     await applyProviders(context);
+    await applyPeers(context);
+    peerJobs = await meshJobs(context);
     gateway = await startGateway(context);
     app = createApp(context, gateway);
     closeIdle = idleCloser(app);
@@ -144,6 +149,7 @@ export async function startHub(settings: HubConfig): Promise<Hub> {
     cardJob(context),
     sealJob(context),
     ...gateway.jobs,
+    ...peerJobs,
   ];
   const working = jobs.map((job) => keepDoing(context, job));
   log.info({ url: config.url }, "the hub is listening");

@@ -1,5 +1,6 @@
 import { type Dispatcher, request } from "undici";
 import type { Prover } from "../authority/dpop.ts";
+import { CallError } from "./tunnel/call.ts";
 
 export interface OutboundRequest {
   url: string;
@@ -36,8 +37,11 @@ export class NetworkError extends Error {
 
   constructor(url: string, cause: unknown) {
     const { code = "", message, syscall } = cause as NodeJS.ErrnoException;
-    super(`no reply from ${new URL(url).origin}: ${message || code}`);
-    this.maybeSent = !(syscall === "connect" || NEVER_CONNECTED.has(code) || TLS_FAILURE.test(code));
+    const tunnelled = cause instanceof CallError;
+    super(tunnelled ? message : `no reply from ${new URL(url).origin}: ${message || code}`);
+    this.maybeSent = tunnelled
+      ? cause.maybeSent
+      : !(syscall === "connect" || NEVER_CONNECTED.has(code) || TLS_FAILURE.test(code));
   }
 }
 

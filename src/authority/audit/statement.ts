@@ -29,9 +29,12 @@ export type Signed = Statement & { kid: string };
 
 export type StatementReader = (kind: StatementKind, jws: unknown) => Promise<Signed>;
 
+/** The claims of a JWS of one type, if its signature holds. `what` names it in the error. */
+export type JwsReader = (what: string, type: string, jws: unknown) => { claims: Members; kid: string };
+
 type Members = Record<string, unknown>;
 
-const ES256_JWS = /^[\w-]{1,1000}\.[\w-]{1,8000}\.[\w-]{85}[AQgw]$/;
+const ES256_JWS = /^[\w-]{1,1000}\.[\w-]{1,65536}\.[\w-]{85}[AQgw]$/;
 
 const isObject = (value: unknown): value is Members => typeof value === "object" && value !== null;
 
@@ -50,7 +53,7 @@ function verifiesEs256({ kty, crv, alg = "ES256", use = "sig", key_ops = ["verif
 }
 
 /** Reads the JWS itself, since `jose` needs WebCrypto, which a browser withholds from a page on plain HTTP. */
-export function statementReader(jwks: unknown, { isSigned }: Primitives): StatementReader {
+export function jwsReader(jwks: unknown, { isSigned }: Primitives): JwsReader {
   const listed = isObject(jwks) && jwks.keys;
   if (!Array.isArray(listed) || !listed.every(isObject))
     throw new Error("the key set is not a JWKS; save the hub's /.well-known/jwks.json");
@@ -64,19 +67,27 @@ export function statementReader(jwks: unknown, { isSigned }: Primitives): Statem
     }
   }
 
-  return async (kind, jws) => {
-    if (typeof jws !== "string" || !ES256_JWS.test(jws)) throw new BadRecord(`the ${kind} is not an ES256 JWS`);
+  return (what, type, jws) => {
+    if (typeof jws !== "string" || !ES256_JWS.test(jws)) throw new BadRecord(`${what} is not an ES256 JWS`);
     const [header, payload, signature] = jws.split(".") as [string, string, string];
     const { alg, kid, typ, crit } = decoded(header);
     // RFC 7515 §4.1.11: no extension is understood here.
     if (alg !== "ES256" || typeof kid !== "string" || crit !== undefined)
-      throw new BadRecord(`the ${kind} is not an ES256 JWS`);
+      throw new BadRecord(`${what} is not an ES256 JWS`);
     const named = keys.filter((key) => key.kid === kid);
-    if (named.length === 0) throw new BadRecord(`the ${kind} is signed by a key that is not in the key set`);
+    if (named.length === 0) throw new BadRecord(`${what} is signed by a key that is not in the key set`);
     if (!named.some((key) => holds(`${header}.${payload}`, signature, key)))
-      throw new BadRecord(`the ${kind} has an invalid signature`);
-    if (typ !== STATEMENT_TYPES[kind]) throw new BadRecord(`the ${kind} is not of the type ${STATEMENT_TYPES[kind]}`);
-    const statement = decoded(payload) as unknown as Statement;
+      throw new BadRecord(`${what} has an invalid signature`);
+    if (typ !== type) throw new BadRecord(`${what} is not of the type ${type}`);
+    return { claims: decoded(payload), kid };
+  };
+}
+
+export function statementReader(jwks: unknown, primitives: Primitives): StatementReader {
+  const read = jwsReader(jwks, primitives);
+  return async (kind, jws) => {
+    const { claims, kid } = read(`the ${kind}`, STATEMENT_TYPES[kind], jws);
+    const statement = claims as unknown as Statement;
     if (!Number.isSafeInteger(statement.size) || statement.size < 0 || !isHash(statement.root))
       throw new BadRecord(`the ${kind} has no size and root`);
     return { ...statement, kid };

@@ -21,6 +21,11 @@ interface Agent {
   card: AgentCard | null;
   signature: string;
   health: { status: string; problems: string[]; checkedAt: string | null };
+  presence?: {
+    connected: boolean;
+    replicas: { id: string; since: string }[];
+    lastSeen: string | null;
+  } | null;
   warnings: string[];
   gateway: string;
 }
@@ -29,6 +34,7 @@ type Options = SignInOptions & { json?: boolean };
 type Filters = { skill?: string; tag?: string; mediaType?: string; limit: number };
 
 interface Settings {
+  connect?: boolean;
   url?: string;
   card?: string;
   cardKeys?: string;
@@ -40,6 +46,13 @@ interface Settings {
 
 const pathOf = (id: string): string => `agents/${encodeURIComponent(id)}`;
 const stateOf = ({ disabled, health }: Agent): string => (disabled ? "disabled" : health.status);
+
+function presenceOf({ presence }: Agent): string {
+  if (!presence) return "";
+  const { connected, replicas, lastSeen } = presence;
+  if (connected) return `connected, ${replicas.length} ${replicas.length === 1 ? "replica" : "replicas"}`;
+  return lastSeen ? `away, last seen ${fromNow(lastSeen)}` : "never connected";
+}
 
 async function list(words: string[], options: Options & Filters): Promise<void> {
   const hub = await signIn(options);
@@ -62,14 +75,16 @@ async function list(words: string[], options: Options & Filters): Promise<void> 
   }
   if (options.json) return printJson(agents);
   if (agents.length === 0) return note("No agents were found.");
+  const ifAnyConnects = (cell: string): string[] => (agents.some(({ presence }) => presence) ? [cell] : []);
   const rows = agents.map((agent) => [
     agent.id,
     stateOf(agent),
+    ...ifAnyConnects(presenceOf(agent)),
     agent.signature,
     shorten(agent.card?.name ?? "", 32),
     shorten(agent.card?.skills.map(({ id }) => id).join(", ") ?? "", 60),
   ]);
-  print(table([["ID", "HEALTH", "SIGNATURE", "NAME", "SKILLS"], ...rows]));
+  print(table([["ID", "HEALTH", ...ifAnyConnects("PRESENCE"), "SIGNATURE", "NAME", "SKILLS"], ...rows]));
   if (cursor !== null) note("There are more; raise --limit.");
 }
 
@@ -86,6 +101,8 @@ function describe(agent: Agent & { secret?: string }, { json }: Options): void {
     URL: [agent.url],
     Gateway: [agent.gateway],
     Health: [stateOf(agent) + (health.checkedAt ? `, checked ${fromNow(health.checkedAt)}` : "")],
+    Presence: [presenceOf(agent)],
+    Replica: agent.presence?.replicas.map(({ id, since }) => `${id}, connected ${fromNow(since)}`) ?? [],
     Problem: health.problems,
     Signature: [agent.signature],
     Scope: [agent.scope.join(" ") || "none, so it can be given no work"],
@@ -103,14 +120,29 @@ function describe(agent: Agent & { secret?: string }, { json }: Options): void {
 }
 
 /** Secrets, such as `auth`, come only from a file: other users can read a command line. */
-function definitionOf({ url, card, cardKeys, requireSignature, scope, delegatesTo, settings }: Settings): object {
+function definitionOf(options: Settings): object {
+  const { url, connect, card, cardKeys, requireSignature, scope, delegatesTo, settings } = options;
   const fromFile = (file: string | undefined): object | undefined =>
     file === undefined ? undefined : readJsonFile(file);
-  const given = { url, card: fromFile(card), cardKeys: fromFile(cardKeys), requireSignature, scope, delegatesTo };
+  const given = {
+    url,
+    connect,
+    card: fromFile(card),
+    cardKeys: fromFile(cardKeys),
+    requireSignature,
+    scope,
+    delegatesTo,
+  };
   return {
     ...fromFile(settings),
     ...Object.fromEntries(Object.entries(given).filter(([, value]) => value !== undefined)),
   };
+}
+
+/** A new way to reach the agent takes the place of the others. */
+function replacedBy({ url, card, connect }: Settings): object {
+  if (connect) return { url: null, card: null };
+  return { ...(url && { card: null }), ...((url || card) && { connect: null }) };
 }
 
 const get = (hub: HubLink, id: string): Promise<Agent> => hub.api<Agent>("GET", pathOf(id));
@@ -154,6 +186,7 @@ const withFilters = (command: Command): Command =>
 const withSettings = (command: Command): Command =>
   command
     .addOption(new Option("--url <url>", "its base URL, or its card's").argParser(notEmpty).conflicts("card"))
+    .addOption(new Option("--connect", "it has no URL, and dials the hub").conflicts(["url", "card"]))
     .option("--card <file>", "its card, for an agent that serves none", notEmpty)
     .option("--card-keys <file>", "a key set; its card must be signed with one of these", notEmpty)
     .option("--require-signature", "adopt only a validly signed card")
@@ -186,7 +219,7 @@ export function registerAgents(program: Command): void {
   withSettings(about("add", "register an agent", '--url http://127.0.0.1:7422 --scope "security-scan:*"')).action(add);
   withSettings(about("update", "change an agent's settings", "--url http://127.0.0.1:7500"))
     .option("--no-require-signature", "stop demanding a signature")
-    .action((id, options) => change(id, { ...(options.url && { card: null }), ...definitionOf(options) }, options));
+    .action((id, options) => change(id, { ...replacedBy(options), ...definitionOf(options) }, options));
   about("refresh", "fetch an agent's card now")
     .option("--allow-unsigned", "adopt it even if it has lost its signature")
     .action(refresh);

@@ -1,4 +1,3 @@
-import { createReadStream } from "node:fs";
 import { setFlagsFromString } from "node:v8";
 import { type Command, InvalidArgumentError, Option } from "commander";
 import { CSV_HEADER, csvRow } from "../../authority/audit/csv.ts";
@@ -7,31 +6,18 @@ import { linesOf } from "../../authority/audit/lines.ts";
 import type { StatementReader } from "../../authority/audit/statement.ts";
 import type { Kept, Verified } from "../../authority/audit/verify.ts";
 import { UsageError } from "../failure.ts";
+import { bytesOf } from "../file-bytes.ts";
 import { examples } from "../help.ts";
 import { notEmpty, wholeNumber } from "../input.ts";
 import { readJsonFile } from "../json-file.ts";
 import { print, printJson } from "../output.ts";
 import { DEFAULT_CONFIG, type SignInOptions, signIn, withSignIn } from "../sign-in.ts";
 
-const FILE_ERRORS: Record<string, string> = {
-  ENOENT: "there is no such file",
-  EACCES: "permission denied",
-  EISDIR: "it is a folder",
-};
 const FILTERS = ["user", "agent", "resource", "room", "type", "since", "until"] as const;
 
 /** Writes text that is already safe to print, no faster than it is read, until the reader leaves. */
 async function pour(pieces: AsyncIterable<string>): Promise<void> {
   for await (const piece of pieces) if (await new Promise((done) => process.stdout.write(piece, done))) return;
-}
-
-async function* bytesOf(file: string): AsyncGenerator<Uint8Array> {
-  try {
-    yield* file === "-" ? process.stdin : createReadStream(file);
-  } catch (error) {
-    const { code = "", message } = error as NodeJS.ErrnoException;
-    throw new Error(`cannot read ${file}: ${FILE_ERRORS[code] ?? message}`);
-  }
 }
 
 async function exportRecord({ config, room }: { config: string; room?: string }): Promise<void> {
@@ -122,7 +108,7 @@ function time(value: string): string {
 export function registerAudit(program: Command): void {
   const group = program
     .command("audit")
-    .description("export, verify, query and erase the journal")
+    .description("export, verify, match, query and erase the journal")
     .addHelpText(
       "after",
       examples("legate audit export > journal.jsonl", "legate audit verify journal.jsonl --jwks jwks.json"),
@@ -146,6 +132,16 @@ export function registerAudit(program: Command): void {
     .option("--json", "print what was verified")
     .addHelpText("after", examples("legate audit verify journal.jsonl --jwks jwks.json --checkpoint kept.json"))
     .action(verify);
+
+  group
+    .command("match")
+    .description("verify two hubs' exports offline, and match their receipts; exit 1 if they differ")
+    .argument("<first>", "one hub's export", notEmpty)
+    .argument("<second>", "its peer's", notEmpty)
+    .requiredOption("--jwks <file...>", "each hub's public keys, in the same order")
+    .option("--json", "print every handoff")
+    .addHelpText("after", examples("legate audit match ours.jsonl theirs.jsonl --jwks ours.json theirs.json"))
+    .action(async (first, second, options) => (await import("../match-exports.ts")).match(first, second, options));
 
   withSignIn(group.command("query"))
     .description("list the entries that match every filter, oldest first; without --room, as an admin")

@@ -45,7 +45,7 @@ const previewView = z.object({
 
 const term = (meaning: string): z.ZodOptional<z.ZodString> => text(256).min(1).optional().describe(meaning);
 const querystring = byName.extend({
-  cursor: text(160).optional(),
+  cursor: text(200).optional(),
   skill: term("A skill's id"),
   tag: term("A skill's tag"),
   mediaType: term("A media type, or a range of them, that a skill takes or gives"),

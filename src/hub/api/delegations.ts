@@ -13,7 +13,7 @@ import { dependentsOf, endDelegation } from "../delegation/end.ts";
 import { reportTask, taskReport } from "../delegation/reports.ts";
 import { parentEnded } from "../delegation/rules.ts";
 import { isAdmin } from "../directory/principal.ts";
-import { id, text } from "../fields.ts";
+import { anyId, text } from "../fields.ts";
 import type { Caller } from "../oauth/tokens.ts";
 import { forbidden, notFound, Problem } from "../problem.ts";
 import type { Batch } from "../store/index.ts";
@@ -122,8 +122,8 @@ export function delegationRoutes(api: Api, { store }: Context): void {
     room: text(128).optional(),
     tree: text(128).optional().describe("Any delegation of the tree"),
     status: status.optional(),
-    agent: id.optional().describe("Only those that were handed to this agent"),
-    from: id.optional().describe("Only those that this user or agent handed over"),
+    agent: anyId.optional().describe("Only those that were handed to this agent"),
+    from: anyId.optional().describe("Only those that this user or agent handed over"),
   });
   api.get(
     "/delegations",

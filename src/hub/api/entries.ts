@@ -2,7 +2,7 @@ import { z } from "zod";
 import { CSV_HEADER, csvRow } from "../../authority/audit/csv.ts";
 import type { Context } from "../context.ts";
 import { isAdmin } from "../directory/principal.ts";
-import { id, text } from "../fields.ts";
+import { anyId, text } from "../fields.ts";
 import { ENTRY_TYPES } from "../journal/entry.ts";
 import { journalHead } from "../journal/read.ts";
 import { searchEntries } from "../journal/search.ts";
@@ -32,9 +32,9 @@ const time = z
   .transform(Date.parse);
 
 const filters = bySeq.extend({
-  user: id.optional(),
-  agent: id.optional(),
-  resource: id.optional(),
+  user: anyId.optional(),
+  agent: anyId.optional(),
+  resource: anyId.optional(),
   room: text(128).optional().describe("Whoever is not an admin must name a room of theirs"),
   type: z.enum(ENTRY_TYPES).optional(),
   since: time.optional().describe("At or after this time"),

@@ -15,7 +15,7 @@ import { Visit } from "../oauth/sign-in/visit.ts";
 import { callerOf, challengeFor, recordRefusal } from "../oauth/tokens.ts";
 import { presentedTo } from "../presented.ts";
 import { Problem } from "../problem.ts";
-import { StoreError } from "../store/index.ts";
+import { problemOf, sendProblem } from "../send-problem.ts";
 import { agentRoutes } from "./agents.ts";
 import { apiKeyRoutes } from "./api-keys.ts";
 import { approvalRoutes } from "./approvals.ts";
@@ -25,9 +25,9 @@ import { delegationRoutes } from "./delegations.ts";
 import { entryRoutes } from "./entries.ts";
 import { grantRoutes } from "./grants.ts";
 import { keyRoutes } from "./keys.ts";
+import { peerRoutes } from "./peers.ts";
 import { policyRoutes } from "./policies.ts";
 import { principalRoutes } from "./principals.ts";
-import { sendProblem } from "./problem.ts";
 import { questionRoutes } from "./questions.ts";
 import { roomRoutes } from "./rooms.ts";
 import { entranceRoute, sessionRoutes } from "./session.ts";
@@ -41,22 +41,6 @@ const HEADERS = Object.entries({
   "cross-origin-resource-policy": "same-origin",
   "x-content-type-options": "nosniff",
 });
-
-function problemOf(context: Context, error: FastifyError): Problem {
-  if (error instanceof Problem) return error;
-  if (error.validation) {
-    const faults = error.validation.map(
-      ({ instancePath, message }) =>
-        `${instancePath.slice(1).replaceAll("/", ".") || error.validationContext}: ${message}`,
-    );
-    return new Problem(400, "invalid_request", faults.slice(0, 10).join("; "));
-  }
-  if (error.statusCode !== undefined && error.statusCode < 500)
-    return new Problem(error.statusCode, "invalid_request", error.message);
-  context.log.error({ err: error }, "an API request failed");
-  if (error instanceof StoreError) return new Problem(503, "store_unavailable", error.message);
-  return new Problem(500, "internal", "the hub failed; its log has the cause");
-}
 
 async function guardedRoutes(app: FastifyInstance, context: Context, relays: Relays): Promise<void> {
   app.decorateRequest("caller");
@@ -93,6 +77,7 @@ async function guardedRoutes(app: FastifyInstance, context: Context, relays: Rel
   principalRoutes(api, context);
   apiKeyRoutes(api, context);
   keyRoutes(api, context);
+  peerRoutes(api, context);
   agentRoutes(api, context);
   delegationRoutes(api, context);
   grantRoutes(api, context);

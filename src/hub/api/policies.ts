@@ -4,7 +4,7 @@ import { explain } from "../delegation/explain.ts";
 import type { PolicySet } from "../delegation/policy/compile.ts";
 import { policiesInForce, reloadPolicies } from "../delegation/policy/in-force.ts";
 import { POLICY_SCHEMA } from "../delegation/policy/schema.ts";
-import { id, scopes, text } from "../fields.ts";
+import { anyId, scopes, text } from "../fields.ts";
 import { forbidden, Problem } from "../problem.ts";
 import { enter } from "../rooms/rooms.ts";
 import { gateView } from "./approvals.ts";
@@ -65,7 +65,7 @@ export function policyRoutes(api: Api, context: Context): void {
   });
 
   const body = z.strictObject({
-    chain: z.array(id).min(2).max(18).describe("The root principal, then agents, and perhaps a resource"),
+    chain: z.array(anyId).min(2).max(18).describe("The root principal, then agents, and perhaps a resource"),
     scope: scopes.optional(),
     skill: text(128).optional(),
     room: text(128).optional(),

@@ -25,7 +25,11 @@ export const principalView = z
   .object({
     id: z.string(),
     kind: z.enum(["user", "agent", "resource"]),
-    origin: z.enum(["config", "api", "provider"]),
+    origin: z.enum(["config", "api", "provider", "peer"]),
+    peer: z
+      .object({ id: z.string(), issuer: z.string() })
+      .optional()
+      .describe("The hub whose agent it is, if not this one"),
     disabled: z.boolean(),
     scope: names,
     groups: names.optional(),
@@ -54,6 +58,12 @@ async function findEditable(batch: Batch, kind: Kind, id: string): Promise<Princ
   const principal = await find(batch, kind, id);
   if (principal.origin === "config")
     throw new Problem(409, "in_config", `${id} is defined in the config file; change it there`);
+  if (principal.origin === "peer")
+    throw new Problem(
+      409,
+      "from_peer",
+      `${id} is another hub's; what may be handed to it is set under peers in the config file`,
+    );
   return principal;
 }
 

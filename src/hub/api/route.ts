@@ -11,7 +11,7 @@ import { z } from "zod";
 import { closeSignal, type ServerEvent, sendEvents } from "../../net/sse.ts";
 import type { Context } from "../context.ts";
 import { isAdmin } from "../directory/principal.ts";
-import { text } from "../fields.ts";
+import { MAX_ANY_ID, text } from "../fields.ts";
 import type { Caller } from "../oauth/tokens.ts";
 import { forbidden } from "../problem.ts";
 
@@ -31,12 +31,12 @@ export type Api = FastifyInstance<
   ZodTypeProvider
 >;
 
-export const idParams = z.object({ id: text(128) });
+export const idParams = z.object({ id: text(MAX_ANY_ID) });
 
 const limit = z.coerce.number().int().min(1).max(500).default(100);
 
 /** `cursor` is the `next` of the page before. */
-export const byName = z.strictObject({ limit, cursor: text(128).optional() });
+export const byName = z.strictObject({ limit, cursor: text(MAX_ANY_ID).optional() });
 export const bySeq = z.strictObject({ limit, cursor: z.coerce.number().int().min(0).optional() });
 
 export const waitQuery = z.strictObject({

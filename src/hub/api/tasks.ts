@@ -2,16 +2,16 @@ import { z } from "zod";
 import { A2AError } from "../../a2a/errors.ts";
 import type { Context } from "../context.ts";
 import { type Delegation, findDelegation, MAX_INTENT_LENGTH } from "../delegation/delegations.ts";
-import { id, scopes, text } from "../fields.ts";
+import { anyId, scopes, text } from "../fields.ts";
 import type { Relays } from "../gateway/relays.ts";
 import { agentNamed } from "../gateway/service.ts";
 import { problemFrom, startTask } from "../gateway/start.ts";
 import { readTask, type TaskRow } from "../gateway/tasks.ts";
-import { sendProblem } from "./problem.ts";
+import { sendProblem } from "../send-problem.ts";
 import type { Api } from "./route.ts";
 
 const work = z.strictObject({
-  agent: id,
+  agent: anyId,
   text: text(MAX_INTENT_LENGTH).min(1).describe("The request in words, which is the handoff's intent"),
   data: z.record(z.string(), z.unknown()).optional().describe("The skill's input"),
   skill: text(128).min(1).optional(),

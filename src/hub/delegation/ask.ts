@@ -1,8 +1,9 @@
 import type { Principal } from "../directory/principal.ts";
 import type { Approval } from "./approvals.ts";
+import type { CrossingKey } from "./crossings.ts";
 import type { Delegation, Door } from "./delegations.ts";
 import type { Grounds } from "./policy/judge.ts";
-import type { Denial } from "./rules.ts";
+import type { Denial, Terms } from "./rules.ts";
 
 /** What can be put to the decision, and what it answers. */
 
@@ -13,6 +14,8 @@ export interface Authority {
   scope: string[];
   /** The delegation that they act under; none if they act for themselves. */
   delegation?: string;
+  /** The handoff by which they come from another hub. */
+  crossing?: CrossingKey;
 }
 
 interface Asked {
@@ -85,6 +88,8 @@ export type Decision = Grant | Wait | (Denial & { grounds?: Grounds });
 export interface Standing {
   principal: Principal;
   parent: Delegation | undefined;
+  /** Stands in for a parent that is at another hub. */
+  above?: Terms;
   /** The scope that they hold. */
   held: string[];
 }

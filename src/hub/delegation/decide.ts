@@ -1,11 +1,12 @@
 import { intersect } from "../../authority/scope.ts";
 import type { Config } from "../config.ts";
 import { startingScope } from "../directory/principal.ts";
-import { activePrincipal } from "../directory/principals.ts";
 import { append } from "../journal/append.ts";
 import type { Batch } from "../store/index.ts";
 import type { Ask, Decision, Standing } from "./ask.ts";
+import { type Crossing, findCrossing, memberOf } from "./crossings.ts";
 import { type Delegation, findDelegation, under } from "./delegations.ts";
+import { handIn } from "./guests.ts";
 import { carryOn, handOff } from "./hand-off.ts";
 import { access, renew } from "./issue.ts";
 import { deny, parentEnded } from "./rules.ts";
@@ -31,15 +32,17 @@ function weigh(batch: Batch, config: Config, standing: Standing, ask: Ask): Prom
 export async function decide(batch: Batch, config: Config, ask: Ask): Promise<Decision> {
   const { by } = ask;
   const parent = by.delegation === undefined ? undefined : await findDelegation(batch, by.delegation);
-  const principal = await activePrincipal(batch, by.principal);
+  const crossing = by.crossing && (await findCrossing(batch, by.crossing));
+  const principal = await memberOf(batch, by.principal, parent);
   let decision: Decision;
-  if (!principal) decision = deny("may_not_delegate", `${by.principal} is disabled`);
+  if (crossing && ask.action === "delegate") decision = await handIn(batch, config, crossing, ask);
+  else if (!principal) decision = deny("may_not_delegate", `${by.principal} is disabled`);
   else if (by.delegation !== undefined && !parent) decision = deny("parent_ended", "the delegation is not on record");
   else {
     const held = intersect(by.scope, parent?.scope ?? startingScope(principal));
     decision = parentEnded(parent) ?? (await weigh(batch, config, { principal, parent, held }, ask));
   }
-  if (decision.outcome === "deny") await recordDenial(batch, ask, parent, decision);
+  if (decision.outcome === "deny") await recordDenial(batch, ask, parent, crossing, decision);
   return decision;
 }
 
@@ -47,6 +50,7 @@ async function recordDenial(
   batch: Batch,
   ask: Ask,
   parent: Delegation | undefined,
+  crossing: Crossing | undefined,
   { rule, reason, grounds }: Decision & { outcome: "deny" },
 ): Promise<void> {
   const known = rule !== "unknown_delegate" && rule !== "unknown_resource" && rule !== "parent_ended";
@@ -55,8 +59,8 @@ async function recordDenial(
     type: ask.action === "delegate" || ask.action === "continue" ? "delegation.refused" : "token.refused",
     actor: ask.by.principal,
     target: known ? target : undefined,
-    ...(parent && under(parent)),
-    data: { rule, reason, scope: ask.scope ?? null, ...grounds },
+    ...(parent ? under(parent) : { chain: crossing?.admitted?.chain }),
+    data: { rule, reason, scope: ask.scope ?? null, peer: crossing?.peer, handoff: crossing?.id, ...grounds },
     content: ask.action === "delegate" && ask.intent ? { intent: ask.intent } : null,
   });
 }

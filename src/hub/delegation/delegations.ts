@@ -27,6 +27,8 @@ export interface Delegation {
   chain: string[];
   /** The number of agents in the chain. */
   depth: number;
+  /** The most agents that the chain may come to have, where it came from another hub. */
+  maxDepth: number | null;
   scope: string[];
   /** This handoff's own wording. A root's is the intent of the whole tree. */
   intent: string;
@@ -83,6 +85,7 @@ export function delegationFrom(row: Row, now: number): Delegation {
     to: row.to_id,
     chain: JSON.parse(row.chain),
     depth: row.depth,
+    maxDepth: row.max_depth,
     scope: splitScopes(row.scope),
     intent: row.intent,
     intentDigest: row.intent_digest,
@@ -117,6 +120,7 @@ export async function insertDelegation(batch: Batch, delegation: Delegation): Pr
       to_id: delegation.to,
       chain: JSON.stringify(delegation.chain),
       depth: delegation.depth,
+      max_depth: delegation.maxDepth,
       scope: delegation.scope.join(" "),
       intent: delegation.intent,
       intent_digest: delegation.intentDigest,

@@ -1,4 +1,5 @@
 import { sql } from "kysely";
+import { isForeign } from "../../authority/foreign.ts";
 import { excess } from "../../authority/scope.ts";
 import { mayDelegateTo, startingScope } from "../directory/principal.ts";
 import { activePrincipal } from "../directory/principals.ts";
@@ -6,7 +7,8 @@ import { append } from "../journal/append.ts";
 import { withdrawQuestion } from "../rooms/questions.ts";
 import { type Batch, prepared, query, type Sql, type Store } from "../store/index.ts";
 import { withdrawApprovals } from "./approvals.ts";
-import { type Delegation, delegationFrom, pathOf, rootOf, type Status, under } from "./delegations.ts";
+import { type Crossing, updateCrossing } from "./crossings.ts";
+import { type Delegation, delegationFrom, findDelegation, pathOf, rootOf, type Status, under } from "./delegations.ts";
 
 /** Announced when any delegation ends. */
 export const ENDINGS = "endings";
@@ -124,6 +126,18 @@ async function endGrants(batch: Batch, { id, status }: Delegation, { actor }: En
   return ended;
 }
 
+/** Ends this hub's side of a crossing. One that has yet to open a delegation now never will. */
+export async function endCrossing(
+  batch: Batch,
+  crossing: Crossing,
+  status: Ending["status"],
+  cause: string = `it has ended at the hub ${crossing.peer}`,
+): Promise<void> {
+  if (!crossing.ended) await updateCrossing(batch, crossing, { ended: 1 });
+  const delegation = crossing.delegation_id && (await findDelegation(batch, crossing.delegation_id));
+  if (delegation) await endDelegation(batch, delegation, { status, cause });
+}
+
 /** Records the expiry of every delegation whose time has passed. */
 export async function sweepExpired(store: Store): Promise<void> {
   for (;;) {
@@ -149,7 +163,8 @@ export async function revokeOutOfBounds(batch: Batch, id: string, actor?: string
   };
   const theirs = unended()
     .where("expires_at", ">", batch.now)
-    .where((where) => where.or([where("from_id", "=", id), where("to_id", "=", id)]));
+    // What a partner's agent may hand to ours rests on the settings for its hub, not on its listing here.
+    .where((where) => where.or(isForeign(id) ? { to_id: id } : { from_id: id, to_id: id }));
   for (const row of await batch.all(theirs)) {
     const delegation = delegationFrom(row, batch.now);
     const cause = fault(delegation);

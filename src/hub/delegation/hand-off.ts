@@ -27,10 +27,10 @@ async function outsideRoom(
 
 /** The checks of a handoff, in order: the delegate, the shrinking of authority, the room, policy, and the tree's size. */
 export async function handOff(batch: Batch, config: Config, standing: Standing, ask: DelegateAsk): Promise<Decision> {
-  const { principal: from, parent, held } = standing;
+  const { principal: from, parent, above = parent, held } = standing;
   const to = await activePrincipal(batch, ask.to);
   if (to?.kind !== "agent") return unknownDelegate(ask.to);
-  const terms = termsOf({ from, to, parent, held, wanted: ask.scope, ttl: ask.ttl, now: batch.now, config });
+  const terms = termsOf({ from, to, parent: above, held, wanted: ask.scope, ttl: ask.ttl, now: batch.now, config });
   if ("outcome" in terms) return terms;
   const outside = needsBinding(to, ask.unbound) ?? (await outsideRoom(batch, standing, ask.room));
   if (outside) return outside;

@@ -1,3 +1,4 @@
+import { isForeign } from "../../authority/foreign.ts";
 import { intersect } from "../../authority/scope.ts";
 import type { Config } from "../config.ts";
 import type { Agent, Principal } from "../directory/principal.ts";
@@ -22,6 +23,7 @@ const noDelegation = (): Decision =>
  * both in, and with no gate.
  */
 export async function acceptingHandoff(batch: Batch, handoff: Matter, unbound: boolean | undefined): Promise<string[]> {
+  if (isForeign(handoff.target.id)) return [];
   const accepting: string[] = [];
   for (const target of await batch.shared("principals", "all resources", () => listPrincipals(batch, "resource"))) {
     if (

@@ -26,7 +26,7 @@ export async function openDelegation(
   { standing, ask, terms, nth, gated, facts }: Opening,
 ): Promise<Delegation> {
   const { principal: from, parent } = standing;
-  const { chain, depth, scope, expiresAt } = terms;
+  const { chain, depth, maxDepth, scope, expiresAt } = terms;
   const { to, door, intent = "", skill = null } = ask;
   const id = uuid();
   const room = parent?.room ?? ask.room ?? (await openRoom(batch, from.id, intent));
@@ -59,6 +59,7 @@ export async function openDelegation(
     to,
     chain,
     depth,
+    maxDepth,
     scope,
     skill,
     soleSkill: skill !== null && enforcesSkill((await adoptedCard(batch, to))?.card) ? skill : null,

@@ -1,7 +1,9 @@
+import { peersIn } from "../../authority/foreign.ts";
 import { excess, intersect, scopesFault } from "../../authority/scope.ts";
 import type { Config } from "../config.ts";
+import { peerNamed } from "../directory/peers/settings.ts";
 import { type Agent, mayDelegateTo, type Principal, type Resource } from "../directory/principal.ts";
-import { ID_PATTERN } from "../fields.ts";
+import { ANY_ID_PATTERN } from "../fields.ts";
 import type { Delegation } from "./delegations.ts";
 
 /** The stable name of each reason for a refusal. */
@@ -25,6 +27,11 @@ export type Rule =
   | "approval_needed"
   | "approval_denied"
   | "approval_expired"
+  | "claims_local"
+  | "not_transitive"
+  | "not_offered"
+  | "unmapped_scope"
+  | "replayed"
   | "too_many"
   | "content_too_large";
 
@@ -37,7 +44,7 @@ export interface Denial {
 export const deny = (rule: Rule, reason: string): Denial => ({ outcome: "deny", rule, reason });
 
 /** A caller's word is repeated only if it could be an id: it might be a token in the wrong field. */
-const named = (id: string): string => (ID_PATTERN.test(id) ? id : "the given name");
+const named = (id: string): string => (ANY_ID_PATTERN.test(id) ? id : "the given name");
 
 export function parentEnded(parent: Delegation | undefined): Denial | undefined {
   if (!parent || parent.status === "active") return undefined;
@@ -60,6 +67,18 @@ function mayNotDelegate(from: Principal, to: Agent): Denial | undefined {
 function loops(chain: string[], to: Agent): Denial | undefined {
   if (!chain.includes(to.id)) return undefined;
   return deny("loop", `a loop: ${to.id} is already in the chain ${chain.join(" -> ")}`);
+}
+
+/** A hub takes nobody's word about its own principals, so a chain never returns to one that it has left. */
+export function mayNotCross(chain: string[], { id, peer }: Agent, config: Pick<Config, "peers">): Denial | undefined {
+  if (!peer) return undefined;
+  const passed = peersIn(chain);
+  if (passed.includes(peer.id))
+    return deny("loop", `a loop: the chain has already passed through ${peer.id}, the hub of ${id}`);
+  const third = passed.find((other) => !peerNamed(config, peer.id)?.transitive.includes(other));
+  return third
+    ? deny("not_transitive", `a chain from ${third} may not go on to ${peer.id}: it is not in its transitive`)
+    : undefined;
 }
 
 function tooDeep(depth: number, limit: number): Denial | undefined {
@@ -112,23 +131,28 @@ export interface Handoff {
   wanted: string[] | undefined;
   ttl: number | undefined;
   now: number;
-  config: Pick<Config, "limits" | "delegations">;
+  config: Pick<Config, "limits" | "delegations" | "peers">;
 }
 
-export type Terms = Pick<Delegation, "chain" | "depth" | "scope" | "expiresAt">;
+export type Terms = Pick<Delegation, "chain" | "depth" | "maxDepth" | "scope" | "expiresAt">;
 
 /** Authority only shrinks: the terms of the new delegation, or the first rule that it would break. */
 export function termsOf(handoff: Handoff): Terms | Denial {
   const { from, to, parent, held, wanted, config } = handoff;
   const chain = parent?.chain ?? [from.id];
   const depth = (parent?.depth ?? (from.kind === "agent" ? 1 : 0)) + 1;
-  const broken = loops(chain, to) ?? mayNotDelegate(from, to) ?? tooDeep(depth, config.limits.depth);
+  const maxDepth = parent?.maxDepth ?? null;
+  const broken =
+    loops(chain, to) ??
+    mayNotDelegate(from, to) ??
+    mayNotCross(chain, to, config) ??
+    tooDeep(depth, Math.min(config.limits.depth, maxDepth ?? Number.POSITIVE_INFINITY));
   if (broken) return broken;
   const scope = narrow(held, wanted, from.id, to);
   if (!Array.isArray(scope)) return scope;
   const expiresAt = expiry(handoff);
   if (typeof expiresAt !== "number") return expiresAt;
-  return { chain: [...chain, to.id], depth, scope, expiresAt };
+  return { chain: [...chain, to.id], depth, maxDepth, scope, expiresAt };
 }
 
 export function needsBinding(to: Agent | Resource, unbound: boolean | undefined): Denial | undefined {

@@ -6,6 +6,7 @@ import { Problem } from "../problem.ts";
 import { type Batch, query, type Store } from "../store/index.ts";
 import { APPROVALS, type Approval, admitApprovers, findApproval, markSettled, type Vote } from "./approvals.ts";
 import type { Authority } from "./ask.ts";
+import { memberOf } from "./crossings.ts";
 import { type Delegation, findDelegation, matterOf, under } from "./delegations.ts";
 import { endDelegation } from "./end.ts";
 import { gatesBeyond } from "./gates.ts";
@@ -54,7 +55,7 @@ async function isPassed(batch: Batch, { group, quorum }: Gate, votes: Vote[]): P
 async function gatesNow(batch: Batch, approval: Approval, delegation: Delegation): Promise<Gate[] | string> {
   if (approval.kind === "action" || approval.kind === "scope") return approval.gates;
   const [by, target] = [
-    await activePrincipal(batch, approval.requester),
+    await memberOf(batch, approval.requester, delegation),
     await activePrincipal(batch, approval.target),
   ];
   if (!by || !target) return `${by ? approval.target : approval.requester} is disabled`;

@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { excess } from "../../authority/scope.ts";
-import { certificate, flag, httpUrl, id, listOf, scopes, text } from "../fields.ts";
+import { anyId, certificate, flag, httpUrl, id, listOf, scopes, text } from "../fields.ts";
 import { agentAuth } from "./agent-credentials.ts";
 import { givenCard, pinnedKeys } from "./card-settings.ts";
 import { redirectUri } from "./redirect-uri.ts";
@@ -32,7 +32,7 @@ export const DEFINITIONS = {
       url: httpUrl.optional(),
       secret: secret.optional(),
       ownScope: scopes.default([]),
-      delegatesTo: listOf(z.union([z.literal("*"), id]), 1024).default([]),
+      delegatesTo: listOf(z.union([z.literal("*"), anyId]), 1024).default([]),
       redirectUris: listOf(redirectUri, 16).optional(),
       card: givenCard.optional(),
       cardKeys: pinnedKeys.optional(),
@@ -73,7 +73,7 @@ export type Definition<K extends Kind = Kind> = z.output<(typeof DEFINITIONS)[K]
 
 type Stored<K extends Kind> = Omit<Definition<K>, "secret" | "apiKey" | "password" | "auth" | "card"> & {
   kind: K;
-  origin: "config" | "api" | "provider";
+  origin: "config" | "api" | "provider" | "peer";
   /** A login token counts only in the epoch in which it was issued. */
   epoch: number;
   /** The issued API key that it has just authenticated with. */
@@ -82,7 +82,12 @@ type Stored<K extends Kind> = Omit<Definition<K>, "secret" | "apiKey" | "passwor
 
 export type User = Stored<"user">;
 /** `sealed` is its `auth`, encrypted. A `card` that was given is stored apart, and `cardDigest` stands for it. */
-export type Agent = Stored<"agent"> & { sealed?: string; cardDigest?: string };
+export type Agent = Stored<"agent"> & {
+  sealed?: string;
+  cardDigest?: string;
+  /** Whose it is, if it is another hub's. */
+  peer?: { id: string; issuer: string };
+};
 export type Resource = Stored<"resource">;
 /** `scope` is a ceiling: the principal is never granted more. */
 export type Principal = User | Agent | Resource;

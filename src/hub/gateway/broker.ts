@@ -7,6 +7,7 @@ import type { Call } from "../../a2a/operations.ts";
 import { checkAnswers, checkFollowUp } from "../../a2a/task-rules.ts";
 import type { Context } from "../context.ts";
 import type { Authority, Decision, Grant, Wait } from "../delegation/ask.ts";
+import { updateCrossing } from "../delegation/crossings.ts";
 import { decide } from "../delegation/decide.ts";
 import { type Delegation, findDelegation, under } from "../delegation/delegations.ts";
 import { type Denial, parentEnded } from "../delegation/rules.ts";
@@ -19,7 +20,7 @@ import { waitingStatus } from "./held.ts";
 import { callersOwn, remoteIdsFor, requestFor, termsIn } from "./outgoing.ts";
 import { addPushConfig } from "./push-configs.ts";
 import type { Relays } from "./relays.ts";
-import { earlierRequest, insertRequest, requestDigest } from "./retries.ts";
+import { earlierOpening, earlierRequest, insertRequest, requestDigest } from "./retries.ts";
 import {
   type Account,
   insertTask,
@@ -238,11 +239,20 @@ async function carryOn(
  * is on disk, and goes on whether or not the caller stays.
  */
 export async function accept(context: Context, relays: Relays, sending: Sending): Promise<Accepted> {
-  const { account, upstream, request, call } = sending;
+  const {
+    by: { crossing },
+    account,
+    upstream,
+    request,
+    call,
+  } = sending;
   const { message, configuration } = request;
-  const digest = upstream.agent.deduplicate ? requestDigest(account, message) : null;
+  // Another hub sends again whatever it is in doubt about, so its retries must always be known.
+  const digest = crossing || upstream.agent.deduplicate ? requestDigest(account, message, crossing) : null;
   const result = await context.store.write(async (batch): Promise<Accepted | Stored | Denial> => {
-    const earlier = digest && (await earlierRequest(batch, digest));
+    const earlier =
+      digest &&
+      ((await earlierRequest(batch, digest)) ?? (crossing && (await earlierOpening(batch, crossing, digest))));
     if (earlier) return { task: earlier.task_id, turn: earlier.turn };
     const stored = await (message.taskId === undefined
       ? open(batch, context, sending, digest)
@@ -250,6 +260,7 @@ export async function accept(context: Context, relays: Relays, sending: Sending)
     if ("outcome" in stored) return stored;
     const { id, turn } = stored.row;
     if (digest) await batch.all(insertRequest({ digest, task_id: id, turn }));
+    if (crossing && message.taskId === undefined) await updateCrossing(batch, crossing, { opening: digest });
     const push = configuration?.taskPushNotificationConfig;
     // A client that sends its config with every turn gets each event once.
     if (push) await addPushConfig(batch, context, stored.row, { ...push, id: push.id ?? id }, call.version, turn - 1);

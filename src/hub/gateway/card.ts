@@ -1,6 +1,7 @@
 import { interfacesAt } from "../../a2a/card/interfaces.ts";
 import type { AgentCard } from "../../a2a/card/model.ts";
 import { LEGATE_EXTENSION } from "../../a2a/extension.ts";
+import { isForeign } from "../../authority/foreign.ts";
 import type { Config } from "../config.ts";
 
 /** An agent's card as the hub serves it. Its addresses and its security are the hub's, and come from the config alone. */
@@ -34,7 +35,7 @@ export function gatewayCard(config: Config, id: string, card: AgentCard): AgentC
     capabilities: {
       streaming: true,
       pushNotifications: true,
-      extendedAgentCard: capabilities.extendedAgentCard === true,
+      extendedAgentCard: capabilities.extendedAgentCard === true && !isForeign(id),
       extensions: capabilities.extensions?.filter(({ uri }) => uri !== LEGATE_EXTENSION),
     },
     securitySchemes: {

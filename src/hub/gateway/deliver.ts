@@ -5,6 +5,7 @@ import { endsSendStream } from "../../a2a/task-rules.ts";
 import { findDelegation } from "../delegation/delegations.ts";
 import { reportProblem } from "../directory/cards.ts";
 import { type Failure, failureOf, withoutCredentials } from "./failure.ts";
+import { patienceFor } from "./patience.ts";
 import { Fenced } from "./recorder.ts";
 import type { Line, Relay } from "./relay.ts";
 import { forgetRequest } from "./retries.ts";
@@ -16,12 +17,13 @@ const unknown = (message: string): Failure => ({ outcome: "unknown", reason: "IN
 export async function deliver(relay: Relay): Promise<void> {
   const { recorder, context } = relay;
   const outgoing: Outgoing = JSON.parse(recorder.row.outgoing as string);
-  const { idempotent } = await relay.agent();
+  const agent = await relay.agent();
+  const { idempotent } = agent;
   // Once an attempt may have arrived, no later one can show that the message did not run.
   let inDoubt = recorder.row.relay === "sending" && !relay.fresh;
   if (inDoubt && !idempotent) return fail(relay, unknown("the hub stopped while it was sending the message"));
 
-  const deadline = Date.now() + context.config.gateway.patience;
+  const deadline = Date.now() + patienceFor(context.config, agent);
   for (let failures = 0; ; failures++) {
     if ((failures > 0 || !relay.fresh) && !(await beginSending(relay, inDoubt))) return;
     const failure = await attempt(relay, outgoing);

@@ -42,6 +42,9 @@ export function withoutCredentials(message: string, options: CallOptions | undef
 
 export function failureOf(error: unknown, upstream: Upstream | undefined, sentWith: CallOptions | undefined): Failure {
   const message = withoutCredentials((error as Error).message, sentWith);
+  // Another hub has refused the grant, so there was no line to send on.
+  if (!upstream && error instanceof A2AError && error.reason === "PERMISSION_DENIED")
+    return { outcome: "refused", reason: error.reason, message, rule: error.particulars.rule };
   if (!upstream || !sentWith || (error instanceof NetworkError && !error.maybeSent))
     return { outcome: "not sent", reason: "UNAVAILABLE", message };
   if (!(error instanceof A2AError)) return { outcome: "unknown", reason: "INVALID_AGENT_RESPONSE", message };

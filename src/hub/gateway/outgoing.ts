@@ -10,6 +10,7 @@ import {
   WORDING_KEY,
 } from "../../a2a/extension.ts";
 import { type Message, type Metadata, type SendRequest, textOf } from "../../a2a/model.ts";
+import { isForeign } from "../../authority/foreign.ts";
 import { scopesFault, splitScopes } from "../../authority/scope.ts";
 import { type Delegation, MAX_INTENT_LENGTH, rootIntent } from "../delegation/delegations.ts";
 import type { Keys } from "../keys/index.ts";
@@ -109,6 +110,12 @@ export async function remoteIdsFor(
   return ids;
 }
 
+/** Another hub learns the chain from the grant alone, and nothing of the room or of the original request. */
+function forPeer(metadata: Metadata | undefined): Metadata | undefined {
+  const { [SCOPE_KEY]: _scope, [ROOM_KEY]: _room, ...rest } = callersOwn(metadata) ?? {};
+  return metadata && rest;
+}
+
 export async function requestFor(
   sql: Sql,
   delegation: Delegation,
@@ -116,15 +123,17 @@ export async function requestFor(
   ids: RemoteIds,
 ): Promise<SendRequest> {
   const { taskId, contextId, referenceTaskIds } = ids;
-  const told = { [CHAIN_KEY]: delegation.chain, [INTENT_KEY]: await rootIntent(sql, delegation) };
+  const [passed, told] = isForeign(delegation.to)
+    ? [forPeer, { [WORDING_KEY]: delegation.intent }]
+    : [callersOwn, { [CHAIN_KEY]: delegation.chain, [INTENT_KEY]: await rootIntent(sql, delegation) }];
   return {
     message: Object.assign({}, message, {
       taskId,
       contextId,
       referenceTaskIds,
-      metadata: Object.assign({}, callersOwn(message.metadata), told),
+      metadata: Object.assign({}, passed(message.metadata), told),
     }),
     configuration: configuration?.acceptedOutputModes && { acceptedOutputModes: configuration.acceptedOutputModes },
-    metadata: callersOwn(metadata),
+    metadata: passed(metadata),
   };
 }

@@ -1,6 +1,7 @@
 import { SCHEMA_KEY, TO_KEY } from "../../a2a/extension.ts";
 import type { Fold } from "../../a2a/fold.ts";
 import { isTerminal, type Message, type StreamEvent, stateName, textOf } from "../../a2a/model.ts";
+import { isForeign } from "../../authority/foreign.ts";
 import { isObject } from "../../net/json.ts";
 import { type Delegation, findDelegation, under } from "../delegation/delegations.ts";
 import { endDelegation } from "../delegation/end.ts";
@@ -22,7 +23,8 @@ async function putQuestion(
 ): Promise<void> {
   if ((await findDelegation(batch, delegation.id))?.status !== "active") return;
   const { [SCHEMA_KEY]: schema, [TO_KEY]: to } = message?.metadata ?? {};
-  const person = typeof to === "string" && ID_PATTERN.test(to) ? to : undefined;
+  // A name from another hub is nobody here.
+  const person = typeof to === "string" && ID_PATTERN.test(to) && !isForeign(delegation.to) ? to : undefined;
   await askQuestion(batch, under(delegation), "hub", {
     text,
     schema: isObject(schema) ? excerpt(schema) : undefined,

@@ -1,6 +1,8 @@
 import type { Message } from "../../a2a/model.ts";
 import { digest } from "../../authority/claims.ts";
 import { isObject } from "../../net/json.ts";
+import { type CrossingKey, findCrossing } from "../delegation/crossings.ts";
+import { findDelegation } from "../delegation/delegations.ts";
 import { type Batch, insertInto, prepared, query, type Sql, type Tables } from "../store/index.ts";
 import type { Account } from "./tasks.ts";
 
@@ -10,8 +12,8 @@ import type { Account } from "./tasks.ts";
 const inKeyOrder = (_: string, value: unknown): unknown =>
   isObject(value) ? Object.fromEntries(Object.entries(value).sort(([a], [b]) => (a < b ? -1 : 1))) : value;
 
-export function requestDigest({ owner, agent }: Account, message: Message): string {
-  return digest(`${owner} ${agent} ${JSON.stringify(message, inKeyOrder)}`);
+export function requestDigest({ owner, agent }: Account, message: Message, crossing?: CrossingKey): string {
+  return digest(`${owner}${crossing ? `/${crossing.id}` : ""} ${agent} ${JSON.stringify(message, inKeyOrder)}`);
 }
 
 export const insertRequest = insertInto("task_requests");
@@ -22,6 +24,18 @@ const byDigest = prepared(($: { digest: string }) =>
 
 export function earlierRequest(sql: Sql, digest: string): Promise<Tables["task_requests"] | undefined> {
   return sql.one(byDigest({ digest }));
+}
+
+/** A handoff from another hub opens one task, so its first message is remembered even if it never reached the agent. */
+export async function earlierOpening(
+  sql: Sql,
+  key: CrossingKey,
+  digest: string,
+): Promise<{ task_id: string; turn: number } | undefined> {
+  const crossing = await findCrossing(sql, key);
+  const delegation =
+    crossing?.opening === digest ? await findDelegation(sql, crossing.delegation_id as string) : undefined;
+  return delegation && { task_id: delegation.task as string, turn: 1 };
 }
 
 export async function forgetRequest(batch: Batch, digest: string | null): Promise<void> {

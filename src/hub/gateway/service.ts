@@ -4,10 +4,11 @@ import { clientCertificate, type Presented } from "../../net/presented.ts";
 import type { Context } from "../context.ts";
 import type { Agent } from "../directory/principal.ts";
 import { findPrincipal } from "../directory/principals.ts";
-import { ID_PATTERN } from "../fields.ts";
+import { ANY_ID_PATTERN } from "../fields.ts";
 import { type Caller, callerOf, challengeFor, recordRefusal } from "../oauth/tokens.ts";
 import { presentedTo } from "../presented.ts";
 import { StoreError } from "../store/index.ts";
+import { guestOperations } from "./guest.ts";
 import { operationsFor } from "./operations.ts";
 import type { Relays } from "./relays.ts";
 
@@ -25,17 +26,17 @@ const RECORDED: Reason[] = [
 
 /** A disabled agent is still found, so that owners can read its tasks. The decision gives it no new ones. */
 export async function agentNamed({ store }: Context, id: string): Promise<Agent> {
-  const agent = ID_PATTERN.test(id) ? await findPrincipal(store, id) : undefined;
+  const agent = ANY_ID_PATTERN.test(id) ? await findPrincipal(store, id) : undefined;
   if (agent?.kind !== "agent")
     throw new A2AError("NO_SUCH_AGENT", "no agent is registered under that id", { rule: "unknown_delegate" });
   return agent;
 }
 
-async function authenticate(context: Context, { headers, http, peer = {} }: Call): Promise<Caller> {
+async function authenticate(context: Context, agent: string, { headers, http, peer = {} }: Call): Promise<Caller> {
   const presented: Presented = http
     ? presentedTo(context.config, http)
     : { headers, certificate: () => clientCertificate({ socket: peer, headers }, context.config.proxies) };
-  const caller = await callerOf(context, presented, "gateway");
+  const caller = await callerOf(context, presented, { agent });
   if (!("rule" in caller)) return caller;
   await recordRefusal(context, { ...caller, route: ROUTE });
   throw new A2AError("UNAUTHENTICATED", caller.reason, { rule: caller.rule, headers: challengeFor(caller) });
@@ -53,9 +54,11 @@ export function gatewayService(context: Context, relays: Relays, id: string): Se
   return {
     keepAliveMs: context.config.gateway.keepAlive,
     async open(call): Promise<Operations> {
-      caller = await authenticate(context, call);
+      caller = await authenticate(context, id, call);
       try {
-        return operationsFor(context, relays, await agentNamed(context, id), caller, call);
+        const operations = operationsFor(context, relays, await agentNamed(context, id), caller, call);
+        const { crossing } = caller.authority;
+        return crossing ? guestOperations(context, crossing, operations) : operations;
       } catch (error) {
         await record(ROUTE, error);
         throw error;

@@ -3,7 +3,9 @@ import { extensionOf } from "../../a2a/extension.ts";
 import { isTerminal, type Task } from "../../a2a/model.ts";
 import { callAgent, streamAgent } from "../../a2a/remote.ts";
 import { endsSendStream } from "../../a2a/task-rules.ts";
+import { isForeign } from "../../authority/foreign.ts";
 import { withoutCredentials } from "./failure.ts";
+import { patienceFor } from "./patience.ts";
 import { Fenced } from "./recorder.ts";
 import type { Line, Relay } from "./relay.ts";
 
@@ -12,8 +14,9 @@ const FOLLOW_AFTER_END_MS = 600_000;
 /** An agent that answers so has not heard the request, so it has not refused it either. */
 const UNHEARD: Reason[] = ["UNAVAILABLE", "RATE_LIMITED", "UNAUTHENTICATED"];
 
-/** A library agent takes back a question that it passed up, once that is answered below. So it is heard while it waits. */
-const mayTakeBack = ({ upstream: { card } }: Line): boolean => extensionOf(card) !== undefined;
+/** A library agent takes back a question that it passed up, once that is answered below, and so may another hub. So they are heard while they wait. */
+const mayTakeBack = ({ upstream: { agent, card } }: Line): boolean =>
+  agent.peer !== undefined || extensionOf(card) !== undefined;
 
 const hasSettled = ({ intake }: Relay, line: Line): boolean =>
   (mayTakeBack(line) ? isTerminal : endsSendStream)(intake.state);
@@ -27,7 +30,8 @@ export async function track(relay: Relay): Promise<void> {
     const toCancel = ended && (await recorder.flush()).cancel === null;
     if (intake.state === "TASK_STATE_INPUT_REQUIRED" && !toCancel) {
       if (ended) return giveUp(relay, "the agent waits for input that can no longer be given");
-      if (!(await relay.line().then(mayTakeBack, () => false))) return recorder.add([], { relay: "idle", node: null });
+      if (!(await relay.line().then(mayTakeBack, () => isForeign(relay.delegation.to))))
+        return recorder.add([], { relay: "idle", node: null });
     }
     if (Date.now() - (relay.endedAt ?? Infinity) > FOLLOW_AFTER_END_MS)
       return giveUp(relay, "the agent did not end the task after its delegation ended");
@@ -46,7 +50,7 @@ export async function track(relay: Relay): Promise<void> {
       if (reason === "UNAUTHENTICATED") line?.upstream.forget();
       relay.dropLine();
       failingSince ??= Date.now();
-      const lost = Date.now() - failingSince >= relay.context.config.gateway.patience;
+      const lost = Date.now() - failingSince >= patienceFor(relay.context.config, await relay.agent());
       if (lost && intake.state !== "TASK_STATE_UNSPECIFIED") {
         const cause = withoutCredentials(message, line?.options);
         intake.say("TASK_STATE_UNSPECIFIED", `the task's state cannot be learned: ${cause}`);

@@ -14,6 +14,7 @@ import type { AgentAuth } from "../directory/agent-credentials.ts";
 import { cardOf } from "../directory/cards.ts";
 import type { Agent } from "../directory/principal.ts";
 import { credentialsOf } from "../directory/principals.ts";
+import { upstreamAbroad } from "./abroad.ts";
 
 /** How to reach one agent. */
 export interface Upstream {
@@ -95,6 +96,7 @@ export async function upstreamOf(context: Context, agent: Agent): Promise<Upstre
   const found = await cardOf(context, agent);
   if ("fault" in found) throw new A2AError("UNAVAILABLE", `${agent.id} has no usable card: ${found.fault}`);
   const { card } = found;
+  if (agent.peer) return upstreamAbroad(context, agent, agent.peer.issuer, card);
   const { auth, oauth, dispatcher } = prepare(context, agent);
   return {
     agent,

@@ -46,6 +46,11 @@ export const ENTRY_TYPES = [
   "push.failed",
   "resource.accessed",
   "resource.refused",
+  "peer.added",
+  "peer.problem",
+  "peer.refused",
+  "receipt.issued",
+  "receipt.received",
   "content.erased",
 ] as const;
 

@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { isForeign } from "../../authority/foreign.ts";
 import { type Delegation, findDelegation } from "../delegation/delegations.ts";
 import { parentEnded } from "../delegation/rules.ts";
 import { id, text } from "../fields.ts";
@@ -19,6 +20,12 @@ async function ask({ context: { store }, caller: { place } }: Visit, asked: Aske
     if (ended) return new Problem(409, ended.rule, ended.reason);
     if (asked.to !== undefined && !(await isPersonIn(batch, place.room, asked.to)))
       return new Problem(400, "invalid_request", `to: ${asked.to} is not a person in the room`);
+    if (asked.to === undefined && isForeign(place.chain.at(-2) as string))
+      return new Problem(
+        409,
+        "foreign_delegator",
+        "your delegator is at another hub; ask by putting your task in input-required",
+      );
     return askQuestion(batch, place, "hub", { ...asked, aside: true });
   });
   if (result instanceof Problem) throw result;

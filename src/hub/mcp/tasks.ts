@@ -4,7 +4,7 @@ import { ROOM_KEY, SCOPE_KEY, SHARE_KEY, SKILL_KEY } from "../../a2a/extension.t
 import { isSettled, isTerminal, type Metadata, stateName, textOf } from "../../a2a/model.ts";
 import { type Call, type Operation, perform, type ResultOf, refusalOf } from "../../a2a/operations.ts";
 import { type Delegation, findDelegation } from "../delegation/delegations.ts";
-import { text } from "../fields.ts";
+import { MAX_ANY_ID, text } from "../fields.ts";
 import { foldOf } from "../gateway/events.ts";
 import { gatewayService } from "../gateway/service.ts";
 import { answerOf, isUndelivered, readTask, type TaskRow } from "../gateway/tasks.ts";
@@ -13,7 +13,7 @@ import { describeQuestion } from "../rooms/question-view.ts";
 import { openQuestions, whyNotAnswerable } from "../rooms/questions.ts";
 import { MAX_RESULT_LENGTH, tool, type Visit, waitField, waitUntil } from "./tool.ts";
 
-const agent = text(128).describe("The agent's id");
+const agent = text(MAX_ANY_ID).describe("The agent's id");
 const task = text(128).describe("The task's id");
 const wait = waitField(10, "for the task to end or to ask something");
 const said = {

@@ -60,6 +60,11 @@ const CODES: Record<Rule, Code> = {
   approval_needed: "access_denied",
   approval_denied: "access_denied",
   approval_expired: "expired_token",
+  claims_local: "invalid_grant",
+  not_transitive: "invalid_grant",
+  not_offered: "invalid_target",
+  unmapped_scope: "invalid_scope",
+  replayed: "invalid_grant",
   too_many: "invalid_grant",
   content_too_large: "invalid_request",
 };

@@ -1,14 +1,18 @@
 import type { Claims, Confirmation, Shape } from "../../authority/claims.ts";
+import { isForeign } from "../../authority/foreign.ts";
 import type { Presented } from "../../net/presented.ts";
 import type { Context } from "../context.ts";
 import type { Ask, Authority } from "../delegation/ask.ts";
 import { decide } from "../delegation/decide.ts";
+import type { Delegation } from "../delegation/delegations.ts";
 import { mint } from "../delegation/mint.ts";
-import type { Principal } from "../directory/principal.ts";
-import { activePrincipal } from "../directory/principals.ts";
+import { STATEMENT_SECONDS } from "../directory/peers/statements.ts";
+import type { Agent, Principal } from "../directory/principal.ts";
+import { activePrincipal, findEvenIfRemoved } from "../directory/principals.ts";
 import { bindingFault, type Possession } from "./binding.ts";
 import { denied, OAuthError, pending } from "./error.ts";
 import type { Form } from "./form.ts";
+import { mintPeerGrant } from "./peer-grant.ts";
 import { sealRenewal } from "./refresh-token.ts";
 import { authorityOf } from "./tokens.ts";
 
@@ -26,7 +30,7 @@ export interface OAuthRequest {
 
 export interface TokenReply {
   access_token: string;
-  token_type: "Bearer" | "DPoP";
+  token_type: "Bearer" | "DPoP" | "N_A";
   expires_in: number;
   scope: string;
   refresh_token?: string;
@@ -34,6 +38,8 @@ export interface TokenReply {
   delegation_id?: string;
   room?: string;
 }
+
+export const JWT_TYPE = "urn:ietf:params:oauth:token-type:jwt";
 
 export const tokenType = (cnf: Confirmation | undefined): TokenReply["token_type"] => (cnf?.jkt ? "DPoP" : "Bearer");
 
@@ -71,6 +77,18 @@ export async function parentAuthority(context: Context, request: OAuthRequest, t
   return shown.authority;
 }
 
+/** RFC 8693 §2.2.1: what is not an access token has the type N_A. */
+async function grantForPeer(
+  context: Context,
+  { id, to }: Delegation,
+  cnf: Confirmation | undefined,
+): Promise<Omit<TokenReply, "scope">> {
+  const { peer } = (await findEvenIfRemoved(context.store, to)) as Required<Agent>;
+  const assertion = await mintPeerGrant(context, id, peer.issuer, cnf);
+  if (assertion === undefined) throw new OAuthError("invalid_grant", "the delegation has ended", "parent_ended");
+  return { access_token: assertion, token_type: "N_A", issued_token_type: JWT_TYPE, expires_in: STATEMENT_SECONDS };
+}
+
 /** Puts a request to the decision, and answers with the token that it allows. */
 export async function grant(
   context: Context,
@@ -86,12 +104,12 @@ export async function grant(
   if (decision.outcome === "deny") throw denied(decision);
   if (decision.outcome === "wait") throw pending(decision);
   const { delegation, scope } = decision;
-  const { token, lifetime } = mint(context, decision, shape, cnf);
+  const minted = isForeign(delegation.to) ? undefined : mint(context, decision, shape, cnf);
   const resource = ask.action === "access" ? ask.resource : undefined;
-  return {
-    access_token: token,
-    token_type: tokenType(cnf),
-    expires_in: lifetime,
+  const token = minted
+    ? { access_token: minted.token, token_type: tokenType(cnf), expires_in: minted.lifetime }
+    : await grantForPeer(context, delegation, cnf);
+  return Object.assign(token, {
     scope: scope.join(" "),
     refresh_token: sealRenewal(context.keys, {
       client: ask.by.principal,
@@ -103,5 +121,5 @@ export async function grant(
     }),
     delegation_id: delegation.id,
     room: delegation.room,
-  };
+  });
 }

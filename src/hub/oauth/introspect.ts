@@ -9,7 +9,7 @@ export async function introspect({ keys, store }: Context, asker: Principal, tok
   const check = keys.checkToken(token);
   if (check.fault !== undefined) return { active: false };
   const { claims } = check;
-  const chain = claims.kind === "login" ? [claims.sub] : chainOf(claims);
+  const chain = claims.kind === "login" || claims.kind === "guest" ? [claims.sub] : chainOf(claims);
   const concerned = isAdmin(asker) || chain.includes(asker.id) || audiencesOf(claims).includes(asker.id);
   if (!concerned || (await whyEnded(store, claims))) return { active: false };
   return { active: true, token_type: tokenType(claims.cnf), ...claims, chain };

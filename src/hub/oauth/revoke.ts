@@ -17,6 +17,8 @@ export async function revoke({ keys, store }: Context, asker: Principal, token: 
     if (claims.sub !== asker.id && !isAdmin(asker)) throw notYours();
     return store.write((batch) => revokeLogin(batch, claims, asker.id));
   }
+  if (claims?.kind === "guest")
+    throw new OAuthError("invalid_request", "a guest token is ended by revoking its delegation");
   const id = claims?.delegation_id ?? openRenewal(keys, token)?.delegation;
   const delegation = id === undefined ? undefined : await findDelegation(store, id);
   if (!delegation) return;

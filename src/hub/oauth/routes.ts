@@ -1,4 +1,5 @@
 import type { FastifyError, FastifyInstance, FastifyRequest } from "fastify";
+import { JWT_BEARER } from "../../authority/crossing.ts";
 import { PROOF_ALGORITHMS } from "../../authority/dpop.ts";
 import { tokenIn } from "../../net/possession.ts";
 import type { Context } from "../context.ts";
@@ -13,11 +14,12 @@ import { authorizeDevice } from "./consent/device-requests.ts";
 import { revokeAsPublicClient } from "./consent/redeem.ts";
 import { OAuthError } from "./error.ts";
 import { Form } from "./form.ts";
-import type { GrantHandler, OAuthRequest } from "./grant.ts";
+import { type GrantHandler, JWT_TYPE, type OAuthRequest } from "./grant.ts";
 import { authorizationCode } from "./grants/authorization-code.ts";
 import { clientCredentials } from "./grants/client-credentials.ts";
 import { delegation } from "./grants/delegation.ts";
 import { deviceCode } from "./grants/device-code.ts";
+import { jwtBearer } from "./grants/jwt-bearer.ts";
 import { refreshToken } from "./grants/refresh-token.ts";
 import { tokenExchange } from "./grants/token-exchange.ts";
 import { introspect } from "./introspect.ts";
@@ -34,6 +36,7 @@ const GRANTS = new Map<string, GrantHandler>([
   ["client_credentials", clientCredentials],
   ["delegation", delegation],
   ["urn:ietf:params:oauth:grant-type:token-exchange", tokenExchange],
+  [JWT_BEARER, jwtBearer],
   ["refresh_token", refreshToken],
   ["authorization_code", authorizationCode],
   ["urn:ietf:params:oauth:grant-type:device_code", deviceCode],
@@ -51,6 +54,7 @@ function metadata({ url: issuer, signIn }: Context["config"]): object {
     introspection_endpoint: `${issuer}/introspect`,
     revocation_endpoint: `${issuer}/revoke`,
     grant_types_supported: [...GRANTS.keys()],
+    identity_chaining_requested_token_types_supported: [JWT_TYPE],
     response_types_supported: ["code"],
     response_modes_supported: ["query"],
     code_challenge_methods_supported: ["S256"],

@@ -4,9 +4,11 @@ import { challengeHeaders, checkPossession, tokenIn, type Unproved } from "../..
 import type { Presented } from "../../net/presented.ts";
 import type { Context } from "../context.ts";
 import type { Authority } from "../delegation/ask.ts";
+import { findCrossing, memberOf } from "../delegation/crossings.ts";
 import { findDelegation } from "../delegation/delegations.ts";
 import { parentEnded } from "../delegation/rules.ts";
 import { liveApiKey } from "../directory/api-keys.ts";
+import { peerNamed } from "../directory/peers/settings.ts";
 import type { Principal } from "../directory/principal.ts";
 import { activePrincipal } from "../directory/principals.ts";
 import { append } from "../journal/append.ts";
@@ -67,6 +69,8 @@ export async function whyEnded(sql: Sql, claims: Claims): Promise<string | undef
     if (await isOutdated(sql, claims)) return OUTDATED;
     return (await activePrincipal(sql, claims.sub)) ? undefined : `${claims.sub} is disabled`;
   }
+  // A guest may read its task after the end, and the decision knows whether its handoff can still open one.
+  if (claims.kind === "guest") return undefined;
   const delegation = await findDelegation(sql, claims.delegation_id);
   return delegation ? parentEnded(delegation)?.reason : "the delegation is not on record";
 }
@@ -85,6 +89,12 @@ export async function authorityOf(
   const check = keys.checkToken(token);
   if (check.fault !== undefined) return { rule: "invalid_token", reason: check.fault };
   const { claims } = check;
+  if (claims.kind === "guest") {
+    const reason = `wrong audience: the token is for ${claims.aud}, and for nothing else`;
+    if (claims.aud !== doorUrl) return { rule: "wrong_audience", reason, claims };
+    const crossing = { peer: claims.peer, side: "in", id: claims.handoff } as const;
+    return { authority: { principal: claims.client_id, scope: [], crossing }, claims };
+  }
   const holder = claims.kind === "login" ? claims.sub : (chainOf(claims).at(-1) as string);
   if (claims.kind === "handoff") {
     // Two parties have seen a handoff token, so it proves nothing about who shows it.
@@ -110,7 +120,7 @@ export async function authorityOf(
 }
 
 function placeOf(claims: Claims): Poster["place"] {
-  return claims.kind === "login"
+  return claims.kind === "login" || claims.kind === "guest"
     ? undefined
     : { room: claims.room, delegation: claims.delegation_id, chain: chainOf(claims) };
 }
@@ -136,11 +146,11 @@ export function challengeFor(
 export async function callerOf(
   context: Context,
   presented: Presented,
-  door?: "gateway" | "mcp",
+  door?: "mcp" | { agent: string },
 ): Promise<Caller | TokenFault> {
   const token = tokenIn(presented);
   // A token comes first, so that an agent that always sends its key does not drop out of the chain that it was given.
-  const apiKey = door === "gateway" && !token ? presented.headers["x-api-key"] : undefined;
+  const apiKey = typeof door === "object" && !token ? presented.headers["x-api-key"] : undefined;
   if (typeof apiKey === "string") {
     const login = await loginOfApiKey(context, apiKey);
     if (typeof login === "string") return { rule: "invalid_api_key", reason: login };
@@ -151,7 +161,7 @@ export async function callerOf(
     context,
     token.token,
     undefined,
-    door === "mcp" ? `${context.config.url}/mcp` : undefined,
+    door && `${context.config.url}/${door === "mcp" ? door : `agents/${encodeURIComponent(door.agent)}`}`,
   );
   if ("rule" in shown) return shown;
   const { authority, claims } = shown;
@@ -169,8 +179,13 @@ export async function callerOf(
   }
   const ended = claims.kind === "login" ? undefined : await whyEnded(context.store, claims);
   if (ended) return { rule: "parent_ended", reason: ended, claims };
-  const principal = await activePrincipal(context.store, authority.principal);
-  if (!principal) return { rule: "invalid_token", reason: `${authority.principal} is disabled`, claims };
+  const crossing =
+    authority.crossing &&
+    peerNamed(context.config, authority.crossing.peer) &&
+    (await findCrossing(context.store, authority.crossing));
+  const principal = await memberOf(context.store, authority.principal, crossing?.admitted ?? undefined);
+  if (!principal || (authority.crossing && !crossing))
+    return { rule: "invalid_token", reason: `${authority.principal} is disabled`, claims };
   const unbound = bindingFault(principal, claims.cnf);
   if (unbound) return { rule: "invalid_token", reason: unbound, claims };
   const place = placeOf(claims);

@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { id, text } from "../fields.ts";
+import { anyId, text } from "../fields.ts";
 import { append } from "../journal/append.ts";
 import { Problem } from "../problem.ts";
 import type { Batch } from "../store/index.ts";
@@ -13,7 +13,7 @@ const MAX_MENTIONS = 8;
 export const messagePost = z.strictObject({
   text: text(16_384).min(1),
   mentions: z
-    .array(id)
+    .array(anyId)
     .max(MAX_MENTIONS)
     .optional()
     .describe("Each agent here is given a task. For a person, the default is each @id in the text."),
@@ -34,7 +34,9 @@ export interface Poster extends Viewer {
 export function mentionsIn({ principal }: Viewer, post: z.output<typeof messagePost>): string[] {
   const written =
     principal.kind === "user"
-      ? [...post.text.matchAll(/(?<![\w.@+-])@(\w(?:[\w.@+-]{0,126}\w)?)/g)].map((match) => match[1] as string)
+      ? [...post.text.matchAll(/(?<![\w.@+-])@(\w(?:[\w.@+-]{0,126}\w)?(?:~[a-z](?:[a-z0-9-]{0,30}[a-z0-9])?)?)/g)].map(
+          (match) => match[1] as string,
+        )
       : [];
   const mentions = [...new Set(post.mentions ?? written)];
   if (mentions.length > MAX_MENTIONS)

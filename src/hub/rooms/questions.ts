@@ -1,4 +1,5 @@
 import { v7 as uuid } from "uuid";
+import { isForeign } from "../../authority/foreign.ts";
 import type { Principal } from "../directory/principal.ts";
 import { activePrincipal } from "../directory/principals.ts";
 import { append } from "../journal/append.ts";
@@ -149,7 +150,8 @@ export async function passUp(batch: Batch, question: Question, by: Principal): P
       ? whyNotAnswerable(question, by)
       : new Problem(403, "not_asked", `this question is for ${question.to_id}`);
   const above = question.personal ? undefined : place.chain[place.chain.indexOf(by.id) - 1];
-  if (refusal || above === undefined)
+  // A question reaches another hub only as the input-required of the task that crossed.
+  if (refusal || above === undefined || isForeign(above))
     return refusal ?? new Problem(409, "nobody_above", "there is nobody to pass this question up to");
   await batch.all(query.updateTable("questions").set({ to_id: above }).where("id", "=", question.id));
   await append(batch, {

@@ -79,7 +79,8 @@ const MIGRATIONS: Migration[] = [
       room_id text not null, from_id text not null, to_id text not null, chain text not null, depth integer not null,
       scope text not null, intent text not null, intent_digest text not null, door text not null, nth integer not null,
       skill text, sole_skill text, content_digest text, reads_from bigint not null, task_id text, outcome text,
-      status text not null, created_at bigint not null, expires_at bigint not null, ended_at bigint, ended_seq bigint);
+      status text not null, created_at bigint not null, expires_at bigint not null, ended_at bigint, ended_seq bigint,
+      max_depth integer);
     create index delegations_by_room on delegations (room_id, root_id, nth);
     create index delegations_by_outcome on delegations (room_id, outcome) where outcome is not null;
     create index delegations_by_expiry on delegations (expires_at) where ended_seq is null;
@@ -101,6 +102,14 @@ const MIGRATIONS: Migration[] = [
       status text not null, closed_seq bigint);
     create index questions_by_room on questions (room_id);
     create index questions_open on questions (delegation_id) where closed_seq is null;
+
+    create table peers (id text primary key, issuer text not null unique, fault text);
+    create table crossings (
+      peer text not null, side text not null, id text not null, delegation_id text, terms text, admitted text, salt text,
+      opening text, ended integer not null, expires_at bigint not null, told integer not null, heard integer not null,
+      open integer, primary key (peer, side, id));
+    create index crossings_open on crossings (open) where open is not null;
+    create table receipts_due (peer text not null, seq bigint not null, primary key (peer, seq)) ${clustered};
 
     create table nodes (id text primary key, lease_until bigint not null);
     create table tasks (

@@ -44,7 +44,7 @@ export interface Tables {
     id: string;
     kind: "user" | "agent" | "resource";
     status: "active" | "disabled" | "removed";
-    origin: "config" | "api" | "provider";
+    origin: "config" | "api" | "provider" | "peer";
     /** Rises whenever its login tokens are to stop counting. */
     epoch: number;
     /** JSON */
@@ -248,6 +248,36 @@ export interface Tables {
     /** Until the code is collected, its deadline; then `ends_at`. */
     expires_at: number;
   };
+  /** Each hub that has ever been a peer. `fault` is why its agents could not be read, the last time. */
+  peers: { id: string; issuer: string; fault: string | null };
+  crossings: {
+    peer: string;
+    /** "out" where this hub is its home. */
+    side: "in" | "out";
+    /** The id of the delegation at home. */
+    id: string;
+    /** This hub's own delegation, once there is one. */
+    delegation_id: string | null;
+    /** JSON */
+    terms: string | null;
+    /** JSON */
+    admitted: string | null;
+    /** For the digests in its receipts, until the last is issued. */
+    salt: string | null;
+    /** By which a retry of its first message is recognised. */
+    opening: string | null;
+    /** 1 once it can no longer open a delegation here. */
+    ended: 0 | 1;
+    expires_at: number;
+    /** How many of the three stages of receipts this hub has been through. */
+    told: number;
+    /** A bit for each stage whose receipt has come from the peer. */
+    heard: number;
+    /** 1 until its last receipt is issued. */
+    open: 1 | null;
+  };
+  /** The entries whose receipts a peer has yet to take. */
+  receipts_due: { peer: string; seq: number };
   revoked_logins: { jti: string; expires_at: number };
   rooms: { id: string; title: string; label: string | null; created_by: string; created_at: number };
   participants: { principal_id: string; room_id: string; since_seq: number };
@@ -265,6 +295,8 @@ export interface Tables {
     /** JSON */
     chain: string;
     depth: number;
+    /** Set below a handoff from another hub. */
+    max_depth: number | null;
     scope: string;
     intent: string;
     intent_digest: string;

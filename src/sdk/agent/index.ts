@@ -8,7 +8,7 @@ export type { AgentDefinition, ListenOptions, RunningAgent, Skill };
 export { LegateError };
 
 export interface Agent {
-  /** Serves the card, the A2A bindings and `POST /invoke`. */
+  /** Serves the card, the A2A bindings and `POST /invoke`: on a port or, with `connect`, to the hub alone. */
   listen(options?: ListenOptions): Promise<RunningAgent>;
 }
 

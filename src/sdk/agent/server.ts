@@ -19,12 +19,15 @@ import { cardFor } from "./card.ts";
 import type { Definition } from "./definition.ts";
 import { serveInvoke } from "./invoke.ts";
 import { operationsFor } from "./operations.ts";
+import { dialOut, type OutboundOptions } from "./outbound.ts";
 import { Runs } from "./runs.ts";
 import { Security, type SecurityScheme } from "./security.ts";
 import { signingKey } from "./signing-key.ts";
 import { Webhooks } from "./webhooks.ts";
 
 export interface ListenOptions extends VerifierOptions {
+  /** Dial the hub, and open no port. The agent must be registered with `connect: true`. */
+  connect?: boolean | OutboundOptions;
   /** Default: the port of the agent's `url`. */
   port?: number;
   /** Default: 127.0.0.1. */
@@ -58,8 +61,18 @@ async function portFor(link: HubLink, { port, url }: ListenOptions): Promise<num
   return Number(named);
 }
 
-export async function listen(definition: Definition, options: ListenOptions): Promise<RunningAgent> {
-  const link = new HubLink(options);
+/** A connected agent's only address is its place at the gateway. */
+function asConnected(link: HubLink, options: ListenOptions): ListenOptions {
+  const inbound = (["port", "host", "url", "https", "grpc", "proxies"] as const).find(
+    (key) => options[key] !== undefined,
+  );
+  if (inbound) throw new LegateError("not_configured", `connect opens no port, so it cannot go with ${inbound}`);
+  return { ...options, port: 0, url: `${link.url}/agents/${encodeURIComponent(link.id)}` };
+}
+
+export async function listen(definition: Definition, given: ListenOptions): Promise<RunningAgent> {
+  const link = new HubLink(given);
+  const options = given.connect ? asConnected(link, given) : given;
   const security = new Security(options.security ?? []);
   if (options.security?.some(({ type }) => type === "mutualTLS") && !options.https && !options.proxies) {
     throw new LegateError("not_configured", "security: mutualTLS needs https, or proxies that terminate TLS");
@@ -111,7 +124,8 @@ export async function listen(definition: Definition, options: ListenOptions): Pr
   };
 
   async function route(request: IncomingMessage, response: ServerResponse): Promise<void> {
-    if (!options.url && !verifier.self) await verifier.contact();
+    // The card says whether tokens must be bound, which the hub knows.
+    if ((!options.url || options.connect) && !verifier.self) await verifier.contact();
     // A proxy in front may pass the base path on or strip it.
     const base = new URL(publicUrl()).pathname.replace(/\/$/, "");
     const url = request.url ?? "/";
@@ -134,9 +148,15 @@ export async function listen(definition: Definition, options: ListenOptions): Pr
     route(request, response).catch((error: unknown) => response.destroy(service.explain(error)));
   });
   let grpcServer: { close(): Promise<void> } | undefined;
+  let hangUp: (() => Promise<void>) | undefined;
   try {
-    await once(server.listen(port, host), "listening");
-    local = `${options.https ? "https" : "http"}://${hostInUrl}:${(server.address() as AddressInfo).port}`;
+    if (options.connect) {
+      const outbound = options.connect === true ? {} : options.connect;
+      hangUp = await dialOut(server, publicUrl(), { link, tls: options.tls }, outbound);
+    } else {
+      await once(server.listen(port, host), "listening");
+      local = `${options.https ? "https" : "http"}://${hostInUrl}:${(server.address() as AddressInfo).port}`;
+    }
     if (options.grpc) {
       const { serveGrpc } = await import("../../a2a/bindings/grpc-server.ts");
       grpcServer = await serveGrpc({ host, port: options.grpc.port, tls }, () => service);
@@ -153,12 +173,13 @@ export async function listen(definition: Definition, options: ListenOptions): Pr
     },
     async close() {
       const closed = new Promise((resolve) => server.close(resolve));
+      const hungUp = hangUp?.();
       verifier.close();
       await runs.close();
       // Open streams send their last event in the next turn.
       await new Promise(setImmediate);
       server.closeAllConnections();
-      await Promise.all([closed, grpcServer?.close(), webhooks.close()]);
+      await Promise.all([closed, hungUp, grpcServer?.close(), webhooks.close()]);
     },
   };
 }

@@ -2,6 +2,7 @@ import type { AgentCard, AgentInterface } from "../../a2a/card/model.ts";
 import { extensionOf, ROOM_KEY, SCOPE_KEY, SHARE_KEY, WORDING_KEY } from "../../a2a/extension.ts";
 import type { Metadata } from "../../a2a/model.ts";
 import { canCall } from "../../a2a/remote.ts";
+import { isForeign } from "../../authority/foreign.ts";
 import { LegateError } from "../error.ts";
 import type { HubLink } from "../hub-link.ts";
 import { type OnWaiting, untilApproved } from "../patience.ts";
@@ -107,6 +108,8 @@ export async function routeTo(
     };
   }
 
+  if (isForeign(agent.id))
+    throw new LegateError("invalid_request", `${agent.id} is another hub's, and is called through the gateway`);
   if (unmet) throw new LegateError("security_not_met", own.fault);
   const endpoint = endpointOf(agent.id, agent.card);
   const fields = { scope, intent, room, share, ...declared(work), delegation_ttl: ttl?.toString() };

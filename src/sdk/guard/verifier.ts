@@ -96,7 +96,8 @@ export class Verifier {
     const check = this.#checkToken(token);
     const { claims } = check;
     if (!claims) return invalid(check.fault as string);
-    if (claims.kind === "login") return invalid("wrong audience: a login token is good only at the hub");
+    if (claims.kind === "login" || claims.kind === "guest")
+      return invalid(`wrong audience: a ${claims.kind} token is good only at the hub`);
     const access = this.#accessOf(claims);
     if (check.fault !== undefined) return invalid(check.fault, access);
     const { id } = this.#link;

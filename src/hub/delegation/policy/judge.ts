@@ -1,6 +1,7 @@
 import { LRUCache } from "lru-cache";
 import type { AgentCard } from "../../../a2a/card/model.ts";
 import { extensionOf } from "../../../a2a/extension.ts";
+import { peersIn } from "../../../authority/foreign.ts";
 import { intersect, scopeFault } from "../../../authority/scope.ts";
 import { adoptedCard } from "../../directory/card-records.ts";
 import type { Principal } from "../../directory/principal.ts";
@@ -76,6 +77,7 @@ async function questionFor(
     context: {
       root: { id: rootId, groups: root?.kind === "user" ? root.groups : [] },
       chain,
+      peers: peersIn(chain),
       depth,
       scope: [...scope, ...overlapped],
       exactScope: scope,

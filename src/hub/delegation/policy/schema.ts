@@ -17,6 +17,8 @@ type Request = {
   root: { id: String, groups: Set<String> },
   // Everyone in the chain, the delegate included.
   chain: Set<String>,
+  // The other hubs that have a member in the chain, the delegate included, by their ids under peers.
+  peers: Set<String>,
   // The agents in the chain, the delegate included.
   depth: Long,
   // The scopes asked for, and each scope named in a policy that they overlap. A wildcard cannot dodge a rule.

@@ -1,3 +1,4 @@
+import { foreignId, homeOf } from "../../../authority/foreign.ts";
 import type { Context } from "../../context.ts";
 import type { Authority } from "../../delegation/ask.ts";
 import { grantedTo } from "../../delegation/step-up.ts";
@@ -5,11 +6,11 @@ import { findPrincipal, listPrincipals } from "../../directory/principals.ts";
 import { requireClient } from "../client-authentication.ts";
 import { OAuthError } from "../error.ts";
 import type { Form } from "../form.ts";
-import { type GrantHandler, grant, type OAuthRequest, parentAuthority, type TokenReply } from "../grant.ts";
+import { type GrantHandler, grant, JWT_TYPE, type OAuthRequest, parentAuthority, type TokenReply } from "../grant.ts";
 import { exchangeOutside, providerOf } from "../providers/exchange.ts";
 
 const ACCESS_TOKEN = "urn:ietf:params:oauth:token-type:access_token";
-const TOKEN_TYPES = [ACCESS_TOKEN, "urn:ietf:params:oauth:token-type:jwt"];
+const TOKEN_TYPES = [ACCESS_TOKEN, JWT_TYPE];
 
 function checkTypes(form: Form): void {
   const types = {
@@ -29,6 +30,11 @@ function checkTypes(form: Form): void {
 async function targetOf({ store, config }: Context, form: Form): Promise<string | undefined> {
   const [audience, url] = [form.get("audience"), form.get("resource")?.replace(/\/+$/, "")];
   if (url === undefined) return audience === config.url ? undefined : audience;
+  // In identity chaining, `resource` is the other domain's authorization server.
+  const peer = config.peers.find(({ issuer }) => issuer === url);
+  if (peer && audience !== undefined && (homeOf(audience).peer ?? peer.id) === peer.id)
+    return foreignId(homeOf(audience).name, peer.id);
+  if (peer) throw new OAuthError("invalid_target", `audience must name an agent of ${peer.id}`, "unknown_delegate");
   if (audience !== undefined) throw new OAuthError("invalid_target", "give audience or resource, not both");
   if (url === config.url) return undefined;
   const known = [...(await listPrincipals(store, "resource")), ...(await listPrincipals(store, "agent"))];
@@ -87,8 +93,8 @@ const exchange: GrantHandler = async (context, request) => {
 export const tokenExchange: GrantHandler = async (context, request) => {
   try {
     return {
-      ...(await exchange(context, request)),
       issued_token_type: request.form.get("requested_token_type") ?? ACCESS_TOKEN,
+      ...(await exchange(context, request)),
     };
   } catch (error) {
     // RFC 8693 §2.2.2: a subject token that is invalid or unacceptable is `invalid_request`.

@@ -1,0 +1,68 @@
+import { z } from "zod";
+import type { AgentCard } from "../../a2a/card/model.ts";
+import { A2AError } from "../../a2a/errors.ts";
+import { JWT_BEARER } from "../../authority/crossing.ts";
+import { homeOf } from "../../authority/foreign.ts";
+import type { Context } from "../context.ts";
+import type { Delegation } from "../delegation/delegations.ts";
+import { callPeer, PeerError } from "../directory/peers/call.ts";
+import type { Agent } from "../directory/principal.ts";
+import { mintPeerGrant } from "../oauth/peer-grant.ts";
+import type { Upstream } from "./upstream.ts";
+
+/** A partner's agent is called at its own hub's gateway, with that hub's token. No token of this hub's goes along. */
+
+/** A keep-alive comes every 15 s. */
+const SILENCE_MS = 120_000;
+
+const tokenReply = z.object({ access_token: z.string().regex(/^[!-~]{1,32768}$/), expires_in: z.number() });
+
+interface Held {
+  token: string;
+  renewAt: number;
+}
+
+async function redeem(context: Context, issuer: string, { id, to }: Delegation): Promise<Held> {
+  const { peer } = homeOf(to);
+  const assertion = await mintPeerGrant(context, id, issuer);
+  if (assertion === undefined) throw new A2AError("UNAVAILABLE", "the delegation has ended");
+  try {
+    const { access_token, expires_in } = tokenReply.parse(
+      await callPeer(context, {
+        url: `${issuer}/token`,
+        method: "POST",
+        headers: { "content-type": "application/x-www-form-urlencoded" },
+        body: new URLSearchParams({ grant_type: JWT_BEARER, assertion }).toString(),
+      }),
+    );
+    return { token: access_token, renewAt: Date.now() + (expires_in - 1) * 500 };
+  } catch (error) {
+    // A peer that does not know this hub's new key yet will, when it next looks.
+    if (error instanceof PeerError && error.status === 400 && error.rule !== "unknown_key")
+      throw new A2AError("PERMISSION_DENIED", `the hub ${peer} refused the grant: ${error.message}`, {
+        rule: error.rule,
+      });
+    const cause = error instanceof z.ZodError ? "its answer holds no token" : (error as Error).message;
+    throw new A2AError("UNAVAILABLE", `the hub ${peer} gave no token: ${cause}`);
+  }
+}
+
+export function upstreamAbroad(context: Context, agent: Agent, issuer: string, card: AgentCard): Upstream {
+  const url = `${issuer}/agents/${encodeURIComponent(homeOf(agent.id).name)}/`;
+  const held = new Map<string, Held>();
+  return {
+    agent,
+    card: { ...card, capabilities: { ...card.capabilities, streaming: true, extendedAgentCard: false } },
+    endpoint: { url, protocolBinding: "JSONRPC", protocolVersion: "1.0" },
+    async options(delegation) {
+      let current = held.get(delegation.id);
+      if (!current || Date.now() >= current.renewAt) {
+        current = await redeem(context, issuer, delegation);
+        held.set(delegation.id, current);
+      }
+      const timeoutMs = Math.min(SILENCE_MS, context.config.gateway.silence);
+      return { headers: { authorization: `Bearer ${current.token}` }, timeoutMs };
+    },
+    forget: () => held.clear(),
+  };
+}

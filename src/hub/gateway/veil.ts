@@ -1,0 +1,65 @@
+import { A2AError } from "../../a2a/errors.ts";
+import { SCHEMA_KEY, TO_KEY } from "../../a2a/extension.ts";
+import {
+  type Metadata,
+  type StreamEvent,
+  stateName,
+  type Task,
+  type TaskState,
+  type TaskStatus,
+} from "../../a2a/model.ts";
+import { isForeign } from "../../authority/foreign.ts";
+
+/**
+ * What another hub sees of a task: its state, and what its agent says. This hub's own words name its people, groups,
+ * policies and addresses, so they stay here.
+ */
+
+const TOLD: Partial<Record<TaskState, string>> = {
+  TASK_STATE_AUTH_REQUIRED: "waiting for a person at the partner's hub",
+  TASK_STATE_REJECTED: "the partner's hub did not let the task through",
+  TASK_STATE_UNSPECIFIED: "the partner's hub cannot learn the task's state",
+};
+
+/** The reasons for these hold nothing but the caller's own request. */
+const PLAIN_RULES = [undefined, "replayed", "already_settled", "approval_pending", "content_differs"];
+
+function outward(metadata: Metadata | undefined): Metadata | undefined {
+  const kept = Object.entries(metadata ?? {}).filter(([key]) => !key.startsWith("legate/") || key === SCHEMA_KEY);
+  return kept.length > 0 ? Object.fromEntries(kept) : undefined;
+}
+
+function veilStatus(status: TaskStatus): TaskStatus {
+  const { message } = status;
+  if (!message) return status;
+  const to = message.metadata?.[TO_KEY];
+  const forOurs = status.state === "TASK_STATE_INPUT_REQUIRED" && typeof to === "string" && !isForeign(to);
+  if (!forOurs && message.metadata?.["legate/from"] !== "hub")
+    return { ...status, message: { ...message, metadata: outward(message.metadata) } };
+  const state = forOurs ? "TASK_STATE_AUTH_REQUIRED" : status.state;
+  const { messageId, role, taskId, contextId } = message;
+  const parts = [{ text: TOLD[state] ?? `the task is ${stateName(state)} at the partner's hub` }];
+  return { ...status, state, message: { messageId, role, taskId, contextId, parts } };
+}
+
+/** The history is left out, since it holds what people here were asked and what they answered. */
+export const veilTask = ({ history: _, ...task }: Task): Task => ({
+  ...task,
+  status: veilStatus(task.status),
+  metadata: outward(task.metadata),
+});
+
+export function veilEvent(event: StreamEvent): StreamEvent {
+  const { task, statusUpdate } = event;
+  if (task) return { task: veilTask(task) };
+  return statusUpdate ? { statusUpdate: { ...statusUpdate, status: veilStatus(statusUpdate.status) } } : event;
+}
+
+export function veilError(error: unknown): unknown {
+  if (!(error instanceof A2AError)) return error;
+  const { reason, particulars } = error;
+  const passing = reason === "UNAVAILABLE" || reason === "INTERNAL";
+  if (!passing && !particulars.task && PLAIN_RULES.includes(particulars.rule)) return error;
+  const text = passing ? "the partner's hub cannot reach its agent" : "the partner's hub refused this";
+  return new A2AError(reason, particulars.rule ? `${text} (${particulars.rule})` : text, { rule: particulars.rule });
+}

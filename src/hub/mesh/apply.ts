@@ -1,0 +1,60 @@
+import type { CrossingTerms } from "../../authority/crossing.ts";
+import { homeOf } from "../../authority/foreign.ts";
+import { excess } from "../../authority/scope.ts";
+import { type Config, ConfigError } from "../config.ts";
+import type { Context } from "../context.ts";
+import { admit } from "../delegation/border.ts";
+import { type Crossing, crossingFrom } from "../delegation/crossings.ts";
+import { type Delegation, findDelegation } from "../delegation/delegations.ts";
+import { endCrossing } from "../delegation/end.ts";
+import { mayNotCross, type Terms } from "../delegation/rules.ts";
+import { type Peer, peerNamed } from "../directory/peers/settings.ts";
+import type { Agent } from "../directory/principal.ts";
+import { findEvenIfRemoved } from "../directory/principals.ts";
+import { append } from "../journal/append.ts";
+import { type Batch, query } from "../store/index.ts";
+import { adoptOffers, agentsOf } from "./peer-agents.ts";
+
+/** Rooms and the journal name a foreign principal by its peer's id alone, so an id stands for one issuer for ever. */
+async function register(batch: Batch, { id, issuer }: Peer): Promise<void> {
+  const clash = await batch.one(
+    query
+      .selectFrom("peers")
+      .selectAll()
+      .where((where) => where.or({ id, issuer })),
+  );
+  if (clash?.id === id && clash.issuer === issuer) return;
+  if (clash)
+    throw new ConfigError(`peers: the id ${clash.id} stands for ${clash.issuer}, and neither can be paired anew`);
+  await batch.all(query.insertInto("peers").values({ id, issuer, fault: null }));
+  await append(batch, { type: "peer.added", data: { peer: id, issuer } });
+}
+
+async function noLongerFits(batch: Batch, config: Config, crossing: Crossing): Promise<string | undefined> {
+  const peer = peerNamed(config, crossing.peer);
+  if (!peer) return `${crossing.peer} is no longer a peer`;
+  if (crossing.side === "out") {
+    const { chain, to } = (await findDelegation(batch, crossing.id)) as Delegation;
+    return mayNotCross(chain.slice(0, -1), (await findEvenIfRemoved(batch, to)) as Agent, config)?.reason;
+  }
+  const [before, now] = [crossing.admitted as Terms, admit(config, peer, crossing.terms as CrossingTerms, batch.now)];
+  if ("outcome" in now) return now.reason;
+  const narrowed = excess(now.scope, before.scope).length > 0 || (now.maxDepth as number) < (before.maxDepth as number);
+  return narrowed ? `what ${peer.id} may do here was narrowed` : undefined;
+}
+
+/** Makes the store agree with the config file's peers, and revokes each crossing that it would no longer allow. */
+export async function applyPeers({ config, store, keys }: Context): Promise<void> {
+  await store.write(async (batch) => {
+    for (const peer of config.peers) await register(batch, peer);
+    for (const known of await batch.all(query.selectFrom("peers").select(["id", "issuer"]))) {
+      const offers = (await agentsOf(batch, known.id)).map(({ id, scope }) => ({ id: homeOf(id).name, scope }));
+      await adoptOffers(batch, keys, peerNamed(config, known.id) ?? known, offers);
+    }
+    const open = query.selectFrom("crossings").selectAll().where("open", "is not", null).where("ended", "=", 0);
+    for (const crossing of (await batch.all(open)).map(crossingFrom)) {
+      const cause = await noLongerFits(batch, config, crossing);
+      if (cause) await endCrossing(batch, crossing, "revoked", cause);
+    }
+  });
+}

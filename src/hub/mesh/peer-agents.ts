@@ -1,0 +1,96 @@
+import { z } from "zod";
+import { foreignId } from "../../authority/foreign.ts";
+import { intersect, SCOPE_LIMITS } from "../../authority/scope.ts";
+import { scopesInto } from "../../authority/scope-map.ts";
+import type { Context } from "../context.ts";
+import { revokeOutOfBounds } from "../delegation/end.ts";
+import { tidy } from "../directory/card-records.ts";
+import { callMesh } from "../directory/peers/call.ts";
+import type { Peer } from "../directory/peers/settings.ts";
+import { type Agent, DEFINITIONS } from "../directory/principal.ts";
+import { activePrincipal, listPrincipals, removePrincipal, savePrincipal } from "../directory/principals.ts";
+import { id, scopes } from "../fields.ts";
+import type { Job } from "../jobs.ts";
+import { append } from "../journal/append.ts";
+import type { Keys } from "../keys/index.ts";
+import { type Batch, query, type Sql } from "../store/index.ts";
+import { withBackoff } from "./backoff.ts";
+
+/** The agents that a hub offers to a peer, and how that peer lists them beside its own. */
+
+const RETRY_MS = 5_000;
+
+/** `scope` is the agent's ceiling, in the words of the hub that it is offered to. */
+const offers = z.object({ items: z.array(z.object({ id, scope: scopes })).max(1_000) });
+type Offer = z.output<typeof offers>["items"][number];
+
+export async function offersTo(sql: Sql, { inbound }: Peer): Promise<Offer[]> {
+  const items: Offer[] = [];
+  for (const id of inbound?.agents ?? []) {
+    const agent = await activePrincipal(sql, id);
+    const scope = inbound && agent?.kind === "agent" ? scopesInto(inbound.scopes, agent.scope) : [];
+    if (scope.length > 0) items.push({ id, scope: scope.slice(0, SCOPE_LIMITS.count) });
+  }
+  return items;
+}
+
+export async function agentsOf(sql: Sql, peer: string): Promise<Agent[]> {
+  return (await listPrincipals(sql, "agent")).filter((agent) => agent.peer?.id === peer);
+}
+
+/** An offer counts only as far as `outbound` allows. The card is that of the peer's gateway, and must bear its signature. */
+export async function adoptOffers(
+  batch: Batch,
+  keys: Keys,
+  { id: peer, issuer, outbound }: Pick<Peer, "id" | "issuer" | "outbound">,
+  offered: Offer[],
+): Promise<void> {
+  const kept = new Set<string>();
+  for (const offer of offered) {
+    const wanted = outbound && (outbound.agents?.includes(offer.id) ?? true);
+    const scope = wanted ? intersect(outbound.scope, offer.scope).slice(0, SCOPE_LIMITS.count) : [];
+    const id = foreignId(offer.id, peer);
+    if (scope.length === 0 || kept.has(id)) continue;
+    const url = `${issuer}/agents/${encodeURIComponent(offer.id)}/`;
+    // A hub opens one task for a handoff however often it is sent, so sending again is safe.
+    const listed = DEFINITIONS.agent.parse({ id: offer.id, requireSignature: true, idempotent: true });
+    const definition = { ...listed, id, url, scope, peer: { id: peer, issuer } };
+    const saved = await savePrincipal(batch, keys, { kind: "agent", definition, origin: "peer" });
+    if ("changed" in saved && saved.changed) await revokeOutOfBounds(batch, id);
+    kept.add(id);
+  }
+  for (const agent of await agentsOf(batch, peer)) {
+    if (kept.has(agent.id)) continue;
+    await removePrincipal(batch, agent);
+    await revokeOutOfBounds(batch, agent.id);
+  }
+}
+
+/** Journals only that a peer has begun to fail, so one that fails in ever new words cannot flood the journal. */
+async function noteFault(batch: Batch, peer: string, fault: string | null): Promise<void> {
+  const before = await batch.one(query.selectFrom("peers").select("fault").where("id", "=", peer));
+  await batch.all(query.updateTable("peers").set({ fault }).where("id", "=", peer));
+  if (fault !== null && before?.fault === null)
+    await append(batch, { type: "peer.problem", data: { peer }, content: { problem: fault } });
+}
+
+/** Reads a peer's offers as often as cards are checked. While it cannot be read, its agents stay listed. */
+export function offersJob(context: Context, peer: Peer): Job {
+  const { store, keys, config, closing } = context;
+  let dueAt = 0;
+  async function read(): Promise<boolean> {
+    if (performance.now() < dueAt) return true;
+    const found = await callMesh(context, peer.issuer, "agents").then(
+      (body) => offers.safeParse(body).data?.items ?? "its list of agents is malformed",
+      (error: Error) => tidy(error.message),
+    );
+    if (closing.aborted) return false;
+    await store.write(async (batch) => {
+      await noteFault(batch, peer.id, typeof found === "string" ? found : null);
+      if (typeof found !== "string") await adoptOffers(batch, keys, peer, found);
+    });
+    if (typeof found !== "string") dueAt = performance.now() + config.cards.minRefresh;
+    return typeof found !== "string";
+  }
+  return { topic: `offers of ${peer.id}`, everyMs: 250, run: withBackoff(RETRY_MS, read) };
+}

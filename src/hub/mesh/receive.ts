@@ -1,0 +1,64 @@
+import type { Receipt } from "../../authority/crossing.ts";
+import { addCrossing, type Crossing, findCrossing, updateCrossing } from "../delegation/crossings.ts";
+import { type Delegation, findDelegation, under } from "../delegation/delegations.ts";
+import { endCrossing, endDelegation } from "../delegation/end.ts";
+import type { Peer } from "../directory/peers/settings.ts";
+import { append } from "../journal/append.ts";
+import type { Batch } from "../store/index.ts";
+
+const BITS = { handoff: 1, end: 2, result: 4 } as const;
+
+/** A caller that redeemed the grant itself went round the gateway, so only the peer can say how its task ended. */
+async function closeDirect(batch: Batch, delegation: Delegation, state: string | null): Promise<void> {
+  if (delegation.endedAt !== null) return;
+  if (state)
+    await append(batch, {
+      type: "task.ended",
+      source: "reported",
+      actor: delegation.to,
+      ...under(delegation),
+      data: { state },
+    });
+  const cause = state ? `its task is ${state}` : "the other hub opened no task for it";
+  await endDelegation(batch, delegation, { status: "closed", outcome: state ?? undefined, cause });
+}
+
+async function follow(
+  batch: Batch,
+  crossing: Crossing,
+  delegation: Delegation | undefined,
+  receipt: Receipt,
+): Promise<void> {
+  const revoked = receipt.stage === "end" && receipt.status === "revoked";
+  if (revoked || (crossing.side === "in" && receipt.stage !== "handoff"))
+    await endCrossing(batch, crossing, revoked ? "revoked" : "closed");
+  else if (receipt.stage === "result" && delegation?.door === "token")
+    await closeDirect(batch, delegation, receipt.state);
+}
+
+/** Records a peer's signed receipt once, and acts on it. Returns why it is refused, if it is. */
+export async function takeReceipt(
+  batch: Batch,
+  url: string,
+  peer: Peer,
+  receipt: Receipt,
+  jws: string,
+): Promise<string | undefined> {
+  if (receipt.home !== url && receipt.home !== peer.issuer) return "the receipt is for a handoff of a third hub";
+  const key = { peer: peer.id, side: receipt.home === url ? "out" : "in", id: receipt.handoff } as const;
+  let crossing = await findCrossing(batch, key);
+  if (!crossing && key.side === "out") return "the receipt is for no handoff to its sender";
+  // The handoff ended at home before its grant got here, and the grant may still be on its way.
+  crossing ??= await addCrossing(batch, { ...key, ended: 1, expires_at: batch.now });
+  const bit = BITS[receipt.stage];
+  if (crossing.heard & bit) return undefined;
+  await updateCrossing(batch, key, { heard: crossing.heard | bit });
+  const delegation = crossing.delegation_id ? await findDelegation(batch, crossing.delegation_id) : undefined;
+  await append(batch, {
+    type: "receipt.received",
+    ...(delegation && under(delegation)),
+    data: { peer: peer.id, issuer: peer.issuer, receipt, jws },
+  });
+  await follow(batch, crossing, delegation, receipt);
+  return undefined;
+}

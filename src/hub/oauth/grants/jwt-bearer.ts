@@ -1,0 +1,106 @@
+import { randomUUID } from "node:crypto";
+import type { Confirmation, GuestClaims } from "../../../authority/claims.ts";
+import { type CrossingTerms, type PeerGrant, readGrant } from "../../../authority/crossing.ts";
+import type { Config } from "../../config.ts";
+import type { Context } from "../../context.ts";
+import { admit } from "../../delegation/border.ts";
+import { addCrossing, type Crossing, findCrossing } from "../../delegation/crossings.ts";
+import { endCrossing } from "../../delegation/end.ts";
+import { type Denial, deny, type Terms } from "../../delegation/rules.ts";
+import { type PeerRefusal, recordPeerRefusal } from "../../directory/peers/refusals.ts";
+import type { Peer } from "../../directory/peers/settings.ts";
+import { readFromPeer, STATEMENT_MEMORY_MS } from "../../directory/peers/statements.ts";
+import { append } from "../../journal/append.ts";
+import type { Batch } from "../../store/index.ts";
+import { OAuthError } from "../error.ts";
+import { type GrantHandler, tokenType } from "../grant.ts";
+import { isFirstUse } from "../single-use.ts";
+
+/** RFC 7523 §3.1 has one error for every fault of the assertion. */
+async function refusal(context: Context, refused: PeerRefusal): Promise<OAuthError> {
+  await recordPeerRefusal(context, "POST /token", refused);
+  const code = refused.rule === "peer_unavailable" ? "temporarily_unavailable" : "invalid_grant";
+  return Object.assign(new OAuthError(code, refused.reason, refused.rule), { recorded: true });
+}
+
+/** A handoff's first grant fixes its terms. Later ones only renew the token. */
+async function crossingFor(
+  batch: Batch,
+  config: Config,
+  peer: Peer,
+  { handoff, terms, salt, ended }: PeerGrant,
+): Promise<Crossing | Denial> {
+  const key = { peer: peer.id, side: "in", id: handoff } as const;
+  let crossing = await findCrossing(batch, key);
+  if (crossing && ended) await endCrossing(batch, crossing, "revoked");
+  if (crossing ? !crossing.admitted : ended || terms.expiresAt * 1000 <= batch.now)
+    return deny("parent_ended", "this handoff has ended");
+  if (!crossing) {
+    const admitted = admit(config, peer, terms, batch.now);
+    if ("outcome" in admitted) return admitted;
+    crossing = await addCrossing(batch, { ...key, terms, admitted, salt, expires_at: admitted.expiresAt });
+  }
+  const { chain, scope } = crossing.admitted as Terms;
+  await append(batch, {
+    type: "token.issued",
+    actor: chain.at(-1),
+    chain,
+    data: { kind: "guest", scope, peer: peer.id, handoff },
+  });
+  return crossing;
+}
+
+function guestClaims({ url, tokens }: Config, crossing: Crossing, cnf: Confirmation | undefined): GuestClaims {
+  const [{ chain }, { agent, scope }] = [crossing.admitted as Terms, crossing.terms as CrossingTerms];
+  return {
+    iss: url,
+    sub: chain[0] as string,
+    aud: `${url}/agents/${encodeURIComponent(agent)}`,
+    iat: Math.floor(Date.now() / 1000),
+    exp: Math.floor((Date.now() + tokens.ttl) / 1000),
+    jti: randomUUID(),
+    client_id: chain.at(-1) as string,
+    // The holder can read this, and how its scopes map here is this hub's own affair.
+    scope: scope.join(" "),
+    kind: "guest",
+    peer: crossing.peer,
+    handoff: crossing.id,
+    cnf,
+  };
+}
+
+/**
+ * RFC 7523 §2.1: a peer's grant, once, for a token that is good at one agent's gateway and for one task. There is no
+ * refresh token, which could outlast the delegation at home.
+ */
+export const jwtBearer: GrantHandler = async (context, { form, possession }) => {
+  const { store, config, keys } = context;
+  const read = await readFromPeer(context, "grant", form.require("assertion"));
+  if ("rule" in read) throw await refusal(context, read);
+  const { peer, claims } = read;
+  const grant = readGrant(claims);
+  if ("fault" in grant)
+    throw await refusal(context, { peer, rule: "invalid_statement", reason: `the grant is malformed: ${grant.fault}` });
+  const refuse = (rule: string, reason: string): Promise<OAuthError> =>
+    refusal(context, { peer, handoff: grant.handoff, rule, reason });
+
+  if (form.get("scope") !== undefined)
+    throw await refuse("invalid_statement", "scope is not taken here: the grant has it");
+  if (!possession.proves(claims.cnf as Confirmation | undefined))
+    throw await refuse("not_proved", "the grant is bound to a key that this request does not prove");
+  const owner = `peer ${peer.id}`;
+  await possession.spendFor(context, owner);
+  const until = Date.now() + STATEMENT_MEMORY_MS;
+  if (!(await isFirstUse(context, owner, `grant ${peer.id} ${claims.jti}`, until)))
+    throw await refuse("replayed", "the grant has been used before");
+
+  const crossing = await store.write((batch) => crossingFor(batch, config, peer, grant));
+  if ("outcome" in crossing) throw await refuse(crossing.rule, crossing.reason);
+  const made = guestClaims(config, crossing, possession.cnf);
+  return {
+    access_token: keys.signToken(made),
+    token_type: tokenType(made.cnf),
+    expires_in: made.exp - made.iat,
+    scope: made.scope,
+  };
+};
