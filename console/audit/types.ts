@@ -3,6 +3,9 @@ import type { Tone } from "../ui/badge.tsx";
 
 /** Every type of entry, with a colour for those that an auditor looks for. The compiler holds it to the API's list. */
 export const TYPES: Record<Entry["type"], Tone> = {
+  "agent.connected": "plain",
+  "agent.disconnected": "plain",
+  "agent.flapped": "warn",
   "agent.problem": "warn",
   "api_key.issued": "plain",
   "api_key.revoked": "warn",

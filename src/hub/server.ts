@@ -3,6 +3,7 @@ import type { Socket } from "node:net";
 import Fastify, { type FastifyInstance } from "fastify";
 import { destination, pino } from "pino";
 import { MAX_TOKEN_LENGTH } from "../authority/token.ts";
+import { CONNECT_PATH } from "../net/tunnel/frames.ts";
 import { apiRoutes } from "./api/index.ts";
 import { applyPrincipals } from "./apply-principals.ts";
 import { type Config, ConfigError, checkConfig, describeFault, type HubConfig } from "./config.ts";
@@ -14,7 +15,7 @@ import { sweepExpired } from "./delegation/end.ts";
 import { reloadPolicies } from "./delegation/policy/in-force.ts";
 import { sweepOverdue } from "./delegation/votes.ts";
 import { cardJob } from "./directory/cards.ts";
-import { type Gateway, gatewayRoutes, startGateway } from "./gateway/index.ts";
+import { declineUpgrade, type Gateway, gatewayRoutes, startGateway } from "./gateway/index.ts";
 import { healthRoutes } from "./health.ts";
 import { type Job, keepDoing } from "./jobs.ts";
 import { sealJob } from "./journal/seal.ts";
@@ -88,6 +89,11 @@ function createApp(context: Context, gateway: Gateway): FastifyInstance {
   app.register((door) => apiRoutes(door, context, gateway.relays), { prefix: "/api/v1" });
   app.register((door) => meshRoutes(door, context), { prefix: "/mesh" });
   app.register((door) => consoleRoutes(door, basePath));
+  app.server.on("upgrade", (request, socket, head) => {
+    const url = below(basePath, request.url ?? "/");
+    if (url === CONNECT_PATH) gateway.connect(Object.assign(request, { url }), socket, head);
+    else declineUpgrade(app.server, request, socket, head);
+  });
   return app;
 }
 
@@ -95,7 +101,10 @@ function createApp(context: Context, gateway: Gateway): FastifyInstance {
 function idleCloser({ server }: FastifyInstance): () => void {
   const sockets = new Set<Socket>();
   for (const event of ["connection", "secureConnection"])
-    server.on(event, (socket: Socket) => sockets.add(socket.once("close", () => sockets.delete(socket))));
+    server.on(
+      event,
+      (socket: Socket) => sockets.has(socket) || sockets.add(socket.once("close", () => sockets.delete(socket))),
+    );
   return () => {
     server.closeIdleConnections();
     for (const socket of sockets) if (socket.bytesRead === 0) socket.destroy();

@@ -9,6 +9,8 @@ export interface AgentInterface {
   /** Major and minor, such as "1.0". */
   protocolVersion: string;
   tenant?: string;
+  /** The hub's mark, never read from a card: the URL is in a connected agent's own network, and is not to be dialled. */
+  connected?: true;
 }
 
 export interface AgentExtension {

@@ -27,6 +27,16 @@ const agentView = principalView
     cardUrl: z.string().nullable(),
     signature,
     health: z.object({ status: z.enum(HEALTH_STATES), problems: texts, checkedAt: z.string().nullable() }),
+    presence: z
+      .object({
+        connected: z.boolean(),
+        replicas: z.array(z.object({ id: z.string(), since: z.string() })),
+        since: z.string().nullable(),
+        lastSeen: z.string().nullable().describe("While none is connected"),
+        cause: z.string().nullable().describe("Why the last replica left"),
+      })
+      .nullable()
+      .describe("Of an agent that is registered with connect"),
     warnings: texts,
     gateway: z.string().describe("Where to call the agent through the hub"),
   })

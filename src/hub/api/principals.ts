@@ -34,6 +34,7 @@ export const principalView = z
     scope: names,
     groups: names.optional(),
     url: z.string().optional(),
+    connect: z.boolean().optional(),
     redirectUris: names.optional(),
     ownScope: names.optional(),
     delegatesTo: names.optional(),

@@ -51,10 +51,10 @@ export async function adoptedCard(sql: Sql, id: string): Promise<Adopted | undef
 /** Takes a card out of force until it is checked again. What it was signed with is remembered. */
 const UNCHECKED = { digest: null, due_at: 0, failures: 0, fault: null, checked_at: null };
 
-type Source = Pick<Agent, "url" | "cardDigest" | "cardKeys" | "requireSignature">;
+type Source = Pick<Agent, "url" | "connect" | "cardDigest" | "cardKeys" | "requireSignature">;
 
-export const termsOf = ({ url, cardDigest, cardKeys, requireSignature }: Source): string =>
-  digest(JSON.stringify([url, cardDigest, cardKeys, requireSignature]));
+export const termsOf = ({ url, connect, cardDigest, cardKeys, requireSignature }: Source): string =>
+  digest(JSON.stringify([url, !connect, cardDigest, cardKeys, requireSignature]));
 
 /** Keeps an agent's card in step with its settings. A removed agent keeps its card, by which its tasks are cancelled. */
 export async function followSettings(
@@ -65,12 +65,17 @@ export async function followSettings(
   given: object | undefined,
 ): Promise<void> {
   batch.notify(CARDS_TOPIC);
-  if (before && before.url === after.url && before.cardDigest === after.cardDigest) {
+  if (
+    before &&
+    before.url === after.url &&
+    !before.connect === !after.connect &&
+    before.cardDigest === after.cardDigest
+  ) {
     const stale = termsOf(before) !== termsOf(after);
     return updateCard(batch, id, { reported: "[]", due_at: 0, ...(stale && UNCHECKED) });
   }
   await batch.all(query.deleteFrom("cards").where("agent_id", "=", id));
-  if (after.url === undefined && given === undefined) return;
+  if (after.url === undefined && !after.connect && given === undefined) return;
   const row = {
     agent_id: id,
     given: given && JSON.stringify(given),

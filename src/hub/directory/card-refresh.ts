@@ -3,6 +3,7 @@ import CachePolicy from "http-cache-semantics";
 import { Agent as Pool } from "undici";
 import { type Checked, checkCard } from "../../a2a/card/check.ts";
 import { type Download, downloadCard, type Held } from "../../a2a/card/download.ts";
+import { forwardedInterfaces } from "../../a2a/card/forwarded.ts";
 import type { AgentCard } from "../../a2a/card/model.ts";
 import { digest } from "../../authority/claims.ts";
 import { headerOf } from "../../net/http.ts";
@@ -12,6 +13,7 @@ import type { Batch } from "../store/index.ts";
 import { type CardRow, cardRow, termsOf, tidy, updateCard } from "./card-records.ts";
 import type { Agent } from "./principal.ts";
 import { credentialsOf, findEvenIfRemoved } from "./principals.ts";
+import { replicasOf } from "./replicas.ts";
 
 type Rules = Context["config"]["cards"];
 
@@ -53,6 +55,26 @@ function cachingOf(row: CardRow, { status, headers }: Download): Pick<Received, 
   };
   const policy = new CachePolicy({ headers: {} }, response, { shared: false });
   return { cache, lifetime: (policy.maxAge() - policy.age()) * 1000 || 0 };
+}
+
+export const NOT_CONNECTED = "it is not connected";
+
+/** The oldest replica is asked, so that the card does not change hands each time that another comes and goes. */
+async function receiveConnected(context: Context, agent: Agent, row: CardRow): Promise<Received> {
+  const replicas = replicasOf(context);
+  const [replica] = replicas.usable(agent);
+  if (!replica) throw new Error(NOT_CONNECTED);
+  const connection = { dispatcher: replicas.dispatcherTo(agent, replica.id), signal: context.closing };
+  const found = await downloadCard(replica.cardUrl, connection);
+  const { bytes, url } = found;
+  const trust = agent.cardKeys ? { keys: agent.cardKeys } : { keys: context.config.cards.keys, url, ...connection };
+  const checked = await checkCard(bytes, trust);
+  if (checked.card)
+    checked.card.supportedInterfaces = forwardedInterfaces(checked.card, url).map((one) => ({
+      ...one,
+      connected: true,
+    }));
+  return { checked, bytes, url: null, ...cachingOf(row, found) };
 }
 
 /** A card that has not changed is verified again all the same, since its key may have been withdrawn. */
@@ -156,7 +178,10 @@ export async function refreshCard(context: Context, agent: Agent, options: Refre
   const { store, config, closing } = context;
   const row = await cardRow(store, agent.id);
   if (!row) return;
-  const received = await receive(context, agent, row, options.force).catch((error: Error) => tidy(error.message));
+  const received = await (agent.connect
+    ? receiveConnected(context, agent, row)
+    : receive(context, agent, row, options.force)
+  ).catch((error: Error) => tidy(error.message));
   const faultOf = (before: CardRow): string | undefined => {
     if (typeof received === "string") return received;
     const fault = objection(config.cards, agent, before, received.checked, options.allowUnsigned);

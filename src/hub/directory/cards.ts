@@ -68,7 +68,7 @@ export async function cardOf(context: Context, agent: Agent): Promise<{ card: Ag
   const { store } = context;
   const adopted = await adoptedCard(store, agent.id);
   if (adopted) return adopted;
-  if (agent.url === undefined && agent.cardDigest === undefined)
+  if (agent.url === undefined && !agent.connect && agent.cardDigest === undefined)
     return { fault: "it is registered with neither a url nor a card" };
   await demand(context, agent);
   return (

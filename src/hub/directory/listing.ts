@@ -1,9 +1,12 @@
+import { interfacesAt } from "../../a2a/card/interfaces.ts";
 import type { AgentCard } from "../../a2a/card/model.ts";
 import type { SignatureState } from "../../a2a/card/signature.ts";
 import type { Context } from "../context.ts";
 import { query, type Sql } from "../store/index.ts";
 import { type CardRow, cardBehind } from "./card-records.ts";
+import { NOT_CONNECTED } from "./card-refresh.ts";
 import { fetchMissing } from "./cards.ts";
+import { type Presence, presenceOf } from "./presence.ts";
 import type { Agent } from "./principal.ts";
 
 export const HEALTH_STATES = ["healthy", "degraded", "unavailable", "unknown"] as const;
@@ -19,6 +22,8 @@ export type Listed = Agent & {
   cardUrl: string | null;
   signature: SignatureState;
   health: Health;
+  /** Null unless it is registered with `connect`. */
+  presence: Presence | null;
   warnings: string[];
   gateway: string;
 };
@@ -39,9 +44,13 @@ async function headsOf(sql: Sql, agents: Agent[]): Promise<Map<string, Head>> {
   return new Map((agents.length === 0 ? [] : await sql.all(few)).map((head) => [head.agent_id, head]));
 }
 
-function healthOf(head: Head | undefined): Health {
+function healthOf(head: Head | undefined, presence: Presence | null): Health {
+  if (presence && !presence.connected) {
+    const problem = presence.cause === null ? NOT_CONNECTED : `${NOT_CONNECTED}: ${presence.cause}`;
+    return { status: "unavailable", problems: [problem], checkedAt: presence.lastSeen };
+  }
   if (!head?.checked_at) return { status: "unknown", problems: [], checkedAt: null };
-  const problems = [...(head.fault ? [head.fault] : []), ...JSON.parse(head.reported)];
+  const problems = [...(head.fault && head.fault !== NOT_CONNECTED ? [head.fault] : []), ...JSON.parse(head.reported)];
   const status = !head.digest ? "unavailable" : problems.length > 0 ? "degraded" : "healthy";
   return { status, problems, checkedAt: new Date(head.checked_at).toISOString() };
 }
@@ -50,7 +59,11 @@ function healthOf(head: Head | undefined): Health {
 export async function listed(context: Context, agents: Agent[]): Promise<Listed[]> {
   const { store, config } = context;
   let heads = await headsOf(store, agents);
-  const missing = agents.filter(({ id }) => heads.get(id)?.digest === null);
+  const presences = await presenceOf(
+    store,
+    agents.filter(({ connect }) => connect).map(({ id }) => id),
+  );
+  const missing = agents.filter(({ id }) => heads.get(id)?.digest === null && presences.get(id)?.connected !== false);
   if (missing.length > 0) {
     await fetchMissing(context, missing);
     heads = await headsOf(store, agents);
@@ -59,14 +72,19 @@ export async function listed(context: Context, agents: Agent[]): Promise<Listed[
     agents.map(async (agent) => {
       const head = heads.get(agent.id);
       const adopted = await cardBehind(store, agent.id, head);
+      const presence = presences.get(agent.id) ?? null;
+      const base = `${config.url}/agents/${encodeURIComponent(agent.id)}`;
+      const card = adopted?.card ?? null;
       return {
         ...agent,
-        card: adopted?.card ?? null,
+        // A connected agent's own addresses would name something else on the reader's network.
+        card: card?.supportedInterfaces[0]?.connected ? { ...card, supportedInterfaces: interfacesAt(base) } : card,
         cardUrl: (adopted && head?.url) ?? null,
         signature: adopted?.signature ?? "none",
-        health: healthOf(head),
+        health: healthOf(head, presence),
+        presence,
         warnings: adopted && head ? JSON.parse(head.warnings) : [],
-        gateway: `${config.url}/agents/${encodeURIComponent(agent.id)}/`,
+        gateway: `${base}/`,
       };
     }),
   );

@@ -30,6 +30,7 @@ export const DEFINITIONS = {
     .strictObject({
       ...shared,
       url: httpUrl.optional(),
+      connect: flag.optional(),
       secret: secret.optional(),
       ownScope: scopes.default([]),
       delegatesTo: listOf(z.union([z.literal("*"), anyId]), 1024).default([]),
@@ -55,6 +56,14 @@ export const DEFINITIONS = {
       deduplicate: flag.default(true),
     })
     .superRefine((agent, context) => {
+      const dialled = {
+        url: agent.url,
+        card: agent.card,
+        "auth.tls": agent.auth?.tls,
+        gRPC: agent.pin?.binding === "GRPC",
+      };
+      for (const [what, given] of agent.connect ? Object.entries(dialled) : [])
+        if (given) context.addIssue({ code: "custom", path: ["connect"], message: `cannot go with ${what}` });
       const beyond = excess(agent.scope, agent.ownScope);
       if (beyond.length > 0)
         context.addIssue({ code: "custom", path: ["ownScope"], message: `goes beyond scope: ${beyond.join(" ")}` });

@@ -135,6 +135,7 @@ async function open(
     epoch: 1,
     remote_id: null,
     remote_context_id: remote.contextId ?? null,
+    replica: null,
     cancel: null,
     has_push: 0,
   };

@@ -25,7 +25,10 @@ export async function deliver(relay: Relay): Promise<void> {
 
   const deadline = Date.now() + patienceFor(context.config, agent);
   for (let failures = 0; ; failures++) {
-    if ((failures > 0 || !relay.fresh) && !(await beginSending(relay, inDoubt))) return;
+    if (failures > 0 || !relay.fresh) {
+      await relay.whileAway(agent, deadline);
+      if (!(await beginSending(relay, inDoubt))) return;
+    }
     const failure = await attempt(relay, outgoing);
     if (!failure) return;
     inDoubt ||= failure.outcome === "unknown";
@@ -34,6 +37,7 @@ export async function deliver(relay: Relay): Promise<void> {
     if (!again || (Date.now() >= deadline && !relay.isInterrupted))
       return fail(relay, inDoubt ? { ...failure, outcome: "unknown" } : failure);
     if (!inDoubt) recorder.add([], { relay: "queued" });
+    if (!inDoubt && relay.intake.remoteId === null) relay.keepTo(null);
     relay.dropLine();
     await relay.pause(failures + 3);
   }
@@ -66,6 +70,11 @@ async function attempt(relay: Relay, outgoing: Outgoing): Promise<Failure | unde
   let answered = false;
   try {
     line = await relay.line();
+    // Only the replica that may have had a message can tell that it has come twice.
+    if (line.replica !== undefined && line.upstream.agent.idempotent) {
+      relay.keepTo(line.replica);
+      await relay.recorder.flush();
+    }
     if (relay.isInterrupted) return { outcome: "not sent", reason: "UNAVAILABLE", message: "the task was stopped" };
     line.options.onActivated = (activated) => {
       answer.activated = activated.filter((uri) => outgoing.extensions.includes(uri));
@@ -74,7 +83,10 @@ async function attempt(relay: Relay, outgoing: Outgoing): Promise<Failure | unde
     for await (const event of answers(line, outgoing, followUp)) {
       // A follow-up's stream may open with the task as it was before the message.
       const state = followUp && !answered ? event.task?.status.state : undefined;
-      if (!answered) intake.delivered(event, answer);
+      if (!answered) {
+        relay.keepTo(line.replica);
+        intake.delivered(event, answer);
+      }
       answered = true;
       relay.awaitingFirstAnswer = false;
       await intake.take(event, state !== undefined && isSettled(state) && !isTerminal(state));

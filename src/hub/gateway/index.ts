@@ -4,16 +4,21 @@ import { APPROVALS } from "../delegation/approvals.ts";
 import { ENDINGS } from "../delegation/end.ts";
 import type { Job } from "../jobs.ts";
 import { tlsOf } from "../presented.ts";
+import { Connections } from "./connect/connections.ts";
+import { connectDoor, type Upgrade } from "./connect/door.ts";
 import { PUSH_DUE } from "./events.ts";
 import { Outbox } from "./outbox.ts";
 import { Relays } from "./relays.ts";
 import { gatewayService } from "./service.ts";
 
+export { declineUpgrade } from "./connect/upgrades.ts";
 export { gatewayRoutes } from "./routes.ts";
 
 export interface Gateway {
   relays: Relays;
   jobs: Job[];
+  /** Takes a connector's request to open its socket. */
+  connect: Upgrade;
   close(): Promise<void>;
 }
 
@@ -32,10 +37,15 @@ async function listenForGrpc(context: Context, relays: Relays): Promise<{ close(
 export async function startGateway(context: Context): Promise<Gateway> {
   const relays = new Relays(context);
   const outbox = new Outbox(context);
+  const connections = new Connections(context);
   const grpc = await listenForGrpc(context, relays);
+  // Messages that are on their way get their answers first.
+  const closeRelays = (): Promise<void> => relays.close().then(() => connections.close());
   return {
     relays,
+    connect: connectDoor(context, connections),
     jobs: [
+      ...connections.jobs,
       { topic: "orphans", everyMs: 1_000, run: () => relays.adopt() },
       { topic: ENDINGS, everyMs: 1_000, run: () => relays.cancelEnded() },
       // For a task that went idle, or changed hands, just as its delegation ended.
@@ -43,6 +53,6 @@ export async function startGateway(context: Context): Promise<Gateway> {
       { topic: APPROVALS, everyMs: 1_000, run: () => relays.followApprovals() },
       { topic: PUSH_DUE, everyMs: 250, run: () => outbox.deliverDue() },
     ],
-    close: async () => void (await Promise.all([relays.close(), outbox.close(), grpc?.close()])),
+    close: async () => void (await Promise.all([closeRelays(), outbox.close(), grpc?.close()])),
   };
 }

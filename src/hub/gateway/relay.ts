@@ -6,6 +6,7 @@ import { type Delegation, under } from "../delegation/delegations.ts";
 import type { Agent } from "../directory/principal.ts";
 import { findEvenIfRemoved } from "../directory/principals.ts";
 import { append, type NewEntry } from "../journal/append.ts";
+import { awaitReplica, replicaFor } from "./connect/affinity.ts";
 import { Intake } from "./intake.ts";
 import { Recorder } from "./recorder.ts";
 import type { TaskRow } from "./tasks.ts";
@@ -27,6 +28,8 @@ export interface Fresh {
 export interface Line {
   upstream: Upstream;
   options: CallOptions;
+  /** Of a connected agent. */
+  replica?: string;
 }
 
 /** One node's hold on a task, under a fenced lease. `deliver` sends the turn's message with it; `track` does the rest. */
@@ -42,6 +45,8 @@ export class Relay {
   stopped = false;
   awaitingFirstAnswer = false;
   #upstream: Upstream | undefined;
+  /** The replica that has the task, counting a change that is not yet stored. */
+  #replica: string | null;
   /** Ends whatever the relay is waiting for. */
   #wait = new AbortController();
 
@@ -53,6 +58,7 @@ export class Relay {
     this.recorder.onStored = fresh?.onStored;
     this.fresh = fresh !== undefined;
     this.#upstream = fresh?.upstream;
+    this.#replica = row.replica;
     if (delegation.status !== "active") this.endedAt = Date.now();
   }
 
@@ -82,10 +88,27 @@ export class Relay {
     if (this.#wait.signal.aborted && !this.stopped) this.#wait = new AbortController();
     this.#upstream ??= await upstreamOf(this.context, await this.agent());
     const upstream = this.#upstream;
+    const replica = upstream.endpoint.connected && (await replicaFor(this.context, upstream.agent, this.#placed));
     return {
       upstream,
-      options: Object.assign({}, await upstream.options(this.delegation), { signal: this.#wait.signal }),
+      options: Object.assign({}, await upstream.options(this.delegation, replica), { signal: this.#wait.signal }),
+      replica,
     };
+  }
+
+  /** From here on, the task's calls go to this replica alone; or, with none, to any. */
+  keepTo(replica: string | null = null): void {
+    if (replica !== this.#replica) this.recorder.add([], { replica });
+    this.#replica = replica;
+  }
+
+  /** Waits for a connected agent to be there for this task. */
+  async whileAway(agent: Agent, deadline: number): Promise<void> {
+    if (agent.connect) await awaitReplica(this.context, agent, this.#placed, deadline, this.#wait.signal);
+  }
+
+  get #placed(): TaskRow {
+    return { ...this.recorder.row, replica: this.#replica };
   }
 
   /** After a failure, the agent's card and settings are read again. */

@@ -48,6 +48,7 @@ const replace = prepared(($: TaskRow) =>
       epoch: $.epoch,
       remote_id: $.remote_id,
       remote_context_id: $.remote_context_id,
+      replica: $.replica,
       cancel: $.cancel,
       approval_id: $.approval_id,
     })

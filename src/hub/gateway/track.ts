@@ -25,6 +25,9 @@ const hasSettled = ({ intake }: Relay, line: Line): boolean =>
 export async function track(relay: Relay): Promise<void> {
   const { intake, recorder } = relay;
   let failingSince: number | undefined;
+  const onHeard = (): void => {
+    failingSince = undefined;
+  };
   for (let quiet = 0; !relay.stopped && !isTerminal(intake.state); quiet++) {
     const ended = relay.endedAt !== undefined;
     const toCancel = ended && (await recorder.flush()).cancel === null;
@@ -39,8 +42,8 @@ export async function track(relay: Relay): Promise<void> {
     let line: Line | undefined;
     try {
       line = await relay.line();
-      if (await (toCancel ? tellToCancel(relay, line) : look(relay, line))) quiet = 0;
-      failingSince = undefined;
+      if (await (toCancel ? tellToCancel(relay, line) : look(relay, line, onHeard))) quiet = 0;
+      onHeard();
       if (hasSettled(relay, line)) continue;
     } catch (error) {
       if (error instanceof Fenced) throw error;
@@ -50,7 +53,14 @@ export async function track(relay: Relay): Promise<void> {
       if (reason === "UNAUTHENTICATED") line?.upstream.forget();
       relay.dropLine();
       failingSince ??= Date.now();
-      const lost = Date.now() - failingSince >= patienceFor(relay.context.config, await relay.agent());
+      const agent = await relay.agent();
+      const lost = Date.now() - failingSince >= patienceFor(relay.context.config, agent);
+      if (lost && agent.connect) {
+        // A question may wait for longer than its agent stays connected.
+        if (intake.state === "TASK_STATE_INPUT_REQUIRED" && !ended)
+          return recorder.add([], { relay: "idle", node: null });
+        return giveUp(relay, withoutCredentials(message, line?.options));
+      }
       if (lost && intake.state !== "TASK_STATE_UNSPECIFIED") {
         const cause = withoutCredentials(message, line?.options);
         intake.say("TASK_STATE_UNSPECIFIED", `the task's state cannot be learned: ${cause}`);
@@ -81,7 +91,7 @@ function ask(
 }
 
 /** Learns how the task stands, and stays subscribed if it can. Returns whether anything was new. */
-async function look(relay: Relay, line: Line): Promise<boolean> {
+async function look(relay: Relay, line: Line, onHeard: () => void): Promise<boolean> {
   const { intake } = relay;
   const { upstream, options } = line;
   let news = false;
@@ -93,6 +103,7 @@ async function look(relay: Relay, line: Line): Promise<boolean> {
         // Without the task as it stands first, chunks that were missed could not be told from those that follow.
         if (first && !event.task) break;
         first = false;
+        onHeard();
         news = (await intake.take(event)) || news;
         if (hasSettled(relay, line)) return true;
       }

@@ -14,6 +14,7 @@ import type { AgentAuth } from "../directory/agent-credentials.ts";
 import { cardOf } from "../directory/cards.ts";
 import type { Agent } from "../directory/principal.ts";
 import { credentialsOf } from "../directory/principals.ts";
+import { replicasOf } from "../directory/replicas.ts";
 import { upstreamAbroad } from "./abroad.ts";
 
 /** How to reach one agent. */
@@ -21,8 +22,11 @@ export interface Upstream {
   agent: Agent;
   card: AgentCard;
   endpoint: AgentInterface;
-  /** The headers and the connection for a call under a delegation, with the token minted for the agent. */
-  options(delegation: Delegation): Promise<CallOptions>;
+  /**
+   * The headers and the connection for a call under a delegation, with the token minted for the agent. A connected
+   * agent's call goes to `replica`, or else to any.
+   */
+  options(delegation: Delegation, replica?: string): Promise<CallOptions>;
   /** The agent refused the hub's credentials, so any that were fetched are fetched anew. */
   forget(): void;
 }
@@ -98,11 +102,13 @@ export async function upstreamOf(context: Context, agent: Agent): Promise<Upstre
   const { card } = found;
   if (agent.peer) return upstreamAbroad(context, agent, agent.peer.issuer, card);
   const { auth, oauth, dispatcher } = prepare(context, agent);
+  const endpoint = endpointOf(agent, card);
+  const replicas = endpoint.connected && replicasOf(context);
   return {
     agent,
     card,
-    endpoint: endpointOf(agent, card),
-    async options(delegation) {
+    endpoint,
+    async options(delegation, replica) {
       const { kid, privateKey } = context.keys.signer;
       const token = mintRelayed(context, delegation, agent.binding && kid);
       const dpop = agent.binding && { prover: proverOf(privateKey), token };
@@ -114,7 +120,15 @@ export async function upstreamOf(context: Context, agent: Agent): Promise<Upstre
         headers.authorization = `Basic ${Buffer.from(`${auth.basic.username}:${auth.basic.password}`).toString("base64")}`;
       if (key || headers.authorization || auth.tls?.cert) headers["legate-token"] = token;
       else headers.authorization = `${dpop ? "DPoP" : "Bearer"} ${token}`;
-      return { headers, dpop, query: key?.query, dispatcher, tls: auth.tls, timeoutMs: context.config.gateway.silence };
+      const through = replicas ? replicas.dispatcherTo(agent, replica ?? replicas.leastBusy(agent)?.id) : dispatcher;
+      return {
+        headers,
+        dpop,
+        query: key?.query,
+        dispatcher: through,
+        tls: auth.tls,
+        timeoutMs: context.config.gateway.silence,
+      };
     },
     forget: () => oauth?.forget(),
   };

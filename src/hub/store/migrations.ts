@@ -112,12 +112,15 @@ const MIGRATIONS: Migration[] = [
     create table receipts_due (peer text not null, seq bigint not null, primary key (peer, seq)) ${clustered};
 
     create table nodes (id text primary key, lease_until bigint not null);
+    create table presence (
+      agent_id text not null, replica text not null, node text not null, since bigint not null, seen_at bigint not null,
+      cause text, primary key (agent_id, replica, node));
     create table tasks (
       id text primary key, agent_id text not null, owner text not null, delegation_id text not null,
       context_id text not null, state text not null, updated_at bigint not null, last_event integer not null,
       bytes bigint not null, turn integer not null, turn_digest text, relay text not null, open integer, outgoing text, answer text,
       node text, epoch integer not null, remote_id text, remote_context_id text, cancel text, has_push integer not null,
-      approval_id text);
+      replica text, approval_id text);
     create index tasks_by_owner on tasks (owner, agent_id, updated_at, id);
     create index tasks_by_context on tasks (owner, agent_id, context_id);
     create index tasks_open on tasks (open) where open is not null;

@@ -64,7 +64,7 @@ export interface Tables {
     created_at: number;
     expires_at: number | null;
   };
-  /** One for each agent that has a `url` or a given card. */
+  /** One for each agent that has a `url`, a given card or `connect`. */
   cards: {
     agent_id: string;
     /** JSON: the card that came with the registration. */
@@ -93,6 +93,8 @@ export interface Tables {
     due_at: number;
   };
   nodes: { id: string; lease_until: number };
+  /** A connected agent's replica, and the node that holds its socket. `cause` is set once it has left. */
+  presence: { agent_id: string; replica: string; node: string; since: number; seen_at: number; cause: string | null };
   tasks: {
     id: string;
     agent_id: string;
@@ -123,6 +125,8 @@ export interface Tables {
     epoch: number;
     remote_id: string | null;
     remote_context_id: string | null;
+    /** The replica of a connected agent that has the task. */
+    replica: string | null;
     /** What the agent said when told to cancel. */
     cancel: "accepted" | "refused" | null;
     has_push: 0 | 1;

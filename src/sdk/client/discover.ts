@@ -12,22 +12,26 @@ export interface Discovered {
   cardUrl: string | null;
   /** How a handoff reaches it by default. */
   via: "direct" | "gateway";
+  /** It dials the hub, so only the gateway can reach it. */
+  connect?: boolean;
 }
 
 interface Listed {
   id: string;
   disabled: boolean;
+  connect?: boolean;
   card: AgentCard | null;
   cardUrl: string | null;
 }
 
 /** An agent that checks this hub's tokens itself is called directly, if it can be reached from here. */
-async function approach(link: HubLink, { id, card, cardUrl }: Listed): Promise<Discovered> {
+async function approach(link: HubLink, { id, card, cardUrl, connect }: Listed): Promise<Discovered> {
   if (!card)
     throw new LegateError(
       "unreachable",
       `the hub has no usable card of ${id}; \`legate agents show ${id}\` has the cause`,
     );
+  if (connect) return { id, card, cardUrl, via: "gateway", connect };
   const own =
     cardUrl && extensionOf(card)?.hub === link.url
       ? await fetchCard(cardUrl, { dispatcher: link.identity.dispatcher }).catch(() => undefined)

@@ -110,6 +110,11 @@ export async function routeTo(
 
   if (isForeign(agent.id))
     throw new LegateError("invalid_request", `${agent.id} is another hub's, and is called through the gateway`);
+  if (agent.connect)
+    throw new LegateError(
+      "invalid_request",
+      `${agent.id} has no address of its own, and is called through the gateway`,
+    );
   if (unmet) throw new LegateError("security_not_met", own.fault);
   const endpoint = endpointOf(agent.id, agent.card);
   const fields = { scope, intent, room, share, ...declared(work), delegation_ttl: ttl?.toString() };

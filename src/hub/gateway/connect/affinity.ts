@@ -1,0 +1,43 @@
+import type { Context } from "../../context.ts";
+import type { Agent } from "../../directory/principal.ts";
+import { replicasOf, replicasTopic } from "../../directory/replicas.ts";
+import { type TaskRow, tasksOf } from "../tasks.ts";
+
+/** Which replica of a connected agent a task's calls go to. */
+
+async function lastInContext({ store }: Context, row: TaskRow): Promise<string | undefined> {
+  // The agent's name for the context is known from the start only if the caller named one.
+  if (row.remote_context_id === null) return undefined;
+  const earlier = tasksOf({ agent: row.agent_id, owner: row.owner })
+    .select("replica")
+    .where("context_id", "=", row.context_id)
+    .where("replica", "is not", null);
+  return (await store.one(earlier.orderBy("id", "desc").limit(1)))?.replica ?? undefined;
+}
+
+/** The one that must be called, if any: the task's own; else its context's, unless that has stayed away. */
+async function boundTo(context: Context, agent: Agent, row: TaskRow): Promise<string | undefined> {
+  if (row.replica !== null) return row.replica;
+  const replicas = replicasOf(context);
+  const id = await lastInContext(context, row);
+  if (id === undefined || replicas.usable(agent, id).length > 0) return id;
+  const { patience, absence } = context.config.gateway;
+  return replicas.awayFor(agent.id, id) < Math.min(patience, absence / 2) ? id : undefined;
+}
+
+export async function replicaFor(context: Context, agent: Agent, row: TaskRow): Promise<string | undefined> {
+  return (await boundTo(context, agent, row)) ?? replicasOf(context).leastBusy(agent)?.id;
+}
+
+/** Resolves once the task has a replica to go to, at the deadline, or when the signal aborts. */
+export async function awaitReplica(
+  context: Context,
+  agent: Agent,
+  row: TaskRow,
+  deadline: number,
+  signal: AbortSignal,
+): Promise<void> {
+  const withinMs = Math.max(0, deadline - Date.now());
+  for await (const _ of context.store.watch(replicasTopic(agent.id), 1_000, [signal], withinMs))
+    if (replicasOf(context).usable(agent, await boundTo(context, agent, row)).length > 0) return;
+}

@@ -1,0 +1,135 @@
+import type { Claims } from "../../../authority/claims.ts";
+import { CLOSE } from "../../../net/tunnel/frames.ts";
+import type { Context } from "../../context.ts";
+import { CARDS_TOPIC, tidy } from "../../directory/card-records.ts";
+import { arrive, depart, departStranded, stranded, touch } from "../../directory/presence.ts";
+import { findPrincipal } from "../../directory/principals.ts";
+import { type Replica, replicasOf, replicasTopic } from "../../directory/replicas.ts";
+import type { Job } from "../../jobs.ts";
+import { append } from "../../journal/append.ts";
+import { bindingFault } from "../../oauth/binding.ts";
+import { whyEnded } from "../../oauth/tokens.ts";
+import { type Batch, query } from "../../store/index.ts";
+import { Allowance } from "./allowance.ts";
+
+const RECHECK_MS = 500;
+/** A disabled agent's delegations are revoked. It keeps its socket this long, to be told to cancel their tasks. */
+const LAST_WORD_MS = 1_000;
+
+/** The life of each socket that was let in: its presence, its entries in the journal, and its end. */
+export class Connections {
+  readonly allowance = new Allowance();
+  readonly #context: Context;
+  readonly #logins = new Map<Replica, Claims>();
+  readonly #disabledAt = new WeakMap<Replica, number>();
+  readonly #lives = new Set<Promise<void>>();
+
+  constructor(context: Context) {
+    this.#context = context;
+  }
+
+  get jobs(): Job[] {
+    const { store, node } = this.#context;
+    return [
+      { topic: "connections", everyMs: RECHECK_MS, run: () => this.#recheck() },
+      { topic: "presence", everyMs: 2_000, run: () => this.#sweep() },
+      {
+        topic: "last seen",
+        everyMs: 60_000,
+        run: async () => this.#logins.size > 0 && store.write((batch) => touch(batch, node)),
+      },
+    ];
+  }
+
+  /** A replica's new socket replaces its old one, which may be dead and not yet known to be. */
+  add(replica: Replica, claims: Claims): void {
+    const { store, log } = this.#context;
+    const replicas = replicasOf(this.#context);
+    for (const old of replicas.of(replica.agent))
+      if (old.id === replica.id) old.tunnel.close(CLOSE.replaced, "the same replica connected again");
+    replicas.add(replica);
+    this.#logins.set(replica, claims);
+    store.announce(replicasTopic(replica.agent));
+    const failed = (err: unknown): void => log.error({ err, agent: replica.agent }, "presence could not be stored");
+    this.#record(replica).catch(failed);
+    const left = replica.tunnel.closed.then(({ reason }) => {
+      replicas.remove(replica);
+      this.#logins.delete(replica);
+      return this.#record(replica, tidy(reason)).catch(failed);
+    });
+    this.#lives.add(left);
+    void left.then(() => this.#lives.delete(left));
+  }
+
+  async close(): Promise<void> {
+    for (const { tunnel } of this.#logins.keys()) tunnel.close(CLOSE.away, "the hub is shutting down");
+    await Promise.all(this.#lives);
+    await this.#settle(true).catch(() => {});
+  }
+
+  /** Stores that a replica has come or, with a cause, gone. */
+  #record({ agent, id }: Replica, cause?: string): Promise<void> {
+    const { store, node, config, closing } = this.#context;
+    const place = { agent_id: agent, replica: id, node };
+    const journaled = this.allowance.take(agent);
+    const others = replicasOf(this.#context).of(agent);
+    const replaced = cause !== undefined && others.some((other) => other.id === id);
+    return store.write(async (batch) => {
+      if (cause === undefined) await arrive(batch, place);
+      else if (!replaced) await depart(batch, place, cause, batch.now);
+      // A restarted agent may have a new card, and each new card is an entry too.
+      if (others.length > 0 && !closing.aborted) await cardDue(batch, agent, journaled ? 0 : config.cards.minRefresh);
+      if (!journaled) return;
+      const about = { target: agent, data: { replica: id, node } };
+      await append(
+        batch,
+        cause === undefined
+          ? { type: "agent.connected", actor: agent, ...about }
+          : { type: "agent.disconnected", ...about, content: { cause } },
+      );
+    });
+  }
+
+  /** A socket outlasts the token that opened it, but not what that token rested on. */
+  async #recheck(): Promise<void> {
+    const { store } = this.#context;
+    for (const [replica, claims] of this.#logins) {
+      const agent = await findPrincipal(store, replica.agent);
+      if (agent?.kind !== "agent" || agent.disabled) {
+        const since = this.#disabledAt.get(replica) ?? Date.now();
+        this.#disabledAt.set(replica, since);
+        if (Date.now() - since >= LAST_WORD_MS)
+          replica.tunnel.close(CLOSE.refused, `${replica.agent} was ${agent ? "disabled" : "removed"}`);
+        continue;
+      }
+      const why = !agent.connect
+        ? `${agent.id} is no longer registered with connect`
+        : (bindingFault(agent, claims.cnf) ?? (await whyEnded(store, claims)));
+      if (why) replica.tunnel.close(CLOSE.refused, why);
+    }
+  }
+
+  async #sweep(): Promise<void> {
+    const { store, node } = this.#context;
+    const rows = await stranded(store);
+    // This node's own lease is late only because it is slow.
+    if (rows.length > 0 && rows.every((row) => row.node !== node)) await store.write(departStranded);
+    await this.#settle(false);
+  }
+
+  async #settle(all: boolean): Promise<void> {
+    for (const { agent, unrecorded, from } of this.allowance.settle(all)) {
+      const replicas = replicasOf(this.#context).of(agent).length;
+      const data = { unrecorded, since: new Date(from).toISOString(), replicas };
+      await this.#context.store.write((batch) => append(batch, { type: "agent.flapped", target: agent, data }));
+    }
+  }
+}
+
+async function cardDue(batch: Batch, agent: string, withinMs: number): Promise<void> {
+  const at = batch.now + withinMs;
+  await batch.all(
+    query.updateTable("cards").set({ due_at: at }).where("agent_id", "=", agent).where("due_at", ">", at),
+  );
+  batch.notify(CARDS_TOPIC);
+}

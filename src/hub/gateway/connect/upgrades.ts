@@ -1,0 +1,31 @@
+import { type IncomingMessage, type Server, STATUS_CODES } from "node:http";
+import type { Duplex } from "node:stream";
+import { TLSSocket } from "node:tls";
+import type { Problem } from "../../problem.ts";
+
+/**
+ * Once a server listens for upgrades, Node gives it every request that offers one, such as the `h2c` of Java's client.
+ * RFC 9110 §7.8 lets a server ignore the offer, so the request is read again without it.
+ */
+export function declineUpgrade(server: Server, request: IncomingMessage, socket: Duplex, head: Buffer): void {
+  const { method, url, httpVersion, rawHeaders } = request;
+  const lines = rawHeaders.flatMap((name, at) =>
+    at % 2 === 0 && name.toLowerCase() !== "upgrade" ? `${name}: ${rawHeaders[at + 1]}\r\n` : [],
+  );
+  const written = `${method} ${url} HTTP/${httpVersion}\r\n${lines.join("")}\r\n`;
+  socket.unshift(Buffer.concat([Buffer.from(written, "latin1"), head]));
+  server.emit(socket instanceof TLSSocket ? "secureConnection" : "connection", socket);
+}
+
+export function refuseUpgrade(socket: Duplex, { status, rule, message }: Problem, more: object = {}): void {
+  const title = STATUS_CODES[status];
+  const body = JSON.stringify({ type: "about:blank", title, status, rule, detail: message });
+  const headers = {
+    ...more,
+    "content-type": "application/problem+json",
+    "content-length": Buffer.byteLength(body),
+    connection: "close",
+  };
+  const lines = Object.entries(headers).map(([name, value]) => `${name}: ${value}\r\n`);
+  socket.end(`HTTP/1.1 ${status} ${title}\r\n${lines.join("")}\r\n${body}`, () => socket.destroy());
+}

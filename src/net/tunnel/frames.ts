@@ -1,0 +1,71 @@
+import { isObject, parseJson } from "../json.ts";
+
+/** What the hub and a connector send each other. One binary WebSocket message is one frame: kind, call, payload. */
+
+export const SUBPROTOCOL = "legate.connect.v1";
+export const CONNECT_PATH = "/connect";
+export const REPLICA_PATTERN = /^[A-Za-z0-9][\w.-]{0,63}$/;
+
+/** In the handshake: which replica dials, and where it finds its card; and, from the hub, the heartbeat in ms. */
+export const HANDSHAKE = { replica: "legate-replica", card: "legate-card", heartbeat: "legate-heartbeat" } as const;
+
+/** Close codes (RFC 6455 §7.4). */
+export const CLOSE = { away: 1001, violation: 1002, refused: 4001, replaced: 4002 } as const;
+
+export const TUNNEL_LIMITS = {
+  payloadBytes: 64 * 1024,
+  /** How much of one body may be on its way, or unread. */
+  windowBytes: 128 * 1024,
+  calls: 1_024,
+} as const;
+
+const HEADER_BYTES = 7;
+export const MAX_FRAME_BYTES = HEADER_BYTES + TUNNEL_LIMITS.payloadBytes;
+
+export type Headers = Record<string, string>;
+
+export type Frame = { call: number } & (
+  | { kind: "request"; method: string; path: string; headers: Headers }
+  | { kind: "reply"; status: number; headers: Headers }
+  | { kind: "data"; bytes: Buffer }
+  /** The last of a body. */
+  | { kind: "end"; bytes: Buffer }
+  | { kind: "credit"; amount: number }
+  | { kind: "reset"; reason: string; maybeSent: boolean }
+  /** The connector takes no more calls. */
+  | { kind: "leaving" }
+);
+
+const KINDS: Frame["kind"][] = ["request", "reply", "data", "end", "credit", "reset", "leaving"];
+
+export function writeFrame({ kind, call, ...fields }: Frame): Buffer {
+  const payload = "bytes" in fields ? fields.bytes : Buffer.from(JSON.stringify(fields));
+  const frame = Buffer.allocUnsafe(HEADER_BYTES + payload.length);
+  frame.writeUInt8(KINDS.indexOf(kind));
+  frame.writeUIntBE(call, 1, 6);
+  payload.copy(frame, HEADER_BYTES);
+  return frame;
+}
+
+const isHeaders = (value: unknown): value is Headers =>
+  isObject(value) && Object.values(value).every((item) => typeof item === "string");
+
+const isWithin = (value: unknown, min: number, max: number): value is number =>
+  Number.isInteger(value) && (value as number) >= min && (value as number) <= max;
+
+/** Undefined if it is malformed. */
+export function readFrame(frame: Buffer): Frame | undefined {
+  if (frame.length < HEADER_BYTES) return undefined;
+  const [kind, call, bytes] = [KINDS[frame.readUInt8()], frame.readUIntBE(1, 6), frame.subarray(HEADER_BYTES)];
+  if (kind === "data" || kind === "end") return { kind, call, bytes };
+  const parsed = parseJson(bytes.toString(), 2);
+  if ("fault" in parsed || !isObject(parsed.value)) return undefined;
+  const { method, path, headers, status, amount, reason, maybeSent } = parsed.value;
+  if (kind === "request" && typeof method === "string" && typeof path === "string" && isHeaders(headers))
+    return { kind, call, method, path, headers };
+  if (kind === "reply" && isWithin(status, 200, 599) && isHeaders(headers)) return { kind, call, status, headers };
+  if (kind === "credit" && isWithin(amount, 1, TUNNEL_LIMITS.windowBytes)) return { kind, call, amount };
+  if (kind === "reset" && typeof reason === "string" && typeof maybeSent === "boolean")
+    return { kind, call, reason, maybeSent };
+  return kind === "leaving" ? { kind, call } : undefined;
+}

@@ -1,0 +1,81 @@
+import type { IncomingMessage } from "node:http";
+import { headerOf, proving, readBody } from "../../net/http.ts";
+import { isObject, parseJson } from "../../net/json.ts";
+import type { Call } from "../../net/tunnel/call.ts";
+import { CONNECT_PATH, HANDSHAKE, SUBPROTOCOL } from "../../net/tunnel/frames.ts";
+import { type Request, SOCKET_OPTIONS, Tunnel } from "../../net/tunnel/tunnel.ts";
+import type { Credentials } from "../credentials.ts";
+import { LegateError } from "../error.ts";
+import type { HubLink } from "../hub-link.ts";
+
+const HANDSHAKE_MS = 10_000;
+const HEARTBEAT_MS = { least: 50, most: 60_000 };
+
+export interface Dialling {
+  link: HubLink;
+  tls: Credentials["tls"];
+  replica: string;
+  cardUrl: string;
+  serve(request: Request, call: Call): void;
+}
+
+type Outcome = Tunnel | { refusal: LegateError; nonce?: string };
+
+async function refusalIn(url: string, reply: IncomingMessage): Promise<Outcome> {
+  const parsed = parseJson((await readBody(reply, 65_536).catch(() => "")).toString());
+  const { rule, detail } = "value" in parsed && isObject(parsed.value) ? parsed.value : ({} as Record<string, unknown>);
+  const otherwise = `${url} answered HTTP ${reply.statusCode}; a proxy in front of the hub must pass WebSockets on`;
+  return {
+    refusal: new LegateError(String(rule ?? "not_a_hub"), String(detail ?? otherwise), reply.statusCode),
+    nonce: headerOf(reply.headers, "dpop-nonce"),
+  };
+}
+
+async function handshake(url: string, shown: Record<string, string>, dialling: Dialling): Promise<Outcome> {
+  const { WebSocket } = await import("ws");
+  const { tls, replica, cardUrl, serve } = dialling;
+  const headers = { ...shown, [HANDSHAKE.replica]: replica, [HANDSHAKE.card]: cardUrl };
+  const socket = new WebSocket(url, SUBPROTOCOL, {
+    ...SOCKET_OPTIONS,
+    ...tls,
+    headers,
+    handshakeTimeout: HANDSHAKE_MS,
+  });
+  return new Promise((resolve) => {
+    socket.on("error", ({ message, code }: NodeJS.ErrnoException) =>
+      resolve({ refusal: new LegateError("unreachable", `no reply from ${new URL(url).origin}: ${message || code}`) }),
+    );
+    socket.once("unexpected-response", async (_, reply) => {
+      resolve(await refusalIn(url, reply));
+      socket.terminate();
+    });
+    socket.once("upgrade", (reply) => {
+      const asked = Number(reply.headers[HANDSHAKE.heartbeat]) || HEARTBEAT_MS.most;
+      const heartbeat = Math.min(Math.max(asked, HEARTBEAT_MS.least), HEARTBEAT_MS.most);
+      socket.once("open", () => resolve(new Tunnel(socket, reply.socket, heartbeat, serve)));
+    });
+  });
+}
+
+async function signedIn(dialling: Dialling): Promise<Outcome> {
+  const { link } = dialling;
+  const url = link.url + CONNECT_PATH;
+  const { headers, dpop } = link.identity.showing(await link.login.get());
+  if (!dpop) return handshake(url, headers, dialling);
+  return proving(dpop, "GET", url, async (proof) => {
+    const answer = await handshake(url, { ...headers, dpop: proof }, dialling);
+    const refused = answer instanceof Tunnel ? undefined : answer;
+    return { answer, status: refused?.refusal.status ?? 101, nonce: refused?.nonce, discard: () => undefined };
+  });
+}
+
+/** Opens a tunnel to the hub as the agent. A login token that the hub no longer takes is replaced once. */
+export async function dial(dialling: Dialling): Promise<Tunnel> {
+  let outcome = await signedIn(dialling);
+  if (!(outcome instanceof Tunnel) && outcome.refusal.status === 401) {
+    dialling.link.login.discard();
+    outcome = await signedIn(dialling);
+  }
+  if (outcome instanceof Tunnel) return outcome;
+  throw outcome.refusal;
+}

@@ -1,0 +1,151 @@
+import { type Dispatcher, Pool } from "undici";
+import { downloadCard, jsonIn } from "../../a2a/card/download.ts";
+import { A2A_LIMITS } from "../../a2a/schemas.ts";
+import { headerOf, NetworkError } from "../../net/http.ts";
+import type { Call } from "../../net/tunnel/call.ts";
+import type { Headers } from "../../net/tunnel/frames.ts";
+import type { Request } from "../../net/tunnel/tunnel.ts";
+import { LegateError } from "../error.ts";
+import { admit, type Bounds, boundsOf, targetOf } from "./bounds.ts";
+
+/** The gateway adds a little to the largest request that it takes. */
+const MAX_REQUEST_BYTES = A2A_LIMITS.bodyBytes + 1024 * 1024;
+/** Of all requests that have yet to be answered. */
+const MAX_HELD_BYTES = 64 * 1024 * 1024;
+
+/** Nothing else of a reply's head leaves the agent's network: no `Location`, no cookie. */
+const REPLY_HEADERS = [
+  ...["content-type", "a2a-extensions", "x-a2a-extensions", "www-authenticate", "dpop-nonce"],
+  ...["cache-control", "expires", "date", "age"],
+];
+
+function replyHeaders(headers: Record<string, string | string[] | undefined>): Headers {
+  const kept: Headers = {};
+  for (const name of REPLY_HEADERS) {
+    const value = headerOf(headers, name);
+    if (value !== undefined) kept[name] = value;
+  }
+  return kept;
+}
+
+export interface LocalAgent {
+  /** Its base URL, or its card's. */
+  url: string;
+  /** TLS settings, or what stands in for dialling. */
+  connect?: Pool.Options["connect"];
+  /** Headers or query parameters that hold its API key, beyond those that its card declares. */
+  credentials?: string[];
+}
+
+/** Passes the hub's calls to one agent. Its pool has one origin, which nothing in a call or a card can change. */
+export class Forwarder {
+  /** Told when the agent cannot be reached. */
+  onDown: ((cause: string) => void) | undefined;
+  readonly #agent: LocalAgent;
+  readonly #pool: Pool;
+  #bounds: Bounds | undefined;
+  /** Where the card has been found. A request for any of them is answered by reading it anew. */
+  readonly #cardPaths = new Set<string>();
+  #held = 0;
+
+  constructor(agent: LocalAgent) {
+    this.#agent = agent;
+    // The hub times its own calls.
+    this.#pool = new Pool(new URL(agent.url).origin, { connect: agent.connect, headersTimeout: 0, bodyTimeout: 0 });
+  }
+
+  /** Reads the card, which decides what is forwarded from here on. */
+  async readCard(signal?: AbortSignal): ReturnType<typeof downloadCard> {
+    const { url, credentials = [] } = this.#agent;
+    const found = await downloadCard(url, { dispatcher: this.#pool, signal }).catch((error: Error) => {
+      throw new LegateError("unreachable", `the agent's card cannot be read: ${error.message}`);
+    });
+    try {
+      this.#bounds = boundsOf((jsonIn(found.bytes) as { value: unknown }).value, found.url, credentials);
+    } catch (error) {
+      throw new LegateError("unusable_card", (error as Error).message);
+    }
+    this.#cardPaths.add(targetOf(new URL(found.url)));
+    return found;
+  }
+
+  serve(request: Request, call: Call): void {
+    const chunks: Buffer[] = [];
+    let size = 0;
+    let upstream: Dispatcher.DispatchController | undefined;
+    let givenUp: Error | undefined;
+    const release = (): void => {
+      this.#held -= size;
+      size = 0;
+    };
+    const refuse = (reason: string, status: number = 403): void => {
+      release();
+      call.reply(status, { "content-type": "application/json" });
+      call.end(Buffer.from(JSON.stringify({ error: { code: status, message: `the connector refused: ${reason}` } })));
+    };
+    const fail = (error: Error): void => {
+      release();
+      call.reset(error.message, upstream !== undefined);
+      if (!upstream && !givenUp && !new NetworkError(this.#agent.url, error).maybeSent) this.#down(error);
+    };
+    const handler: Dispatcher.DispatchHandler = {
+      onRequestStart(controller) {
+        upstream = controller;
+        if (givenUp) controller.abort(givenUp);
+      },
+      onResponseStart(_, status, headers) {
+        if (status < 200) return;
+        release();
+        call.reply(status > 599 ? 502 : status, replyHeaders(headers));
+      },
+      onResponseData: (controller, bytes) => void (call.write(bytes) || controller.pause()),
+      onResponseEnd: () => call.end(),
+      onResponseError: (_, error) => fail(error),
+    };
+    call.listener = {
+      data: (bytes) => {
+        size += bytes.length;
+        this.#held += bytes.length;
+        if (size <= MAX_REQUEST_BYTES && this.#held <= MAX_HELD_BYTES) return chunks.push(Buffer.from(bytes)) > 0;
+        const cause = size > MAX_REQUEST_BYTES ? `a request may have ${MAX_REQUEST_BYTES} bytes` : "it holds too much";
+        release();
+        call.reset(`the connector refused: ${cause}`, false);
+        return false;
+      },
+      end: () => {
+        const { method, path, headers } = request;
+        if (method === "GET" && this.#cardPaths.has(path)) {
+          release();
+          return void this.#answerWithCard(call);
+        }
+        const admitted = admit(this.#bounds as Bounds, request, Buffer.concat(chunks.splice(0)));
+        if ("refusal" in admitted) return refuse(admitted.refusal);
+        this.#pool.dispatch({ method, path, headers, body: admitted.body, idempotent: false }, handler);
+      },
+      drain: () => upstream?.resume(),
+      fail(error) {
+        givenUp = error;
+        release();
+        upstream?.abort(error);
+      },
+    };
+  }
+
+  close(): Promise<void> {
+    return this.#pool.destroy();
+  }
+
+  #down({ message, code }: NodeJS.ErrnoException): void {
+    if (code !== "UND_ERR_INVALID_ARG") this.onDown?.(`the agent cannot be reached: ${message || code}`);
+  }
+
+  async #answerWithCard(call: Call): Promise<void> {
+    try {
+      const { bytes, headers } = await this.readCard();
+      call.reply(200, replyHeaders(headers));
+      call.end(bytes);
+    } catch (error) {
+      call.reset((error as Error).message);
+    }
+  }
+}

@@ -1,0 +1,85 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { whenAborted } from "../../net/abort.ts";
+import { CLOSE, REPLICA_PATTERN } from "../../net/tunnel/frames.ts";
+import type { Credentials } from "../credentials.ts";
+import { isTransient, LegateError } from "../error.ts";
+import type { HubLink } from "../hub-link.ts";
+import { dial } from "./dial.ts";
+import { Forwarder, type LocalAgent } from "./forward.ts";
+
+const BACKOFF_MS = { first: 100, most: 10_000 };
+/** A connection that lasted this long was no flap, so the backoff starts anew. */
+const STEADY_MS = 10_000;
+/** How long calls under way get to finish when the connector leaves. */
+const LEAVE_MS = 3_000;
+
+export type ConnectorEvent = { event: "connected" } | { event: "disconnected" | "waiting"; cause: string };
+
+export interface ConnectorOptions {
+  link: HubLink;
+  tls?: Credentials["tls"];
+  agent: LocalAgent;
+  /** Tasks stay with the replica that took them, so it names whatever holds the agent's tasks. */
+  replica: string;
+  signal: AbortSignal;
+  /** Once it has been connected, a refusal is waited out too, since an operator may lift it. */
+  persistent?: boolean;
+  report(event: ConnectorEvent): void;
+}
+
+/** Resolves, with the cause, when the connection has ended. */
+async function connection(options: ConnectorOptions, forwarder: Forwarder): Promise<string> {
+  const { link, tls, replica, signal, report } = options;
+  // A replica whose agent is down must not take work from the others.
+  const { url } = await forwarder.readCard(signal);
+  const tunnel = await dial({ link, tls, replica, cardUrl: url, serve: (...call) => forwarder.serve(...call) });
+  const leave = (cause: string): void => void (tunnel.isLeaving || tunnel.leave(cause, LEAVE_MS));
+  const stop = (): void => void tunnel.leave("the connector was stopped", LEAVE_MS);
+  forwarder.onDown = leave;
+  const forget = whenAborted(signal, stop);
+  if (signal.aborted) stop();
+  else report({ event: "connected" });
+  const { code, reason } = await tunnel.closed;
+  forget();
+  // Dialling again would only throw the other one out in turn.
+  if (code === CLOSE.replaced)
+    throw new LegateError(
+      "replaced",
+      `another connector has taken over as ${replica}; each replica needs its own name`,
+    );
+  return reason;
+}
+
+/**
+ * Keeps an agent connected to its hub until `signal` aborts.
+ * @throws LegateError for a refusal that trying again cannot lift.
+ */
+export async function stayConnected(options: ConnectorOptions): Promise<void> {
+  const { replica, signal, persistent, report } = options;
+  if (!REPLICA_PATTERN.test(replica))
+    throw new LegateError("not_configured", "replica must be 1 to 64 letters, digits or . _ -");
+  const forwarder = new Forwarder(options.agent);
+  let hasConnected = false;
+  let lastCause: string | undefined;
+  try {
+    for (let pause = BACKOFF_MS.first; !signal.aborted; pause = Math.min(2 * pause, BACKOFF_MS.most)) {
+      const began = performance.now();
+      try {
+        const cause = await connection(options, forwarder);
+        hasConnected = true;
+        lastCause = undefined;
+        if (performance.now() - began > STEADY_MS) pause = BACKOFF_MS.first;
+        if (!signal.aborted) report({ event: "disconnected", cause });
+      } catch (error) {
+        if (signal.aborted) return;
+        const { code, message: cause } = error as LegateError;
+        if (!isTransient(error) && !(persistent && hasConnected && code !== "replaced")) throw error;
+        if (cause !== lastCause) report({ event: "waiting", cause });
+        lastCause = cause;
+      }
+      await sleep(pause * (0.5 + Math.random() / 2), undefined, { signal }).catch(() => {});
+    }
+  } finally {
+    await forwarder.close();
+  }
+}
