@@ -40,9 +40,8 @@ async function reply(response) {
 }
 
 /** A real hub on loopback, with plain HTTP calls to it. Each principal's secret is `secretOf(id)`. */
-export async function testHub({ engine = "sqlite", path = "", ...overrides } = {}) {
-  const port = await freePort();
-  const url = `http://127.0.0.1:${port}${path}`;
+export async function testHub({ engine = "sqlite", path = "", port = 0, ...overrides } = {}) {
+  const url = `http://127.0.0.1:${port || (await freePort())}${path}`;
   let settings = { url, database: await newDatabase(engine), log: "silent", ...CAST, ...overrides };
   const withSecrets = (list, key) => list.map((principal) => ({ [key]: secretOf(principal.id), ...principal }));
   const start = () =>
