@@ -1,5 +1,6 @@
 import { once } from "node:events";
 import { request } from "node:http";
+import { get } from "node:https";
 import { json } from "node:stream/consumers";
 import { startHub } from "legate/hub";
 import { expect, test } from "vitest";
@@ -114,6 +115,8 @@ test("over TLS, an agent with binding: mtls dials with its certificate", async (
   expect((await bare.ended).message).toMatch("client certificate");
   const link = await connector({ hub: url, id: "agent", tls: { ...own, ca: server.cert } }, agent.url);
   expect(link.events).toEqual([{ event: "connected" }]);
+  const offering = get(`${url}/healthz`, { ca: server.cert, headers: { connection: "upgrade", upgrade: "h2c" } });
+  expect(await json((await once(offering, "response"))[0])).toEqual({ status: "alive" });
 });
 
 test("whatever a connector says of its card and keys, the hub dials nothing", async () => {
@@ -164,6 +167,9 @@ test("a request that offers another upgrade is served as any other", async () =>
     const [reply] = await once(sent, "response");
     expect((await json(reply)).result.task.status.state).toBe("TASK_STATE_COMPLETED");
   }
+  const many = Object.fromEntries(Array.from({ length: 500 }, (_, at) => [`x-${at}`, "1"]));
+  const [refusal] = await once(request(`${hub.url}/healthz`, { headers: { ...headers, ...many } }).end(), "response");
+  expect(await json(refusal)).toMatchObject({ status: 431 });
 });
 
 test("the replicas of a node that died are away, and that is put on record", async () => {

@@ -1,7 +1,10 @@
 import { expect, test } from "vitest";
+import { LEGATE_EXTENSION } from "../../src/a2a/extension.ts";
+import { openStore, query } from "../../src/hub/store/index.ts";
 import { chunksOf, wordsOf } from "../gateway/caller.ts";
 import { signedIn, startLegate } from "../support/cli.ts";
 import { onEachDatabase } from "../support/databases.ts";
+import { closeAfter } from "../support/hub.ts";
 import { completes, mockAgent, state } from "../support/mock-agent.ts";
 import { connector, hubFor, wireTo } from "./parties.ts";
 
@@ -104,6 +107,38 @@ test("at the deadline, waiting work fails and running work ends, each with its c
   const ending = (await endings()).find(({ data }) => data.task === running.id);
   expect(ending.content.text).toBe(
     "the task's outcome is unknown: no reply from agent: its replica one is not connected",
+  );
+});
+
+test("each absence has a deadline of its own, and a question outlasts it", async () => {
+  const brief = await hubFor({ agent: {}, asking: {} }, { gateway: { absence: "3s" } });
+  const [agent, wire, user] = [await mockAgent(), await wireTo(brief.url), brief.to("agent")];
+  await connector({ ...brief.as("agent"), hub: wire.url }, agent.url);
+  const job = agent.job();
+  const { id } = await user.start(job.message());
+  wire.cut();
+  await expect.poll(() => job.callsOf("SubscribeToTask")).toHaveLength(1);
+
+  // With Legate's extension, an agent is followed while it waits for input.
+  const extensions = [{ uri: LEGATE_EXTENSION, params: { hub: brief.url, skills: {} } }];
+  const [asking, asked] = [await mockAgent({ capabilities: { extensions } }), brief.to("asking")];
+  const link = await connector(brief.as("asking"), asking.url);
+  const question = asking.job((task, { taskId }) => task.status(taskId ? "completed" : "input-required", "well?"));
+  const waiting = (await asked.send(question.message())).result.task;
+  await link.close();
+  // Once this has failed, the whole of one deadline has passed.
+  expect((await asked.send(asking.job().message())).error.message).toMatch("not delivered");
+
+  wire.cut();
+  await expect.poll(() => job.callsOf("SubscribeToTask")).toHaveLength(2);
+  job.task.status("completed");
+  await user.until(id, "completed");
+  const store = closeAfter(await openStore(brief.database));
+  const relay = () => store.one(query.selectFrom("tasks").select("relay").where("id", "=", waiting.id));
+  await expect.poll(relay).toEqual({ relay: "idle" });
+  await connector(brief.as("asking"), asking.url);
+  expect((await asked.send(question.message({ taskId: waiting.id }))).result.task.status.state).toBe(
+    state("completed"),
   );
 });
 

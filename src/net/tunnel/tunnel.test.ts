@@ -83,6 +83,13 @@ test.each([
   expect(await tunnel.closed).toEqual({ code: 1002, reason: `the protocol was broken: ${violation}` });
 });
 
+test("a frame that cannot be handled closes the tunnel, and not the process", async () => {
+  const { far, open } = await sockets();
+  const tunnel = open(() => JSON.parse(""));
+  far.send(writeFrame(opening(1)));
+  expect((await tunnel.closed).reason).toMatch("a frame could not be handled");
+});
+
 test("when the socket is lost, only a request that had gone whole may have been delivered", async () => {
   const { far, open } = await sockets();
   const tunnel = open();

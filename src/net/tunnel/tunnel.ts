@@ -51,8 +51,13 @@ export class Tunnel {
     socket.on("message", (data: Buffer, isBinary) => {
       this.#silentBeats = 0;
       const frame = isBinary ? readFrame(data) : undefined;
-      const violation = frame ? this.#hear(frame) : "a malformed frame";
-      if (violation) this.close(CLOSE.violation, `the protocol was broken: ${violation}`);
+      try {
+        const violation = frame ? this.#hear(frame) : "a malformed frame";
+        if (violation) this.close(CLOSE.violation, `the protocol was broken: ${violation}`);
+      } catch (error) {
+        // Thrown from here, it would end the process.
+        this.close(CLOSE.violation, `a frame could not be handled: ${(error as Error).message}`);
+      }
     });
     socket.on("error", ({ message }) => this.close(CLOSE.violation, `the protocol was broken: ${message}`));
     socket.on("close", (code, reason) => this.#end({ code, reason: reason.toString() || "the connection was lost" }));

@@ -2,7 +2,7 @@ import { type Dispatcher, Pool } from "undici";
 import { downloadCard, jsonIn } from "../../a2a/card/download.ts";
 import { A2A_LIMITS } from "../../a2a/schemas.ts";
 import { headerOf, NetworkError } from "../../net/http.ts";
-import type { Call } from "../../net/tunnel/call.ts";
+import type { Call, Listener } from "../../net/tunnel/call.ts";
 import type { Headers } from "../../net/tunnel/frames.ts";
 import type { Request } from "../../net/tunnel/tunnel.ts";
 import { LegateError } from "../error.ts";
@@ -140,8 +140,10 @@ export class Forwarder {
   }
 
   async #answerWithCard(call: Call): Promise<void> {
+    const stop = new AbortController();
+    (call.listener as Listener).fail = (error) => stop.abort(error);
     try {
-      const { bytes, headers } = await this.readCard();
+      const { bytes, headers } = await this.readCard(stop.signal);
       call.reply(200, replyHeaders(headers));
       call.end(bytes);
     } catch (error) {

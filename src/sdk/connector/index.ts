@@ -73,7 +73,9 @@ export async function stayConnected(options: ConnectorOptions): Promise<void> {
       } catch (error) {
         if (signal.aborted) return;
         const { code, message: cause } = error as LegateError;
-        if (!isTransient(error) && !(persistent && hasConnected && code !== "replaced")) throw error;
+        // While a hub restarts, a proxy in front may answer anything in its place.
+        const mayPass = hasConnected && (code === "not_a_hub" || (persistent && code !== "replaced"));
+        if (!isTransient(error) && !mayPass) throw error;
         if (cause !== lastCause) report({ event: "waiting", cause });
         lastCause = cause;
       }

@@ -1,7 +1,10 @@
 import { type IncomingMessage, type Server, STATUS_CODES } from "node:http";
 import type { Duplex } from "node:stream";
 import { TLSSocket } from "node:tls";
-import type { Problem } from "../../problem.ts";
+import { Problem } from "../../problem.ts";
+
+/** Node drops the headers past its own limit, and a request without them could be framed otherwise. */
+const MAX_HEADERS = 500;
 
 /**
  * Once a server listens for upgrades, Node gives it every request that offers one, such as the `h2c` of Java's client.
@@ -9,6 +12,11 @@ import type { Problem } from "../../problem.ts";
  */
 export function declineUpgrade(server: Server, request: IncomingMessage, socket: Duplex, head: Buffer): void {
   const { method, url, httpVersion, rawHeaders } = request;
+  if (rawHeaders.length > 2 * MAX_HEADERS) {
+    socket.on("error", () => socket.destroy());
+    refuseUpgrade(socket, new Problem(431, "invalid_request", `the request has more than ${MAX_HEADERS} headers`));
+    return;
+  }
   const lines = rawHeaders.flatMap((name, at) =>
     at % 2 === 0 && name.toLowerCase() !== "upgrade" ? `${name}: ${rawHeaders[at + 1]}\r\n` : [],
   );
