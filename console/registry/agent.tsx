@@ -4,7 +4,7 @@ import { FileQuestion, Play, RefreshCw } from "lucide-react";
 import { type ReactNode, useState } from "react";
 import { Link, useParams } from "react-router";
 import { api, apiUrl, at, body } from "../api/client.ts";
-import { queries, refresh, seqCursor, useList } from "../api/queries.ts";
+import { POLL_MS, queries, refresh, seqCursor, useList } from "../api/queries.ts";
 import { Quoted } from "../content/quoted.tsx";
 import { visible } from "../content/visible.ts";
 import { StartTask } from "../rooms/start-task.tsx";
@@ -16,7 +16,7 @@ import { Facts, Page } from "../ui/page.tsx";
 import { Empty, Loaded, More, Refusal } from "../ui/states.tsx";
 import { Relative } from "../ui/time.tsx";
 import { Card } from "./card.tsx";
-import { type Agent, Health, Problems, Signature } from "./standing.tsx";
+import { type Agent, Health, Presence, Problems, Signature } from "./standing.tsx";
 
 function Delegates({ ids = [] }: { ids?: string[] }): ReactNode {
   if (ids.includes("*")) return "any agent";
@@ -33,7 +33,7 @@ function Delegates({ ids = [] }: { ids?: string[] }): ReactNode {
 }
 
 function Standing({ agent }: { agent: Agent }): ReactNode {
-  const { health, card, cardUrl, ownScope = [], labels = [] } = agent;
+  const { health, presence, card, cardUrl, ownScope = [], labels = [] } = agent;
   return (
     <section className="card stack">
       <h2>At this hub</h2>
@@ -49,6 +49,8 @@ function Standing({ agent }: { agent: Agent }): ReactNode {
               )}
             </span>
           ),
+          Presence: presence && <Presence of={presence} />,
+          Replicas: presence?.connected && <Chips of={presence.replicas.map(({ id }) => id)} />,
           Signature: card && <Signature is={agent.signature} explained />,
           Ceiling: <Chips of={agent.scope} />,
           "On its own": ownScope.length > 0 && <Chips of={ownScope} />,
@@ -120,7 +122,11 @@ export default function AgentPage(): ReactNode {
   const { isAdmin } = useMe();
   const [starting, setStarting] = useState(false);
   const queryKey = ["agent", id];
-  const agent = useQuery({ queryKey, queryFn: () => body(api.GET("/api/v1/agents/{id}", at(id))) });
+  const agent = useQuery({
+    queryKey,
+    queryFn: () => body(api.GET("/api/v1/agents/{id}", at(id))),
+    refetchInterval: ({ state }) => Boolean(state.data?.presence) && POLL_MS,
+  });
   const refreshing = useMutation({
     mutationFn: () => body(api.POST("/api/v1/agents/{id}/refresh", { ...at(id), body: {} })),
     onSuccess(fresh) {

@@ -16,7 +16,7 @@ import { useParam } from "../ui/param.ts";
 import { Empty, Loaded, More } from "../ui/states.tsx";
 import { skillIds } from "./card.tsx";
 import { Register } from "./register.tsx";
-import { type Agent, Health, Signature } from "./standing.tsx";
+import { type Agent, Health, Presence, Signature } from "./standing.tsx";
 
 const MAX_CHIPS = 4;
 
@@ -30,7 +30,7 @@ function Some({ of }: { of: string[] }): ReactNode {
 }
 
 function Tile({ agent }: { agent: Agent }): ReactNode {
-  const { id, card, health } = agent;
+  const { id, card, health, presence } = agent;
   return (
     <li className="card stack">
       <div className="row apart">
@@ -49,7 +49,13 @@ function Tile({ agent }: { agent: Agent }): ReactNode {
       ) : (
         <p className="soft">The hub has no card for it.</p>
       )}
-      <Facts of={{ Skills: card && <Some of={skillIds(card)} />, Ceiling: <Some of={agent.scope} /> }} />
+      <Facts
+        of={{
+          Presence: presence && <Presence of={presence} />,
+          Skills: card && <Some of={skillIds(card)} />,
+          Ceiling: <Some of={agent.scope} />,
+        }}
+      />
       <div className="row apart small">
         {card && <Signature is={agent.signature} />}
         {health.problems.length > 0 && (
@@ -65,12 +71,15 @@ export default function Registry(): ReactNode {
   const [q, setQ] = useParam("q");
   const [skill, setSkill] = useParam("skill");
   const [registering, setRegistering] = useState(false);
-  const agents = useList(["agents", q, skill], (cursor) =>
-    body(
-      api.GET("/api/v1/agents", {
-        params: { query: { q: q || undefined, skill: skill || undefined, cursor, limit: 48 } },
-      }),
-    ),
+  const agents = useList(
+    ["agents", q, skill],
+    (cursor) =>
+      body(
+        api.GET("/api/v1/agents", {
+          params: { query: { q: q || undefined, skill: skill || undefined, cursor, limit: 48 } },
+        }),
+      ),
+    { live: true },
   );
   const known = (useAgents().data ?? []).flatMap(({ card }) => skillIds(card));
   const nothing =

@@ -3,6 +3,8 @@ import type { ReactNode } from "react";
 import type { Schemas } from "../api/client.ts";
 import { Plain, Quoted } from "../content/quoted.tsx";
 import { Badge, toneOf } from "../ui/badge.tsx";
+import { counted } from "../ui/names.tsx";
+import { Relative } from "../ui/time.tsx";
 
 /** What the hub has found out about an agent and its card. */
 
@@ -30,6 +32,24 @@ export function Signature({ is, explained }: { is: Agent["signature"]; explained
 
 export function Health({ of: { disabled, health } }: { of: Agent }): ReactNode {
   return <Badge state={disabled ? "disabled" : health.status} />;
+}
+
+/** Of an agent that dials the hub. */
+export function Presence({
+  of: { connected, replicas, since, lastSeen },
+}: {
+  of: NonNullable<Agent["presence"]>;
+}): ReactNode {
+  const at = since ?? lastSeen;
+  return (
+    <span className="row">
+      <Badge state={connected ? "connected" : "away"} />
+      <span className="soft small">
+        {connected ? `${counted(replicas.length, "replica")}, since ` : at ? "last seen " : "never connected"}
+        {at && <Relative at={at} />}
+      </span>
+    </span>
+  );
 }
 
 /** The hub finds these, but they repeat what the agent sent. */

@@ -1,4 +1,5 @@
 import { beforeAll, expect, test } from "vitest";
+import { connector, hubFor } from "../connect/parties.ts";
 import { inChromium, launchChromium } from "../support/browser.ts";
 import { fitsItsWidth, openConsole, PHONE, seriousFindings } from "../support/console.ts";
 import { CAST, testHub } from "../support/hub.ts";
@@ -109,5 +110,19 @@ inChromium("the console's agents", () => {
     await page.getByRole("button", { name: "Refresh the card" }).click();
     await page.getByText("found a problem").waitFor();
     expect(await page.locator(".badge").allTextContents()).toEqual(["degraded"]);
+  });
+
+  test("an agent that dials the hub shows whether it is there", async () => {
+    const own = await hubFor({ laptop: {} });
+    const page = await openConsole(browser, own, "user", "/registry");
+    await page.getByText("never connected").waitFor();
+    const link = await connector(own.as("laptop"), scanner.url, { replica: "kitchen" });
+    await page.getByText("1 replica, since").waitFor();
+    await page.getByRole("link", { name: "laptop" }).click();
+    await page.getByText("kitchen").waitFor();
+    await link.close();
+    await page.getByText("last seen").waitFor();
+    expect(await page.locator(".badge").allTextContents()).toEqual(["unavailable", "away"]);
+    expect(await seriousFindings(page)).toEqual([]);
   });
 });
