@@ -1,6 +1,6 @@
-import { createInterface } from "node:readline";
 import { setTimeout as sleep } from "node:timers/promises";
 import { apiAs } from "../stage/api.ts";
+import { prompter } from "../stage/people.ts";
 import type { Login } from "../stage/stage.ts";
 import type { Terminal } from "../stage/terminal.ts";
 import { plan } from "./plan.ts";
@@ -26,18 +26,7 @@ export async function attend(
   signal: AbortSignal,
 ): Promise<void> {
   const [asLead, asUser] = [apiAs(lead), apiAs(user)];
-  // The terminal keeps its own line editing, so Ctrl-C stays a signal.
-  const keyboard = scripted ? undefined : createInterface({ input: process.stdin, terminal: false, signal });
-  const lines = keyboard?.[Symbol.asyncIterator]();
-  const how = scripted ? " (the script, through the API)" : "";
-
-  async function prompt(text: string, byScript: string): Promise<string> {
-    if (!lines) return byScript;
-    terminal.prompt(text);
-    const { done, value } = await lines.next();
-    if (done) throw new Error("the input ended before there was an answer");
-    return value.trim();
-  }
+  const { prompt, agrees, how } = prompter(terminal, scripted, signal);
 
   async function decide({ id, chain, rootIntent, request }: Approval): Promise<void> {
     terminal.detail(["dim", `${chain.join(" -> ")} asks, for "${rootIntent}":`]);
@@ -46,7 +35,7 @@ export async function attend(
       terminal.detail(["red", `- ${before}`]);
       terminal.detail(["green", `+ ${after}`]);
     }
-    const approves = /^y(es)?$/i.test(await prompt(`As ${lead.id}, do you approve this plan? [y/N]`, "yes"));
+    const approves = await agrees(`As ${lead.id}, do you approve this plan?`);
     tell(lead.id, `${approves ? "approves" : "denies"} the plan${how}`);
     await asLead(`approvals/${id}/decision`, { decision: approves ? "approve" : "deny" });
   }

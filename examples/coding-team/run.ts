@@ -1,5 +1,7 @@
 import { join } from "node:path";
-import { createClient, type Task } from "legate/client";
+import { createClient } from "legate/client";
+import { endingOf } from "../stage/ending.ts";
+import { isScripted } from "../stage/people.ts";
 import { perform } from "../stage/perform.ts";
 import { longestChain, readRecord, showRecord } from "../stage/record.ts";
 import { attend } from "./people.ts";
@@ -18,8 +20,8 @@ const TEAM = [
   { id: "tester", scope: ["code:test"] },
 ];
 
-await perform(async (stage, terminal, { json, once }) => {
-  const scripted = Boolean(json || once || !process.stdin.isTTY || !process.stdout.isTTY);
+await perform(async (stage, terminal, options) => {
+  const scripted = isScripted(options);
   const [user, lead] = [stage.login("user"), stage.login("lead")];
   const repository = join(stage.folder, "repository");
   const team = await Promise.all(TEAM.map(async (member) => ({ member, login: await stage.server(member.id) })));
@@ -52,11 +54,7 @@ await perform(async (stage, terminal, { json, once }) => {
     handoff.send(REQUEST).finally(() => over.abort()),
     attend(terminal, { lead, user, scripted, tell }, over.signal),
   ]);
-  const { status } = outcome.task as Task;
-  const state = status.state.slice("TASK_STATE_".length).toLowerCase().replace("_", "-");
-  const ending = [`The task is ${state}`, ...(status.message?.parts.flatMap(({ text }) => text ?? []) ?? [])].join(
-    ": ",
-  );
+  const { state, ending } = endingOf(outcome);
 
   const room = handoff.room as string;
   const record = await readRecord(user, room);

@@ -1,5 +1,5 @@
-import { setTimeout as sleep } from "node:timers/promises";
 import { createClient } from "legate/client";
+import { eventually } from "../stage/eventually.ts";
 import { perform } from "../stage/perform.ts";
 import { type Entry, longestChain, readRecord, showRecord } from "../stage/record.ts";
 import type { Login } from "../stage/stage.ts";
@@ -10,7 +10,6 @@ import { showReport } from "./show-report.ts";
 import { Story } from "./story.ts";
 
 const REQUEST = "Review PR #123 for security issues";
-const RECORD_WAIT_MS = 5_000;
 
 function titleOf(source: ChangeSource): string {
   if (source.kind === "git") return `${source.base}...${source.head} of ${source.repo}`;
@@ -18,12 +17,11 @@ function titleOf(source: ChangeSource): string {
 }
 
 /** A resource reports off the request's path, so the last refusal reaches the record a moment late. */
-async function wholeRecord(user: Login, room: string): Promise<Entry[]> {
-  for (const deadline = Date.now() + RECORD_WAIT_MS; Date.now() < deadline; await sleep(25)) {
+function wholeRecord(user: Login, room: string): Promise<Entry[]> {
+  return eventually("the two refusals did not reach the hub's record", async () => {
     const entries = await readRecord(user, room);
-    if (entries.filter(({ type }) => type === "resource.refused").length >= 2) return entries;
-  }
-  throw new Error("the two refusals did not reach the hub's record");
+    return entries.filter(({ type }) => type === "resource.refused").length >= 2 && entries;
+  });
 }
 
 await perform<{ source?: ChangeSource }>(async (stage, terminal, { source = { kind: "sample" } }) => {

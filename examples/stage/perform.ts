@@ -21,32 +21,40 @@ export interface Invitation {
   /** The room that the console opens. */
   room: string;
   commands: string[];
+  /** Where there are several hubs: whose this one is, and its stage. */
+  at?: { name: string; stage: Stage };
 }
 
 const quoted = (text: string): string => `'${text.replaceAll("'", "'\\''")}'`;
 
-async function invite(
-  stage: Stage,
-  terminal: Terminal,
-  cli: string,
-  { user, room, commands }: Invitation,
-): Promise<void> {
+/** Prints what can be tried, and gives the console's link. */
+async function offer(stage: Stage, terminal: Terminal, cli: string, invitation: Invitation): Promise<string> {
+  const { user, room, commands, at } = invitation;
   const link = await apiAs(user)<{ url: string }>("sign-in-links", { next: `/rooms/${room}` });
   // In a file, the key stays out of the scrollback and the shell's history.
-  const file = join(stage.folder, "env.sh");
+  const file = join((at?.stage ?? stage).folder, "env.sh");
   const script = [
     `export LEGATE_HUB=${user.hub} LEGATE_ID=${user.id} LEGATE_SECRET=${user.secret}`,
     `legate() { ${quoted(process.execPath)} ${quoted(cli)} "$@"; }`,
   ];
   writeFileSync(file, `${script.join("\n")}\n`, { mode: 0o600 });
-  terminal.heading(`The hub is still up at ${stage.hub}. Try it from another terminal:`);
+  terminal.heading(`The hub${at ? ` of ${at.name}` : ""} is still up at ${user.hub}. Try it from another terminal:`);
   terminal.line(`  . ${quoted(file)}`, ["dim", "  # sets LEGATE_HUB, LEGATE_ID and LEGATE_SECRET"]);
   for (const command of commands) terminal.line(`  ${command}`);
   terminal.line("  legate console", ["dim", "  # prints a new link"]);
+  return link.url;
+}
+
+async function invite(stage: Stage, terminal: Terminal, cli: string, invitations: Invitation[]): Promise<void> {
+  const links: string[] = [];
+  for (const invitation of invitations) links.push(await offer(stage, terminal, cli, invitation));
   terminal.line();
   terminal.line("Ctrl-C stops everything and removes its files.");
-  terminal.heading(`Open this room in the console, signed in as ${user.id}. The link works once:`);
-  terminal.line("  ", ["cyan", link.url]);
+  for (const [index, { user, at }] of invitations.entries()) {
+    const room = at ? `the room at ${at.name}` : "this room";
+    terminal.heading(`Open ${room} in the console, signed in as ${user.id}. The link works once:`);
+    terminal.line("  ", ["cyan", links[index] as string]);
+  }
 }
 
 /** Resolves with an exit code when the run is to stop early. */
@@ -62,7 +70,7 @@ function interruption(): Promise<number> {
 
 /** Runs a scenario as this process's whole job, and leaves no process or file behind. */
 export async function perform<Own>(
-  scenario: (stage: Stage, terminal: Terminal, options: Options & Own) => Promise<Invitation>,
+  scenario: (stage: Stage, terminal: Terminal, options: Options & Own) => Promise<Invitation | Invitation[]>,
 ): Promise<never> {
   const options: Options & Own = JSON.parse(process.argv[2] ?? '{"once":true}');
   const interrupted = interruption();
@@ -78,7 +86,7 @@ export async function perform<Own>(
       terminal.line("With --stay, or in a terminal, the hub stays up and a link opens this room in the console.");
       return 0;
     }
-    await invite(stage, terminal, options.cli, invitation);
+    await invite(stage, terminal, options.cli, [invitation].flat());
     return interrupted;
   }
 

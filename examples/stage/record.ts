@@ -18,6 +18,8 @@ export interface Entry {
     kind?: string;
     count?: number;
     decision?: string;
+    peer?: string;
+    receipt?: { stage: string };
   };
   content: { text?: string; action?: string; answer?: unknown } | null;
 }
@@ -58,13 +60,17 @@ function gistOf({ type, actor, target, data, content }: Entry): string {
       return `${actor}: ${data.decision}`;
     case "question.answered":
       return `${actor}: ${JSON.stringify(content?.answer)}`;
+    case "receipt.issued":
+      return `${data.receipt?.stage}, to ${data.peer}`;
+    case "receipt.received":
+      return `${data.receipt?.stage}, from ${data.peer}`;
     default:
       return data.reason ?? data.skill ?? data.state ?? content?.text ?? "";
   }
 }
 
 /** A line for each entry. Like entries that follow each other share one. */
-export function showRecord(terminal: Terminal, entries: Entry[]): void {
+export function showRecord(terminal: Terminal, entries: Entry[], hub: string = "the hub"): void {
   const rows: { type: string; text: string; count: number }[] = [];
   const chainOf = ({ chain, actor }: Entry): string => chain?.join(" -> ") ?? actor ?? "hub";
   const width = longestChain(entries).join(" -> ").length;
@@ -78,7 +84,7 @@ export function showRecord(terminal: Terminal, entries: Entry[]): void {
     if (last?.type === row.type && last.text === row.text) last.count += row.count;
     else rows.push(row);
   }
-  terminal.heading(`The room's record at the hub: ${counted(entries.length, "entry", "entries")}`);
+  terminal.heading(`The room's record at ${hub}: ${counted(entries.length, "entry", "entries")}`);
   for (const { type, text, count } of rows) {
     const style = type.endsWith(".refused") ? "red" : "cyan";
     terminal.line("  ", [style, type.padEnd(19)], text, count > 1 ? ` (${count} times)` : "");

@@ -25,7 +25,7 @@ interface Launch {
 
 const randomText = (bytes: number): string => randomBytes(bytes).toString("hex");
 
-/** The processes of one run of a scenario: a hub with a temporary folder, and its agents and resources. */
+/** The processes of one organisation in a scenario: a hub with a temporary folder, and its agents and resources. */
 export class Stage {
   readonly folder = join(tmpdir(), `legate-demo-${randomText(8)}`);
   readonly hub: string;
@@ -37,10 +37,20 @@ export class Stage {
   readonly #hubUp = once(this.#events, "hub-up");
   readonly #children: ChildProcess[] = [];
   readonly #listening: Promise<unknown>[] = [];
+  readonly #others: Stage[] = [];
   #closing = false;
 
   constructor(hub: string) {
     this.hub = hub;
+  }
+
+  /** A stage for another hub. It is heard through this one, and fails and closes with it. */
+  async another(): Promise<Stage> {
+    const other = new Stage(await freeUrl());
+    other.onHappening = (happening, from) => this.onHappening(happening, from);
+    other.failure.catch((error) => this.#events.emit("failure", error));
+    this.#others.push(other);
+    return other;
   }
 
   login(id: string): Login {
@@ -53,8 +63,8 @@ export class Stage {
   }
 
   /** Runs a module as a principal. Resolves when it has read its input, and waits only for the hub. */
-  async load(module: URL, { hub, id, secret, url }: Login & { url: string }, input?: unknown): Promise<void> {
-    const env = { LEGATE_HUB: hub, LEGATE_ID: id, LEGATE_SECRET: secret, PORT: new URL(url).port };
+  async load(module: URL, { hub, id, secret, url }: Login & { url?: string }, input?: unknown): Promise<void> {
+    const env = { LEGATE_HUB: hub, LEGATE_ID: id, LEGATE_SECRET: secret, PORT: url && new URL(url).port };
     const cues = this.#launch(id, module, { env, input });
     this.#listening.push(once(cues, "listening"));
     await once(cues, "loaded");
@@ -75,7 +85,10 @@ export class Stage {
   /** Nothing of a run is kept, so no process needs time to finish. */
   async close(): Promise<void> {
     this.#closing = true;
-    await Promise.all(this.#children.map((child) => child.kill("SIGKILL") && once(child, "exit")));
+    await Promise.all([
+      ...this.#children.map((child) => child.kill("SIGKILL") && once(child, "exit")),
+      ...this.#others.map((other) => other.close()),
+    ]);
     rmSync(this.folder, { recursive: true, force: true });
   }
 

@@ -5,7 +5,7 @@ import { type Command, Option } from "commander";
 import { examples } from "../help.ts";
 
 /** Each is a folder of examples/, whose `run.ts` takes the options as JSON. */
-const SCENARIOS = ["pr-review", "coding-team"];
+const SCENARIOS = ["pr-review", "coding-team", "two-orgs"];
 
 interface DemoOptions {
   scenario: string;
@@ -71,6 +71,7 @@ export function registerDemo(program: Command): void {
         "legate demo",
         "legate demo --repo . --base main --head HEAD --once",
         "legate demo --scenario coding-team",
+        "legate demo --scenario two-orgs",
       ),
     )
     .action(demo);
