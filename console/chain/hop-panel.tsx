@@ -9,6 +9,7 @@ import { Chain, Chips } from "../ui/names.tsx";
 import { Facts } from "../ui/page.tsx";
 import { Loaded } from "../ui/states.tsx";
 import { duration, Exact, Relative, useNow } from "../ui/time.tsx";
+import { firstWording } from "./border.ts";
 import { Stop, type Verb } from "./stop.tsx";
 import { type Hop, standingOf } from "./tree.ts";
 
@@ -58,7 +59,7 @@ export function HopPanel({ hop, onClose }: { hop: Hop; onClose(): void }): React
         {({ from, intent, rootIntent, parent, skill, expiresAt, mayClose, mayRevoke }) => (
           <>
             <div className="wordings">
-              <Wording caption={`Original intent, by ${hop.chain[0]}`} text={rootIntent} />
+              <Wording caption={firstWording(hop.chain, "Original intent")} text={rootIntent} />
               {parent !== null && <Wording caption={`This hop's wording, by ${from}`} text={intent} />}
             </div>
             <Facts

@@ -64,3 +64,9 @@ test("every hop is drawn below its delegator and over no other, from wherever a 
     }),
   );
 });
+
+test("a partner's members stand above the first hop here, but not above a hop whose parent is unseen", () => {
+  const chain = ["u~acme", "o~acme", "a"];
+  expect(shown([opened("1", null, chain)])).toEqual(["u~acme: started the work", "o~acme: handed it on", "a: active"]);
+  expect(shown([opened("2", "1", [...chain, "b"])])).toEqual(["a: for u~acme", "b: active"]);
+});

@@ -1,5 +1,5 @@
 import { stratify, tree as tidyTree } from "d3-hierarchy";
-import { standingOf, type Tree } from "./tree.ts";
+import { type Hop, standingOf, type Tree } from "./tree.ts";
 
 export const NODE = { width: 184, height: 56 };
 /** Between two rows there is room for an edge's scope. */
@@ -11,7 +11,8 @@ export interface Figure {
   id: string;
   /** The figure above it. */
   from?: string;
-  kind: "root" | "hop" | "resource" | "agent";
+  /** A `member` is an agent above the first hop here, at the hub that the chain came from. */
+  kind: "root" | "member" | "hop" | "resource" | "agent";
   name: string;
   state: string;
   text: string;
@@ -20,14 +21,35 @@ export interface Figure {
 
 export type Placed = Figure & { x: number; y: number };
 
-/** Someone who joined late sees some hops without their parents. Those hang below their delegator. */
+/**
+ * What a hop hangs below when its parent is not in view: the whole of a partner's part of the chain, or, for someone who
+ * joined late, its delegator alone.
+ */
+function figuresAbove({ chain, parent }: Hop): Figure[] {
+  const above = chain.slice(0, -1);
+  const idAt = (depth: number): string => `from ${above.slice(0, depth + 1).join(" ")}`;
+  const figures = above.map(
+    (name, depth): Figure => ({
+      id: idAt(depth),
+      name,
+      state: "",
+      scope: [],
+      ...(depth === 0
+        ? { kind: "root", text: "started the work" }
+        : parent === null
+          ? { kind: "member", text: "handed it on", from: idAt(depth - 1) }
+          : { kind: "root", text: `for ${chain[0]}` }),
+    }),
+  );
+  return parent === null ? figures : figures.slice(-1);
+}
+
 function figuresOf({ hops, leaves }: Tree): Figure[] {
   const figures = new Map<string, Figure>();
   for (const hop of hops.values()) {
-    const [delegator, name] = hop.chain.slice(-2) as [string, string];
-    const from = hop.parent !== null && hops.has(hop.parent) ? hop.parent : `from ${hop.chain.slice(0, -1).join(" ")}`;
-    const text = hop.chain.length > 2 ? `for ${hop.chain[0]}` : "started the work";
-    if (!figures.has(from)) figures.set(from, { id: from, kind: "root", name: delegator, state: "", text, scope: [] });
+    const above = hop.parent !== null && hops.has(hop.parent) ? [] : figuresAbove(hop);
+    for (const figure of above) figures.set(figure.id, figure);
+    const [from, name] = [above.at(-1)?.id ?? (hop.parent as string), hop.chain.at(-1) as string];
     figures.set(hop.id, { id: hop.id, from, kind: "hop", name, scope: hop.scope, ...standingOf(hop) });
   }
   for (const { id, hop, kind, name, state, scope, count } of leaves.values()) {

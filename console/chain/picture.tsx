@@ -17,6 +17,7 @@ import { Bot, Database, UserRound, Waypoints } from "lucide-react";
 import { createContext, memo, type ReactNode, use, useCallback, useMemo, useRef, useState } from "react";
 import { Badge, toneOf } from "../ui/badge.tsx";
 import { Empty } from "../ui/states.tsx";
+import { homeOf } from "./border.ts";
 import { layOut, NODE, type Placed } from "./layout.ts";
 import type { Tree } from "./tree.ts";
 import { Framing, MIN_ZOOM, type Size } from "./viewport.tsx";
@@ -24,7 +25,7 @@ import { Framing, MIN_ZOOM, type Size } from "./viewport.tsx";
 /** Beyond this, only the figures in view are drawn. */
 const MOST_DRAWN = 300;
 const SCOPES_SHOWN = 2;
-const ICONS = { root: UserRound, hop: Bot, agent: Bot, resource: Database };
+const ICONS = { root: UserRound, member: Bot, hop: Bot, agent: Bot, resource: Database };
 const HANDLES: Node["handles"] = [
   { type: "target", position: Position.Top, x: NODE.width / 2, y: 0, width: 0, height: 0 },
   { type: "source", position: Position.Bottom, x: NODE.width / 2, y: NODE.height, width: 0, height: 0 },
@@ -38,20 +39,23 @@ const Box = memo(({ data: { figure, selected } }: NodeProps<Node<Data>>): ReactN
   const { id, kind, name, state, text, scope, x, y } = figure;
   const [select, flow] = [use(Select), useReactFlow()];
   const Icon = ICONS[kind];
+  const home = homeOf(name);
+  const foreign = home.peer ? " foreign" : "";
   const inside = (
     <>
       <Handle type="target" position={Position.Top} isConnectable={false} />
       <Handle type="source" position={Position.Bottom} isConnectable={false} />
       <Icon />
-      <b title={name}>{name}</b>
-      {kind === "root" ? <span className="soft small">{text}</span> : <Badge state={state}>{text}</Badge>}
+      <b title={name}>{home.name}</b>
+      {home.peer && <span className="peer">at {home.peer}</span>}
+      {state === "" ? <span className="soft small">{text}</span> : <Badge state={state}>{text}</Badge>}
     </>
   );
-  if (kind !== "hop") return <div className={`figure ${kind} ${state}`}>{inside}</div>;
+  if (kind !== "hop") return <div className={`figure ${kind} ${state}${foreign}`}>{inside}</div>;
   return (
     <button
       type="button"
-      className="figure hop nopan"
+      className={`figure hop nopan${foreign}`}
       aria-pressed={selected}
       onClick={() => select(selected ? "" : id)}
       onFocus={({ target }) =>
@@ -109,7 +113,8 @@ function useGraph(placed: Placed[], selected: string): { nodes: Node<Data>[]; ed
               target: id,
               data,
               ariaRole: "img" as const,
-              ariaLabel: `Scope of ${figure.name}: ${figure.scope.join(" ")}`,
+              ariaLabel:
+                figure.kind === "member" ? `To ${figure.name}` : `Scope of ${figure.name}: ${figure.scope.join(" ")}`,
             };
       return [key, known.current.get(key) ?? { node, edge }] as const;
     });

@@ -82,7 +82,7 @@ function Shown({ approval, next }: { approval: Found; next?: string }): ReactNod
           Room: <InRoom {...approval} />,
         }}
       />
-      <OriginalRequest by={approval.user} text={approval.rootIntent} />
+      <OriginalRequest chain={chain} text={approval.rootIntent} />
       <Requested by={approval.requester} request={approval.request} />
       {votes.map(({ by, decision, at, comment }) => (
         <div key={by}>

@@ -1,5 +1,6 @@
 import type { ReactNode } from "react";
 import { Link } from "react-router";
+import { broughtBy, firstWording } from "../chain/border.ts";
 import { Plain, Quoted } from "../content/quoted.tsx";
 
 /** What an approval and a question both show. */
@@ -10,10 +11,10 @@ export interface ItemProps {
   next?: string;
 }
 
-export function OriginalRequest({ by, text }: { by: string | undefined; text: string }): ReactNode {
-  if (text === "") return <p className="soft">{by} gave no words with the original request.</p>;
+export function OriginalRequest({ chain, text }: { chain: string[]; text: string }): ReactNode {
+  if (text === "") return <p className="soft">{broughtBy(chain) ?? chain[0]} gave no words with the request.</p>;
   return (
-    <Quoted caption={`The original request, by ${by}`}>
+    <Quoted caption={firstWording(chain, "The original request")}>
       <Plain text={text} />
     </Quoted>
   );

@@ -71,7 +71,7 @@ function Shown({ question, next }: { question: Found; next?: string }): ReactNod
           Room: <InRoom {...question} />,
         }}
       />
-      {hop.data && <OriginalRequest by={chain[0]} text={hop.data.rootIntent} />}
+      {hop.data && <OriginalRequest chain={chain} text={hop.data.rootIntent} />}
       <Quoted caption={`The question, in the words of ${chain.at(-1)}`}>
         <Plain text={question.text} />
       </Quoted>

@@ -17,6 +17,7 @@ import { Empty, Loaded, More, Refusal } from "../ui/states.tsx";
 import { Relative } from "../ui/time.tsx";
 import { Card } from "./card.tsx";
 import { type Agent, Health, Presence, Problems, Signature } from "./standing.tsx";
+import { Theirs } from "./theirs.tsx";
 
 function Delegates({ ids = [] }: { ids?: string[] }): ReactNode {
   if (ids.includes("*")) return "any agent";
@@ -39,6 +40,7 @@ function Standing({ agent }: { agent: Agent }): ReactNode {
       <h2>At this hub</h2>
       <Facts
         of={{
+          Partner: agent.peer && <Theirs peer={agent.peer} />,
           Health: (
             <span className="row">
               <Health of={agent} />
@@ -54,12 +56,16 @@ function Standing({ agent }: { agent: Agent }): ReactNode {
           Signature: card && <Signature is={agent.signature} explained />,
           Ceiling: <Chips of={agent.scope} />,
           "On its own": ownScope.length > 0 && <Chips of={ownScope} />,
-          "Delegates to": <Delegates ids={agent.delegatesTo} />,
+          "Delegates to": !agent.peer && <Delegates ids={agent.delegatesTo} />,
           Labels: labels.length > 0 && <Chips of={labels} />,
           "Key binding": agent.binding && { dpop: "DPoP", mtls: "Mutual TLS" }[agent.binding],
           Gateway: <Copyable what="the gateway's URL" text={agent.gateway} />,
           "Card from": (cardUrl ?? agent.url) && <code>{visible(cardUrl ?? agent.url ?? "")}</code>,
-          Registered: agent.origin === "config" ? "in the config file" : "through the API",
+          Registered: agent.peer
+            ? "by its hub's offer"
+            : agent.origin === "config"
+              ? "in the config file"
+              : "through the API",
         }}
       />
       <Problems title="Problems" tone="bad" of={health.problems} />

@@ -17,6 +17,7 @@ import { Empty, Loaded, More } from "../ui/states.tsx";
 import { skillIds } from "./card.tsx";
 import { Register } from "./register.tsx";
 import { type Agent, Health, Presence, Signature } from "./standing.tsx";
+import { Theirs } from "./theirs.tsx";
 
 const MAX_CHIPS = 4;
 
@@ -51,6 +52,7 @@ function Tile({ agent }: { agent: Agent }): ReactNode {
       )}
       <Facts
         of={{
+          Partner: agent.peer && <Theirs peer={agent.peer} />,
           Presence: presence && <Presence of={presence} />,
           Skills: card && <Some of={skillIds(card)} />,
           Ceiling: <Some of={agent.scope} />,

@@ -30,6 +30,26 @@ function roomChange({ actor, target, data, content }: Entry): ReactNode[] {
     : [who(actor), "labelled the room", chips(content?.label)];
 }
 
+function receipt({ type, data }: Entry): ReactNode[] {
+  const { stage, status, state } = asRecord(data.receipt);
+  const peer = who(asText(data.peer));
+  const outcome = asText(status ?? state);
+  const badge = outcome && <Badge state={outcome} />;
+  const received = type === "receipt.received";
+  if (received && stage === "end") return ["The partner", peer, "ended the handoff", badge];
+  const what = stage === "handoff" ? "the handoff" : stage === "end" ? "the handoff's end" : "the result";
+  return received
+    ? ["The partner", peer, `signed a receipt for ${what}`, badge]
+    : ["The hub gave", peer, `a receipt for ${what}`, badge];
+}
+
+function token({ actor, target, data }: Entry): ReactNode[] {
+  const peer = who(asText(data.peer));
+  if (data.kind === "grant") return [who(actor), "got a grant for the partner", peer, chips(data.scope)];
+  if (data.kind === "guest") return ["The partner", peer, "got a guest token, for", who(actor), chips(data.scope)];
+  return [who(actor), "got a token", target && "for", target && who(target), chips(data.scope)];
+}
+
 function words(entry: Entry): ReactNode[] {
   const { type, actor, target, chain, data } = entry;
   const delegate = who(chain?.at(-1));
@@ -83,7 +103,16 @@ function words(entry: Entry): ReactNode[] {
     case "note.posted":
       return [who(actor), data.kind === "context" ? "shared context" : `noted ${NOTES[asText(data.kind)]}`];
     case "token.issued":
-      return [who(actor), "got a token", target && "for", target && who(target), chips(data.scope)];
+      return token(entry);
+    case "receipt.issued":
+    case "receipt.received":
+      return receipt(entry);
+    case "peer.added":
+      return [who(asText(data.peer)), "was named as a partner", chips(data.issuer)];
+    case "peer.problem":
+      return ["The agents of the partner", who(asText(data.peer)), "cannot be read"];
+    case "peer.refused":
+      return ["A request of", data.peer ? who(asText(data.peer)) : "an unknown hub", "was refused", chips(data.rule)];
     case "token.refused":
       return [who(actor), "was refused a token", target && "for", target && who(target)];
     case "request.refused":

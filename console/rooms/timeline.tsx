@@ -2,6 +2,7 @@ import { ArrowDown, MessagesSquare } from "lucide-react";
 import { type ReactNode, useMemo } from "react";
 import { Virtuoso } from "react-virtuoso";
 import type { Entry } from "../api/client.ts";
+import { asRecord } from "../content/shapes.ts";
 import { Empty } from "../ui/states.tsx";
 import { EntryRow, type Opener } from "./entry.tsx";
 import { useFollowing } from "./following.ts";
@@ -10,7 +11,8 @@ import { useFollowing } from "./following.ts";
 function isRoutine({ type, data, content }: Entry): boolean {
   if (type === "task.progress") return content === null;
   if (type === "delegation.ended") return data.status === "closed" && /^its task|^an ancestor/.test(String(data.cause));
-  return type === "token.issued" || type === "task.started" || type === "task.continued";
+  if (type === "receipt.received") return asRecord(data.receipt).stage !== "end";
+  return type === "receipt.issued" || type === "token.issued" || type === "task.started" || type === "task.continued";
 }
 
 interface Props {
