@@ -35,7 +35,10 @@ export async function peerHub({ port }, settings) {
       return find();
     },
     lists: (id) =>
-      vi.waitFor(async () => expect((await hub.apiAs("lead", "GET", `agents/${id}`)).body.signature).toBe("valid"), 30_000),
+      vi.waitFor(
+        async () => expect((await hub.apiAs("lead", "GET", `agents/${id}`)).body.signature).toBe("valid"),
+        30_000,
+      ),
     statusOf: async (id) => (await hub.apiAs("lead", "GET", `delegations/${id}`)).body.status,
   });
 }
@@ -93,6 +96,7 @@ export async function fakeHub() {
   const jwks = { keys: [{ ...(await exportJWK(publicKey)), kid: "one" }] };
   const fake = {
     privateKey,
+    jwks,
     requests: [],
     answer: (_, response) => response.writeHead(404).end(),
     sign: (typ, claims, header = {}, key = privateKey) => {
@@ -123,7 +127,7 @@ export async function fakeHub() {
   };
   fake.url = await serve((request, response) => {
     fake.requests.push(request.url);
-    if (request.url === "/.well-known/jwks.json") response.end(JSON.stringify(jwks));
+    if (request.url === "/.well-known/jwks.json") response.end(JSON.stringify(fake.jwks));
     else fake.answer(request, response);
   });
   return fake;

@@ -40,6 +40,7 @@ describe("when a hub is down", () => {
     await globex.close();
     const failed = await asOrchestrator.until((await send(asOrchestrator, lost)).id, "failed");
     expect(wordsOf(failed)).toMatch(/not delivered: the hub globex gave no token: no reply from/);
+    expect(await acme.recorded("token.issued", handoffOf(failed))).toHaveLength(1);
     await acme.recorded("peer.problem", "no reply");
     await expect
       .poll(async () => (await acme.apiAs("lead", "GET", "peers")).body.items)
@@ -198,7 +199,10 @@ describe("among three hubs", () => {
     await c.restart({ peers: [peer("a"), peer("b", { transitive: ["a"] })] });
     const atC = await hand(b, atB, "one~c");
     const { sub } = decodeJwt(atB);
-    expect(decodeJwt(atC)).toMatchObject({ sub: expect.stringMatching(/~a$/), act: { sub: "one", act: { sub: "one~b" } } });
+    expect(decodeJwt(atC)).toMatchObject({
+      sub: expect.stringMatching(/~a$/),
+      act: { sub: "one", act: { sub: "one~b" } },
+    });
     expect(await hand(c, atC, "two~a")).toContain("a loop");
 
     // A pseudonym is the same each time, and differs by user and by peer.

@@ -15,12 +15,16 @@ describe("what a hub refuses from another", () => {
   let rogue;
   let stranger;
   let idle;
+  let flaky;
+  let noisy;
   beforeAll(async () => {
-    [rogue, stranger, idle] = await Promise.all([fakeHub(), fakeHub(), fakeHub()]);
+    [rogue, stranger, idle, flaky, noisy] = await Promise.all(Array.from({ length: 5 }, fakeHub));
     const inbound = { agents: ["specialist"], scopes: { "review:*": "scan:*", "deploy:*": "deploy:*" } };
     const morePeers = [
       { id: "rogue", issuer: rogue.url, inbound },
       { id: "idle", issuer: idle.url },
+      { id: "noisy", issuer: noisy.url },
+      { id: "flaky", issuer: flaky.url, inbound },
       { id: "down", issuer: "http://127.0.0.1:1", inbound },
     ];
     world = await twoHubs({ morePeers });
@@ -164,6 +168,69 @@ describe("what a hub refuses from another", () => {
     const job = mock.job(completes);
     expect(JSON.stringify((await (await visitor(claims)).send(job.message())).error)).toContain(rule);
     expect(job.calls).toEqual([]);
+  });
+
+  test("what home approved, and the skill that it named, hold for each message, and a refusal is on record", async () => {
+    const [delegation_id, job] = [randomUUID(), mock.job()];
+    const guest = await visitor({ delegation_id, skill: "read", content_digest: contentDigest(job.message().parts) });
+    const refused = async (fields) => JSON.stringify((await guest.send(job.message(fields))).error);
+    expect(await refused({ metadata: { "legate/skill": "wipe" }, parts: [{ text: "Other" }] })).toContain(
+      "skill_differs",
+    );
+    const { id: taskId } = await guest.start(job.message());
+    expect(await refused({ taskId })).toContain("content_differs");
+    for (const named of ["none", null])
+      expect(await refused({ taskId, metadata: { "legate/answers": named } })).toContain("already_settled");
+    expect(job.callsOf("Send")).toHaveLength(1);
+    expect((await globex.recorded("peer.refused", delegation_id)).map(({ data }) => data.rule)).toEqual([
+      "skill_differs",
+      "content_differs",
+    ]);
+
+    job.task.status("input-required", "Sure?");
+    job.script = completes;
+    const metadata = { "legate/answers": (await guest.until(taskId, "input-required")).status.message.messageId };
+    await guest.send(job.message({ taskId, metadata, parts: [{ text: "Yes" }] }));
+    await guest.until(taskId, "completed");
+  });
+
+  test("whom an agent addresses here stays here, in a direct reply and in a stream", async () => {
+    const metadata = { "legate/to": "insider" };
+    const message = { messageId: "m", role: "ROLE_AGENT", parts: [{ text: "Hello" }], metadata };
+    const replies = mock.job(undefined, { any: (call) => call.answer({ message }) });
+    const streams = mock.job((task) => {
+      const ids = { taskId: task.snapshot.id, contextId: task.snapshot.contextId, metadata };
+      task.emit({ statusUpdate: { ...ids, status: task.snapshot.status } });
+      task.emit({ artifactUpdate: { ...ids, artifact: { artifactId: "a", parts: message.parts } } });
+      completes(task);
+    });
+    const seen = [await (await visitor()).send(replies.message())];
+    for (const job of [replies, streams])
+      seen.push(await (await (await visitor()).stream("SendStreamingMessage", { message: job.message() })).rest());
+    for (const one of seen) expect(JSON.stringify(one).match(/Hello|insider/g)).toEqual(["Hello"]);
+  });
+
+  test("a peer whose key set is malformed for a moment is unavailable, not refused", async () => {
+    const [{ jwks }, assertion] = [flaky, await flaky.grant(globex.url)];
+    flaky.jwks = {};
+    expect(await redeem(globex, assertion)).toMatchObject({ status: 503, body: { rule: "peer_unavailable" } });
+    flaky.jwks = jwks;
+    await expect.poll(async () => (await redeem(globex, assertion)).status).toBe(200);
+  });
+
+  test("neither a peer's stale token nor a peer that is trusted for nothing can flood the journal", async () => {
+    const written = async (since) => (await globex.entries()).slice(since).filter(({ data }) => data.peer === "noisy");
+    const start = (await globex.entries()).length;
+    const stale = await noisy.grant(globex.url, { exp: now() - 60 }, { typ: "at+jwt" });
+    await Promise.all(Array.from({ length: 20 }, () => redeem(globex, stale)));
+    expect(await written(start)).toHaveLength(5);
+    const receipts = await Promise.all(
+      Array.from({ length: 16 }, () => receipt({ home: noisy.url, handoff: randomUUID() }, noisy)),
+    );
+    await mesh("receipts", { receipts }, await noisy.sign("peer", { aud: globex.url }));
+    expect((await written(start)).map(({ type }) => type)).toEqual(Array(10).fill("peer.refused"));
+    await Promise.all(Array.from({ length: 210 }, async () => redeem(globex, await noisy.grant(globex.url))));
+    expect((await written(start)).length).toBeLessThanOrEqual(200);
   });
 
   test("the work ends here when it expires at home", async () => {

@@ -13,7 +13,7 @@ function side(issuer, other, issued, received) {
   return {
     issuer,
     room: null,
-    exportedAt: "2030-01-01T00:00:00Z",
+    exportedAt: "2030-01-01T00:00:00.200Z",
     receipts: [
       ...issued.map((receipt) => ({ type: "receipt.issued", data: { issuer: other, receipt } })),
       ...received.map(({ signed, ...receipt }) => ({
@@ -45,6 +45,12 @@ test.each([
     "open",
     "later than its export",
     { peer: [handoff], atHome: [handoff, { ...result, signed: { iat: 2e9 } }] },
+  ],
+  [
+    "a receipt from the second of the export",
+    "open",
+    "later than its export",
+    { peer: [handoff], atHome: [handoff, { ...result, signed: { iat: Date.UTC(2030) / 1000 } }] },
   ],
   ["other terms", "differs", "other terms", { peer: [{ ...handoff, terms: { ...terms, scope: ["*"] } }, result] }],
   ["another request", "differs", "request was not the same", { peer: [{ ...handoff, request: "x" }, result] }],

@@ -75,7 +75,8 @@ function compareDelivery(
       if (claims.iss !== from.issuer || claims.aud !== to.issuer || !isDeepStrictEqual(signed, held.receipt))
         differences.push(`${to.issuer} records ${what} otherwise than it is signed`);
       else if (sent && !isDeepStrictEqual(signed, sent)) differences.push(`${what} is not what its own record says`);
-      else if (!sent && (claims.iat as number) * 1000 >= Date.parse(from.exportedAt))
+      // `iat` is rounded down to the second.
+      else if (!sent && ((claims.iat as number) + 1) * 1000 > Date.parse(from.exportedAt))
         gaps.push(`${what} is later than its export`);
       else if (!sent) differences.push(`${what} is signed, but missing from its own record`);
     } catch (error) {

@@ -12,6 +12,9 @@ type Row = Tables["crossings"];
 /** Announced when a crossing may have a receipt to issue. */
 export const CROSSINGS = "crossings";
 
+/** The bit of `heard` for each of the other hub's receipts. */
+export const HEARD = { handoff: 1, end: 2, result: 4 } as const;
+
 export type CrossingKey = Pick<Row, "peer" | "side" | "id">;
 
 export interface Crossing extends Omit<Row, "terms" | "admitted"> {

@@ -4,6 +4,7 @@ import { A2AError } from "../../a2a/errors.ts";
 import { JWT_BEARER } from "../../authority/crossing.ts";
 import { homeOf } from "../../authority/foreign.ts";
 import type { Context } from "../context.ts";
+import { findCrossing, HEARD } from "../delegation/crossings.ts";
 import type { Delegation } from "../delegation/delegations.ts";
 import { callPeer, PeerError } from "../directory/peers/call.ts";
 import type { Agent } from "../directory/principal.ts";
@@ -45,6 +46,13 @@ async function redeem(context: Context, issuer: string, { id, to }: Delegation):
     const cause = error instanceof z.ZodError ? "its answer holds no token" : (error as Error).message;
     throw new A2AError("UNAVAILABLE", `the hub ${peer} gave no token: ${cause}`);
   }
+}
+
+/** Whether the partner's hub has signed for the task's last state, after which one more look shows all that there is. */
+export async function isOverAbroad({ store }: Context, { id, to }: Delegation): Promise<boolean> {
+  const { peer } = homeOf(to);
+  const crossing = peer === undefined ? undefined : await findCrossing(store, { peer, side: "out", id });
+  return ((crossing?.heard ?? 0) & HEARD.result) !== 0;
 }
 
 export function upstreamAbroad(context: Context, agent: Agent, issuer: string, card: AgentCard): Upstream {

@@ -1,12 +1,15 @@
 import { A2AError, taskNotFound } from "../../a2a/errors.ts";
 import { ANSWERS_KEY, SKILL_KEY, WORDING_KEY } from "../../a2a/extension.ts";
-import type { SendRequest } from "../../a2a/model.ts";
+import type { Message, SendRequest, SendResult } from "../../a2a/model.ts";
 import type { Numbered, Operations } from "../../a2a/operations.ts";
 import { contentDigest } from "../../authority/claims.ts";
+import type { CrossingTerms } from "../../authority/crossing.ts";
 import type { Context } from "../context.ts";
 import { type Crossing, type CrossingKey, findCrossing } from "../delegation/crossings.ts";
 import { findDelegation } from "../delegation/delegations.ts";
-import { veilError, veilEvent, veilTask } from "./veil.ts";
+import { recordPeerRefusal } from "../directory/peers/refusals.ts";
+import { peerNamed } from "../directory/peers/settings.ts";
+import { veilError, veilEvent, veilMessage, veilTask } from "./veil.ts";
 
 /** The grant has settled the scope, and a guest is in no room. */
 const GUESTS_KEYS = [SKILL_KEY, WORDING_KEY, ANSWERS_KEY];
@@ -19,12 +22,34 @@ async function* once(numbered: Numbered): AsyncGenerator<Numbered> {
   yield numbered;
 }
 
+const rethrow = (error: unknown): never => {
+  throw veilError(error);
+};
+
 async function* veiled(events: AsyncIterable<Numbered>): AsyncGenerator<Numbered> {
-  for await (const { id, event } of events) yield { id, event: veilEvent(event) };
+  try {
+    for await (const { id, event } of events) yield { id, event: veilEvent(event) };
+  } catch (error) {
+    rethrow(error);
+  }
+}
+
+/** How a message goes beyond what home decided, if it does. That an answer has its question is checked with its task. */
+function beyond(
+  terms: CrossingTerms,
+  { taskId, parts, metadata }: Message,
+): { rule: string; reason: string } | undefined {
+  if (terms.skill !== undefined && (metadata?.[SKILL_KEY] ?? terms.skill) !== terms.skill)
+    return { rule: "skill_differs", reason: "the handoff is for another skill" };
+  const approved =
+    terms.contentDigest === undefined ||
+    (taskId === undefined ? contentDigest(parts) === terms.contentDigest : metadata?.[ANSWERS_KEY] !== undefined);
+  return approved ? undefined : { rule: "content_differs", reason: "this is not the message that was approved" };
 }
 
 /** The operations for a caller from another hub: on the one task of its handoff, and with nothing of this hub's insides. */
-export function guestOperations({ store }: Context, key: CrossingKey, all: Operations): Operations {
+export function guestOperations(context: Context, key: CrossingKey, all: Operations): Operations {
+  const { store, config } = context;
   const crossing = async (): Promise<Crossing> => (await findCrossing(store, key)) as Crossing;
 
   async function ownTask(): Promise<string | undefined> {
@@ -41,14 +66,11 @@ export function guestOperations({ store }: Context, key: CrossingKey, all: Opera
     const { message, configuration } = request;
     if (configuration?.taskPushNotificationConfig) noPush();
     if (message.taskId !== undefined) await own({ id: message.taskId });
-    const approved = (await crossing()).terms?.contentDigest;
-    const answers = message.taskId !== undefined && message.metadata?.[ANSWERS_KEY] !== undefined;
-    if (
-      approved !== undefined &&
-      !answers &&
-      (message.taskId !== undefined || contentDigest(message.parts) !== approved)
-    )
-      throw new A2AError("PERMISSION_DENIED", "this is not the message that was approved", { rule: "content_differs" });
+    const refusal = beyond((await crossing()).terms as CrossingTerms, message);
+    if (refusal) {
+      await recordPeerRefusal(context, "gateway", { ...refusal, peer: peerNamed(config, key.peer), handoff: key.id });
+      throw new A2AError("PERMISSION_DENIED", refusal.reason, { rule: refusal.rule });
+    }
     const kept = Object.entries(message.metadata ?? {}).filter(
       ([name]) => !name.startsWith("legate/") || GUESTS_KEYS.includes(name),
     );
@@ -62,17 +84,13 @@ export function guestOperations({ store }: Context, key: CrossingKey, all: Opera
     return { task: await all.GetTask({ id }) };
   }
 
-  const rethrow = (error: unknown): never => {
-    throw veilError(error);
-  };
-
   return {
     async SendMessage(request) {
-      const result = await all
+      const result: SendResult = await all
         .SendMessage(await checked(request))
         .catch((error) => failedTask(request, error))
         .catch(rethrow);
-      return result.task ? { task: veilTask(result.task) } : result;
+      return result.task ? { task: veilTask(result.task) } : { message: veilMessage(result.message as Message) };
     },
     async SendStreamingMessage(request) {
       const failed = async (error: unknown) => once({ event: await failedTask(request, error) });
@@ -83,9 +101,9 @@ export function guestOperations({ store }: Context, key: CrossingKey, all: Opera
           .catch(rethrow),
       );
     },
-    SubscribeToTask: async (request) => veiled(await all.SubscribeToTask(await own(request))),
-    GetTask: async (request) => veilTask(await all.GetTask(await own(request))),
-    CancelTask: async (request) => veilTask(await all.CancelTask(await own(request))),
+    SubscribeToTask: async (request) => veiled(await all.SubscribeToTask(await own(request)).catch(rethrow)),
+    GetTask: async (request) => veilTask(await all.GetTask(await own(request)).catch(rethrow)),
+    CancelTask: async (request) => veilTask(await all.CancelTask(await own(request)).catch(rethrow)),
     async ListTasks() {
       const id = await ownTask();
       const tasks = id === undefined ? [] : [{ ...veilTask(await all.GetTask({ id })), artifacts: undefined }];

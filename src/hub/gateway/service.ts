@@ -3,7 +3,7 @@ import type { Call, Operations, Service } from "../../a2a/operations.ts";
 import { clientCertificate, type Presented } from "../../net/presented.ts";
 import type { Context } from "../context.ts";
 import type { Agent } from "../directory/principal.ts";
-import { findPrincipal } from "../directory/principals.ts";
+import { findEvenIfRemoved, findPrincipal } from "../directory/principals.ts";
 import { ANY_ID_PATTERN } from "../fields.ts";
 import { type Caller, callerOf, challengeFor, recordRefusal } from "../oauth/tokens.ts";
 import { presentedTo } from "../presented.ts";
@@ -56,8 +56,11 @@ export function gatewayService(context: Context, relays: Relays, id: string): Se
     async open(call): Promise<Operations> {
       caller = await authenticate(context, id, call);
       try {
-        const operations = operationsFor(context, relays, await agentNamed(context, id), caller, call);
         const { crossing } = caller.authority;
+        // Another hub must be able to learn how its task ended, even if the agent has been removed since.
+        const former = crossing && (await findEvenIfRemoved(context.store, id));
+        const agent = former?.kind === "agent" ? former : await agentNamed(context, id);
+        const operations = operationsFor(context, relays, agent, caller, call);
         return crossing ? guestOperations(context, crossing, operations) : operations;
       } catch (error) {
         await record(ROUTE, error);
@@ -67,8 +70,9 @@ export function gatewayService(context: Context, relays: Relays, id: string): Se
     refused: (operation, error) => record(`${ROUTE} ${operation}`, error),
     explain(error) {
       context.log.error({ err: error, agent: id }, "a gateway request failed");
+      // The store's words may name its host, which is not for another hub.
       return error instanceof StoreError
-        ? new A2AError("UNAVAILABLE", error.message)
+        ? new A2AError("UNAVAILABLE", caller?.authority.crossing ? "the partner's hub is unavailable" : error.message)
         : new A2AError("INTERNAL", "the hub failed; its log has the cause");
     },
   };

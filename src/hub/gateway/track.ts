@@ -4,6 +4,7 @@ import { isTerminal, type Task } from "../../a2a/model.ts";
 import { callAgent, streamAgent } from "../../a2a/remote.ts";
 import { endsSendStream } from "../../a2a/task-rules.ts";
 import { isForeign } from "../../authority/foreign.ts";
+import { isOverAbroad } from "./abroad.ts";
 import { withoutCredentials } from "./failure.ts";
 import { patienceFor } from "./patience.ts";
 import { Fenced } from "./recorder.ts";
@@ -41,10 +42,12 @@ export async function track(relay: Relay): Promise<void> {
 
     let line: Line | undefined;
     try {
+      const lastLook = ended && !toCancel && (await isOverAbroad(relay.context, relay.delegation));
       line = await relay.line();
       if (await (toCancel ? tellToCancel(relay, line) : look(relay, line, onHeard))) quiet = 0;
       onHeard();
       if (hasSettled(relay, line)) continue;
+      if (lastLook) return giveUp(relay, "the partner's hub has given up on it");
     } catch (error) {
       if (error instanceof Fenced) throw error;
       if (line?.options.signal?.aborted) continue;

@@ -1,6 +1,7 @@
 import { A2AError } from "../../a2a/errors.ts";
 import { SCHEMA_KEY, TO_KEY } from "../../a2a/extension.ts";
 import {
+  type Message,
   type Metadata,
   type StreamEvent,
   stateName,
@@ -8,7 +9,7 @@ import {
   type TaskState,
   type TaskStatus,
 } from "../../a2a/model.ts";
-import { isForeign } from "../../authority/foreign.ts";
+import { ID_PATTERN } from "../fields.ts";
 
 /**
  * What another hub sees of a task: its state, and what its agent says. This hub's own words name its people, groups,
@@ -22,20 +23,22 @@ const TOLD: Partial<Record<TaskState, string>> = {
 };
 
 /** The reasons for these hold nothing but the caller's own request. */
-const PLAIN_RULES = [undefined, "replayed", "already_settled", "approval_pending", "content_differs"];
+const PLAIN_RULES = [undefined, "replayed", "already_settled", "approval_pending", "content_differs", "skill_differs"];
 
 function outward(metadata: Metadata | undefined): Metadata | undefined {
   const kept = Object.entries(metadata ?? {}).filter(([key]) => !key.startsWith("legate/") || key === SCHEMA_KEY);
   return kept.length > 0 ? Object.fromEntries(kept) : undefined;
 }
 
+export const veilMessage = (message: Message): Message => ({ ...message, metadata: outward(message.metadata) });
+
 function veilStatus(status: TaskStatus): TaskStatus {
   const { message } = status;
   if (!message) return status;
   const to = message.metadata?.[TO_KEY];
-  const forOurs = status.state === "TASK_STATE_INPUT_REQUIRED" && typeof to === "string" && !isForeign(to);
-  if (!forOurs && message.metadata?.["legate/from"] !== "hub")
-    return { ...status, message: { ...message, metadata: outward(message.metadata) } };
+  // By the same test as puts the question in the room, or each hub would wait for the other.
+  const forOurs = status.state === "TASK_STATE_INPUT_REQUIRED" && typeof to === "string" && ID_PATTERN.test(to);
+  if (!forOurs && message.metadata?.["legate/from"] !== "hub") return { ...status, message: veilMessage(message) };
   const state = forOurs ? "TASK_STATE_AUTH_REQUIRED" : status.state;
   const { messageId, role, taskId, contextId } = message;
   const parts = [{ text: TOLD[state] ?? `the task is ${stateName(state)} at the partner's hub` }];
@@ -50,9 +53,18 @@ export const veilTask = ({ history: _, ...task }: Task): Task => ({
 });
 
 export function veilEvent(event: StreamEvent): StreamEvent {
-  const { task, statusUpdate } = event;
+  const { task, message, statusUpdate, artifactUpdate } = event;
   if (task) return { task: veilTask(task) };
-  return statusUpdate ? { statusUpdate: { ...statusUpdate, status: veilStatus(statusUpdate.status) } } : event;
+  if (message) return { message: veilMessage(message) };
+  if (statusUpdate)
+    return {
+      statusUpdate: {
+        ...statusUpdate,
+        status: veilStatus(statusUpdate.status),
+        metadata: outward(statusUpdate.metadata),
+      },
+    };
+  return { artifactUpdate: artifactUpdate && { ...artifactUpdate, metadata: outward(artifactUpdate.metadata) } };
 }
 
 export function veilError(error: unknown): unknown {

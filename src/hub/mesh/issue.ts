@@ -45,9 +45,11 @@ async function requestDigest(batch: Batch, { salt }: Crossing, task: TaskRow): P
   return contentDigest([salt, message?.parts]);
 }
 
+/** Many an agent gives its result as its last message. In any other state, that may be a hub's word, which stays there. */
 async function resultDigest(batch: Batch, { salt }: Crossing, task: TaskRow): Promise<string> {
-  const { artifacts = [] } = (await foldOf(batch, task.id, task.last_event)).view({ historyLength: 0 });
-  return contentDigest([salt, artifacts.map(({ parts }) => parts)]);
+  const { artifacts = [], status } = (await foldOf(batch, task.id, task.last_event)).view({ historyLength: 0 });
+  const reply = status.state === "TASK_STATE_COMPLETED" ? status.message?.parts : undefined;
+  return contentDigest([salt, artifacts.map(({ parts }) => parts), reply ?? []]);
 }
 
 async function receiptsFor(

@@ -1,12 +1,10 @@
 import type { Receipt } from "../../authority/crossing.ts";
-import { addCrossing, type Crossing, findCrossing, updateCrossing } from "../delegation/crossings.ts";
+import { addCrossing, type Crossing, findCrossing, HEARD, updateCrossing } from "../delegation/crossings.ts";
 import { type Delegation, findDelegation, under } from "../delegation/delegations.ts";
 import { endCrossing, endDelegation } from "../delegation/end.ts";
 import type { Peer } from "../directory/peers/settings.ts";
 import { append } from "../journal/append.ts";
 import type { Batch } from "../store/index.ts";
-
-const BITS = { handoff: 1, end: 2, result: 4 } as const;
 
 /** A caller that redeemed the grant itself went round the gateway, so only the peer can say how its task ended. */
 async function closeDirect(batch: Batch, delegation: Delegation, state: string | null): Promise<void> {
@@ -23,6 +21,12 @@ async function closeDirect(batch: Batch, delegation: Delegation, state: string |
   await endDelegation(batch, delegation, { status: "closed", outcome: state ?? undefined, cause });
 }
 
+/** A task that ends at the peer ends at home through the gateway, with its result. These are the endings that do not. */
+function endsAtHome(receipt: Receipt): boolean {
+  if (receipt.stage === "end") return receipt.status !== "denied";
+  return receipt.stage === "result" && receipt.state === "unknown";
+}
+
 async function follow(
   batch: Batch,
   crossing: Crossing,
@@ -30,10 +34,10 @@ async function follow(
   receipt: Receipt,
 ): Promise<void> {
   const revoked = receipt.stage === "end" && receipt.status === "revoked";
-  if (revoked || (crossing.side === "in" && receipt.stage !== "handoff"))
-    await endCrossing(batch, crossing, revoked ? "revoked" : "closed");
-  else if (receipt.stage === "result" && delegation?.door === "token")
+  if (crossing.side === "out" && receipt.stage === "result" && delegation?.door === "token")
     await closeDirect(batch, delegation, receipt.state);
+  else if (crossing.side === "in" ? receipt.stage !== "handoff" : endsAtHome(receipt))
+    await endCrossing(batch, crossing, revoked ? "revoked" : "closed");
 }
 
 /** Records a peer's signed receipt once, and acts on it. Returns why it is refused, if it is. */
@@ -48,9 +52,10 @@ export async function takeReceipt(
   const key = { peer: peer.id, side: receipt.home === url ? "out" : "in", id: receipt.handoff } as const;
   let crossing = await findCrossing(batch, key);
   if (!crossing && key.side === "out") return "the receipt is for no handoff to its sender";
+  if (!crossing && !peer.inbound) return "the receipt is from a hub that may hand nothing to this one";
   // The handoff ended at home before its grant got here, and the grant may still be on its way.
   crossing ??= await addCrossing(batch, { ...key, ended: 1, expires_at: batch.now });
-  const bit = BITS[receipt.stage];
+  const bit = HEARD[receipt.stage];
   if (crossing.heard & bit) return undefined;
   await updateCrossing(batch, key, { heard: crossing.heard | bit });
   const delegation = crossing.delegation_id ? await findDelegation(batch, crossing.delegation_id) : undefined;

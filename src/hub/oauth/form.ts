@@ -58,6 +58,7 @@ export class Form {
     }
     const [skill, share, declared] = [this.get("skill"), this.get("share"), this.get("content")];
     if (skill && skill.length > 128) throw new OAuthError("invalid_request", "skill is longer than 128 characters");
+    if (skill && /\p{Cc}/u.test(skill)) throw new OAuthError("invalid_request", "skill holds a control character");
     if (share !== undefined && share !== "history") throw new OAuthError("invalid_request", "share must be history");
     const content = declared === undefined ? { value: undefined } : parseJson(declared);
     if ("fault" in content) throw new OAuthError("invalid_request", `content ${content.fault}`);

@@ -110,7 +110,8 @@ export async function grant(
     ? { access_token: minted.token, token_type: tokenType(cnf), expires_in: minted.lifetime }
     : await grantForPeer(context, delegation, cnf);
   return Object.assign(token, {
-    scope: scope.join(" "),
+    // A handoff's first grant fixes its terms, so a renewal cannot narrow it.
+    scope: (minted ? scope : delegation.scope).join(" "),
     refresh_token: sealRenewal(context.keys, {
       client: ask.by.principal,
       delegation: delegation.id,

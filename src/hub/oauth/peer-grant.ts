@@ -31,10 +31,11 @@ export async function mintPeerGrant(
     if (!crossing && live && peer) {
       const terms = termsAbroad(config, keys, peer, delegation);
       crossing = await addCrossing(batch, { ...key, terms, salt, delegation_id: id, expires_at: delegation.expiresAt });
+      // Later grants say the same, and the gateway makes one for each try while the peer is away.
+      const data = { kind: "grant", scope: delegation.scope, peer: key.peer };
+      await append(batch, { type: "token.issued", actor: delegation.from, ...under(delegation), data });
     }
     if (!crossing) return undefined;
-    const data = { kind: "grant", scope: delegation.scope, peer: key.peer };
-    if (live) await append(batch, { type: "token.issued", actor: delegation.from, ...under(delegation), data });
     return {
       handoff: id,
       terms: crossing.terms as CrossingTerms,

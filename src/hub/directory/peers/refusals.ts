@@ -5,27 +5,34 @@ import type { Peer } from "./settings.ts";
 
 const WINDOW_MS = 60_000;
 /** Anyone can claim to be a hub, so what proves nothing gets only so many entries. */
-const MAX_UNPROVED = 20;
+const UNPROVED = { entries: 20, ofACause: 1 };
+/** A peer's signature does not prove who shows it: any of its users has an old token to send again and again. */
+const SIGNED = { entries: 200, ofACause: 5 };
 
 export interface PeerRefusal {
   rule: string;
   reason: string;
-  /** Who is proved to have asked. */
+  /** Whose signature it bears. */
   peer?: Peer;
-  /** Who is claimed to have. */
+  /** Whom it claims to be from. */
   issuer?: string;
   handoff?: string;
 }
 
-const windows = new WeakMap<Context, { since: number; told: Set<string> }>();
+const windows = new WeakMap<Context | Peer, { since: number; entries: number; causes: Map<string, number> }>();
 
-function isNews(context: Context, what: string): boolean {
-  let window = windows.get(context);
+/** Each peer has a share of its own, and strangers have one between them. */
+function hasRoom(whose: Context | Peer, most: typeof SIGNED, cause: string): boolean {
+  let window = windows.get(whose);
   if (!window || Date.now() - window.since > WINDOW_MS) {
-    window = { since: Date.now(), told: new Set() };
-    windows.set(context, window);
+    window = { since: Date.now(), entries: 0, causes: new Map() };
+    windows.set(whose, window);
   }
-  return window.told.size < MAX_UNPROVED && window.told.size < window.told.add(what).size;
+  const times = window.causes.get(cause) ?? 0;
+  if (window.entries >= most.entries || times >= most.ofACause) return false;
+  window.entries++;
+  window.causes.set(cause, times + 1);
+  return true;
 }
 
 /** Journals the refusal of something that another hub sent. */
@@ -34,7 +41,10 @@ export async function recordPeerRefusal(
   route: string,
   { rule, reason, peer, issuer, handoff }: PeerRefusal,
 ): Promise<void> {
-  if (!peer && (issuer === undefined || !isNews(context, `${route} ${rule} ${issuer}`))) return;
+  const recorded = peer
+    ? hasRoom(peer, SIGNED, `${route} ${handoff} ${reason}`)
+    : issuer !== undefined && hasRoom(context, UNPROVED, `${route} ${rule} ${issuer}`);
+  if (!recorded) return;
   await context.store.write((batch) =>
     append(batch, {
       type: "peer.refused",

@@ -51,7 +51,12 @@ async function fetchKeys({ issuer }: Peer, signal: AbortSignal): Promise<JWTVeri
   const { status, bytes } = await download(issuer + JWKS_PATH, { signal });
   const parsed = status === 200 ? jsonIn(bytes) : { fault: `answers ${status}` };
   if ("fault" in parsed) throw new Error(`its key set ${parsed.fault}`);
-  return createLocalJWKSet(parsed.value as never);
+  try {
+    return createLocalJWKSet(parsed.value as never);
+  } catch (cause) {
+    // As a JOSE error this would count against the statement, which is then never sent again.
+    throw new Error("its key set is malformed", { cause });
+  }
 }
 
 function keysOf(peer: Peer, maxAge: number, signal: AbortSignal): Promise<JWTVerifyGetKey> {

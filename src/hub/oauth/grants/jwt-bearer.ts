@@ -40,6 +40,8 @@ async function crossingFor(
     if ("outcome" in admitted) return admitted;
     crossing = await addCrossing(batch, { ...key, terms, admitted, salt, expires_at: admitted.expiresAt });
   }
+  // Once the handoff is over, a token can do no more than read its task.
+  if (crossing.open === null) return crossing;
   const { chain, scope } = crossing.admitted as Terms;
   await append(batch, {
     type: "token.issued",
@@ -57,7 +59,8 @@ function guestClaims({ url, tokens }: Config, crossing: Crossing, cnf: Confirmat
     sub: chain[0] as string,
     aud: `${url}/agents/${encodeURIComponent(agent)}`,
     iat: Math.floor(Date.now() / 1000),
-    exp: Math.floor((Date.now() + tokens.ttl) / 1000),
+    // Rounded down, a short one could have expired by the time that it is shown.
+    exp: Math.ceil((Date.now() + tokens.ttl) / 1000),
     jti: randomUUID(),
     client_id: chain.at(-1) as string,
     // The holder can read this, and how its scopes map here is this hub's own affair.
@@ -100,7 +103,7 @@ export const jwtBearer: GrantHandler = async (context, { form, possession }) => 
   return {
     access_token: keys.signToken(made),
     token_type: tokenType(made.cnf),
-    expires_in: made.exp - made.iat,
+    expires_in: Math.floor(config.tokens.ttl / 1000),
     scope: made.scope,
   };
 };
