@@ -69,6 +69,22 @@ test.each(["direct", "gateway"])("a denial fails the call, and giving up withdra
   expect(job.runs).toEqual([]);
 });
 
+test("a delegate's task that has ended is not asked to cancel, which would go on record as a refusal", async () => {
+  const job = world.job({
+    orchestrator: async (task, target) => {
+      const { code } = await task.delegate("security-scan", { target }, { via: "gateway" }).catch((error) => error);
+      return { code, types: (await task.readRoom()).map(({ type }) => type) };
+    },
+    specialist: (task) => task.reject("not today"),
+  });
+  const { outcome } = review(job);
+  await hub.decide((await hub.pending(job.target)).id, "lead");
+  const { code, types } = await outcome;
+  expect(code).toBe("task_rejected");
+  expect(types).toContain("task.ended");
+  expect(types).not.toContain("request.refused");
+});
+
 test("a library agent runs the approved content and skill only", async () => {
   const [job, other] = [world.job(), world.job()];
   const token = await approved(messageOn(job.target).parts, { skill: "security-scan" });

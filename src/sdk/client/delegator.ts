@@ -1,5 +1,5 @@
 import { scopeFor } from "../../a2a/extension.ts";
-import type { StreamEvent } from "../../a2a/model.ts";
+import { isTerminal, type SendResult, type StreamEvent } from "../../a2a/model.ts";
 import type { HubLink } from "../hub-link.ts";
 import type { OnWaiting } from "../patience.ts";
 import { converse, type Question } from "./converse.ts";
@@ -51,11 +51,14 @@ export function delegator(link: HubLink, parent: () => Promise<string>, onWaitin
       scope: options.scope ?? scopeFor(agent.card, skill, typeof input === "string" ? { text: input } : input),
       intent: options.intent ?? wordingOf(skill, input),
     });
+    let result: SendResult | undefined;
     try {
-      return outputOf(agent.id, await converse(opened, work, options)) as Output;
+      result = await converse(opened, work, options);
+      return outputOf(agent.id, result) as Output;
     } catch (error) {
       // Nobody is left to follow the task, so neither it nor its authority may stay.
-      await opened.cancel().catch(() => opened.close().catch(() => {}));
+      const close = (): Promise<void> => opened.close().catch(() => {});
+      await (result?.task && isTerminal(result.task.status.state) ? close() : opened.cancel().catch(close));
       throw error;
     }
   }
