@@ -1,5 +1,6 @@
 import { setMaxListeners } from "node:events";
 import type { Socket } from "node:net";
+import { setTimeout as sleep } from "node:timers/promises";
 import Fastify, { type FastifyInstance } from "fastify";
 import { destination, pino } from "pino";
 import { MAX_TOKEN_LENGTH } from "../authority/token.ts";
@@ -23,7 +24,8 @@ import { keyJob } from "./key-rotation.ts";
 import { loadKeys } from "./keys/index.ts";
 import { mcpRoutes } from "./mcp/routes.ts";
 import { applyPeers, meshJobs, meshRoutes } from "./mesh/index.ts";
-import { joinNodes, LEASE_MS, leaveNodes, renewLease } from "./nodes.ts";
+import { metricsRoute } from "./monitoring/metrics.ts";
+import { LEASE_MS, Lease } from "./nodes.ts";
 import { sweepSignIns } from "./oauth/consent/grants.ts";
 import { applyProviders } from "./oauth/providers/users.ts";
 import { oauthRoutes } from "./oauth/routes.ts";
@@ -82,6 +84,7 @@ function createApp(context: Context, gateway: Gateway): FastifyInstance {
     rewriteUrl: ({ url = "/" }) => (basePath ? below(basePath, url) : url),
   });
   app.setNotFoundHandler((_, reply) => sendProblem(reply, new Problem(404, "not_found", "the hub has no such route")));
+  metricsRoute(app, context);
   healthRoutes(app, context);
   app.register((door) => oauthRoutes(door, context));
   app.register((door) => gatewayRoutes(door, context, gateway.relays));
@@ -120,10 +123,10 @@ export async function startHub(settings: HubConfig): Promise<Hub> {
   if ("faults" in checked) throw new ConfigError(checked.faults.map(describeFault).join("\n"));
   const { config } = checked;
   const log = pino({ level: config.log }, destination(2));
-  const closing = new AbortController();
+  const [leaving, closing] = [new AbortController(), new AbortController()];
   setMaxListeners(0, closing.signal);
 
-  const store = await openStore(config.database);
+  const store = await openStore(config.database, { exclusive: true, listening: true });
   let app: FastifyInstance;
   let context: Context;
   let peerJobs: Job[];
@@ -131,8 +134,9 @@ export async function startHub(settings: HubConfig): Promise<Hub> {
   let gateway: Gateway | undefined;
   try {
     const keys = await loadKeys(store, config, log);
-    const node = await joinNodes(store, !isPostgres(config.database));
-    context = { config, store, keys, node, log, closing: closing.signal };
+    const lease = new Lease(store, !isPostgres(config.database));
+    await lease.renew();
+    context = { config, store, keys, node: lease.node, lease, log, leaving: leaving.signal, closing: closing.signal };
     await usePolicies(context);
     await applyPrincipals(context);
     await applyProviders(context);
@@ -148,7 +152,7 @@ export async function startHub(settings: HubConfig): Promise<Hub> {
     throw error;
   }
   const jobs: Job[] = [
-    { topic: "lease", everyMs: LEASE_MS / 4, run: () => renewLease(store, context.node) },
+    { topic: "lease", everyMs: LEASE_MS / 4, run: () => context.lease.renew() },
     { topic: "expiry", everyMs: 500, run: () => sweepExpired(store) },
     { topic: "deadlines", everyMs: 500, run: () => sweepOverdue(store) },
     { topic: APPROVALS, everyMs: 500, run: () => announceApprovals(context) },
@@ -164,11 +168,14 @@ export async function startHub(settings: HubConfig): Promise<Hub> {
   log.info({ url: config.url }, "the hub is listening");
 
   async function close(): Promise<void> {
-    closing.abort(new Error("the hub is shutting down"));
+    leaving.abort(new Error("the hub is shutting down"));
+    // A load balancer needs this long to notice.
+    if (config.shutdown.delay > 0) await sleep(config.shutdown.delay);
+    closing.abort(leaving.signal.reason);
     const idle = setInterval(closeIdle, 20);
     const cutOff = setTimeout(() => app.server.closeAllConnections(), DRAIN_MS);
     await Promise.all([app.close(), Promise.all(working).then(() => gateway?.close())]);
-    await leaveNodes(store, context.node).catch(() => {});
+    await context.lease.leave().catch(() => {});
     clearInterval(idle);
     clearTimeout(cutOff);
     await store.close();
