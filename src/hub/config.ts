@@ -127,6 +127,7 @@ const settings = z.strictObject({
       registration: flag.default(true),
     })
     .prefault({}),
+  shutdown: z.strictObject({ delay: duration("0s", "5m").prefault("0s") }).prefault({}),
   tokens: z.strictObject({ ttl: duration("1s", "1h").prefault("5m") }).prefault({}),
   delegations: z
     .strictObject({ ttl: duration("1s", "365d").prefault("24h"), maxTtl: duration("1s", "365d").optional() })

@@ -9,6 +9,7 @@ import { type Batch, query, type Sql, type Tables } from "./store/index.ts";
 
 /** Keys that verify tokens at one time. */
 const MAX_LIVE_KEYS = 16;
+const KEYS = "keys";
 const RELOAD_MS = 500;
 
 export type SigningKey = Tables["keys"] & { state: KeyState };
@@ -32,6 +33,7 @@ async function add(batch: Batch, key: Tables["keys"], actor: string): Promise<vo
   await batch.all(query.insertInto("keys").values(key));
   const data = { kid: key.id, signsFrom: new Date(key.signs_from).toISOString() };
   await append(batch, { type: "key.added", actor, data });
+  batch.notify(KEYS);
 }
 
 /** Publishes a new key now. It signs only once every verifier has had time to learn of it. */
@@ -59,6 +61,7 @@ export async function revokeKey(context: Context, id: string, actor: string): Pr
     if (key.state === "revoked") return;
     await batch.all(update(id, { revoked_at: batch.now, secret: keys.withoutPrivateHalf(key) }));
     await append(batch, { type: "key.revoked", actor, data: { kid: id } });
+    batch.notify(KEYS);
     if (key.state === "signing") await add(batch, { ...successor, signs_from: batch.now }, actor);
   });
   await reload(context);
@@ -97,5 +100,5 @@ export function keyJob(context: Context): Job {
       await store.write((batch) => windDown(batch, context));
     await reload(context);
   }
-  return { topic: "keys", everyMs: RELOAD_MS, run };
+  return { topic: KEYS, everyMs: RELOAD_MS, run };
 }

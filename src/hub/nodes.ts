@@ -4,30 +4,64 @@ import { query, type Sql, type Store } from "./store/index.ts";
 /** Each running hub is a node with a lease. What a node was doing is taken over once its lease has run out. */
 
 export const LEASE_MS = 6_000;
+/** Announced when a node leaves, or hands a task to another. */
+export const ORPHANS = "orphans";
 
-export function renewLease(store: Store, id: string): Promise<unknown> {
-  return store.write(async (batch) => {
-    const lease = { lease_until: batch.now + LEASE_MS };
-    await batch.all(query.deleteFrom("nodes").where("lease_until", "<", batch.now));
-    return batch.all(
-      query
-        .insertInto("nodes")
-        .values({ id, ...lease })
-        .onConflict((conflict) => conflict.column("id").doUpdateSet(lease)),
-    );
-  });
-}
+export class Lease {
+  readonly node: string = randomUUID();
+  /** Why the last renewal failed, if it did. */
+  fault: string | undefined;
+  readonly #store: Store;
+  readonly #alone: boolean;
+  #until = 0;
+  #unbrokenSince = 0;
 
-/** With `alone`, no other node can be running, so no lease is waited for. */
-export async function joinNodes(store: Store, alone: boolean): Promise<string> {
-  const id = randomUUID();
-  if (alone) await store.write((batch) => batch.all(query.deleteFrom("nodes")));
-  await renewLease(store, id);
-  return id;
-}
+  /** With `alone`, no other node can be running, so no lease is waited for. */
+  constructor(store: Store, alone: boolean) {
+    this.#store = store;
+    this.#alone = alone;
+  }
 
-export function leaveNodes(store: Store, id: string): Promise<unknown> {
-  return store.write((batch) => batch.all(query.deleteFrom("nodes").where("id", "=", id)));
+  /** By this node's own reckoning, which errs on the early side. */
+  get isHeld(): boolean {
+    return Date.now() < this.#until;
+  }
+
+  /** After an outage of the database every lease has run out, and the others must be given time to renew theirs. */
+  get mayTakeOver(): boolean {
+    return this.#alone || (this.isHeld && Date.now() - this.#unbrokenSince >= LEASE_MS / 2);
+  }
+
+  async renew(): Promise<void> {
+    const first = this.#until === 0;
+    try {
+      const until = await this.#store.write(async (batch) => {
+        const lease = { lease_until: batch.now + LEASE_MS };
+        const others = query.deleteFrom("nodes");
+        await batch.all(first && this.#alone ? others : others.where("lease_until", "<", batch.now));
+        await batch.all(
+          query
+            .insertInto("nodes")
+            .values({ id: this.node, ...lease })
+            .onConflict((conflict) => conflict.column("id").doUpdateSet(lease)),
+        );
+        return lease.lease_until;
+      });
+      // A renewal that was this late may have waited for a lock beside the others'.
+      if (!first && Date.now() > this.#until - LEASE_MS / 4) this.#unbrokenSince = Date.now();
+      [this.#until, this.fault] = [until, undefined];
+    } catch (error) {
+      this.fault = (error as Error).message;
+      throw error;
+    }
+  }
+
+  leave(): Promise<unknown> {
+    return this.#store.write((batch) => {
+      batch.notify(ORPHANS);
+      return batch.all(query.deleteFrom("nodes").where("id", "=", this.node));
+    });
+  }
 }
 
 export async function liveNodes(sql: Sql): Promise<string[]> {

@@ -86,7 +86,9 @@ export async function authorityOf(
   client?: Principal,
   doorUrl?: string,
 ): Promise<{ authority: Authority; claims: Claims } | TokenFault> {
-  const check = keys.checkToken(token);
+  let check = keys.checkToken(token);
+  // Another node may have begun to sign with a key that this one has yet to hear of.
+  if (check.fault !== undefined && check.unknownKey) check = await keys.reload().then(() => keys.checkToken(token));
   if (check.fault !== undefined) return { rule: "invalid_token", reason: check.fault };
   const { claims } = check;
   if (claims.kind === "guest") {

@@ -1,4 +1,11 @@
+import type { Notices } from "./notices.ts";
 import type { Execute } from "./sql.ts";
+
+/** Carries change notices to and from the other nodes. */
+export interface Channel {
+  send(topics: Iterable<string>): void;
+  close(): Promise<void>;
+}
 
 /** What the store needs of a database. */
 export interface Driver {
@@ -7,6 +14,8 @@ export interface Driver {
   read: Execute;
   /** Commits, durably, unless `work` throws. The store runs one at a time. */
   transaction<T>(work: (execute: Execute) => Promise<T>): Promise<T>;
+  /** Where there can be other nodes. */
+  channel?(notices: Notices): Channel;
   close(): Promise<void>;
 }
 

@@ -24,11 +24,18 @@ export function isPostgres(database: string): boolean {
   return /^postgres(ql)?:\/\//.test(database);
 }
 
+interface Opening {
+  /** Refuses a SQLite file that a hub holds, and holds it. */
+  exclusive?: boolean;
+  /** Shares change notices with the other nodes. */
+  listening?: boolean;
+}
+
 /** Opens a SQLite file or a PostgreSQL URL, and brings it up to the current format. */
-export async function openStore(database: string): Promise<Store> {
+export async function openStore(database: string, { exclusive, listening }: Opening = {}): Promise<Store> {
   const driver: Driver = isPostgres(database)
     ? (await import("./postgres.ts")).openPostgres(database)
-    : (await import("./sqlite.ts")).openSqlite(database);
+    : (await import("./sqlite.ts")).openSqlite(database, exclusive);
   try {
     await migrate(driver);
   } catch (error) {
@@ -38,7 +45,11 @@ export async function openStore(database: string): Promise<Store> {
   // One hub owns a SQLite file. On PostgreSQL, another node may change anything at any time.
   const committed = driver.engine === "sqlite" ? new Memory() : undefined;
   const notices = new Notices();
-  const { write, drain } = batches(driver, committed, (topics) => notices.announce(topics));
+  const channel = listening ? driver.channel?.(notices) : undefined;
+  const { write, drain } = batches(driver, committed, (topics) => {
+    notices.announce(topics);
+    channel?.send(topics);
+  });
   return {
     ...sqlOver(driver.read),
     shared: (table, key, read) =>
@@ -48,6 +59,7 @@ export async function openStore(database: string): Promise<Store> {
     announce: (topic) => notices.announce([topic]),
     async close() {
       await drain();
+      await channel?.close();
       await driver.close();
     },
   };

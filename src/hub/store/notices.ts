@@ -8,6 +8,10 @@ export class Notices {
     for (const topic of topics) for (const wake of this.#watchers.get(topic) ?? []) wake();
   }
 
+  announceAll(): void {
+    this.announce(this.#watchers.keys());
+  }
+
   /**
    * Yields at the start, after a notice, and at least every `everyMs`, until a signal aborts or `withinMs` has
    * passed. Notices that arrive while the consumer is busy become one turn.

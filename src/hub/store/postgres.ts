@@ -1,9 +1,15 @@
 import pg from "pg";
 import { type Driver, StoreError } from "./driver.ts";
+import { postgresChannel } from "./postgres-notices.ts";
 import type { Execute } from "./sql.ts";
 
 const NAMED_STATEMENTS = 500;
 const TIMEOUT_MS = 15_000;
+/** A node that freezes in a batch holds up every other, so the server then ends its transaction. */
+const FROZEN_MS = 5_000;
+
+const BEGIN = `begin isolation level read committed;
+  select set_config('synchronous_commit', 'on', true) where current_setting('synchronous_commit') = 'off'`;
 
 function fail(error: unknown): never {
   throw StoreError.from(error);
@@ -15,8 +21,8 @@ export function openPostgres(url: string): Driver {
     max: 10,
     connectionTimeoutMillis: 5_000,
     query_timeout: TIMEOUT_MS,
-    // A hub that freezes in a batch must not keep the journal's lock.
-    idle_in_transaction_session_timeout: TIMEOUT_MS,
+    idle_in_transaction_session_timeout: FROZEN_MS,
+    keepAlive: true,
     types: {
       getTypeParser: (oid: number) => (oid === pg.types.builtins.INT8 ? Number : pg.types.getTypeParser(oid)),
     } as pg.CustomTypesConfig,
@@ -43,6 +49,7 @@ export function openPostgres(url: string): Driver {
   return {
     engine: "postgres",
     read: executeOn(pool),
+    channel: (notices) => postgresChannel(url, notices),
     async transaction(work) {
       // A URL that cannot be parsed makes `connect` throw rather than reject.
       const client = await (async () => pool.connect())().catch(fail);
@@ -50,7 +57,8 @@ export function openPostgres(url: string): Driver {
       let broken = false;
       try {
         // Whatever the server's default: a batch must see what was committed while it waited for the journal's lock.
-        await execute("begin isolation level read committed", []);
+        // And nothing is acknowledged before it is on disk; a setting that also waits for standbys is kept.
+        await execute(BEGIN, []);
         const result = await work(execute);
         // After a failed statement, PostgreSQL answers a commit by rolling back, with no error.
         const { command } = await client.query("commit").catch(fail);

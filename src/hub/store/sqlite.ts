@@ -1,9 +1,10 @@
-import { closeSync, mkdirSync, openSync } from "node:fs";
+import { closeSync, existsSync, mkdirSync, openSync } from "node:fs";
 import { dirname } from "node:path";
 import Database from "better-sqlite3";
 import { LRUCache } from "lru-cache";
 import { type Driver, StoreError } from "./driver.ts";
 import type { Execute } from "./sql.ts";
+import { lockDatabase } from "./sqlite-lock.ts";
 
 type Run = (parameters: readonly unknown[]) => unknown[];
 
@@ -44,13 +45,16 @@ function executeOn(connection: Database.Database): Execute {
   };
 }
 
-export function openSqlite(file: string): Driver {
+export function openSqlite(file: string, exclusive: boolean = false): Driver {
+  let unlock: (() => void) | undefined;
   let writer: Database.Database;
   let reader: Database.Database;
   try {
     mkdirSync(dirname(file), { recursive: true });
     // The file holds signing keys. SQLite gives its side files the same mode.
-    closeSync(openSync(file, "a", 0o600));
+    // Closing any descriptor of a file drops the process's locks on it, so one that exists is left to SQLite.
+    if (!existsSync(file)) closeSync(openSync(file, "a", 0o600));
+    if (exclusive) unlock = lockDatabase(file);
     writer = new Database(file);
     writer.pragma("journal_mode = WAL");
     writer.pragma("synchronous = FULL");
@@ -61,6 +65,7 @@ export function openSqlite(file: string): Driver {
     // A second connection, so that a read in the middle of a batch cannot see what may yet be rolled back.
     reader = new Database(file, { readonly: true });
   } catch (error) {
+    unlock?.();
     throw new StoreError(`cannot open the database ${file}: ${(error as Error).message}`);
   }
   const write = executeOn(writer);
@@ -80,6 +85,7 @@ export function openSqlite(file: string): Driver {
     async close() {
       reader.close();
       writer.close();
+      unlock?.();
     },
   };
 }
