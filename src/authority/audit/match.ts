@@ -1,4 +1,4 @@
-import { isDeepStrictEqual } from "node:util";
+import { contentDigest } from "../claims.ts";
 import { PEER_JWT_TYPES, type Receipt, readReceipt } from "../crossing.ts";
 import type { Fields } from "./check-line.ts";
 import type { JwsReader } from "./statement.ts";
@@ -49,6 +49,8 @@ function accountsOf({ receipts }: Side, other: Side): Map<string, Account> {
   return accounts;
 }
 
+const same = (a: unknown, b: unknown): boolean => contentDigest(a) === contentDigest(b);
+
 interface Findings {
   differences: string[];
   gaps: string[];
@@ -72,9 +74,9 @@ function compareDelivery(
     try {
       const { claims } = from.read(what, PEER_JWT_TYPES.receipt, held.jws);
       const signed = readReceipt(claims);
-      if (claims.iss !== from.issuer || claims.aud !== to.issuer || !isDeepStrictEqual(signed, held.receipt))
+      if (claims.iss !== from.issuer || claims.aud !== to.issuer || !same(signed, held.receipt))
         differences.push(`${to.issuer} records ${what} otherwise than it is signed`);
-      else if (sent && !isDeepStrictEqual(signed, sent)) differences.push(`${what} is not what its own record says`);
+      else if (sent && !same(signed, sent)) differences.push(`${what} is not what its own record says`);
       // `iat` is rounded down to the second.
       else if (!sent && ((claims.iat as number) + 1) * 1000 > Date.parse(from.exportedAt))
         gaps.push(`${what} is later than its export`);
@@ -85,7 +87,7 @@ function compareDelivery(
   }
 }
 
-const disagree = (a: unknown, b: unknown): boolean => a != null && b != null && !isDeepStrictEqual(a, b);
+const disagree = (a: unknown, b: unknown): boolean => a != null && b != null && !same(a, b);
 
 function compareFacts(home: Stages, peer: Stages, { differences, gaps }: Findings): void {
   if (disagree(home.handoff?.terms, peer.handoff?.terms)) differences.push("the two hubs give other terms");

@@ -1,15 +1,13 @@
 import { z } from "zod";
-import type { AgentCard } from "../../a2a/card/model.ts";
 import { A2AError } from "../../a2a/errors.ts";
+import type { CallOptions } from "../../a2a/remote.ts";
 import { JWT_BEARER } from "../../authority/crossing.ts";
 import { homeOf } from "../../authority/foreign.ts";
 import type { Context } from "../context.ts";
 import { findCrossing, HEARD } from "../delegation/crossings.ts";
 import type { Delegation } from "../delegation/delegations.ts";
 import { callPeer, PeerError } from "../directory/peers/call.ts";
-import type { Agent } from "../directory/principal.ts";
 import { mintPeerGrant } from "../oauth/peer-grant.ts";
-import type { Upstream } from "./upstream.ts";
 
 /** A partner's agent is called at its own hub's gateway, with that hub's token. No token of this hub's goes along. */
 
@@ -55,13 +53,13 @@ export async function isOverAbroad({ store }: Context, { id, to }: Delegation): 
   return ((crossing?.heard ?? 0) & HEARD.result) !== 0;
 }
 
-export function upstreamAbroad(context: Context, agent: Agent, issuer: string, card: AgentCard): Upstream {
-  const url = `${issuer}/agents/${encodeURIComponent(homeOf(agent.id).name)}/`;
+/** The credentials for calls to one partner's hub: a guest token for each delegation, renewed at half its life. */
+export function guestTokens(
+  context: Context,
+  issuer: string,
+): { options(delegation: Delegation): Promise<CallOptions>; forget(): void } {
   const held = new Map<string, Held>();
   return {
-    agent,
-    card: { ...card, capabilities: { ...card.capabilities, streaming: true, extendedAgentCard: false } },
-    endpoint: { url, protocolBinding: "JSONRPC", protocolVersion: "1.0" },
     async options(delegation) {
       let current = held.get(delegation.id);
       if (!current || Date.now() >= current.renewAt) {

@@ -6,6 +6,7 @@ import { A2AError } from "../../a2a/errors.ts";
 import { type OAuthClient, oauthClient } from "../../a2a/oauth-client.ts";
 import { type CallOptions, canCall } from "../../a2a/remote.ts";
 import { Prover } from "../../authority/dpop.ts";
+import { homeOf } from "../../authority/foreign.ts";
 import { isObject } from "../../net/json.ts";
 import type { Context } from "../context.ts";
 import type { Delegation } from "../delegation/delegations.ts";
@@ -15,7 +16,7 @@ import { cardOf } from "../directory/cards.ts";
 import type { Agent } from "../directory/principal.ts";
 import { credentialsOf } from "../directory/principals.ts";
 import { replicasOf } from "../directory/replicas.ts";
-import { upstreamAbroad } from "./abroad.ts";
+import { guestTokens } from "./abroad.ts";
 
 /** How to reach one agent. */
 export interface Upstream {
@@ -93,6 +94,16 @@ function endpointOf({ id, pin, binding }: Agent, card: AgentCard): AgentInterfac
       `the card of ${id} has no interface that the hub can call${pin ? " as it is pinned" : ""}`,
     );
   return endpoint;
+}
+
+function upstreamAbroad(context: Context, agent: Agent, issuer: string, card: AgentCard): Upstream {
+  const url = `${issuer}/agents/${encodeURIComponent(homeOf(agent.id).name)}/`;
+  return {
+    agent,
+    card: { ...card, capabilities: { ...card.capabilities, streaming: true, extendedAgentCard: false } },
+    endpoint: { url, protocolBinding: "JSONRPC", protocolVersion: "1.0" },
+    ...guestTokens(context, issuer),
+  };
 }
 
 /** Throws `UNAVAILABLE`, with the cause, for an agent that has no usable card. */
