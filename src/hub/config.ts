@@ -2,6 +2,7 @@ import { createSecureContext } from "node:tls";
 import ipaddr from "ipaddr.js";
 import { z } from "zod";
 import { isAllowEntry, isLoopback } from "../net/address-guard.ts";
+import { retention } from "./data/retention-settings.ts";
 import { pinnedKeys } from "./directory/card-settings.ts";
 import { peers } from "./directory/peers/settings.ts";
 import { DEFINITIONS } from "./directory/principal.ts";
@@ -128,6 +129,7 @@ const settings = z.strictObject({
     })
     .prefault({}),
   shutdown: z.strictObject({ delay: duration("0s", "5m").prefault("0s") }).prefault({}),
+  retention,
   tokens: z.strictObject({ ttl: duration("1s", "1h").prefault("5m") }).prefault({}),
   delegations: z
     .strictObject({ ttl: duration("1s", "365d").prefault("24h"), maxTtl: duration("1s", "365d").optional() })

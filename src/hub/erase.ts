@@ -17,7 +17,8 @@ const IN_TASK = /^(task|question|delegation|approval|push)\./;
 const HOLDS_INTENT = ["delegation.opened", "approval.requested"];
 
 export interface Erasure {
-  by: string;
+  /** None for the hub itself. */
+  by?: string;
   reason?: string;
 }
 
@@ -96,7 +97,12 @@ async function eraseCopies(batch: Batch, room: string, entries: Target[]): Promi
 }
 
 /** Erases entries of one room, or of none, and records it there, so that the room's export explains itself. */
-async function eraseIn(batch: Batch, room: string | null, entries: Target[], { by, reason }: Erasure): Promise<Erased> {
+export async function eraseIn(
+  batch: Batch,
+  room: string | null,
+  entries: Target[],
+  { by, reason }: Erasure,
+): Promise<Erased> {
   if (room !== null) await eraseCopies(batch, room, entries);
   const given = entries.map(({ seq }) => seq);
   const written = query.selectFrom("entries").select("seq").where("seq", "in", given).where("salt", "is not", null);

@@ -10,6 +10,7 @@ import { applyPrincipals } from "./apply-principals.ts";
 import { type Config, ConfigError, checkConfig, describeFault, type HubConfig } from "./config.ts";
 import { consoleRoutes } from "./console.ts";
 import type { Context } from "./context.ts";
+import { retentionJob } from "./data/retention.ts";
 import { announceApprovals } from "./delegation/announce.ts";
 import { APPROVALS } from "./delegation/approvals.ts";
 import { sweepExpired } from "./delegation/end.ts";
@@ -161,6 +162,7 @@ export async function startHub(settings: HubConfig): Promise<Hub> {
     { topic: "sign-ins", everyMs: 10_000, run: () => sweepSignIns(context) },
     cardJob(context),
     sealJob(context),
+    retentionJob(context),
     ...gateway.jobs,
     ...peerJobs,
   ];

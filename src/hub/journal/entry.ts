@@ -54,6 +54,9 @@ export const ENTRY_TYPES = [
   "peer.refused",
   "receipt.issued",
   "receipt.received",
+  "hub.restored",
+  "hub.moved",
+  "tasks.removed",
   "content.erased",
 ] as const;
 

@@ -1,5 +1,7 @@
 import { EMPTY_ROOT } from "../../authority/merkle.ts";
 import { type Driver, StoreError } from "./driver.ts";
+import { refuseIfMoved } from "./moved.ts";
+import type { Execute } from "./sql.ts";
 
 /**
  * SQLite stores rows by their primary key, and saves an index, only if told to: `key` is the type of a 64-bit key, and
@@ -111,6 +113,9 @@ const MIGRATIONS: Migration[] = [
     create index crossings_open on crossings (open) where open is not null;
     create table receipts_due (peer text not null, seq bigint not null, primary key (peer, seq)) ${clustered};
 
+    create table retention_cursors (rule text primary key, seq bigint not null);
+    create table retention_deferred (rule text not null, seq bigint not null, primary key (rule, seq)) ${clustered};
+
     create table nodes (id text primary key, lease_until bigint not null);
     create table presence (
       agent_id text not null, replica text not null, node text not null, since bigint not null, seen_at bigint not null,
@@ -128,6 +133,7 @@ const MIGRATIONS: Migration[] = [
       task_id text not null, last_event integer not null, events text not null, primary key (task_id, last_event));
     create table task_requests (
       digest text primary key, task_id text not null, turn integer not null) ${clustered};
+    create index task_requests_by_task on task_requests (task_id);
     create table push_configs (
       task_id text not null, id text not null, sealed text not null, version text not null, delivered integer not null,
       due_at bigint, failures integer not null, failing_since bigint, node text, primary key (task_id, id));
@@ -135,29 +141,48 @@ const MIGRATIONS: Migration[] = [
   `,
 ];
 
+/** The format that this release writes. */
+export const FORMAT: number = MIGRATIONS.length;
+
 // Any number, as long as every node uses the same.
 const MIGRATION_LOCK = 7420;
 
-export async function migrate(driver: Driver): Promise<void> {
-  await driver.transaction(async (execute) => {
-    if (driver.engine === "postgres") await execute(`select pg_advisory_xact_lock(${MIGRATION_LOCK})`, []);
-    await execute("create table if not exists schema_version (version integer primary key)", []);
-    const [row] = (await execute("select max(version) as version from schema_version", [])) as {
-      version: number | null;
-    }[];
-    const version = row?.version ?? 0;
-    if (version > MIGRATIONS.length) {
-      throw new StoreError(
-        `the database has format ${version}, from a newer release; this one reads up to ${MIGRATIONS.length}. Upgrade Legate.`,
-      );
-    }
-    for (const [index, migration] of MIGRATIONS.entries()) {
-      if (index < version) continue;
-      const statements = (
-        driver.engine === "sqlite" ? migration("integer", "without rowid") : migration("bigint", "")
-      ).split(";");
-      for (const statement of statements) if (statement.trim()) await execute(statement, []);
-      await execute("insert into schema_version values (?)", [index + 1]);
-    }
+export function refuseIfNewer(format: number, what: string = "the database"): void {
+  if (format > FORMAT)
+    throw new StoreError(
+      `${what} has format ${format}, from a newer release; this one reads up to ${FORMAT}. Upgrade Legate.`,
+    );
+}
+
+/** Until the transaction ends. Without it, `create table if not exists` races on PostgreSQL. */
+export async function lockFormat(engine: Driver["engine"], execute: Execute): Promise<void> {
+  if (engine === "postgres") await execute(`select pg_advisory_xact_lock(${MIGRATION_LOCK})`, []);
+}
+
+export async function storedFormat(execute: Execute): Promise<number> {
+  const [row] = (await execute("select max(version) as version from schema_version", [])) as {
+    version: number | null;
+  }[];
+  return row?.version ?? 0;
+}
+
+/** Brings a database up to a format, in the caller's transaction. */
+export async function upgrade(engine: Driver["engine"], execute: Execute, format: number = FORMAT): Promise<void> {
+  await lockFormat(engine, execute);
+  await execute("create table if not exists schema_version (version integer primary key)", []);
+  const stored = await storedFormat(execute);
+  refuseIfNewer(stored);
+  for (const [index, migration] of MIGRATIONS.slice(0, format).entries()) {
+    if (index < stored) continue;
+    const text = engine === "sqlite" ? migration("integer", "without rowid") : migration("bigint", "");
+    for (const statement of text.split(";")) if (statement.trim()) await execute(statement, []);
+    await execute("insert into schema_version values (?)", [index + 1]);
+  }
+}
+
+export function migrate(driver: Driver): Promise<void> {
+  return driver.transaction(async (execute) => {
+    if (driver.engine === "sqlite") await refuseIfMoved(execute);
+    await upgrade(driver.engine, execute);
   });
 }

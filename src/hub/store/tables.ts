@@ -92,6 +92,10 @@ export interface Tables {
     checked_at: number | null;
     due_at: number;
   };
+  /** The last entry that each rule of retention has looked at. */
+  retention_cursors: { rule: string; seq: number };
+  /** Entries behind that, which were old enough but still needed. */
+  retention_deferred: { rule: string; seq: number };
   nodes: { id: string; lease_until: number };
   /** A connected agent's replica, and the node that holds its socket. `cause` is set once it has left. */
   presence: { agent_id: string; replica: string; node: string; since: number; seen_at: number; cause: string | null };

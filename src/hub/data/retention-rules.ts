@@ -1,0 +1,81 @@
+import { eraseIn } from "../erase.ts";
+import { append } from "../journal/append.ts";
+import { type Batch, query, type Tables } from "../store/index.ts";
+
+/** What retention does with an entry that is old enough, and when it must wait. */
+
+export type Aged = Pick<Tables["entries"], "seq" | "at" | "type" | "source" | "room_id" | "delegation_id" | "data">;
+
+export interface Rule {
+  concerns(entry: Aged & Pick<Tables["entries"], "salt">): boolean;
+  /** Work that ended after this time is still needed. */
+  endedBy(batch: Batch, horizon: number): number;
+  apply(batch: Batch, entries: Aged[]): Promise<void>;
+}
+
+/** Proofs, and the record of what the hub was set up with. */
+const KEPT = /^(receipt|content|policies|card)\./;
+
+async function removeTasks(batch: Batch, entries: Aged[]): Promise<void> {
+  const named = entries.map(({ data }) => JSON.parse(data).task as string);
+  const removed = await batch.all(query.deleteFrom("tasks").where("id", "in", named).returning("id"));
+  const tasks = removed.map(({ id }) => id);
+  if (tasks.length === 0) return;
+  for (const table of ["task_events", "task_requests", "push_configs"] as const)
+    await batch.all(query.deleteFrom(table).where("task_id", "in", tasks));
+  await append(batch, { type: "tasks.removed", data: { tasks } });
+}
+
+async function eraseContent(batch: Batch, entries: Aged[]): Promise<void> {
+  for (const room of new Set(entries.map((entry) => entry.room_id))) {
+    const here = entries.filter((entry) => entry.room_id === room);
+    await eraseIn(batch, room, here, { reason: "older than retention.content" });
+  }
+}
+
+export const RULES = {
+  tasks: {
+    // A library agent reports its own task's id, which could be that of someone else's.
+    concerns: ({ type, source }) => type === "task.ended" && source === "hub",
+    endedBy: (batch) => batch.now,
+    apply: removeTasks,
+  },
+  content: {
+    concerns: ({ type, salt }) => salt !== null && !KEPT.test(type),
+    // A task's words all go together, so its first entry must not take a result that is still young.
+    endedBy: (_, horizon) => horizon,
+    apply: eraseContent,
+  },
+} satisfies Record<string, Rule>;
+
+/**
+ * Whether the entry's tree, or with none its room, has work that is live or ended after `endedBy`, a push that is
+ * still due, or a receipt yet to be issued.
+ */
+export async function isNeeded(batch: Batch, { room_id, delegation_id }: Aged, endedBy: number): Promise<boolean> {
+  if (room_id === null) return false;
+  const inRoom = query.selectFrom("delegations").select("delegations.id").where("room_id", "=", room_id).limit(1);
+  if (delegation_id === null) return (await batch.one(inRoom.where("ended_seq", "is", null))) !== undefined;
+  const root = query.selectFrom("delegations").select("root_id").where("id", "=", delegation_id);
+  const crossing = query
+    .selectFrom("crossings")
+    .select("crossings.delegation_id")
+    .where("crossings.open", "is not", null);
+  const needed = inRoom
+    .leftJoin("tasks", (on) =>
+      on.onRef("tasks.id", "=", "delegations.task_id").onRef("tasks.delegation_id", "=", "delegations.id"),
+    )
+    .leftJoin("push_configs", "push_configs.task_id", "tasks.id")
+    .where("root_id", "=", root)
+    .where(({ eb, or }) =>
+      or([
+        eb("ended_seq", "is", null),
+        eb("ended_at", ">", endedBy),
+        eb("tasks.open", "is not", null),
+        eb("tasks.updated_at", ">", endedBy),
+        eb("push_configs.due_at", "is not", null),
+        eb("delegations.id", "in", crossing),
+      ]),
+    );
+  return (await batch.one(needed)) !== undefined;
+}
