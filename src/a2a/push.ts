@@ -53,7 +53,7 @@ export interface Notification {
 export async function notify(
   config: PushConfig,
   notification: Notification,
-  via: { signer: Signer; dispatcher: Dispatcher; signal: AbortSignal },
+  via: { signer: Signer; dispatcher: Dispatcher; signal: AbortSignal; trace?: Record<string, string> },
 ): Promise<string | undefined> {
   const { signer, dispatcher } = via;
   const body = JSON.stringify(notification.body);
@@ -66,6 +66,7 @@ export async function notify(
     .setExpirationTime("5m")
     .sign(signer.privateKey);
   const headers: Record<string, string> = { "content-type": notification.contentType, [SIGNATURE_HEADER]: signature };
+  Object.assign(headers, via.trace);
   if (config.token) headers["x-a2a-notification-token"] = config.token;
   const { scheme, credentials } = config.authentication ?? {};
   if (credentials) headers.authorization = `${scheme} ${credentials}`;

@@ -52,6 +52,8 @@ export interface DelegationClaims extends CommonClaims {
   skill?: string;
   /** The digest of the message parts that were approved. */
   content_digest?: string;
+  /** The W3C trace context in which the delegation was opened, if it was traced. */
+  traceparent?: string;
 }
 
 /** What a hub gives for a peer's grant. Its audience is one agent's gateway, and it is good for that handoff's one task. */

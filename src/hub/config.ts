@@ -8,6 +8,8 @@ import { peers } from "./directory/peers/settings.ts";
 import { DEFINITIONS } from "./directory/principal.ts";
 import { certificate, count, duration, flag, httpUrl, id, issuerUrl, listOf, pem } from "./fields.ts";
 import { encryptionKey } from "./keys/encryption-key.ts";
+import { loadLimits } from "./limits/settings.ts";
+import { tracing } from "./monitoring/tracing.ts";
 import { identityProviders } from "./oauth/providers/settings.ts";
 
 /** The hub's own first path segments. As a base path, they could not be told from a path that a proxy has stripped. */
@@ -76,6 +78,7 @@ const settings = z.strictObject({
     })
     .optional(),
   log: z.enum(["debug", "info", "warn", "error", "silent"]).default("info"),
+  tracing: tracing.optional(),
   outbound: z
     .strictObject({
       allow: listOf(z.string().refine(isAllowEntry, "must be a host name, an address or a CIDR range"), 256).default(
@@ -117,6 +120,7 @@ const settings = z.strictObject({
       fanOut: count(1, 1e9).default(256),
       tree: count(1, 1e9).default(4_096),
       replayCache: count(1, 1e9).default(200_000),
+      ...loadLimits,
     })
     .prefault({}),
   signIn: z

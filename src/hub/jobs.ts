@@ -8,10 +8,16 @@ export interface Job {
 }
 
 /** Resolves at shutdown. A failure is logged, and the job is tried again at its next turn. */
-export async function keepDoing({ store, closing, log }: Context, { topic, everyMs, run }: Job): Promise<void> {
+export async function keepDoing(
+  { store, closing, log, metrics }: Context,
+  { topic, everyMs, run }: Job,
+): Promise<void> {
   for await (const _ of store.watch(topic, everyMs, [closing])) {
-    await run().catch(
-      (error: unknown) => closing.aborted || log.error({ err: error, job: topic }, "a background job failed"),
-    );
+    await run().catch((error: unknown) => {
+      if (closing.aborted) return;
+      // A topic may end in a peer's id.
+      metrics.jobFailures.inc({ name: topic.replace(/ (for|of) .*/, "") });
+      log.error({ err: error, job: topic }, "a background job failed");
+    });
   }
 }

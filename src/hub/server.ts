@@ -2,7 +2,6 @@ import { setMaxListeners } from "node:events";
 import type { Socket } from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
 import Fastify, { type FastifyInstance } from "fastify";
-import { destination, pino } from "pino";
 import { MAX_TOKEN_LENGTH } from "../authority/token.ts";
 import { CONNECT_PATH } from "../net/tunnel/frames.ts";
 import { apiRoutes } from "./api/index.ts";
@@ -23,9 +22,16 @@ import { type Job, keepDoing } from "./jobs.ts";
 import { sealJob } from "./journal/seal.ts";
 import { keyJob } from "./key-rotation.ts";
 import { loadKeys } from "./keys/index.ts";
+import { Limits } from "./limits/index.ts";
+import { shedOverload } from "./limits/shed.ts";
 import { mcpRoutes } from "./mcp/routes.ts";
 import { applyPeers, meshJobs, meshRoutes } from "./mesh/index.ts";
-import { metricsRoute } from "./monitoring/metrics.ts";
+import { watchCommits } from "./monitoring/commits.ts";
+import { openLog } from "./monitoring/log.ts";
+import { Metrics } from "./monitoring/metrics.ts";
+import { watchRequests } from "./monitoring/requests.ts";
+import { metricsRoute } from "./monitoring/scrape.ts";
+import { startTracing, type Tracing } from "./monitoring/tracing.ts";
 import { LEASE_MS, Lease } from "./nodes.ts";
 import { sweepSignIns } from "./oauth/consent/grants.ts";
 import { applyProviders } from "./oauth/providers/users.ts";
@@ -84,9 +90,11 @@ function createApp(context: Context, gateway: Gateway): FastifyInstance {
     // A proxy in front may pass the base path on or strip it.
     rewriteUrl: ({ url = "/" }) => (basePath ? below(basePath, url) : url),
   });
+  watchRequests(app, context);
   app.setNotFoundHandler((_, reply) => sendProblem(reply, new Problem(404, "not_found", "the hub has no such route")));
-  metricsRoute(app, context);
+  metricsRoute(app, context, gateway.relays);
   healthRoutes(app, context);
+  shedOverload(app, context.limits.overload);
   app.register((door) => oauthRoutes(door, context));
   app.register((door) => gatewayRoutes(door, context, gateway.relays));
   app.register((door) => mcpRoutes(door, context, gateway.relays));
@@ -123,21 +131,42 @@ export async function startHub(settings: HubConfig): Promise<Hub> {
   const checked = checkConfig(settings);
   if ("faults" in checked) throw new ConfigError(checked.faults.map(describeFault).join("\n"));
   const { config } = checked;
-  const log = pino({ level: config.log }, destination(2));
+  const log = openLog(config.log);
+  const metrics = new Metrics();
   const [leaving, closing] = [new AbortController(), new AbortController()];
   setMaxListeners(0, closing.signal);
 
-  const store = await openStore(config.database, { exclusive: true, listening: true });
+  const store = await openStore(config.database, {
+    exclusive: true,
+    listening: true,
+    onCommit: watchCommits(metrics, log),
+  });
   let app: FastifyInstance;
   let context: Context;
   let peerJobs: Job[];
   let closeIdle: () => void;
   let gateway: Gateway | undefined;
+  let tracing: Tracing | undefined;
   try {
     const keys = await loadKeys(store, config, log);
     const lease = new Lease(store, !isPostgres(config.database));
+    log.setBindings({ node: lease.node });
+    tracing = await startTracing(config.tracing, lease.node, log);
     await lease.renew();
-    context = { config, store, keys, node: lease.node, lease, log, leaving: leaving.signal, closing: closing.signal };
+    const limits = new Limits(config.limits, store, log);
+    context = {
+      config,
+      limits,
+      store,
+      keys,
+      node: lease.node,
+      lease,
+      log,
+      metrics,
+      tracer: tracing?.tracer,
+      leaving: leaving.signal,
+      closing: closing.signal,
+    };
     await usePolicies(context);
     await applyPrincipals(context);
     await applyProviders(context);
@@ -149,7 +178,7 @@ export async function startHub(settings: HubConfig): Promise<Hub> {
     await app.listen(config.listen);
   } catch (error) {
     await gateway?.close();
-    await store.close();
+    await Promise.all([store.close(), tracing?.close()]);
     throw error;
   }
   const jobs: Job[] = [
@@ -166,6 +195,7 @@ export async function startHub(settings: HubConfig): Promise<Hub> {
     ...gateway.jobs,
     ...peerJobs,
   ];
+  context.limits.overload.watch(closing.signal);
   const working = jobs.map((job) => keepDoing(context, job));
   log.info({ url: config.url }, "the hub is listening");
 
@@ -180,7 +210,7 @@ export async function startHub(settings: HubConfig): Promise<Hub> {
     await context.lease.leave().catch(() => {});
     clearInterval(idle);
     clearTimeout(cutOff);
-    await store.close();
+    await Promise.all([store.close(), tracing?.close()]);
   }
   let closed: Promise<void> | undefined;
   return { url: config.url, reloadPolicies: () => usePolicies(context), close: () => (closed ??= close()) };

@@ -12,6 +12,9 @@ export const KEEP_ALIVE_MS = 15_000;
 /** A reader that takes nothing for this long is dropped. It can resume from the last event that it saw. */
 const STALL_MS = 60_000;
 
+/** Emitted on a response that has become an event stream. */
+export const STREAMING: unique symbol = Symbol("streaming");
+
 /** One for all, since making an error for each request shows in a profile. */
 const CLOSED = new DOMException("the connection has closed", "AbortError");
 
@@ -50,6 +53,7 @@ export async function sendEvents(
     "x-accel-buffering": "no",
   });
   response.flushHeaders();
+  response.emit(STREAMING);
   const keepAlive = setInterval(() => response.writableNeedDrain || response.write(":\n\n"), keepAliveMs);
   try {
     for await (const { id, event, data } of events) {

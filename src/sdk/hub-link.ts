@@ -1,9 +1,11 @@
-import { type OutboundRequest, type Reply, readReply, send } from "../net/http.ts";
+import { type OutboundRequest, type Reply, readReply, retryAfterIn, send } from "../net/http.ts";
 import { isObject, parseJson } from "../net/json.ts";
 import { readEvents, type ServerEvent } from "../net/sse.ts";
 import { type Credentials, Identity } from "./credentials.ts";
 import { LegateError, rethrow } from "./error.ts";
 import { RenewingToken, type TokenReply } from "./renewing-token.ts";
+import { withinLimits } from "./retry-after.ts";
+import { traceHeaders } from "./trace.ts";
 
 const MAX_REPLY_BYTES = 64 * 1024 * 1024;
 
@@ -24,12 +26,14 @@ async function resultOf<T>(url: string, reply: Reply): Promise<T> {
   const body = "value" in parsed && isObject(parsed.value) ? parsed.value : {};
   const message =
     body.error_description ?? body.detail ?? `${url.split("?")[0]} answered HTTP ${status}, and not as a hub does`;
-  throw new LegateError(
+  const error = new LegateError(
     String(body.rule ?? body.error ?? "not_a_hub"),
     String(message),
     status,
     body.delegation_id as string | undefined,
   );
+  error.retryAfter = retryAfterIn(reply.headers);
+  throw error;
 }
 
 /** One principal's line to its hub: the token endpoint, and the API under a login token. */
@@ -53,11 +57,19 @@ export class HubLink {
 
   async request<T>(path: string, options: Omit<OutboundRequest, "url"> = {}): Promise<T> {
     const url = this.url + path;
-    return resultOf<T>(url, await send({ dispatcher: this.identity.dispatcher, ...options, url }).catch(rethrow));
+    const headers = { ...traceHeaders(), ...options.headers };
+    return resultOf<T>(
+      url,
+      await send({ dispatcher: this.identity.dispatcher, ...options, headers, url }).catch(rethrow),
+    );
   }
 
   /** Posts to an OAuth endpoint, with this principal's credentials. */
-  async form<T = TokenReply>(path: string, fields: Fields, parent?: string): Promise<T> {
+  form<T = TokenReply>(path: string, fields: Fields, parent?: string): Promise<T> {
+    return withinLimits(() => this.#post<T>(path, fields, parent));
+  }
+
+  async #post<T>(path: string, fields: Fields, parent?: string): Promise<T> {
     const given = Object.entries({ ...fields, ...(!this.#byLogin && (await this.identity.fields())) });
     const body = new URLSearchParams(
       given.filter((field): field is [string, string] => field[1] !== undefined),
@@ -124,7 +136,8 @@ export class HubLink {
   ): Promise<T> {
     const { headers, dpop } = this.identity.showing(token);
     if (body) headers["content-type"] = "application/json";
-    return this.request<T>(`/api/v1/${path}`, { method, headers, dpop, signal, body: body && JSON.stringify(body) });
+    const options = { method, headers, dpop, signal, body: body && JSON.stringify(body) };
+    return withinLimits(() => this.request<T>(`/api/v1/${path}`, options), signal);
   }
 
   /** Every item of a list, page after page. */
@@ -142,10 +155,11 @@ export class HubLink {
   /** Follows an event stream below /api/v1/, until it ends or is silent for `timeoutMs`. */
   async *events(path: string, signal: AbortSignal, timeoutMs: number): AsyncGenerator<ServerEvent> {
     const url = `${this.url}/api/v1/${path}`;
-    const { body } = await this.#signedIn(async (token) => {
+    const open = async (token: string): Promise<Reply> => {
       const reply = await send({ url, ...this.identity.showing(token), signal, timeoutMs }).catch(rethrow);
       return reply.statusCode === 200 ? reply : resultOf<never>(url, reply);
-    });
+    };
+    const { body } = await withinLimits(() => this.#signedIn(open), signal);
     yield* readEvents(body, MAX_REPLY_BYTES);
   }
 }

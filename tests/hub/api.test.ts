@@ -156,7 +156,7 @@ test("the hub describes its API and its health, without a token", async () => {
     expect(body.components.schemas).toHaveProperty(name);
   for (const path of ["healthz", "readyz"]) expect((await fetch(`${hub.url}/${path}`)).status).toBe(200);
   expect(await (await fetch(`${hub.url}/metrics`)).text()).toContain(
-    'legate_requests_total{route="/readyz",status="200"} 1',
+    'legate_requests_total{door="probe",status="200"} 2',
   );
 });
 

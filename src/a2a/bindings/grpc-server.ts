@@ -76,6 +76,7 @@ async function serve(
       extensions: extensionsIn(headers),
       activated: [],
       signal: left.signal,
+      peek: async () => operation,
     };
     const operations = await service.open(call);
     // The method's path is one that only 1.0 has, so the version may go unsaid.
@@ -97,8 +98,17 @@ async function serve(
     if (service && (error instanceof A2AError || !left.signal.aborted))
       return refusalOf(service, opened ? operation : undefined, error);
     return error instanceof A2AError ? error : new A2AError("INTERNAL", "the request could not be served");
+  } finally {
+    service?.served?.();
   }
 }
+
+/** Runs each call, for whoever measures them. */
+export type AroundCall = (
+  operation: Operation,
+  headers: Call["headers"],
+  call: () => ReturnType<typeof serve>,
+) => ReturnType<typeof serve>;
 
 interface Address {
   host: string;
@@ -137,6 +147,7 @@ async function listenWithTls(
 export async function serveGrpc(
   { host, port, tls }: Address & { tls?: TlsOptions },
   serviceFor: (tenant: string) => Service,
+  around?: AroundCall,
 ): Promise<{ close(): Promise<void> }> {
   const server = new Server({
     "grpc.max_receive_message_length": A2A_LIMITS.bodyBytes,
@@ -164,7 +175,8 @@ export async function serveGrpc(
     incoming.once("cancelled", () => left.abort());
     const name = incoming.getPeer();
     const peer = peers.get(name) ?? { remoteAddress: name.replace(/:\d+$/, "") };
-    finish(await serve(serviceFor, operation, incoming, peer, left));
+    const call = () => serve(serviceFor, operation, incoming, peer, left);
+    finish(await (around ? around(operation, headersIn(incoming.metadata), call) : call()));
     left.abort();
   }
 

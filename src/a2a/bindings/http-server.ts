@@ -24,6 +24,10 @@ import { restExchange } from "./rest.ts";
 
 /** How long the rest of a refused body is discarded before its connection is closed. */
 const LINGER_MS = 2_000;
+const MAX_PEEK_BYTES = 16 * 1024;
+
+/** Emitted on a response, with the `A2AError` that it carries. */
+export const REFUSED: unique symbol = Symbol("refused");
 
 export function sendJson(
   response: ServerResponse,
@@ -52,10 +56,10 @@ export function sendJson(
 }
 
 /** A request's JSON body, or undefined if it has none. */
-export async function readJson(request: IncomingMessage): Promise<unknown> {
-  const tooLarge = (): A2AError => new A2AError("TOO_LARGE", `the body is larger than ${A2A_LIMITS.bodyBytes} bytes`);
-  if (Number(request.headers["content-length"]) > A2A_LIMITS.bodyBytes) throw tooLarge();
-  const bytes = await readBody(request, A2A_LIMITS.bodyBytes).catch((error: Error) => {
+export async function readJson(request: IncomingMessage, maxBytes: number = A2A_LIMITS.bodyBytes): Promise<unknown> {
+  const tooLarge = (): A2AError => new A2AError("TOO_LARGE", `the body is larger than ${maxBytes} bytes`);
+  if (Number(request.headers["content-length"]) > maxBytes) throw tooLarge();
+  const bytes = await readBody(request, maxBytes).catch((error: Error) => {
     throw error instanceof TooLarge ? tooLarge() : new A2AError("INVALID_REQUEST", error.message);
   });
   if (bytes.length === 0) return undefined;
@@ -138,11 +142,22 @@ export async function serveHttp(
   call.version = named ?? impliedVersion(sent);
   let exchange: Exchange | undefined;
   let operation: Operation | undefined;
+  let reading: Promise<unknown> | undefined;
+  async function receive(maxBytes?: number): Promise<Exchange> {
+    if (sent.method === "POST") {
+      reading ??= readJson(request, maxBytes);
+      sent.body = await reading;
+    }
+    call.version = named ?? impliedVersion(sent);
+    return exchangeFor(sent, call.version);
+  }
+  call.peek = () =>
+    receive(MAX_PEEK_BYTES)
+      .then((early) => early.read().operation)
+      .catch(() => undefined);
   try {
     const operations = await service.open(call);
-    if (sent.method === "POST") sent.body = await readJson(request);
-    call.version = named ?? impliedVersion(sent);
-    exchange = exchangeFor(sent, call.version);
+    exchange = await receive();
     if (asked && !named)
       throw new A2AError("VERSION_NOT_SUPPORTED", `A2A-Version ${asked.slice(0, 20)} is not supported; use 1.0 or 0.3`);
     const read = exchange.read();
@@ -162,6 +177,7 @@ export async function serveHttp(
     if (response.destroyed && !(thrown instanceof A2AError)) return;
     const error = await refusalOf(service, operation, thrown);
     if (response.destroyed) return;
+    response.emit(REFUSED, error);
     exchange ??= exchangeFor(sent, call.version);
     const { status, body } = exchange.error(error);
     if (call.version === "0.3" && status === 200 && operation && isStreaming(operation)) {
@@ -172,5 +188,7 @@ export async function serveHttp(
     } else {
       sendJson(response, status, body, { "content-type": exchange.contentType, ...error.particulars.headers });
     }
+  } finally {
+    service.served?.();
   }
 }

@@ -1,6 +1,8 @@
 import { getGlobalDispatcher } from "undici";
 import { notify } from "../../a2a/push.ts";
 import type { Context } from "../context.ts";
+import { idsOf } from "../monitoring/log.ts";
+import { stepFor, traceHeaders } from "../monitoring/step.ts";
 import { query } from "../store/index.ts";
 import { type Approval, approvalFrom } from "./approvals.ts";
 import { type Delegation, findDelegation } from "./delegations.ts";
@@ -62,12 +64,11 @@ export async function announceApprovals(context: Context): Promise<void> {
       contentType: "application/json",
       body: await announcement(context, approval),
     };
-    const fault = await notify({ url: webhook as string }, notification, {
-      signer: keys.signer,
-      dispatcher: getGlobalDispatcher(),
-      signal: closing,
-    });
-    if (fault) log.warn({ approval: approval.id, cause: fault }, "the approvals webhook failed");
+    const delegation = (await findDelegation(store, approval.delegation_id)) as Delegation;
+    const via = { signer: keys.signer, dispatcher: getGlobalDispatcher(), signal: closing };
+    const post = () => notify({ url: webhook as string }, notification, { ...via, trace: traceHeaders() });
+    const fault = await stepFor(context.tracer, "approvals webhook", delegation, post, Boolean);
+    if (fault) log.warn({ approval: approval.id, ...idsOf(delegation), cause: fault }, "the approvals webhook failed");
     // Waiting as long again as it has waited so far doubles the pause each time.
     await move(claim, fault ? Date.now() + Math.min(Math.max(Date.now() - approval.created_at, 500), 300_000) : null);
   }

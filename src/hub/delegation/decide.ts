@@ -43,6 +43,8 @@ export async function decide(batch: Batch, config: Config, ask: Ask): Promise<De
     decision = parentEnded(parent) ?? (await weigh(batch, config, { principal, parent, held }, ask));
   }
   if (decision.outcome === "deny") await recordDenial(batch, ask, parent, crossing, decision);
+  const rule = decision.outcome === "deny" ? decision.rule : "none";
+  batch.note({ type: "decision", data: { action: ask.action, outcome: decision.outcome, rule } });
   return decision;
 }
 

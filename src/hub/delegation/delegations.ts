@@ -1,4 +1,5 @@
 import { splitScopes } from "../../authority/scope.ts";
+import { currentStep } from "../monitoring/step.ts";
 import { readableSince, type Viewer } from "../rooms/rooms.ts";
 import { visibleTo } from "../rooms/visible.ts";
 import { type Batch, insertInto, prepared, query, type Sql, type Tables } from "../store/index.ts";
@@ -52,6 +53,8 @@ export interface Delegation {
   createdAt: number;
   expiresAt: number;
   endedAt: number | null;
+  /** A `traceparent`, by which its work stays in one trace across a wait, a restart or an agent that drops headers. */
+  trace: string | null;
 }
 
 export const rootOf = (delegation: Delegation): string => delegation.ancestors[0] ?? delegation.id;
@@ -101,6 +104,7 @@ export function delegationFrom(row: Row, now: number): Delegation {
     createdAt: row.created_at,
     expiresAt: row.expires_at,
     endedAt: row.ended_at,
+    trace: row.trace,
   };
 }
 
@@ -137,13 +141,17 @@ export async function insertDelegation(batch: Batch, delegation: Delegation): Pr
       expires_at: delegation.expiresAt,
       ended_at: null,
       ended_seq: null,
+      trace: delegation.trace,
     }),
   );
 }
 
 export async function findDelegation(sql: Sql, id: string): Promise<Delegation | undefined> {
   const row = await sql.shared("delegations", id, () => sql.one(byId({ id })));
-  return row && delegationFrom(row, Date.now());
+  const delegation = row && delegationFrom(row, Date.now());
+  // A request that writes is about the delegation that it reads. One that only reads may be listing many.
+  if (delegation && "nextSeq" in sql) currentStep()?.join(delegation);
+  return delegation;
 }
 
 /** The user's original request. */

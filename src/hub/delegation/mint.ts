@@ -69,6 +69,7 @@ function claimsOf(
     intent_digest: delegation.intentDigest,
     skill: delegation.skill ?? undefined,
     content_digest: delegation.contentDigest ?? undefined,
+    traceparent: delegation.trace ?? undefined,
   };
 }
 

@@ -2,6 +2,7 @@ import { v7 as uuid } from "uuid";
 import { contentDigest, digest } from "../../authority/claims.ts";
 import { adoptedCard } from "../directory/card-records.ts";
 import { append } from "../journal/append.ts";
+import { traceToKeep } from "../monitoring/step.ts";
 import { join, openRoom, participantSince } from "../rooms/rooms.ts";
 import { type Batch, query } from "../store/index.ts";
 import type { DelegateAsk, Standing } from "./ask.ts";
@@ -75,6 +76,7 @@ export async function openDelegation(
     createdAt: batch.now,
     expiresAt,
     endedAt: null,
+    trace: traceToKeep(id, ask.task, parent),
   };
   await insertDelegation(batch, delegation);
   if (!gated) await join(batch, room, to, delegation.readsFrom);

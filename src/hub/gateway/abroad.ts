@@ -7,6 +7,7 @@ import type { Context } from "../context.ts";
 import { findCrossing, HEARD } from "../delegation/crossings.ts";
 import type { Delegation } from "../delegation/delegations.ts";
 import { callPeer, PeerError } from "../directory/peers/call.ts";
+import { traceHeaders } from "../monitoring/step.ts";
 import { mintPeerGrant } from "../oauth/peer-grant.ts";
 
 /** A partner's agent is called at its own hub's gateway, with that hub's token. No token of this hub's goes along. */
@@ -30,7 +31,7 @@ async function redeem(context: Context, issuer: string, { id, to }: Delegation):
       await callPeer(context, {
         url: `${issuer}/token`,
         method: "POST",
-        headers: { "content-type": "application/x-www-form-urlencoded" },
+        headers: { "content-type": "application/x-www-form-urlencoded", ...traceHeaders() },
         body: new URLSearchParams({ grant_type: JWT_BEARER, assertion }).toString(),
       }),
     );

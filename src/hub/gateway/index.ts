@@ -3,9 +3,12 @@ import type { Context } from "../context.ts";
 import { APPROVALS } from "../delegation/approvals.ts";
 import { ENDINGS } from "../delegation/end.ts";
 import type { Job } from "../jobs.ts";
+import { watchCalls } from "../monitoring/requests.ts";
+import { ORPHANS } from "../nodes.ts";
 import { tlsOf } from "../presented.ts";
 import { Connections } from "./connect/connections.ts";
 import { connectDoor, type Upgrade } from "./connect/door.ts";
+import { errandJob } from "./connect/errands.ts";
 import { PUSH_DUE } from "./events.ts";
 import { Outbox } from "./outbox.ts";
 import { Relays } from "./relays.ts";
@@ -27,11 +30,15 @@ async function listenForGrpc(context: Context, relays: Relays): Promise<{ close(
   const { grpc } = context.config;
   if (!grpc) return undefined;
   const { serveGrpc } = await import("../../a2a/bindings/grpc-server.ts");
-  return serveGrpc({ ...grpc.listen, tls: tlsOf(context.config) }, (tenant) => {
-    const id = tenant || grpc.defaultAgent;
-    if (!id) throw new A2AError("INVALID_PARAMS", "tenant: must be the id of an agent");
-    return gatewayService(context, relays, id);
-  });
+  return serveGrpc(
+    { ...grpc.listen, tls: tlsOf(context.config) },
+    (tenant) => {
+      const id = tenant || grpc.defaultAgent;
+      if (!id) throw new A2AError("INVALID_PARAMS", "tenant: must be the id of an agent");
+      return gatewayService(context, relays, id);
+    },
+    watchCalls(context),
+  );
 }
 
 export async function startGateway(context: Context): Promise<Gateway> {
@@ -46,7 +53,8 @@ export async function startGateway(context: Context): Promise<Gateway> {
     connect: connectDoor(context, connections),
     jobs: [
       ...connections.jobs,
-      { topic: "orphans", everyMs: 1_000, run: () => relays.adopt() },
+      errandJob(context),
+      { topic: ORPHANS, everyMs: 1_000, run: () => relays.adopt() },
       { topic: ENDINGS, everyMs: 1_000, run: () => relays.cancelEnded() },
       // For a task that went idle, or changed hands, just as its delegation ended.
       { topic: "open tasks", everyMs: 2_000, run: () => relays.cancelEnded(true) },

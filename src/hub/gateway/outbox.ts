@@ -6,6 +6,8 @@ import { guardedDispatcher } from "../../net/address-guard.ts";
 import type { Context } from "../context.ts";
 import { type Delegation, findDelegation, under } from "../delegation/delegations.ts";
 import { append } from "../journal/append.ts";
+import { Tally } from "../limits/tally.ts";
+import { stepFor, traceHeaders } from "../monitoring/step.ts";
 import { liveNodes } from "../nodes.ts";
 import { type Batch, query, type Tables } from "../store/index.ts";
 import { eventsOf, foldOf, PUSH_DUE } from "./events.ts";
@@ -13,7 +15,10 @@ import { readTask, type TaskRow } from "./tasks.ts";
 
 type Row = Tables["push_configs"];
 
-const AT_ONCE = 64;
+const AT_ONCE = 512;
+/** So that one owner's silent receiver holds up nobody else's. */
+const OF_ONE_OWNER = 64;
+const DUE_AT_ONCE = 1_024;
 const GIVE_UP_MS = 24 * 3_600_000;
 
 const keyOf = ({ task_id, id }: Row): string => `${task_id} ${id}`;
@@ -25,6 +30,7 @@ export class Outbox {
   readonly #context: Context;
   readonly #dispatcher: Dispatcher;
   readonly #delivering = new Map<string, Promise<void>>();
+  readonly #owners = new Tally();
 
   constructor(context: Context) {
     this.#context = context;
@@ -33,24 +39,37 @@ export class Outbox {
 
   /** Starts on the configs that have something due and that no live node is delivering to. */
   async deliverDue(): Promise<void> {
-    const { store, node, log } = this.#context;
+    const { store, node, lease, log } = this.#context;
     const due = await store.all(
       query
         .selectFrom("push_configs")
-        .selectAll()
+        .innerJoin("tasks", "tasks.id", "push_configs.task_id")
+        .selectAll("push_configs")
+        .select("tasks.owner")
         .where("due_at", "<=", Date.now())
+        .where("tasks.owner", "not in", ["", ...this.#owners.reaching(OF_ONE_OWNER)])
         .orderBy("due_at")
-        .limit(16 * AT_ONCE),
+        .limit(DUE_AT_ONCE),
     );
     const others = due.some((row) => row.node !== null && row.node !== node)
       ? (await liveNodes(store)).filter((id) => id !== node)
       : [];
     for (const row of due) {
       if (this.#delivering.size >= AT_ONCE) return;
-      if (this.#delivering.has(keyOf(row)) || others.includes(row.node ?? "")) continue;
+      if (
+        this.#delivering.has(keyOf(row)) ||
+        others.includes(row.node ?? "") ||
+        (row.node !== null && row.node !== node && !lease.mayTakeOver)
+      )
+        continue;
+      if (this.#owners.of(row.owner) >= OF_ONE_OWNER) continue;
+      this.#owners.add(row.owner, 1);
       const delivery = this.#deliver(row)
         .catch((error: unknown) => log.warn({ err: error, task: row.task_id }, "push delivery was interrupted"))
-        .finally(() => this.#delivering.delete(keyOf(row)));
+        .finally(() => {
+          this.#owners.add(row.owner, -1);
+          this.#delivering.delete(keyOf(row));
+        });
       this.#delivering.set(keyOf(row), delivery);
     }
   }
@@ -61,7 +80,9 @@ export class Outbox {
   }
 
   async #deliver(due: Row): Promise<void> {
-    const { store, keys, node, closing } = this.#context;
+    const { store, keys, node, closing, tracer } = this.#context;
+    const { delegation_id } = (await readTask(store, due.task_id)) as TaskRow;
+    const delegation = (await findDelegation(store, delegation_id)) as Delegation;
     // Each write is fenced by the node, and gives the config as it now is: replaced, or gone.
     const write = (
       changes: (batch: Batch) => Promise<Partial<Row>>,
@@ -89,7 +110,14 @@ export class Outbox {
         continue;
       }
       const config: PushConfig = JSON.parse(keys.unseal(row.sealed));
-      const fault = await notify(config, next, { signer: keys.signer, dispatcher: this.#dispatcher, signal: closing });
+      const via = { signer: keys.signer, dispatcher: this.#dispatcher, signal: closing };
+      const fault = await stepFor(
+        tracer,
+        "push",
+        delegation,
+        () => notify(config, next, { ...via, trace: traceHeaders() }),
+        Boolean,
+      );
       if (fault !== undefined && closing.aborted) return;
       row = await write(async (batch) => {
         if (fault === undefined) return { delivered: next.event, failures: 0, failing_since: null };

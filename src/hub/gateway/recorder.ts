@@ -115,7 +115,7 @@ export class Recorder {
         return;
       } catch (error) {
         if (!(error instanceof StoreError) || closing.aborted) throw error;
-        log.warn({ err: error, task: id }, "a task's events cannot be stored yet");
+        log.warn({ err: error, task: id, delegation: this.#delegation.id }, "a task's events cannot be stored yet");
         await sleep(RETRY_MS);
       }
     }

@@ -6,7 +6,9 @@ import { type Delegation, under } from "../delegation/delegations.ts";
 import type { Agent } from "../directory/principal.ts";
 import { findEvenIfRemoved } from "../directory/principals.ts";
 import { append, type NewEntry } from "../journal/append.ts";
-import { awaitReplica, replicaFor } from "./connect/affinity.ts";
+import { traceHeaders } from "../monitoring/step.ts";
+import { ORPHANS } from "../nodes.ts";
+import { awaitReplica, betterNode, replicaFor } from "./connect/affinity.ts";
 import { Intake } from "./intake.ts";
 import { Recorder } from "./recorder.ts";
 import type { TaskRow } from "./tasks.ts";
@@ -89,11 +91,10 @@ export class Relay {
     this.#upstream ??= await upstreamOf(this.context, await this.agent());
     const upstream = this.#upstream;
     const replica = upstream.endpoint.connected && (await replicaFor(this.context, upstream.agent, this.#placed));
-    return {
-      upstream,
-      options: Object.assign({}, await upstream.options(this.delegation, replica), { signal: this.#wait.signal }),
-      replica,
-    };
+    const options = Object.assign({}, await upstream.options(this.delegation, replica), { signal: this.#wait.signal });
+    const trace = traceHeaders();
+    if (trace) options.headers = { ...options.headers, ...trace };
+    return { upstream, options, replica };
   }
 
   /** From here on, the task's calls go to this replica alone; or, with none, to any. */
@@ -107,6 +108,15 @@ export class Relay {
     if (agent.connect) await awaitReplica(this.context, agent, this.#placed, deadline, this.#wait.signal);
   }
 
+  /** Gives the task to the node that holds its connected agent's socket, if that is another, and then stops. */
+  async handOver(agent: Agent, changes?: Partial<TaskRow>): Promise<boolean> {
+    const node = agent.connect && !this.stopped && (await betterNode(this.context, agent, this.#placed));
+    if (!node) return false;
+    this.stop();
+    this.recorder.add([], { ...changes, node }, async (batch) => batch.notify(ORPHANS));
+    return true;
+  }
+
   get #placed(): TaskRow {
     return { ...this.recorder.row, replica: this.#replica };
   }
@@ -116,8 +126,9 @@ export class Relay {
     this.#upstream = undefined;
   }
 
-  async pause(failures: number): Promise<void> {
-    await sleep(Math.min(20 * 1.6 ** failures, MAX_PAUSE_MS), undefined, { signal: this.#wait.signal }).catch(() => {});
+  async pause(failures: number, leastMs: number = 0): Promise<void> {
+    const ms = Math.max(leastMs, Math.min(20 * 1.6 ** failures, MAX_PAUSE_MS));
+    await sleep(ms, undefined, { signal: this.#wait.signal }).catch(() => {});
   }
 
   /** `text` may be the agent's, so it is the entry's content, which can be erased. */

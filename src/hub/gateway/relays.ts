@@ -3,6 +3,8 @@ import type { Context } from "../context.ts";
 import { type Approval, pendingApprovals } from "../delegation/approvals.ts";
 import { type Delegation, findDelegation } from "../delegation/delegations.ts";
 import { journalHead } from "../journal/read.ts";
+import { idsOf } from "../monitoring/log.ts";
+import { stepFor } from "../monitoring/step.ts";
 import { liveNodes } from "../nodes.ts";
 import { type Batch, query } from "../store/index.ts";
 import { deliver } from "./deliver.ts";
@@ -12,8 +14,6 @@ import { type Fresh, Relay } from "./relay.ts";
 import { isUndelivered, readTask, saveTask, type TaskRow } from "./tasks.ts";
 import { track } from "./track.ts";
 
-/** A task that this node has just stored is about to get its relay. */
-const SETTLING_MS = 3_000;
 /** Every task ends a delegation, so a busy hub looks at many endings at a time. */
 const GATHER_MS = 20;
 
@@ -48,12 +48,19 @@ export class Relays {
     this.#running.get(row.id)?.stop();
     this.#running.set(row.id, relay);
     if (this.#closed) relay.stop();
-    const finished = run(relay)
+    const landed = this.#context.limits.holdTask(row.agent_id, row.owner);
+    const finished = stepFor(
+      this.#context.tracer,
+      "relay",
+      delegation,
+      () => run(relay),
+      () => relay.intake.state === "TASK_STATE_FAILED",
+    )
       .catch((error: unknown) => {
-        if (!(error instanceof Fenced))
-          this.#context.log.error({ err: error, task: row.id, delegation: delegation.id }, "a relay failed");
+        if (!(error instanceof Fenced)) this.#context.log.error({ err: error, ...idsOf(delegation) }, "a relay failed");
       })
       .finally(() => {
+        landed();
         this.#finishing.delete(finished);
         if (this.#running.get(row.id) === relay) this.#running.delete(row.id);
       });
@@ -81,26 +88,35 @@ export class Relays {
     await Promise.all(releasing);
   }
 
-  /** Takes over the tasks of nodes that are gone, and any of its own that has lost its relay. */
+  /** Takes over the tasks of nodes that are gone, and any of its own that has no relay. Lets go of those that it has lost. */
   async adopt(): Promise<void> {
-    const { store, node } = this.#context;
+    const { store, node, lease } = this.#context;
     const tasks = await store.all(
       query
         .selectFrom("tasks")
-        .select(["id", "node", "epoch", "updated_at"])
+        .select(["id", "node", "epoch"])
         .where("open", "is not", null)
         .where("node", "is not", null),
     );
     if (tasks.length === 0) return;
-    const live = await liveNodes(store);
-    const orphans = tasks.filter((task) =>
+    const epochHere = (id: string): number => this.#running.get(id)?.recorder.row.epoch ?? 0;
+    for (const { id, epoch } of tasks) if (epochHere(id) < epoch) this.stop(id);
+    const isOrphan = (task: Pick<TaskRow, "id" | "node" | "epoch">, live: string[]): boolean =>
       task.node === node
-        ? !this.#running.has(task.id) && Date.now() - task.updated_at > SETTLING_MS
-        : !live.includes(task.node as string),
-    );
-    await Promise.all(
-      orphans.map(({ id, epoch }) => this.#claim(id, (row) => row.epoch === epoch && row.node !== null)),
-    );
+        ? epochHere(task.id) < task.epoch
+        : lease.mayTakeOver && task.node !== null && !live.includes(task.node);
+    const live = await liveNodes(store);
+    // Judged again under the lock: by then a task that was just stored has its relay, and a slow node may have renewed.
+    const claims = tasks
+      .filter((task) => isOrphan(task, live))
+      .map(({ id, epoch }) =>
+        this.#claim(
+          id,
+          async (row, batch) =>
+            row.epoch === epoch && isOrphan(row, await batch.shared("nodes", "live", () => liveNodes(batch))),
+        ),
+      );
+    await Promise.all(claims);
   }
 
   /** Sees to it that each open task whose delegation has ended is cancelled at its agent. `all` looks at every open task. */
@@ -136,12 +152,12 @@ export class Relays {
   }
 
   /** A new epoch fences off whoever had the task before. */
-  #claim(id: string, stillFree: (row: TaskRow) => boolean): Promise<void> {
+  #claim(id: string, stillFree: (row: TaskRow, batch: Batch) => boolean | Promise<boolean>): Promise<void> {
     const { node } = this.#context;
     return this.#take(
       id,
-      (batch, _, row) =>
-        stillFree(row) &&
+      async (batch, _, row) =>
+        (await stillFree(row, batch)) &&
         saveTask(batch, { ...row, node, epoch: row.epoch + 1, relay: row.relay === "idle" ? "sent" : row.relay }),
     );
   }
@@ -149,7 +165,7 @@ export class Relays {
   /** Changes a task, and runs it if that leaves it with this node. */
   async #take(
     id: string,
-    change: (batch: Batch, delegation: Delegation, row: TaskRow) => Promise<TaskRow> | false,
+    change: (batch: Batch, delegation: Delegation, row: TaskRow) => Promise<TaskRow | false> | false,
   ): Promise<void> {
     const { store, node } = this.#context;
     const { delegation, row } = await store.write(async (batch) => {

@@ -5,9 +5,13 @@ import type { Context } from "../context.ts";
 import type { Agent } from "../directory/principal.ts";
 import { findEvenIfRemoved, findPrincipal } from "../directory/principals.ts";
 import { ANY_ID_PATTERN } from "../fields.ts";
+import type { Pass } from "../limits/index.ts";
+import { payerOf, recordFault } from "../oauth/admission.ts";
 import { type Caller, callerOf, challengeFor, recordRefusal } from "../oauth/tokens.ts";
 import { presentedTo } from "../presented.ts";
+import { Problem } from "../problem.ts";
 import { StoreError } from "../store/index.ts";
+import { limitError } from "./capacity.ts";
 import { guestOperations } from "./guest.ts";
 import { operationsFor } from "./operations.ts";
 import type { Relays } from "./relays.ts";
@@ -38,13 +42,36 @@ async function authenticate(context: Context, agent: string, { headers, http, pe
     : { headers, certificate: () => clientCertificate({ socket: peer, headers }, context.config.proxies) };
   const caller = await callerOf(context, presented, { agent });
   if (!("rule" in caller)) return caller;
-  await recordRefusal(context, { ...caller, route: ROUTE });
+  await recordFault(context, http ?? { socket: peer, headers }, caller, ROUTE);
   throw new A2AError("UNAUTHENTICATED", caller.reason, { rule: caller.rule, headers: challengeFor(caller) });
+}
+
+/** No limit stops a cancel. */
+async function refuseUnlessCancel(call: Call, refusal: Problem): Promise<void> {
+  if ((await call.peek?.()) !== "CancelTask") throw limitError(refusal);
+}
+
+/** A send that blocks stays open for as long as a stream does, and counts as one. */
+function countStreams(operations: Operations, pass: Pass): void {
+  const { SendMessage, SendStreamingMessage, SubscribeToTask } = operations;
+  operations.SendMessage = (request) => {
+    if (!request.configuration?.returnImmediately) pass.stream();
+    return SendMessage(request);
+  };
+  operations.SendStreamingMessage = (request) => {
+    pass.stream();
+    return SendStreamingMessage(request);
+  };
+  operations.SubscribeToTask = (request) => {
+    pass.stream();
+    return SubscribeToTask(request);
+  };
 }
 
 /** The hub's A2A face for one agent. */
 export function gatewayService(context: Context, relays: Relays, id: string): Service {
   let caller: Caller | undefined;
+  let pass: Pass | undefined;
   async function record(route: string, error: unknown): Promise<void> {
     // An error that names a task is the agent's answer, and is on record with that task.
     if (!caller || !(error instanceof A2AError) || !RECORDED.includes(error.reason) || error.particulars.task) return;
@@ -54,22 +81,34 @@ export function gatewayService(context: Context, relays: Relays, id: string): Se
   return {
     keepAliveMs: context.config.gateway.keepAlive,
     async open(call): Promise<Operations> {
+      const shed = context.limits.overload.refusal(call.http?.method);
+      if (shed) await refuseUnlessCancel(call, shed);
       caller = await authenticate(context, id, call);
+      const admitted = context.limits.admit(payerOf(caller));
+      if (admitted instanceof Problem) await refuseUnlessCancel(call, admitted);
+      else pass = admitted;
       try {
         const { crossing } = caller.authority;
         // Another hub must be able to learn how its task ended, even if the agent has been removed since.
         const former = crossing && (await findEvenIfRemoved(context.store, id));
         const agent = former?.kind === "agent" ? former : await agentNamed(context, id);
-        const operations = operationsFor(context, relays, agent, caller, call);
-        return crossing ? guestOperations(context, crossing, operations) : operations;
+        const all = operationsFor(context, relays, agent, caller, call);
+        const operations = crossing ? guestOperations(context, crossing, all) : all;
+        if (pass) countStreams(operations, pass);
+        return operations;
       } catch (error) {
         await record(ROUTE, error);
         throw error;
       }
     },
     refused: (operation, error) => record(`${ROUTE} ${operation}`, error),
+    served: () => pass?.leave(),
     explain(error) {
-      context.log.error({ err: error, agent: id }, "a gateway request failed");
+      if (error instanceof Problem && error.retryAfter !== undefined) return limitError(error);
+      context.log.error(
+        { err: error, agent: id, delegation: caller?.authority.delegation },
+        "a gateway request failed",
+      );
       // The store's words may name its host, which is not for another hub.
       return error instanceof StoreError
         ? new A2AError("UNAVAILABLE", caller?.authority.crossing ? "the partner's hub is unavailable" : error.message)

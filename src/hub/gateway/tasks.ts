@@ -1,6 +1,7 @@
 import type { Reason } from "../../a2a/errors.ts";
 import { taskNotFound } from "../../a2a/errors.ts";
 import { isSettled, type Message, type SendRequest } from "../../a2a/model.ts";
+import { currentStep } from "../monitoring/step.ts";
 import { type Batch, insertInto, prepared, query, type Sql, type Tables } from "../store/index.ts";
 
 export type TaskRow = Tables["tasks"];
@@ -62,6 +63,7 @@ export function readTask(sql: Sql, id: string): Promise<TaskRow | undefined> {
 export async function ownTask(sql: Sql, { agent, owner }: Account, id: string): Promise<TaskRow> {
   const row = await readTask(sql, id);
   if (row?.owner !== owner || row.agent_id !== agent) throw taskNotFound();
+  currentStep()?.join({ id: row.delegation_id, task: id, trace: null });
   return row;
 }
 

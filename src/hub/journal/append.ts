@@ -1,5 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { digest } from "../../authority/claims.ts";
+import { currentStep } from "../monitoring/step.ts";
 import { type Batch, insertInto } from "../store/index.ts";
 import type { Entry } from "./entry.ts";
 
@@ -44,6 +45,8 @@ export async function append(batch: Batch, entry: NewEntry): Promise<number> {
       content_digest: content === null ? null : digest(`${salt}${content}`),
     }),
   );
+  const { type, actor, target, room, delegation, data } = entry;
+  batch.note({ type, seq, actor, target, room, delegation, data, step: currentStep() });
   if (entry.room) batch.notify(roomTopic(entry.room));
   return seq;
 }

@@ -12,6 +12,7 @@ import { peerNamed } from "../directory/peers/settings.ts";
 import type { Principal } from "../directory/principal.ts";
 import { activePrincipal } from "../directory/principals.ts";
 import { append } from "../journal/append.ts";
+import { currentStep } from "../monitoring/step.ts";
 import type { Poster } from "../rooms/posts.ts";
 import { type Batch, prepared, query, type Sql } from "../store/index.ts";
 import { loginOfApiKey } from "./api-key.ts";
@@ -72,6 +73,7 @@ export async function whyEnded(sql: Sql, claims: Claims): Promise<string | undef
   // A guest may read its task after the end, and the decision knows whether its handoff can still open one.
   if (claims.kind === "guest") return undefined;
   const delegation = await findDelegation(sql, claims.delegation_id);
+  if (delegation) currentStep()?.join(delegation);
   return delegation ? parentEnded(delegation)?.reason : "the delegation is not on record";
 }
 
@@ -207,10 +209,10 @@ export interface Refusal {
 
 /** Journals a refusal that never reached the decision. One with no credential behind it is left to the log. */
 export async function recordRefusal(
-  { store, config }: Context,
+  { store, config, limits }: Context,
   { actor, claims, route, rule, reason }: Refusal,
 ): Promise<void> {
-  if (actor === undefined && claims === undefined) return;
+  if (actor === undefined ? claims === undefined : !limits.mayRecord(actor)) return;
   const place = claims && placeOf(claims);
   // A token made for someone else does not say who showed it here: its holder, or the one who received it.
   const holder = claims?.kind === "login" ? claims.sub : claims?.aud === config.url ? claims.client_id : undefined;

@@ -1,3 +1,4 @@
+import type { Step } from "../monitoring/step.ts";
 import { type Driver, StoreError } from "./driver.ts";
 import { Memory, SELDOM_CHANGED } from "./memory.ts";
 import { type Execute, type Sql, sqlOver } from "./sql.ts";
@@ -12,6 +13,27 @@ export interface Batch extends Sql {
   nextSeq(): number;
   /** Wakes the topic's watchers once the batch is on disk. */
   notify(topic: string): void;
+  /** Tells metrics and the log of something, once the batch is on disk. */
+  note(fact: Fact): void;
+}
+
+/** A journal entry, or a decision. */
+export interface Fact {
+  type: string;
+  seq?: number;
+  actor?: string | null;
+  target?: string | null;
+  room?: string | null;
+  delegation?: string | null;
+  data?: Record<string, unknown>;
+  step?: Step;
+}
+
+/** A batch that is over. One that failed has no `facts`. */
+export interface Commit {
+  size: number;
+  seconds: number;
+  facts?: Fact[];
 }
 
 /** A change. It may be run twice, so it touches nothing but the batch, and it does no network I/O. */
@@ -19,12 +41,14 @@ export type Work<T> = (batch: Batch) => Promise<T>;
 
 interface Member {
   work: Work<unknown>;
+  since: number;
   resolve(value: unknown): void;
   reject(error: unknown): void;
 }
 
-interface Commit {
+interface Outcome {
   results: PromiseSettledResult<unknown>[];
+  facts: Fact[];
   topics: string[];
 }
 
@@ -44,10 +68,10 @@ async function run(
   isolated: boolean,
   committed: Memory | undefined,
   changed: Set<string>,
-): Promise<Commit> {
+): Promise<Outcome> {
   const [head] = (await execute("update journal_head set seq = seq returning seq", [])) as [{ seq: number }];
   let seq = head.seq;
-  const commit: Commit = { results: [], topics: [] };
+  const commit: Outcome = { results: [], facts: [], topics: [] };
   const shared = new Memory();
   const { all, one } = sqlOver((sql, parameters) => {
     const table = tableChangedBy(sql);
@@ -65,9 +89,10 @@ async function run(
     now: Date.now(),
     nextSeq: () => ++seq,
     notify: (topic) => void commit.topics.push(topic),
+    note: (fact) => void commit.facts.push(fact),
   };
   for (const member of members) {
-    const before = { seq, topics: commit.topics.length };
+    const before = { seq, topics: commit.topics.length, facts: commit.facts.length };
     if (isolated) await execute("savepoint member", []);
     try {
       commit.results.push({ status: "fulfilled", value: await member.work(batch) });
@@ -78,6 +103,7 @@ async function run(
       shared.clear();
       seq = before.seq;
       commit.topics.length = before.topics;
+      commit.facts.length = before.facts;
       commit.results.push({ status: "rejected", reason });
     }
     if (isolated) await execute("release savepoint member", []);
@@ -88,6 +114,10 @@ async function run(
 
 export interface Batches {
   write<T>(work: Work<T>): Promise<T>;
+  /** The writes that wait for a batch, and how long the first has. */
+  backlog(): { writes: number; ageMs: number };
+  /** How many writes wait for a batch. */
+  queued(): number;
   /** Refuses new work, and resolves when what was waiting is done. */
   drain(): Promise<void>;
 }
@@ -97,12 +127,13 @@ export function batches(
   driver: Driver,
   committed: Memory | undefined,
   announce: (topics: Set<string>) => void,
+  onCommit?: (commit: Commit) => void,
 ): Batches {
   const waiting: Member[] = [];
   let running: Promise<void> | undefined;
   let draining = false;
 
-  async function commit(members: Member[]): Promise<Commit> {
+  async function commit(members: Member[]): Promise<Outcome> {
     const changed = new Set<string>();
     try {
       return await driver.transaction((execute) => run(execute, members, false, committed, changed));
@@ -121,8 +152,11 @@ export function batches(
       // Requests that arrived in this turn of the event loop join the batch.
       await new Promise(setImmediate);
       const members = waiting.splice(0, MAX_BATCH);
+      const began = performance.now();
+      let facts: Fact[] | undefined;
       try {
-        const { results, topics } = await commit(members);
+        const { results, topics, ...noted } = await commit(members);
+        facts = noted.facts;
         for (const [index, result] of results.entries()) {
           if (result.status === "fulfilled") members[index]?.resolve(result.value);
           else members[index]?.reject(result.reason);
@@ -131,6 +165,7 @@ export function batches(
       } catch (error) {
         for (const member of members) member.reject(error);
       }
+      onCommit?.({ size: members.length, seconds: (performance.now() - began) / 1000, facts });
     }
     running = undefined;
   }
@@ -141,10 +176,12 @@ export function batches(
       if (waiting.length >= MAX_WAITING)
         return Promise.reject(new StoreError(`${MAX_WAITING} writes are already waiting`));
       return new Promise<T>((resolve, reject) => {
-        waiting.push({ work, resolve, reject });
+        waiting.push({ since: performance.now(), work, resolve, reject });
         running ??= flush();
       });
     },
+    backlog: () => ({ writes: waiting.length, ageMs: waiting[0] ? performance.now() - waiting[0].since : 0 }),
+    queued: () => waiting.length,
     async drain() {
       draining = true;
       await running;

@@ -1,11 +1,12 @@
-import { batches, type Work } from "./batches.ts";
+import { enqueue } from "../monitoring/step.ts";
+import { type Batches, batches, type Commit, type Work } from "./batches.ts";
 import type { Driver } from "./driver.ts";
 import { Memory, SELDOM_CHANGED } from "./memory.ts";
 import { migrate } from "./migrations.ts";
 import { Notices } from "./notices.ts";
 import { type Sql, sqlOver } from "./sql.ts";
 
-export type { Batch } from "./batches.ts";
+export type { Batch, Commit, Fact } from "./batches.ts";
 export { StoreError } from "./driver.ts";
 export { insertInto, prepared, query, type Sql } from "./sql.ts";
 export type { Tables } from "./tables.ts";
@@ -14,6 +15,9 @@ export type { Tables } from "./tables.ts";
 export interface Store extends Sql {
   /** Resolves once the change is on disk. */
   write<T>(work: Work<T>): Promise<T>;
+  backlog: Batches["backlog"];
+  /** How many writes wait for a batch. */
+  queued(): number;
   watch: Notices["watch"];
   /** Wakes this node's watchers of a topic, with no change stored. */
   announce(topic: string): void;
@@ -29,10 +33,11 @@ interface Opening {
   exclusive?: boolean;
   /** Shares change notices with the other nodes. */
   listening?: boolean;
+  onCommit?(commit: Commit): void;
 }
 
 /** Opens a SQLite file or a PostgreSQL URL, and brings it up to the current format. */
-export async function openStore(database: string, { exclusive, listening }: Opening = {}): Promise<Store> {
+export async function openStore(database: string, { exclusive, listening, onCommit }: Opening = {}): Promise<Store> {
   const driver: Driver = isPostgres(database)
     ? (await import("./postgres.ts")).openPostgres(database)
     : (await import("./sqlite.ts")).openSqlite(database, exclusive);
@@ -46,15 +51,22 @@ export async function openStore(database: string, { exclusive, listening }: Open
   const committed = driver.engine === "sqlite" ? new Memory() : undefined;
   const notices = new Notices();
   const channel = listening ? driver.channel?.(notices) : undefined;
-  const { write, drain } = batches(driver, committed, (topics) => {
-    notices.announce(topics);
-    channel?.send(topics);
-  });
+  const { backlog, write, drain } = batches(
+    driver,
+    committed,
+    (topics) => {
+      notices.announce(topics);
+      channel?.send(topics);
+    },
+    onCommit,
+  );
   return {
     ...sqlOver(driver.read),
     shared: (table, key, read) =>
       committed && SELDOM_CHANGED.has(table) ? committed.recall(table, key, read) : read(),
-    write,
+    write: (work) => enqueue(write, work),
+    queued,
+    backlog,
     watch: notices.watch.bind(notices),
     announce: (topic) => notices.announce([topic]),
     async close() {

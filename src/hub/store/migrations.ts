@@ -82,7 +82,7 @@ const MIGRATIONS: Migration[] = [
       scope text not null, intent text not null, intent_digest text not null, door text not null, nth integer not null,
       skill text, sole_skill text, content_digest text, reads_from bigint not null, task_id text, outcome text,
       status text not null, created_at bigint not null, expires_at bigint not null, ended_at bigint, ended_seq bigint,
-      max_depth integer);
+      max_depth integer, trace text);
     create index delegations_by_room on delegations (room_id, root_id, nth);
     create index delegations_by_outcome on delegations (room_id, outcome) where outcome is not null;
     create index delegations_by_expiry on delegations (expires_at) where ended_seq is null;
@@ -120,6 +120,9 @@ const MIGRATIONS: Migration[] = [
     create table presence (
       agent_id text not null, replica text not null, node text not null, since bigint not null, seen_at bigint not null,
       cause text, primary key (agent_id, replica, node));
+    create table errands (
+      id text primary key, node text not null, agent_id text not null, errand text not null, outcome text,
+      expires_at bigint not null);
     create table tasks (
       id text primary key, agent_id text not null, owner text not null, delegation_id text not null,
       context_id text not null, state text not null, updated_at bigint not null, last_event integer not null,

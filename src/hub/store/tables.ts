@@ -96,6 +96,8 @@ export interface Tables {
   retention_cursors: { rule: string; seq: number };
   /** Entries behind that, which were old enough but still needed. */
   retention_deferred: { rule: string; seq: number };
+  /** Calls that one node asks of another, which holds the agent's socket. `errand` and `outcome` are JSON. */
+  errands: { id: string; node: string; agent_id: string; errand: string; outcome: string | null; expires_at: number };
   nodes: { id: string; lease_until: number };
   /** A connected agent's replica, and the node that holds its socket. `cause` is set once it has left. */
   presence: { agent_id: string; replica: string; node: string; since: number; seen_at: number; cause: string | null };
@@ -305,6 +307,8 @@ export interface Tables {
     depth: number;
     /** Set below a handoff from another hub. */
     max_depth: number | null;
+    /** The `traceparent` of the request that opened it. */
+    trace: string | null;
     scope: string;
     intent: string;
     intent_digest: string;

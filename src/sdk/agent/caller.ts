@@ -1,12 +1,14 @@
+import type { SpanContext } from "@opentelemetry/api";
 import { A2AError, type Reason } from "../../a2a/errors.ts";
 import type { DelegationClaims } from "../../authority/claims.ts";
 import { challengeHeaders } from "../../net/possession.ts";
 import type { Presented } from "../../net/presented.ts";
 import { scopeRefusal } from "../guard/checkpoint.ts";
 import type { Access, Refusal, Verifier } from "../guard/verifier.ts";
+import { traceOf } from "../trace.ts";
 
 /** Someone with a genuine token for this agent. If its delegation has ended, they may only read. */
-export type Caller = { access: Access } & (
+export type Caller = { access: Access; trace?: SpanContext } & (
   | { live: { token: string; claims: DelegationClaims } }
   | { live?: undefined; refusal: Refusal }
 );
@@ -32,7 +34,8 @@ function refused({ status, error, reason, ended, unproved }: Refusal, scope?: st
 
 export async function callerFrom(verifier: Verifier, presented: Presented): Promise<Caller> {
   const verdict = await verifier.verify(presented);
-  if (verdict.reason === undefined) return { access: verdict.access, live: verdict };
+  if (verdict.reason === undefined)
+    return { access: verdict.access, live: verdict, trace: traceOf(presented.headers, verdict.claims) };
   if (verdict.ended && verdict.access) return { access: verdict.access, refusal: verdict };
   throw refused(verdict);
 }

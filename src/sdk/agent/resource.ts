@@ -4,6 +4,7 @@ import { NetworkError, proving, readBody, TooLarge } from "../../net/http.ts";
 import { parseJson } from "../../net/json.ts";
 import { LegateError, rethrow } from "../error.ts";
 import type { HubLink } from "../hub-link.ts";
+import { traceHeaders } from "../trace.ts";
 
 const MAX_JSON_BYTES = 64 * 1024 * 1024;
 /** A step up that URL parsing leaves alone, but that some servers take: beside an encoded slash, or before `;`. */
@@ -70,7 +71,7 @@ export function resourceAt(link: HubLink, id: string, token: () => Promise<strin
     // Node's own fetch does not take this undici's dispatcher.
     const fetchWith = (dispatcher ? undiciFetch : fetch) as typeof fetch;
     const request = dpop || dispatcher ? await buffered(init) : init;
-    const headers = { ...Object.fromEntries(new Headers(request.headers)), ...shown };
+    const headers = { ...traceHeaders(), ...Object.fromEntries(new Headers(request.headers)), ...shown };
     const attempt = (more?: Record<string, string>): Promise<Response> =>
       fetchWith(url, {
         ...request,

@@ -1,4 +1,5 @@
 import { randomUUID } from "node:crypto";
+import { isSpanContextValid, SpanKind, SpanStatusCode } from "@opentelemetry/api";
 import { LRUCache } from "lru-cache";
 import { A2AError, invalidParams, taskNotFound } from "../../a2a/errors.ts";
 import type { Message } from "../../a2a/model.ts";
@@ -7,6 +8,7 @@ import { scopeRefusal } from "../guard/checkpoint.ts";
 import { ownerOf } from "../guard/stock-agent.ts";
 import type { Verifier } from "../guard/verifier.ts";
 import type { HubLink } from "../hub-link.ts";
+import { currentTrace, startSpan, within } from "../trace.ts";
 import { Assignment } from "./assignment.ts";
 import { type Caller, requireLive, requireScope } from "./caller.ts";
 import { contextFor } from "./context.ts";
@@ -135,10 +137,21 @@ export class Runs {
     else if (cannotAsk) throw invalidParams(...given.violations);
     const log = new TaskLog(randomUUID(), message);
     const assignment = new Assignment(this.#link, caller.access, { token, claims }, log.id);
-    await assignment.begin(id, message);
+    const span = startSpan(`skill ${id}`, SpanKind.SERVER, caller.trace ?? currentTrace(), {
+      "legate.agent.id": this.#link.id,
+      "legate.delegation.id": caller.access.delegation,
+      "legate.task.id": log.id,
+    });
+    if (isSpanContextValid(span.spanContext())) log.trace = span.spanContext();
+    await within(span, () => assignment.begin(id, message)).catch((error: unknown) => {
+      span.setStatus({ code: SpanStatusCode.ERROR }).end();
+      throw error;
+    });
 
     const run = new Run(log, assignment, skill.reply === true, () => {
       unwatch();
+      if (log.fold.status.state === "TASK_STATE_FAILED") span.setStatus({ code: SpanStatusCode.ERROR });
+      span.end();
       this.#running.delete(log.id);
       const size = Math.min(2 * JSON.stringify(log.fold.view()).length + 200 * log.length, TASK_LIMITS.finishedBytes);
       this.#finished.set(log.id, { run, forget }, { size });
@@ -147,7 +160,7 @@ export class Runs {
     this.#running.set(log.id, run);
     if (this.#closed) await run.end("TASK_STATE_FAILED", SHUT_DOWN);
     // Whoever opened the task sees it as submitted before the skill runs.
-    setImmediate(() =>
+    const start = (): Promise<void> =>
       run.start(async () => {
         const task = contextFor(this.#link, run, message, extensions);
         const input = "input" in given ? given.input : await mend(run, skill, given);
@@ -156,8 +169,8 @@ export class Runs {
         if (refusal) task.reject(refusal.reason);
         const output = await skill.run(input, task);
         if (output !== undefined && output !== null) task.artifact(output, { name: id });
-      }),
-    );
+      });
+    setImmediate(within, span, start);
     return run;
   }
 }

@@ -1,5 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { EventEmitter, once } from "node:events";
+import type { SpanContext } from "@opentelemetry/api";
 import { Fold } from "../../a2a/fold.ts";
 import {
   type ArtifactUpdate,
@@ -21,6 +22,8 @@ export interface Saying {
 
 /** One task's events, in memory, for any number of readers. */
 export class TaskLog {
+  /** Where its skill's work is traced, if it is. */
+  trace: SpanContext | undefined;
   readonly id: string;
   readonly contextId: string;
   readonly fold: Fold;

@@ -8,6 +8,7 @@ import type { Call } from "../../a2a/operations.ts";
 import { checkPushConfig, type Notification, notify, retryDelay } from "../../a2a/push.ts";
 import type { Signer } from "../../a2a/signer.ts";
 import { guardedDispatcher, type OutboundRules } from "../../net/address-guard.ts";
+import { headersOf } from "../../net/trace-context.ts";
 import type { TaskLog } from "./task-log.ts";
 
 const MAX_ATTEMPTS = 10;
@@ -75,15 +76,24 @@ export class Webhooks {
       const form = fold
         ? { contentType: "application/json", body: legacyTask(fold.view()) }
         : { contentType: "application/a2a+json", body: event };
-      if (!(await this.#insist(config, { task: log.id, event: id, ...form }, signal))) return;
+      if (!(await this.#insist(config, { task: log.id, event: id, ...form }, signal, headersOf(log.trace)))) return;
     }
   }
 
-  async #insist(config: PushConfig, notification: Notification, signal: AbortSignal): Promise<boolean> {
+  async #insist(
+    config: PushConfig,
+    notification: Notification,
+    signal: AbortSignal,
+    trace: Record<string, string> | undefined,
+  ): Promise<boolean> {
     for (let failures = 0; failures < MAX_ATTEMPTS && !signal.aborted; failures++) {
       if (
-        (await notify(config, notification, { signer: this.#signer(), dispatcher: this.#dispatcher, signal })) ===
-        undefined
+        (await notify(config, notification, {
+          signer: this.#signer(),
+          dispatcher: this.#dispatcher,
+          signal,
+          trace,
+        })) === undefined
       )
         return true;
       await sleep(retryDelay(failures), undefined, { signal }).catch(() => {});

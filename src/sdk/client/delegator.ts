@@ -1,7 +1,9 @@
+import { type Span, SpanKind } from "@opentelemetry/api";
 import { scopeFor } from "../../a2a/extension.ts";
 import { isTerminal, type SendResult, type StreamEvent } from "../../a2a/model.ts";
 import type { HubLink } from "../hub-link.ts";
 import type { OnWaiting } from "../patience.ts";
+import { currentTrace, spanning, startSpan } from "../trace.ts";
 import { converse, type Question } from "./converse.ts";
 import { type Discovered, discover } from "./discover.ts";
 import { Handoff } from "./handoff.ts";
@@ -38,6 +40,7 @@ export function delegator(link: HubLink, parent: () => Promise<string>, onWaitin
   }
 
   async function delegate<Output>(
+    span: Span,
     skill: string,
     input: object | string,
     options: DelegateOptions = {},
@@ -60,8 +63,21 @@ export function delegator(link: HubLink, parent: () => Promise<string>, onWaitin
       const close = (): Promise<void> => opened.close().catch(() => {});
       await (result?.task && isTerminal(result.task.status.state) ? close() : opened.cancel().catch(close));
       throw error;
+    } finally {
+      span.setAttributes({
+        "legate.agent.id": agent.id,
+        "legate.delegation.id": opened.id,
+        "legate.task.id": result?.task?.id,
+      });
     }
   }
 
-  return { discover: (agent) => discover(link, agent), handoff, delegate };
+  return {
+    discover: (agent) => discover(link, agent),
+    handoff,
+    delegate(skill, input, options) {
+      const span = startSpan("delegate", SpanKind.CLIENT, currentTrace(), { "legate.skill": skill });
+      return spanning(span, () => delegate(span, skill, input, options));
+    },
+  };
 }

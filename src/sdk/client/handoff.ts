@@ -12,6 +12,8 @@ import { isObject, parseJson } from "../../net/json.ts";
 import { KEEP_ALIVE_MS } from "../../net/sse.ts";
 import { isTransient, LegateError, rethrow } from "../error.ts";
 import type { HubLink } from "../hub-link.ts";
+import { limitWaiter, withinLimits } from "../retry-after.ts";
+import { traceHeaders } from "../trace.ts";
 import type { Discovered } from "./discover.ts";
 import type { Route, Terms } from "./route.ts";
 import { messageFor, type Work } from "./work.ts";
@@ -165,7 +167,10 @@ export class Handoff {
   async get(): Promise<Task> {
     // A terminal task never changes, and by then the delegation's token cannot be renewed.
     if (this.#fold && isTerminal(this.#fold.status.state)) return this.#fold.view();
-    return callAgent(this.#endpoint, "GetTask", { id: this.#opened() }, await this.#promptly()).catch(rethrow);
+    const id = this.#opened();
+    return withinLimits(async () =>
+      callAgent(this.#endpoint, "GetTask", { id }, await this.#promptly()).catch(rethrow),
+    );
   }
 
   async cancel(): Promise<Task> {
@@ -204,7 +209,13 @@ export class Handoff {
     const [own, token] = [await this.#route.own?.().catch(rethrow), await this.#route.token()];
     const showing = this.#link.identity.showing(token);
     const headers = own ? { ...own.headers, "legate-token": token } : showing.headers;
-    return { ...showing, headers: { ...headers, ...resume }, query: own?.query, signal, timeoutMs: 0 };
+    return {
+      ...showing,
+      headers: { ...headers, ...resume, ...traceHeaders() },
+      query: own?.query,
+      signal,
+      timeoutMs: 0,
+    };
   }
 
   async *#attempt(
@@ -240,10 +251,11 @@ export class Handoff {
     };
     let unsent = message;
     let after: number | undefined;
+    let waitOut: ReturnType<typeof limitWaiter> | undefined;
     for (let failures = 0; ; ) {
       try {
         for await (const { event, id } of this.#attempt(unsent, after, signal)) {
-          [unsent, after, failures] = [undefined, id, 0];
+          [unsent, after, failures, waitOut] = [undefined, id, 0, undefined];
           yield event;
           const status = (event.statusUpdate ?? event.task)?.status;
           if (status && isOver(status)) return;
@@ -253,6 +265,10 @@ export class Handoff {
         if (this.#fold.status.state === "TASK_STATE_UNSPECIFIED") return;
         await sleep(POLL_MS, undefined, { signal });
       } catch (error) {
+        if (error instanceof A2AError && this.#route.via === "gateway") {
+          waitOut ??= limitWaiter(signal);
+          if (await waitOut(error.particulars.rule, error.particulars.retryAfter)) continue;
+        }
         // A hub that is restarting says so. Sending again is safe only where a retry gets the same task.
         const repeatable = !unsent || (unsent.metadata?.[ANSWERS_KEY] !== undefined && this.#route.native);
         const away = isTransient(error) || (error as A2AError).reason === "UNAVAILABLE";

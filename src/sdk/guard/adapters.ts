@@ -1,4 +1,5 @@
 import type { IncomingMessage, ServerResponse } from "node:http";
+import { within } from "../trace.ts";
 import type { Answer, Checked, Checkpoint, Seen } from "./checkpoint.ts";
 import type { Access } from "./verifier.ts";
 
@@ -44,10 +45,11 @@ export function forExpress<Request extends NodeRequest>(
   needed: Needed<Request>,
 ): Middleware<Request> {
   return (request, response, next) => {
-    judge(checkpoint, checkpoint.seeNode(request), needed, request).then(({ access, refusal }) => {
+    const seen = checkpoint.seeNode(request);
+    judge(checkpoint, seen, needed, request).then(({ access, refusal }) => {
       if (refusal) return sendAnswer(response, refusal);
       request.legate = access;
-      next();
+      within(seen.span, next);
     }, next);
   };
 }
@@ -59,9 +61,10 @@ export function forNode(
 ): (request: IncomingMessage, response: ServerResponse) => Promise<void> {
   return async (request, response) => {
     try {
-      const { access, refusal } = await judge(checkpoint, checkpoint.seeNode(request), needed, request);
+      const seen = checkpoint.seeNode(request);
+      const { access, refusal } = await judge(checkpoint, seen, needed, request);
       if (refusal) sendAnswer(response, refusal);
-      else await handler(request, response, access);
+      else await within(seen.span, () => handler(request, response, access));
     } catch (error) {
       // `node:http` does not await a listener, so an error that left here would end the process.
       console.error(error);
@@ -90,6 +93,6 @@ export function forFetch(
   return async (request) => {
     const seen = checkpoint.seeFetch(request);
     const { access, refusal } = await judge(checkpoint, seen, needed, request);
-    return refusal ? Response.json(refusal.body, refusal) : handler(request, access);
+    return refusal ? Response.json(refusal.body, refusal) : within(seen.span, () => handler(request, access));
   };
 }

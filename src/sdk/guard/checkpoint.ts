@@ -1,10 +1,12 @@
 import type { X509Certificate } from "node:crypto";
 import type { IncomingMessage } from "node:http";
+import { type Span, SpanKind } from "@opentelemetry/api";
 import { PROOF_ALGORITHMS } from "../../authority/dpop.ts";
 import { excess, scopesFault } from "../../authority/scope.ts";
 import { challengeHeaders } from "../../net/possession.ts";
 import { clientCertificate, type Presented, type Proxies } from "../../net/presented.ts";
 import { HubLink } from "../hub-link.ts";
+import { startSpan, traceOf } from "../trace.ts";
 import { Reporter } from "./reporter.ts";
 import { type Access, type Refusal, Verifier, type VerifierOptions } from "./verifier.ts";
 
@@ -21,12 +23,14 @@ export interface GuardedRequest {
   path: string;
   /** The `DPoP` header. */
   dpop?: string | null;
+  /** The header of W3C Trace Context. */
+  traceparent?: string | null;
   /** The client's certificate, for tokens that are bound to one. */
   certificate?: X509Certificate;
 }
 
 /** One request. Its `headers` are an object of its own. */
-export type Seen = Presented & { method: string; path: string };
+export type Seen = Presented & { method: string; path: string; span?: Span };
 
 /** A reply that is ready to send. */
 export interface Answer {
@@ -67,8 +71,12 @@ export class Checkpoint {
     this.#proxies = options.proxies;
   }
 
-  see({ authorization, dpop, method, path, certificate }: GuardedRequest): Seen {
-    const headers = { authorization: authorization ?? undefined, dpop: dpop ?? undefined };
+  see({ authorization, dpop, traceparent, method, path, certificate }: GuardedRequest): Seen {
+    const headers = {
+      authorization: authorization ?? undefined,
+      dpop: dpop ?? undefined,
+      traceparent: traceparent ?? undefined,
+    };
     return { headers, method, path, urls: () => this.#urlsOf(path), certificate: () => certificate };
   }
 
@@ -86,8 +94,11 @@ export class Checkpoint {
 
   seeFetch(request: Request): Seen {
     const { headers, method, url } = request;
-    const [authorization, dpop] = [headers.get("authorization"), headers.get("dpop")];
-    const seen = this.#fetches.get(request) ?? this.see({ authorization, dpop, method, path: new URL(url).pathname });
+    const [authorization, dpop, traceparent] = ["authorization", "dpop", "traceparent"].map((name) =>
+      headers.get(name),
+    );
+    const seen =
+      this.#fetches.get(request) ?? this.see({ authorization, dpop, traceparent, method, path: new URL(url).pathname });
     if (dpop !== null) this.#fetches.set(request, seen);
     return seen;
   }
@@ -120,6 +131,15 @@ export class Checkpoint {
           error: "temporarily_unavailable",
           reason: "too many accesses are waiting to be put on record",
         };
+    }
+    const trace = traceOf(seen.headers, verdict.reason === undefined ? verdict.claims : undefined);
+    if (trace) {
+      seen.span = startSpan("guard", SpanKind.INTERNAL, trace, {
+        "legate.resource.id": this.link.id,
+        "legate.delegation.id": verdict.access?.delegation,
+        "error.type": refusal && (refusal.error ?? "unauthorized"),
+      });
+      seen.span.end();
     }
     return refusal ? { refusal: await this.answer(refusal, needed) } : { access: verdict.access as Access };
   }

@@ -1,0 +1,95 @@
+import { LRUCache } from "lru-cache";
+import { destination, type Level, type Logger, pino } from "pino";
+import { readTrace } from "../../net/trace-context.ts";
+import { withoutTokens } from "../journal/append.ts";
+import type { EntryType } from "../journal/entry.ts";
+import { type Fact, StoreError } from "../store/index.ts";
+import { currentStep, type Traced } from "./step.ts";
+
+const QUIET_MS = 60_000;
+
+const withoutSecrets = (text: string): string =>
+  withoutTokens(text).replace(/(:\/\/)[^\s/@]{1,1024}@/g, "$1[credentials]@");
+
+/** A library's error may hold the whole request or row that it was about. */
+function errorFields(error: unknown): object {
+  if (!(error instanceof Error)) return { type: typeof error };
+  const { name, message, stack, code } = error as NodeJS.ErrnoException;
+  return { type: name, code, message: withoutSecrets(message), stack: stack && withoutSecrets(stack) };
+}
+
+function stepFields(): object {
+  const step = currentStep();
+  const context = step?.context;
+  return context ? { ...step?.ids, trace_id: context.traceId, span_id: context.spanId } : {};
+}
+
+/** For a line about a delegation's work that is not written in its step. */
+export function idsOf({ id, task, trace }: Traced): object {
+  return { delegation: id, task: task ?? undefined, ...(trace && { trace_id: readTrace(trace)?.traceId }) };
+}
+
+/** JSON lines on standard error. An error that recurs is logged once a minute, with the number of `repeats` between. */
+export function openLog(level: Level | "silent"): Logger {
+  const recent = new LRUCache<string, { until: number; repeats: number }>({ max: 256 });
+  return pino(
+    {
+      level,
+      timestamp: pino.stdTimeFunctions.isoTime,
+      formatters: { level: (label) => ({ level: label }) },
+      serializers: { err: errorFields },
+      mixin: stepFields,
+      hooks: {
+        logMethod(args, write) {
+          const [fields, message] = args as [{ err?: unknown } | undefined, string];
+          if (!(fields?.err instanceof Error)) return write.apply(this, args);
+          // One outage of the database has many wordings.
+          const key = `${message} ${fields.err instanceof StoreError ? "" : fields.err.message.slice(0, 200)}`;
+          const earlier = recent.get(key);
+          if (earlier && performance.now() < earlier.until) return void earlier.repeats++;
+          recent.set(key, { until: performance.now() + QUIET_MS, repeats: 0 });
+          write.call(this, { ...fields, repeats: earlier?.repeats || undefined }, message);
+        },
+      },
+    },
+    destination(2),
+  );
+}
+
+/** What an operator may have to act on. Routine work, and refusals that any caller can cause at will, are `debug`. */
+const NEWSWORTHY = new Set<string>([
+  "key.added",
+  "key.revoked",
+  "card.changed",
+  "card.refused",
+  "agent.problem",
+  "agent.connected",
+  "agent.disconnected",
+  "agent.flapped",
+  "policies.loaded",
+  "policies.refused",
+  "approval.requested",
+  "approval.settled",
+  "task.gap",
+  "task.cancel_refused",
+  "push.failed",
+  "peer.problem",
+  "content.erased",
+] satisfies EntryType[]);
+
+function isNewsworthy({ type, data = {} }: Fact): boolean {
+  if (type === "task.ended") return data.state === "failed" || data.state === "unknown";
+  if (type === "delegation.ended") return data.status === "revoked" && !data.ancestor;
+  return NEWSWORTHY.has(type);
+}
+
+/** One line for a committed entry: its ids and outcome, and nothing that a user or an agent wrote. */
+export function logEntry(log: Logger, fact: Fact): void {
+  const level = isNewsworthy(fact) ? "info" : "debug";
+  if (fact.seq === undefined || !log.isLevelEnabled(level)) return;
+  const { seq: entry, type, actor, target, delegation, room, step, data: { task, state, status, rule } = {} } = fact;
+  const fields = Object.entries({ entry, actor, target, delegation, task, room, state, status, rule });
+  const write = (): void => log[level](Object.fromEntries(fields.filter(([, value]) => value != null)), type);
+  if (step) step.run(write);
+  else write();
+}
