@@ -7,6 +7,7 @@ const hubLayers = [
   ["delegation"],
   ["rooms"],
   ["directory"],
+  ["limits"],
   ["journal"],
   ["keys"],
   ["store"],

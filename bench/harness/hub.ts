@@ -30,8 +30,17 @@ export async function serveHub(stage: Stage, specialistUrl?: string): Promise<Be
   const config: HubConfig = {
     url,
     policies: POLICIES,
-    // One parent makes every grant of the token benchmark.
-    limits: { fanOut: 1e9, tree: 1e9 },
+    // One parent makes every grant of the token benchmark, and one principal all the load.
+    limits: {
+      fanOut: 1e9,
+      tree: 1e9,
+      rate: 1e9,
+      burst: 1e9,
+      concurrency: 1e9,
+      streams: 1e9,
+      tasksPerAgent: 1e9,
+      tasksPerOwner: 1e9,
+    },
     users: [{ id: "user", apiKey: secretOf("user"), scope }],
     agents: [
       { id: "orchestrator", secret: secretOf("orchestrator"), scope, delegatesTo: ["specialist"] },

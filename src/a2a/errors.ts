@@ -41,6 +41,8 @@ interface Particulars {
   rule?: string;
   /** The task that the request opened before it failed. */
   task?: string;
+  /** Seconds until it is worth trying again. */
+  retryAfter?: number;
   /** For the HTTP reply, such as a challenge. */
   headers?: Record<string, string>;
 }

@@ -97,6 +97,8 @@ export interface Call {
   activated: string[];
   /** The last event that the caller saw, if it is resuming a stream. */
   after?: number;
+  /** Which operation it is, before it is authenticated, if that can be told from a small body. */
+  peek?(): Promise<Operation | undefined>;
   /** Aborts when the caller has gone. */
   readonly signal: AbortSignal;
 }
@@ -109,6 +111,8 @@ export interface Service {
   explain(error: unknown): A2AError;
   /** Told of an operation that was refused, before the caller is. */
   refused?(operation: Operation, error: A2AError): Promise<void>;
+  /** Told when the call is over, however it went. */
+  served?(): void;
   keepAliveMs?: number;
 }
 

@@ -1,6 +1,7 @@
-import type { IncomingMessage } from "node:http";
+import type { IncomingHttpHeaders, IncomingMessage } from "node:http";
 import type { TlsOptions } from "node:tls";
-import { clientCertificate, type Presented } from "../net/presented.ts";
+import ipaddr from "ipaddr.js";
+import { clientCertificate, isTrustedProxy, type Peer, type Presented } from "../net/presented.ts";
 import type { Config } from "./config.ts";
 
 /**
@@ -18,4 +19,26 @@ export function tlsOf({ tls, users, agents, resources }: Config): TlsOptions | u
 export function presentedTo({ url, proxies }: Config, request: IncomingMessage): Presented {
   const { headers, method } = request;
   return { headers, method, urls: () => [url + request.url], certificate: () => clientCertificate(request, proxies) };
+}
+
+/** Where a request came from, over HTTP or gRPC. */
+export interface Arrival {
+  socket: Peer;
+  headers: IncomingHttpHeaders;
+}
+
+/** The nearest address that is not a trusted proxy's. One IPv6 customer has a whole /64. */
+export function addressOf({ proxies }: Config, { socket, headers }: Arrival): string {
+  const forwarded = String(headers["x-forwarded-for"] ?? "").split(",");
+  let address = socket.remoteAddress ?? "";
+  while (isTrustedProxy(proxies, address)) {
+    // Some proxies add the port.
+    const hop = (forwarded.pop() ?? "").trim().replace(/^\[(.*)\](?::\d+)?$|^([\d.]+):\d+$/, "$1$2");
+    if (!ipaddr.isValid(hop)) break;
+    address = hop;
+  }
+  if (!ipaddr.isValid(address)) return "unknown";
+  const parsed = ipaddr.process(address);
+  if (!(parsed instanceof ipaddr.IPv6)) return parsed.toString();
+  return `${new ipaddr.IPv6([...parsed.parts.slice(0, 4), 0, 0, 0, 0])}/64`;
 }

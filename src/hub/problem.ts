@@ -3,11 +3,19 @@ export class Problem extends Error {
   override name = "Problem";
   readonly status: number;
   readonly rule: string;
+  /** Seconds until it is worth trying again. */
+  readonly retryAfter: number | undefined;
 
-  constructor(status: number, rule: string, detail: string) {
+  constructor(status: number, rule: string, detail: string, retryAfter?: number) {
     super(detail);
     this.status = status;
     this.rule = rule;
+    this.retryAfter = retryAfter;
+  }
+
+  /** RFC 9110 §10.2.3. */
+  get headers(): Record<string, string> {
+    return this.retryAfter === undefined ? {} : { "retry-after": String(this.retryAfter) };
   }
 }
 

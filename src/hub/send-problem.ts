@@ -21,7 +21,7 @@ export function problemOf(context: Context, error: FastifyError): Problem {
 }
 
 /** RFC 9457. */
-export function sendProblem(reply: FastifyReply, { status, rule, message }: Problem): FastifyReply {
+export function sendProblem(reply: FastifyReply, { status, rule, message, headers }: Problem): FastifyReply {
   const body = { type: "about:blank", title: STATUS_CODES[status], status, detail: message, rule };
-  return reply.code(status).type("application/problem+json").send(JSON.stringify(body));
+  return reply.code(status).headers(headers).type("application/problem+json").send(JSON.stringify(body));
 }

@@ -133,3 +133,10 @@ export function headerOf(headers: Record<string, string | string[] | undefined>,
   const value = headers[name];
   return Array.isArray(value) ? value.join(", ") : value;
 }
+
+/** RFC 9110 §10.2.3, in seconds. */
+export function retryAfterIn(headers: Reply["headers"]): number | undefined {
+  const value = headerOf(headers, "retry-after") ?? "";
+  const seconds = /^\d{1,9}$/.test(value) ? Number(value) : Math.ceil((Date.parse(value) - Date.now()) / 1000);
+  return seconds >= 0 ? seconds : undefined;
+}

@@ -14,6 +14,8 @@ export class LegateError extends Error {
 
   /** The delegation that the error is about, where the hub names one. */
   readonly delegation: string | undefined;
+  /** The reply's `Retry-After`, in seconds. */
+  retryAfter: number | undefined;
 
   constructor(code: string, message: string, status?: number, delegation?: string) {
     super(message);
@@ -34,6 +36,8 @@ export function isTransient(error: unknown): boolean {
 export function rethrow(error: unknown): never {
   if (error instanceof NetworkError) throw new LegateError("unreachable", error.message);
   if (error instanceof A2AError)
-    throw new LegateError(error.particulars.rule ?? error.reason.toLowerCase(), error.message);
+    throw Object.assign(new LegateError(error.particulars.rule ?? error.reason.toLowerCase(), error.message), {
+      retryAfter: error.particulars.retryAfter,
+    });
   throw error;
 }

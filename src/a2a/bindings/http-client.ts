@@ -1,5 +1,5 @@
 import { Agent, type Dispatcher } from "undici";
-import { headerOf, NetworkError, type Reply, readReply, send, TooLarge } from "../../net/http.ts";
+import { headerOf, NetworkError, type Reply, readReply, retryAfterIn, send, TooLarge } from "../../net/http.ts";
 import { parseJson } from "../../net/json.ts";
 import { readEvents } from "../../net/sse.ts";
 import type { AgentInterface } from "../card/model.ts";
@@ -85,10 +85,15 @@ async function answerOf(
     );
   } catch (error) {
     const refusedAtTheDoor = status === 405 || TRANSPORT_REASONS.some((reason) => ERRORS[reason][2] === status);
-    if (!refusedAtTheDoor || (error as A2AError).reason !== "INVALID_AGENT_RESPONSE") throw error;
+    const timed = (refusal: A2AError): A2AError => {
+      refusal.particulars.retryAfter = retryAfterIn(reply.headers);
+      return refusal;
+    };
+    if (!refusedAtTheDoor || !(error instanceof A2AError)) throw error;
+    if (error.reason !== "INVALID_AGENT_RESPONSE") throw timed(error);
     const why = /error_description="([^"]*)"/.exec(headerOf(reply.headers, "www-authenticate") ?? "")?.[1];
     // A web server's own 404 says nothing of any task.
-    throw errorFrom({ status, message: why ?? `the agent answered HTTP ${status}` }, "METHOD_NOT_FOUND");
+    throw timed(errorFrom({ status, message: why ?? `the agent answered HTTP ${status}` }, "METHOD_NOT_FOUND"));
   }
 }
 

@@ -50,7 +50,7 @@ function exportRoutes(api: Api, { store, keys, log }: Context): void {
     const { id } = reply.request.caller.principal;
     if (exporting.length >= MAX_EXPORTS.all || exporting.filter((one) => one === id).length >= MAX_EXPORTS.each) {
       const limits = `${MAX_EXPORTS.all} at once, and ${MAX_EXPORTS.each} for one caller`;
-      throw new Problem(429, "too_many_exports", `exports are limited to ${limits}`);
+      throw new Problem(429, "too_many_exports", `exports are limited to ${limits}`, 10);
     }
     exporting.push(id);
     const body = Readable.from(exportText(store, keys, sealed, part), { objectMode: false })

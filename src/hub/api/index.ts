@@ -10,12 +10,14 @@ import {
 import { parseJson } from "../../net/json.ts";
 import type { Context } from "../context.ts";
 import type { Relays } from "../gateway/relays.ts";
+import { recordFault } from "../oauth/admission.ts";
 import { callerByCookie } from "../oauth/sign-in/by-cookie.ts";
 import { Visit } from "../oauth/sign-in/visit.ts";
 import { callerOf, challengeFor, recordRefusal } from "../oauth/tokens.ts";
 import { presentedTo } from "../presented.ts";
 import { Problem } from "../problem.ts";
 import { problemOf, sendProblem } from "../send-problem.ts";
+import { limitCallers } from "./admission.ts";
 import { agentRoutes } from "./agents.ts";
 import { apiKeyRoutes } from "./api-keys.ts";
 import { approvalRoutes } from "./approvals.ts";
@@ -50,12 +52,13 @@ async function guardedRoutes(app: FastifyInstance, context: Context, relays: Rel
       request.headers.authorization === undefined && (await callerByCookie(new Visit(context, reply), route));
     const caller = signedIn || (await callerOf(context, presentedTo(context.config, request.raw)));
     if ("rule" in caller) {
-      await recordRefusal(context, { ...caller, route });
+      await recordFault(context, request.raw, caller, route);
       reply.headers(challengeFor(caller));
       throw new Problem(401, caller.rule, caller.reason);
     }
     request.caller = caller;
   });
+  limitCallers(app, context);
 
   app.setErrorHandler(async (error: FastifyError, { caller, method, routeOptions }, reply) => {
     const problem = problemOf(context, error);

@@ -15,6 +15,8 @@ const GAP_MS = 100;
 /** The longest that a listing waits for a card. */
 const LISTING_WAIT_MS = 1_500;
 const MAX_AT_ONCE = 32;
+/** With those that hang, which are not counted among the others. */
+const MAX_OPEN = 512;
 
 interface Attempt {
   terms: string;
@@ -101,8 +103,9 @@ export async function reportProblem({ store }: Context, agent: string, text: str
 /** Refreshes the cards that are due. It waits for none of them, so that a silent agent holds up no other. */
 export function cardJob(context: Context): Job {
   async function run(): Promise<void> {
-    const busy = [...attemptsOf(context).values()].filter(({ over }) => !over).length;
-    if (busy >= MAX_AT_ONCE) return;
+    const open = [...attemptsOf(context)].filter(([, { over }]) => !over);
+    const busy = open.filter(([, { startsAt }]) => performance.now() - startsAt < LISTING_WAIT_MS).length;
+    if (busy >= MAX_AT_ONCE || open.length >= MAX_OPEN) return;
     const due = query
       .selectFrom("cards")
       .innerJoin("principals", "principals.id", "cards.agent_id")
@@ -110,8 +113,10 @@ export function cardJob(context: Context): Job {
       .where("status", "=", "active")
       .where("due_at", "<=", Date.now())
       .orderBy("due_at")
-      .limit(MAX_AT_ONCE);
-    for (const { agent_id } of await context.store.all(due)) {
+      .limit(MAX_AT_ONCE + open.length);
+    const asked = new Set(open.map(([id]) => id));
+    const waiting = (await context.store.all(due)).filter(({ agent_id }) => !asked.has(agent_id));
+    for (const { agent_id } of waiting.slice(0, MAX_AT_ONCE)) {
       const agent = await activePrincipal(context.store, agent_id);
       if (agent?.kind === "agent") attemptFor(context, agent);
     }

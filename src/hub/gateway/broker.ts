@@ -15,6 +15,7 @@ import { append, excerpt } from "../journal/append.ts";
 import type { Caller } from "../oauth/tokens.ts";
 import { openQuestion, recordAnswer, whyNotAnswerable } from "../rooms/questions.ts";
 import type { Batch } from "../store/index.ts";
+import { placeForTask } from "./capacity.ts";
 import { addEvents, foldOf } from "./events.ts";
 import { waitingStatus } from "./held.ts";
 import { callersOwn, remoteIdsFor, requestFor, termsIn } from "./outgoing.ts";
@@ -250,7 +251,8 @@ export async function accept(context: Context, relays: Relays, sending: Sending)
   const { message, configuration } = request;
   // Another hub sends again whatever it is in doubt about, so its retries must always be known.
   const digest = crossing || upstream.agent.deduplicate ? requestDigest(account, message, crossing) : null;
-  const result = await context.store.write(async (batch): Promise<Accepted | Stored | Denial> => {
+  const giveUp = message.taskId === undefined ? await placeForTask(context, sending.by, account, digest) : undefined;
+  const storing = context.store.write(async (batch): Promise<Accepted | Stored | Denial> => {
     const earlier =
       digest &&
       ((await earlierRequest(batch, digest)) ?? (crossing && (await earlierOpening(batch, crossing, digest))));
@@ -267,6 +269,7 @@ export async function accept(context: Context, relays: Relays, sending: Sending)
     if (push) await addPushConfig(batch, context, stored.row, { ...push, id: push.id ?? id }, call.version, turn - 1);
     return stored;
   });
+  const result = await storing.finally(giveUp);
   if ("outcome" in result) throw deniedError(result);
   if ("task" in result) return result;
   const { delegation, row, fold } = result;

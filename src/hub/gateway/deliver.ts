@@ -23,10 +23,13 @@ export async function deliver(relay: Relay): Promise<void> {
   let inDoubt = recorder.row.relay === "sending" && !relay.fresh;
   if (inDoubt && !idempotent) return fail(relay, unknown("the hub stopped while it was sending the message"));
 
+  if (relay.fresh && agent.connect && (await relay.handOver(agent, { relay: "queued" }))) return;
+
   const deadline = Date.now() + patienceFor(context.config, agent);
   for (let failures = 0; ; failures++) {
     if (failures > 0 || !relay.fresh) {
       await relay.whileAway(agent, deadline);
+      await relay.handOver(agent);
       if (!(await beginSending(relay, inDoubt))) return;
     }
     const failure = await attempt(relay, outgoing);
@@ -39,7 +42,7 @@ export async function deliver(relay: Relay): Promise<void> {
     if (!inDoubt) recorder.add([], { relay: "queued" });
     if (!inDoubt && relay.intake.remoteId === null) relay.keepTo(null);
     relay.dropLine();
-    await relay.pause(failures + 3);
+    await relay.pause(failures + 3, Math.min((failure.retryAfter ?? 0) * 1000, deadline - Date.now()));
   }
 }
 
@@ -130,7 +133,7 @@ async function* answers(
 }
 
 /** A first message's failure ends the task. After a follow-up's, the agent's task is still there to be asked about. */
-function fail(relay: Relay, { outcome, ...error }: Failure): void {
+function fail(relay: Relay, { outcome, retryAfter: _, ...error }: Failure): void {
   const { recorder, intake } = relay;
   const prefix = { unknown: "outcome unknown: ", "not sent": "the message was not delivered: ", refused: "" };
   const message = prefix[outcome] + error.message;

@@ -10,6 +10,8 @@ export interface Failure {
   reason: Reason;
   message: string;
   rule?: string;
+  /** Seconds that the agent asked to be left alone for. */
+  retryAfter?: number;
 }
 
 const REFUSALS: Reason[] = [
@@ -70,11 +72,13 @@ export function failureOf(error: unknown, upstream: Upstream | undefined, sentWi
       rule: "agent_credentials",
     };
   }
+  // Another hub sheds a request before it reads it. An agent's own 503 promises no such thing.
+  const shed = agent.origin === "peer" && particulars.rule === "overloaded" && particulars.retryAfter !== undefined;
   const outcome =
-    reason === "RATE_LIMITED" || particulars.rule === "not_ready"
+    reason === "RATE_LIMITED" || particulars.rule === "not_ready" || shed
       ? "not sent"
       : REFUSALS.includes(reason)
         ? "refused"
         : "unknown";
-  return { outcome, reason, message, rule: particulars.rule };
+  return { outcome, reason, message, rule: particulars.rule, retryAfter: particulars.retryAfter };
 }

@@ -18,6 +18,8 @@ export async function gatewayRoutes(app: FastifyInstance, context: Context, rela
   async function card({ params: { id }, raw }: Request, reply: FastifyReply): Promise<void> {
     reply.hijack();
     try {
+      const shed = context.limits.overload.refusal("GET");
+      if (shed) throw shed;
       const agent = await agentNamed(context, id);
       if (agent.disabled) throw new A2AError("NO_SUCH_AGENT", `${id} is disabled`);
       const found = await cardOf(context, agent);
@@ -26,8 +28,9 @@ export async function gatewayRoutes(app: FastifyInstance, context: Context, rela
         throw new A2AError("UNAVAILABLE", `${id} has no usable card yet; the registry has the cause`);
       await serveCard(raw, reply.raw, gatewayCard(context.config, id, found.card), context.keys.signer);
     } catch (error) {
-      const { status, body } = restError(asA2AError(gatewayService(context, relays, id), error));
-      sendJson(reply.raw, status, body);
+      const refusal = asA2AError(gatewayService(context, relays, id), error);
+      const { status, body } = restError(refusal);
+      sendJson(reply.raw, status, body, refusal.particulars.headers);
     }
   }
   for (const path of CARD_PATHS) app.get(`/agents/:id${path}`, card);

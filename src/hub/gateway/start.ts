@@ -22,7 +22,7 @@ export interface Work {
 }
 
 export function problemFrom({ reason, particulars, message }: A2AError): Problem {
-  return new Problem(ERRORS[reason][2], particulars.rule ?? reason.toLowerCase(), message);
+  return new Problem(ERRORS[reason][2], particulars.rule ?? reason.toLowerCase(), message, particulars.retryAfter);
 }
 
 /**

@@ -73,5 +73,6 @@ export function veilError(error: unknown): unknown {
   const passing = reason === "UNAVAILABLE" || reason === "INTERNAL";
   if (!passing && !particulars.task && PLAIN_RULES.includes(particulars.rule)) return error;
   const text = passing ? "the partner's hub cannot reach its agent" : "the partner's hub refused this";
-  return new A2AError(reason, particulars.rule ? `${text} (${particulars.rule})` : text, { rule: particulars.rule });
+  const { rule, retryAfter, headers } = particulars;
+  return new A2AError(reason, rule ? `${text} (${rule})` : text, { rule, ...(retryAfter && { retryAfter, headers }) });
 }

@@ -3,7 +3,9 @@ import { isObject, parseJson } from "../../net/json.ts";
 import { closeSignal } from "../../net/sse.ts";
 import type { Context } from "../context.ts";
 import type { Relays } from "../gateway/relays.ts";
-import { type Caller, callerOf, challengeFor, recordRefusal } from "../oauth/tokens.ts";
+import { isSmall } from "../limits/shed.ts";
+import { admitUntilClosed, payerOf, recordFault } from "../oauth/admission.ts";
+import { type Caller, callerOf, challengeFor } from "../oauth/tokens.ts";
 import { presentedTo } from "../presented.ts";
 import { Problem } from "../problem.ts";
 import { problemOf } from "./refusal.ts";
@@ -11,6 +13,9 @@ import { problemOf } from "./refusal.ts";
 const MAX_BODY_BYTES = 1024 * 1024;
 const METADATA_PATH = "/.well-known/oauth-protected-resource";
 const JSON_RPC_CODES: Record<string, number> = { parse_error: -32700, invalid_request: -32600, internal: -32603 };
+
+const isCancel = (body: unknown): boolean =>
+  isObject(body) && body.method === "tools/call" && isObject(body.params) && body.params.name === "cancel_task";
 
 /** The MCP door, at /mcp. It keeps no session, so any node serves any request. */
 export async function mcpRoutes(app: FastifyInstance, context: Context, relays: Relays): Promise<void> {
@@ -28,9 +33,15 @@ export async function mcpRoutes(app: FastifyInstance, context: Context, relays: 
   async function authenticate(request: FastifyRequest, reply: FastifyReply): Promise<Caller> {
     const caller = await callerOf(context, presentedTo(context.config, request.raw), "mcp");
     if (!("rule" in caller)) return caller;
-    await recordRefusal(context, { ...caller, route: "mcp" });
+    await recordFault(context, request.raw, caller, "mcp");
     reply.headers(challengeFor(caller, { resource_metadata: `${url}${METADATA_PATH}/mcp` }));
     throw new Problem(401, caller.rule, caller.reason);
+  }
+
+  function admit(request: FastifyRequest, reply: FastifyReply): void {
+    const shed = context.limits.overload.refusal(request.method);
+    if (shed) throw shed;
+    admitUntilClosed(context, payerOf(request.getDecorator<Caller>("mcpCaller")), reply.raw);
   }
 
   /** Runs before the body is read. */
@@ -40,6 +51,8 @@ export async function mcpRoutes(app: FastifyInstance, context: Context, relays: 
     if ((request.headers.origin ?? origin) !== origin)
       throw new Problem(403, "wrong_origin", `a page may call this endpoint only from ${origin}`);
     request.setDecorator("mcpCaller", await authenticate(request, reply));
+    // A small body may be a cancel, so it is read first.
+    if (request.method !== "POST" || !isSmall(request)) admit(request, reply);
     if (request.method === "POST") return;
     reply.header("allow", "POST");
     throw new Problem(405, "invalid_request", "the hub keeps no MCP session and no standing stream; use POST");
@@ -47,6 +60,7 @@ export async function mcpRoutes(app: FastifyInstance, context: Context, relays: 
 
   async function handler(request: FastifyRequest, reply: FastifyReply): Promise<Response> {
     const { body, headers } = request;
+    if (isSmall(request) && !isCancel(body)) admit(request, reply);
     if (!isObject(body))
       throw new Problem(400, "invalid_request", "the body must be one JSON-RPC message; batches are not accepted");
     // The SDK is loaded by the first request, so that the hub starts without it.
@@ -70,10 +84,13 @@ export async function mcpRoutes(app: FastifyInstance, context: Context, relays: 
   app.setErrorHandler((error: FastifyError, _, reply) => {
     const { statusCode = 500 } = error;
     const cause = statusCode === 413 ? `the body is larger than ${MAX_BODY_BYTES} bytes` : error.message;
-    const { status, rule, message } =
+    const { status, rule, message, headers } =
       statusCode < 500 ? new Problem(statusCode, "invalid_request", cause) : problemOf(context, error);
     const code = JSON_RPC_CODES[rule] ?? -32000;
-    return reply.code(status).send({ jsonrpc: "2.0", id: null, error: { code, message, data: { rule } } });
+    return reply
+      .code(status)
+      .headers(headers)
+      .send({ jsonrpc: "2.0", id: null, error: { code, message, data: { rule } } });
   });
   app.route({ method: ["GET", "POST", "DELETE"], url: "/mcp", bodyLimit: MAX_BODY_BYTES, onRequest, handler });
 }

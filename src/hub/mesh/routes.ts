@@ -6,8 +6,9 @@ import type { Context } from "../context.ts";
 import { recordPeerRefusal } from "../directory/peers/refusals.ts";
 import type { Peer } from "../directory/peers/settings.ts";
 import { readFromPeer, STATEMENT_MEMORY_MS } from "../directory/peers/statements.ts";
+import { admitUntilClosed } from "../oauth/admission.ts";
 import { isFirstUse } from "../oauth/single-use.ts";
-import { presentedTo } from "../presented.ts";
+import { addressOf, presentedTo } from "../presented.ts";
 import { Problem } from "../problem.ts";
 import { problemOf, sendProblem } from "../send-problem.ts";
 import { MAX_RECEIPTS } from "./outbox.ts";
@@ -27,6 +28,7 @@ async function authenticate(context: Context, { raw, method, routeOptions }: Fas
       return peer;
     read = { peer, rule: "invalid_statement", reason: "the request's JWT has been used before" };
   }
+  context.limits.countFailure(addressOf(context.config, raw));
   await recordPeerRefusal(context, `${method} ${routeOptions.url}`, read);
   throw new Problem(read.rule === "peer_unavailable" ? 503 : 401, read.rule, read.reason);
 }
@@ -55,7 +57,11 @@ export async function meshRoutes(app: FastifyInstance, context: Context): Promis
   app.setErrorHandler((error: FastifyError, _, reply) => sendProblem(reply, problemOf(context, error)));
   app.addHook("onRequest", async (request, reply) => {
     reply.header("cache-control", "no-store");
-    peers.set(request, await authenticate(context, request));
+    const peer = await authenticate(context, request);
+    // Receipts carry revocations, which the peer's other traffic must not hold up.
+    const apart = request.method === "POST" ? "receipts" : undefined;
+    admitUntilClosed(context, { kind: "peer", id: peer.id, apart }, reply.raw);
+    peers.set(request, peer);
   });
   app.get("/agents", async (request) => ({ items: await offersTo(context.store, peers.get(request) as Peer) }));
   app.post("/receipts", async (request) => {

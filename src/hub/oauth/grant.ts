@@ -9,6 +9,7 @@ import { mint } from "../delegation/mint.ts";
 import { STATEMENT_SECONDS } from "../directory/peers/statements.ts";
 import type { Agent, Principal } from "../directory/principal.ts";
 import { activePrincipal, findEvenIfRemoved } from "../directory/principals.ts";
+import type { Payer } from "../limits/payer.ts";
 import { bindingFault, type Possession } from "./binding.ts";
 import { denied, OAuthError, pending } from "./error.ts";
 import type { Form } from "./form.ts";
@@ -26,6 +27,11 @@ export interface OAuthRequest {
   bearer?: string;
   /** The genuine token that the request showed, once it has been read. */
   claims?: Claims;
+  /**
+   * Counts the request against the first payer that it proves, or with none against its address.
+   * @throws Problem if that is over a limit.
+   */
+  admit(payer?: Payer): void;
 }
 
 export interface TokenReply {
@@ -62,6 +68,7 @@ export async function parentAuthority(context: Context, request: OAuthRequest, t
     shown.claims.kind === "handoff" ? undefined : await activePrincipal(context.store, shown.authority.principal);
   const unbound = holder && bindingFault(holder, shown.claims.cnf);
   if (unbound) throw new OAuthError("invalid_grant", unbound, "binding_required");
+  request.admit({ kind: "principal", id: shown.authority.principal, for: shown.claims.sub });
   const named = request.form.get("client_id");
   if (
     named !== undefined &&

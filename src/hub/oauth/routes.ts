@@ -4,9 +4,10 @@ import { PROOF_ALGORITHMS } from "../../authority/dpop.ts";
 import { tokenIn } from "../../net/possession.ts";
 import type { Context } from "../context.ts";
 import type { Principal } from "../directory/principal.ts";
-import { presentedTo } from "../presented.ts";
+import { addressOf, presentedTo } from "../presented.ts";
 import { Problem } from "../problem.ts";
 import { StoreError } from "../store/index.ts";
+import { admitUntilClosed, clientPayer } from "./admission.ts";
 import { Possession } from "./binding.ts";
 import { authenticateClient, CLIENT_AUTHENTICATION_METHODS, requireClient } from "./client-authentication.ts";
 import { registrationRoutes } from "./consent/clients.ts";
@@ -25,7 +26,6 @@ import { tokenExchange } from "./grants/token-exchange.ts";
 import { introspect } from "./introspect.ts";
 import { pageRoutes } from "./pages/routes.ts";
 import { revoke } from "./revoke.ts";
-import { addressOf } from "./sign-in/attempts.ts";
 import { callerOf, recordRefusal } from "./tokens.ts";
 
 const MAX_FORM_BYTES = 256 * 1024;
@@ -74,21 +74,24 @@ function token(context: Context, request: OAuthRequest): Promise<object> {
   const handler = GRANTS.get(request.form.require("grant_type"));
   if (!handler)
     throw new OAuthError("unsupported_grant_type", `grant_type must be one of ${[...GRANTS.keys()].join(", ")}`);
+  if (handler === authorizationCode || handler === deviceCode) request.admit();
   return handler(context, request);
 }
 
 /** Introspection and revocation take client credentials, or a login token. */
-async function asker(context: Context, { client, bearer, presented }: OAuthRequest): Promise<Principal> {
+async function asker(context: Context, { client, bearer, presented, admit }: OAuthRequest): Promise<Principal> {
   if (client || bearer === undefined) return requireClient(client, "this endpoint");
   const caller = await callerOf(context, presented);
   if ("rule" in caller) throw new OAuthError("invalid_client", caller.reason, caller.rule);
   if (caller.claims.kind !== "login")
     throw new OAuthError("invalid_client", "this endpoint needs client credentials or a login token");
+  admit({ kind: "principal", id: caller.principal.id });
   return caller.principal;
 }
 
 export async function oauthRoutes(app: FastifyInstance, context: Context): Promise<void> {
   const issuer = context.config.url;
+  const { overload } = context.limits;
   // RFC 8414 §3.1 puts the issuer's path after the well-known part.
   for (const path of new Set(["", new URL(issuer).pathname.replace(/\/$/, "")])) {
     app.get(`/.well-known/oauth-authorization-server${path}`, () => metadata(context.config));
@@ -109,18 +112,31 @@ export async function oauthRoutes(app: FastifyInstance, context: Context): Promi
   ): void {
     app.post(path, { bodyLimit: MAX_FORM_BYTES }, async ({ body, raw }: FastifyRequest, reply) => {
       const form = new Form((body as string | undefined) ?? "");
-      const presented = presentedTo(context.config, raw);
-      const possession = await Possession.of(context, presented);
-      const client = await authenticateClient(context, form, presented);
-      const request: OAuthRequest = { form, client, presented, possession, bearer: tokenIn(presented)?.token };
+      // A login writes nothing, and whoever would revoke needs one.
+      const shed = path === "/token" && form.get("grant_type") !== "client_credentials" && overload.refusal("POST");
+      if (shed) throw shed;
+      let admitted = false;
+      const admit: OAuthRequest["admit"] = (payer) => {
+        if (!admitted && path !== "/revoke")
+          admitUntilClosed(context, payer ?? { kind: "address", id: addressOf(context.config, raw) }, reply.raw);
+        admitted = true;
+      };
+      let request: OAuthRequest | undefined;
       try {
+        const presented = presentedTo(context.config, raw);
+        const possession = await Possession.of(context, presented);
+        const client = await authenticateClient(context, form, presented);
+        request = { form, client, presented, possession, admit, bearer: tokenIn(presented)?.token };
+        if (client) admit(clientPayer(context, client.id, form, request.bearer));
         if (client) await possession.spendFor(context, client.id);
         if (form.fault) throw form.fault;
         return reply.headers(UNCACHED).send(await handle(request, raw));
       } catch (error) {
-        if (error instanceof OAuthError && !error.recorded) {
+        if (error instanceof OAuthError && !admitted && error.code !== "use_dpop_nonce")
+          context.limits.countFailure(addressOf(context.config, raw));
+        if (error instanceof OAuthError && request && !error.recorded) {
           const refusal = { route: `POST ${path}`, rule: error.rule ?? error.code, reason: error.message };
-          await recordRefusal(context, { actor: client?.id, claims: request.claims, ...refusal });
+          await recordRefusal(context, { actor: request.client?.id, claims: request.claims, ...refusal });
         }
         throw error;
       }
@@ -153,7 +169,15 @@ export async function oauthRoutes(app: FastifyInstance, context: Context): Promi
         reply.header("www-authenticate", 'Basic realm="legate"');
       return send(401, error.code, error.message, error.rule);
     }
-    if (error instanceof Problem && error.status === 429) return send(429, "slow_down", error.message, error.rule);
+    if (error instanceof Problem && error.retryAfter !== undefined) {
+      reply.headers(error.headers);
+      return send(
+        error.status,
+        error.status === 429 ? "slow_down" : "temporarily_unavailable",
+        error.message,
+        error.rule,
+      );
+    }
     if (error.statusCode === 415)
       return send(400, "invalid_request", "the body must be application/x-www-form-urlencoded");
     if (error.statusCode === 413)

@@ -51,7 +51,7 @@ export async function openStore(database: string, { exclusive, listening, onComm
   const committed = driver.engine === "sqlite" ? new Memory() : undefined;
   const notices = new Notices();
   const channel = listening ? driver.channel?.(notices) : undefined;
-  const { backlog, write, drain } = batches(
+  const { backlog, queued, write, drain } = batches(
     driver,
     committed,
     (topics) => {

@@ -7,6 +7,7 @@ import { SOCKET_OPTIONS, Tunnel } from "../../../net/tunnel/tunnel.ts";
 import type { Context } from "../../context.ts";
 import { replicasOf } from "../../directory/replicas.ts";
 import { httpUrl } from "../../fields.ts";
+import { countFault } from "../../oauth/admission.ts";
 import { type Caller, callerOf, challengeFor, recordRefusal } from "../../oauth/tokens.ts";
 import { presentedTo } from "../../presented.ts";
 import { Problem } from "../../problem.ts";
@@ -34,7 +35,7 @@ function objection(context: Context, { principal, claims }: Caller, { headers }:
     .of(id)
     .filter((other) => other.id !== replica);
   if (others.length >= MAX_REPLICAS)
-    return new Problem(429, "too_many_replicas", `${id} has ${MAX_REPLICAS} replicas connected already`);
+    return new Problem(429, "too_many_replicas", `${id} has ${MAX_REPLICAS} replicas connected already`, 5);
   return undefined;
 }
 
@@ -58,6 +59,7 @@ export function connectDoor(context: Context, connections: Connections): Upgrade
       return refuseUpgrade(socket, new Problem(403, "browser", "a browser cannot connect as an agent"));
     const caller = await callerOf(context, presentedTo(config, request));
     if ("rule" in caller) {
+      countFault(context, request, caller);
       if (caller.claims && connections.allowance.take(caller.claims.sub))
         await recordRefusal(context, { ...caller, route: ROUTE });
       return refuseUpgrade(socket, new Problem(401, caller.rule, caller.reason), challengeFor(caller));
@@ -86,6 +88,7 @@ export function connectDoor(context: Context, connections: Connections): Upgrade
   return (request, socket, head) => {
     socket.on("error", () => socket.destroy());
     admit(request, socket, head).catch((err: unknown) => {
+      if (err instanceof Problem) return refuseUpgrade(socket, err);
       if (!closing.aborted) log.error({ err }, "a connector could not be let in");
       refuseUpgrade(socket, new Problem(503, "unavailable", "the hub failed; its log has the cause"));
     });

@@ -25,11 +25,13 @@ export function declineUpgrade(server: Server, request: IncomingMessage, socket:
   server.emit(socket instanceof TLSSocket ? "secureConnection" : "connection", socket);
 }
 
-export function refuseUpgrade(socket: Duplex, { status, rule, message }: Problem, more: object = {}): void {
+export function refuseUpgrade(socket: Duplex, problem: Problem, more: object = {}): void {
+  const { status, rule, message } = problem;
   const title = STATUS_CODES[status];
   const body = JSON.stringify({ type: "about:blank", title, status, rule, detail: message });
   const headers = {
     ...more,
+    ...problem.headers,
     "content-type": "application/problem+json",
     "content-length": Buffer.byteLength(body),
     connection: "close",

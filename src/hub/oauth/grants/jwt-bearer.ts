@@ -76,7 +76,7 @@ function guestClaims({ url, tokens }: Config, crossing: Crossing, cnf: Confirmat
  * RFC 7523 §2.1: a peer's grant, once, for a token that is good at one agent's gateway and for one task. There is no
  * refresh token, which could outlast the delegation at home.
  */
-export const jwtBearer: GrantHandler = async (context, { form, possession }) => {
+export const jwtBearer: GrantHandler = async (context, { form, possession, admit }) => {
   const { store, config, keys } = context;
   const read = await readFromPeer(context, "grant", form.require("assertion"));
   if ("rule" in read) throw await refusal(context, read);
@@ -96,6 +96,8 @@ export const jwtBearer: GrantHandler = async (context, { form, possession }) => 
   const until = Date.now() + STATEMENT_MEMORY_MS;
   if (!(await isFirstUse(context, owner, `grant ${peer.id} ${claims.jti}`, until)))
     throw await refuse("replayed", "the grant has been used before");
+  // Not before: whoever has seen a grant could show it again.
+  admit({ kind: "peer", id: peer.id, for: String(claims.sub) });
 
   const crossing = await store.write((batch) => crossingFor(batch, config, peer, grant));
   if ("outcome" in crossing) throw await refuse(crossing.rule, crossing.reason);

@@ -25,6 +25,7 @@ export const refreshToken: GrantHandler = async (context, request) => {
   const ticket = readTicket(context.keys, form.require("refresh_token"));
   // A public client has no credentials to show beside it, so its refresh token rotates (RFC 9700 §2.2.2).
   if (ticket && ticket.turn > 0) {
+    request.admit();
     const consent = await grantShown(context, request, await clientOf(context, request), ticket.id);
     return redeemLogin(context, request, consent, ticket.turn);
   }

@@ -72,7 +72,10 @@ const exchange: GrantHandler = async (context, request) => {
   const { form } = request;
   checkTypes(form);
   const provider = providerOf(context, form.require("subject_token"));
-  if (provider) return exchangeOutside(context, request, provider);
+  if (provider) {
+    request.admit();
+    return exchangeOutside(context, request, provider);
+  }
   const by = await parentAuthority(context, request, form.require("subject_token"));
   if (form.get("delegation_id") !== undefined) return collectStepUp(context, request, by);
   const [scope, target] = [form.scope(), await targetOf(context, form)];

@@ -23,9 +23,9 @@ function problemOf({ log }: Context, error: FastifyError): Problem {
 export async function pageRoutes(app: FastifyInstance, context: Context): Promise<void> {
   app.addHook("onRequest", async (_, reply) => void reply.headers(PAGE_HEADERS));
   app.setErrorHandler((error: FastifyError, _, reply) => {
-    const { status, rule, message } = problemOf(context, error);
+    const { status, rule, message, headers } = problemOf(context, error);
     const body = html`${alert(message)}<p>Go back to where you came from, and start again. Error: <code>${rule}</code></p>`;
-    return sendPage(reply, { title: "That did not work", body, status });
+    return sendPage(reply.headers(headers), { title: "That did not work", body, status });
   });
   signInRoutes(app, context);
   authorizeRoutes(app, context);

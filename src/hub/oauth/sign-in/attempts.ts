@@ -1,7 +1,3 @@
-import type { IncomingMessage } from "node:http";
-import ipaddr from "ipaddr.js";
-import { isTrustedProxy } from "../../../net/presented.ts";
-import type { Config } from "../../config.ts";
 import type { Context } from "../../context.ts";
 import { append } from "../../journal/append.ts";
 import { Problem } from "../../problem.ts";
@@ -13,22 +9,6 @@ const WINDOW_MS = 15 * 60_000;
 
 /** Who or what is counted, and how many attempts it gets in a window. */
 export type Allowance = [key: string, most: number];
-
-/** The nearest address that is not a trusted proxy's. One IPv6 customer has a whole /64. */
-export function addressOf({ proxies }: Config, { socket, headers }: IncomingMessage): string {
-  const forwarded = String(headers["x-forwarded-for"] ?? "").split(",");
-  let address = socket.remoteAddress ?? "";
-  while (isTrustedProxy(proxies, address)) {
-    // Some proxies add the port.
-    const hop = (forwarded.pop() ?? "").trim().replace(/^\[(.*)\](?::\d+)?$|^([\d.]+):\d+$/, "$1$2");
-    if (!ipaddr.isValid(hop)) break;
-    address = hop;
-  }
-  if (!ipaddr.isValid(address)) return "unknown";
-  const parsed = ipaddr.process(address);
-  if (!(parsed instanceof ipaddr.IPv6)) return parsed.toString();
-  return `${new ipaddr.IPv6([...parsed.parts.slice(0, 4), 0, 0, 0, 0])}/64`;
-}
 
 /**
  * Counts an attempt before it is made, so that guesses sent side by side count too. `what` names it in the journal.
@@ -66,7 +46,12 @@ export async function countAttempt({ store, keys }: Context, what: string, allow
   });
   if (until === undefined) return;
   const minutes = Math.max(1, Math.ceil((until - Date.now()) / 60_000));
-  throw new Problem(429, "too_many_attempts", `There have been too many ${what}. Try again in ${minutes} min.`);
+  throw new Problem(
+    429,
+    "too_many_attempts",
+    `There have been too many ${what}. Try again in ${minutes} min.`,
+    60 * minutes,
+  );
 }
 
 /** An attempt that succeeded is not held against anyone. The failed ones before it still are. */

@@ -3,12 +3,12 @@ import { digest } from "../../../authority/claims.ts";
 import type { Context } from "../../context.ts";
 import type { User } from "../../directory/principal.ts";
 import { sameDigest } from "../../keys/index.ts";
+import { addressOf } from "../../presented.ts";
 import { Problem } from "../../problem.ts";
 import type { Batch } from "../../store/index.ts";
 import { Form } from "../form.ts";
 import { type Html, html } from "../pages/html.ts";
 import { recordRefusal } from "../tokens.ts";
-import { addressOf } from "./attempts.ts";
 import { newSecret, userOfSession } from "./session.ts";
 
 type Cookie = "browser" | "session";

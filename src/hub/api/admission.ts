@@ -1,0 +1,46 @@
+import type { FastifyInstance, FastifyReply, FastifyRequest } from "fastify";
+import { isObject } from "../../net/json.ts";
+import type { Context } from "../context.ts";
+import { findDelegation } from "../delegation/delegations.ts";
+import type { Payer } from "../limits/payer.ts";
+import { isStopping } from "../limits/shed.ts";
+import { admitUntilClosed, payerOf } from "../oauth/admission.ts";
+
+const REPORTS = "/api/v1/delegations/:id/reports";
+const FEED = "/api/v1/revocations";
+const STREAMS = [FEED, "/api/v1/rooms/:id/feed"];
+
+async function payerFor({ store }: Context, { caller, params, routeOptions: { url } }: FastifyRequest): Promise<Payer> {
+  const payer = payerOf(caller);
+  if (url === FEED) return { ...payer, apart: "feed" };
+  if (
+    caller.principal.kind !== "agent" ||
+    caller.claims.kind !== "login" ||
+    !url?.startsWith("/api/v1/delegations/:id")
+  )
+    return payer;
+  // An agent reports and asks under its login token, but on behalf of whoever began the work.
+  const { id } = params as { id: string };
+  const delegation = /^[\w-]{1,128}$/.test(id) ? await findDelegation(store, id) : undefined;
+  return delegation?.to === payer.id ? { ...payer, for: delegation.chain[0] } : payer;
+}
+
+/** Holds each authenticated request to its caller's limits. */
+export function limitCallers(app: FastifyInstance, context: Context): void {
+  async function admit(request: FastifyRequest, reply: FastifyReply): Promise<void> {
+    const pass = admitUntilClosed(context, await payerFor(context, request), reply.raw);
+    const waits = Number((request.query as { wait?: string }).wait) > 0;
+    if (waits || STREAMS.includes(request.routeOptions.url as string)) pass.stream();
+  }
+
+  app.addHook("onRequest", async (request, reply) => {
+    if (!isStopping(request)) await admit(request, reply);
+  });
+  // A task starts and ends once, but there is no end to its progress.
+  app.addHook("preValidation", async (request, reply) => {
+    if (request.routeOptions.url !== REPORTS || !isObject(request.body) || request.body.event !== "progress") return;
+    const shed = context.limits.overload.refusal(request.method);
+    if (shed) throw shed;
+    await admit(request, reply);
+  });
+}

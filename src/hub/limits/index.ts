@@ -1,0 +1,162 @@
+import { LRUCache } from "lru-cache";
+import type { Logger } from "pino";
+import { append } from "../journal/append.ts";
+import { Problem } from "../problem.ts";
+import type { Store } from "../store/index.ts";
+import { Buckets } from "./buckets.ts";
+import { Overload } from "./overload.ts";
+import { keyOf, nameOf, type Payer } from "./payer.ts";
+import type { LoadLimits, Terms } from "./settings.ts";
+import { Tally } from "./tally.ts";
+
+/** All the shares of one agent or peer get this many times what one does. */
+const SHARES = 4;
+/** Whoever is limited is put on record once in this time, or a flood of refusals would be a flood of entries. */
+const RECORD_EVERY_MS = 10 * 60_000;
+
+/** A request that was let in. */
+export interface Pass {
+  /**
+   * Counts it as an open stream from now on.
+   * @throws Problem if its payer has too many.
+   */
+  stream(): void;
+  leave(): void;
+}
+
+/** One node's bounds on load. They are in memory, so each node counts for itself. */
+export class Limits {
+  readonly overload: Overload;
+  readonly #settings: LoadLimits;
+  readonly #store: Store;
+  readonly #log: Logger;
+  readonly #overrides = new Map<string, Terms>();
+  readonly #rates = new Buckets();
+  /** Apart, so that strangers with many addresses cannot push a principal's bucket out. */
+  readonly #addresses = new Buckets();
+  readonly #requests = new Tally();
+  readonly #streams = new Tally();
+  readonly #tasks = new Tally();
+  readonly #recorded = new LRUCache<string, number>({ max: 10_000 });
+
+  constructor(settings: LoadLimits, store: Store, log: Logger) {
+    this.overload = new Overload(store, settings.overload);
+    this.#settings = settings;
+    this.#store = store;
+    this.#log = log;
+    for (const kind of ["principal", "peer"] as const)
+      for (const [id, given] of Object.entries(settings[`${kind}s`])) {
+        const { rate, burst, concurrency, streams } = settings;
+        this.#overrides.set(keyOf({ kind, id }), {
+          rate: given.rate ?? rate,
+          burst: given.burst ?? burst,
+          concurrency: given.concurrency ?? concurrency,
+          streams: given.streams ?? streams,
+        });
+      }
+  }
+
+  /** Counts a request until it leaves, or gives its refusal. */
+  admit(payer: Payer): Pass | Problem {
+    const whole = keyOf(payer);
+    const terms = this.#overrides.get(whole) ?? this.#settings;
+    const shared = payer.apart === undefined && payer.for !== undefined && payer.for !== payer.id;
+    const own = shared ? `${whole} for ${payer.for}` : payer.apart ? `${whole} ${payer.apart}` : whole;
+    const all = shared ? `${whole} for *` : undefined;
+    const isFull = (tally: Tally, most: number): boolean =>
+      tally.of(own) >= most || (all !== undefined && tally.of(all) >= SHARES * most);
+    const count = (tally: Tally | undefined, change: 1 | -1): void => {
+      tally?.add(own, change);
+      if (all !== undefined) tally?.add(all, change);
+    };
+
+    if (isFull(this.#requests, terms.concurrency))
+      return this.#refuse(
+        payer,
+        "too_many_requests",
+        `has too many requests under way; the limit is ${terms.concurrency}`,
+      );
+    const buckets = payer.kind === "address" ? this.#addresses : this.#rates;
+    const wait =
+      buckets.take(own, terms.rate, terms.burst) ||
+      (all !== undefined && buckets.take(all, SHARES * terms.rate, SHARES * terms.burst));
+    if (wait) return this.#refuse(payer, "rate_limited", `is over its limit of ${terms.rate} requests a second`, wait);
+
+    let held: Tally | undefined = this.#requests;
+    count(held, 1);
+    return {
+      stream: () => {
+        if (held !== this.#requests) return;
+        if (isFull(this.#streams, terms.streams))
+          throw this.#refuse(payer, "too_many_streams", `has too many open streams; the limit is ${terms.streams}`);
+        count(held, -1);
+        held = this.#streams;
+        count(held, 1);
+      },
+      leave() {
+        count(held, -1);
+        held = undefined;
+      },
+    };
+  }
+
+  /**
+   * Counts a failed authentication. Good credentials are never held against an address, which others may share.
+   * @throws Problem if the address has had too many.
+   */
+  countFailure(address: string): void {
+    const { rate, burst } = this.#settings.failures;
+    const wait = this.#addresses.take(address, rate, burst);
+    const payer = { kind: "address", id: address } as const;
+    if (wait) throw this.#refuse(payer, "too_many_failures", "has failed to authenticate too often", wait);
+  }
+
+  /** Whether a refusal of this principal gets an entry. Some routes are never limited, and their refusals must be. */
+  mayRecord(id: string): boolean {
+    const payer = { kind: "principal", id } as const;
+    const { rate, burst } = this.#overrides.get(keyOf(payer)) ?? this.#settings;
+    if (this.#rates.take(`${keyOf(payer)} refusals`, rate, burst) === 0) return true;
+    this.#record(payer, "too_many_refusals", `${id} is refused so often that not every refusal is recorded`);
+    return false;
+  }
+
+  /** The refusal for a new task, if its agent or its owner has too many in flight. */
+  noRoomForTask(agent: string, owner: string, payer: Payer): Problem | undefined {
+    const { tasksPerAgent, tasksPerOwner, principals } = this.#settings;
+    if (this.#tasks.of(`${agent} ${owner}`) >= tasksPerOwner)
+      return this.#refuse(payer, "too_many_tasks", `has ${tasksPerOwner} tasks in flight at this agent`);
+    if (this.#tasks.of(agent) >= (principals[agent]?.tasks ?? tasksPerAgent))
+      return this.#refuse({ kind: "principal", id: agent }, "agent_busy", "has all the tasks in flight that it may");
+    return undefined;
+  }
+
+  /** Counts a task as in flight, until what this returns is called. */
+  holdTask(agent: string, owner: string): () => void {
+    const count = (change: 1 | -1): void => {
+      this.#tasks.add(agent, change);
+      this.#tasks.add(`${agent} ${owner}`, change);
+    };
+    count(1);
+    return () => count(-1);
+  }
+
+  #refuse(payer: Payer, rule: string, what: string, retryAfter: number = 1): Problem {
+    const reason = `${nameOf(payer)} ${what}`;
+    this.#record(payer, rule, reason);
+    return new Problem(429, rule, reason, retryAfter);
+  }
+
+  #record(payer: Payer, rule: string, reason: string): void {
+    // Addresses are many and prove nothing, so they share one line in the log, and get no entry.
+    const key = `${payer.kind === "address" ? "" : keyOf(payer)} ${rule}`;
+    const now = Date.now();
+    if (now - (this.#recorded.get(key) ?? 0) < RECORD_EVERY_MS) return;
+    this.#recorded.set(key, now);
+    this.#log.warn({ rule }, reason);
+    if (payer.kind === "address") return;
+    const actor = payer.kind === "principal" ? payer.id : undefined;
+    this.#store
+      .write((batch) => append(batch, { type: "request.refused", actor, data: { route: "any", rule, reason } }))
+      .catch(() => this.#recorded.delete(key));
+  }
+}

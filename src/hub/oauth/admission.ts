@@ -1,0 +1,53 @@
+import type { ServerResponse } from "node:http";
+import { chainOf } from "../../authority/claims.ts";
+import type { Context } from "../context.ts";
+import type { Pass } from "../limits/index.ts";
+import type { Payer } from "../limits/payer.ts";
+import { type Arrival, addressOf } from "../presented.ts";
+import { Problem } from "../problem.ts";
+import type { Form } from "./form.ts";
+import { type Caller, recordRefusal, type TokenFault } from "./tokens.ts";
+
+/** What each door does about limits once it knows who is calling, or that it cannot know. */
+
+export function payerOf({ authority: { principal, crossing }, claims, session }: Caller): Payer {
+  if (crossing) return { kind: "peer", id: crossing.peer, for: claims.sub };
+  return { kind: "principal", id: principal, for: claims.sub, apart: session === undefined ? undefined : "session" };
+}
+
+/** A client that builds on a token made for it is at work for that token's root principal. */
+export function clientPayer({ keys }: Context, id: string, form: Form, bearer: string | undefined): Payer {
+  if (form.get("grant_type") === "client_credentials") return { kind: "principal", id, apart: "login" };
+  const token = form.get("subject_token") ?? bearer;
+  const check = token === undefined ? undefined : keys.checkToken(token);
+  const claims = check?.fault === undefined ? check?.claims : undefined;
+  const chain = claims?.kind === "handoff" || claims?.kind === "held" ? chainOf(claims) : [];
+  return { kind: "principal", id, for: chain.at(-1) === id ? chain[0] : undefined };
+}
+
+/**
+ * Counts a request until its response closes.
+ * @throws Problem if the payer is over a limit.
+ */
+export function admitUntilClosed({ limits }: Context, payer: Payer, response: ServerResponse): Pass {
+  const pass = limits.admit(payer);
+  if (pass instanceof Problem) throw pass;
+  if (response.destroyed) pass.leave();
+  else response.once("close", pass.leave);
+  return pass;
+}
+
+/**
+ * Counts a token's fault against the address that it came from, and not against whomever the token names.
+ * @throws Problem if that address has had too many.
+ */
+export function countFault({ limits, config }: Context, from: Arrival, { rule, unproved }: TokenFault): void {
+  // A first request learns from its 401 where to get a token, or which nonce to use.
+  if (rule !== "no_token" && !unproved?.nonce) limits.countFailure(addressOf(config, from));
+}
+
+/** The same, and puts it on record. */
+export function recordFault(context: Context, from: Arrival, fault: TokenFault, route: string): Promise<void> {
+  countFault(context, from, fault);
+  return recordRefusal(context, { ...fault, route });
+}
