@@ -14,6 +14,7 @@ import { announceApprovals } from "./delegation/announce.ts";
 import { APPROVALS } from "./delegation/approvals.ts";
 import { sweepExpired } from "./delegation/end.ts";
 import { reloadPolicies } from "./delegation/policy/in-force.ts";
+import { lapseJob } from "./delegation/task-leases.ts";
 import { sweepOverdue } from "./delegation/votes.ts";
 import { cardJob } from "./directory/cards.ts";
 import { declineUpgrade, type Gateway, gatewayRoutes, startGateway } from "./gateway/index.ts";
@@ -187,6 +188,7 @@ export async function startHub(settings: HubConfig): Promise<Hub> {
     { topic: "deadlines", everyMs: 500, run: () => sweepOverdue(store) },
     { topic: APPROVALS, everyMs: 500, run: () => announceApprovals(context) },
     { topic: "replay cache", everyMs: 10_000, run: () => sweepUsed(store) },
+    lapseJob(context),
     keyJob(context),
     { topic: "sign-ins", everyMs: 10_000, run: () => sweepSignIns(context) },
     cardJob(context),

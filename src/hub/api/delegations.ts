@@ -12,6 +12,7 @@ import {
 import { dependentsOf, endDelegation } from "../delegation/end.ts";
 import { reportTask, taskReport } from "../delegation/reports.ts";
 import { parentEnded } from "../delegation/rules.ts";
+import { leaseRenewal, renewLeases } from "../delegation/task-leases.ts";
 import { isAdmin } from "../directory/principal.ts";
 import { anyId, text } from "../fields.ts";
 import type { Caller } from "../oauth/tokens.ts";
@@ -190,6 +191,18 @@ export function delegationRoutes(api: Api, { store }: Context): void {
       });
     });
   }
+
+  const renewing = {
+    tags,
+    summary: "As an agent, say that the tasks of these direct calls are still running",
+    body: leaseRenewal,
+    response: { 200: z.object({ renewed: z.array(z.string()) }) },
+  };
+  api.post("/leases", { schema: renewing }, async ({ caller, body }) => {
+    if (caller.principal.kind !== "agent" || caller.claims.kind !== "login")
+      throw forbidden("leases are renewed with the login token of an agent");
+    return { renewed: await store.write((batch) => renewLeases(batch, caller.principal.id, body)) };
+  });
 
   const summary = "As the delegate of a direct call, report on its task. Reporting the end closes the delegation.";
   api.post(

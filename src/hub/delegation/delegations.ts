@@ -141,6 +141,7 @@ export async function insertDelegation(batch: Batch, delegation: Delegation): Pr
       expires_at: delegation.expiresAt,
       ended_at: null,
       ended_seq: null,
+      lease_until: null,
       trace: delegation.trace,
     }),
   );

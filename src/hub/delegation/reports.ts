@@ -4,11 +4,17 @@ import { append } from "../journal/append.ts";
 import { type Batch, query } from "../store/index.ts";
 import { type Delegation, findDelegation, under } from "./delegations.ts";
 import { endDelegation } from "./end.ts";
+import { leaseSeconds } from "./task-leases.ts";
 
 /** In a direct call the hub sees neither the task nor the access, so agents and resources tell it. */
 
 export const taskReport = z.discriminatedUnion("event", [
-  z.strictObject({ event: z.literal("started"), task: text(128).min(1), skill: text(128).optional() }),
+  z.strictObject({
+    event: z.literal("started"),
+    task: text(128).min(1),
+    skill: text(128).optional(),
+    lease: leaseSeconds.optional(),
+  }),
   z.strictObject({ event: z.literal("progress"), task: text(128), text: z.string().max(16_384) }),
   z.strictObject({
     event: z.literal("ended"),
@@ -45,9 +51,10 @@ export async function reportTask(
   if (report.event !== "ended" && delegation.status !== "active")
     return refuse("parent_ended", `the delegation has ended: it is ${delegation.status}`);
 
+  const row = query.updateTable("delegations").where("seq", "=", delegation.seq);
   if (report.event === "started") {
     if (delegation.task !== null) return undefined;
-    await batch.all(query.updateTable("delegations").set({ task_id: task }).where("seq", "=", delegation.seq));
+    await batch.all(row.set({ task_id: task, lease_until: report.lease ? batch.now + report.lease * 1000 : null }));
     await append(batch, { ...entry, type: "task.started", data: { task, skill: report.skill ?? null } });
   } else if (delegation.task === null) {
     return refuse("not_started", "report that the task has started first");
@@ -55,6 +62,7 @@ export async function reportTask(
     await append(batch, { ...entry, type: "task.progress", data: { task }, content: { text: report.text } });
   } else if (!(await hasEnded(batch, delegation))) {
     const { state, text, artifacts } = report;
+    await batch.all(row.set({ lease_until: null }));
     await append(batch, { ...entry, type: "task.ended", data: { task, state }, content: { text, artifacts } });
     await endDelegation(batch, delegation, {
       status: "closed",

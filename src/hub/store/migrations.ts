@@ -82,10 +82,11 @@ const MIGRATIONS: Migration[] = [
       scope text not null, intent text not null, intent_digest text not null, door text not null, nth integer not null,
       skill text, sole_skill text, content_digest text, reads_from bigint not null, task_id text, outcome text,
       status text not null, created_at bigint not null, expires_at bigint not null, ended_at bigint, ended_seq bigint,
-      max_depth integer, trace text);
+      lease_until bigint, max_depth integer, trace text);
     create index delegations_by_room on delegations (room_id, root_id, nth);
     create index delegations_by_outcome on delegations (room_id, outcome) where outcome is not null;
     create index delegations_by_expiry on delegations (expires_at) where ended_seq is null;
+    create index delegations_by_lease on delegations (lease_until) where lease_until is not null;
     create index delegations_by_ending on delegations (ended_seq) where ended_seq is not null;
 
     create table policies (digest text primary key, files text not null);

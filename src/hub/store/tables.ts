@@ -327,5 +327,7 @@ export interface Tables {
     ended_at: number | null;
     /** The journal entry that ended it. */
     ended_seq: number | null;
+    /** Until when its delegate has vouched that the task of a direct call is still running. */
+    lease_until: number | null;
   };
 }

@@ -7,6 +7,7 @@ import { isTransient, LegateError } from "../error.ts";
 import type { Access } from "../guard/verifier.ts";
 import type { HubLink } from "../hub-link.ts";
 import { untilSettled } from "../patience.ts";
+import type { Leases } from "./leases.ts";
 
 const MAX_TEXT = 16_384;
 const MAX_REPORTED_BYTES = 512 * 1024;
@@ -33,12 +34,14 @@ export class Assignment {
   /** The user's original request. */
   intent = "";
   readonly #link: HubLink;
+  readonly #leases: Leases;
   readonly #task: string;
   #reports: Promise<unknown> = Promise.resolve();
   #waiting = 0;
 
   constructor(
     link: HubLink,
+    leases: Leases,
     access: Access,
     { token, claims }: { token: string; claims: DelegationClaims },
     task: string,
@@ -49,6 +52,7 @@ export class Assignment {
     const redeemed = link.renewing(() => link.exchange(token));
     this.held = async () => (access.kind === "held" ? token : redeemed.get());
     this.#link = link;
+    this.#leases = leases;
     this.#task = task;
   }
 
@@ -58,7 +62,7 @@ export class Assignment {
       await this.held();
       const started = this.relayed
         ? undefined
-        : await this.#report<{ rootIntent: string }>({ event: "started", skill });
+        : await this.#report<{ rootIntent: string }>({ event: "started", skill, lease: this.#leases.seconds });
       this.intent = started?.rootIntent ?? String(message.metadata?.[INTENT_KEY]);
     } catch (error) {
       if (!(error instanceof LegateError)) throw error;
@@ -66,6 +70,7 @@ export class Assignment {
     }
     if (digest(this.intent) !== this.access.intentDigest)
       throw new A2AError("PERMISSION_DENIED", "the intent does not match the digest in the token");
+    if (!this.relayed) this.#leases.hold(this.access.delegation);
   }
 
   /** In order, and without holding up the skill. Progress that the hub cannot keep up with reaches the caller only. */
@@ -129,13 +134,15 @@ export class Assignment {
           (error) => !isTransient(error),
         );
     await this.#reports;
-    if (await attempt()) return;
+    // The lease is kept until the hub has the outcome, which it would otherwise record as unknown.
+    const release = (): void => this.#leases.release(this.access.delegation);
+    if (await attempt()) return release();
     void (async () => {
       for (let retry = 1; retry <= END_RETRIES; retry++) {
         await sleep(Math.min(250 * 2 ** retry, 30_000), undefined, { ref: false });
         if (await attempt()) return;
       }
-    })();
+    })().finally(release);
   }
 
   #report<T>(report: object): Promise<T> {

@@ -15,6 +15,7 @@ import { contextFor } from "./context.ts";
 import type { Definition, Skill } from "./definition.ts";
 import { inputIn, mend } from "./input.ts";
 import { scopeOf, skillFor } from "./job.ts";
+import type { Leases } from "./leases.ts";
 import { Run } from "./run.ts";
 import { TaskLog } from "./task-log.ts";
 
@@ -43,6 +44,7 @@ interface Opening {
 export class Runs {
   readonly #link: HubLink;
   readonly #verifier: Verifier;
+  readonly #leases: Leases;
   readonly #definition: Definition;
   readonly #running = new Map<string, Run>();
   readonly #finished = new LRUCache<string, { run: Run; forget(): void }>({
@@ -56,9 +58,10 @@ export class Runs {
   #starting = 0;
   #closed = false;
 
-  constructor(link: HubLink, verifier: Verifier, definition: Definition) {
+  constructor(link: HubLink, verifier: Verifier, leases: Leases, definition: Definition) {
     this.#link = link;
     this.#verifier = verifier;
+    this.#leases = leases;
     this.#definition = definition;
   }
 
@@ -112,6 +115,7 @@ export class Runs {
       ...[...this.#running.values()].map((run) => run.end("TASK_STATE_FAILED", SHUT_DOWN)),
       ...[...this.#byDelegation.values()].map(({ run }) => run),
     ]);
+    this.#leases.close();
   }
 
   async #start(
@@ -136,7 +140,7 @@ export class Runs {
     if ("input" in given) requireScope(caller, scopeOf(id, skill, given.input));
     else if (cannotAsk) throw invalidParams(...given.violations);
     const log = new TaskLog(randomUUID(), message);
-    const assignment = new Assignment(this.#link, caller.access, { token, claims }, log.id);
+    const assignment = new Assignment(this.#link, this.#leases, caller.access, { token, claims }, log.id);
     const span = startSpan(`skill ${id}`, SpanKind.SERVER, caller.trace ?? currentTrace(), {
       "legate.agent.id": this.#link.id,
       "legate.delegation.id": caller.access.delegation,

@@ -18,6 +18,7 @@ import { type Caller, callerFrom } from "./caller.ts";
 import { cardFor } from "./card.ts";
 import type { Definition } from "./definition.ts";
 import { serveInvoke } from "./invoke.ts";
+import { Leases } from "./leases.ts";
 import { operationsFor } from "./operations.ts";
 import { dialOut, type OutboundOptions } from "./outbound.ts";
 import { Runs } from "./runs.ts";
@@ -44,6 +45,8 @@ export interface ListenOptions extends VerifierOptions {
   signingKey?: string;
   /** The private hosts or ranges that a caller's webhook may name. Default: none. */
   outbound?: OutboundRules;
+  /** How long after this process was last heard from the hub fails its direct tasks: 1 to 3600. Default: 30. */
+  leaseSeconds?: number;
 }
 
 export interface RunningAgent {
@@ -73,6 +76,7 @@ function asConnected(link: HubLink, options: ListenOptions): ListenOptions {
 export async function listen(definition: Definition, given: ListenOptions): Promise<RunningAgent> {
   const link = new HubLink(given);
   const options = given.connect ? asConnected(link, given) : given;
+  const leases = new Leases(link, options.leaseSeconds);
   const security = new Security(options.security ?? []);
   if (options.security?.some(({ type }) => type === "mutualTLS") && !options.https && !options.proxies) {
     throw new LegateError("not_configured", "security: mutualTLS needs https, or proxies that terminate TLS");
@@ -82,7 +86,7 @@ export async function listen(definition: Definition, given: ListenOptions): Prom
   const hostInUrl = host.includes(":") ? `[${host}]` : host;
   const { kid, privateKey, jwks } = await signingKey(options.signingKey);
   const verifier = new Verifier(link, options.maxFeedAgeMs);
-  const runs = new Runs(link, verifier, definition);
+  const runs = new Runs(link, verifier, leases, definition);
 
   let local = "";
   const publicUrl = (): string => baseOf(options.url ?? verifier.self?.url ?? local);

@@ -1,0 +1,76 @@
+import { z } from "zod";
+import type { Context } from "../context.ts";
+import { text } from "../fields.ts";
+import type { Job } from "../jobs.ts";
+import { append } from "../journal/append.ts";
+import { type Batch, query } from "../store/index.ts";
+import { delegationFrom, under } from "./delegations.ts";
+import { endDelegation } from "./end.ts";
+
+/** The hub cannot see the task of a direct call, so its agent keeps saying that it runs. A process that dies stops saying so. */
+
+const SWEEP = { everyMs: 500, size: 200 };
+/** No lease can be renewed during an outage of the hub. Agents try each second, and get this long after it. */
+const GRACE_MS = 8_000;
+/** A longer time between two sweeps is an outage. */
+const BREAK_MS = 2_500;
+
+export const leaseSeconds = z
+  .int()
+  .min(1)
+  .max(3_600)
+  .describe("In seconds. The task fails unless its lease is renewed.");
+
+export const leaseRenewal = z.strictObject({ delegations: z.array(text(64)).min(1).max(1_000), lease: leaseSeconds });
+
+/** Gives the delegations that were renewed: the agent's own, whose tasks have a lease and have not ended. */
+export async function renewLeases(
+  batch: Batch,
+  agent: string,
+  { delegations, lease }: z.output<typeof leaseRenewal>,
+): Promise<string[]> {
+  const renewed = await batch.all(
+    query
+      .updateTable("delegations")
+      .set({ lease_until: batch.now + lease * 1000 })
+      .where("id", "in", delegations)
+      .where("to_id", "=", agent)
+      .where("lease_until", "is not", null)
+      .returning("id"),
+  );
+  return renewed.map(({ id }) => id);
+}
+
+const lapsedBy = (time: number) =>
+  query.selectFrom("delegations").selectAll().where("lease_until", "<", time).limit(SWEEP.size);
+
+async function failLapsed(batch: Batch, time: number): Promise<void> {
+  for (const row of await batch.all(lapsedBy(time))) {
+    const delegation = delegationFrom(row, batch.now);
+    const cause = `${delegation.to} stopped renewing the task's lease`;
+    await batch.all(query.updateTable("delegations").set({ lease_until: null }).where("seq", "=", row.seq));
+    await append(batch, {
+      type: "task.ended",
+      target: delegation.to,
+      ...under(delegation),
+      data: { task: delegation.task, state: "failed" },
+      content: { text: `outcome unknown: ${cause}` },
+    });
+    await endDelegation(batch, delegation, { status: "closed", outcome: "failed", cause });
+  }
+}
+
+/** Fails each task whose lease has run out, once this node has been able to take renewals for a while. */
+export function lapseJob({ store, lease }: Context): Job {
+  let unbrokenSince = 0;
+  let lastSweep = 0;
+  async function run(): Promise<void> {
+    const now = Date.now();
+    if (now - lastSweep > BREAK_MS || !lease.isHeld || lease.fault !== undefined) unbrokenSince = now;
+    lastSweep = now;
+    if (now - unbrokenSince < GRACE_MS || !(await store.one(lapsedBy(now)))) return;
+    // The outage may have begun since.
+    await store.write(async (batch) => batch.now - now <= BREAK_MS && failLapsed(batch, now));
+  }
+  return { topic: "task leases", everyMs: SWEEP.everyMs, run };
+}

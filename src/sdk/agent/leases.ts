@@ -1,0 +1,57 @@
+import { LegateError } from "../error.ts";
+import type { HubLink } from "../hub-link.ts";
+
+const RETRY_MS = 1_000;
+const ANSWER_MS = 4_000;
+/** The most that the hub takes in one request. */
+const AT_ONCE = 1_000;
+
+/** Tells the hub that this process still has its direct tasks. Each replica speaks for its own. */
+export class Leases {
+  readonly seconds: number;
+  readonly #link: HubLink;
+  readonly #held = new Set<string>();
+  #timer: NodeJS.Timeout | undefined;
+
+  constructor(link: HubLink, seconds: number = 30) {
+    if (!Number.isInteger(seconds) || seconds < 1 || seconds > 3_600)
+      throw new LegateError("not_configured", "leaseSeconds must be a whole number from 1 to 3600");
+    this.seconds = seconds;
+    this.#link = link;
+  }
+
+  hold(delegation: string): void {
+    this.#held.add(delegation);
+    if (!this.#timer) this.#renewIn(this.#everyMs);
+  }
+
+  release(delegation: string): void {
+    this.#held.delete(delegation);
+  }
+
+  close(): void {
+    this.#held.clear();
+  }
+
+  get #everyMs(): number {
+    return (this.seconds * 1000) / 3;
+  }
+
+  #renewIn(ms: number): void {
+    this.#timer = setTimeout(async () => {
+      const next = await this.#renew().then(
+        () => this.#everyMs,
+        () => Math.min(RETRY_MS, this.#everyMs),
+      );
+      this.#timer = undefined;
+      if (this.#held.size > 0) this.#renewIn(next);
+    }, ms).unref();
+  }
+
+  async #renew(): Promise<void> {
+    for (const left = [...this.#held]; left.length > 0; ) {
+      const body = { delegations: left.splice(0, AT_ONCE), lease: this.seconds };
+      await this.#link.api("POST", "leases", body, AbortSignal.timeout(ANSWER_MS));
+    }
+  }
+}
