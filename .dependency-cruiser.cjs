@@ -51,6 +51,21 @@ module.exports = {
       to: { path: "^console/" },
     },
     {
+      name: "nothing-imports-the-fault-harness",
+      severity: "error",
+      from: { pathNot: "^chaos/" },
+      to: { path: "^chaos/" },
+    },
+    {
+      name: "the-checker-does-no-io",
+      severity: "error",
+      from: { path: "^chaos/check/" },
+      to: {
+        path: "^(chaos/(load|system)|src/(hub|net|sdk))/|^(node:)?(fs|net|http|child_process)",
+        dependencyTypesNot: ["type-only"],
+      },
+    },
+    {
       name: "cli-starts-a-hub-by-its-entry-point",
       severity: "error",
       from: { path: "^src/cli/" },

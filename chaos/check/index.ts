@@ -1,0 +1,26 @@
+import type { History } from "../history.ts";
+import { ended } from "./ended.ts";
+import { Journal } from "./journal.ts";
+import { kept } from "./kept.ts";
+import { faultsOfLog } from "./log.ts";
+import { ordered } from "./ordered.ts";
+import { revoked } from "./revoked.ts";
+
+export interface Violation {
+  property: "kept" | "ended" | "revoked" | "ordered" | "sound";
+  detail: string;
+}
+
+/** Judges a run by its history alone: it reads no clock, file or socket, and changes nothing. */
+export async function check(history: History): Promise<Violation[]> {
+  const journal = new Journal(history.journal);
+  const under = (property: Violation["property"], details: Iterable<string>): Violation[] =>
+    [...details].map((detail) => ({ property, detail }));
+  return [
+    ...under("kept", kept(history, journal)),
+    ...under("ended", ended(history, journal)),
+    ...under("revoked", revoked(history, journal)),
+    ...under("ordered", [...ordered(history, journal), ...(await faultsOfLog(history, journal))]),
+    ...under("sound", history.surprises),
+  ];
+}

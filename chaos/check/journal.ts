@@ -1,0 +1,41 @@
+import type { Entry, EntryType } from "../../src/hub/journal/entry.ts";
+
+export type Line = Entry & { hash: string };
+
+/** An export's entries, to be looked up. */
+export class Journal {
+  readonly entries: Line[];
+  readonly #found = new Map<string, Line[]>();
+
+  constructor(lines: string[]) {
+    this.entries = lines.map((line) => JSON.parse(line)).filter((fields) => "id" in fields);
+    for (const entry of this.entries) {
+      if (typeof entry.content === "string") entry.content = JSON.parse(entry.content);
+      const { task, approval, question } = entry.data;
+      for (const about of new Set(["", entry.delegation, task, approval, question])) {
+        const key = `${entry.type} ${about}`;
+        this.#found
+          .set(key, this.#found.get(key) ?? [])
+          .get(key)
+          ?.push(entry);
+      }
+    }
+  }
+
+  /** The entries of a type: all, or those about one delegation, task, approval or question. */
+  of(type: EntryType, about: unknown = ""): Line[] {
+    return this.#found.get(`${type} ${about}`) ?? [];
+  }
+
+  has(type: EntryType, about: unknown): boolean {
+    return this.of(type, about ?? "nothing").length > 0;
+  }
+
+  /** A delegation and those above it. */
+  lineOf(delegation: unknown): unknown[] {
+    return delegation ? [delegation, ...this.lineOf(this.of("delegation.opened", delegation)[0]?.data.parent)] : [];
+  }
+}
+
+/** The text of the message that an entry holds. */
+export const textIn = ({ content }: Line): string => (content?.parts as { text?: string }[])?.[0]?.text ?? "";

@@ -1,0 +1,84 @@
+import { isDeepStrictEqual } from "node:util";
+import { isTerminal, stateName } from "../../src/a2a/model.ts";
+import type { History, Sent } from "../history.ts";
+import { type Journal, type Line, textIn } from "./journal.ts";
+
+/** No acknowledged task, decision or entry is lost, and no task reaches an agent twice. */
+
+const wasNotSent = ({ content }: Line): boolean =>
+  /^the message was not delivered|^the delegation ended before the message was sent/.test(String(content?.text));
+
+function* lostTask({ message, tasks, told, final, direct }: Sent, journal: Journal): Generator<string> {
+  for (const task of tasks)
+    if (!journal.has("task.started", task)) yield `${message}: the acknowledged task ${task} is not in the journal`;
+  if (direct && !journal.has("delegation.opened", direct))
+    yield `${message}: the acknowledged delegation ${direct} is not in the journal`;
+  if (direct || tasks.length === 0) return;
+  if (!final) return yield `${message}: the hub no longer knows the acknowledged task ${tasks[0]}`;
+  if (!told || !isTerminal(told.status.state)) return;
+  const state = stateName(told.status.state);
+  if (!isDeepStrictEqual([told.status, told.artifacts], [final.status, final.artifacts]))
+    yield `${message}: its client was told that the task is ${state}, and it has changed since`;
+  if (!journal.of("task.ended", told.id).some(({ data }) => data.state === state))
+    yield `${message}: its client was told that the task is ${state}, which the journal does not say`;
+}
+
+function* lostEntries({ answers, decisions, notes, revocations }: History, journal: Journal): Generator<string> {
+  for (const { task, message } of answers) {
+    const times = journal.of("task.continued", task).filter((entry) => textIn(entry) === message).length;
+    if (times === 0) yield `the acknowledged answer ${message} is not in the journal`;
+  }
+  for (const { approval, decision } of decisions)
+    if (!journal.of("approval.decided", approval).some(({ data }) => data.decision === decision))
+      yield `the acknowledged decision on the approval ${approval} is not in the journal`;
+  const noted = new Map(journal.of("note.posted").map(({ id, content }) => [id, content?.text]));
+  for (const { entry, text } of notes)
+    if (noted.get(entry) !== text) yield `the acknowledged note ${text} is not entry ${entry}`;
+  for (const { delegation } of revocations)
+    if (!journal.has("delegation.ended", delegation))
+      yield `the acknowledged revocation of ${delegation} is not in the journal`;
+}
+
+function* lostGrants({ grants }: History, journal: Journal): Generator<string> {
+  const unrecorded = new Map<unknown, number>();
+  const count = (root: unknown, more: number): unknown => unrecorded.set(root, (unrecorded.get(root) ?? 0) + more);
+  for (const { root } of grants) count(root, 1);
+  const children = journal.of("delegation.opened").filter(({ data }) => data.parent);
+  for (const { delegation } of [...journal.of("token.issued"), ...children])
+    count(journal.lineOf(delegation).at(-1), -1);
+  for (const [root, missing] of unrecorded)
+    if (missing > 0) yield `${missing} of the tokens that were issued under ${root} are not in the journal`;
+}
+
+function* deliveries({ sent, received }: History, journal: Journal): Generator<string> {
+  const times = new Map<string, number>();
+  for (const message of received) times.set(message, (times.get(message) ?? 0) + 1);
+  for (const [message, count] of times) if (count > 1) yield `${message} reached an agent ${count} times`;
+
+  const opened = new Map<string | undefined, Line[]>();
+  for (const entry of journal.of("task.started")) {
+    const [message] = textIn(entry).split(" ");
+    opened.set(message, [...(opened.get(message) ?? []), entry]);
+  }
+  for (const { message, agent, told, direct } of sent) {
+    if (told?.status.state === "TASK_STATE_COMPLETED" && !times.has(message))
+      yield `${message} is completed, but no agent received it`;
+    if (direct) continue;
+    const live = (opened.get(message) ?? []).filter(
+      ({ data }) => !journal.of("task.ended", data.task).some(wasNotSent),
+    );
+    if (live.length > 1) yield `${message} opened ${live.length} tasks`;
+    if (!times.has(message)) continue;
+    if (live.length === 0) yield `${message} reached an agent, but the journal has no task that was sent`;
+    const isApproved = ({ delegation }: Line): boolean =>
+      journal.of("approval.settled", delegation).some(({ data }) => data.status === "approved");
+    if (agent === "gated" && !live.some(isApproved)) yield `${message} reached its agent with no approval`;
+  }
+}
+
+export function* kept(history: History, journal: Journal): Generator<string> {
+  for (const sent of history.sent) yield* lostTask(sent, journal);
+  yield* lostEntries(history, journal);
+  yield* lostGrants(history, journal);
+  yield* deliveries(history, journal);
+}

@@ -1,0 +1,69 @@
+import type { StreamEvent, Task } from "../src/a2a/model.ts";
+
+/** An event under the number that it came with. */
+export interface Seen {
+  id: number;
+  event: StreamEvent;
+}
+
+/** One request for work, and all that its client was told of it. */
+export interface Sent {
+  /** The message's id, which is also the first word of its text. */
+  message: string;
+  agent: string;
+  /** How many chunks a completed task has. */
+  chunks: number;
+  /** The tasks that answers to this message named: one, unless the message was not delivered and ran again. */
+  tasks: string[];
+  /** The first of them, as the client last saw it. */
+  told?: Task;
+  /** A direct call's delegation. */
+  direct?: string;
+  /** What one subscriber read, over all its connections. */
+  stream?: Seen[];
+  /** What the webhook was sent, in the order of arrival. */
+  pushed?: Seen[];
+  /** The task, and all its events, as the hub gave them once the faults were over. */
+  final?: Task;
+  replay?: Seen[];
+}
+
+/** What clients were told, what agents received, and the journal. `at` is a count of events in the harness, not a time. */
+export interface History {
+  sent: Sent[];
+  answers: { task: string; message: string }[];
+  decisions: { approval: string; decision: string }[];
+  notes: { entry: number; text: string }[];
+  /** Each token that was issued under `root`, at or below it. */
+  grants: { root: string; askedAt: number }[];
+  /** Revocations and cancels. */
+  revocations: { delegation: string; acknowledgedAt: number }[];
+  /** The entries that one reader of a room's feed was given, over all its connections. */
+  feed: { room: string; entries: { id: number; type: string }[] };
+  /** Signed heads of the log, fetched during the run. */
+  checkpoints: string[];
+  /** The id of each message on which an agent began work. */
+  received: string[];
+  /** Processes that ended unasked, and answers that no client should get. */
+  surprises: string[];
+  /** The lines of the export. */
+  journal: string[];
+  jwks: unknown;
+}
+
+export function emptyHistory(): History {
+  return {
+    sent: [],
+    answers: [],
+    decisions: [],
+    notes: [],
+    grants: [],
+    revocations: [],
+    feed: { room: "", entries: [] },
+    checkpoints: [],
+    received: [],
+    surprises: [],
+    journal: [],
+    jwks: undefined,
+  };
+}

@@ -1,0 +1,74 @@
+import type { SendResult } from "../../src/a2a/model.ts";
+import type { Sent } from "../history.ts";
+import { Address, Refused, unless } from "./a2a.ts";
+import { bodyOf, type Client, type Reply } from "./client.ts";
+import { messageOf } from "./gateway-task.ts";
+import type { Scene } from "./scene.ts";
+
+interface Granted {
+  access_token: string;
+  delegation_id: string;
+  refresh_token: string;
+}
+
+const exchange = (token: string, audience?: string): Record<string, string> => ({
+  grant_type: "urn:ietf:params:oauth:grant-type:token-exchange",
+  subject_token: token,
+  subject_token_type: "urn:ietf:params:oauth:token-type:access_token",
+  ...(audience && { audience }),
+});
+
+async function handOff(client: Client): Promise<Granted> {
+  return bodyOf(
+    await client.persist(async () => client.token("user", exchange(await client.login("user"), "library"))),
+  );
+}
+
+/** A direct call. Its caller never closes the delegation, so only the agent or the hub can end the task. */
+export async function directTask({ key, client, random, history, library, inFlight }: Scene): Promise<void> {
+  const chunks = random.between(1, 10);
+  const { access_token: token, delegation_id: direct } = await handOff(client);
+  const sent: Sent = { message: key, agent: "library", chunks, tasks: [], direct };
+  history.sent.push(sent);
+  await inFlight(async () => {
+    // After a restart the agent has forgotten the message, and the hub refuses it a second task.
+    const result = await new Address(client, `${library}/`, async () => token)
+      .call<SendResult>("SendMessage", { message: messageOf(key, `${key} ${chunks}`) })
+      .catch(unless("PERMISSION_DENIED", "UNAUTHENTICATED"));
+    if (!(result instanceof Refused)) Object.assign(sent, { tasks: [result.task?.id], told: result.task });
+  });
+}
+
+/** Three askers get tokens under a delegation, in three ways, while it is revoked, and each once more afterwards. */
+export async function revocationRace({ client, random, history, tick }: Scene): Promise<void> {
+  const revokeAfterMs = random.between(0, 150);
+  const { access_token: handoff, delegation_id: root } = await handOff(client);
+  const ask = (fields: Record<string, string>): Promise<Reply<Granted>> =>
+    client.persist(async () => {
+      const askedAt = tick();
+      const reply = await client.token<Granted>("library", fields);
+      if (reply.status === 200) history.grants.push({ root, askedAt });
+      else if (reply.status >= 500) bodyOf(reply);
+      return reply;
+    });
+  const held = bodyOf(await ask(exchange(handoff)));
+  let revoked = false;
+  async function keepAsking(fields: Record<string, string>): Promise<void> {
+    while (!revoked && (await ask(fields)).status === 200) await client.pause(60);
+    await revoking;
+    await ask(fields);
+  }
+  const revoking = (async () => {
+    await client.pause(revokeAfterMs);
+    bodyOf(await client.api("user", `delegations/${root}/revoke`, {}));
+    history.revocations.push({ delegation: root, acknowledgedAt: tick() });
+  })().finally(() => {
+    revoked = true;
+  });
+  await Promise.all([
+    revoking,
+    keepAsking(exchange(held.access_token, "files")),
+    keepAsking(exchange(held.access_token, "connected")),
+    keepAsking({ grant_type: "refresh_token", refresh_token: held.refresh_token }),
+  ]);
+}

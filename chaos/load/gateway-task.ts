@@ -1,0 +1,134 @@
+import { ANSWERS_KEY, DELEGATION_KEY, ROOM_KEY } from "../../src/a2a/extension.ts";
+import { isTerminal, type Message, type SendResult, type Task, textOf } from "../../src/a2a/model.ts";
+import type { Seen, Sent } from "../history.ts";
+import { Address, Refused, unless } from "./a2a.ts";
+import { bodyOf, TryAgain } from "./client.ts";
+import type { Scene } from "./scene.ts";
+
+const POLL_MS = { step: 300, most: 1_500 };
+
+type Way = "blocking" | "immediate" | "streamed";
+
+/** What the client means to do with its task. */
+interface Errand {
+  decision: "approve" | "deny";
+  cancels: boolean;
+  /** It never answers or decides, so the task must still be waiting at the end. */
+  walksAway: boolean;
+}
+
+/** The hub has given up on a task in the unknown state when it says so in these words. */
+export const isOver = ({ status }: Task): boolean =>
+  isTerminal(status.state) || textOf(status.message).startsWith("the task's outcome is unknown");
+
+export const messageOf = (messageId: string, text: string): Message => ({
+  messageId,
+  role: "ROLE_USER",
+  parts: [{ text }],
+});
+
+/** Sends under one message id until the hub names a task. */
+async function send(address: Address, sent: Sent, request: object): Promise<void> {
+  const result = await address.call<SendResult>("SendMessage", request).catch(unless());
+  const id = (result instanceof Refused ? result.task : result.task?.id) as string;
+  if (!(result instanceof Refused) && sent.tasks.length === 0) sent.told = result.task;
+  if (!sent.tasks.includes(id)) sent.tasks.push(id);
+}
+
+/** A streamed send is read until it ends or breaks, and is then resumed as a subscription. */
+async function stream({ client }: Scene, address: Address, sent: Sent, request: object, opened: () => void) {
+  const seen: Seen[] = [];
+  await client.persist(async () => {
+    if (seen.length > 0) return;
+    for await (const next of address.stream("SendStreamingMessage", request)) {
+      if (seen.push(next) > 1) continue;
+      Object.assign(sent, { stream: seen, told: next.event.task, tasks: [next.event.task?.id] });
+      opened();
+    }
+    if (seen.length === 0) throw new TryAgain();
+  });
+  await address.subscribe(sent.tasks[0] as string, seen);
+}
+
+async function answer({ key, history }: Scene, address: Address, task: Task, nth: number): Promise<void> {
+  const id = `${key}-answer-${nth}`;
+  const metadata = { [ANSWERS_KEY]: task.status.message?.messageId };
+  const request = { message: { ...messageOf(id, id), taskId: task.id, metadata } };
+  const result = await address.call("SendMessage", request).catch(unless("UNSUPPORTED_OPERATION"));
+  if (!(result instanceof Refused) || result.task) history.answers.push({ task: task.id, message: id });
+}
+
+async function decide({ client, history }: Scene, { status }: Task, decision: string): Promise<void> {
+  const approval = status.message?.metadata?.["legate/approval"] as string;
+  const reply = await client.api("lead", `approvals/${approval}/decision`, { decision });
+  // An earlier try was taken, and its answer lost.
+  if (reply.status === 409) return;
+  bodyOf(reply);
+  history.decisions.push({ approval, decision });
+}
+
+async function cancel({ history, tick }: Scene, address: Address, task: Task): Promise<void> {
+  const result = await address.call("CancelTask", { id: task.id }).catch(unless("TASK_NOT_CANCELABLE"));
+  if (result instanceof Refused) return;
+  history.revocations.push({ delegation: task.metadata?.[DELEGATION_KEY] as string, acknowledgedAt: tick() });
+}
+
+/** Does what the task waits for, until it is over. */
+async function attend(scene: Scene, address: Address, sent: Sent, errand: Errand): Promise<void> {
+  for (let turn = 0; ; turn++) {
+    const task = await address.call<Task>("GetTask", { id: sent.tasks[0] });
+    // An end that was taken back is left for the checker to find.
+    if (sent.told && isOver(sent.told) && sent.told.status.state !== task.status.state) return;
+    sent.told = task;
+    const { state } = task.status;
+    const waits = state === "TASK_STATE_INPUT_REQUIRED" || state === "TASK_STATE_AUTH_REQUIRED";
+    if (isOver(task) || (waits && errand.walksAway)) return;
+    if (errand.cancels && turn === 0) await cancel(scene, address, task);
+    else if (state === "TASK_STATE_INPUT_REQUIRED") await answer(scene, address, task, turn);
+    else if (state === "TASK_STATE_AUTH_REQUIRED") await decide(scene, task, errand.decision);
+    await scene.client.pause(Math.min(POLL_MS.step * (turn + 1), POLL_MS.most));
+  }
+}
+
+/** One task through the gateway, from its first message to its end. */
+export async function gatewayTask(scene: Scene): Promise<void> {
+  const { key, client, random, history } = scene;
+  const agent = random.pick(["stock", "stock", "stock", "gated", "library", "library", "connected"]);
+  const way = random.pick<Way>(["blocking", "immediate", "streamed", "streamed"]);
+  const errand: Errand = {
+    decision: random.oneIn(4) ? "deny" : "approve",
+    cancels: random.oneIn(8),
+    walksAway: way !== "streamed" && random.oneIn(25),
+  };
+  const pushed = !errand.walksAway && random.oneIn(4) ? [] : undefined;
+  const sent: Sent = { message: key, agent, chunks: random.between(1, 10), tasks: [], pushed };
+  const message = messageOf(key, `${key} ${sent.chunks}${random.oneIn(3) ? " ask" : ""}`);
+  if (random.oneIn(4)) message.metadata = { [ROOM_KEY]: history.feed.room };
+  const push = pushed && { url: `${scene.webhook}/${key}` };
+  const request = {
+    message,
+    configuration: { returnImmediately: way === "immediate", taskPushNotificationConfig: push },
+  };
+  const repeats = random.oneIn(5);
+  const address = Address.atGateway(client, agent);
+  history.sent.push(sent);
+
+  let streaming: Promise<unknown> | undefined;
+  if (way !== "streamed") await send(address, sent, request);
+  else {
+    await new Promise<unknown>((opened, failed) => {
+      streaming = stream(scene, address, sent, request, () => opened(undefined)).catch((error: unknown) => {
+        if (sent.tasks.length > 0) throw error;
+        sent.tasks.push(unless()(error).task as string);
+      });
+      streaming.then(opened, failed);
+    });
+  }
+  await scene.inFlight(() =>
+    Promise.all([
+      attend(scene, address, sent, errand),
+      streaming,
+      repeats && send(address, sent, { message, configuration: { returnImmediately: true } }),
+    ]),
+  );
+}

@@ -1,0 +1,29 @@
+import type { HubConfig } from "../../src/hub/index.ts";
+
+export const AGENTS = ["stock", "library", "connected"] as const;
+
+export type AgentName = (typeof AGENTS)[number];
+
+/** `gated` is the stock agent again, behind an approval. */
+export const POLICY = `@id("gate") @approval("approvers")
+forbid (principal, action == Action::"delegate", resource == Agent::"gated");`;
+
+export function castOf(
+  secretOf: (id: string) => string,
+  urls: { stock: string; library: string },
+): Pick<HubConfig, "users" | "agents" | "resources"> {
+  const scope = ["work"];
+  return {
+    users: [
+      { id: "user", apiKey: secretOf("user"), scope },
+      { id: "lead", apiKey: secretOf("lead"), groups: ["admin", "approvers"] },
+    ],
+    agents: [
+      { id: "stock", url: urls.stock, scope },
+      { id: "gated", url: urls.stock, scope },
+      { id: "library", url: urls.library, secret: secretOf("library"), scope, delegatesTo: ["connected"] },
+      { id: "connected", connect: true, secret: secretOf("connected"), scope },
+    ],
+    resources: [{ id: "files", secret: secretOf("files"), scope }],
+  };
+}
