@@ -8,8 +8,10 @@ import { registerAudit } from "./commands/audit.ts";
 import { registerCard } from "./commands/card.ts";
 import { registerConnect } from "./commands/connect.ts";
 import { registerConsole } from "./commands/console.ts";
+import { registerData } from "./commands/data.ts";
 import { registerDelegations } from "./commands/delegations.ts";
 import { registerDemo } from "./commands/demo.ts";
+import { registerDoctor } from "./commands/doctor.ts";
 import { registerInit } from "./commands/init.ts";
 import { registerKeys } from "./commands/keys.ts";
 import { registerLogin } from "./commands/login.ts";
@@ -61,6 +63,8 @@ registerAudit(program);
 registerKeys(program);
 registerApiKeys(program);
 registerToken(program);
+registerData(program);
+registerDoctor(program);
 
 await program.parseAsync().catch((error: unknown) => {
   process.exitCode = reportFailure(error);

@@ -2,7 +2,7 @@ import { z } from "zod";
 import { isObject } from "../../net/json.ts";
 import type { Context } from "../context.ts";
 import { foldOf } from "../gateway/events.ts";
-import { readTask, type TaskRow } from "../gateway/tasks.ts";
+import { readTask } from "../gateway/tasks.ts";
 import { withoutTokens } from "../journal/append.ts";
 import { readEntry } from "../journal/read.ts";
 import type { Caller } from "../oauth/tokens.ts";
@@ -44,7 +44,9 @@ async function findArtifact(
     if (params.artifact >= listed.length) throw notFound("artifact");
     return listed[params.artifact];
   }
-  const task = (await readTask(store, entry.data.task as string)) as TaskRow;
+  const task = await readTask(store, entry.data.task as string);
+  // Retention has removed it.
+  if (!task) throw erased();
   const { artifacts } = (await foldOf(store, task.id, task.last_event)).view({ historyLength: 0 });
   if (!artifacts) throw erased();
   if (params.artifact >= artifacts.length) throw notFound("artifact");

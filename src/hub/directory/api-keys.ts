@@ -62,7 +62,7 @@ export async function issueApiKey(
 }
 
 /** Ends a key, now or at a later time. It never makes one last longer. */
-export async function endApiKey(batch: Batch, key: ApiKey, at: number, actor: string): Promise<void> {
+export async function endApiKey(batch: Batch, key: ApiKey, at: number, actor?: string): Promise<void> {
   const expires_at = Math.min(at, key.expires_at ?? at);
   // Deleted rather than dated, so that a node whose clock is behind refuses it too.
   if (at <= batch.now) await batch.all(query.deleteFrom("api_keys").where("id", "=", key.id));

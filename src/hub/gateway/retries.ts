@@ -4,7 +4,7 @@ import { isObject } from "../../net/json.ts";
 import { type CrossingKey, findCrossing } from "../delegation/crossings.ts";
 import { findDelegation } from "../delegation/delegations.ts";
 import { type Batch, insertInto, prepared, query, type Sql, type Tables } from "../store/index.ts";
-import type { Account } from "./tasks.ts";
+import { type Account, readTask } from "./tasks.ts";
 
 /** A retry is the same owner sending the same agent the same message, id and content alike. */
 
@@ -35,7 +35,9 @@ export async function earlierOpening(
   const crossing = await findCrossing(sql, key);
   const delegation =
     crossing?.opening === digest ? await findDelegation(sql, crossing.delegation_id as string) : undefined;
-  return delegation && { task_id: delegation.task as string, turn: 1 };
+  // Retention may have removed the task.
+  const task = delegation && (await readTask(sql, delegation.task as string));
+  return task && { task_id: task.id, turn: 1 };
 }
 
 export async function forgetRequest(batch: Batch, digest: string | null): Promise<void> {

@@ -16,7 +16,7 @@ const STEP = 256;
 const MAX_UNSAVED = 16_384;
 const NONCE_LENGTH = 22;
 
-const FIELDS = [
+export const FIELDS = [
   "seq",
   "at",
   "type",

@@ -1,0 +1,28 @@
+import { checkAgents } from "./checks/agents.ts";
+import { checkDatabase } from "./checks/database.ts";
+import { type Finding, findingsOf } from "./checks/finding.ts";
+import { checkOwnHub, checkPeer } from "./checks/hubs.ts";
+import { checkSettings } from "./checks/settings.ts";
+import { type Config, ConfigError, configSchema } from "./config.ts";
+import { loadConfig } from "./config-file.ts";
+
+/** Checks what a hub with this config depends on, whether or not it is running. It changes nothing. */
+export async function examine(file: string): Promise<Finding[]> {
+  const { ok, fail } = findingsOf("config");
+  let config: Config;
+  try {
+    config = configSchema.parse(loadConfig(file));
+  } catch (error) {
+    if (!(error instanceof ConfigError)) throw error;
+    return error.message.split("\n").map((fault) => fail(fault, "correct it; see docs/configuration.md"));
+  }
+  const findings = [ok(`${file} is valid`)];
+  for await (const finding of checkSettings(config)) findings.push(finding);
+  const rest = checkDatabase(config, async function* (opened) {
+    yield* await checkOwnHub(config, opened);
+    yield* checkAgents(config, opened);
+    yield* (await Promise.all(config.peers.map((peer) => checkPeer(peer, opened)))).flat();
+  });
+  for await (const finding of rest) findings.push(finding);
+  return findings;
+}
