@@ -15,10 +15,12 @@ export default defineConfig({
   test: {
     include: ["{src,console,examples,tests}/**/*.test.ts"],
     globalSetup: ["tests/support/services.ts"],
-    setupFiles: ["tests/support/seed.ts"],
+    setupFiles: ["tests/support/each-file.ts"],
     testTimeout: 90_000,
     hookTimeout: 90_000,
     maxWorkers: 2,
+    // Loading the hub anew for each file would take a third of the whole run.
+    isolate: false,
     expect: { requireAssertions: true, poll: { timeout: 10_000, interval: 20 } },
   },
 });

@@ -160,3 +160,18 @@ onEachDatabase("streams", (engine) => {
     await hub.to("flaky").until(id, "completed");
   });
 });
+
+test("a wait is journaled once however often the agent tells of it, and so is its end", async () => {
+  const mock = await mockAgent();
+  const [own, job] = [await hubOver({ mock }), mock.job()];
+  const task = await own.to("mock").start(job.message());
+  for (const [name, words] of [["auth-required", "Waiting"], ["auth-required", "Waiting"], ["working"]]) {
+    const before = (await own.to("mock").get(task.id)).status.timestamp;
+    job.task.status(name, words);
+    await expect.poll(async () => (await own.to("mock").get(task.id)).status.timestamp).not.toBe(before);
+  }
+  expect((await own.entriesOf(task, "task.progress")).map(({ data }) => data.state)).toEqual([
+    "auth-required",
+    "working",
+  ]);
+});

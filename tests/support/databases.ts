@@ -1,18 +1,15 @@
 import { randomBytes } from "node:crypto";
-import { mkdtempSync, rmSync } from "node:fs";
+import { mkdtempSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import pg from "pg";
-import { afterAll, describe, inject } from "vitest";
-
-const folders = [];
-afterAll(() => {
-  for (const folder of folders) rmSync(folder, { recursive: true, force: true });
-});
+import { describe, inject } from "vitest";
+import { removeAfter } from "./closing.ts";
 
 export function tempFolder() {
-  folders.push(mkdtempSync(join(tmpdir(), "legate-test-")));
-  return folders.at(-1);
+  const folder = mkdtempSync(join(tmpdir(), "legate-test-"));
+  removeAfter(folder);
+  return folder;
 }
 
 /** The `database` setting of a new, empty database. */

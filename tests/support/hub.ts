@@ -1,18 +1,9 @@
 import { startHub } from "legate/hub";
-import { afterAll } from "vitest";
+import { closeAfter } from "./closing.ts";
 import { keyFor, newDatabase } from "./databases.ts";
 import { freePort } from "./ports.ts";
 
-const closers = [];
-afterAll(async () => {
-  for (const close of closers.splice(0).reverse()) await close();
-});
-
-/** Closes something when the test file is done, in the reverse order of opening. */
-export function closeAfter(closable) {
-  closers.push(() => closable.close());
-  return closable;
-}
+export { closeAfter };
 
 export const secretOf = (id) => `${id}-secret-0123456789`;
 
@@ -40,7 +31,12 @@ async function reply(response) {
 }
 
 /** A real hub on loopback, with plain HTTP calls to it. Each principal's secret is `secretOf(id)`. */
-export async function testHub({ engine = "sqlite", path = "", port = 0, ...overrides } = {}) {
+export async function testHub({
+  engine = process.env.TEST_DATABASE ?? "sqlite",
+  path = "",
+  port = 0,
+  ...overrides
+} = {}) {
   const url = `http://127.0.0.1:${port || (await freePort())}${path}`;
   let settings = { url, database: await newDatabase(engine), log: "silent", ...CAST, ...overrides };
   const withSecrets = (list, key) => list.map((principal) => ({ [key]: secretOf(principal.id), ...principal }));

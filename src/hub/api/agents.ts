@@ -2,15 +2,17 @@ import { z } from "zod";
 import { checkCardAt, reportOf } from "../../a2a/card/check.ts";
 import type { AgentCard } from "../../a2a/card/model.ts";
 import { SIGNATURE_STATES } from "../../a2a/card/signature.ts";
+import { A2AError } from "../../a2a/errors.ts";
 import type { Context } from "../context.ts";
 import { cardRow } from "../directory/card-records.ts";
-import { refreshCard } from "../directory/card-refresh.ts";
 import { pinnedKeys } from "../directory/card-settings.ts";
 import { HEALTH_STATES, type Listed, listed } from "../directory/listing.ts";
 import type { Agent } from "../directory/principal.ts";
 import { findPrincipal, listPrincipals } from "../directory/principals.ts";
 import { ranked } from "../directory/ranking.ts";
 import { httpUrl, text } from "../fields.ts";
+import { runErrand } from "../gateway/connect/errands.ts";
+import { problemFrom } from "../gateway/start.ts";
 import { notFound } from "../problem.ts";
 import { principalView } from "./principals.ts";
 import { type Api, byName, idParams, page, pageOf, requireAdmin } from "./route.ts";
@@ -120,7 +122,10 @@ export function agentRoutes(api: Api, context: Context): void {
     { schema: { ...one, summary: "Fetch the card now", body: z.strictObject({ allowUnsigned }).nullish() } },
     async ({ caller, params, body }) => {
       requireAdmin(caller);
-      await refreshCard(context, await find(params.id), { ...body, force: true, actor: caller.principal.id });
+      const refresh = { ...body, force: true, actor: caller.principal.id };
+      await runErrand(context, await find(params.id), { refresh }).catch((error) => {
+        throw error instanceof A2AError ? problemFrom(error) : error;
+      });
       return show(params.id);
     },
   );

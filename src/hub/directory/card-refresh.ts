@@ -11,6 +11,7 @@ import type { Context } from "../context.ts";
 import { append, excerpt } from "../journal/append.ts";
 import type { Batch } from "../store/index.ts";
 import { type CardRow, cardRow, termsOf, tidy, updateCard } from "./card-records.ts";
+import { holderElsewhere } from "./presence.ts";
 import type { Agent } from "./principal.ts";
 import { credentialsOf, findEvenIfRemoved } from "./principals.ts";
 import { replicasOf } from "./replicas.ts";
@@ -177,7 +178,8 @@ async function fail(batch: Batch, rules: Rules, before: CardRow, fault: string):
 export async function refreshCard(context: Context, agent: Agent, options: RefreshOptions = {}): Promise<void> {
   const { store, config, closing } = context;
   const row = await cardRow(store, agent.id);
-  if (!row) return;
+  // The node that holds its socket sees to a connected agent.
+  if (!row || (await holderElsewhere(context, agent))) return;
   const received = await (agent.connect
     ? receiveConnected(context, agent, row)
     : receive(context, agent, row, options.force)

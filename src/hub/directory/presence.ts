@@ -1,6 +1,10 @@
+import { randomInt } from "node:crypto";
+import type { Context } from "../context.ts";
 import { append } from "../journal/append.ts";
 import { liveNodes } from "../nodes.ts";
 import { type Batch, query, type Sql, type Tables } from "../store/index.ts";
+import type { Agent } from "./principal.ts";
+import { replicasOf, replicasTopic } from "./replicas.ts";
 
 /** Which replicas of connected agents are there, and at which node. A row counts only while its node lives. */
 
@@ -28,6 +32,7 @@ export async function arrive(batch: Batch, place: Place): Promise<void> {
       .values({ ...place, ...state })
       .onConflict((conflict) => conflict.columns(["agent_id", "replica", "node"]).doUpdateSet(state)),
   );
+  batch.notify(replicasTopic(place.agent_id));
 }
 
 /** Of an agent's replicas that have left, only the last is kept. */
@@ -55,9 +60,33 @@ export async function touch(batch: Batch, node: string): Promise<void> {
   );
 }
 
+export function placesAt(sql: Sql, node: string): Promise<Place[]> {
+  return sql.all(
+    query
+      .selectFrom("presence")
+      .select(["agent_id", "replica", "node"])
+      .where("node", "=", node)
+      .where("cause", "is", null),
+  );
+}
+
+const living = () => query.selectFrom("nodes").select("id").where("lease_until", ">=", Date.now());
+
+/** Another node that holds a socket of this agent's, or of that replica of it, if this node holds none. */
+export async function holderElsewhere(context: Context, agent: Agent, replica?: string): Promise<string | undefined> {
+  if (!agent.connect || replicasOf(context).usable(agent, replica).length > 0) return undefined;
+  const present = query
+    .selectFrom("presence")
+    .select("node")
+    .where("agent_id", "=", agent.id)
+    .where("cause", "is", null);
+  const others = present.where("node", "!=", context.node).where("node", "in", living());
+  const rows = await context.store.all(replica === undefined ? others : others.where("replica", "=", replica));
+  return rows[randomInt(Math.max(1, rows.length))]?.node;
+}
+
 export async function stranded(sql: Sql): Promise<Row[]> {
-  const live = query.selectFrom("nodes").select("id").where("lease_until", ">=", Date.now());
-  return sql.all(query.selectFrom("presence").selectAll().where("cause", "is", null).where("node", "not in", live));
+  return sql.all(query.selectFrom("presence").selectAll().where("cause", "is", null).where("node", "not in", living()));
 }
 
 export async function departStranded(batch: Batch): Promise<void> {

@@ -25,7 +25,7 @@ export const replicasTopic = (agent: string): string => `replicas:${agent}`;
 
 /**
  * How this node reaches connected agents. Every call to one goes through `usable` and `dispatcherTo`, which know only
- * this node's sockets. The `presence` table says which node holds any other.
+ * this node's sockets. A task for any other is handed to the node that holds it.
  */
 export class Replicas {
   /** Each agent's, the oldest first. */

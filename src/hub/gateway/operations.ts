@@ -1,11 +1,9 @@
 import type { AgentCard } from "../../a2a/card/model.ts";
-import { normalCard } from "../../a2a/card/read.ts";
 import { signedCard } from "../../a2a/card/serve.ts";
 import { A2AError } from "../../a2a/errors.ts";
 import { isTerminal, type SendRequest, type SendResult, type Task } from "../../a2a/model.ts";
 import type { Call, Numbered, Operations } from "../../a2a/operations.ts";
 import { pushConfigNotFound, pushConfigPage } from "../../a2a/push.ts";
-import { type CallOptions, callAgent } from "../../a2a/remote.ts";
 import { checkExtensions, checkSubscribable, endsSendStream, notCancelable } from "../../a2a/task-rules.ts";
 import type { Context } from "../context.ts";
 import { decide } from "../delegation/decide.ts";
@@ -15,8 +13,8 @@ import type { Agent } from "../directory/principal.ts";
 import { type Caller, whyEnded } from "../oauth/tokens.ts";
 import { type Accepted, accept, accountOf, deniedError } from "./broker.ts";
 import { gatewayCard } from "./card.ts";
+import { runErrand } from "./connect/errands.ts";
 import { foldOf } from "./events.ts";
-import { failureOf } from "./failure.ts";
 import { follow, waitFor } from "./follow.ts";
 import { listTasks } from "./list.ts";
 import { addPushConfig, pushConfigsOf, removePushConfig } from "./push-configs.ts";
@@ -92,21 +90,9 @@ export function operationsFor(context: Context, relays: Relays, agent: Agent, ca
     } as const;
     const decision = await store.write((batch) => decide(batch, config, ask));
     if (decision.outcome === "deny") throw deniedError(decision);
-    let options: CallOptions | undefined;
     try {
-      options = await upstream.options(decision.delegation);
-      const card = normalCard(
-        await callAgent(
-          upstream.endpoint,
-          "GetExtendedAgentCard",
-          {},
-          { ...options, timeoutMs: config.gateway.patience },
-        ),
-      );
+      const card = (await runErrand(context, agent, { extendedCardUnder: decision.delegation.id })) as AgentCard;
       return await signedCard(gatewayCard(config, agent.id, card), keys.signer);
-    } catch (error) {
-      const { reason, message, rule } = failureOf(error, upstream, options);
-      throw new A2AError(reason, message, { rule });
     } finally {
       await store.write((batch) =>
         endDelegation(batch, decision.delegation, { status: "closed", cause: "the card was asked for" }),

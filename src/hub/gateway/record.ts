@@ -32,6 +32,19 @@ async function putQuestion(
   });
 }
 
+/** That a task is at work goes without saying, unless it was waiting. A gate below is told by the hub and by the agent alike. */
+async function isNews(
+  batch: Batch,
+  before: TaskRow,
+  state: TaskRow["state"],
+  text: string | undefined,
+): Promise<boolean> {
+  const waited = before.state === "TASK_STATE_AUTH_REQUIRED";
+  if (text === undefined) return state !== before.state && (waited || state !== "TASK_STATE_WORKING");
+  if (!waited || state !== before.state) return true;
+  return textOf((await foldOf(batch, before.id, before.last_event)).status.message) !== text;
+}
+
 /**
  * Moves a task on: its events, its row, its journal entries and, when it is over, the end of its delegation, all in
  * one transaction. `row` is the stored one with any changes to its relay.
@@ -70,7 +83,7 @@ export async function advance(
     return saveTask(batch, next);
   }
   if (status && row.state === "TASK_STATE_INPUT_REQUIRED") await withdrawQuestion(batch, delegation.id, { aside: 0 });
-  const newsworthy = text !== undefined || (next.state !== row.state && next.state !== "TASK_STATE_WORKING");
-  if (status && newsworthy) await append(batch, { type: "task.progress", ...entry, content: text ? { text } : null });
+  if (status && (await isNews(batch, row, next.state, text)))
+    await append(batch, { type: "task.progress", ...entry, content: text ? { text } : null });
   return saveTask(batch, next);
 }

@@ -70,6 +70,7 @@ export async function track(relay: Relay): Promise<void> {
       }
     }
     await relay.pause(quiet);
+    if (failingSince !== undefined) await relay.handOver(await relay.agent());
   }
   if (!intake.overflowed) return;
   // The task is over whatever the agent answers, so it is told once.

@@ -1,4 +1,4 @@
-import { closeSync, existsSync, mkdirSync, openSync } from "node:fs";
+import { closeSync, mkdirSync, openSync, statSync } from "node:fs";
 import { dirname } from "node:path";
 import Database from "better-sqlite3";
 import { LRUCache } from "lru-cache";
@@ -53,7 +53,7 @@ export function openSqlite(file: string, exclusive: boolean = false): Driver {
     mkdirSync(dirname(file), { recursive: true });
     // The file holds signing keys. SQLite gives its side files the same mode.
     // Closing any descriptor of a file drops the process's locks on it, so one that exists is left to SQLite.
-    if (!existsSync(file)) closeSync(openSync(file, "a", 0o600));
+    if (!statSync(file, { throwIfNoEntry: false })?.isFile()) closeSync(openSync(file, "a", 0o600));
     if (exclusive) unlock = lockDatabase(file);
     writer = new Database(file);
     writer.pragma("journal_mode = WAL");

@@ -1,4 +1,5 @@
 import type { Context } from "../../context.ts";
+import { holderElsewhere } from "../../directory/presence.ts";
 import type { Agent } from "../../directory/principal.ts";
 import { replicasOf, replicasTopic } from "../../directory/replicas.ts";
 import { type TaskRow, tasksOf } from "../tasks.ts";
@@ -20,7 +21,8 @@ async function boundTo(context: Context, agent: Agent, row: TaskRow): Promise<st
   if (row.replica !== null) return row.replica;
   const replicas = replicasOf(context);
   const id = await lastInContext(context, row);
-  if (id === undefined || replicas.usable(agent, id).length > 0) return id;
+  if (id === undefined || replicas.usable(agent, id).length > 0 || (await holderElsewhere(context, agent, id)))
+    return id;
   const { patience, absence } = context.config.gateway;
   return replicas.awayFor(agent.id, id) < Math.min(patience, absence / 2) ? id : undefined;
 }
@@ -29,7 +31,12 @@ export async function replicaFor(context: Context, agent: Agent, row: TaskRow): 
   return (await boundTo(context, agent, row)) ?? replicasOf(context).leastBusy(agent)?.id;
 }
 
-/** Resolves once the task has a replica to go to, at the deadline, or when the signal aborts. */
+/** The node that should have this task, if this one cannot reach its replica. */
+export async function betterNode(context: Context, agent: Agent, row: TaskRow): Promise<string | undefined> {
+  return holderElsewhere(context, agent, await boundTo(context, agent, row));
+}
+
+/** Resolves once the task has a replica to go to at some node, at the deadline, or when the signal aborts. */
 export async function awaitReplica(
   context: Context,
   agent: Agent,
@@ -38,6 +45,8 @@ export async function awaitReplica(
   signal: AbortSignal,
 ): Promise<void> {
   const withinMs = Math.max(0, deadline - Date.now());
-  for await (const _ of context.store.watch(replicasTopic(agent.id), 1_000, [signal], withinMs))
-    if (replicasOf(context).usable(agent, await boundTo(context, agent, row)).length > 0) return;
+  for await (const _ of context.store.watch(replicasTopic(agent.id), 1_000, [signal], withinMs)) {
+    const id = await boundTo(context, agent, row);
+    if (replicasOf(context).usable(agent, id).length > 0 || (await holderElsewhere(context, agent, id))) return;
+  }
 }

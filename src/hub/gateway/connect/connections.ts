@@ -2,7 +2,7 @@ import type { Claims } from "../../../authority/claims.ts";
 import { CLOSE } from "../../../net/tunnel/frames.ts";
 import type { Context } from "../../context.ts";
 import { CARDS_TOPIC, tidy } from "../../directory/card-records.ts";
-import { arrive, depart, departStranded, stranded, touch } from "../../directory/presence.ts";
+import { arrive, depart, departStranded, type Place, placesAt, stranded, touch } from "../../directory/presence.ts";
 import { findPrincipal } from "../../directory/principals.ts";
 import { type Replica, replicasOf, replicasTopic } from "../../directory/replicas.ts";
 import type { Job } from "../../jobs.ts";
@@ -110,10 +110,19 @@ export class Connections {
   }
 
   async #sweep(): Promise<void> {
-    const { store, node } = this.#context;
-    const rows = await stranded(store);
-    // This node's own lease is late only because it is slow.
-    if (rows.length > 0 && rows.every((row) => row.node !== node)) await store.write(departStranded);
+    const { store, node, lease } = this.#context;
+    if (lease.mayTakeOver && (await stranded(store)).length > 0)
+      await store.write(async (batch) => lease.mayTakeOver && departStranded(batch));
+    // A node that was paused, or whose write was lost, may hold sockets that the table does not show, or the reverse.
+    const listed = await placesAt(store, node);
+    const held = (): Place[] =>
+      [...this.#logins.keys()].map(({ agent, id }) => ({ agent_id: agent, replica: id, node }));
+    if (listed.length !== this.#logins.size || lacking(held(), listed).length > 0)
+      await store.write(async (batch) => {
+        const stored = await placesAt(batch, node);
+        for (const place of lacking(held(), stored)) await arrive(batch, place);
+        for (const place of lacking(stored, held())) await depart(batch, place, "its connection closed", batch.now);
+      });
     await this.#settle(false);
   }
 
@@ -124,6 +133,11 @@ export class Connections {
       await this.#context.store.write((batch) => append(batch, { type: "agent.flapped", target: agent, data }));
     }
   }
+}
+
+function lacking(places: Place[], from: Place[]): Place[] {
+  const known = new Set(from.map(({ agent_id, replica }) => `${agent_id} ${replica}`));
+  return places.filter(({ agent_id, replica }) => !known.has(`${agent_id} ${replica}`));
 }
 
 async function cardDue(batch: Batch, agent: string, withinMs: number): Promise<void> {
