@@ -11,6 +11,8 @@ export function healthRoutes(app: FastifyInstance, { store, lease, leaving }: Co
       // Renewing the lease is a write, so this also tells of a database that can only be read.
       if (lease.fault !== undefined || !lease.isHeld)
         throw new Error(lease.fault ?? "this node's writes are not getting through");
+      const full = store.diskFull();
+      if (full !== undefined) throw new Error(full);
       await journalHead(store);
       return { status: "ready" };
     } catch (error) {

@@ -22,6 +22,8 @@ function explain(error: NodeJS.ErrnoException & { address?: string; port?: numbe
 
 async function serve({ config, json }: { config: string; json?: boolean }): Promise<void> {
   if (!existsSync(config)) throw new Error(`cannot read ${config}: there is no such file; \`legate init\` writes one`);
+  // A hub goes on when the disk that takes its output is full.
+  for (const stream of [process.stdout, process.stderr]) stream.removeAllListeners("error").on("error", () => {});
   // A signal during the start must also end in a clean stop.
   const interrupted = once(interruption(), "abort");
   const { loadConfig, startHub } = await import("../../hub/index.ts");

@@ -66,7 +66,8 @@ export function lapseJob({ store, lease }: Context): Job {
   let lastSweep = 0;
   async function run(): Promise<void> {
     const now = Date.now();
-    if (now - lastSweep > BREAK_MS || !lease.isHeld || lease.fault !== undefined) unbrokenSince = now;
+    const writes = lease.isHeld && lease.fault === undefined && store.diskFull() === undefined;
+    if (!writes || now - lastSweep > BREAK_MS) unbrokenSince = now;
     lastSweep = now;
     if (now - unbrokenSince < GRACE_MS || !(await store.one(lapsedBy(now)))) return;
     // The outage may have begun since.

@@ -1,5 +1,5 @@
 import { LRUCache } from "lru-cache";
-import { destination, type Level, type Logger, pino } from "pino";
+import { type DestinationStream, destination, type Level, type Logger, pino } from "pino";
 import { readTrace } from "../../net/trace-context.ts";
 import { withoutTokens } from "../journal/append.ts";
 import type { EntryType } from "../journal/entry.ts";
@@ -29,6 +29,25 @@ export function idsOf({ id, task, trace }: Traced): object {
   return { delegation: id, task: task ?? undefined, ...(trace && { trace_id: readTrace(trace)?.traceId }) };
 }
 
+/** Lines that cannot be written, as on a full disk, are dropped. Pino's own stream would throw, or keep them all. */
+function standardError(): DestinationStream {
+  let current: DestinationStream | undefined;
+  function open(): DestinationStream {
+    const stream = destination(2).on("error", ({ code }: NodeJS.ErrnoException) => {
+      if (code === "EPIPE" || current !== stream) return;
+      current = undefined;
+      stream.destroy();
+    });
+    return stream;
+  }
+  return {
+    write(line) {
+      current ??= open();
+      current.write(line);
+    },
+  };
+}
+
 /** JSON lines on standard error. An error that recurs is logged once a minute, with the number of `repeats` between. */
 export function openLog(level: Level | "silent"): Logger {
   const recent = new LRUCache<string, { until: number; repeats: number }>({ max: 256 });
@@ -52,7 +71,7 @@ export function openLog(level: Level | "silent"): Logger {
         },
       },
     },
-    destination(2),
+    standardError(),
   );
 }
 

@@ -1,10 +1,12 @@
 import type { Step } from "../monitoring/step.ts";
-import { type Driver, StoreError } from "./driver.ts";
+import { DiskFull, type Driver, StoreError } from "./driver.ts";
 import { Memory, SELDOM_CHANGED } from "./memory.ts";
 import { type Execute, type Sql, sqlOver } from "./sql.ts";
 
 const MAX_BATCH = 256;
 const MAX_WAITING = 20_000;
+/** A small write may still fit on a full disk, so only a time without refusals shows that there is room. */
+const FULL_MS = 3_000;
 
 /** One member's view of a write transaction. It holds the journal's head, so no other write runs beside it. */
 export interface Batch extends Sql {
@@ -118,6 +120,8 @@ export interface Batches {
   backlog(): { writes: number; ageMs: number };
   /** How many writes wait for a batch. */
   queued(): number;
+  /** The cause, if a write has just been refused for want of space. */
+  diskFull(): string | undefined;
   /** Refuses new work, and resolves when what was waiting is done. */
   drain(): Promise<void>;
 }
@@ -132,6 +136,12 @@ export function batches(
   const waiting: Member[] = [];
   let running: Promise<void> | undefined;
   let draining = false;
+  let full: { cause: string; until: number } | undefined;
+
+  function refuse(member: Member | undefined, error: unknown): void {
+    if (error instanceof DiskFull) full = { cause: error.message, until: performance.now() + FULL_MS };
+    member?.reject(error);
+  }
 
   async function commit(members: Member[]): Promise<Outcome> {
     const changed = new Set<string>();
@@ -159,11 +169,11 @@ export function batches(
         facts = noted.facts;
         for (const [index, result] of results.entries()) {
           if (result.status === "fulfilled") members[index]?.resolve(result.value);
-          else members[index]?.reject(result.reason);
+          else refuse(members[index], result.reason);
         }
         announce(new Set(topics));
       } catch (error) {
-        for (const member of members) member.reject(error);
+        for (const member of members) refuse(member, error);
       }
       onCommit?.({ size: members.length, seconds: (performance.now() - began) / 1000, facts });
     }
@@ -182,6 +192,7 @@ export function batches(
     },
     backlog: () => ({ writes: waiting.length, ageMs: waiting[0] ? performance.now() - waiting[0].since : 0 }),
     queued: () => waiting.length,
+    diskFull: () => (full && performance.now() < full.until ? full.cause : undefined),
     async drain() {
       draining = true;
       await running;

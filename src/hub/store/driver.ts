@@ -25,6 +25,12 @@ export class StoreError extends Error {
 
   static from(cause: unknown): StoreError {
     const { message, code } = cause as { message?: string; code?: string };
+    if (code === "SQLITE_FULL" || code === "53100") return new DiskFull(`the database's disk is full: ${message}`);
+    // SQLite's word for a quota, a limit on a file's size, and a disk that says it is full only when it is synced.
+    if (code === "SQLITE_IOERR_WRITE" || code === "SQLITE_IOERR_FSYNC" || code === "SQLITE_IOERR_SHMSIZE")
+      return new DiskFull(`the database's disk is full, over a quota or failing: ${message}`);
     return new StoreError(`the database failed: ${message || code}`);
   }
 }
+
+export class DiskFull extends StoreError {}

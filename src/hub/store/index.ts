@@ -7,7 +7,7 @@ import { Notices } from "./notices.ts";
 import { type Sql, sqlOver } from "./sql.ts";
 
 export type { Batch, Commit, Fact } from "./batches.ts";
-export { StoreError } from "./driver.ts";
+export { DiskFull, StoreError } from "./driver.ts";
 export { insertInto, prepared, query, type Sql } from "./sql.ts";
 export type { Tables } from "./tables.ts";
 
@@ -16,6 +16,7 @@ export interface Store extends Sql {
   /** Resolves once the change is on disk. */
   write<T>(work: Work<T>): Promise<T>;
   backlog: Batches["backlog"];
+  diskFull: Batches["diskFull"];
   /** How many writes wait for a batch. */
   queued(): number;
   watch: Notices["watch"];
@@ -51,7 +52,7 @@ export async function openStore(database: string, { exclusive, listening, onComm
   const committed = driver.engine === "sqlite" ? new Memory() : undefined;
   const notices = new Notices();
   const channel = listening ? driver.channel?.(notices) : undefined;
-  const { backlog, queued, write, drain } = batches(
+  const { backlog, diskFull, queued, write, drain } = batches(
     driver,
     committed,
     (topics) => {
@@ -67,6 +68,7 @@ export async function openStore(database: string, { exclusive, listening, onComm
     write: (work) => enqueue(write, work),
     queued,
     backlog,
+    diskFull,
     watch: notices.watch.bind(notices),
     announce: (topic) => notices.announce([topic]),
     async close() {

@@ -1,7 +1,7 @@
 import type { FastifyError, FastifyInstance } from "fastify";
 import type { Context } from "../../context.ts";
 import { Problem } from "../../problem.ts";
-import { StoreError } from "../../store/index.ts";
+import { DiskFull, StoreError } from "../../store/index.ts";
 import { authorizeRoutes } from "../consent/authorize.ts";
 import { deviceRoutes } from "../consent/device-page.ts";
 import { OAuthError } from "../error.ts";
@@ -15,6 +15,7 @@ function problemOf({ log }: Context, error: FastifyError): Problem {
   if (error.statusCode !== undefined && error.statusCode < 500)
     return new Problem(error.statusCode, "invalid_request", error.message);
   log.error({ err: error }, "a page failed");
+  if (error instanceof DiskFull) return new Problem(503, "store_unavailable", "the database's disk is full");
   if (error instanceof StoreError) return new Problem(503, "store_unavailable", "the hub cannot reach its database");
   return new Problem(500, "internal", "the hub failed; its log has the cause");
 }
