@@ -47,7 +47,11 @@ export async function testAgents(settings = {}) {
   );
   await serve(
     (request, response) => {
-      requests.push({ url: request.url, authorization: request.headers.authorization });
+      requests.push({
+        url: request.url,
+        authorization: request.headers.authorization,
+        traceparent: request.headers.traceparent,
+      });
       guarded(request, response);
     },
     Number(new URL(urls.repos).port),

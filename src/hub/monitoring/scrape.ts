@@ -73,7 +73,7 @@ export function metricsRoute(app: FastifyInstance, { store, metrics }: Context, 
       else gauge.remove({});
     }
     openRelays.set(relays.count);
-    queue.set(store.queued());
+    queue.set(store.backlog().writes);
     return reply.type(metrics.registry.contentType).send(await metrics.registry.metrics());
   });
 }

@@ -118,8 +118,6 @@ export interface Batches {
   write<T>(work: Work<T>): Promise<T>;
   /** The writes that wait for a batch, and how long the first has. */
   backlog(): { writes: number; ageMs: number };
-  /** How many writes wait for a batch. */
-  queued(): number;
   /** The cause, if a write has just been refused for want of space. */
   diskFull(): string | undefined;
   /** Refuses new work, and resolves when what was waiting is done. */
@@ -191,7 +189,6 @@ export function batches(
       });
     },
     backlog: () => ({ writes: waiting.length, ageMs: waiting[0] ? performance.now() - waiting[0].since : 0 }),
-    queued: () => waiting.length,
     diskFull: () => (full && performance.now() < full.until ? full.cause : undefined),
     async drain() {
       draining = true;

@@ -17,8 +17,6 @@ export interface Store extends Sql {
   write<T>(work: Work<T>): Promise<T>;
   backlog: Batches["backlog"];
   diskFull: Batches["diskFull"];
-  /** How many writes wait for a batch. */
-  queued(): number;
   watch: Notices["watch"];
   /** Wakes this node's watchers of a topic, with no change stored. */
   announce(topic: string): void;
@@ -52,7 +50,7 @@ export async function openStore(database: string, { exclusive, listening, onComm
   const committed = driver.engine === "sqlite" ? new Memory() : undefined;
   const notices = new Notices();
   const channel = listening ? driver.channel?.(notices) : undefined;
-  const { backlog, diskFull, queued, write, drain } = batches(
+  const { backlog, diskFull, write, drain } = batches(
     driver,
     committed,
     (topics) => {
@@ -66,7 +64,6 @@ export async function openStore(database: string, { exclusive, listening, onComm
     shared: (table, key, read) =>
       committed && SELDOM_CHANGED.has(table) ? committed.recall(table, key, read) : read(),
     write: (work) => enqueue(write, work),
-    queued,
     backlog,
     diskFull,
     watch: notices.watch.bind(notices),
