@@ -13,6 +13,7 @@ const STREAMS = [FEED, "/api/v1/rooms/:id/feed"];
 async function payerFor({ store }: Context, { caller, params, routeOptions: { url } }: FastifyRequest): Promise<Payer> {
   const payer = payerOf(caller);
   if (url === FEED) return { ...payer, apart: "feed" };
+  if (url === "/api/v1/leases") return { ...payer, apart: "leases" };
   if (
     caller.principal.kind !== "agent" ||
     caller.claims.kind !== "login" ||

@@ -5,7 +5,7 @@ export interface Payer {
   /** The root principal of the work, if that is someone else. Each has a share of its own. */
   for?: string;
   /** An allowance apart, for what the payer's other traffic must not crowd out. */
-  apart?: "login" | "session" | "feed" | "receipts";
+  apart?: "login" | "session" | "feed" | "leases" | "receipts";
 }
 
 export const keyOf = ({ kind, id }: Payer): string => `${kind} ${id}`;

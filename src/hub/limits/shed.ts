@@ -23,8 +23,8 @@ const STOPPING = new Set([
   ].map((route) => route.replace(" ", " /api/v1/")),
 ]);
 
-/** How endings reach verifiers and other hubs. */
-const CARRY_ENDINGS = new Set(["GET /api/v1/revocations", "POST /mesh/receipts"]);
+/** How endings reach verifiers and other hubs, and how running tasks are kept from being given up. */
+const LIFELINES = new Set(["GET /api/v1/revocations", "POST /api/v1/leases", "POST /mesh/receipts"]);
 /** Only the body tells a login or a cancel from the rest. These doors shed for themselves once they have read it. */
 const TOLD_BY_BODY = new Set(["POST /token", "POST /mcp"]);
 const MAX_TELLING_BYTES = 16 * 1024;
@@ -41,7 +41,7 @@ export const isSmall = ({ headers }: FastifyRequest): boolean =>
 function isSpared(request: FastifyRequest): boolean {
   const route = routeOf(request);
   if (TOLD_BY_BODY.has(route)) return isSmall(request);
-  return STOPPING.has(route) || CARRY_ENDINGS.has(route) || !SHED.test(request.routeOptions.url ?? "");
+  return STOPPING.has(route) || LIFELINES.has(route) || !SHED.test(request.routeOptions.url ?? "");
 }
 
 /** Refuses requests while the node is overloaded, before they are authenticated or read. Each door words the error. */
