@@ -8,6 +8,10 @@ import type { Node, System } from "./system/system.ts";
 const PAUSE_MS = LEASE_MS + 1_000;
 /** How long a fault waits for the load to show that it is moving. */
 const WAIT_FOR_LOAD_MS = 5_000;
+/** How long it waits for a backlog to clear. On a slow machine, faults would otherwise come faster than any work. */
+const CATCH_UP_MS = 20_000;
+/** How many kills ahead the successors' code is loaded. */
+const LOADED_AHEAD = 3;
 
 export const PLANTS = ["twice", "rollback"] as const;
 
@@ -30,6 +34,7 @@ export class Faults {
   readonly #signal: AbortSignal;
   /** Faults that last while others happen. */
   readonly #lasting = new Map<unknown, Promise<void>>();
+  #endedAtStart = 0;
 
   constructor(system: System, load: Load, signal: AbortSignal) {
     this.#system = system;
@@ -37,15 +42,19 @@ export class Faults {
     this.#signal = signal;
   }
 
-  async inflict({ fault, node: index, afterMs, cold }: Step): Promise<void> {
+  /** Does the first of the steps that are left. */
+  async inflict(left: Step[]): Promise<void> {
     const { nodes, agents, wires, postgres } = this.#system;
+    const [{ fault, node: index, gapsMs, awayMs }] = left as [Step];
     const node = nodes[index] as Node;
-    if (fault.endsWith("hub") || nodes.length === 1) await this.#lasting.get(nodes.length === 1 ? nodes[0] : node);
-    await Promise.all([
-      sleep(afterMs, undefined, { signal: this.#signal }),
-      fault === "kill hub" && !cold && node.child.prepare(),
-    ]);
-    if (fault === "kill hub") await this.#kill(node);
+    const coming = left.filter((step) => step.fault === "kill hub").slice(0, LOADED_AHEAD);
+    const loading = nodes.map(({ child }, at) => child.prepare(coming.filter((step) => step.node === at).length));
+    for (const loaded of loading) loaded.catch(() => {});
+    if (fault === "kill hub") await loading[index];
+    if (fault.endsWith("hub") || nodes.length === 1) await this.#lasting.get(node);
+    await this.#until(() => !this.#load.isBehind, CATCH_UP_MS);
+    for (const gapMs of gapsMs) await this.#beginOne(gapMs);
+    if (fault === "kill hub") await this.#kill(node, awayMs);
     else if (fault === "pause hub") this.#last(node, this.#pause(node));
     else if (fault === "restart postgres") await postgres?.restart("fast");
     else if (fault === "crash postgres") await postgres?.restart("immediate");
@@ -80,7 +89,8 @@ export class Faults {
     const acknowledged = (): boolean =>
       notes.length > before.notes && sent.slice(before.sent).some(({ tasks, direct }) => tasks.length > 0 && !direct);
     await this.#until(acknowledged, 60_000);
-    await this.#load.takeCheckpoint();
+    const lost = notes.at(-1)?.entry ?? 0;
+    while ((await this.#load.takeCheckpoint()) < lost) await sleep(200, undefined, { signal: this.#signal });
     await child.kill();
     rmSync(data, { recursive: true });
     cpSync(`${data}-earlier`, data, { recursive: true });
@@ -98,21 +108,29 @@ export class Faults {
     fault.catch(() => {});
   }
 
-  async #until(test: () => boolean, withinMs: number): Promise<void> {
-    for (const deadline = Date.now() + withinMs; !test() && Date.now() < deadline; )
-      await sleep(5, undefined, { signal: this.#signal });
+  async #beginOne(gapMs: number): Promise<void> {
+    this.#load.begin();
+    await sleep(gapMs, undefined, { signal: this.#signal });
   }
 
-  async #kill(node: Node): Promise<void> {
+  /** Keeps the load coming until `test` passes, or the time is up. */
+  async #until(test: () => boolean, withinMs: number): Promise<void> {
+    for (let turn = 1, deadline = Date.now() + withinMs; !test() && Date.now() < deadline; turn++) {
+      if (turn % 20 === 0 && !this.#load.isBehind) this.#load.begin();
+      await sleep(20, undefined, { signal: this.#signal });
+    }
+  }
+
+  async #kill(node: Node, awayMs: number): Promise<void> {
     const now = (): InFlight => ({ requests: this.#system.wires.clients.openTo(node.port), tasks: this.#load.open });
-    // The kill follows closely on the sending of a new message, which is when most can go wrong.
-    const { sent } = this.#load.history;
-    const before = sent.length;
-    await this.#until(() => sent.length > before && now().requests > 0 && now().tasks > 0, WAIT_FOR_LOAD_MS);
-    await sleep(this.atKills.length % 40);
+    // One is the reader of the room's feed. And a hub that is killed before it has done anything shows little.
+    const moving = (): boolean => now().requests > 1 && now().tasks > 0 && this.#load.ended > this.#endedAtStart;
+    await this.#until(moving, WAIT_FOR_LOAD_MS);
     this.atKills.push(now());
     await node.child.kill();
+    await sleep(awayMs, undefined, { signal: this.#signal });
     await node.child.start();
+    this.#endedAtStart = this.#load.ended;
   }
 
   async #pause({ child }: Node): Promise<void> {

@@ -10,6 +10,8 @@ type Counts = Record<string, number>;
 export interface Report extends Omit<Settings, "keep"> {
   seconds: number;
   machine: string;
+  /** The longest that the harness itself stood still. */
+  stallMs: number;
   faults: Counts;
   /** At the kills: the least, the median and the most. */
   inFlight: Record<"requests" | "tasks", number[]>;
@@ -32,7 +34,7 @@ function outcomeOf(task: Task | undefined): string {
 
 export function reportOf(
   { seed, database, nodes, plants }: Settings,
-  { load, faults, violations, seconds }: { load: Load; faults: Faults; violations: Violation[]; seconds: number },
+  { load, faults, ...found }: { load: Load; faults: Faults } & Pick<Report, "violations" | "seconds" | "stallMs">,
 ): Report {
   const { sent, answers, decisions, notes, grants, revocations, feed, checkpoints, journal } = load.history;
   const outcomes: Counts = {};
@@ -46,7 +48,6 @@ export function reportOf(
     nodes,
     kills: faults.atKills.length,
     plants,
-    seconds,
     machine: `${cpus().length} x ${cpus()[0]?.model}, Node ${process.versions.node}`,
     faults: faults.done,
     inFlight: {
@@ -69,7 +70,7 @@ export function reportOf(
       "journal entries": journal.filter((line) => line.startsWith('{"id"')).length,
     },
     outcomes,
-    violations,
+    ...found,
   };
 }
 
@@ -82,7 +83,7 @@ export function describe({ seed, database, nodes, kills, seconds, machine, viola
       .join("; ");
   const { requests, tasks } = rest.inFlight;
   return [
-    `Seed ${seed}, ${database}, ${nodes} node(s), ${kills} kills, ${seconds} s, on ${machine}`,
+    `Seed ${seed}, ${database}, ${nodes} node(s), ${kills} kills, ${seconds} s, on ${machine}; longest stall ${rest.stallMs} ms`,
     `Faults     ${list(rest.faults)}`,
     `In flight  ${requests.join("/")} requests at the killed node, ${tasks.join("/")} tasks (least/median/most)`,
     `Load       ${list(rest.load)}`,

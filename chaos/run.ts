@@ -1,6 +1,7 @@
 import { setMaxListeners } from "node:events";
 import { cpSync, mkdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
+import { monitorEventLoopDelay } from "node:perf_hooks";
 import { check, type Violation } from "./check/index.ts";
 import { Faults, type Plant } from "./faults.ts";
 import { emptyHistory } from "./history.ts";
@@ -12,7 +13,7 @@ import { Site, type System, startSystem } from "./system/system.ts";
 
 /** How long all that is under way may take to end, once the faults have. */
 const SETTLE_MS = 90_000;
-const LIMIT_MS = { base: 300_000, eachKill: 30_000 };
+const LIMIT_MS = { base: 300_000, eachKill: 60_000 };
 
 export interface Settings {
   seed: number;
@@ -52,19 +53,30 @@ export async function run(settings: Settings, interrupt: AbortSignal, tell: (new
 
   async function play(): Promise<Report> {
     const system = await startSystem(site, settings, (what) => history.surprises.push(what));
-    const load = new Load(system, history, over.signal);
+    const load = new Load(system, history, seed, over.signal);
     const faults = new Faults(system, load, over.signal);
-    await load.start(site, seed);
-    for (const step of planFaults(seed, database, nodes, kills)) {
+    // The wires run in this process, so a stall here is an outage for every part.
+    const delay = monitorEventLoopDelay({ resolution: 100 });
+    delay.enable();
+    await load.start(site);
+    const plan = planFaults(seed, database, nodes, kills);
+    for (const [index, step] of plan.entries()) {
       if (interrupt.aborted) break;
-      await faults.inflict(step);
+      await faults.inflict(plan.slice(index));
       if (step.fault === "kill hub") tell(`kill ${faults.atKills.length} of ${kills}, ${load.operations} operations`);
     }
     await faults.over();
     for (const plant of plants) await faults.plant(plant);
     load.stop();
+    delay.disable();
     const violations = await settle(system, load, plants.length > 0);
-    return reportOf(settings, { load, faults, violations, seconds: Math.round((Date.now() - began) / 1000) });
+    return reportOf(settings, {
+      load,
+      faults,
+      violations,
+      stallMs: Math.round(delay.max / 1e6),
+      seconds: Math.round((Date.now() - began) / 1000),
+    });
   }
 
   try {

@@ -5,7 +5,7 @@ import { Address, Refused, unless } from "./a2a.ts";
 import { bodyOf, TryAgain } from "./client.ts";
 import type { Scene } from "./scene.ts";
 
-const POLL_MS = { step: 300, most: 1_500 };
+const POLL_MS = { step: 500, most: 2_000 };
 
 type Way = "blocking" | "immediate" | "streamed";
 

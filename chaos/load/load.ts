@@ -12,10 +12,8 @@ import { directTask, revocationRace } from "./direct.ts";
 import { gatewayTask } from "./gateway-task.ts";
 import type { Scene } from "./scene.ts";
 
-/** Operations begin on a clock, not when others end, so tasks that wait out a fault do not still the load. */
-const BEGIN_EVERY_MS = 200;
-const MAX_UNDER_WAY = 64;
-const CHECKPOINT_EVERY_MS = 2_000;
+const UNDER_WAY = { backlog: 20, most: 64 };
+const CHECKPOINT_EVERY_MS = 3_000;
 
 async function note({ key, client, history }: Scene): Promise<void> {
   const posting = client.api<{ id: number }>("user", `rooms/${history.feed.room}/notes`, {
@@ -37,18 +35,21 @@ export class Load {
   readonly underWay = new Set<string>();
   readonly #system: System;
   readonly #signal: AbortSignal;
+  readonly #seed: number;
+  #webhook = "";
   #clock = 0;
   #stopped = false;
 
   /** `signal` ends every request. */
-  constructor(system: System, history: History, signal: AbortSignal) {
+  constructor(system: System, history: History, seed: number, signal: AbortSignal) {
     this.history = history;
     this.client = new Client(system.wires.clients.url, system.secretOf, signal);
     this.#system = system;
+    this.#seed = seed;
     this.#signal = signal;
   }
 
-  async start(site: Site, seed: number): Promise<void> {
+  async start(site: Site): Promise<void> {
     const { client, history } = this;
     const port = await freePort();
     const webhook = createServer((request, response) =>
@@ -62,40 +63,51 @@ export class Load {
     history.feed.room = bodyOf(await client.api<{ id: string }>("user", "rooms", { title: "Shared" })).id;
     void this.#noting("the feed", this.#followFeed());
     void this.#noting("checkpoints", this.#keepCheckpoints());
-    void this.#noting("the load", this.#keepBeginning(seed, `http://127.0.0.1:${port}`));
+    this.#webhook = `http://127.0.0.1:${port}`;
   }
 
-  /** Begins no more operations. */
+  get isBehind(): boolean {
+    return this.underWay.size > UNDER_WAY.backlog;
+  }
+
+  get ended(): number {
+    return this.operations - this.underWay.size;
+  }
+
+  /** Begins the next operation. It goes on through any fault, until it has its answer. */
+  begin(): void {
+    if (this.underWay.size >= UNDER_WAY.most) return;
+    const { client, history } = this;
+    const key = `op-${++this.operations}`;
+    const random = new Random(this.#seed, key);
+    const inFlight = async (following: () => Promise<unknown>): Promise<void> => {
+      this.open++;
+      await following().finally(() => this.open--);
+    };
+    const places = { webhook: this.#webhook, library: this.#system.wires.library.url };
+    const scene = { key, client, random, history, inFlight, tick: () => ++this.#clock, ...places };
+    this.underWay.add(key);
+    void this.#noting(key, random.pick(OPERATIONS)(scene)).then(() => this.underWay.delete(key));
+  }
+
+  /** Takes no more checkpoints. */
   stop(): void {
     this.#stopped = true;
   }
 
-  async takeCheckpoint(): Promise<void> {
-    const { checkpoint } = bodyOf(await this.client.api<{ checkpoint: string }>("lead", "audit/checkpoint"));
+  /** Gives the number of entries that it covers. */
+  async takeCheckpoint(): Promise<number> {
+    const { checkpoint, size } = bodyOf(
+      await this.client.api<{ checkpoint: string; size: number }>("lead", "audit/checkpoint"),
+    );
     this.history.checkpoints.push(checkpoint);
+    return size;
   }
 
   #noting(what: string, work: Promise<void>): Promise<void> {
     return work.catch(({ message }: Error) => {
       if (!this.#signal.aborted) this.history.surprises.push(`${what}: ${message}`);
     });
-  }
-
-  async #keepBeginning(seed: number, webhook: string): Promise<void> {
-    const { client, history } = this;
-    const shared = { client, history, webhook, library: this.#system.wires.library.url, tick: () => ++this.#clock };
-    const inFlight = async (following: () => Promise<unknown>): Promise<void> => {
-      this.open++;
-      await following().finally(() => this.open--);
-    };
-    for (; !this.#stopped; await client.pause(BEGIN_EVERY_MS)) {
-      if (this.underWay.size >= MAX_UNDER_WAY) continue;
-      const key = `op-${++this.operations}`;
-      const random = new Random(seed, key);
-      this.underWay.add(key);
-      const operation = random.pick(OPERATIONS)({ ...shared, key, random, inFlight });
-      void this.#noting(key, operation).then(() => this.underWay.delete(key));
-    }
   }
 
   async #keepCheckpoints(): Promise<void> {

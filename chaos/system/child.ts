@@ -4,6 +4,7 @@ import { closeSync, openSync, readFileSync } from "node:fs";
 import type { Readable } from "node:stream";
 
 const LIFELINE = new URL("./lifeline.js", import.meta.url).href;
+const MAX_STARTS = 3;
 
 export interface Program {
   name: string;
@@ -21,17 +22,12 @@ interface Life {
   gone: Promise<Error>;
 }
 
-async function unlessGone({ gone }: Life, step: Promise<unknown>): Promise<void> {
-  const first = await Promise.race([step, gone]);
-  if (first instanceof Error) throw first;
-}
-
 /** A program that is started again and again. Signals go to its own processes alone. */
 export class Child {
   readonly #program: Program;
   readonly #onCrash: (what: string) => void;
   #running: Life | undefined;
-  #next: Life | undefined;
+  readonly #spares: Life[] = [];
   #retired = false;
 
   constructor(program: Program, onCrash: (what: string) => void) {
@@ -39,22 +35,26 @@ export class Child {
     this.#onCrash = onCrash;
   }
 
-  /** Loads the code of its next process, which does nothing more until `start`. */
-  async prepare(): Promise<Life> {
+  /** Loads the code of its next `count` processes, which do nothing more until `start`. Resolves when the first has. */
+  async prepare(count: number = 1): Promise<void> {
     if (this.#retired) throw new Error("the run is over");
-    this.#next ??= this.#spawn();
-    const next = this.#next;
-    await unlessGone(next, next.loaded);
-    return next;
+    while (this.#spares.length < count) this.#spares.push(this.#spawn());
+    const [next] = this.#spares;
+    await Promise.race([next?.loaded, next?.gone]);
   }
 
-  /** Resolves once it prints to standard output. */
+  /** Resolves once it prints to standard output. A start that fails is reported, and made again as a supervisor would. */
   async start(): Promise<void> {
-    const life = await this.prepare();
-    [this.#running, this.#next] = [life, undefined];
-    void life.gone.then(({ message }) => this.#running === life && this.#onCrash(message));
-    life.child.send("start");
-    await unlessGone(life, once(life.child.stdout as Readable, "data"));
+    for (let tries = 1; ; tries++) {
+      await this.prepare();
+      const life = this.#spares.shift() as Life;
+      this.#running = life;
+      void life.gone.then(({ message }) => this.#running === life && this.#onCrash(message));
+      life.child.send("start", () => {});
+      const first = await Promise.race([once(life.child.stdout as Readable, "data"), life.gone]);
+      if (!(first instanceof Error)) return;
+      if (tries === MAX_STARTS) throw first;
+    }
   }
 
   signal(signal: "SIGSTOP" | "SIGCONT"): void {
@@ -70,8 +70,8 @@ export class Child {
 
   async retire(): Promise<void> {
     this.#retired = true;
-    this.#next?.child.kill("SIGKILL");
-    await Promise.all([this.#next?.gone, this.kill()]);
+    for (const { child } of this.#spares) child.kill("SIGKILL");
+    await Promise.all([...this.#spares.map(({ gone }) => gone), this.kill()]);
   }
 
   #spawn(): Life {
