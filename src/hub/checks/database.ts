@@ -62,7 +62,7 @@ async function* checkContents(connection: Connection, opened: Opened): AsyncGene
   if (last && last.at > now) yield compareClocks("the node that last wrote", [last.at, last.at], [now, now]);
 }
 
-/** Checks the database and its keys, in a transaction that cannot write. It stays open for `rest`. */
+/** Checks the database and its keys, on a connection that cannot write. It stays open for `rest`. */
 export async function* checkDatabase(
   config: Config,
   rest: (opened: Opened) => AsyncGenerator<Finding>,
@@ -78,6 +78,8 @@ export async function* checkDatabase(
       if (onPostgres) await connection.execute(`set local statement_timeout = ${QUERY_MS}`, []);
       if (onPostgres) yield* checkPostgres(connection, config.database);
       yield* checkContents(connection, opened);
+      // Leases would run out in a snapshot while the other checks wait for the network.
+      await connection.execute(onPostgres ? "rollback; begin read only" : "rollback", []);
     } else yield NEW;
   } catch (error) {
     const advice = onPostgres ? "that the server is up, and the URL in database" : "the path in database";

@@ -1,4 +1,5 @@
 import { eraseIn } from "../erase.ts";
+import { deleteTasks } from "../gateway/tasks.ts";
 import { append } from "../journal/append.ts";
 import { type Batch, query, type Tables } from "../store/index.ts";
 
@@ -18,8 +19,7 @@ const KEPT = /^(receipt|content|policies|card)\./;
 
 async function removeTasks(batch: Batch, entries: Aged[]): Promise<void> {
   const named = entries.map(({ data }) => JSON.parse(data).task as string);
-  const removed = await batch.all(query.deleteFrom("tasks").where("id", "in", named).returning("id"));
-  const tasks = removed.map(({ id }) => id);
+  const tasks = await deleteTasks(batch, named);
   if (tasks.length === 0) return;
   for (const table of ["task_events", "task_requests", "push_configs"] as const)
     await batch.all(query.deleteFrom(table).where("task_id", "in", tasks));

@@ -87,7 +87,7 @@ async function disableAdded(batch: Batch): Promise<number> {
 
 export async function rewind(batch: Batch, keys: Keys, keepCredentials: boolean): Promise<Rewound> {
   await replaceSigningKeys(batch, keys);
-  for (const table of ["nodes", "sessions", "sign_in_links", "device_requests", "provider_visits"] as const)
+  for (const table of ["nodes", "errands", "sessions", "sign_in_links", "device_requests", "provider_visits"] as const)
     await batch.all(query.deleteFrom(table));
   const delegations = await revokeDelegations(batch);
   // One that has yet to open a delegation may have opened it since.

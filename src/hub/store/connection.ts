@@ -1,4 +1,6 @@
 import { existsSync } from "node:fs";
+import type { Statement } from "better-sqlite3";
+import { LRUCache } from "lru-cache";
 import { batches } from "./batches.ts";
 import { type Driver, StoreError } from "./driver.ts";
 import { isPostgres, type Store } from "./index.ts";
@@ -30,9 +32,12 @@ async function toSqlite(file: string): Promise<Connection> {
   if (file !== ":memory:" && !existsSync(file)) throw new StoreError(`there is no database at ${file}`);
   const { default: Database } = await import("better-sqlite3");
   const connection = await (async () => new Database(file, { fileMustExist: true }))().catch(fail);
+  // A statement holds memory that the garbage collector does not count.
+  const statements = new LRUCache<string, Statement>({ max: 64, memoMethod: (sql) => connection.prepare(sql) });
   const execute: Execute = async (sql, parameters) => {
     try {
-      const statement = connection.prepare(sql);
+      // A pragma does its work as it is prepared.
+      const statement = sql.startsWith("pragma") ? connection.prepare(sql) : statements.memo(sql);
       if (statement.reader) return statement.all(parameters);
       statement.run(parameters);
       return [];

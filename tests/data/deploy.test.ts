@@ -1,0 +1,20 @@
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
+import { expect, test } from "vitest";
+import { parse } from "yaml";
+import { configSchema } from "../../src/hub/config.ts";
+import { loadConfig } from "../../src/hub/config-file.ts";
+import { KEY } from "./parts.ts";
+
+const inDeploy = (name) => join(import.meta.dirname, "../../deploy", name);
+
+test("the nodes' config loads with what Compose gives them, and trusts the balancer alone", () => {
+  const { services } = parse(readFileSync(inDeploy("compose.yaml"), "utf8"), { merge: true });
+  const given = Object.entries(services.node1.environment).map(([name, text]) => [
+    name,
+    /:-(.*)}/.exec(text)?.[1] ?? KEY,
+  ]);
+  const config = configSchema.parse(loadConfig(inDeploy("hub.yaml"), Object.fromEntries(given)));
+  expect(config.proxies.trusted).toEqual([services.balancer.networks.default.ipv4_address]);
+  expect(Number.parseInt(services.node1.stop_grace_period, 10) * 1000).toBeGreaterThan(config.shutdown.delay + 10_000);
+});

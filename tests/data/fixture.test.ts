@@ -1,0 +1,106 @@
+import { once } from "node:events";
+import { copyFileSync, readdirSync, readFileSync } from "node:fs";
+import { createServer } from "node:http";
+import { join } from "node:path";
+import { afterEach, beforeAll, describe, expect, test, vi } from "vitest";
+import { move, restore } from "../../src/hub/offline.ts";
+import { FORMAT } from "../../src/hub/store/migrations.ts";
+import { PEER_PORT, readBack } from "../fixtures/cast.ts";
+import { caller } from "../gateway/caller.ts";
+import { newDatabase, onEachDatabase } from "../support/databases.ts";
+import { closeAfter, testHub } from "../support/hub.ts";
+import { completes, mockAgent } from "../support/mock-agent.ts";
+import { governed, policyFolder } from "../support/policies.ts";
+import { freePort } from "../support/ports.ts";
+import { configOf, verified } from "./parts.ts";
+
+const FIXTURES = join(import.meta.dirname, "../fixtures");
+const formats = readdirSync(FIXTURES).filter((name) => name.startsWith("format-"));
+const YEAR = 365 * 86_400_000;
+
+const setClock = (now) => vi.useFakeTimers({ toFake: ["Date"], now, shouldAdvanceTime: true });
+afterEach(() => void vi.useRealTimers());
+
+let mock;
+beforeAll(async () => {
+  mock = await mockAgent();
+  // Stands where the peer was, so that the hub calls nobody else.
+  const peer = closeAfter(createServer((_, response) => response.writeHead(503).end()));
+  await vi.waitFor(() => once(peer.listen(PEER_PORT, "127.0.0.1"), "listening"), { timeout: 80_000, interval: 500 });
+});
+
+test("there is a fixture of the current format; `npm run fixture` writes it", () => {
+  expect(formats).toContain(`format-${FORMAT}`);
+});
+
+describe.each(formats)("%s", (name) => {
+  const inFixture = (file) => join(FIXTURES, name, file);
+  const kept = JSON.parse(readFileSync(inFixture("kept.json"), "utf8"));
+  const encryptionKey = readFileSync(inFixture("throwaway.key"), "utf8").trim();
+
+  async function start(database) {
+    const [port, policies] = [await freePort(), policyFolder(kept.policy)];
+    const agents = kept.settings.agents.map((agent) => ({ ...agent, url: mock.url }));
+    const place = { port, url: kept.issuer, listen: `127.0.0.1:${port}`, database, encryptionKey, policies };
+    return governed(await testHub({ ...kept.settings, agents, ...place }), policies);
+  }
+
+  async function verifies(hub) {
+    for (const checkpoint of kept.checkpoints) expect((await verified(hub, checkpoint)).erased).toBeGreaterThan(0);
+    expect((await hub.entries()).slice(0, kept.entries.length)).toMatchObject(kept.entries);
+  }
+
+  onEachDatabase("the database", (engine) => {
+    async function open() {
+      const file = await newDatabase();
+      copyFileSync(inFixture("hub.sqlite"), file);
+      if (engine === "sqlite") return start(file);
+      const database = await newDatabase(engine);
+      await move(configOf(database, encryptionKey), file);
+      return start(database);
+    }
+
+    test("reads back whole on the day it was written, and its tokens and open work go on", async () => {
+      setClock(kept.at + 1_000);
+      const hub = await open();
+      expect(await readBack(hub, kept.paths, kept.tasks)).toMatchObject(kept.answers);
+      await verifies(hub);
+
+      const { login, live, revoked, revokedLogin, apiKey, refreshToken, cookie } = kept.tokens;
+      const statusOf = async (token) => (await hub.api(token, "GET", "me")).status;
+      expect(await Promise.all([login, live, revoked, revokedLogin].map(statusOf))).toEqual([200, 200, 401, 401]);
+      for (const grant of [
+        { grant_type: "client_credentials", client_id: "user", client_secret: apiKey },
+        { grant_type: "refresh_token", client_id: "legate:cli", refresh_token: refreshToken },
+      ])
+        expect((await hub.form("/token", grant)).status).toBe(200);
+      expect((await fetch(`${hub.url}/sign-in`, { headers: { cookie }, redirect: "manual" })).status).toBe(303);
+
+      expect((await caller(hub, "worker", login).send(kept.retry.message)).result.task.id).toBe(kept.retry.task);
+      mock.next = mock.job(completes);
+      await hub.decide(kept.held.approval, "lead");
+      await caller(hub, "gated", login).until(kept.held.task, "completed");
+      expect(mock.next.calls[0].headers.authorization).toBe("Bearer gated-bearer-0123456789");
+      await hub.close();
+    });
+
+    test("opens and verifies ten years on, when all that was live has expired", async () => {
+      setClock(kept.at + 10 * YEAR);
+      const hub = await open();
+      await verifies(hub);
+      const unended = async () => (await hub.apiAs("lead", "GET", "delegations?status=active")).body.items;
+      await expect.poll(unended).toEqual([]);
+      await hub.close();
+    });
+
+    test("its backup is restored, and verifies", async () => {
+      setClock(kept.at + YEAR);
+      const database = await newDatabase(engine);
+      const restored = await restore(configOf(database, encryptionKey), inFixture("hub.backup"));
+      expect(restored).toMatchObject({ journalFault: null, ended: { grants: 1, apiKeys: 1, messagesInDoubt: 1 } });
+      const hub = await start(database);
+      await verifies(hub);
+      await hub.close();
+    });
+  });
+});

@@ -1,0 +1,50 @@
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { text } from "node:stream/consumers";
+import { expect, test } from "vitest";
+import { backUp } from "../../src/hub/offline.ts";
+import { FORMAT } from "../../src/hub/store/migrations.ts";
+import { newDatabase, onEachDatabase } from "../support/databases.ts";
+import { testHub } from "../support/hub.ts";
+import { configOf, KEY, newFile, run } from "./parts.ts";
+
+const STORE = new URL("../../dist/src/hub/store/index.js", import.meta.url);
+/** Opens each database that it is sent, and answers with what went wrong. */
+const OPENER = `
+  const { openStore } = await import(${JSON.stringify(STORE)});
+  await import(${JSON.stringify(new URL("sqlite.js", STORE))});
+  process.on("message", (database) =>
+    openStore(database).then((store) => store.close()).then(() => "opened", (error) => error.message).then((said) => process.send(said)));
+  process.send("ready");`;
+
+onEachDatabase("migrations", (engine) => {
+  test("processes that open a new database at the same moment all succeed", async () => {
+    const children = [1, 2, 3, 4].map(() =>
+      spawn(process.execPath, ["--input-type=module", "-e", OPENER], { stdio: ["ignore", "ignore", "pipe", "ipc"] }),
+    );
+    const answers = () => Promise.all(children.map(async (child) => (await once(child, "message"))[0]));
+    const complaints = Promise.all(children.map((child) => text(child.stderr)));
+    try {
+      await answers();
+      for (let round = 0; round < (engine === "sqlite" ? 12 : 2); round++) {
+        const database = await newDatabase(engine);
+        for (const child of children) child.send(database);
+        expect(await answers()).toEqual(children.map(() => "opened"));
+        const once = { migrations: FORMAT, heads: 1 };
+        const counts =
+          "select count(*) as migrations, (select count(*) from journal_head) as heads from schema_version";
+        expect(await run(database, counts)).toEqual([once]);
+      }
+    } finally {
+      for (const child of children) child.kill();
+    }
+    expect((await complaints).join("")).toBe("");
+  });
+
+  test("a database from a newer release is refused", async () => {
+    const hub = await testHub({ engine, encryptionKey: KEY });
+    await run(hub.database, "insert into schema_version values (?)", FORMAT + 1);
+    await expect(hub.restart()).rejects.toThrow(`format ${FORMAT + 1}, from a newer release`);
+    await expect(backUp(configOf(hub.database), newFile())).rejects.toThrow("from a newer release");
+  });
+});

@@ -1,0 +1,40 @@
+import { writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { linesOf } from "../../src/authority/audit/lines.ts";
+import { onNode } from "../../src/authority/audit/on-node.ts";
+import { statementReader } from "../../src/authority/audit/statement.ts";
+import { verifyExport } from "../../src/authority/audit/verify.ts";
+import { configSchema } from "../../src/hub/config.ts";
+import { connect } from "../../src/hub/store/connection.ts";
+import { tempFolder } from "../support/databases.ts";
+
+export const KEY = "ab".repeat(32);
+export const OTHER_KEY = "cd".repeat(32);
+const URL = "https://hub.example";
+
+export const configOf = (database, encryptionKey = KEY) => configSchema.parse({ url: URL, database, encryptionKey });
+
+export function configFile(database, more = {}) {
+  const file = join(tempFolder(), "legate.yaml");
+  writeFileSync(file, JSON.stringify({ url: URL, database, encryptionKey: KEY, ...more }));
+  return file;
+}
+
+export const newFile = () => join(tempFolder(), "hub.backup");
+
+export async function withConnection(database, use) {
+  const connection = await connect(database);
+  return use(connection).finally(() => connection.close());
+}
+
+export const run = (database, sql, ...values) => withConnection(database, ({ execute }) => execute(sql, values));
+
+export const checkpointOf = async (hub) => (await hub.api(await hub.login("lead"), "GET", "audit/checkpoint")).body;
+
+/** Verifies the hub's whole export, and that it extends a signed checkpoint. */
+export async function verified(hub, kept) {
+  const read = statementReader(await (await fetch(`${hub.url}/.well-known/jwks.json`)).json(), onNode);
+  const headers = { authorization: `Bearer ${await hub.login("lead")}` };
+  const { body } = await fetch(`${hub.url}/api/v1/audit/export`, { headers });
+  return verifyExport(linesOf(body), read, onNode, { checkpoint: await read("checkpoint", kept.checkpoint) });
+}

@@ -1,0 +1,110 @@
+import { readFileSync } from "node:fs";
+import { afterEach, expect, test, vi } from "vitest";
+import { retentionJob } from "../../src/hub/data/retention.ts";
+import { openStore } from "../../src/hub/store/index.ts";
+import { caller, hubOver } from "../gateway/caller.ts";
+import { SPECIALIST, twoHubs } from "../mesh/hubs.ts";
+import { serve } from "../support/agents.ts";
+import { onEachDatabase } from "../support/databases.ts";
+import { mockAgent } from "../support/mock-agent.ts";
+import { checkpointOf, run, verified } from "./parts.ts";
+
+const HOUR = 3_600_000;
+const later = (ms) => vi.useFakeTimers({ toFake: ["Date"], now: Date.now() + ms, shouldAdvanceTime: true });
+afterEach(() => void vi.useRealTimers());
+
+/** One run, to its end, as one more node would make it. */
+async function retain(database, retention) {
+  const store = await openStore(database);
+  const context = { store, config: { database, retention }, closing: new AbortController().signal };
+  await retentionJob(context).run();
+  await store.close();
+}
+
+const answers = (words) => (task) => {
+  task.chunk(words);
+  task.status("completed");
+};
+const idsIn = async (hub, sql) => (await run(hub.database, sql)).map(({ id }) => id).sort();
+const tasksIn = (hub) => idsIn(hub, "select id from tasks");
+const written = async (hub) => JSON.stringify(await hub.entries());
+
+onEachDatabase("retention", (engine) => {
+  test("old tasks and content go, once, and live work and undelivered push wait their turn", async () => {
+    const agent = await mockAgent();
+    const hub = await hubOver({ agent }, { engine, outbound: { allow: ["127.0.0.1"] } });
+    const user = async () => caller(hub, "agent", await hub.login("user"));
+    const finish = async (words, configuration?, as = hub.to("agent")) =>
+      (await as.send(agent.job(answers(words)).message(), configuration)).result.task.id;
+    let status = 503;
+    const url = await serve((_, response) => response.writeHead(status).end());
+
+    const old = await Promise.all(Array.from({ length: 20 }, () => finish("stale-words")));
+    const unpushed = await finish("unpushed-words", { taskPushNotificationConfig: { url } });
+    const job = agent.job();
+    const live = await hub.to("agent").start(job.message({ parts: [{ text: "live-words" }] }));
+    const held = job.calls[0].headers.authorization.slice("Bearer ".length);
+    await hub.api(await hub.login("lead"), "POST", "agents", {
+      id: "below",
+      url: agent.url,
+      scope: ["security-scan:*"],
+    });
+    const child = await finish("child-words", undefined, caller(hub, "below", held));
+    const kept = await checkpointOf(hub);
+
+    later(2 * HOUR);
+    const young = await finish("young-words", undefined, await user());
+    await retain(hub.database, {});
+    expect(await tasksIn(hub)).toHaveLength(24);
+    const both = { tasks: HOUR, content: HOUR };
+    await Promise.all((engine === "postgres" ? [1, 2, 3] : [1]).map(() => retain(hub.database, both)));
+
+    const left = [unpushed, live.id, child, young].sort();
+    expect(await tasksIn(hub)).toEqual(left);
+    for (const table of ["task_events", "task_requests"])
+      expect(await idsIn(hub, `select distinct task_id as id from ${table}`)).toEqual(left);
+    const listed = (await (await user()).rpc("ListTasks", {})).result;
+    expect(listed.totalSize).toBe(listed.tasks.length);
+    expect((await (await user()).rpc("GetTask", { id: old[0] })).error.code).toBe(-32001);
+    const removed = (await hub.entries()).filter(({ type }) => type === "tasks.removed");
+    expect(removed.flatMap(({ data }) => data.tasks).sort()).toEqual(old.sort());
+    expect(new Set((await written(hub)).match(/\w+(?=-words)/g))).toEqual(
+      new Set(["unpushed", "live", "child", "young"]),
+    );
+    expect((await verified(hub, kept)).erased).toBeGreaterThan(40);
+
+    status = 200;
+    job.task.status("completed");
+    await (await user()).until(live.id, "completed");
+    await expect.poll(() => run(hub.database, "select 1 from push_configs where due_at is not null")).toEqual([]);
+    await retain(hub.database, both);
+    expect(await tasksIn(hub)).toEqual([live.id, young].sort());
+    // The task that began long ago has only just ended.
+    expect(new Set((await written(hub)).match(/\w+(?=-words)/g))).toEqual(new Set(["live", "child", "young"]));
+
+    later(2 * HOUR);
+    await hub.restart({ retention: { tasks: "1h", content: "1h" } });
+    await expect.poll(() => written(hub)).not.toContain("-words");
+    expect([await tasksIn(hub), await run(hub.database, "select * from retention_deferred")]).toEqual([[], []]);
+    await verified(hub, kept);
+    await hub.close();
+    if (engine === "sqlite") expect(readFileSync(hub.database, "latin1")).not.toContain("-words");
+  });
+});
+
+test("a crossing keeps its task until its last receipt is issued, and receipts keep their salt", async () => {
+  const { acme, globex, mock } = await twoHubs();
+  await caller(acme, SPECIALIST, await acme.login("user")).send(mock.job(answers("far-words")).message());
+  await acme.recorded("receipt.issued", '"result"');
+  for (const hub of [acme, globex]) await hub.close();
+  later(2 * HOUR);
+  await run(acme.database, "update crossings set open = 1");
+  await retain(acme.database, { tasks: HOUR, content: HOUR });
+  expect(await tasksIn(acme)).toHaveLength(1);
+  await run(acme.database, "update crossings set open = null");
+  await retain(acme.database, { tasks: HOUR, content: HOUR });
+  expect(await tasksIn(acme)).toEqual([]);
+  const withContent =
+    "select distinct type from entries where content is not null and room_id is not null order by type";
+  expect(await run(acme.database, withContent)).toEqual([{ type: "content.erased" }, { type: "receipt.issued" }]);
+});
