@@ -1,0 +1,150 @@
+import { readFileSync } from "node:fs";
+import { gunzipSync } from "node:zlib";
+import { describe, expect, test } from "vitest";
+import { check } from "../../chaos/check/index.ts";
+
+// The history.json of `npm run chaos -- --seed 2 --kills 2 --keep FOLDER`.
+const recorded = gunzipSync(readFileSync(new URL("./history.json.gz", import.meta.url))).toString();
+
+const isCompleted = (sent) => sent.told?.status.state === "TASK_STATE_COMPLETED" && !sent.direct;
+const completed = ({ sent }, test = (_) => true) => sent.find((one) => isCompleted(one) && test(one));
+const streamed = (history) => completed(history, ({ stream }) => stream?.length > 4).stream;
+const pushed = (history) => completed(history, ({ pushed }) => pushed?.length > 3).pushed;
+const swap = (list, at) => list.splice(at, 2, list[at + 1], list[at]);
+const chunkIn = (events) => events.findIndex(({ event }) => event.artifactUpdate);
+
+const linesOf = ({ journal }, type, about = "") =>
+  journal.filter((line) => line.includes(`"type":"${type}"`) && line.includes(about));
+
+function drop(history, type, about?) {
+  const lines = linesOf(history, type, about);
+  history.journal = history.journal.filter((line) => !lines.includes(line));
+}
+
+/** Writes one of its entries again, after all the others. */
+function repeat(history, type, about) {
+  const entry = { ...JSON.parse(linesOf(history, type, about)[0]), id: history.journal.length };
+  history.journal.splice(-1, 0, JSON.stringify(entry));
+}
+
+const raced = ({ grants, revocations }) => revocations.find(({ delegation }) => delegation === grants[0].root);
+
+const PLANTED = {
+  kept: [
+    [
+      "a task is not in the journal",
+      (h) => drop(h, "task.started", completed(h).tasks[0]),
+      /acknowledged task .* not in/,
+    ],
+    ["a task is unknown to the hub", (h) => delete completed(h).final, /no longer knows/],
+    ["a result has changed", (h) => completed(h).final.artifacts.pop(), /has changed since/],
+    ["an end is lost", (h) => drop(h, "task.ended", completed(h).tasks[0]), /the journal does not say/],
+    [
+      "a handoff is lost",
+      (h) => drop(h, "delegation.opened", h.sent.find((s) => s.direct).direct),
+      /acknowledged delegation/,
+    ],
+    ["an answer is lost", (h) => drop(h, "task.continued"), /acknowledged answer/],
+    ["a decision is lost", (h) => drop(h, "approval.decided"), /acknowledged decision/],
+    ["a note has moved", (h) => h.notes[0].entry++, /acknowledged note/],
+    ["a revocation is lost", (h) => drop(h, "delegation.ended", raced(h).delegation), /acknowledged revocation/],
+    ["a token is not on record", (h) => drop(h, "token.issued", raced(h).delegation), /tokens that were issued/],
+    ["a message arrives twice", (h) => h.received.push(h.received[0]), /reached an agent 2 times/],
+    ["a retry opens a second task", (h) => repeat(h, "task.started", completed(h).tasks[0]), /opened 2 tasks/],
+    ["a task completes unsent", (h) => h.received.splice(0), /no agent received it/],
+    ["an agent gets what is not on record", (h) => drop(h, "task.started"), /no task that was sent/],
+    ["a gate is passed unapproved", (h) => drop(h, "approval.settled"), /with no approval/],
+  ],
+  ended: [
+    ["a task never ends", (h) => drop(h, "task.ended", completed(h).tasks[0]), /has not ended/],
+    [
+      "a direct task never ends",
+      (h) => drop(h, "task.ended", h.sent.find((s) => s.direct && s.told).direct),
+      /has not ended/,
+    ],
+    ["a task ends twice", (h) => repeat(h, "task.ended", completed(h).tasks[0]), /ended 2 times/],
+    ["authority outlives its task", (h) => drop(h, "delegation.ended"), /its delegation has not/],
+    ["a message gets no answer", (h) => completed(h).tasks.pop(), /never answered/],
+    [
+      "a task waits for no question",
+      (h) => Object.assign(completed(h).final.status, { state: "TASK_STATE_INPUT_REQUIRED" }),
+      /for no reason/,
+    ],
+    [
+      "a task is unknown, in silence",
+      (h) => Object.assign(completed(h).final, { status: { state: "TASK_STATE_UNSPECIFIED" } }),
+      /does not say why/,
+    ],
+  ],
+  revoked: [
+    [
+      "a client gets a token afterwards",
+      (h) => Object.assign(h.grants[0], { askedAt: raced(h).acknowledgedAt + 1 }),
+      /and was issued/,
+    ],
+    ["the journal has a token afterwards", (h) => repeat(h, "token.issued", raced(h).delegation), /token.issued under/],
+    [
+      "the journal has a child afterwards",
+      (h) => repeat(h, "delegation.opened", '"parent":"'),
+      /delegation.opened under/,
+    ],
+    ["a child lives on", (h) => drop(h, "delegation.ended", "an ancestor ended"), /has outlived/],
+  ],
+  ordered: [
+    ["a subscriber misses an event", (h) => streamed(h).pop(), /its subscriber saw/],
+    ["a subscriber sees one twice", (h) => streamed(h).push(streamed(h).at(-1)), /its subscriber saw/],
+    ["a subscriber sees two swapped", (h) => swap(streamed(h), 2), /its subscriber saw/],
+    ["a stream begins midway", (h) => streamed(h).shift(), /did not begin with the task/],
+    [
+      "a subscriber's chunk is wrong",
+      (h) => streamed(h)[chunkIn(streamed(h))].event.artifactUpdate.artifact.parts.push({ text: "0" }),
+      /its subscriber has the chunks/,
+    ],
+    [
+      "the hub stores a chunk twice",
+      (h) => completed(h).final.artifacts[0].parts.unshift({ text: "0" }),
+      /the task has the chunks/,
+    ],
+    ["the hub loses the last chunk", (h) => completed(h).final.artifacts[0].parts.pop(), /the task has the chunks/],
+    [
+      "a webhook misses an event",
+      (h) => pushed(h).splice(0, Infinity, ...pushed(h).filter(({ id }) => id > 1)),
+      /its webhook got/,
+    ],
+    ["a webhook gets them out of order", (h) => pushed(h).reverse(), /its webhook got/],
+    ["a room's feed skips an entry", (h) => h.feed.entries.splice(1, 1), /the room's feed/],
+    ["a room's feed repeats one", (h) => h.feed.entries.push(h.feed.entries[0]), /the room's feed/],
+    [
+      "an entry is changed",
+      (h) => h.journal.splice(3, 1, h.journal[3].replace('"source":"hub"', '"source":"reported"')),
+      /does not verify/,
+    ],
+    ["the export is cut off", (h) => h.journal.pop(), /does not verify/],
+    [
+      "a checkpoint is forged",
+      (h) => h.checkpoints.unshift(h.checkpoints[0].replace(/\.[^.]*$/, `.${"A".repeat(86)}`)),
+      /does not verify/,
+    ],
+  ],
+  sound: [["a hub ends unasked", (h) => h.surprises.push("hub-0 ended with 1"), /hub-0 ended/]],
+};
+
+test("a recorded history passes, and is left as it was", async () => {
+  const history = JSON.parse(recorded);
+  expect(await check(history)).toEqual([]);
+  expect(JSON.stringify(history)).toBe(recorded);
+});
+
+test("a webhook may get an event again", async () => {
+  const history = JSON.parse(recorded);
+  pushed(history).push(pushed(history)[0]);
+  expect(await check(history)).toEqual([]);
+});
+
+describe.each(Object.entries(PLANTED))("%s fails when", (property, faults) => {
+  test.each(faults)("%s", async (_, plant, words) => {
+    const history = JSON.parse(recorded);
+    plant(history);
+    expect(await check(history)).toContainEqual({ property, detail: expect.stringMatching(words) });
+  });
+});
