@@ -18,7 +18,7 @@ import { flag, id, scopes, text } from "../fields.ts";
 import { contentOf } from "../journal/read.ts";
 import type { Caller } from "../oauth/tokens.ts";
 import { notFound, Problem } from "../problem.ts";
-import { visibleTo } from "../rooms/visible.ts";
+import { listedTo, ofOpen, visibleTo } from "../rooms/visible.ts";
 import { query as sql, type Tables } from "../store/index.ts";
 import { asDelegate } from "./delegations.ts";
 import { type Api, awaited, bySeq, idParams, page, pageOf, sift, waitQuery } from "./route.ts";
@@ -70,7 +70,7 @@ function mayDecide(principal: Principal, approval: Approval, delegation: Delegat
 export function approvalRoutes(api: Api, context: Context): void {
   const { store, config } = context;
   const tags = ["approvals"];
-  const visible = (caller: Caller) => sql.selectFrom("approvals").selectAll().where(visibleTo(caller, "approvals"));
+  const all = sql.selectFrom("approvals").selectAll();
 
   async function view({ principal }: Caller, approval: Approval): Promise<z.output<typeof approvalView>> {
     const delegation = (await findDelegation(store, approval.delegation_id)) as Delegation;
@@ -95,7 +95,7 @@ export function approvalRoutes(api: Api, context: Context): void {
   }
 
   async function find(caller: Caller, approval: string): Promise<Approval> {
-    const row = await store.one(visible(caller).where("id", "=", approval));
+    const row = await store.one(all.where(visibleTo(caller, "approvals")).where("id", "=", approval));
     if (!row) throw notFound("approval");
     return approvalFrom(row);
   }
@@ -109,15 +109,15 @@ export function approvalRoutes(api: Api, context: Context): void {
     "/approvals",
     { schema: { tags, summary: "List approvals, newest first", querystring, response: { 200: pageOf(approvalView) } } },
     async ({ caller, query }) => {
-      let select = visible(caller).orderBy("seq", "desc");
+      let select = all.where(await listedTo(store, caller, "approvals")).orderBy("seq", "desc");
       if (query.status)
         select =
           query.status === "pending"
-            ? select.where("settled_at", "is", null)
+            ? select.where("seq", "in", ofOpen("approvals", "seq"))
             : select.where("status", "=", query.status);
       if (query.room !== undefined) select = select.where("room_id", "=", query.room);
       if (query.cursor !== undefined) select = select.where("seq", "<", query.cursor);
-      if (query.mayDecide) select = select.where("settled_at", "is", null);
+      if (query.mayDecide) select = select.where("seq", "in", ofOpen("approvals", "seq"));
       const below = (seq: number, limit: number) => store.all(select.where("seq", "<", seq).limit(limit));
       const fits = async (row: Tables["approvals"]): Promise<boolean> => {
         const delegation = (await findDelegation(store, row.delegation_id)) as Delegation;

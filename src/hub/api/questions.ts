@@ -18,7 +18,7 @@ import {
   whyNotAnswerable,
   withdrawQuestion,
 } from "../rooms/questions.ts";
-import { visibleTo } from "../rooms/visible.ts";
+import { listedTo, ofOpen } from "../rooms/visible.ts";
 import { type Batch, query as sql } from "../store/index.ts";
 import { asDelegate } from "./delegations.ts";
 import { type Api, awaited, bySeq, idParams, page, pageOf, sift, waitQuery } from "./route.ts";
@@ -55,14 +55,20 @@ export function questionRoutes(api: Api, context: Context, relays: Relays): void
     "/questions",
     { schema: { tags, summary: "List questions, newest first", querystring, response: { 200: pageOf(questionView) } } },
     async ({ caller, query }) => {
-      let select = sql.selectFrom("questions").selectAll().where(visibleTo(caller, "questions")).orderBy("seq", "desc");
+      let select = sql
+        .selectFrom("questions")
+        .selectAll()
+        .where(await listedTo(store, caller, "questions"))
+        .orderBy("seq", "desc");
       if (query.status)
         select =
-          query.status === "open" ? select.where("closed_seq", "is", null) : select.where("status", "=", query.status);
+          query.status === "open"
+            ? select.where("seq", "in", ofOpen("questions", "seq"))
+            : select.where("status", "=", query.status);
       if (query.room !== undefined) select = select.where("room_id", "=", query.room);
       if (query.to !== undefined) select = select.where("to_id", "=", query.to);
       if (query.cursor !== undefined) select = select.where("seq", "<", query.cursor);
-      if (query.mayAnswer) select = select.where("closed_seq", "is", null);
+      if (query.mayAnswer) select = select.where("seq", "in", ofOpen("questions", "seq"));
       const below = (seq: number, limit: number) => store.all(select.where("seq", "<", seq).limit(limit));
       const fits = (row: Question): boolean => !whyNotAnswerable(row, caller.principal) === query.mayAnswer;
       const { items, next } = await page(

@@ -1,7 +1,7 @@
 import { splitScopes } from "../../authority/scope.ts";
 import { currentStep } from "../monitoring/step.ts";
 import { readableSince, type Viewer } from "../rooms/rooms.ts";
-import { visibleTo } from "../rooms/visible.ts";
+import { listedTo, ofOpen } from "../rooms/visible.ts";
 import { type Batch, insertInto, prepared, query, type Sql, type Tables } from "../store/index.ts";
 import type { Matter } from "./policy/matter.ts";
 
@@ -183,7 +183,10 @@ export interface DelegationFilter {
 
 /** What the viewer may see, newest first. */
 export async function listDelegations(sql: Sql, viewer: Viewer, filter: DelegationFilter): Promise<Delegation[]> {
-  let select = query.selectFrom("delegations").selectAll().where(visibleTo(viewer, "delegations"));
+  let select = query
+    .selectFrom("delegations")
+    .selectAll()
+    .where(await listedTo(sql, viewer, "delegations"));
   for (const room of [filter.room, filter.tree?.room]) {
     if (room !== undefined) select = select.where("room_id", "=", room);
   }
@@ -196,6 +199,8 @@ export async function listDelegations(sql: Sql, viewer: Viewer, filter: Delegati
     select = select.where("status", "in", ["active", "expired"]).where("expires_at", "<=", now);
   } else if (filter.status !== undefined) {
     select = select.where("status", "=", filter.status);
+    if (filter.status === "active" || filter.status === "pending")
+      select = select.where("seq", "in", ofOpen("delegations", "seq"));
     if (filter.status === "active") select = select.where("expires_at", ">", now);
   }
   if (filter.before !== undefined) select = select.where("seq", "<", filter.before);

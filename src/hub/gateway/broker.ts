@@ -145,7 +145,7 @@ async function open(
       ? [waitingStatus({ taskId: ids.id, contextId: ids.context_id }, decision.approval)]
       : [];
   const row = await addEvents(batch, blank, [{ task }, ...waiting]);
-  await batch.all(insertTask(row));
+  await insertTask(batch, row);
   const content = { parts: excerpt(message.parts) };
   await append(batch, {
     type: "task.started",

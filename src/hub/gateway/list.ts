@@ -2,7 +2,7 @@ import type { ListTasksRequest, Task, TaskPage } from "../../a2a/model.ts";
 import { DEFAULT_PAGE_SIZE, readPageToken, writePageToken } from "../../a2a/task-rules.ts";
 import type { Sql } from "../store/index.ts";
 import { foldOf } from "./events.ts";
-import { type Account, tasksOf } from "./tasks.ts";
+import { type Account, countTasks, tasksOf } from "./tasks.ts";
 
 /** A page ends early once its tasks hold this much. */
 const PAGE_BYTES = 16 * 1024 * 1024;
@@ -16,7 +16,8 @@ export async function listTasks(sql: Sql, account: Account, request: ListTasksRe
     historyLength,
     includeArtifacts = false,
   } = request;
-  let matching = tasksOf(account);
+  const all = tasksOf(account);
+  let matching = all;
   if (contextId !== undefined) matching = matching.where("context_id", "=", contextId);
   if (status !== undefined) matching = matching.where("state", "=", status);
   if (statusTimestampAfter !== undefined)
@@ -35,7 +36,10 @@ export async function listTasks(sql: Sql, account: Account, request: ListTasksRe
       .orderBy("id", "desc")
       .limit(pageSize + 1),
   );
-  const total = await sql.one(matching.select(({ fn }) => fn.countAll<number>().as("count")));
+  const total =
+    matching === all
+      ? await countTasks(sql, account)
+      : (await sql.one(matching.select(({ fn }) => fn.countAll<number>().as("count"))))?.count;
 
   const tasks: Task[] = [];
   let bytes = 0;
@@ -49,6 +53,6 @@ export async function listTasks(sql: Sql, account: Account, request: ListTasksRe
     tasks,
     nextPageToken: last ? writePageToken({ updatedAt: last.updated_at, id: last.id }) : "",
     pageSize,
-    totalSize: total?.count ?? 0,
+    totalSize: total ?? 0,
   };
 }

@@ -27,7 +27,32 @@ export interface Account {
 
 export const taskTopic = (id: string): string => `task:${id}`;
 
-export const insertTask = insertInto("tasks");
+const insertRow = insertInto("tasks");
+const addToCount = prepared(($: Tables["task_counts"]) =>
+  query
+    .insertInto("task_counts")
+    .values({ owner: $.owner, agent_id: $.agent_id, tasks: $.tasks })
+    .onConflict((conflict) =>
+      conflict.columns(["owner", "agent_id"]).doUpdateSet((row) => ({ tasks: row("task_counts.tasks", "+", $.tasks) })),
+    ),
+);
+
+export async function insertTask(batch: Batch, row: TaskRow): Promise<void> {
+  await batch.all(insertRow(row));
+  await batch.all(addToCount({ owner: row.owner, agent_id: row.agent_id, tasks: 1 }));
+}
+
+/** Gives the ids of those that were there. Their events and configs are the caller's to delete. */
+export async function deleteTasks(batch: Batch, ids: string[]): Promise<string[]> {
+  const rows = await batch.all(query.deleteFrom("tasks").where("id", "in", ids).returning(["id", "owner", "agent_id"]));
+  for (const { owner, agent_id } of rows) await batch.all(addToCount({ owner, agent_id, tasks: -1 }));
+  return rows.map(({ id }) => id);
+}
+
+export async function countTasks(sql: Sql, { agent, owner }: Account): Promise<number> {
+  const counted = query.selectFrom("task_counts").select("tasks").where("owner", "=", owner);
+  return (await sql.one(counted.where("agent_id", "=", agent)))?.tasks ?? 0;
+}
 
 const byId = prepared(($: { id: string }) => query.selectFrom("tasks").selectAll().where("id", "=", $.id));
 

@@ -2,6 +2,7 @@ import { type RawBuilder, type SqlBool, sql } from "kysely";
 import { isAdmin } from "../directory/principal.ts";
 import { query, type Sql } from "../store/index.ts";
 import { namesOf, type Viewer } from "./rooms.ts";
+import { ofOpen } from "./visible.ts";
 
 export interface Room {
   id: string;
@@ -59,13 +60,35 @@ export async function listRooms(store: Sql, { principal, onlyRoom }: Viewer, fil
     .selectFrom("rooms")
     .select(["id", "label", "created_by", "created_at", title.as("title"), state.as("state")]);
   for (const id of [onlyRoom, filter.id]) if (id !== undefined) select = select.where("id", "=", id);
-  if (filter.before !== undefined) select = select.where("id", "<", filter.before);
   if (filter.label !== undefined) select = select.where("label", "=", filter.label);
   if (filter.state !== undefined) select = select.where(state, "=", filter.state);
-  if (!isAdmin(principal)) select = select.where("id", "in", seats);
   for (const word of filter.q?.split(/\s+/).filter(Boolean) ?? [])
     select = select.where(contains(sql`${title} || ' ' || coalesce(label, '')`, word));
-  const rows = await store.all(select.orderBy("id", "desc").limit(filter.limit));
+
+  const newest = (from: typeof select, id: string) => {
+    const older = filter.before === undefined ? from : from.where(sql.ref(id), "<", filter.before);
+    return store.all(older.orderBy(sql.ref(id), "desc").limit(filter.limit));
+  };
+  let rows: Awaited<ReturnType<typeof newest>>;
+  if (filter.state === "waiting" || filter.state === "active") {
+    const open =
+      filter.state === "active"
+        ? ofOpen("delegations", "room_id")
+        : sql<never>`(select room_id from ${ofOpen("approvals", "room_id")} as a union all select room_id from ${ofOpen("questions", "room_id")} as q)`;
+    if (!isAdmin(principal))
+      select = select.where(({ exists }) => exists(seats.where("participants.room_id", "=", room)));
+    rows = await newest(select.where("id", "in", open), "id");
+  } else if (isAdmin(principal)) rows = await newest(select, "id");
+  else {
+    // The seats under one name lie in the rooms' order, so a page of each is enough.
+    const seated = (name: string) =>
+      select.innerJoin("participants as seat", "seat.room_id", "rooms.id").where("seat.principal_id", "=", name);
+    const pages = await Promise.all(
+      namesOf(principal).map((name) => newest(seated(name) as typeof select, "seat.room_id")),
+    );
+    const distinct = new Map(pages.flat().map((row) => [row.id, row]));
+    rows = [...distinct.values()].sort((a, b) => (a.id < b.id ? 1 : -1)).slice(0, filter.limit);
+  }
   return rows.map(({ created_by, created_at, ...shown }) => ({
     ...shown,
     createdBy: created_by,

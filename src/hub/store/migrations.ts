@@ -133,6 +133,8 @@ const MIGRATIONS: Migration[] = [
     create index tasks_by_owner on tasks (owner, agent_id, updated_at, id);
     create index tasks_by_context on tasks (owner, agent_id, context_id);
     create index tasks_open on tasks (open) where open is not null;
+    create table task_counts (
+      owner text not null, agent_id text not null, tasks bigint not null, primary key (owner, agent_id)) ${clustered};
     create table task_events (
       task_id text not null, last_event integer not null, events text not null, primary key (task_id, last_event));
     create table task_requests (

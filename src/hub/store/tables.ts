@@ -139,6 +139,8 @@ export interface Tables {
     /** What a held message waits for. */
     approval_id: string | null;
   };
+  /** How many rows of `tasks` each account has, since every page of a list states that. */
+  task_counts: { owner: string; agent_id: string; tasks: number };
   /** `events` is a JSON list, whose last has the number `last_event`. */
   task_events: { task_id: string; last_event: number; events: string };
   task_requests: { digest: string; task_id: string; turn: number };
