@@ -1,26 +1,40 @@
 import { parseArgs } from "node:util";
+import { findPostgres } from "../tests/support/postgres.ts";
 import { connect } from "./connect.ts";
 import { durable, gateway, stream, streamLength } from "./gateway.ts";
 import { guard, guardFresh } from "./guard.ts";
-import { type Benchmark, compare } from "./harness/compare.ts";
+import { type Benchmark, compare, rounded } from "./harness/compare.ts";
+import type { Gauge } from "./harness/gauge.ts";
 import { describe } from "./harness/report.ts";
+import { memory, openStreams } from "./memory.ts";
+import { POSTGRES } from "./postgres.ts";
+import { clearHistories, SCALE } from "./scale.ts";
 import { token, tokenFresh } from "./token.ts";
 
-const BENCHMARKS: Benchmark[] = [token, tokenFresh, guard, guardFresh, gateway, durable, stream, streamLength, connect];
+const BENCHMARKS: (Benchmark | Gauge)[] = [
+  ...[token, tokenFresh, guard, guardFresh, gateway, durable, stream, streamLength, connect],
+  ...[...SCALE, openStreams, memory, ...POSTGRES],
+];
 const USAGE = `usage: npm run bench -- [${BENCHMARKS.map(({ name }) => name).join("|")}] [--quick] [--json]`;
 
 const FULL = { warmUpMs: 8_000, rounds: 9, roundMs: 3_000 };
 const QUICK = { warmUpMs: 4_000, rounds: 5, roundMs: 1_000 };
 
-function readArguments(): { chosen: Benchmark[]; quick?: boolean; json?: boolean; help?: boolean } {
+/** `scale-*` names all that begin so. */
+const names = (given: string, name: string): boolean =>
+  given.endsWith("*") ? name.startsWith(given.slice(0, -1)) : name === given;
+
+function readArguments(): { chosen: typeof BENCHMARKS; quick?: boolean; json?: boolean; help?: boolean } {
   try {
     const options = { quick: { type: "boolean" }, json: { type: "boolean" }, help: { type: "boolean" } } as const;
     const { values, positionals } = parseArgs({ options, allowPositionals: true });
-    const unknown = positionals.find((given) => !BENCHMARKS.some(({ name }) => name === given));
+    const unknown = positionals.find((given) => !BENCHMARKS.some(({ name }) => names(given, name)));
     if (unknown !== undefined) throw new Error(`there is no benchmark named ${unknown}`);
     return {
       ...values,
-      chosen: BENCHMARKS.filter(({ name }) => positionals.length === 0 || positionals.includes(name)),
+      chosen: BENCHMARKS.filter(
+        ({ name }) => positionals.length === 0 || positionals.some((given) => names(given, name)),
+      ),
     };
   } catch (error) {
     console.error(`${(error as Error).message}\n${USAGE}`);
@@ -29,11 +43,33 @@ function readArguments(): { chosen: Benchmark[]; quick?: boolean; json?: boolean
 }
 
 const { chosen, quick, json, help } = readArguments();
+
+async function runComparison(benchmark: Benchmark): Promise<void> {
+  if (POSTGRES.includes(benchmark) && !findPostgres())
+    return console.error(`${benchmark.name}: skipped; install PostgreSQL, or set POSTGRES_BIN`);
+  const result = await compare(benchmark, quick ? QUICK : FULL);
+  console.log(json ? JSON.stringify(result) : describe(result));
+  if (result.detail.ours.wrong + result.detail.peer.wrong > 0) process.exitCode = 1;
+}
+
+async function runGauge({ name, unit, atMost, measure }: Gauge): Promise<void> {
+  const { detail, ...figures } = await measure(quick === true);
+  const [ours, peer, ratio] = [figures.ours, figures.peer, figures.ours / figures.peer].map(rounded);
+  const summary = `${name}: ${ours} ${unit} beside ${peer}, ${ratio}× (target at most ${atMost}×)`;
+  console.log(
+    json ? JSON.stringify({ name, ours, peer, ratio, unit, atMost, detail }) : [summary, ...detail].join("\n  "),
+  );
+}
+
 if (help) console.log(USAGE);
 else {
-  for (const benchmark of chosen) {
-    const result = await compare(benchmark, quick ? QUICK : FULL);
-    console.log(json ? JSON.stringify(result) : describe(result));
-    if (result.detail.ours.wrong + result.detail.peer.wrong > 0) process.exitCode = 1;
+  try {
+    for (const benchmark of chosen) {
+      // Their hubs would take CPU from whatever is measured next.
+      if (!SCALE.includes(benchmark as Gauge)) await clearHistories();
+      await ("measure" in benchmark ? runGauge(benchmark) : runComparison(benchmark));
+    }
+  } finally {
+    await clearHistories();
   }
 }

@@ -50,13 +50,13 @@ function call(method: string, text: string): string {
 }
 
 /** Blocking sends, each a new message. A reply is right if it is a new, completed task that holds the echo. */
-export function sends({ label, url, headers, servers }: Target): Contender {
+export function sends({ label, url, headers, servers }: Target, connections: number = CONNECTIONS): Contender {
   const seen = new Set<string>();
   const run = httpLoad({
     url,
     headers: { ...HEADERS, ...headers },
     body: () => call("SendMessage", "Review PR #123"),
-    connections: CONNECTIONS,
+    connections,
     check(body) {
       const { id, status, artifacts } = JSON.parse(body).result.task;
       return (

@@ -18,8 +18,8 @@ export interface Contender {
 export interface Benchmark {
   name: string;
   unit: string;
-  /** The ratio that Legate aims for. */
-  target: number;
+  /** The ratio that Legate aims for, if there is one. */
+  target?: number;
   setUp(stage: Stage): Promise<{ ours: Contender; peer: Contender }>;
 }
 
@@ -52,12 +52,12 @@ export interface Result {
   peer: number;
   ratio: number;
   unit: string;
-  target: number;
+  target?: number;
   detail: { ours: Summary; peer: Summary };
 }
 
 const sum = (values: number[]): number => values.reduce((total, value) => total + value, 0);
-const rounded = (value: number): number => Math.round(value * 100) / 100;
+export const rounded = (value: number): number => Math.round(value * 100) / 100;
 
 function median(values: number[]): number {
   const sorted = values.toSorted((a, b) => a - b);

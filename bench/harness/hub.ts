@@ -7,12 +7,16 @@ import { freePort, type Server, type Stage } from "./stage.ts";
 
 const CLI = new URL("../../src/cli/main.js", import.meta.url);
 
-const POLICIES = fileURLToPath(new URL("../../../bench/policies", import.meta.url));
+export const POLICIES = fileURLToPath(new URL("../../../bench/policies", import.meta.url));
 
 export const SCOPE = "security-scan:pr-123";
 
+const SALT = randomBytes(24).toString("base64url");
+
 export interface BenchHub extends Server {
+  /** Where this node listens. */
   url: string;
+  config: HubConfig;
   as(id: string): Credentials;
   loginToken(): Promise<string>;
   /** Runs `legate connect` beside an agent, which is then the agent `connected`. */
@@ -21,14 +25,20 @@ export interface BenchHub extends Server {
   heldToken(agents: string[], audience?: string): Promise<string>;
 }
 
-/** `legate serve` on SQLite, with the cast of the reference flow and ten policies. */
-export async function serveHub(stage: Stage, specialistUrl?: string): Promise<BenchHub> {
-  const url = `http://127.0.0.1:${await freePort()}`;
-  const salt = randomBytes(24).toString("base64url");
-  const secretOf = (id: string): string => `${id}-${salt}`;
+/** `legate serve`, by default on SQLite, with ten policies, the cast of the reference flow and any `more`. */
+export async function serveHub(
+  stage: Stage,
+  specialistUrl?: string,
+  settings: Partial<HubConfig> = {},
+  more: { users: string[]; agents: string[] } = { users: [], agents: [] },
+): Promise<BenchHub> {
+  const url = `http://${settings.listen ?? `127.0.0.1:${await freePort()}`}`;
+  const file = stage.file(`${new URL(url).port}.yaml`);
+  const secretOf = (id: string): string => `${id}-${SALT}`;
   const scope = ["security-scan:*"];
   const config: HubConfig = {
     url,
+    database: stage.file("legate.db"),
     policies: POLICIES,
     // One parent makes every grant of the token benchmark, and one principal all the load.
     limits: {
@@ -41,16 +51,21 @@ export async function serveHub(stage: Stage, specialistUrl?: string): Promise<Be
       tasksPerAgent: 1e9,
       tasksPerOwner: 1e9,
     },
-    users: [{ id: "user", apiKey: secretOf("user"), scope }],
+    users: [
+      ...["user", ...more.users].map((id) => ({ id, apiKey: secretOf(id), scope })),
+      { id: "lead", apiKey: secretOf("lead"), groups: ["admin", "security"] },
+    ],
     agents: [
       { id: "orchestrator", secret: secretOf("orchestrator"), scope, delegatesTo: ["specialist"] },
       { id: "specialist", url: specialistUrl, secret: secretOf("specialist"), scope },
       { id: "connected", connect: true, secret: secretOf("connected"), scope },
+      ...more.agents.map((id) => ({ id, url: specialistUrl, secret: secretOf(id), scope })),
     ],
     resources: [{ id: "repos", secret: secretOf("repos"), scope }],
+    ...settings,
   };
-  writeFileSync(stage.file("legate.yaml"), JSON.stringify(config));
-  const server = await stage.start(CLI, ["serve", "--config", stage.file("legate.yaml")]);
+  writeFileSync(file, JSON.stringify(config));
+  const server = await stage.start(CLI, ["serve", "--config", file]);
   const as = (id: string): Credentials => ({ hub: url, id, secret: secretOf(id) });
 
   async function heldToken(agents: string[], audience?: string): Promise<string> {
@@ -64,6 +79,6 @@ export async function serveHub(stage: Stage, specialistUrl?: string): Promise<Be
     return audience ? (await holder.exchange(token, { audience })).access_token : token;
   }
   const connect = (agent: string): Promise<Server> =>
-    stage.start(CLI, ["connect", agent, "--config", stage.file("legate.yaml"), "--as", "connected"]);
-  return { ...server, url, as, connect, heldToken, loginToken: () => new HubLink(as("user")).login.get() };
+    stage.start(CLI, ["connect", agent, "--config", file, "--as", "connected"]);
+  return { ...server, url, config, as, connect, heldToken, loginToken: () => new HubLink(as("user")).login.get() };
 }

@@ -1,14 +1,7 @@
 import { type Credentials, HubLink } from "../../src/sdk/hub-link.ts";
+import { times } from "./gauge.ts";
 
 const AT_ONCE = 32;
-
-async function times(count: number, step: (nth: number) => Promise<unknown>): Promise<void> {
-  let next = 0;
-  const worker = async (): Promise<void> => {
-    while (next < count) await step(++next);
-  };
-  await Promise.all(Array.from({ length: AT_ONCE }, worker));
-}
 
 /** A room with one tree of 200 hops, and 10,000 notes in Markdown. `note` posts more. */
 export async function largeRoom(
@@ -20,7 +13,9 @@ export async function largeRoom(
   const room = root.room as string;
   const note = (text: string): Promise<unknown> =>
     orchestrator.apiAs(held, "POST", `rooms/${room}/notes`, { kind: "believed", text });
-  await times(199, (nth) => orchestrator.exchange(held, { audience: "specialist", scope: `security-scan:pr-${nth}` }));
-  await times(10_000, (nth) => note(`Note ${nth} is **short**.${"\n- and has `a list`".repeat(nth % 4)}`));
+  await times(199, AT_ONCE, (nth) =>
+    orchestrator.exchange(held, { audience: "specialist", scope: `security-scan:pr-${nth}` }),
+  );
+  await times(10_000, AT_ONCE, (nth) => note(`Note ${nth} is **short**.${"\n- and has `a list`".repeat(nth % 4)}`));
   return { room, note };
 }

@@ -1,6 +1,5 @@
 import type { Result, Summary } from "./compare.ts";
-
-const whole = (value: number): string => Math.round(value).toLocaleString("en-US");
+import { whole } from "./gauge.ts";
 
 export function describe({ name, unit, ratio, target, detail }: Result): string {
   const line = ({ label, rate, min, max, cpuUs, generatorLoad, wrong }: Summary): string =>
@@ -10,5 +9,9 @@ export function describe({ name, unit, ratio, target, detail }: Result): string 
       ...(generatorLoad === null ? [] : [`generator at ${whole(100 * generatorLoad)}% of a core`]),
       `${whole(wrong)} wrong`,
     ].join(", ");
-  return [`${name}: ${ratio}× the peer (target ${target}×)`, line(detail.ours), line(detail.peer)].join("\n");
+  return [
+    `${name}: ${ratio}× the peer${target ? ` (target ${target}×)` : ""}`,
+    line(detail.ours),
+    line(detail.peer),
+  ].join("\n");
 }

@@ -11,6 +11,9 @@ const PROBE = new URL("./probe.js", import.meta.url).href;
 export interface Server {
   /** The CPU time that the process has used so far, in microseconds. */
   cpuUs(): Promise<number>;
+  /** After collecting the garbage. */
+  memory(): Promise<NodeJS.MemoryUsage>;
+  stop(): Promise<unknown>;
 }
 
 export async function freePort(): Promise<number> {
@@ -44,16 +47,16 @@ export class Stage {
       log = (log + chunk).slice(-4096);
     });
     const closed = once(child, "close");
-    this.defer(() => child.kill() && closed);
+    const stop = async (): Promise<unknown> => child.kill() && closed;
+    this.defer(stop);
     const unlessDead = <T>(answer: Promise<T>): Promise<T> =>
       Promise.race([answer, closed.then(() => Promise.reject(new Error(`${script.pathname} stopped:\n${log}`)))]);
     await unlessDead(once(child.stdout as Readable, "data"));
-    return {
-      async cpuUs() {
-        child.send("cpu", () => {});
-        return (await unlessDead(once(child, "message")))[0];
-      },
-    };
+    async function ask<T>(question: string): Promise<T> {
+      child.send(question, () => {});
+      return (await unlessDead(once(child, "message")))[0];
+    }
+    return { cpuUs: () => ask("cpu"), memory: () => ask("memory"), stop };
   }
 
   async clear(): Promise<void> {

@@ -3,6 +3,9 @@ import type { StreamEvent } from "../../src/a2a/model.ts";
 
 /** What both agents of the benchmarks do: echo a text, or stream as many chunks as a number asks for. */
 
+/** Asks the cheap agent for a stream that stays open. */
+export const HOLD = "Wait for the build, and then review PR #123";
+
 export function cardAt(port: string | undefined, streaming: boolean): AgentCard {
   return {
     name: "Echo",
@@ -18,11 +21,12 @@ export function cardAt(port: string | undefined, streaming: boolean): AgentCard 
 
 export function* eventsFor(taskId: string, contextId: string, text: string): Generator<StreamEvent> {
   const chunks = Number(text);
-  if (!chunks) {
+  if (!chunks && text !== HOLD) {
     const artifacts = [{ artifactId: "echo", parts: [{ text }] }];
     return yield { task: { id: taskId, contextId, status: { state: "TASK_STATE_COMPLETED" }, artifacts } };
   }
   yield { task: { id: taskId, contextId, status: { state: "TASK_STATE_WORKING" } } };
+  if (text === HOLD) return;
   for (let index = 0; index < chunks; index++) {
     const artifact = { artifactId: "count", parts: [{ text: `${index} ` }] };
     yield { artifactUpdate: { taskId, contextId, artifact, append: index > 0, lastChunk: index === chunks - 1 } };

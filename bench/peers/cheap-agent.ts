@@ -1,6 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { createServer } from "node:http";
-import { cardAt, eventsFor } from "./behaviour.ts";
+import { cardAt, eventsFor, HOLD } from "./behaviour.ts";
 
 // An agent that checks and stores nothing, so that what stands in front of it is what is measured.
 const [port, streams] = process.argv.slice(2);
@@ -19,6 +19,6 @@ createServer({ keepAliveTimeout: 60_000 }, (request, response) => {
       return void response.end(JSON.stringify({ jsonrpc: "2.0", id, result: events.next().value }));
     response.setHeader("content-type", "text/event-stream");
     for (const result of events) response.write(`data: ${JSON.stringify({ jsonrpc: "2.0", id, result })}\n\n`);
-    response.end();
+    if (params.message.parts[0].text !== HOLD) response.end();
   });
 }).listen(Number(port), "127.0.0.1", () => console.log("listening"));

@@ -1,0 +1,103 @@
+import { randomBytes } from "node:crypto";
+import { configSchema } from "../src/hub/config.ts";
+import { decide } from "../src/hub/delegation/decide.ts";
+import { openStore, type Store } from "../src/hub/store/index.ts";
+import { findPostgres, startPostgres } from "../tests/support/postgres.ts";
+import { cheapAgent, sends, throughHub } from "./harness/a2a.ts";
+import type { Benchmark, Contender } from "./harness/compare.ts";
+import { type BenchHub, SCOPE, serveHub } from "./harness/hub.ts";
+import { freePort, type Stage } from "./harness/stage.ts";
+
+/** PostgreSQL is a throwaway cluster on this machine, with its default settings. Its CPU is charged to nobody. */
+
+const WRITES_A_STORE = 64;
+
+async function cluster(stage: Stage): Promise<string> {
+  const { url, stop } = await startPostgres(findPostgres() as string);
+  stage.defer(stop);
+  return url;
+}
+
+async function nodesOn(stage: Stage, database: string, agent: string | undefined, count: number): Promise<BenchHub[]> {
+  const shared = { database, encryptionKey: randomBytes(32).toString("base64url") };
+  const nodes = [await serveHub(stage, agent, shared)];
+  while (nodes.length < count)
+    nodes.push(
+      await serveHub(stage, agent, { ...shared, url: nodes[0]?.url, listen: `127.0.0.1:${await freePort()}` }),
+    );
+  return nodes;
+}
+
+/** The connections are shared out evenly, as a load balancer would. */
+async function sendsTo(nodes: BenchHub[], label: string): Promise<Contender> {
+  const headers = { authorization: `Bearer ${await nodes[0]?.loginToken()}` };
+  const loads = nodes.map(({ url }) =>
+    sends({ label, url: `${url}/agents/specialist/`, headers, servers: nodes }, 32 / nodes.length),
+  );
+  return {
+    label,
+    servers: nodes,
+    async run(ms) {
+      const rounds = await Promise.all(loads.map(({ run }) => run(ms)));
+      return {
+        tally: async () =>
+          (await Promise.all(rounds.map(({ tally }) => tally()))).reduce((a, b) => ({
+            right: a.right + b.right,
+            wrong: a.wrong + b.wrong,
+          })),
+      };
+    },
+  };
+}
+
+function besideSqlite(name: string, count: number, label: string): Benchmark {
+  return {
+    name,
+    unit: "tasks/s",
+    async setUp(stage) {
+      const { url } = await cheapAgent(stage, false);
+      const nodes = await nodesOn(stage, await cluster(stage), url, count);
+      return { ours: await sendsTo(nodes, label), peer: sends(await throughHub(stage, url)) };
+    },
+  };
+}
+
+/** Handoffs put straight to the store, with no HTTP and no token, so that the journal's head is never free. */
+async function decisions(stage: Stage, { config: given }: BenchHub, count: number, label: string): Promise<Contender> {
+  const config = configSchema.parse(given);
+  const stores = await Promise.all(Array.from({ length: count }, () => openStore(config.database)));
+  for (const store of stores) stage.defer(store.close);
+  const by = { principal: "user", scope: [SCOPE] };
+  const ask = { action: "delegate", door: "token", by, to: "specialist", intent: "Review PR #123" } as const;
+  return {
+    label,
+    servers: [],
+    async run(ms) {
+      const [counts, deadline] = [{ right: 0, wrong: 0 }, performance.now() + ms];
+      async function keepAsking(store: Store): Promise<void> {
+        while (performance.now() < deadline)
+          counts[(await store.write((batch) => decide(batch, config, ask))).outcome === "allow" ? "right" : "wrong"]++;
+      }
+      await Promise.all(stores.flatMap((store) => Array.from({ length: WRITES_A_STORE }, () => keepAsking(store))));
+      return { tally: async () => counts };
+    },
+  };
+}
+
+const lock: Benchmark = {
+  name: "postgres-lock",
+  unit: "handoffs/s",
+  async setUp(stage) {
+    const [hub] = await nodesOn(stage, await cluster(stage), undefined, 1);
+    return {
+      ours: await decisions(stage, hub as BenchHub, 2, "two writers on PostgreSQL"),
+      peer: await decisions(stage, await serveHub(stage), 1, "one writer on SQLite"),
+    };
+  },
+};
+
+export const POSTGRES: Benchmark[] = [
+  besideSqlite("postgres", 1, "one node on PostgreSQL"),
+  besideSqlite("postgres-nodes", 2, "two nodes on PostgreSQL"),
+  lock,
+];
