@@ -1,5 +1,8 @@
 import { ChangeError } from "./change.ts";
 
+/** The lookbehind tries each run once, and not from each of its characters. */
+const LAST_RETURNS = /(?<!\r)\r+$/;
+
 /** A position in the lines of a diff. */
 export class DiffLines {
   readonly #lines: string[];
@@ -20,11 +23,11 @@ export class DiffLines {
 
   /** A line without its carriage return; empty past the end. */
   peek(ahead = 0): string {
-    return (this.#lines[this.#index + ahead] ?? "").replace(/\r+$/, "");
+    return (this.#lines[this.#index + ahead] ?? "").replace(LAST_RETURNS, "");
   }
 
   take(): string {
-    return this.takeRaw().replace(/\r+$/, "");
+    return this.takeRaw().replace(LAST_RETURNS, "");
   }
 
   takeRaw(): string {

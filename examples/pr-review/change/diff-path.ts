@@ -18,7 +18,7 @@ export function unquote(path: string): string {
 export function readLabel(line: string): { path: string; stamp: string } {
   const label = line.slice(4);
   // The separator is a tab, unless a terminal or an editor has expanded it.
-  const end = label.search(/\t| +\d{4}-\d\d-\d\d \d\d:| +\((revision \d+|working copy|nonexistent)\)$/);
+  const end = label.search(/\t|(?<! ) +(\d{4}-\d\d-\d\d \d\d:|\((revision \d+|working copy|nonexistent)\)$)/);
   if (end < 0) return { path: unquote(label.trimEnd()), stamp: "" };
   return { path: unquote(label.slice(0, end)), stamp: label.slice(end).trim() };
 }
@@ -27,10 +27,13 @@ export function readLabel(line: string): { path: string; stamp: string } {
 export function splitGitPaths(pair: string): [string, string] | undefined {
   const quoted = QUOTED_PAIR.exec(pair);
   if (quoted) return [unquote(quoted[1] ?? quoted[3] ?? ""), unquote(quoted[2] ?? quoted[4] ?? "")];
-  const unprefixed = (path: string): string => path.slice(path.indexOf("/") + 1);
+  // Each path is compared from its first slash on. The slashes are looked for once, however many spaces there are.
+  const first = pair.indexOf("/");
+  let next = first;
   for (const { index } of pair.matchAll(/ /g)) {
-    const [before, after] = [pair.slice(0, index), pair.slice(index + 1)];
-    if (unprefixed(before) === unprefixed(after)) return [before, after];
+    if (next >= 0 && next < index) next = pair.indexOf("/", index);
+    const before = pair.slice(first < index ? first + 1 : 0, index);
+    if (before === pair.slice((next < 0 ? index : next) + 1)) return [pair.slice(0, index), pair.slice(index + 1)];
   }
   const split = pair.lastIndexOf(" b/");
   return split < 0 ? undefined : [pair.slice(0, split), pair.slice(split + 1)];

@@ -112,3 +112,14 @@ test.each([
   expect(() => parseDiff(text)).toThrow(message);
   expect(() => parseDiff(text)).toThrow(ChangeError);
 });
+
+// At this length, a pattern whose time grows with the square of the line would take hours.
+test.each([
+  ["spaces in a label", (run) => `--- a/x\n+++ b/x${run(" ")}y\n${PATCH}\n`],
+  ["spaces in a git header", (run) => `diff --git a/${run("x ")}y b/z\nold mode 1\nnew mode 2\n`],
+  ["carriage returns inside a line", (run) => `${run("\r")}x\n${DIFF}`],
+  ["the word and", (run) => `Binary files ${run("a and ")}b\n${DIFF}`],
+  ["colons before a line separator", (run) => `Only in ${run("a: ")}\u2028\n${DIFF}`],
+])("a long run of %s is read in one pass", (_, diff) => {
+  expect(parseDiff(diff((piece) => piece.repeat(1_500_000)))).toHaveLength(1);
+});

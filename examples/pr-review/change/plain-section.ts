@@ -26,12 +26,13 @@ export function readPlainSection(lines: DiffLines): FileDiff {
 /** A file that diff(1) or svn names on the current line without showing its content. */
 export function unshownFileAt(lines: DiffLines): FileDiff | undefined {
   const unshown = { line: lines.number, hunks: undefined };
-  const [, before, after] = /^Binary files (.+) and (.+) differ$/.exec(lines.peek()) ?? [];
+  // The lookaheads check a line's end once, and not at each place where the line could be split.
+  const [, before, after] = /^Binary files (?=.+ differ$)(.+) and (.+) differ$/.exec(lines.peek()) ?? [];
   if (before && after) {
     return { ...unshown, filename: nameInTree(unquote(before), unquote(after)), status: "modified" };
   }
   // Without -N, diff does not say whether such a file came or went.
-  const [, folder, name] = /^Only in (.+?)\/?: (.+)$/.exec(lines.peek()) ?? [];
+  const [, folder, name] = /^Only in (?=.+$)(.+?)\/?: (.+)$/.exec(lines.peek()) ?? [];
   if (folder && name) return { ...unshown, filename: `${folder}/${name}`, status: "changed" };
   if (lines.peek().startsWith("Index: ") && lines.peek(2).startsWith("Cannot display: ")) {
     return { ...unshown, filename: lines.peek().slice("Index: ".length), status: "modified" };
