@@ -4,18 +4,21 @@ import {
   isMap,
   isScalar,
   isSeq,
+  Lexer,
   LineCounter,
   type Node,
+  Parser,
   parseDocument,
   visit,
   type YAMLError,
 } from "yaml";
-import { isObject, parseJson } from "../net/json.ts";
+import { isObject, MAX_JSON_DEPTH, parseJson } from "../net/json.ts";
 import { readTextFile } from "../net/text-file.ts";
 import { ConfigError, checkConfig, describeFault, type Fault, type HubConfig } from "./config.ts";
 import { isPostgres } from "./store/index.ts";
 
 const MAX_BYTES = 1024 * 1024;
+const MAX_SYNTAX_ERRORS = 100;
 
 /** What is likely to be behind a syntax error, by the look of its line. */
 const HINTS: [RegExp, string][] = [
@@ -84,6 +87,21 @@ function syntaxFault({ code, message }: YAMLError): string {
   return message.replace(/(?<=\w): .*/s, "");
 }
 
+/**
+ * How much of the source may be composed. That step recurses, and at the stack's end V8 may abort the process rather
+ * than throw. It also builds every error, though only the first is told.
+ */
+function survey(source: string): { end: number; tooDeep?: true } {
+  const parser = new Parser();
+  let errors = 0;
+  for (const lexeme of new Lexer().lex(source)) {
+    for (const { type } of parser.next(lexeme)) if (type === "error") errors++;
+    if (parser.stack.length > MAX_JSON_DEPTH) return { end: parser.offset, tooDeep: true };
+    if (errors > MAX_SYNTAX_ERRORS) return { end: parser.offset };
+  }
+  return { end: source.length };
+}
+
 /** In `{ disabled:true }` and `{ secret: a,b }`, YAML sees a key without a value. Where the first one begins. */
 function strayWord(document: Document): number | undefined {
   let offset: number | undefined;
@@ -121,7 +139,10 @@ export function loadConfig(file: string, env: Environment = process.env): HubCon
     throw new ConfigError((error as Error).message);
   }
 
-  const document = parseDocument(source, { lineCounter: lines, prettyErrors: false, merge: true, logLevel: "error" });
+  const { end, tooDeep } = survey(source);
+  const options = { lineCounter: lines, prettyErrors: false, merge: true, logLevel: "error" } as const;
+  const document = parseDocument(source.slice(0, end), options);
+  if (tooDeep) throw new ConfigError(at(end, `the file is nested more than ${MAX_JSON_DEPTH} levels deep`));
   const [syntax] = [...document.errors, ...document.warnings];
   if (syntax) {
     const line = source.split("\n")[lines.linePos(syntax.pos[0]).line - 1] ?? "";

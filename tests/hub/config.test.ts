@@ -78,3 +78,13 @@ test("a file that is empty, missing or not text is named", () => {
   expect(() => load(Buffer.from("url: é", "latin1"))).toThrow("save it as UTF-8");
   expect(() => loadConfig(`${file}.missing`)).toThrow("there is no such file");
 });
+
+test.each(["{", "[", "- "])("nesting with %j is bounded before it can reach the stack's end", (opening) => {
+  expect(() => load(`url: x\nusers:\n  ${opening.repeat(30_000)}`)).toThrow(
+    /:3: the file is nested more than 64 levels/,
+  );
+});
+
+test("of a flood of syntax errors, the first is told", () => {
+  expect(() => load(`{ url: x }\n${"]".repeat(500_000)}`)).toThrow(/:2: Unexpected flow-seq-end token/);
+});
