@@ -199,6 +199,7 @@ onEachDatabase("the token endpoint", (engine) => {
     ["unknown_delegate", "invalid_target", "other is not", HANDOFF, "user", () => start("user", "other")],
     ["unknown_delegate", "invalid_target", "the given name", HANDOFF, "user", () => start("user", flow.login)],
     ["unknown_resource", "invalid_target", "exactly one", REQUEST, "specialist", () => access(undefined, { resource: "http://127.0.0.1:9/" })],
+    [undefined, "invalid_target", "resource is longer than 2048", REQUEST, "specialist", () => access(undefined, { resource: `${"/".repeat(60_000)}x` })],
     ["too_deep", "invalid_grant", "the depth limit is 2", HANDOFF, "specialist", () => hub.delegate(flow.specialist.access_token, "intern")],
     ["loop", "invalid_grant", "user -> orchestrator -> specialist", HANDOFF, "specialist", () => hub.delegate(flow.specialist.access_token, "orchestrator")],
     ["parent_ended", "invalid_grant", "it is closed", HANDOFF, "orchestrator", async () => hub.delegate(await ended(), "specialist")],

@@ -26,7 +26,7 @@ function objection(context: Context, { principal, claims }: Caller, { headers }:
   if (claims.kind !== "login") return new Problem(403, "login_required", "connect with the agent's own login token");
   if (principal.kind !== "agent" || !principal.connect)
     return new Problem(403, "not_a_connected_agent", `${id} is not an agent that is registered with connect: true`);
-  if (!headers["sec-websocket-protocol"]?.split(/\s*,\s*/).includes(SUBPROTOCOL))
+  if (!headers["sec-websocket-protocol"]?.split(",").some((name) => name.trim() === SUBPROTOCOL))
     return new Problem(400, "invalid_request", `this hub speaks ${SUBPROTOCOL}; use a connector of its release`);
   const replica = headerOf(headers, HANDSHAKE.replica) ?? "";
   if (!REPLICA_PATTERN.test(replica) || !httpUrl.safeParse(headers[HANDSHAKE.card]).success)

@@ -10,6 +10,7 @@ import { type GrantHandler, grant, JWT_TYPE, type OAuthRequest, parentAuthority,
 import { exchangeOutside, providerOf } from "../providers/exchange.ts";
 
 const ACCESS_TOKEN = "urn:ietf:params:oauth:token-type:access_token";
+const MAX_URL_LENGTH = 2048;
 const TOKEN_TYPES = [ACCESS_TOKEN, JWT_TYPE];
 
 function checkTypes(form: Form): void {
@@ -28,6 +29,8 @@ function checkTypes(form: Form): void {
 
 /** The principal that `audience` names by id, or `resource` (RFC 8707) by URL; undefined for the hub. */
 async function targetOf({ store, config }: Context, form: Form): Promise<string | undefined> {
+  if ((form.get("resource")?.length ?? 0) > MAX_URL_LENGTH)
+    throw new OAuthError("invalid_target", `resource is longer than ${MAX_URL_LENGTH} characters`);
   const [audience, url] = [form.get("audience"), form.get("resource")?.replace(/\/+$/, "")];
   if (url === undefined) return audience === config.url ? undefined : audience;
   // In identity chaining, `resource` is the other domain's authorization server.
