@@ -68,8 +68,8 @@ function countStreams(operations: Operations, pass: Pass): void {
   };
 }
 
-/** The hub's A2A face for one agent. */
-export function gatewayService(context: Context, relays: Relays, id: string): Service {
+/** The hub's A2A face for one agent. `counted` is for a door that has held the request to the limits already. */
+export function gatewayService(context: Context, relays: Relays, id: string, counted: boolean = false): Service {
   let caller: Caller | undefined;
   let pass: Pass | undefined;
   async function record(route: string, error: unknown): Promise<void> {
@@ -81,10 +81,10 @@ export function gatewayService(context: Context, relays: Relays, id: string): Se
   return {
     keepAliveMs: context.config.gateway.keepAlive,
     async open(call): Promise<Operations> {
-      const shed = context.limits.overload.refusal(call.http?.method);
+      const shed = !counted && context.limits.overload.refusal(call.http?.method);
       if (shed) await refuseUnlessCancel(call, shed);
       caller = await authenticate(context, id, call);
-      const admitted = context.limits.admit(payerOf(caller));
+      const admitted = counted ? undefined : context.limits.admit(payerOf(caller));
       if (admitted instanceof Problem) await refuseUnlessCancel(call, admitted);
       else pass = admitted;
       try {

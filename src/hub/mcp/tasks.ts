@@ -31,7 +31,7 @@ async function operate<Name extends Operation>(
   params: object,
   extensions: string[] = [],
 ): Promise<ResultOf<Name>> {
-  const service = gatewayService(context, relays, id);
+  const service = gatewayService(context, relays, id, true);
   const call: Call = { headers, signal, extensions, version: "1.0", activated: [] };
   const operations = await service.open(call);
   try {
