@@ -45,6 +45,18 @@ function executeOn(connection: Database.Database): Execute {
   };
 }
 
+/** Of two processes that do this to a new file at once, SQLite may fail one without waiting, to avoid a deadlock. */
+function turnOnLog(connection: Database.Database, tries: number = 3): void {
+  try {
+    connection.pragma("journal_mode = WAL");
+  } catch (error) {
+    if (tries === 0 || (error as { code?: string }).code !== "SQLITE_BUSY") throw error;
+    // This does wait, until the other is done.
+    connection.exec("begin immediate; rollback");
+    turnOnLog(connection, tries - 1);
+  }
+}
+
 export function openSqlite(file: string, exclusive: boolean = false): Driver {
   let unlock: (() => void) | undefined;
   let writer: Database.Database;
@@ -56,7 +68,7 @@ export function openSqlite(file: string, exclusive: boolean = false): Driver {
     if (!statSync(file, { throwIfNoEntry: false })?.isFile()) closeSync(openSync(file, "a", 0o600));
     if (exclusive) unlock = lockDatabase(file);
     writer = new Database(file);
-    writer.pragma("journal_mode = WAL");
+    turnOnLog(writer);
     writer.pragma("synchronous = FULL");
     // Every batch rewrites the same few pages, so a longer log means fewer of them to copy.
     writer.pragma("wal_autocheckpoint = 4000");
