@@ -36,8 +36,13 @@ export const sse = (): Target => ({
   ],
   async check(input) {
     const expected = expectedIn(input);
-    for (const size of input.length < 1_000 ? [1, 2, 7, 1_000] : [997])
-      assert.deepEqual(await dataIn(input, size), expected, "the events are not those of the standard");
+    try {
+      for (const size of input.length < 1_000 ? [1, 2, 7, 1_000] : [997])
+        assert.deepEqual(await dataIn(input, size), expected, "the events are not those of the standard");
+    } catch (error) {
+      if ((error as Error).message.endsWith("lines are not of an event stream")) return false;
+      throw error;
+    }
     return expected.length > 0;
   },
 });

@@ -56,3 +56,9 @@ test.each([`data: ${"a".repeat(200)}\n\n`, "a".repeat(200), "data: a\n".repeat(2
   "a long event is refused (%#)",
   (wire) => expect(read([Buffer.from(wire)], 100)).rejects.toThrow("longer than 100"),
 );
+
+test("lines that are no field are ignored, but not without end", async () => {
+  const after = (lines) => readEvents([Buffer.from(`${"junk\n".repeat(lines)}data: a\n\n`)], 100_000).next();
+  expect((await after(1_000)).value.data).toBe("a");
+  await expect(after(1_001)).rejects.toThrow("more than 1000 lines are not of an event stream");
+});

@@ -73,15 +73,21 @@ export async function sendEvents(
   }
 }
 
+/** The parser builds an error for each, which costs many times what a good line does. */
+const MAX_UNKNOWN_LINES = 1_000;
+
 /** Reads an event stream. An event of more than `maxLength` characters is an error. */
 export async function* readEvents(body: AsyncIterable<Uint8Array>, maxLength: number): AsyncGenerator<ServerEvent> {
   const ready: ServerEvent[] = [];
   let tooLong = false;
+  let unknownLines = 0;
   const parser = createParser({
     maxBufferSize: maxLength,
     onEvent: (event) => ready.push(event),
     onError: (error) => {
       tooLong ||= error.type === "max-buffer-size-exceeded";
+      if (++unknownLines > MAX_UNKNOWN_LINES)
+        throw new Error(`more than ${MAX_UNKNOWN_LINES} lines are not of an event stream`);
     },
   });
   const decoder = new TextDecoder();
