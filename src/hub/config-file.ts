@@ -18,6 +18,7 @@ import { ConfigError, checkConfig, describeFault, type Fault, type HubConfig } f
 import { isPostgres } from "./store/index.ts";
 
 const MAX_BYTES = 1024 * 1024;
+const MAX_KEYS = 1_024;
 const MAX_SYNTAX_ERRORS = 100;
 
 /** What is likely to be behind a syntax error, by the look of its line. */
@@ -89,14 +90,19 @@ function syntaxFault({ code, message }: YAMLError): string {
 
 /**
  * How much of the source may be composed. That step recurses, and at the stack's end V8 may abort the process rather
- * than throw. It also builds every error, though only the first is told.
+ * than throw. It also compares each key with all before it, and builds every error though only the first is told.
  */
-function survey(source: string): { end: number; tooDeep?: true } {
+function survey(source: string): { end: number; fault?: string } {
   const parser = new Parser();
   let errors = 0;
   for (const lexeme of new Lexer().lex(source)) {
     for (const { type } of parser.next(lexeme)) if (type === "error") errors++;
-    if (parser.stack.length > MAX_JSON_DEPTH) return { end: parser.offset, tooDeep: true };
+    if (parser.stack.length > MAX_JSON_DEPTH)
+      return { end: parser.offset, fault: `the file is nested more than ${MAX_JSON_DEPTH} levels deep` };
+    const open = parser.stack.at(-1);
+    const isKeys = open?.type === "block-map" || (open?.type === "flow-collection" && open.start.source === "{");
+    if (isKeys && open.items.length > MAX_KEYS + 1)
+      return { end: parser.offset, fault: `a set of keys and values has more than ${MAX_KEYS} keys` };
     if (errors > MAX_SYNTAX_ERRORS) return { end: parser.offset };
   }
   return { end: source.length };
@@ -139,10 +145,10 @@ export function loadConfig(file: string, env: Environment = process.env): HubCon
     throw new ConfigError((error as Error).message);
   }
 
-  const { end, tooDeep } = survey(source);
+  const { end, fault: excess } = survey(source);
   const options = { lineCounter: lines, prettyErrors: false, merge: true, logLevel: "error" } as const;
   const document = parseDocument(source.slice(0, end), options);
-  if (tooDeep) throw new ConfigError(at(end, `the file is nested more than ${MAX_JSON_DEPTH} levels deep`));
+  if (excess) throw new ConfigError(at(end, excess));
   const [syntax] = [...document.errors, ...document.warnings];
   if (syntax) {
     const line = source.split("\n")[lines.linePos(syntax.pos[0]).line - 1] ?? "";

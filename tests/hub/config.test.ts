@@ -88,3 +88,11 @@ test.each(["{", "[", "- "])("nesting with %j is bounded before it can reach the 
 test("of a flood of syntax errors, the first is told", () => {
   expect(() => load(`{ url: x }\n${"]".repeat(500_000)}`)).toThrow(/:2: Unexpected flow-seq-end token/);
 });
+
+test.each([
+  ["in braces", (keys) => `limits: { ${keys.join(", ")} }`],
+  ["on lines", (keys) => keys.join("\n")],
+])("the keys of one map %s are bounded", (_, write) => {
+  const keys = Array.from({ length: 2_000 }, (_, n) => `k${n}: 1`);
+  expect(() => load(write(keys))).toThrow("has more than 1024 keys");
+});

@@ -1,6 +1,7 @@
 import { expect, test } from "vitest";
 import { campaign } from "../../fuzz/campaign.ts";
 import { TARGETS } from "../../fuzz/targets/index.ts";
+import { parseJson } from "../../src/net/json.ts";
 import { tempFolder } from "../support/databases.ts";
 
 const PLAN = { seed: 1, runs: 100, slowMs: Number.POSITIVE_INFINITY };
@@ -12,8 +13,7 @@ test.each(Object.keys(TARGETS))("a short run of the fuzzer finds nothing in %s",
 
 const naiveMerge = (into, from) => {
   for (const [key, value] of Object.entries(from ?? {}))
-    if (typeof value === "object" && key === "__proto__") naiveMerge(into[key], value);
-    else if (key === "polluted") into[key] = value;
+    if (key === "__proto__" && value?.polluted) into[key].polluted = value.polluted;
 };
 
 test.each([
@@ -21,9 +21,9 @@ test.each([
   ["pollution", (value) => naiveMerge({}, value), /a shared prototype was changed/],
 ])("the fuzzer finds %s that is planted", async (_, parse, cause) => {
   function check(input) {
-    const value = JSON.parse(input.toString());
-    parse(value);
-    return true;
+    const parsed = parseJson(input.toString());
+    if ("value" in parsed) parse(parsed.value);
+    return "value" in parsed;
   }
   const { findings } = await campaign(
     { samples: [{ name: "a", more: { polluted: 1 } }], check },
