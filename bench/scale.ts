@@ -55,8 +55,12 @@ function scale(name: string, cases: Cases): Gauge {
       let worst = { ours: 0, peer: 1 };
       for (const label of labels) {
         const steps = sides.map((side) => side[label] as Step);
+        const cpu = () => Promise.all(pair.map(({ hub }) => hub.cpuUs()));
+        const before = await cpu();
         const [ours = 0, peer = 0] = await medians(steps, (quick ? 8_000 : 40_000) / Math.max(labels.length, 2));
-        detail.push(`${label}: ${ours.toFixed(2)} ms beside ${peer.toFixed(2)}, ${(ours / peer).toFixed(2)}×`);
+        const [large = 0, small = 0] = (await cpu()).map((used, side) => used - (before[side] ?? 0));
+        const times = `${ours.toFixed(2)} ms beside ${peer.toFixed(2)}, ${(ours / peer).toFixed(2)}×`;
+        detail.push(`${label}: ${times}; the hub's CPU ${(large / small).toFixed(2)}×`);
         if (ours / peer > worst.ours / worst.peer) worst = { ours, peer };
       }
       return { ...worst, detail };

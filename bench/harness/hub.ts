@@ -50,6 +50,8 @@ export async function serveHub(
       streams: 1e9,
       tasksPerAgent: 1e9,
       tasksPerOwner: 1e9,
+      // A busy machine is to give slow figures, not refusals.
+      overload: { writeAge: "1h", loopDelay: "1h" },
     },
     users: [
       ...["user", ...more.users].map((id) => ({ id, apiKey: secretOf(id), scope })),
