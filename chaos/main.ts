@@ -2,7 +2,8 @@ import { randomInt } from "node:crypto";
 import { parseArgs } from "node:util";
 import { PLANTS } from "./faults.ts";
 import { describe } from "./report.ts";
-import { run, type Settings } from "./run.ts";
+import { run } from "./run.ts";
+import type { Settings } from "./settings.ts";
 
 const USAGE = `usage: npm run chaos -- [--seed N] [--database sqlite|postgres] [--kills N] [--nodes N] [--json]
                         [--plant ${PLANTS.join("|")}]... [--keep FOLDER]`;

@@ -3,7 +3,7 @@ import { stateName, type Task, textOf } from "../src/a2a/model.ts";
 import type { Violation } from "./check/index.ts";
 import type { Faults } from "./faults.ts";
 import type { Load } from "./load/load.ts";
-import type { Settings } from "./run.ts";
+import type { Settings } from "./settings.ts";
 
 type Counts = Record<string, number>;
 

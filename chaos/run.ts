@@ -3,27 +3,18 @@ import { cpSync, mkdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { monitorEventLoopDelay } from "node:perf_hooks";
 import { check, type Violation } from "./check/index.ts";
-import { Faults, type Plant } from "./faults.ts";
+import { Faults } from "./faults.ts";
 import { emptyHistory } from "./history.ts";
 import { Load } from "./load/load.ts";
 import { readJournal, readTasksBack } from "./load/read-back.ts";
 import { planFaults } from "./plan.ts";
 import { type Report, reportOf } from "./report.ts";
+import type { Settings } from "./settings.ts";
 import { Site, type System, startSystem } from "./system/system.ts";
 
 /** How long all that is under way may take to end, once the faults have. */
 const SETTLE_MS = 90_000;
 const LIMIT_MS = { base: 300_000, eachKill: 60_000 };
-
-export interface Settings {
-  seed: number;
-  database: "sqlite" | "postgres";
-  nodes: number;
-  kills: number;
-  plants: Plant[];
-  /** A folder for the history and the logs. */
-  keep?: string;
-}
 
 /** Waits for the last operations, then for what no client waits for: push, the feed, tasks whose agent has died. */
 async function settle(system: System, load: Load, hopeless: boolean): Promise<Violation[]> {

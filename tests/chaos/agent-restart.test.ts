@@ -4,7 +4,7 @@ import { once } from "node:events";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { defineAgent } from "legate/agent";
-import { describe, expect, test } from "vitest";
+import { describe, expect, test, vi } from "vitest";
 import { caller, wordsOf } from "../gateway/caller.ts";
 import { rpc } from "../support/agents.ts";
 import { signedIn } from "../support/cli.ts";
@@ -46,7 +46,12 @@ async function scene(engine) {
     async direct(replica, text) {
       const { access_token: token, delegation_id: id } = (await hub.delegate(user, "worker")).body;
       const request = { message: saying(text), configuration: { returnImmediately: true } };
-      const { task } = (await rpc(replica.url, token, "SendMessage", request)).body.result;
+      // A new process takes no token until it has heard the hub's feed.
+      const task = await vi.waitFor(async () => {
+        const { body } = await rpc(replica.url, token, "SendMessage", request);
+        if (!body.result) throw new Error(JSON.stringify(body));
+        return body.result.task;
+      }, SLOW);
       const read = async () => (await hub.api(user, "GET", `delegations/${id}`)).body;
       return { id, task: task.id, read, entries: async () => hub.entries((await read()).room) };
     },

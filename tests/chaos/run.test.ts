@@ -1,6 +1,6 @@
 import { execFile } from "node:child_process";
 import { chmodSync, readdirSync } from "node:fs";
-import { expect, test } from "vitest";
+import { describe, expect, test } from "vitest";
 import { planFaults } from "../../chaos/plan.ts";
 import { onEachDatabase, tempFolder } from "../support/databases.ts";
 
@@ -19,25 +19,28 @@ function chaos(...args) {
   });
 }
 
-onEachDatabase("a short run", (database) => {
-  test.concurrent("has every fault, no violation, and leaves nothing behind", NO_LIMIT, async ({ expect }) => {
-    const nodes = database === "postgres" ? ["--nodes", "2"] : [];
-    const { code, stdout, stderr, left } = await chaos(
-      "--seed=1",
-      "--kills=2",
-      "--database",
-      database,
-      "--json",
-      ...nodes,
-    );
-    expect(stdout, stderr).not.toBe("");
-    const report = JSON.parse(stdout);
-    expect(report).toMatchObject({ kills: 2, violations: [] });
-    expect(Object.keys(report.faults)).toHaveLength(database === "postgres" ? 10 : 7);
-    expect(report.inFlight.requests.at(-1)).toBeGreaterThan(1);
-    expect(report.inFlight.tasks.at(-1)).toBeGreaterThan(0);
-    expect(report.outcomes.completed).toBeGreaterThan(0);
-    expect([code, left]).toEqual([0, []]);
+// A run is mostly waiting, for a pause or a lease to end.
+describe.concurrent("the harness", () => {
+  onEachDatabase("a short run", (database) => {
+    test("has every fault, no violation, and leaves nothing behind", NO_LIMIT, async ({ expect }) => {
+      const nodes = database === "postgres" ? ["--nodes", "2"] : [];
+      const { code, stdout, stderr, left } = await chaos(
+        "--seed=1",
+        "--kills=2",
+        "--database",
+        database,
+        "--json",
+        ...nodes,
+      );
+      expect(stdout, stderr).not.toBe("");
+      const report = JSON.parse(stdout);
+      expect(report).toMatchObject({ kills: 2, violations: [] });
+      expect(Object.keys(report.faults)).toHaveLength(database === "postgres" ? 10 : 7);
+      expect(report.inFlight.requests.at(-1)).toBeGreaterThan(1);
+      expect(report.inFlight.tasks.at(-1)).toBeGreaterThan(0);
+      expect(report.outcomes.completed).toBeGreaterThan(0);
+      expect([code, left]).toEqual([0, []]);
+    });
   });
 });
 
