@@ -162,7 +162,10 @@ export function refuseIfNewer(format: number, what: string = "the database"): vo
 
 /** Until the transaction ends. Without it, `create table if not exists` races on PostgreSQL. */
 export async function lockFormat(engine: Driver["engine"], execute: Execute): Promise<void> {
-  if (engine === "postgres") await execute(`select pg_advisory_xact_lock(${MIGRATION_LOCK})`, []);
+  if (engine !== "postgres") return;
+  // A node that is starting is slow at times, and holds up no write yet.
+  await execute("set local idle_in_transaction_session_timeout = '60s'", []);
+  await execute(`select pg_advisory_xact_lock(${MIGRATION_LOCK})`, []);
 }
 
 export async function storedFormat(execute: Execute): Promise<number> {
