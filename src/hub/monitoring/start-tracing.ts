@@ -1,5 +1,5 @@
 import type { Logger } from "pino";
-import type { Tracing, TracingSettings } from "./tracing.ts";
+import { PROTOCOLS, type Tracing, type TracingSettings } from "./tracing.ts";
 
 /** Tracing is on if the settings or the standard variables name a collector. Only then is the SDK loaded. */
 export async function startTracing(

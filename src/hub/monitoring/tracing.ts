@@ -2,7 +2,7 @@ import type { Tracer } from "@opentelemetry/api";
 import { z } from "zod";
 import { httpUrl } from "../fields.ts";
 
-const PROTOCOLS = ["http/protobuf", "http/json"] as const;
+export const PROTOCOLS = ["http/protobuf", "http/json"] as const;
 const SAMPLE_ERROR = "must be a number from 0 to 1";
 
 export const tracing = z.strictObject({
