@@ -1,8 +1,8 @@
 import { calculateJwkThumbprint, decodeJwt } from "jose";
 import * as oauth from "openid-client";
 import { beforeAll, describe, expect, test } from "vitest";
-import { addressOf } from "../../src/hub/oauth/sign-in/attempts.ts";
 import { openSession, userOfSession } from "../../src/hub/oauth/sign-in/session.ts";
+import { addressOf } from "../../src/hub/presented.ts";
 import { openStore } from "../../src/hub/store/index.ts";
 import { onEachDatabase } from "../support/databases.ts";
 import { closeAfter, testHub } from "../support/hub.ts";
