@@ -159,8 +159,6 @@ onEachDatabase("backup and restore", (engine) => {
     waiting[1].job.calls[0].proceed();
     await hub.decide((await hub.pending("For gated")).id, "lead");
     for (const { id, task } of waiting) await hub.to(id).until(task.id, "completed");
-    // Sealing follows the journal on a timer.
-    await expect.poll(async () => (await checkpointOf(hub)).size).toBeGreaterThan(taken.entries);
     const [after, database] = [await checkpointOf(hub), await newDatabase(engine)];
     expect((await restore(configOf(database), name)).ended).toEqual({
       delegations: 5,

@@ -1,5 +1,6 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
+import { vi } from "vitest";
 import { linesOf } from "../../src/authority/audit/lines.ts";
 import { onNode } from "../../src/authority/audit/on-node.ts";
 import { statementReader } from "../../src/authority/audit/statement.ts";
@@ -29,7 +30,15 @@ export async function withConnection(database, use) {
 
 export const run = (database, sql, ...values) => withConnection(database, ({ execute }) => execute(sql, values));
 
-export const checkpointOf = async (hub) => (await hub.api(await hub.login("lead"), "GET", "audit/checkpoint")).body;
+/** A checkpoint over every entry so far. Sealing follows the journal on a timer. */
+export async function checkpointOf(hub) {
+  const [{ length }, lead] = [await hub.entries(), await hub.login("lead")];
+  const covering = async () => {
+    const { body } = await hub.api(lead, "GET", "audit/checkpoint");
+    return body.size >= length && body;
+  };
+  return vi.waitUntil(covering, 30_000);
+}
 
 /** Verifies the hub's whole export, and that it extends a signed checkpoint. */
 export async function verified(hub, kept) {
