@@ -73,16 +73,17 @@ onEachDatabase("metrics", (engine) => {
     expect(commits).toMatchObject([{ size: 2, facts: [{ type: "run 2" }] }]);
   });
 
-  test.runIf(engine === "postgres")("are served while the database is away", async () => {
-    const database = new URL(await newDatabase(engine));
-    const wire = await wireTo(database.href);
-    database.port = new URL(wire.url).port;
-    const hub = await hubOver({}, { database: database.href });
-    expect(await scrape(hub)).toMatchObject({ database_up: 1, live_nodes: 1 });
-    wire.close();
-    await expect.poll(() => scrape(hub)).toMatchObject({ database_up: 0 });
-    const series = await scrape(hub);
-    expect(series).not.toHaveProperty("live_nodes");
-    expect(series["job_failures_total{name=expiry}"]).toBeGreaterThan(0);
-  });
+  if (engine === "postgres")
+    test("are served while the database is away", async () => {
+      const database = new URL(await newDatabase(engine));
+      const wire = await wireTo(database.href);
+      database.port = new URL(wire.url).port;
+      const hub = await hubOver({}, { database: database.href });
+      expect(await scrape(hub)).toMatchObject({ database_up: 1, live_nodes: 1 });
+      wire.close();
+      await expect.poll(() => scrape(hub)).toMatchObject({ database_up: 0 });
+      const series = await scrape(hub);
+      expect(series).not.toHaveProperty("live_nodes");
+      expect(series["job_failures_total{name=expiry}"]).toBeGreaterThan(0);
+    });
 });
