@@ -35,6 +35,10 @@ export interface Numbered {
 /** It resolves once the request is accepted, so that a refusal is an ordinary error and not a broken stream. */
 export type EventStream = Promise<AsyncIterable<Numbered>>;
 
+export async function* only(event: StreamEvent): AsyncGenerator<Numbered> {
+  yield { event };
+}
+
 /** The eleven operations of A2A 1.0 (§3.1), for one authenticated caller. */
 export interface Operations {
   SendMessage(request: SendRequest): Promise<SendResult>;

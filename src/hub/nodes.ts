@@ -64,8 +64,8 @@ export class Lease {
   }
 }
 
+export const living = () => query.selectFrom("nodes").where("lease_until", ">=", Date.now());
+
 export async function liveNodes(sql: Sql): Promise<string[]> {
-  return (await sql.all(query.selectFrom("nodes").select("id").where("lease_until", ">=", Date.now()))).map(
-    ({ id }) => id,
-  );
+  return (await sql.all(living().select("id"))).map(({ id }) => id);
 }

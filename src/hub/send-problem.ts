@@ -21,7 +21,14 @@ export function problemOf(context: Context, error: FastifyError): Problem {
 }
 
 /** RFC 9457. */
-export function sendProblem(reply: FastifyReply, { status, rule, message, headers }: Problem): FastifyReply {
-  const body = { type: "about:blank", title: STATUS_CODES[status], status, detail: message, rule };
-  return reply.code(status).headers(headers).type("application/problem+json").send(JSON.stringify(body));
+export function problemJson({ status, rule, message }: Problem): string {
+  return JSON.stringify({ type: "about:blank", title: STATUS_CODES[status], status, detail: message, rule });
+}
+
+export function sendProblem(reply: FastifyReply, problem: Problem): FastifyReply {
+  return reply
+    .code(problem.status)
+    .headers(problem.headers)
+    .type("application/problem+json")
+    .send(problemJson(problem));
 }

@@ -1,7 +1,7 @@
 import { randomInt } from "node:crypto";
 import type { Context } from "../context.ts";
 import { append } from "../journal/append.ts";
-import { liveNodes } from "../nodes.ts";
+import { liveNodes, living } from "../nodes.ts";
 import { type Batch, query, type Sql, type Tables } from "../store/index.ts";
 import type { Agent } from "./principal.ts";
 import { replicasOf, replicasTopic } from "./replicas.ts";
@@ -70,8 +70,6 @@ export function placesAt(sql: Sql, node: string): Promise<Place[]> {
   );
 }
 
-const living = () => query.selectFrom("nodes").select("id").where("lease_until", ">=", Date.now());
-
 /** Another node that holds a socket of this agent's, or of that replica of it, if this node holds none. */
 export async function holderElsewhere(context: Context, agent: Agent, replica?: string): Promise<string | undefined> {
   if (!agent.connect || replicasOf(context).usable(agent, replica).length > 0) return undefined;
@@ -80,13 +78,15 @@ export async function holderElsewhere(context: Context, agent: Agent, replica?: 
     .select("node")
     .where("agent_id", "=", agent.id)
     .where("cause", "is", null);
-  const others = present.where("node", "!=", context.node).where("node", "in", living());
+  const others = present.where("node", "!=", context.node).where("node", "in", living().select("id"));
   const rows = await context.store.all(replica === undefined ? others : others.where("replica", "=", replica));
   return rows[randomInt(Math.max(1, rows.length))]?.node;
 }
 
 export async function stranded(sql: Sql): Promise<Row[]> {
-  return sql.all(query.selectFrom("presence").selectAll().where("cause", "is", null).where("node", "not in", living()));
+  return sql.all(
+    query.selectFrom("presence").selectAll().where("cause", "is", null).where("node", "not in", living().select("id")),
+  );
 }
 
 export async function departStranded(batch: Batch): Promise<void> {

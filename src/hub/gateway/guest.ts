@@ -1,7 +1,7 @@
 import { A2AError, taskNotFound } from "../../a2a/errors.ts";
 import { ANSWERS_KEY, SKILL_KEY, WORDING_KEY } from "../../a2a/extension.ts";
 import type { Message, SendRequest, SendResult } from "../../a2a/model.ts";
-import type { Numbered, Operations } from "../../a2a/operations.ts";
+import { type Numbered, type Operations, only } from "../../a2a/operations.ts";
 import { contentDigest } from "../../authority/claims.ts";
 import type { CrossingTerms } from "../../authority/crossing.ts";
 import type { Context } from "../context.ts";
@@ -17,10 +17,6 @@ const GUESTS_KEYS = [SKILL_KEY, WORDING_KEY, ANSWERS_KEY];
 const noPush = (): never => {
   throw new A2AError("PUSH_NOTIFICATION_NOT_SUPPORTED", "another hub's caller cannot have push; subscribe instead");
 };
-
-async function* once(numbered: Numbered): AsyncGenerator<Numbered> {
-  yield numbered;
-}
 
 const rethrow = (error: unknown): never => {
   throw veilError(error);
@@ -93,7 +89,7 @@ export function guestOperations(context: Context, key: CrossingKey, all: Operati
       return result.task ? { task: veilTask(result.task) } : { message: veilMessage(result.message as Message) };
     },
     async SendStreamingMessage(request) {
-      const failed = async (error: unknown) => once({ event: await failedTask(request, error) });
+      const failed = async (error: unknown) => only(await failedTask(request, error));
       return veiled(
         await all
           .SendStreamingMessage(await checked(request))

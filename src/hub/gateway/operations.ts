@@ -2,7 +2,7 @@ import type { AgentCard } from "../../a2a/card/model.ts";
 import { signedCard } from "../../a2a/card/serve.ts";
 import { A2AError } from "../../a2a/errors.ts";
 import { isTerminal, type SendRequest, type SendResult, type Task } from "../../a2a/model.ts";
-import type { Call, Numbered, Operations } from "../../a2a/operations.ts";
+import { type Call, type Operations, only } from "../../a2a/operations.ts";
 import { pushConfigNotFound, pushConfigPage } from "../../a2a/push.ts";
 import { checkExtensions, checkSubscribable, endsSendStream, notCancelable } from "../../a2a/task-rules.ts";
 import type { Context } from "../context.ts";
@@ -28,10 +28,6 @@ const CANCEL_MS = 10_000;
 const RECHECK_MS = 1_000;
 
 const isAnswered = (row: TaskRow): boolean => !isUndelivered(row);
-
-async function* only(numbered: Numbered): AsyncGenerator<Numbered> {
-  yield numbered;
-}
 
 /** The A2A operations on one agent, for one caller. */
 export function operationsFor(context: Context, relays: Relays, agent: Agent, caller: Caller, call: Call): Operations {
@@ -107,7 +103,7 @@ export function operationsFor(context: Context, relays: Relays, agent: Agent, ca
       const accepted = await send(request);
       const row = await waitFor(context, accepted.task, call.signal, isAnswered, FIRST_ANSWER_MS.stream);
       const { message } = answerTo(accepted, row);
-      if (message && call.after === undefined) return only({ event: { message } });
+      if (message && call.after === undefined) return only({ message });
       const start =
         call.after === undefined
           ? { after: accepted.turn, snapshot: { historyLength: request.configuration?.historyLength } }

@@ -2,6 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { FastifyInstance } from "fastify";
 import { sql } from "kysely";
 import type { Context } from "../context.ts";
+import { living } from "../nodes.ts";
 import { query } from "../store/index.ts";
 
 /** However often anyone scrapes, the database is asked at most this often. */
@@ -26,7 +27,7 @@ type Stored = Record<keyof typeof STORED, number>;
 /** Each count reads a partial index or a small table, so it does not grow with the history. */
 function storedCounts() {
   const rows = sql<number>`count(*)`.as("rows");
-  const live = query.selectFrom("nodes").where("lease_until", ">=", Date.now());
+  const live = living();
   return query
     .selectFrom("journal_head")
     .select([

@@ -2,7 +2,7 @@ import { randomUUID } from "node:crypto";
 import type { AgentCard } from "../../a2a/card/model.ts";
 import { A2AError } from "../../a2a/errors.ts";
 import { isSettled, isTerminal, type Message, type SendRequest } from "../../a2a/model.ts";
-import type { Call, Numbered, Operations } from "../../a2a/operations.ts";
+import { type Call, type Operations, only } from "../../a2a/operations.ts";
 import { pushConfigNotFound, pushConfigPage } from "../../a2a/push.ts";
 import {
   checkExtensions,
@@ -25,10 +25,6 @@ export interface Parts {
   runs: Runs;
   webhooks: Webhooks;
   extendedCard(): Promise<AgentCard>;
-}
-
-async function* only(message: Message): AsyncGenerator<Numbered> {
-  yield { event: { message } };
 }
 
 /** The A2A operations of a library agent, for one caller. */
@@ -84,7 +80,7 @@ export function operationsFor(
     async SendStreamingMessage(request) {
       const run = await accept(request);
       const message = request.message.taskId === undefined ? await directReply(run) : undefined;
-      return message ? only(message) : run.log.follow(call.after, call.signal, endsSendStream);
+      return message ? only({ message }) : run.log.follow(call.after, call.signal, endsSendStream);
     },
     GetTask: async ({ id, historyLength }) => runs.find(caller, id).log.fold.view({ historyLength }),
     ListTasks: async (request) => listPage(runs.all(caller), request),

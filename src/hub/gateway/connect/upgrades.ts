@@ -2,6 +2,7 @@ import { type IncomingMessage, type Server, STATUS_CODES } from "node:http";
 import type { Duplex } from "node:stream";
 import { TLSSocket } from "node:tls";
 import { Problem } from "../../problem.ts";
+import { problemJson } from "../../send-problem.ts";
 
 /** Node drops the headers past its own limit, and a request without them could be framed otherwise. */
 const MAX_HEADERS = 500;
@@ -26,9 +27,8 @@ export function declineUpgrade(server: Server, request: IncomingMessage, socket:
 }
 
 export function refuseUpgrade(socket: Duplex, problem: Problem, more: object = {}): void {
-  const { status, rule, message } = problem;
-  const title = STATUS_CODES[status];
-  const body = JSON.stringify({ type: "about:blank", title, status, rule, detail: message });
+  const { status } = problem;
+  const body = problemJson(problem);
   const headers = {
     ...more,
     ...problem.headers,
@@ -37,5 +37,5 @@ export function refuseUpgrade(socket: Duplex, problem: Problem, more: object = {
     connection: "close",
   };
   const lines = Object.entries(headers).map(([name, value]) => `${name}: ${value}\r\n`);
-  socket.end(`HTTP/1.1 ${status} ${title}\r\n${lines.join("")}\r\n${body}`, () => socket.destroy());
+  socket.end(`HTTP/1.1 ${status} ${STATUS_CODES[status]}\r\n${lines.join("")}\r\n${body}`, () => socket.destroy());
 }
