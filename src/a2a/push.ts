@@ -85,7 +85,7 @@ export async function notify(
       signal: attempt.signal,
       timeoutMs: TIMEOUT_MS,
     });
-    await reply.body.dump().catch(() => {});
+    await reply.discard();
     return reply.statusCode < 300 ? undefined : `the receiver answered HTTP ${reply.statusCode}`;
   } catch (error) {
     return (error as Error).message;

@@ -68,16 +68,24 @@ export async function callAgent<Name extends Exclude<Operation, StreamingOperati
   return readResponse(RESULTS[operation] ?? anyObject, answer) as ResultOf<Name>;
 }
 
-export async function* streamAgent<Name extends StreamingOperation>(
+async function* streamOverGrpc(
+  endpoint: AgentInterface,
+  operation: Operation,
+  params: object,
+  options: CallOptions,
+): AsyncGenerator<Numbered> {
+  for await (const { event } of (await grpc()).streamGrpc(endpoint, operation, params, options))
+    yield { event: readResponse(streamEvent, event) };
+}
+
+export function streamAgent<Name extends StreamingOperation>(
   endpoint: AgentInterface,
   operation: Name,
   params: RequestOf<Name>,
   options: CallOptions = {},
 ): AsyncGenerator<Numbered> {
   const binding = bindingOf(endpoint);
-  const events: AsyncIterable<{ event: unknown; id?: number }> =
-    binding === "grpc"
-      ? (await grpc()).streamGrpc(endpoint, operation, params, options)
-      : streamHttp(endpoint, binding, operation, params, options);
-  for await (const { event, id } of events) yield { event: readResponse(streamEvent, event), id };
+  return binding === "grpc"
+    ? streamOverGrpc(endpoint, operation, params, options)
+    : streamHttp(endpoint, binding, operation, params, options);
 }

@@ -1,6 +1,6 @@
-import { type Dispatcher, request } from "undici";
+import { type Dispatcher, getGlobalDispatcher } from "undici";
 import type { Prover } from "../authority/dpop.ts";
-import { CallError } from "./tunnel/call.ts";
+import { Reply } from "./reply.ts";
 
 export interface OutboundRequest {
   url: string;
@@ -13,36 +13,6 @@ export interface OutboundRequest {
   dispatcher?: Dispatcher;
   /** Adds a DPoP proof, for `token` if the request shows one. */
   dpop?: { prover: Prover; token?: string };
-}
-
-export type Reply = Dispatcher.ResponseData;
-
-const NEVER_CONNECTED = new Set([
-  "ECONNREFUSED",
-  "ENOTFOUND",
-  "EAI_AGAIN",
-  "EHOSTUNREACH",
-  "ENETUNREACH",
-  "UND_ERR_CONNECT_TIMEOUT",
-  "UND_ERR_INVALID_ARG",
-  "ADDRESS_REFUSED",
-]);
-const TLS_FAILURE = /^(ERR_TLS_|CERT_|DEPTH_ZERO_|SELF_SIGNED_|UNABLE_TO_)/;
-
-/** A request got no whole reply. The message names the origin only, since a path or query may hold a secret. */
-export class NetworkError extends Error {
-  override name = "NetworkError";
-  /** False if the request cannot have reached the other side. */
-  readonly maybeSent: boolean;
-
-  constructor(url: string, cause: unknown) {
-    const { code = "", message, syscall } = cause as NodeJS.ErrnoException;
-    const tunnelled = cause instanceof CallError;
-    super(tunnelled ? message : `no reply from ${new URL(url).origin}: ${message || code}`);
-    this.maybeSent = tunnelled
-      ? cause.maybeSent
-      : !(syscall === "connect" || NEVER_CONNECTED.has(code) || TLS_FAILURE.test(code));
-  }
 }
 
 const NONCE_TRIES = 8;
@@ -74,59 +44,36 @@ export async function proving<Answer>(
   }
 }
 
-export function send({ dpop, ...outbound }: OutboundRequest): Promise<Reply> {
+export function send(outbound: OutboundRequest): Promise<Reply> {
+  const { dpop } = outbound;
   if (!dpop) return sendOnce(outbound);
   return proving(dpop, outbound.method ?? "GET", outbound.url, async (proof) => {
     const answer = await sendOnce({ ...outbound, headers: { ...outbound.headers, dpop: proof } });
     const nonce = headerOf(answer.headers, "dpop-nonce");
-    return { answer, status: answer.statusCode, nonce, discard: () => answer.body.dump() };
+    return { answer, status: answer.statusCode, nonce, discard: () => answer.discard() };
   });
 }
 
 /** Sends one request. Redirects are not followed, so a credential goes only where it was addressed. */
-async function sendOnce({ url, timeoutMs = 30_000, ...options }: OutboundRequest): Promise<Reply> {
-  try {
-    return await request(url, Object.assign({}, options, { headersTimeout: timeoutMs, bodyTimeout: timeoutMs }));
-  } catch (error) {
-    options.signal?.throwIfAborted();
-    throw new NetworkError(url, error);
-  }
-}
-
-export class TooLarge extends Error {
-  override name = "TooLarge";
-}
-
-/** Reads a request's or a reply's body, refusing it as soon as it passes `maxBytes`. */
-export function readBody(body: NodeJS.ReadableStream, maxBytes: number): Promise<Buffer> {
+function sendOnce(outbound: OutboundRequest): Promise<Reply> {
+  const { url, method = "GET", headers, body, signal, timeoutMs = 30_000, dispatcher } = outbound;
   return new Promise((resolve, reject) => {
-    const chunks: Buffer[] = [];
-    let size = 0;
-    let ended = false;
-    body.on("data", (chunk: Buffer) => {
-      size += chunk.length;
-      if (size <= maxBytes) return void chunks.push(chunk);
-      body.pause();
-      reject(new TooLarge(`the body is larger than ${maxBytes} bytes`));
-    });
-    body.on("end", () => {
-      ended = true;
-      resolve(Buffer.concat(chunks));
-    });
-    body
-      .on("error", reject)
-      .on("close", () => ended || reject(new Error("the connection closed in the middle of a body")));
+    signal?.throwIfAborted();
+    const { origin, pathname, search } = new URL(url);
+    (dispatcher ?? getGlobalDispatcher()).dispatch(
+      {
+        origin,
+        path: pathname + search,
+        method,
+        headers,
+        // A string would become a slice of Node's shared buffer, and keep all of that for as long as the reply lasts.
+        body: body === undefined ? undefined : Buffer.allocUnsafeSlow(Buffer.byteLength(body)).fill(body),
+        headersTimeout: timeoutMs,
+        bodyTimeout: timeoutMs,
+      },
+      new Reply(url, signal, { resolve, reject }),
+    );
   });
-}
-
-/** A reply's body, whole. A connection that breaks on the way is a `NetworkError`. */
-export async function readReply(url: string, reply: Reply, maxBytes: number): Promise<Buffer> {
-  try {
-    return await readBody(reply.body, maxBytes);
-  } catch (error) {
-    reply.body.destroy();
-    throw error instanceof TooLarge ? error : new NetworkError(url, error);
-  }
 }
 
 export function headerOf(headers: Record<string, string | string[] | undefined>, name: string): string | undefined {

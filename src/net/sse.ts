@@ -38,14 +38,31 @@ function drained(response: ServerResponse): Promise<void> {
   });
 }
 
+/** How a stream's items are written. `data` must be one line, as JSON is. */
+export interface Framing<Item> {
+  eventOf(item: Item): ServerEvent;
+  /** Whether nothing may follow this item. */
+  isLast?(item: Item): boolean;
+  /** The event that tells of an error. Without one the connection is broken, and the error is thrown. */
+  eventOfError?(error: unknown): Promise<ServerEvent>;
+  keepAliveMs?: number;
+}
+
+const textOf = ({ id, event, data }: ServerEvent): string =>
+  `${id === undefined ? "" : `id: ${id}\n`}${event ? `event: ${event}\n` : ""}data: ${data}\n\n`;
+
+function keepAlive(response: ServerResponse): void {
+  if (!response.writableNeedDrain) response.write(":\n\n");
+}
+
 /**
  * Sends events until they end or the client leaves. The next is not asked for while the socket is full, so a slow
- * reader costs no memory. `data` must be one line, as JSON is.
+ * reader costs no memory.
  */
-export async function sendEvents(
+export async function sendEvents<Item>(
   response: ServerResponse,
-  events: AsyncIterable<ServerEvent>,
-  keepAliveMs: number = KEEP_ALIVE_MS,
+  items: AsyncIterable<Item>,
+  framing: Framing<Item>,
 ): Promise<void> {
   response.writeHead(200, {
     "content-type": "text/event-stream",
@@ -54,30 +71,29 @@ export async function sendEvents(
   });
   response.flushHeaders();
   response.emit(STREAMING);
-  const keepAlive = setInterval(() => response.writableNeedDrain || response.write(":\n\n"), keepAliveMs);
+  const timer = setInterval(keepAlive, framing.keepAliveMs ?? KEEP_ALIVE_MS, response);
   try {
-    for await (const { id, event, data } of events) {
+    for await (const item of items) {
       if (response.destroyed) return;
-      const room = response.write(
-        `${id === undefined ? "" : `id: ${id}\n`}${event ? `event: ${event}\n` : ""}data: ${data}\n\n`,
-      );
-      if (!room) await drained(response);
+      if (!response.write(textOf(framing.eventOf(item)))) await drained(response);
+      if (framing.isLast?.(item)) break;
     }
     response.end();
   } catch (error) {
+    if (framing.eventOfError) return void response.end(textOf(await framing.eventOfError(error)));
     // A broken connection tells the client that the stream did not end by itself.
     response.destroy();
     throw error;
   } finally {
-    clearInterval(keepAlive);
+    clearInterval(timer);
   }
 }
 
 /** The parser builds an error for each, which costs many times what a good line does. */
 const MAX_UNKNOWN_LINES = 1_000;
 
-/** Reads an event stream. An event of more than `maxLength` characters is an error. */
-export async function* readEvents(body: AsyncIterable<Uint8Array>, maxLength: number): AsyncGenerator<ServerEvent> {
+/** Gives the events that each chunk of a stream completes. One of more than `maxLength` characters is an error. */
+export function eventParser(maxLength: number): (chunk: Uint8Array) => Generator<ServerEvent> {
   const ready: ServerEvent[] = [];
   let tooLong = false;
   let unknownLines = 0;
@@ -92,17 +108,27 @@ export async function* readEvents(body: AsyncIterable<Uint8Array>, maxLength: nu
   });
   const decoder = new TextDecoder();
   let afterCarriageReturn = false;
-  for await (const chunk of body) {
+  function feed(chunk: Uint8Array): void {
     const text = decoder.decode(chunk, { stream: true });
-    if (text === "") continue;
+    if (text === "") return;
     // The parser holds back a line that ends in CR, in case LF follows. That would delay a finished event.
     const fresh = afterCarriageReturn && text.startsWith("\n") ? text.slice(1) : text;
     afterCarriageReturn = text.endsWith("\r");
     parser.feed(afterCarriageReturn ? `${fresh}\n` : fresh);
-    for (const event of ready.splice(0)) {
-      tooLong ||= event.data.length > maxLength;
-      if (!tooLong) yield event;
-    }
-    if (tooLong) throw new Error(`an event is longer than ${maxLength} characters`);
   }
+  return (chunk) => {
+    feed(chunk);
+    return upToTooLong(ready.splice(0), tooLong, maxLength);
+  };
+}
+
+function* upToTooLong(events: ServerEvent[], nextIsTooLong: boolean, maxLength: number): Generator<ServerEvent> {
+  const first = events.findIndex(({ data }) => data.length > maxLength);
+  yield* first < 0 ? events : events.slice(0, first);
+  if (first >= 0 || nextIsTooLong) throw new Error(`an event is longer than ${maxLength} characters`);
+}
+
+export async function* readEvents(body: AsyncIterable<Uint8Array>, maxLength: number): AsyncGenerator<ServerEvent> {
+  const eventsIn = eventParser(maxLength);
+  for await (const chunk of body) yield* eventsIn(chunk);
 }

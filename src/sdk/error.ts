@@ -1,5 +1,5 @@
 import { A2AError } from "../a2a/errors.ts";
-import { NetworkError } from "../net/http.ts";
+import { NetworkError } from "../net/network-error.ts";
 
 /** Every refusal and failure that the library reports. */
 export class LegateError extends Error {

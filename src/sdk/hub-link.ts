@@ -1,5 +1,6 @@
-import { type OutboundRequest, type Reply, readReply, retryAfterIn, send } from "../net/http.ts";
+import { type OutboundRequest, retryAfterIn, send } from "../net/http.ts";
 import { isObject, parseJson } from "../net/json.ts";
+import type { Reply } from "../net/reply.ts";
 import { readEvents, type ServerEvent } from "../net/sse.ts";
 import { type Credentials, Identity } from "./credentials.ts";
 import { LegateError, rethrow } from "./error.ts";
@@ -19,7 +20,7 @@ export interface Page<Item> {
 }
 
 async function resultOf<T>(url: string, reply: Reply): Promise<T> {
-  const text = (await readReply(url, reply, MAX_REPLY_BYTES).catch(rethrow)).toString();
+  const text = (await reply.bytes(MAX_REPLY_BYTES).catch(rethrow)).toString();
   const parsed = text === "" ? { value: undefined } : parseJson(text, 128);
   const status = reply.statusCode;
   if (status < 300 && "value" in parsed) return parsed.value as T;
@@ -159,7 +160,6 @@ export class HubLink {
       const reply = await send({ url, ...this.identity.showing(token), signal, timeoutMs }).catch(rethrow);
       return reply.statusCode === 200 ? reply : resultOf<never>(url, reply);
     };
-    const { body } = await withinLimits(() => this.#signedIn(open), signal);
-    yield* readEvents(body, MAX_REPLY_BYTES);
+    yield* readEvents(await withinLimits(() => this.#signedIn(open), signal), MAX_REPLY_BYTES);
   }
 }

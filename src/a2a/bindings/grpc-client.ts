@@ -1,7 +1,7 @@
 import { Client, connectivityState, credentials, Metadata, type ServiceError, status } from "@grpc/grpc-js";
 import { LRUCache } from "lru-cache";
 import { whenAborted } from "../../net/abort.ts";
-import { NetworkError } from "../../net/http.ts";
+import { NetworkError } from "../../net/network-error.ts";
 import type { AgentInterface } from "../card/model.ts";
 import { A2AError, ERRORS, errorFrom, type Reason } from "../errors.ts";
 import type { Operation } from "../operations.ts";

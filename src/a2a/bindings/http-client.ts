@@ -1,15 +1,19 @@
 import { Agent, type Dispatcher } from "undici";
-import { headerOf, NetworkError, type Reply, readReply, retryAfterIn, send, TooLarge } from "../../net/http.ts";
+import { TooLarge } from "../../net/body.ts";
+import { headerOf, retryAfterIn, send } from "../../net/http.ts";
 import { parseJson } from "../../net/json.ts";
-import { readEvents } from "../../net/sse.ts";
+import { NetworkError } from "../../net/network-error.ts";
+import type { Reply } from "../../net/reply.ts";
+import { eventParser } from "../../net/sse.ts";
 import type { AgentInterface } from "../card/model.ts";
 import { A2AError, ERRORS, errorFrom, TRANSPORT_REASONS } from "../errors.ts";
-import type { Operation } from "../operations.ts";
+import type { Numbered, Operation } from "../operations.ts";
+import { readResponse, streamEvent } from "../schemas.ts";
 import { ANSWER_DEPTH, type CallOptions, MAX_ANSWER_BYTES } from "./call-options.ts";
 import type { Dialect } from "./dialect.ts";
 import { extensionsIn } from "./parameters.ts";
 
-/** Calling an agent over HTTP. Answers are in 1.0 form, and not yet validated. */
+/** Calling an agent over HTTP. Answers are in 1.0 form. Only a stream's events are validated here. */
 
 const invalid = (fault: string): A2AError => new A2AError("INVALID_AGENT_RESPONSE", fault);
 
@@ -64,16 +68,9 @@ async function request(
   return reply;
 }
 
-async function answerOf(
-  endpoint: AgentInterface,
-  dialect: Dialect,
-  operation: Operation,
-  reply: Reply,
-  signal?: AbortSignal,
-): Promise<unknown> {
+async function answerOf(dialect: Dialect, operation: Operation, reply: Reply): Promise<unknown> {
   const status = reply.statusCode;
-  const bytes = await readReply(endpoint.url, reply, MAX_ANSWER_BYTES).catch((error: Error) => {
-    signal?.throwIfAborted();
+  const bytes = await reply.bytes(MAX_ANSWER_BYTES).catch((error: Error) => {
     throw error instanceof TooLarge ? invalid(`the agent's answer is larger than ${MAX_ANSWER_BYTES} bytes`) : error;
   });
   const parsed = status === 204 ? { value: {} } : parseJson(bytes.toString(), ANSWER_DEPTH);
@@ -105,15 +102,11 @@ export async function callHttp(
   options: CallOptions,
 ): Promise<unknown> {
   const reply = await request(endpoint, dialect, operation, params, "application/json", options);
-  return answerOf(endpoint, dialect, operation, reply, options.signal);
+  return answerOf(dialect, operation, reply);
 }
 
-async function* chunksOf(url: string, reply: Reply): AsyncGenerator<Uint8Array> {
-  try {
-    yield* reply.body;
-  } catch (error) {
-    throw new NetworkError(url, error);
-  }
+function numbered(answer: unknown, id?: string): Numbered {
+  return { event: readResponse(streamEvent, answer), id: id && /^\d{1,9}$/.test(id) ? Number(id) : undefined };
 }
 
 export async function* streamHttp(
@@ -122,22 +115,22 @@ export async function* streamHttp(
   operation: Operation,
   params: object,
   options: CallOptions,
-): AsyncGenerator<{ event: unknown; id?: number }> {
+): AsyncGenerator<Numbered> {
   const reply = await request(endpoint, dialect, operation, params, "text/event-stream", options);
   if (reply.statusCode !== 200 || !headerOf(reply.headers, "content-type")?.startsWith("text/event-stream")) {
-    yield { event: await answerOf(endpoint, dialect, operation, reply, options.signal) };
+    yield numbered(await answerOf(dialect, operation, reply));
     return;
   }
+  const eventsIn = eventParser(MAX_ANSWER_BYTES);
   try {
-    for await (const { id, data } of readEvents(chunksOf(endpoint.url, reply), MAX_ANSWER_BYTES)) {
-      if (data.trim() === "") continue;
-      const parsed = parseJson(data, ANSWER_DEPTH);
-      if ("fault" in parsed) throw invalid(`an event from the agent ${parsed.fault}`);
-      yield {
-        event: dialect.result(operation, 200, parsed.value),
-        id: id && /^\d{1,9}$/.test(id) ? Number(id) : undefined,
-      };
-      if (dialect.isFinal?.(parsed.value)) return;
+    for await (const chunk of reply) {
+      for (const { id, data } of eventsIn(chunk)) {
+        if (data.trim() === "") continue;
+        const parsed = parseJson(data, ANSWER_DEPTH);
+        if ("fault" in parsed) throw invalid(`an event from the agent ${parsed.fault}`);
+        yield numbered(dialect.result(operation, 200, parsed.value), id);
+        if (dialect.isFinal?.(parsed.value)) return;
+      }
     }
   } catch (error) {
     options.signal?.throwIfAborted();

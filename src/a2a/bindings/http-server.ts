@@ -1,7 +1,8 @@
 import type { IncomingMessage, ServerResponse } from "node:http";
-import { headerOf, readBody, TooLarge } from "../../net/http.ts";
+import { readBody, TooLarge } from "../../net/body.ts";
+import { headerOf } from "../../net/http.ts";
 import { isObject, parseJson } from "../../net/json.ts";
-import { closeSignal, type ServerEvent, sendEvents } from "../../net/sse.ts";
+import { closeSignal, sendEvents } from "../../net/sse.ts";
 import { A2AError } from "../errors.ts";
 import { isSettled } from "../model.ts";
 import {
@@ -104,22 +105,32 @@ function exchangeFor(request: HttpRequest, version: Call["version"]): Exchange {
   return (version === "1.0" ? restExchange : legacyRestExchange)(request);
 }
 
-async function* framed(
+/** In 0.3 this event is marked `final`, so nothing may follow it. */
+const isFinal = ({ event }: Numbered): boolean =>
+  event.statusUpdate !== undefined && isSettled(event.statusUpdate.status.state);
+
+/** Apart from `serveHttp`, so that an open stream keeps nothing else of its request. */
+function stream(
   service: Service,
-  call: Call,
+  response: ServerResponse,
+  { version }: Call,
   exchange: Exchange,
   operation: Operation,
   events: AsyncIterable<Numbered>,
-): AsyncGenerator<ServerEvent> {
-  try {
-    for await (const { id, event } of events) {
-      yield { id: id?.toString(), data: JSON.stringify(exchange.result(operation, event)) };
-      // In 0.3 this event was marked `final`, so nothing may follow it.
-      if (call.version === "0.3" && event.statusUpdate && isSettled(event.statusUpdate.status.state)) return;
-    }
-  } catch (error) {
-    yield { event: "error", data: JSON.stringify(exchange.error(await refusalOf(service, operation, error)).body) };
-  }
+): Promise<void> {
+  const served = (): void => service.served?.();
+  return sendEvents(response, events, {
+    eventOf: ({ id, event }) => ({ id: id?.toString(), data: JSON.stringify(exchange.result(operation, event)) }),
+    isLast: version === "0.3" ? isFinal : undefined,
+    eventOfError: async (error) => ({
+      event: "error",
+      data: JSON.stringify(exchange.error(await refusalOf(service, operation, error)).body),
+    }),
+    keepAliveMs: service.keepAliveMs,
+  }).then(served, () => {
+    response.destroy();
+    served();
+  });
 }
 
 /** Serves one A2A request: JSON-RPC at the base URL, REST below it. `target` is the path below the base, with its query. */
@@ -143,6 +154,7 @@ export async function serveHttp(
   let exchange: Exchange | undefined;
   let operation: Operation | undefined;
   let reading: Promise<unknown> | undefined;
+  let streaming = false;
   async function receive(maxBytes?: number): Promise<Exchange> {
     if (sent.method === "POST") {
       reading ??= readJson(request, maxBytes);
@@ -166,11 +178,10 @@ export async function serveHttp(
     if (call.activated.length > 0)
       response.setHeader(call.version === "1.0" ? "a2a-extensions" : "x-a2a-extensions", call.activated.join(","));
     if (isStreaming(operation)) {
-      const events = framed(service, call, exchange, operation, result as AsyncIterable<Numbered>);
-      await sendEvents(response, events, service.keepAliveMs);
-    } else {
-      sendJson(response, 200, exchange.result(operation, result), { "content-type": exchange.contentType });
+      streaming = true;
+      return stream(service, response, call, exchange, operation, result as AsyncIterable<Numbered>);
     }
+    sendJson(response, 200, exchange.result(operation, result), { "content-type": exchange.contentType });
   } catch (thrown) {
     if (response.headersSent) return void response.destroy();
     // What fails because the caller left is not worth a log line, but a refusal is recorded all the same.
@@ -189,6 +200,6 @@ export async function serveHttp(
       sendJson(response, status, body, { "content-type": exchange.contentType, ...error.particulars.headers });
     }
   } finally {
-    service.served?.();
+    if (!streaming) service.served?.();
   }
 }

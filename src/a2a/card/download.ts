@@ -1,5 +1,5 @@
 import type { Dispatcher } from "undici";
-import { headerOf, readReply, send } from "../../net/http.ts";
+import { headerOf, send } from "../../net/http.ts";
 import { parseJson } from "../../net/json.ts";
 import { CARD_PATHS } from "./model.ts";
 import { MAX_CARD_BYTES } from "./read.ts";
@@ -44,7 +44,7 @@ export async function download(
     connection.signal?.throwIfAborted();
     for (let url = start, redirects = 0; redirects <= MAX_REDIRECTS; redirects++) {
       const reply = await send({ url, headers, dispatcher: connection.dispatcher, signal: stop.signal });
-      const bytes = await readReply(url, reply, MAX_CARD_BYTES);
+      const bytes = await reply.bytes(MAX_CARD_BYTES);
       const location = [301, 302, 303, 307, 308].includes(reply.statusCode) && headerOf(reply.headers, "location");
       if (!location) return { url, status: reply.statusCode, headers: reply.headers, bytes };
       const next = URL.parse(location, url);

@@ -1,4 +1,4 @@
-import { NetworkError } from "../../net/http.ts";
+import { NetworkError } from "../../net/network-error.ts";
 import { A2AError } from "../errors.ts";
 import { checkCard } from "./check.ts";
 import { type Connection, downloadCard, shown } from "./download.ts";

@@ -112,7 +112,7 @@ export async function streamTo(
     signal.addEventListener("abort", abort, { signal: stop.signal });
   }
   try {
-    await sendEvents(reply.raw, events(stop.signal));
+    await sendEvents(reply.raw, events(stop.signal), { eventOf: (event) => event });
   } catch (error) {
     context.log.warn({ err: error }, "an event stream broke");
   } finally {

@@ -1,5 +1,5 @@
 import { A2AError } from "../../a2a/errors.ts";
-import { isSettled, isTerminal, type StreamEvent } from "../../a2a/model.ts";
+import { isSettled, isTerminal, type SendRequest, type StreamEvent } from "../../a2a/model.ts";
 import { callAgent, streamAgent } from "../../a2a/remote.ts";
 import { endsSendStream } from "../../a2a/task-rules.ts";
 import { findDelegation } from "../delegation/delegations.ts";
@@ -65,36 +65,48 @@ async function beginSending(relay: Relay, inDoubt: boolean): Promise<boolean> {
 }
 
 /** One attempt, which goes on for as long as the agent streams. Returns a failure if there was no first answer. */
-async function attempt(relay: Relay, outgoing: Outgoing): Promise<Failure | undefined> {
+async function attempt(relay: Relay, { request, extensions }: Outgoing): Promise<Failure | undefined> {
   const { intake } = relay;
   const followUp = intake.remoteId !== null;
   const answer: Answer = {};
   let line: Line | undefined;
   let answered = false;
+  function take(event: StreamEvent): Promise<unknown> {
+    if (answered) return intake.take(event);
+    relay.keepTo(line?.replica);
+    intake.delivered(event, answer);
+    answered = true;
+    relay.awaitingFirstAnswer = false;
+    // A follow-up's stream may open with the task as it was before the message.
+    const state = followUp ? event.task?.status.state : undefined;
+    return intake.take(event, state !== undefined && isSettled(state) && !isTerminal(state));
+  }
   try {
     line = await relay.line();
+    const { upstream, options } = line;
     // Only the replica that may have had a message can tell that it has come twice.
-    if (line.replica !== undefined && line.upstream.agent.idempotent) {
+    if (line.replica !== undefined && upstream.agent.idempotent) {
       relay.keepTo(line.replica);
       await relay.recorder.flush();
     }
     if (relay.isInterrupted) return { outcome: "not sent", reason: "UNAVAILABLE", message: "the task was stopped" };
-    line.options.onActivated = (activated) => {
-      answer.activated = activated.filter((uri) => outgoing.extensions.includes(uri));
+    options.extensions = extensions;
+    options.onActivated = (activated) => {
+      answer.activated = activated.filter((uri) => extensions.includes(uri));
     };
     relay.awaitingFirstAnswer = true;
-    for await (const event of answers(line, outgoing, followUp)) {
-      // A follow-up's stream may open with the task as it was before the message.
-      const state = followUp && !answered ? event.task?.status.state : undefined;
-      if (!answered) {
-        relay.keepTo(line.replica);
-        intake.delivered(event, answer);
+    if (upstream.card.capabilities.streaming) {
+      try {
+        for await (const { event } of streamAgent(upstream.endpoint, "SendStreamingMessage", request, options)) {
+          await take(event);
+          if (endsSendStream(intake.state) || relay.isInterrupted) break;
+        }
+        if (!answered) throw new A2AError("INVALID_AGENT_RESPONSE", "the agent's stream ended without an event");
+      } catch (error) {
+        if (answered || !refusesStreams(error)) throw error;
       }
-      answered = true;
-      relay.awaitingFirstAnswer = false;
-      await intake.take(event, state !== undefined && isSettled(state) && !isTerminal(state));
-      if (endsSendStream(intake.state) || relay.isInterrupted) break;
     }
+    if (!answered) await take(await sendOnce(line, request, followUp));
   } catch (error) {
     if (error instanceof Fenced) throw error;
     if ((error as A2AError).reason === "UNAUTHENTICATED") line?.upstream.forget();
@@ -107,30 +119,15 @@ async function attempt(relay: Relay, outgoing: Outgoing): Promise<Failure | unde
   return undefined;
 }
 
-async function* answers(
-  { upstream: { endpoint, card }, options }: Line,
-  { request, extensions }: Outgoing,
-  followUp: boolean,
-): AsyncGenerator<StreamEvent> {
-  const call = Object.assign({}, options, { extensions });
-  let answered = false;
-  try {
-    if (card.capabilities.streaming) {
-      for await (const { event } of streamAgent(endpoint, "SendStreamingMessage", request, call)) {
-        answered = true;
-        yield event;
-      }
-      if (!answered) throw new A2AError("INVALID_AGENT_RESPONSE", "the agent's stream ended without an event");
-      return;
-    }
-  } catch (error) {
-    // Some cards promise streaming that is not there. The message was refused, so it may be sent the other way.
-    if (answered || !["UNSUPPORTED_OPERATION", "METHOD_NOT_FOUND"].includes((error as A2AError).reason)) throw error;
-  }
-  // A new task's id is wanted at once. A follow-up waits, since the task as it stands would still show the question.
+/** A new task's id is wanted at once. A follow-up waits, since the task as it stands would still show the question. */
+function sendOnce({ upstream, options }: Line, request: SendRequest, followUp: boolean): Promise<StreamEvent> {
   const configuration = Object.assign({}, request.configuration, { returnImmediately: !followUp });
-  yield await callAgent(endpoint, "SendMessage", Object.assign({}, request, { configuration }), call);
+  return callAgent(upstream.endpoint, "SendMessage", Object.assign({}, request, { configuration }), options);
 }
+
+/** Some cards promise streaming that is not there. The message was refused, so it may be sent the other way. */
+const refusesStreams = (error: unknown): boolean =>
+  ["UNSUPPORTED_OPERATION", "METHOD_NOT_FOUND"].includes((error as A2AError).reason);
 
 /** A first message's failure ends the task. After a follow-up's, the agent's task is still there to be asked about. */
 function fail(relay: Relay, { outcome, retryAfter: _, ...error }: Failure): void {

@@ -1,6 +1,6 @@
 import { A2AError, type Reason } from "../../a2a/errors.ts";
 import type { CallOptions } from "../../a2a/remote.ts";
-import { NetworkError } from "../../net/http.ts";
+import { NetworkError } from "../../net/network-error.ts";
 import type { Upstream } from "./upstream.ts";
 
 /** What a failed delivery means. */

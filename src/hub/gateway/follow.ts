@@ -1,7 +1,10 @@
-import { A2AError } from "../../a2a/errors.ts";
+import { A2AError, taskNotFound } from "../../a2a/errors.ts";
 import { stateOf, type TaskState } from "../../a2a/model.ts";
 import type { Numbered } from "../../a2a/operations.ts";
+import type { Claims } from "../../authority/claims.ts";
 import type { Context } from "../context.ts";
+import { whyEnded } from "../oauth/tokens.ts";
+import { prepared, query } from "../store/index.ts";
 import { eventsOf, foldOf } from "./events.ts";
 import { readTask, type TaskRow, taskTopic } from "./tasks.ts";
 
@@ -9,20 +12,29 @@ import { readTask, type TaskRow, taskTopic } from "./tasks.ts";
 
 /** A notice wakes a follower at once. This is for one that was lost. */
 const LOOK_AGAIN_MS = 5_000;
+const RECHECK_MS = 1_000;
 
-/** The task's row now and after each change, until the caller leaves or `withinMs` has passed. */
-async function* versions(
+/** A turn now and after each change of the task, until the caller leaves or `withinMs` has passed. */
+function changesOf(
   { store, closing }: Context,
   id: string,
   signal: AbortSignal,
   withinMs?: number,
-): AsyncGenerator<TaskRow> {
-  for await (const _ of store.watch(taskTopic(id), LOOK_AGAIN_MS, [signal, closing], withinMs))
-    yield (await readTask(store, id)) as TaskRow;
+): AsyncIterable<void> {
+  return store.watch(taskTopic(id), LOOK_AGAIN_MS, [signal, closing], withinMs);
+}
+
+function refuseIfClosing({ closing }: Context, id: string): void {
   if (closing.aborted)
     throw new A2AError("UNAVAILABLE", `the hub is shutting down; the task ${id} goes on, so ask again`, {
       rule: "shutting_down",
     });
+}
+
+/** Retention may remove a task that has ended while somebody still follows it. */
+function found<Row>(row: Row | undefined): Row {
+  if (!row) throw taskNotFound();
+  return row;
 }
 
 /** The task's row once it passes `test`, or as it stands when the wait is over. */
@@ -33,9 +45,17 @@ export async function waitFor(
   test: (row: TaskRow) => boolean,
   withinMs?: number,
 ): Promise<TaskRow> {
-  for await (const row of versions(context, id, signal, withinMs)) if (test(row)) return row;
-  return (await readTask(context.store, id)) as TaskRow;
+  for await (const _ of changesOf(context, id, signal, withinMs)) {
+    const row = found(await readTask(context.store, id));
+    if (test(row)) return row;
+  }
+  refuseIfClosing(context, id);
+  return found(await readTask(context.store, id));
 }
+
+const progressOf = prepared(($: { id: string }) =>
+  query.selectFrom("tasks").select(["state", "relay", "last_event"]).where("id", "=", $.id),
+);
 
 export interface Following {
   id: string;
@@ -44,22 +64,27 @@ export interface Following {
   /** Begin with the task as it stood then. */
   snapshot?: { historyLength?: number };
   isLast(state: TaskState): boolean;
-  /** Why the follower may no longer listen, if it may not. */
-  cutOff(): Promise<A2AError | undefined>;
+  /** Of the follower's token. A stream may outlast its token, as a task does, but not a revocation. */
+  claims: Claims;
   signal: AbortSignal;
 }
 
 export async function* follow(
   context: Context,
-  { id, after, snapshot, isLast, cutOff, signal }: Following,
+  { id, after, snapshot, isLast, claims, signal }: Following,
 ): AsyncGenerator<Numbered> {
   const { store } = context;
   let seen = after;
+  let checkedAt = Date.now();
   if (snapshot) yield { id: seen, event: { task: (await foldOf(store, id, seen)).view(snapshot) } };
-  for await (const row of versions(context, id, signal)) {
+  for await (const _ of changesOf(context, id, signal)) {
+    const row = found(await store.one(progressOf({ id })));
     // A follower that has lost its standing still learns how the task ended.
-    const refusal = row.relay === "done" ? undefined : await cutOff();
-    if (refusal) throw refusal;
+    if (row.relay !== "done" && Date.now() - checkedAt >= RECHECK_MS) {
+      checkedAt = Date.now();
+      const why = await whyEnded(store, claims);
+      if (why !== undefined) throw new A2AError("UNAUTHENTICATED", why);
+    }
     for await (const numbered of eventsOf(store, id, seen, row.last_event)) {
       seen = numbered.id;
       if (numbered.event.message) continue;
@@ -68,4 +93,5 @@ export async function* follow(
     }
     if (row.relay === "done" || (isLast(row.state) && seen >= row.last_event)) return;
   }
+  refuseIfClosing(context, id);
 }

@@ -10,7 +10,7 @@ import { decide } from "../delegation/decide.ts";
 import { type Delegation, findDelegation } from "../delegation/delegations.ts";
 import { endDelegation } from "../delegation/end.ts";
 import type { Agent } from "../directory/principal.ts";
-import { type Caller, whyEnded } from "../oauth/tokens.ts";
+import type { Caller } from "../oauth/tokens.ts";
 import { type Accepted, accept, accountOf, deniedError } from "./broker.ts";
 import { gatewayCard } from "./card.ts";
 import { runErrand } from "./connect/errands.ts";
@@ -25,7 +25,6 @@ import { upstreamOf } from "./upstream.ts";
 /** How long the agent's first answer is waited for, in case it is a refusal or a direct reply, before the task is shown. */
 const FIRST_ANSWER_MS = { immediate: 250, stream: 2_000 };
 const CANCEL_MS = 10_000;
-const RECHECK_MS = 1_000;
 
 const isAnswered = (row: TaskRow): boolean => !isUndelivered(row);
 
@@ -50,15 +49,6 @@ export function operationsFor(context: Context, relays: Relays, agent: Agent, ca
       throw new A2AError(answer.error.reason, answer.error.message, { rule: answer.error.rule, task: row.id });
     call.activated = answer.activated ?? [];
     return answer;
-  }
-
-  /** A stream may outlast its token, as a task does, but not a revocation. */
-  let checkedAt = Date.now();
-  async function cutOff(): Promise<A2AError | undefined> {
-    if (Date.now() - checkedAt < RECHECK_MS) return undefined;
-    checkedAt = Date.now();
-    const why = await whyEnded(store, claims);
-    return why === undefined ? undefined : new A2AError("UNAUTHENTICATED", why);
   }
 
   async function SendMessage(request: SendRequest): Promise<SendResult> {
@@ -108,7 +98,7 @@ export function operationsFor(context: Context, relays: Relays, agent: Agent, ca
         call.after === undefined
           ? { after: accepted.turn, snapshot: { historyLength: request.configuration?.historyLength } }
           : { after: Math.min(call.after, row.last_event) };
-      return follow(context, { id: row.id, ...start, isLast: endsSendStream, cutOff, signal: call.signal });
+      return follow(context, { id: row.id, ...start, isLast: endsSendStream, claims, signal: call.signal });
     },
     async SubscribeToTask({ id }) {
       const row = await ownTask(store, account, id);
@@ -117,7 +107,7 @@ export function operationsFor(context: Context, relays: Relays, agent: Agent, ca
         call.after === undefined
           ? { after: row.last_event, snapshot: {} }
           : { after: Math.min(call.after, row.last_event) };
-      return follow(context, { id, ...start, isLast: isTerminal, cutOff, signal: call.signal });
+      return follow(context, { id, ...start, isLast: isTerminal, claims, signal: call.signal });
     },
     GetTask: async ({ id, historyLength }) => view(await ownTask(store, account, id), historyLength),
     ListTasks: (request) => listTasks(store, account, request),

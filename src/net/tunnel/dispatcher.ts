@@ -68,7 +68,7 @@ export class TunnelDispatcher extends Dispatcher {
       },
       fail,
     };
-    call.end(Buffer.from((body as string | undefined) ?? ""));
+    call.end(Buffer.from((body as Buffer | undefined) ?? ""));
     return true;
   }
 }

@@ -1,7 +1,9 @@
 import { Readable } from "node:stream";
 import { fetch as undiciFetch } from "undici";
-import { NetworkError, proving, readBody, TooLarge } from "../../net/http.ts";
+import { readBody, TooLarge } from "../../net/body.ts";
+import { proving } from "../../net/http.ts";
 import { parseJson } from "../../net/json.ts";
+import { NetworkError } from "../../net/network-error.ts";
 import { LegateError, rethrow } from "../error.ts";
 import type { HubLink } from "../hub-link.ts";
 import { traceHeaders } from "../trace.ts";

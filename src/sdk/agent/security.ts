@@ -4,7 +4,7 @@ import type { AgentCard } from "../../a2a/card/model.ts";
 import { A2AError } from "../../a2a/errors.ts";
 import type { Metadata } from "../../a2a/model.ts";
 import { PROOF_ALGORITHMS } from "../../authority/dpop.ts";
-import { headerOf, readReply, send } from "../../net/http.ts";
+import { headerOf, send } from "../../net/http.ts";
 import { isObject, parseJson } from "../../net/json.ts";
 import { isIssuedBy, type Presented } from "../../net/presented.ts";
 import { LegateError } from "../error.ts";
@@ -64,7 +64,8 @@ function discoveredKeys(issuer: string): JWTVerifyGetKey {
   return async (...args) => {
     if (!keys) {
       const url = discoveryUrl(issuer);
-      const parsed = parseJson((await readReply(url, await send({ url, timeoutMs: 5_000 }), 256 * 1024)).toString());
+      const reply = await send({ url, timeoutMs: 5_000 });
+      const parsed = parseJson((await reply.bytes(256 * 1024)).toString());
       // OpenID Connect Discovery §4.3.
       if (!("value" in parsed) || !isObject(parsed.value) || parsed.value.issuer !== issuer)
         throw new Error(`${url} is not the metadata of ${issuer}`);

@@ -7,8 +7,9 @@ import { isTerminal, type Message, type SendResult, type StreamEvent, type Task,
 import type { Numbered } from "../../a2a/operations.ts";
 import { type CallOptions, callAgent, MAX_ANSWER_BYTES, streamAgent } from "../../a2a/remote.ts";
 import { endsSendStream } from "../../a2a/task-rules.ts";
-import { NetworkError, readReply, send } from "../../net/http.ts";
+import { send } from "../../net/http.ts";
 import { isObject, parseJson } from "../../net/json.ts";
+import { NetworkError } from "../../net/network-error.ts";
 import { KEEP_ALIVE_MS } from "../../net/sse.ts";
 import { isTransient, LegateError, rethrow } from "../error.ts";
 import type { HubLink } from "../hub-link.ts";
@@ -156,7 +157,7 @@ export class Handoff {
       body: JSON.stringify({ ...input, task: skill }),
       timeoutMs: 0,
     }).catch(rethrow);
-    const parsed = parseJson((await readReply(url, reply, MAX_ANSWER_BYTES).catch(rethrow)).toString());
+    const parsed = parseJson((await reply.bytes(MAX_ANSWER_BYTES).catch(rethrow)).toString());
     if ("fault" in parsed)
       throw new LegateError("invalid_agent_response", `the answer of ${this.#agent.id} ${parsed.fault}`);
     if (reply.statusCode === 200) return parsed.value as Output;

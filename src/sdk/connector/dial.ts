@@ -1,5 +1,6 @@
 import type { IncomingMessage } from "node:http";
-import { headerOf, proving, readBody } from "../../net/http.ts";
+import { readBody } from "../../net/body.ts";
+import { headerOf, proving } from "../../net/http.ts";
 import { isObject, parseJson } from "../../net/json.ts";
 import type { Call } from "../../net/tunnel/call.ts";
 import { CONNECT_PATH, HANDSHAKE, SUBPROTOCOL } from "../../net/tunnel/frames.ts";

@@ -1,7 +1,8 @@
 import { type Dispatcher, Pool } from "undici";
 import { downloadCard, jsonIn } from "../../a2a/card/download.ts";
 import { A2A_LIMITS } from "../../a2a/schemas.ts";
-import { headerOf, NetworkError } from "../../net/http.ts";
+import { headerOf } from "../../net/http.ts";
+import { NetworkError } from "../../net/network-error.ts";
 import type { Call, Listener } from "../../net/tunnel/call.ts";
 import type { Headers } from "../../net/tunnel/frames.ts";
 import type { Request } from "../../net/tunnel/tunnel.ts";

@@ -1,6 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { contentDigest } from "../../authority/claims.ts";
-import { readBody, TooLarge } from "../../net/http.ts";
+import { readBody, TooLarge } from "../../net/body.ts";
 import { isObject, parseJson } from "../../net/json.ts";
 import { isTransient } from "../error.ts";
 import { forExpress, type Middleware, type Needed, type NodeRequest, sendAnswer } from "./adapters.ts";

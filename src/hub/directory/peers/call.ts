@@ -1,4 +1,4 @@
-import { type OutboundRequest, readReply, send } from "../../../net/http.ts";
+import { type OutboundRequest, send } from "../../../net/http.ts";
 import { isObject, parseJson } from "../../../net/json.ts";
 import type { Context } from "../../context.ts";
 import { tidy } from "../card-records.ts";
@@ -27,7 +27,7 @@ export async function callPeer({ closing }: Context, request: OutboundRequest): 
   const timer = setTimeout(() => stop.abort(new Error(`it did not answer within ${TIMEOUT_MS / 1000} s`)), TIMEOUT_MS);
   try {
     const reply = await send({ ...request, signal: stop.signal });
-    const parsed = parseJson((await readReply(request.url, reply, MAX_REPLY_BYTES)).toString());
+    const parsed = parseJson((await reply.bytes(MAX_REPLY_BYTES)).toString());
     const body = "value" in parsed && isObject(parsed.value) ? parsed.value : undefined;
     if (reply.statusCode !== 200 || !body) throw new PeerError(reply.statusCode, body ?? {});
     return body;

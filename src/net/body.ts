@@ -1,0 +1,31 @@
+export class TooLarge extends Error {
+  override name = "TooLarge";
+
+  constructor(maxBytes: number) {
+    super(`the body is larger than ${maxBytes} bytes`);
+  }
+}
+
+export const joined = (chunks: Buffer[]): Buffer =>
+  chunks.length === 1 ? (chunks[0] as Buffer) : Buffer.concat(chunks);
+
+/** Reads a body, refusing it as soon as it passes `maxBytes`. */
+export function readBody(body: NodeJS.ReadableStream, maxBytes: number): Promise<Buffer> {
+  return new Promise((resolve, reject) => {
+    const chunks: Buffer[] = [];
+    let size = 0;
+    function onData(chunk: Buffer): void {
+      size += chunk.length;
+      if (size <= maxBytes) return void chunks.push(chunk);
+      body.pause();
+      reject(new TooLarge(maxBytes));
+    }
+    const onClose = (): void => reject(new Error("the connection closed in the middle of a body"));
+    function onEnd(): void {
+      // A request that opens a stream lives on, and would keep its body through these.
+      body.off("data", onData).off("end", onEnd).off("error", reject).off("close", onClose);
+      resolve(joined(chunks));
+    }
+    body.on("data", onData).on("end", onEnd).on("error", reject).on("close", onClose);
+  });
+}

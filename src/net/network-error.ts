@@ -1,0 +1,29 @@
+import { CallError } from "./tunnel/call.ts";
+
+const NEVER_CONNECTED = new Set([
+  "ECONNREFUSED",
+  "ENOTFOUND",
+  "EAI_AGAIN",
+  "EHOSTUNREACH",
+  "ENETUNREACH",
+  "UND_ERR_CONNECT_TIMEOUT",
+  "UND_ERR_INVALID_ARG",
+  "ADDRESS_REFUSED",
+]);
+const TLS_FAILURE = /^(ERR_TLS_|CERT_|DEPTH_ZERO_|SELF_SIGNED_|UNABLE_TO_)/;
+
+/** A request got no whole reply. The message names the origin only, since a path or query may hold a secret. */
+export class NetworkError extends Error {
+  override name = "NetworkError";
+  /** False if the request cannot have reached the other side. */
+  readonly maybeSent: boolean;
+
+  constructor(url: string, cause: unknown) {
+    const { code = "", message, syscall } = cause as NodeJS.ErrnoException;
+    const tunnelled = cause instanceof CallError;
+    super(tunnelled ? message : `no reply from ${new URL(url).origin}: ${message || code}`);
+    this.maybeSent = tunnelled
+      ? cause.maybeSent
+      : !(syscall === "connect" || NEVER_CONNECTED.has(code) || TLS_FAILURE.test(code));
+  }
+}
