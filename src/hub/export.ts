@@ -1,9 +1,20 @@
-import { existsSync } from "node:fs";
 import { ConfigError, checkConfig, describeFault, type HubConfig } from "./config.ts";
 import { exportText } from "./journal/export.ts";
 import { seal } from "./journal/seal.ts";
 import { readKeys } from "./keys/index.ts";
-import { isPostgres, openStore, query } from "./store/index.ts";
+import { connect } from "./store/connection.ts";
+import { formatOf } from "./store/dump.ts";
+import { openStore, query } from "./store/index.ts";
+import { FORMAT } from "./store/migrations.ts";
+
+/** Opening the store would make its tables, or upgrade it under a hub that is running. */
+async function refuseOtherFormats(database: string): Promise<void> {
+  const connection = await connect(database);
+  const format = await formatOf(connection).finally(connection.close);
+  if (format === 0) throw new Error("no hub has been started on this database");
+  if (format < FORMAT)
+    throw new Error(`the database has format ${format}; start this release's hub once to upgrade it`);
+}
 
 /**
  * Exports a hub's journal, or one room, straight from its database, as pieces of JSON Lines. The hub may be running.
@@ -14,7 +25,7 @@ export async function* exportJournal(settings: HubConfig, room?: string): AsyncG
   const checked = checkConfig(settings);
   if ("faults" in checked) throw new ConfigError(checked.faults.map(describeFault).join("\n"));
   const { database } = checked.config;
-  if (!isPostgres(database) && !existsSync(database)) throw new Error(`there is no database at ${database}`);
+  await refuseOtherFormats(database);
   const store = await openStore(database);
   try {
     const keys = await readKeys(store, checked.config);

@@ -11,6 +11,8 @@ export class Lease {
   readonly node: string = randomUUID();
   /** Why the last renewal failed, if it did. */
   fault: string | undefined;
+  /** Goes up each time that the lease is taken anew, having run out. */
+  term = 0;
   readonly #store: Store;
   readonly #alone: boolean;
   #until = 0;
@@ -27,15 +29,25 @@ export class Lease {
     return Date.now() < this.#until;
   }
 
+  /** Whether no other node can have taken anything from this one since that term. */
+  isHeldSince(term: number): boolean {
+    return this.#alone || (this.isHeld && term === this.term);
+  }
+
+  /** Two renewals are overdue, and whatever holds up this node's may hold up the others'. */
+  get #isLate(): boolean {
+    return Date.now() > this.#until - LEASE_MS / 2;
+  }
+
   /** After an outage of the database every lease has run out, and the others must be given time to renew theirs. */
   get mayTakeOver(): boolean {
-    return this.#alone || (this.isHeld && Date.now() - this.#unbrokenSince >= LEASE_MS / 2);
+    return this.#alone || (!this.#isLate && Date.now() - this.#unbrokenSince >= LEASE_MS / 2);
   }
 
   async renew(): Promise<void> {
     const first = this.#until === 0;
     try {
-      const until = await this.#store.write(async (batch) => {
+      const until = await this.#store.writeFirst(async (batch) => {
         const lease = { lease_until: batch.now + LEASE_MS };
         const others = query.deleteFrom("nodes");
         await batch.all(first && this.#alone ? others : others.where("lease_until", "<", batch.now));
@@ -47,8 +59,8 @@ export class Lease {
         );
         return lease.lease_until;
       });
-      // A renewal that was this late may have waited for a lock beside the others'.
-      if (!first && Date.now() > this.#until - LEASE_MS / 4) this.#unbrokenSince = Date.now();
+      if (this.#isLate) this.#unbrokenSince = Date.now();
+      if (!this.isHeld) this.term++;
       [this.#until, this.fault] = [until, undefined];
     } catch (error) {
       this.fault = (error as Error).message;

@@ -1,5 +1,5 @@
-import { setMaxListeners } from "node:events";
-import type { Socket } from "node:net";
+import { once, setMaxListeners } from "node:events";
+import { createServer, type Socket } from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
 import Fastify, { type FastifyInstance } from "fastify";
 import { MAX_TOKEN_LENGTH } from "../authority/token.ts";
@@ -64,6 +64,13 @@ export interface Hub {
 async function usePolicies(context: Context): Promise<void> {
   const set = await reloadPolicies(context);
   if ("faults" in set) throw new ConfigError(set.faults.join("\n"));
+}
+
+/** A start that is bound to fail must not first apply its principals and policies to the nodes that are running. */
+async function refuseIfTaken(address: Config["listen"]): Promise<void> {
+  const probe = createServer((socket) => socket.destroy()).listen(address);
+  await once(probe, "listening");
+  await once(probe.close(), "close");
 }
 
 function transportOf(config: Config): object {
@@ -150,6 +157,7 @@ export async function startHub(settings: HubConfig): Promise<Hub> {
   let gateway: Gateway | undefined;
   let tracing: Tracing | undefined;
   try {
+    await refuseIfTaken(config.listen);
     const keys = await loadKeys(store, config, log);
     const lease = new Lease(store, !isPostgres(config.database));
     log.setBindings({ node: lease.node });

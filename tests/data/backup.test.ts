@@ -179,6 +179,8 @@ onEachDatabase("backup and restore", (engine) => {
       return [byKey.status, (await hub.login("added")) !== undefined];
     };
     expect(await signIns()).toEqual([401, false]);
+    expect((await hub.apiAs("lead", "PATCH", "users/added", { disabled: false })).status).toBe(200);
+    expect(await signIns()).toEqual([401, false]);
     const fresh = await hub.login("user");
     await caller(hub, "agent", fresh).until(atWork.id, "canceled");
     for (const { id, job, message, task } of waiting) {

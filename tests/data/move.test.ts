@@ -1,4 +1,5 @@
 import { describe, expect, inject, test } from "vitest";
+import { exportJournal } from "../../src/hub/export.ts";
 import { backUp, move, restore } from "../../src/hub/offline.ts";
 import { openStore } from "../../src/hub/store/index.ts";
 import { hubOver } from "../gateway/caller.ts";
@@ -61,6 +62,10 @@ describe.skipIf(!inject("postgres"))("moving from SQLite [postgres]", () => {
 
     await run(file, "pragma user_version = 1");
     await expect(hub.restart()).rejects.toThrow("cut short");
+    await expect(exportJournal({ url: hub.url, database, encryptionKey: KEY }).next()).rejects.toThrow(
+      "no hub has been started",
+    );
     expect((await move(configOf(database), file)).size).toBeGreaterThan(2);
+    await expect(backUp(configOf(file), newFile())).rejects.toThrow("was moved to PostgreSQL");
   });
 });

@@ -1,6 +1,7 @@
 import { readFileSync } from "node:fs";
 import { afterEach, expect, test, vi } from "vitest";
 import { retentionJob } from "../../src/hub/data/retention.ts";
+import { failLapsed } from "../../src/hub/delegation/task-leases.ts";
 import { openStore } from "../../src/hub/store/index.ts";
 import { caller, hubOver } from "../gateway/caller.ts";
 import { SPECIALIST, twoHubs } from "../mesh/hubs.ts";
@@ -90,6 +91,26 @@ onEachDatabase("retention", (engine) => {
     await hub.close();
     if (engine === "sqlite") expect(readFileSync(hub.database, "latin1")).not.toContain("-words");
   });
+});
+
+test("a direct task that took the id of someone else's task does not take that task with it", async () => {
+  const agent = await mockAgent();
+  const hub = await hubOver({ agent });
+  const job = agent.job((task) => task.status("input-required", "Which?"));
+  const { id } = (await hub.to("agent").send(job.message())).result.task;
+  const { delegation_id } = (await hub.delegate(await hub.login("other"), "agent")).body;
+  const report = { event: "started", task: id, lease: 30 };
+  const reported = await hub.api(await hub.login("agent"), "POST", `delegations/${delegation_id}/reports`, report);
+  expect(reported.status).toBeLessThan(300);
+  await hub.close();
+  await run(hub.database, "update delegations set lease_until = 1 where lease_until is not null");
+  const store = await openStore(hub.database);
+  await store.write((batch) => failLapsed(batch, batch.now));
+  await store.close();
+  later(2 * HOUR);
+  await retain(hub.database, { tasks: HOUR });
+  expect(await run(hub.database, "select source from entries where type = 'task.ended'")).toEqual([{ source: "hub" }]);
+  expect(await tasksIn(hub)).toEqual([id]);
 });
 
 test("a crossing keeps its task until its last receipt is issued, and receipts keep their salt", async () => {

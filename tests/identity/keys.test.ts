@@ -11,7 +11,7 @@ import { decrypt } from "../../src/hub/keys/cipher.ts";
 import { openStore, query } from "../../src/hub/store/index.ts";
 import { hubOver, tokenOf } from "../gateway/caller.ts";
 import { legate, signedIn } from "../support/cli.ts";
-import { newDatabase, tempFolder } from "../support/databases.ts";
+import { keyFor, newDatabase, tempFolder } from "../support/databases.ts";
 import { closeAfter, testHub } from "../support/hub.ts";
 import { mockAgent } from "../support/mock-agent.ts";
 import { freePort } from "../support/ports.ts";
@@ -35,13 +35,16 @@ async function storedJwks(database) {
   const store = await openStore(database);
   const rows = await store.all(query.selectFrom("keys").selectAll());
   await store.close();
-  const key = Buffer.from(readFileSync(`${database}.key`, "utf8").trim(), "base64");
+  const key = Buffer.from(keyFor(database).encryptionKey ?? readFileSync(`${database}.key`, "utf8").trim(), "base64");
   return rows.map(({ secret }) => JSON.parse(decrypt(key, secret)));
 }
 
 describe("the encryption key", () => {
   test("SQLite makes a private file, and nothing secret is in the database", async () => {
-    const hub = await testHub({ agents: [{ id: "agent", auth: { bearer: "an-upstream-credential" } }] });
+    const hub = await testHub({
+      engine: "sqlite",
+      agents: [{ id: "agent", auth: { bearer: "an-upstream-credential" } }],
+    });
     await hub.close();
     expect(statSync(`${hub.database}.key`).mode & 0o777).toBe(0o600);
     const secrets = (await storedJwks(hub.database)).map(({ d, k }) => d ?? k);
@@ -52,7 +55,7 @@ describe("the encryption key", () => {
   });
 
   test("a missing, wrong or malformed key is an error that destroys nothing", async () => {
-    const hub = await testHub();
+    const hub = await testHub({ engine: "sqlite" });
     const [token, file] = [await hub.login("user"), `${hub.database}.key`];
     renameSync(file, `${file}.kept`);
     await expect(hub.restart()).rejects.toThrow(/key file .* is missing.*restore/);

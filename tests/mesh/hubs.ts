@@ -44,7 +44,7 @@ export async function peerHub({ port }, settings) {
 }
 
 /** Acme may hand `review:*` to Globex's specialist, a mock, where it is `scan:*`. Each hub has a `lead` and an `orchestrator`. */
-export async function twoHubs({ engine = "sqlite", acme: atAcme = {}, globex: atGlobex = {}, morePeers = [] } = {}) {
+export async function twoHubs({ engine = undefined, acme: atAcme = {}, globex: atGlobex = {}, morePeers = [] } = {}) {
   const [at, mock] = [await addresses("acme", "globex"), await mockAgent()];
   const peers = {
     globex: { id: "globex", issuer: at.globex.url, outbound: { scope: ["review:*"] } },

@@ -1,12 +1,13 @@
 import { randomUUID } from "node:crypto";
 import { writeFileSync } from "node:fs";
-import { dirname, join } from "node:path";
+import { join } from "node:path";
 import { text } from "node:stream/consumers";
 import { decodeJwt } from "jose";
 import { describe, expect, test } from "vitest";
 import { signCard } from "../../src/a2a/card/signature.ts";
 import { caller, chunksOf, wordsOf } from "../gateway/caller.ts";
 import { startLegate } from "../support/cli.ts";
+import { keyFor, tempFolder } from "../support/databases.ts";
 import { secretOf } from "../support/hub.ts";
 import { completes, mockAgent, state } from "../support/mock-agent.ts";
 import { addresses, claimsIn, fakeHub, peerHub, SPECIALIST, tokenIn, twoHubs } from "./hubs.ts";
@@ -18,14 +19,17 @@ const send = async (who, job) => (await who.send(job.message(), { returnImmediat
 /** Runs a test hub's database in a process of its own instead, which can be killed outright. */
 async function asProcess(hub, settings) {
   await hub.close();
-  const cwd = dirname(hub.database);
+  const cwd = tempFolder();
   const users = ["user", "lead"].map((id) => ({
     id,
     apiKey: secretOf(id),
     scope: ["review:*"],
     groups: id === "lead" ? ["admin"] : [],
   }));
-  writeFileSync(join(cwd, "legate.yaml"), JSON.stringify({ url: hub.url, database: hub.database, users, ...settings }));
+  writeFileSync(
+    join(cwd, "legate.yaml"),
+    JSON.stringify({ url: hub.url, database: hub.database, ...keyFor(hub.database), users, ...settings }),
+  );
   const served = startLegate(["serve"], { cwd });
   await expect.poll(() => served.output.stdout, SLOWLY).toContain("listening");
   return served;

@@ -38,7 +38,8 @@ export async function cluster(given) {
     const config = { ...settings, ...keyFor(database), listen: `127.0.0.1:${own}`, users, agents };
     writeFileSync(join(cwd, "legate.yaml"), JSON.stringify(config));
     const served = startLegate(["serve"], { cwd });
-    await vi.waitUntil(() => served.output.stdout.includes("listening"), 60_000);
+    await vi.waitUntil(() => served.output.stdout.includes("listening") || served.child.exitCode !== null, 60_000);
+    if (served.child.exitCode !== null) throw new Error(served.output.stderr);
     const url = `http://127.0.0.1:${own}`;
     return { ...served, url, to: (agent) => caller({ url }, agent, token) };
   }

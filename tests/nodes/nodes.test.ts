@@ -169,6 +169,11 @@ onPostgres("two nodes [postgres]", () => {
     await sleeps.close();
   });
 
+  test("a start on a port that is taken changes nothing for the others", async () => {
+    await expect(nodes.node({ agents: [], listen: new URL(a.url).host })).rejects.toThrow("EADDRINUSE");
+    expect((await a.apiAs("lead", "GET", "agents/agent")).status).toBe(200);
+  });
+
   test("a node that is told to stop is first not ready, still serves, and leaves its tasks to another", async () => {
     const [leaving, job] = [await nodes.node({ shutdown: { delay: "3s" } }), mock.job()];
     const closed = leaving.close();
@@ -248,7 +253,7 @@ onPostgres("change notices [postgres]", () => {
 });
 
 test("a second hub on a SQLite file is refused, by whatever path, and the first goes on", async () => {
-  const first = await testHub();
+  const first = await testHub({ engine: "sqlite" });
   const alias = join(tempFolder(), "alias.db");
   symlinkSync(first.database, alias);
   for (const database of [first.database, alias])

@@ -6,6 +6,9 @@ import pg from "pg";
 import { describe, inject } from "vitest";
 import { removeAfter } from "./closing.ts";
 
+/** The database of a test that names none. `npm run test:postgres` changes it. */
+export const ENGINE = process.env.TEST_DATABASE ?? "sqlite";
+
 export function tempFolder() {
   const folder = mkdtempSync(join(tmpdir(), "legate-test-"));
   removeAfter(folder);

@@ -1,6 +1,6 @@
 import { startHub } from "legate/hub";
 import { closeAfter } from "./closing.ts";
-import { keyFor, newDatabase } from "./databases.ts";
+import { ENGINE, keyFor, newDatabase } from "./databases.ts";
 import { freePort } from "./ports.ts";
 
 export { closeAfter };
@@ -31,12 +31,7 @@ async function reply(response) {
 }
 
 /** A real hub on loopback, with plain HTTP calls to it. Each principal's secret is `secretOf(id)`. */
-export async function testHub({
-  engine = process.env.TEST_DATABASE ?? "sqlite",
-  path = "",
-  port = 0,
-  ...overrides
-} = {}) {
+export async function testHub({ engine = ENGINE, path = "", port = 0, ...overrides } = {}) {
   const url = `http://127.0.0.1:${port || (await freePort())}${path}`;
   let settings = { url, database: await newDatabase(engine), log: "silent", ...CAST, ...overrides };
   const withSecrets = (list, key) => list.map((principal) => ({ [key]: secretOf(principal.id), ...principal }));

@@ -18,8 +18,8 @@ export interface Rule {
 const KEPT = /^(receipt|content|policies|card)\./;
 
 async function removeTasks(batch: Batch, entries: Aged[]): Promise<void> {
-  const named = entries.map(({ data }) => JSON.parse(data).task as string);
-  const tasks = await deleteTasks(batch, named);
+  const delegations = entries.map(({ delegation_id }) => delegation_id as string);
+  const tasks = await deleteTasks(batch, delegations);
   if (tasks.length === 0) return;
   for (const table of ["task_events", "task_requests", "push_configs"] as const)
     await batch.all(query.deleteFrom(table).where("task_id", "in", tasks));
@@ -35,7 +35,6 @@ async function eraseContent(batch: Batch, entries: Aged[]): Promise<void> {
 
 export const RULES = {
   tasks: {
-    // A library agent reports its own task's id, which could be that of someone else's.
     concerns: ({ type, source }) => type === "task.ended" && source === "hub",
     endedBy: (batch) => batch.now,
     apply: removeTasks,

@@ -78,8 +78,12 @@ async function giveUpMessage(batch: Batch, id: string): Promise<void> {
 }
 
 async function disableAdded(batch: Batch): Promise<number> {
-  const added = query.updateTable("principals").where("origin", "=", "api").where("status", "=", "active");
-  const rows = await batch.all(added.set({ status: "disabled" }).returning(["id", "kind"]));
+  const added = query.updateTable("principals").where("origin", "=", "api");
+  // Enabling one must not bring back a secret that has leaked and been replaced since.
+  await batch.all(added.set({ secret_digest: null, password_hash: null }));
+  const rows = await batch.all(
+    added.where("status", "=", "active").set({ status: "disabled" }).returning(["id", "kind"]),
+  );
   for (const { id, kind } of rows)
     await append(batch, { type: "principal.changed", target: id, data: { kind, status: "disabled", cause: CAUSE } });
   return rows.length;

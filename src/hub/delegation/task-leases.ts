@@ -44,7 +44,7 @@ export async function renewLeases(
 const lapsedBy = (time: number) =>
   query.selectFrom("delegations").selectAll().where("lease_until", "<", time).limit(SWEEP.size);
 
-async function failLapsed(batch: Batch, time: number): Promise<void> {
+export async function failLapsed(batch: Batch, time: number): Promise<void> {
   for (const row of await batch.all(lapsedBy(time))) {
     const delegation = delegationFrom(row, batch.now);
     const cause = `${delegation.to} stopped renewing the task's lease`;

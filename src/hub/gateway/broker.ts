@@ -252,6 +252,7 @@ export async function accept(context: Context, relays: Relays, sending: Sending)
   // Another hub sends again whatever it is in doubt about, so its retries must always be known.
   const digest = crossing || upstream.agent.deduplicate ? requestDigest(account, message, crossing) : null;
   const giveUp = message.taskId === undefined ? await placeForTask(context, sending.by, account, digest) : undefined;
+  const { term } = context.lease;
   const storing = context.store.write(async (batch): Promise<Accepted | Stored | Denial> => {
     const earlier =
       digest &&
@@ -280,7 +281,7 @@ export async function accept(context: Context, relays: Relays, sending: Sending)
   const rest: Accepted["rest"] = new Promise((resolve) => {
     const onStored = (stored: TaskRow, over?: Fold): void =>
       void (isAtRest(stored) && resolve({ row: stored, fold: over }));
-    relays.start(delegation, row, { upstream, fold, onStored }).then(() => resolve(undefined));
+    relays.start(delegation, row, { upstream, term, fold, onStored }).then(() => resolve(undefined));
   });
   return { task: row.id, turn: row.turn, rest };
 }

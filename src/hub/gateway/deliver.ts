@@ -12,6 +12,7 @@ import { forgetRequest } from "./retries.ts";
 import type { Answer, Outgoing } from "./tasks.ts";
 
 const unknown = (message: string): Failure => ({ outcome: "unknown", reason: "INTERNAL", message });
+const notSent = (message: string): Failure => ({ outcome: "not sent", reason: "UNAVAILABLE", message });
 
 /** Sends the turn's message: `queued → sending → sent`. It goes twice only to an agent that is `idempotent`. */
 export async function deliver(relay: Relay): Promise<void> {
@@ -52,6 +53,7 @@ async function beginSending(relay: Relay, inDoubt: boolean): Promise<boolean> {
   if (relay.stopped) return false;
   const delegation = await findDelegation(relay.context.store, relay.delegation.id);
   if (delegation?.status === "active" && relay.endedAt === undefined) {
+    relay.sendingTerm = relay.context.lease.term;
     recorder.add([], { relay: "sending" });
     await recorder.flush();
     return true;
@@ -89,7 +91,9 @@ async function attempt(relay: Relay, { request, extensions }: Outgoing): Promise
       relay.keepTo(line.replica);
       await relay.recorder.flush();
     }
-    if (relay.isInterrupted) return { outcome: "not sent", reason: "UNAVAILABLE", message: "the task was stopped" };
+    if (relay.isInterrupted) return notSent("the task was stopped");
+    // After a pause another node may have failed the task. The next attempt begins with a write, which finds that out.
+    if (!relay.context.lease.isHeldSince(relay.sendingTerm)) return notSent("this node's lease had run out");
     options.extensions = extensions;
     options.onActivated = (activated) => {
       answer.activated = activated.filter((uri) => extensions.includes(uri));

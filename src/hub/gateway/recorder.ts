@@ -39,6 +39,7 @@ export class Recorder {
   /** The task with every event that was added, kept while it is small so that it need not be read back. */
   fold: Fold | undefined;
   onStored: ((row: TaskRow, fold?: Fold) => void) | undefined;
+  onFailed: (() => void) | undefined;
   readonly #context: Context;
   readonly #delegation: Delegation;
   #waiting: Waiting | undefined;
@@ -70,6 +71,7 @@ export class Recorder {
         .then(() => this.#write())
         .catch((error: unknown) => {
           this.#failure = error;
+          this.onFailed?.();
         });
     }
     for (const event of events) {

@@ -21,6 +21,8 @@ const LAST_ANSWER_MS = 4_000;
 /** What the broker has at hand when it starts a relay for a message that it has just stored as `sending`. */
 export interface Fresh {
   upstream: Upstream;
+  /** The term of the node's lease, from before the message was stored. */
+  term: number;
   fold?: Fold;
   /** Told of each write. The task is given too, if it is at hand and over. */
   onStored?(row: TaskRow, fold?: Fold): void;
@@ -46,6 +48,8 @@ export class Relay {
   endedAt: number | undefined;
   stopped = false;
   awaitingFirstAnswer = false;
+  /** The term of the node's lease in which `sending` was stored. */
+  sendingTerm: number;
   #upstream: Upstream | undefined;
   /** The replica that has the task, counting a change that is not yet stored. */
   #replica: string | null;
@@ -58,7 +62,9 @@ export class Relay {
     this.recorder = new Recorder(context, delegation, row, fresh?.fold);
     this.intake = new Intake(context.store, this.recorder);
     this.recorder.onStored = fresh?.onStored;
+    this.recorder.onFailed = () => this.stop();
     this.fresh = fresh !== undefined;
+    this.sendingTerm = fresh?.term ?? 0;
     this.#upstream = fresh?.upstream;
     this.#replica = row.replica;
     if (delegation.status !== "active") this.endedAt = Date.now();

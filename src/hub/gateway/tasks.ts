@@ -42,9 +42,19 @@ export async function insertTask(batch: Batch, row: TaskRow): Promise<void> {
   await batch.all(addToCount({ owner: row.owner, agent_id: row.agent_id, tasks: 1 }));
 }
 
-/** Gives the ids of those that were there. Their events and configs are the caller's to delete. */
-export async function deleteTasks(batch: Batch, ids: string[]): Promise<string[]> {
-  const rows = await batch.all(query.deleteFrom("tasks").where("id", "in", ids).returning(["id", "owner", "agent_id"]));
+/**
+ * Deletes the finished tasks of these delegations, and gives their ids. Their events and configs are the caller's to
+ * delete. A direct task has whatever id its agent reported, which could be that of someone else's.
+ */
+export async function deleteTasks(batch: Batch, delegations: string[]): Promise<string[]> {
+  const rows = await batch.all(
+    query
+      .deleteFrom("tasks")
+      .where("id", "in", query.selectFrom("delegations").select("task_id").where("id", "in", delegations))
+      .where("delegation_id", "in", delegations)
+      .where("open", "is", null)
+      .returning(["id", "owner", "agent_id"]),
+  );
   for (const { owner, agent_id } of rows) await batch.all(addToCount({ owner, agent_id, tasks: -1 }));
   return rows.map(({ id }) => id);
 }

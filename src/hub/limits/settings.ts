@@ -24,7 +24,7 @@ export const loadLimits = {
   overload: z
     .strictObject({
       writes: count(1, 20_000).default(10_000),
-      writeAge: duration("10ms", "1h").prefault("10s"),
+      writeAge: duration("10ms", "1h").prefault("3s"),
       loopDelay: duration("10ms", "1h").prefault("2s"),
     })
     .prefault({}),

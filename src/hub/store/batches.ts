@@ -115,7 +115,10 @@ async function run(
 }
 
 export interface Batches {
+  /** Resolves once the change is on disk. */
   write<T>(work: Work<T>): Promise<T>;
+  /** The same, ahead of all that waits and however much does. It is for the node's lease, which load must not cost it. */
+  writeFirst<T>(work: Work<T>): Promise<T>;
   /** The writes that wait for a batch, and how long the first has. */
   backlog(): { writes: number; ageMs: number };
   /** The cause, if a write has just been refused for want of space. */
@@ -178,16 +181,22 @@ export function batches(
     running = undefined;
   }
 
+  function join<T>(work: Work<T>, first: boolean): Promise<T> {
+    if (draining) return Promise.reject(new StoreError("the hub is shutting down"));
+    if (waiting.length >= MAX_WAITING && !first)
+      return Promise.reject(new StoreError(`${MAX_WAITING} writes are already waiting`));
+    return new Promise<T>((resolve, reject) => {
+      // The head of the queue tells how long writes wait, so one that goes first takes on its age.
+      const member = { since: (first && waiting[0]?.since) || performance.now(), work, resolve, reject };
+      if (first) waiting.unshift(member);
+      else waiting.push(member);
+      running ??= flush();
+    });
+  }
+
   return {
-    write<T>(work: Work<T>): Promise<T> {
-      if (draining) return Promise.reject(new StoreError("the hub is shutting down"));
-      if (waiting.length >= MAX_WAITING)
-        return Promise.reject(new StoreError(`${MAX_WAITING} writes are already waiting`));
-      return new Promise<T>((resolve, reject) => {
-        waiting.push({ since: performance.now(), work, resolve, reject });
-        running ??= flush();
-      });
-    },
+    write: (work) => join(work, false),
+    writeFirst: (work) => join(work, true),
     backlog: () => ({ writes: waiting.length, ageMs: waiting[0] ? performance.now() - waiting[0].since : 0 }),
     diskFull: () => (full && performance.now() < full.until ? full.cause : undefined),
     async drain() {

@@ -1,5 +1,5 @@
 import { enqueue } from "../monitoring/step.ts";
-import { type Batches, batches, type Commit, type Work } from "./batches.ts";
+import { type Batches, batches, type Commit } from "./batches.ts";
 import type { Driver } from "./driver.ts";
 import { Memory, SELDOM_CHANGED } from "./memory.ts";
 import { migrate } from "./migrations.ts";
@@ -12,11 +12,7 @@ export { insertInto, prepared, query, type Sql } from "./sql.ts";
 export type { Tables } from "./tables.ts";
 
 /** Reads see what is committed. Every change goes through `write`. */
-export interface Store extends Sql {
-  /** Resolves once the change is on disk. */
-  write<T>(work: Work<T>): Promise<T>;
-  backlog: Batches["backlog"];
-  diskFull: Batches["diskFull"];
+export interface Store extends Sql, Omit<Batches, "drain"> {
   watch: Notices["watch"];
   /** Wakes this node's watchers of a topic, with no change stored. */
   announce(topic: string): void;
@@ -50,7 +46,7 @@ export async function openStore(database: string, { exclusive, listening, onComm
   const committed = driver.engine === "sqlite" ? new Memory() : undefined;
   const notices = new Notices();
   const channel = listening ? driver.channel?.(notices) : undefined;
-  const { backlog, diskFull, write, drain } = batches(
+  const { write, drain, ...writing } = batches(
     driver,
     committed,
     (topics) => {
@@ -64,8 +60,7 @@ export async function openStore(database: string, { exclusive, listening, onComm
     shared: (table, key, read) =>
       committed && SELDOM_CHANGED.has(table) ? committed.recall(table, key, read) : read(),
     write: (work) => enqueue(write, work),
-    backlog,
-    diskFull,
+    ...writing,
     watch: notices.watch.bind(notices),
     announce: (topic) => notices.announce([topic]),
     async close() {

@@ -74,7 +74,7 @@ export class Notices {
    * For a `for await` loop, which gets a turn at the start, after a notice, and at least every `everyMs`, until a signal
    * aborts or `withinMs` has passed. Notices that arrive while the loop is busy become one turn.
    */
-  watch(topic: string, everyMs: number, signals: AbortSignal[], withinMs?: number): AsyncIterable<void> {
+  watch(topic: string, everyMs: number, signals: AbortSignal[], withinMs?: number): AsyncIterableIterator<void> {
     return new Watch(this.#watches, topic, everyMs, signals, withinMs);
   }
 }

@@ -1,4 +1,5 @@
 import pg from "pg";
+import { digest } from "../../authority/claims.ts";
 import { type Driver, StoreError } from "./driver.ts";
 import { postgresChannel } from "./postgres-notices.ts";
 import type { Execute } from "./sql.ts";
@@ -8,27 +9,37 @@ const TIMEOUT_MS = 15_000;
 /** A node that freezes in a batch holds up every other, so the server then ends its transaction. */
 const FROZEN_MS = 5_000;
 
+/**
+ * Set in each transaction, since a pooler refuses such settings at connection. The first ends a transaction whose node
+ * says nothing, and the second one whose node has stopped reading a large result.
+ */
 const BEGIN = `begin isolation level read committed;
+  set local idle_in_transaction_session_timeout = ${FROZEN_MS};
+  set local tcp_user_timeout = ${FROZEN_MS};
   select set_config('synchronous_commit', 'on', true) where current_setting('synchronous_commit') = 'off'`;
 
 function fail(error: unknown): never {
   throw StoreError.from(error);
 }
 
-export function openPostgres(url: string): Driver {
+function poolOf(url: string, max: number): pg.Pool {
   const pool = new pg.Pool({
     connectionString: url,
-    max: 10,
+    max,
     connectionTimeoutMillis: 5_000,
     query_timeout: TIMEOUT_MS,
-    idle_in_transaction_session_timeout: FROZEN_MS,
     keepAlive: true,
     types: {
       getTypeParser: (oid: number) => (oid === pg.types.builtins.INT8 ? Number : pg.types.getTypeParser(oid)),
     } as pg.CustomTypesConfig,
   });
   // A connection that breaks is replaced by the pool; the query that meets the fault reports it.
-  pool.on("error", () => {}).on("connect", (client) => client.on("error", () => {}));
+  return pool.on("error", () => {}).on("connect", (client) => client.on("error", () => {}));
+}
+
+export function openPostgres(url: string): Driver {
+  // Apart, so that no number of reads keeps a revocation waiting.
+  const [readers, writer] = [poolOf(url, 9), poolOf(url, 1)];
 
   const statements = new Map<string, { name?: string; text: string }>();
   function statementFor(sql: string): { name?: string; text: string } {
@@ -37,7 +48,8 @@ export function openPostgres(url: string): Driver {
     let position = 0;
     const text = sql.replaceAll("?", () => `$${++position}`);
     if (statements.size >= NAMED_STATEMENTS || position === 0) return { text };
-    statements.set(sql, { name: `s${statements.size}`, text });
+    // By its text, so that a name means the same on every node behind a pooler.
+    statements.set(sql, { name: digest(text), text });
     return statementFor(sql);
   }
 
@@ -48,11 +60,11 @@ export function openPostgres(url: string): Driver {
 
   return {
     engine: "postgres",
-    read: executeOn(pool),
+    read: executeOn(readers),
     channel: (notices) => postgresChannel(url, notices),
     async transaction(work) {
       // A URL that cannot be parsed makes `connect` throw rather than reject.
-      const client = await (async () => pool.connect())().catch(fail);
+      const client = await (async () => writer.connect())().catch(fail);
       const execute = executeOn(client);
       let broken = false;
       try {
@@ -73,6 +85,6 @@ export function openPostgres(url: string): Driver {
         client.release(broken);
       }
     },
-    close: () => pool.end(),
+    close: async () => void (await Promise.all([readers.end(), writer.end()])),
   };
 }

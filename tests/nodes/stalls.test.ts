@@ -1,0 +1,102 @@
+import { fork } from "node:child_process";
+import { once } from "node:events";
+import { writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { afterEach, describe, expect, inject, test, vi } from "vitest";
+import { LEASE_MS, Lease } from "../../src/hub/nodes.ts";
+import { openStore } from "../../src/hub/store/index.ts";
+import { wordsOf } from "../gateway/caller.ts";
+import { serve } from "../support/agents.ts";
+import { newDatabase, tempFolder } from "../support/databases.ts";
+import { closeAfter } from "../support/hub.ts";
+import { completes, mockAgent, state } from "../support/mock-agent.ts";
+import { cluster, readiness } from "./cluster.ts";
+
+const raw = (sql) => ({ compile: () => ({ sql, parameters: [] }) });
+afterEach(() => void vi.useRealTimers());
+
+describe.skipIf(!inject("postgres")).concurrent("stalls [postgres]", () => {
+  test("a node that was paused before it sent a message does not send it when it wakes", async ({ expect }) => {
+    let sleeper;
+    // The hub fetches this token between storing `sending` and calling the agent.
+    const tokenUrl = await serve((_, response) => {
+      sleeper.child.kill("SIGSTOP");
+      response.setHeader("content-type", "application/json");
+      response.end(JSON.stringify({ access_token: "x", token_type: "Bearer", expires_in: 3_600 }));
+    });
+    const mock = await mockAgent();
+    const auth = { oauth: { tokenUrl, clientId: "hub", clientSecret: "secret" } };
+    const nodes = await cluster({ agents: [{ id: "agent", url: mock.url, scope: ["security-scan:*"], auth }] });
+    const awake = await nodes.node();
+    sleeper = await nodes.process(await awake.login("user"));
+    const job = mock.job(completes);
+    const sent = sleeper.to("agent").send(job.message());
+    const stored = async () => (await awake.to("agent").rpc("ListTasks", {})).result.tasks[0];
+    await expect.poll(async () => (await stored())?.status.state, { timeout: 40_000 }).toBe(state("failed"));
+    expect(wordsOf(await stored())).toContain("outcome unknown");
+
+    sleeper.child.kill("SIGCONT");
+    expect((await sent).error.message).toContain("outcome unknown");
+    await expect.poll(async () => (await readiness(sleeper)).code).toBe(200);
+    expect(job.calls).toEqual([]);
+    await sleeper.close();
+  });
+
+  test("a node that freezes while it reads a large result in a write holds up the others only briefly", async ({
+    expect,
+  }) => {
+    const [database, script] = [await newDatabase("postgres"), join(tempFolder(), "freezes.mjs")];
+    const store = closeAfter(await openStore(database));
+    writeFileSync(
+      script,
+      `import { openStore } from ${JSON.stringify(new URL("../../dist/src/hub/store/index.js", import.meta.url).href)};
+      const sql = "select repeat('x', 1000000) from generate_series(1, 64)";
+      await (await openStore(process.argv[2])).write((batch) => {
+        const read = batch.all({ compile: () => ({ sql, parameters: [] }) });
+        process.send("reading", () => process.kill(process.pid, "SIGSTOP"));
+        return read;
+      });`,
+    );
+    const frozen = fork(script, [database], { execArgv: [] });
+    closeAfter({ close: () => frozen.kill("SIGKILL") });
+    await once(frozen, "message");
+    const blocked = raw(
+      "select 1 from pg_stat_activity where datname = current_database() and wait_event = 'ClientWrite'",
+    );
+    await expect.poll(() => store.all(blocked)).toHaveLength(1);
+    expect(await store.write(async () => "written")).toBe("written");
+  });
+
+  test("a write does not wait behind reads", async ({ expect }) => {
+    const store = closeAfter(await openStore(await newDatabase("postgres")));
+    const reads = Array.from({ length: 20 }, () => store.all(raw("select pg_sleep(2)")));
+    expect(await Promise.race([store.write(async () => "write"), Promise.any(reads).then(() => "read")])).toBe("write");
+    await Promise.all(reads);
+  });
+});
+
+test("a lease is renewed ahead of the writes that wait", async () => {
+  const store = closeAfter(await openStore(await newDatabase()));
+  let done = 0;
+  const writes = Array.from({ length: 2_000 }, () => store.write(async () => done++));
+  await new Lease(store, false).renew();
+  expect(done).toBeLessThan(256);
+  await Promise.all(writes);
+});
+
+test("a node takes nothing over just after its start, or while or just after its own renewals are held up", async () => {
+  const lease = new Lease(closeAfter(await openStore(await newDatabase())), false);
+  vi.useFakeTimers({ toFake: ["Date"] });
+  async function after(ms) {
+    vi.advanceTimersByTime(ms);
+    const before = lease.mayTakeOver;
+    await lease.renew();
+    return [before, lease.mayTakeOver];
+  }
+  expect(await after(0)).toEqual([false, false]);
+  expect(await after(LEASE_MS / 4)).toEqual([false, false]);
+  expect(await after(LEASE_MS / 4)).toEqual([true, true]);
+  const { term } = lease;
+  expect([await after(LEASE_MS - 1_000), lease.isHeldSince(term)]).toEqual([[false, false], true]);
+  expect([await after(LEASE_MS), lease.isHeldSince(term)]).toEqual([[false, false], false]);
+});
