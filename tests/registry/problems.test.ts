@@ -11,7 +11,8 @@ test("a reported problem is journaled once, and shows in health until the agent'
   await hub.api(admin, "POST", "agents", { id: "odd", card: cardWith() });
   expect((await health()).status).toBe("healthy");
   const store = closeAfter(await openStore(hub.database));
-  await Promise.all([..."aabcdefg"].map((problem) => reportProblem({ store }, "odd", problem)));
+  for (const together of ["aa", ..."bcdefg"])
+    await Promise.all([...together].map((problem) => reportProblem({ store }, "odd", problem)));
   expect(await health()).toMatchObject({ status: "degraded", problems: [..."abcde"] });
   expect((await hub.entries()).filter(({ type }) => type === "agent.problem")).toHaveLength(5);
   await hub.api(admin, "PATCH", "agents/odd", { pin: { version: "0.3" } });

@@ -20,18 +20,10 @@ import { addEvents, foldOf } from "./events.ts";
 import { waitingStatus } from "./held.ts";
 import { callersOwn, remoteIdsFor, requestFor, termsIn } from "./outgoing.ts";
 import { addPushConfig } from "./push-configs.ts";
+import type { Rest } from "./recorder.ts";
 import type { Relays } from "./relays.ts";
 import { earlierOpening, earlierRequest, insertRequest, requestDigest } from "./retries.ts";
-import {
-  type Account,
-  insertTask,
-  isAtRest,
-  isUndelivered,
-  type Outgoing,
-  ownTask,
-  saveTask,
-  type TaskRow,
-} from "./tasks.ts";
+import { type Account, insertTask, isUndelivered, type Outgoing, ownTask, saveTask, type TaskRow } from "./tasks.ts";
 import { statusEvent } from "./translate.ts";
 import type { Upstream } from "./upstream.ts";
 
@@ -51,7 +43,7 @@ export interface Accepted {
   task: string;
   turn: number;
   /** Where this node relays the turn: the task once it is at rest, or nothing if the relay stops before. */
-  rest?: Promise<{ row: TaskRow; fold?: Fold } | undefined>;
+  rest?: Promise<Rest | undefined>;
 }
 
 interface Stored {
@@ -278,10 +270,5 @@ export async function accept(context: Context, relays: Relays, sending: Sending)
     relays.stop(row.id);
     return { task: row.id, turn: row.turn };
   }
-  const rest: Accepted["rest"] = new Promise((resolve) => {
-    const onStored = (stored: TaskRow, over?: Fold): void =>
-      void (isAtRest(stored) && resolve({ row: stored, fold: over }));
-    relays.start(delegation, row, { upstream, term, fold, onStored }).then(() => resolve(undefined));
-  });
-  return { task: row.id, turn: row.turn, rest };
+  return { task: row.id, turn: row.turn, rest: relays.startFresh(delegation, row, { upstream, term, fold }) };
 }

@@ -5,13 +5,12 @@ import type { Context } from "../context.ts";
 import type { Delegation } from "../delegation/delegations.ts";
 import { type Batch, prepared, query, StoreError } from "../store/index.ts";
 import { advance } from "./record.ts";
-import type { TaskRow } from "./tasks.ts";
+import { isAtRest, type TaskRow } from "./tasks.ts";
 
 const MAX_WAITING_EVENTS = 256;
 /** Events may be large, so a slow store must stop the reading before their number does. */
 const MAX_WAIT_MS = 100;
 const RETRY_MS = 500;
-const SMALL_BYTES = 4_096;
 
 /** All else in a task's row changes only under its lease. */
 const fenceOf = prepared(($: { id: string }) =>
@@ -21,6 +20,12 @@ const fenceOf = prepared(($: { id: string }) =>
 /** Another relay has the task now, so this one must stop. */
 export class Fenced extends Error {
   override name = "Fenced";
+}
+
+/** A task that is at rest, with its events folded if they are at hand. */
+export interface Rest {
+  row: TaskRow;
+  fold?: Fold;
 }
 
 type Also = (batch: Batch) => Promise<unknown>;
@@ -36,9 +41,11 @@ interface Waiting {
 export class Recorder {
   /** The task as it was last stored. */
   row: TaskRow;
-  /** The task with every event that was added, kept while it is small so that it need not be read back. */
+  /** The task with every event that was added, until the first write: one that ends at once need not be read back. */
   fold: Fold | undefined;
-  onStored: ((row: TaskRow, fold?: Fold) => void) | undefined;
+  /** The task once it is stored at rest, or nothing if the relay finishes before. */
+  readonly rest: Promise<Rest | undefined>;
+  #onRest: (rest: Rest | undefined) => void = () => {};
   onFailed: (() => void) | undefined;
   readonly #context: Context;
   readonly #delegation: Delegation;
@@ -51,6 +58,13 @@ export class Recorder {
     this.#context = context;
     this.#delegation = delegation;
     this.row = row;
+    this.rest = new Promise((resolve) => {
+      this.#onRest = resolve;
+    });
+  }
+
+  finish(): void {
+    this.#onRest(undefined);
   }
 
   get hasFailed(): boolean {
@@ -112,8 +126,8 @@ export class Recorder {
         });
         if (!row) throw new Fenced();
         this.row = row;
-        if (row.bytes > SMALL_BYTES) this.fold = undefined;
-        this.onStored?.(row, row.relay === "done" ? this.fold : undefined);
+        if (isAtRest(row)) this.#onRest({ row, fold: row.relay === "done" ? this.fold : undefined });
+        this.fold = undefined;
         return;
       } catch (error) {
         if (!(error instanceof StoreError) || closing.aborted) throw error;

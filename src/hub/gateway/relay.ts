@@ -24,8 +24,6 @@ export interface Fresh {
   /** The term of the node's lease, from before the message was stored. */
   term: number;
   fold?: Fold;
-  /** Told of each write. The task is given too, if it is at hand and over. */
-  onStored?(row: TaskRow, fold?: Fold): void;
 }
 
 /** What one call to the agent needs. */
@@ -61,7 +59,6 @@ export class Relay {
     this.delegation = delegation;
     this.recorder = new Recorder(context, delegation, row, fresh?.fold);
     this.intake = new Intake(context.store, this.recorder);
-    this.recorder.onStored = fresh?.onStored;
     this.recorder.onFailed = () => this.stop();
     this.fresh = fresh !== undefined;
     this.sendingTerm = fresh?.term ?? 0;

@@ -9,7 +9,7 @@ import { liveNodes } from "../nodes.ts";
 import { type Batch, query } from "../store/index.ts";
 import { deliver } from "./deliver.ts";
 import { release, tasksToRelease } from "./held.ts";
-import { Fenced } from "./recorder.ts";
+import { Fenced, type Rest } from "./recorder.ts";
 import { type Fresh, Relay } from "./relay.ts";
 import { isUndelivered, readTask, saveTask, type TaskRow } from "./tasks.ts";
 import { track } from "./track.ts";
@@ -18,9 +18,8 @@ import { track } from "./track.ts";
 const GATHER_MS = 20;
 
 async function run(relay: Relay): Promise<void> {
-  const { row } = relay.recorder;
-  if (isUndelivered(row)) await deliver(relay);
-  else if (row.state !== "TASK_STATE_INPUT_REQUIRED")
+  if (isUndelivered(relay.recorder.row)) await deliver(relay);
+  else if (relay.intake.state !== "TASK_STATE_INPUT_REQUIRED")
     relay.journal("task.gap", "the hub that was following the task stopped");
   await track(relay);
   await relay.recorder.flush();
@@ -30,7 +29,9 @@ async function run(relay: Relay): Promise<void> {
 export class Relays {
   readonly #context: Context;
   readonly #running = new Map<string, Relay>();
-  readonly #finishing = new Set<Promise<void>>();
+  /** Counting those that have been replaced, and are letting go. */
+  #unfinished = 0;
+  #onAllFinished: (() => void) | undefined;
   #endingsSeen: number | undefined;
   #closed = false;
 
@@ -42,30 +43,37 @@ export class Relays {
     return this.#running.size;
   }
 
-  /** Runs a task whose row names this node. Resolves when this relay has let go of it. */
-  start(delegation: Delegation, row: TaskRow, fresh?: Fresh): Promise<void> {
+  /** Runs a message that was just stored. Gives its task once that is at rest, or nothing if the relay stops before. */
+  startFresh(delegation: Delegation, row: TaskRow, fresh: Fresh): Promise<Rest | undefined> {
     const relay = new Relay(this.#context, delegation, row, fresh);
-    this.#running.get(row.id)?.stop();
-    this.#running.set(row.id, relay);
+    void this.#run(relay);
+    return relay.recorder.rest;
+  }
+
+  /** Runs a task whose row names this node. */
+  async #run(relay: Relay): Promise<void> {
+    const { limits, tracer, log } = this.#context;
+    const { id, agent_id, owner } = relay.recorder.row;
+    this.#running.get(id)?.stop();
+    this.#running.set(id, relay);
     if (this.#closed) relay.stop();
-    const landed = this.#context.limits.holdTask(row.agent_id, row.owner);
-    const finished = stepFor(
-      this.#context.tracer,
-      "relay",
-      delegation,
-      () => run(relay),
-      () => relay.intake.state === "TASK_STATE_FAILED",
-    )
-      .catch((error: unknown) => {
-        if (!(error instanceof Fenced)) this.#context.log.error({ err: error, ...idsOf(delegation) }, "a relay failed");
-      })
-      .finally(() => {
-        landed();
-        this.#finishing.delete(finished);
-        if (this.#running.get(row.id) === relay) this.#running.delete(row.id);
-      });
-    this.#finishing.add(finished);
-    return finished;
+    const landed = limits.holdTask(agent_id, owner);
+    this.#unfinished++;
+    try {
+      await stepFor(
+        tracer,
+        "relay",
+        relay.delegation,
+        () => run(relay),
+        () => relay.intake.state === "TASK_STATE_FAILED",
+      );
+    } catch (error) {
+      if (!(error instanceof Fenced)) log.error({ err: error, ...idsOf(relay.delegation) }, "a relay failed");
+    }
+    landed();
+    relay.recorder.finish();
+    if (this.#running.get(id) === relay) this.#running.delete(id);
+    if (--this.#unfinished === 0) this.#onAllFinished?.();
   }
 
   stop(task: string): void {
@@ -148,7 +156,10 @@ export class Relays {
   async close(): Promise<void> {
     this.#closed = true;
     for (const relay of this.#running.values()) relay.stop();
-    while (this.#finishing.size > 0) await Promise.all(this.#finishing);
+    while (this.#unfinished > 0)
+      await new Promise<void>((resolve) => {
+        this.#onAllFinished = resolve;
+      });
   }
 
   /** A new epoch fences off whoever had the task before. */
@@ -173,6 +184,6 @@ export class Relays {
       const found = (await findDelegation(batch, stored.delegation_id)) as Delegation;
       return { delegation: found, row: await change(batch, found, stored) };
     });
-    if (row && row.node === node) void this.start(delegation, row);
+    if (row && row.node === node) void this.#run(new Relay(this.#context, delegation, row));
   }
 }
