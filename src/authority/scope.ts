@@ -68,7 +68,7 @@ export function intersect(left: readonly string[], right: readonly string[]): st
     for (const b of right) {
       const scope = meet(a, b);
       if (scope === undefined || kept.some((other) => covers(other, scope))) continue;
-      kept = [...kept.filter((other) => !covers(scope, other)), scope];
+      kept = kept.filter((other) => !covers(scope, other)).concat(scope);
     }
   }
   return kept;

@@ -121,11 +121,11 @@ function createApp(context: Context, gateway: Gateway): FastifyInstance {
 /** Returns what closes idle connections. Node's own call leaves those that have yet to send a first request. */
 function idleCloser({ server }: FastifyInstance): () => void {
   const sockets = new Set<Socket>();
+  function forget(this: Socket): void {
+    sockets.delete(this);
+  }
   for (const event of ["connection", "secureConnection"])
-    server.on(
-      event,
-      (socket: Socket) => sockets.has(socket) || sockets.add(socket.once("close", () => sockets.delete(socket))),
-    );
+    server.on(event, (socket: Socket) => sockets.has(socket) || sockets.add(socket.on("close", forget)));
   return () => {
     server.closeIdleConnections();
     for (const socket of sockets) if (socket.bytesRead === 0) socket.destroy();

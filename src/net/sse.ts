@@ -22,7 +22,7 @@ const CLOSED = new DOMException("the connection has closed", "AbortError");
 export function closeSignal(response: ServerResponse): AbortSignal {
   const closed = new AbortController();
   if (response.destroyed) closed.abort(CLOSED);
-  else response.once("close", () => closed.abort(CLOSED));
+  else response.on("close", () => closed.abort(CLOSED));
   return closed.signal;
 }
 

@@ -152,7 +152,7 @@ export function termsOf(handoff: Handoff): Terms | Denial {
   if (!Array.isArray(scope)) return scope;
   const expiresAt = expiry(handoff);
   if (typeof expiresAt !== "number") return expiresAt;
-  return { chain: [...chain, to.id], depth, maxDepth, scope, expiresAt };
+  return { chain: chain.concat(to.id), depth, maxDepth, scope, expiresAt };
 }
 
 export function needsBinding(to: Agent | Resource, unbound: boolean | undefined): Denial | undefined {

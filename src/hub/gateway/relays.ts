@@ -17,12 +17,16 @@ import { track } from "./track.ts";
 /** Every task ends a delegation, so a busy hub looks at many endings at a time. */
 const GATHER_MS = 20;
 
-async function run(relay: Relay): Promise<void> {
-  if (isUndelivered(relay.recorder.row)) await deliver(relay);
-  else if (relay.intake.state !== "TASK_STATE_INPUT_REQUIRED")
-    relay.journal("task.gap", "the hub that was following the task stopped");
+async function finish(relay: Relay): Promise<void> {
   await track(relay);
   await relay.recorder.flush();
+}
+
+function run(relay: Relay): Promise<void> {
+  if (isUndelivered(relay.recorder.row)) return deliver(relay).then(() => finish(relay));
+  if (relay.intake.state !== "TASK_STATE_INPUT_REQUIRED")
+    relay.journal("task.gap", "the hub that was following the task stopped");
+  return finish(relay);
 }
 
 /** The relays that this node runs. */

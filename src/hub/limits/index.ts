@@ -132,12 +132,13 @@ export class Limits {
 
   /** Counts a task as in flight, until what this returns is called. */
   holdTask(agent: string, owner: string): () => void {
-    const count = (change: 1 | -1): void => {
-      this.#tasks.add(agent, change);
-      this.#tasks.add(`${agent} ${owner}`, change);
-    };
-    count(1);
-    return () => count(-1);
+    this.#countTask(agent, owner, 1);
+    return () => this.#countTask(agent, owner, -1);
+  }
+
+  #countTask(agent: string, owner: string, change: 1 | -1): void {
+    this.#tasks.add(agent, change);
+    this.#tasks.add(`${agent} ${owner}`, change);
   }
 
   #refuse(payer: Payer, rule: string, what: string, retryAfter: number = 1): Problem {

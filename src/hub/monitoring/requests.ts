@@ -38,6 +38,10 @@ function stepOf({ tracer }: Context, name: string, headers: Record<string, unkno
 /** Listens to the raw response, since the gateway writes its replies itself. */
 export function watchRequests(app: FastifyInstance, context: Context): void {
   const { requests, latency, streams } = context.metrics;
+  function count(door: string, status: number, began: number): void {
+    requests.inc({ door, status });
+    latency.observe({ door }, (performance.now() - began) / 1000);
+  }
   app.decorateRequest("step");
   app.addHook("onRequest", (request, { raw: response }, done) => {
     const { method, headers } = request;
@@ -47,24 +51,20 @@ export function watchRequests(app: FastifyInstance, context: Context): void {
     const began = performance.now();
     let refusal: A2AError | undefined;
     let streaming = false;
-    const count = (status: number): void => {
-      requests.inc({ door, status });
-      latency.observe({ door }, (performance.now() - began) / 1000);
-    };
     response
       .on(REFUSED, (error: A2AError) => {
         refusal = error;
       })
       .on(STREAMING, () => {
         streaming = true;
-        count(200);
+        count(door, 200, began);
         streams.inc({ door });
       })
       .on("close", () => {
         // JSON-RPC answers most errors with 200, which would hide them from an alert.
         const status = refusal ? ERRORS[refusal.reason][2] : response.headersSent ? response.statusCode : CALLER_LEFT;
         if (streaming) streams.dec({ door });
-        else count(status);
+        else count(door, status, began);
         step?.end(status >= 500, {
           "http.request.method": method,
           "http.route": route,
