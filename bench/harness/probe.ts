@@ -9,8 +9,10 @@ process.on("message", async (asked) => {
     return process.send?.(user + system);
   }
   setFlagsFromString("--expose-gc");
-  // Finalizers and freed pages follow a collection.
-  for (let round = 0; round < 3; round++) await sleep(100, runInNewContext("gc")());
+  const collect = runInNewContext("gc");
+  // Finalizers and freed pages follow a collection. The last one takes what background jobs dropped meanwhile.
+  for (let round = 0; round < 3; round++) await sleep(100, collect());
+  collect();
   return process.send?.(process.memoryUsage());
 });
 // No server outlives the harness, and the channel keeps none alive.
