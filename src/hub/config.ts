@@ -91,12 +91,7 @@ const settings = z.strictObject({
     .strictObject({
       keys: pinnedKeys.optional(),
       requireSignature: flag.default(false),
-      minRefresh: duration("100ms", "24h").prefault("30s"),
-      maxRefresh: duration("100ms", "7d").prefault("1h"),
-    })
-    .refine(({ minRefresh, maxRefresh }) => maxRefresh >= minRefresh, {
-      path: ["maxRefresh"],
-      error: "must not be less than minRefresh",
+      minRefresh: duration("100ms", "1h").prefault("30s"),
     })
     .prefault({}),
   gateway: z

@@ -1,4 +1,3 @@
 export { ConfigError, type HubConfig } from "./config.ts";
 export { loadConfig } from "./config-file.ts";
-export { exportJournal } from "./export.ts";
 export { type Hub, startHub } from "./server.ts";

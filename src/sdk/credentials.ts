@@ -24,7 +24,10 @@ export interface Credentials {
   secret?: string;
   /** A private key, as PEM or JWK text, whose public half is in the principal's `jwks`. */
   privateKey?: string;
-  /** In place of credentials: gives the current login token of a user who has signed in. It is called as each runs out. */
+  /**
+   * For `legate login`, in place of credentials: gives the user's current login token. It is called as each runs out.
+   * @internal
+   */
   login?: () => Promise<{ access_token: string; expires_in: number; scope: string }>;
   /** Binds every token to a key of this process, so that a stolen one is useless. With a certificate in `tls`, they are bound to that. */
   binding?: "dpop";

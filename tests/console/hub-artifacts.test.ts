@@ -55,8 +55,8 @@ const LARGE = ["a".repeat(400_000), "b".repeat(400_000)];
 
 test("each kind of part is an attachment, whatever type it claims", async () => {
   const parts = [PAGE, { data: { a: [1] } }, { raw: "AP-A" }, { text: "é" }];
-  const { get } = await reported([{ name: "out", parts }]);
-  const page = await get("0/parts/0");
+  const { get } = await reported(parts.map((part) => ({ name: "out", parts: [part] })));
+  const page = await get("0");
   expect(page.text).toBe(PAGE.text);
   expect(Object.fromEntries(page.headers)).toMatchObject({
     "content-type": "application/octet-stream",
@@ -64,9 +64,9 @@ test("each kind of part is an attachment, whatever type it claims", async () => 
     "content-security-policy": expect.stringContaining("sandbox"),
     "x-content-type-options": "nosniff",
   });
-  expect(await get("0/parts/1")).toMatchObject({ name: "out.json", text: '{"a":[1]}' });
-  expect(await get("0/parts/2")).toMatchObject({ name: "out.bin", bytes: Buffer.from([0, 255, 128]) });
-  expect(await get("0/parts/3")).toMatchObject({ name: "out.txt", text: "é" });
+  expect(await get("1")).toMatchObject({ name: "out.json", text: '{"a":[1]}' });
+  expect(await get("2")).toMatchObject({ name: "out.bin", bytes: Buffer.from([0, 255, 128]) });
+  expect(await get("3")).toMatchObject({ name: "out.txt", text: "é" });
 });
 
 test("a whole artifact is its text, its one part, or else JSON", async () => {
@@ -85,17 +85,17 @@ test("a url part is refused, and never fetched", async () => {
   const requests = [];
   const url = await serve((request, response) => response.end(String(requests.push(request.url))));
   const { get } = await reported([{ parts: [{ url }] }]);
-  for (const path of ["0", "0/parts/0"]) expect(await get(path)).toMatchObject({ status: 422, rule: "url_part" });
+  expect(await get("0")).toMatchObject({ status: 422, rule: "url_part" });
   expect(requests).toEqual([]);
 });
 
-test("a reported artifact of any shape is JSON, and what is no part is refused", async () => {
-  const odd = [null, "text", [1], { name: {}, parts: "none" }, { parts: [null, { text: 1 }, { raw: "!" }, {}] }];
+test("a reported artifact of any shape is JSON", async () => {
+  const noParts = [null, { text: 1 }, { raw: "!" }, {}].map((part) => ({ parts: [part] }));
+  const odd = [null, "text", [1], { name: {}, parts: "none" }, ...noParts];
   const { get } = await reported(odd);
   for (const [index, artifact] of odd.entries()) expect(JSON.parse((await get(index)).text)).toEqual(artifact);
-  for (const part of [0, 1, 2, 3]) expect((await get(`4/parts/${part}`)).rule).toBe("unreadable_part");
-  for (const path of ["5", "3/parts/0", "4/parts/4"]) expect((await get(path)).status).toBe(404);
-  for (const path of ["-1", "length", "4/parts/0.5"]) expect((await get(path)).status).toBe(400);
+  expect((await get(odd.length)).status).toBe(404);
+  for (const path of ["-1", "length", "0.5"]) expect((await get(path)).status).toBe(400);
 });
 
 test("only those who may read the entry download from it", async () => {
@@ -113,7 +113,6 @@ test("an artifact too large for its entry comes from the task, without any token
   const { content, get } = await relayed([...LARGE, ` ${other}`]);
   expect(content.artifacts).toEqual([{ artifactId: "out", parts: [] }]);
   expect((await get("0")).text).toBe(`${LARGE.join("")} [token]`);
-  expect((await get("0/parts/1")).text).toBe(LARGE[1]);
   expect((await get("1")).status).toBe(404);
 });
 
@@ -127,8 +126,7 @@ test("what is erased stays erased, be it the entry or only the task behind it", 
   const [small, large] = [await reported([{ parts: [{ text: "private" }] }]), await relayed(LARGE)];
   const started = (await hub.entries(large.room)).find(({ type }) => type === "task.started");
   expect((await hub.api(lead, "POST", "audit/erasures", { entries: [small.id, started.id] })).status).toBe(200);
-  for (const { get } of [small, large])
-    for (const path of ["0", "0/parts/0"]) expect(await get(path)).toMatchObject({ status: 410, rule: "erased" });
+  for (const { get } of [small, large]) expect(await get("0")).toMatchObject({ status: 410, rule: "erased" });
 });
 
 test.each([

@@ -9,7 +9,10 @@ export interface AgentInterface {
   /** Major and minor, such as "1.0". */
   protocolVersion: string;
   tenant?: string;
-  /** The hub's mark, never read from a card: the URL is in a connected agent's own network, and is not to be dialled. */
+  /**
+   * The hub's mark, never read from a card: the URL is in a connected agent's own network, and is not to be dialled.
+   * @internal
+   */
   connected?: true;
 }
 

@@ -86,23 +86,14 @@ function fileOfArtifact(artifact: unknown): Attachment {
 }
 
 export function artifactRoutes(api: Api, context: Context): void {
-  const path = "/rooms/:id/entries/:entry/artifacts/:artifact";
   const bytes = z.unknown().meta({ type: "string", format: "binary" });
-  const file = { description: "An attachment", content: { "application/octet-stream": { schema: bytes } } };
-  const shared = { tags: ["rooms"], response: { 200: file } };
-
-  const whole = { ...shared, summary: "Download an artifact of a task.ended entry", params: artifactParams };
-  api.get(path, { schema: whole }, async ({ caller, params }, reply) =>
+  const schema = {
+    tags: ["rooms"],
+    summary: "Download an artifact of a task.ended entry",
+    params: artifactParams,
+    response: { 200: { description: "An attachment", content: { "application/octet-stream": { schema: bytes } } } },
+  };
+  api.get("/rooms/:id/entries/:entry/artifacts/:artifact", { schema }, async ({ caller, params }, reply) =>
     sendAttachment(reply, fileOfArtifact(await findArtifact(context, caller, params))),
   );
-
-  const one = { ...shared, summary: "Download one part of it", params: artifactParams.extend({ part: position }) };
-  api.get(`${path}/parts/:part`, { schema: one }, async ({ caller, params }, reply) => {
-    const artifact = await findArtifact(context, caller, params);
-    const parts = listIn(artifact, "parts");
-    if (params.part >= parts.length) throw notFound("part");
-    const found = fileOfPart(artifact, parts[params.part]);
-    if (!found) throw new Problem(422, "unreadable_part", "this part holds no text, data or base64");
-    return sendAttachment(reply, found);
-  });
 }

@@ -9,20 +9,19 @@ const headerValue = z
   .max(8192)
   .regex(/^[\x20-\x7e]+$/, "must be printable ASCII");
 
+const apiKey = z.strictObject({
+  value: headerValue,
+  name: z
+    .string()
+    .regex(/^[\w.-]{1,128}$/, "must be a header, query parameter or cookie name")
+    .optional(),
+  in: z.enum(["header", "query", "cookie"]).optional(),
+});
+
 export const agentAuth = z
   .strictObject({
     apiKey: z
-      .preprocess(
-        (value) => (typeof value === "string" ? { value } : value),
-        z.strictObject({
-          value: headerValue,
-          name: z
-            .string()
-            .regex(/^[\w.-]{1,128}$/, "must be a header, query parameter or cookie name")
-            .optional(),
-          in: z.enum(["header", "query", "cookie"]).optional(),
-        }),
-      )
+      .preprocess((value: string | z.input<typeof apiKey>) => (typeof value === "string" ? { value } : value), apiKey)
       .optional(),
     bearer: headerValue.optional(),
     basic: z

@@ -19,6 +19,8 @@ import { replicasOf } from "./replicas.ts";
 type Rules = Context["config"]["cards"];
 
 const DEFAULT_LIFETIME_MS = 5 * 60_000;
+/** However long an agent says that its card may be cached, a withdrawn key is noticed within this time. */
+const MAX_LIFETIME_MS = 3_600_000;
 const CACHE_HEADERS = ["etag", "last-modified", "cache-control", "expires"];
 
 export interface RefreshOptions {
@@ -92,7 +94,7 @@ async function receive(
   try {
     if (row.given !== null) {
       const bytes = Buffer.from(row.given);
-      return { checked: await check(bytes, agent.url), bytes, url: null, cache: {}, lifetime: config.cards.maxRefresh };
+      return { checked: await check(bytes, agent.url), bytes, url: null, cache: {}, lifetime: MAX_LIFETIME_MS };
     }
     const found = await downloadCard(agent.url as string, connection, force ? undefined : heldOf(row));
     const bytes = found.status === 304 ? Buffer.from(row.received ?? "", "base64") : found.bytes;
@@ -148,7 +150,7 @@ async function adopt(
     fault: null,
     failures: 0,
     checked_at: batch.now,
-    due_at: batch.now + Math.round(Math.min(Math.max(received.lifetime, rules.minRefresh), rules.maxRefresh)),
+    due_at: batch.now + Math.round(Math.min(Math.max(received.lifetime, rules.minRefresh), MAX_LIFETIME_MS)),
     ...((force || card !== before.card) && { reported: "[]" }),
   });
   const now = essentials(JSON.parse(card), key);
@@ -165,7 +167,7 @@ async function adopt(
 }
 
 async function fail(batch: Batch, rules: Rules, before: CardRow, fault: string): Promise<void> {
-  const wait = Math.min(rules.minRefresh * 2 ** Math.min(before.failures, 3), rules.maxRefresh);
+  const wait = Math.min(rules.minRefresh * 2 ** Math.min(before.failures, 3), MAX_LIFETIME_MS);
   await updateCard(batch, before.agent_id, {
     fault,
     failures: before.failures + 1,

@@ -44,7 +44,7 @@ export const DEFINITIONS = {
           // YAML reads 1.0 as a number.
           version: z
             .preprocess(
-              (value) => (typeof value === "number" ? value.toFixed(1) : value),
+              (value: "1.0" | "0.3" | "0.2" | number) => (typeof value === "number" ? value.toFixed(1) : value),
               z.enum(["1.0", "0.3", "0.2"]),
             )
             .optional(),

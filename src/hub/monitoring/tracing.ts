@@ -13,7 +13,7 @@ export const tracing = z.strictObject({
     .optional(),
   sample: z
     .preprocess(
-      (value) => (typeof value === "string" && value !== "" ? Number(value) : value),
+      (value: number | string) => (typeof value === "string" && value !== "" ? Number(value) : value),
       z.number({ error: SAMPLE_ERROR }).min(0, SAMPLE_ERROR).max(1, SAMPLE_ERROR),
     )
     .optional(),

@@ -16,11 +16,11 @@ import { Verifier, type VerifierOptions } from "../guard/verifier.ts";
 import { HubLink } from "../hub-link.ts";
 import { type Caller, callerFrom } from "./caller.ts";
 import { cardFor } from "./card.ts";
+import { type ConnectOptions, dialOut } from "./connect.ts";
 import type { Definition } from "./definition.ts";
 import { serveInvoke } from "./invoke.ts";
 import { Leases } from "./leases.ts";
 import { operationsFor } from "./operations.ts";
-import { dialOut, type OutboundOptions } from "./outbound.ts";
 import { Runs } from "./runs.ts";
 import { Security, type SecurityScheme } from "./security.ts";
 import { signingKey } from "./signing-key.ts";
@@ -28,7 +28,7 @@ import { Webhooks } from "./webhooks.ts";
 
 export interface ListenOptions extends VerifierOptions {
   /** Dial the hub, and open no port. The agent must be registered with `connect: true`. */
-  connect?: boolean | OutboundOptions;
+  connect?: boolean | ConnectOptions;
   /** Default: the port of the agent's `url`. */
   port?: number;
   /** Default: 127.0.0.1. */
@@ -155,8 +155,8 @@ export async function listen(definition: Definition, given: ListenOptions): Prom
   let hangUp: (() => Promise<void>) | undefined;
   try {
     if (options.connect) {
-      const outbound = options.connect === true ? {} : options.connect;
-      hangUp = await dialOut(server, publicUrl(), { link, tls: options.tls }, outbound);
+      const connect = options.connect === true ? {} : options.connect;
+      hangUp = await dialOut(server, publicUrl(), { link, tls: options.tls }, connect);
     } else {
       await once(server.listen(port, host), "listening");
       local = `${options.https ? "https" : "http"}://${hostInUrl}:${(server.address() as AddressInfo).port}`;

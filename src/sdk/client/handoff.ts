@@ -44,6 +44,7 @@ export class Handoff {
   #fold: Fold | undefined;
   #taskId: string | undefined;
 
+  /** @internal */
   constructor(link: HubLink, agent: Discovered, route: Route) {
     this.#link = link;
     this.#agent = agent;
@@ -57,7 +58,10 @@ export class Handoff {
     return this.#terms?.id;
   }
 
-  /** Who hands the work over. */
+  /**
+   * Who hands the work over.
+   * @internal
+   */
   get from(): string {
     return this.#link.id;
   }

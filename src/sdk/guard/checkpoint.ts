@@ -10,7 +10,7 @@ import { startSpan, traceOf } from "../trace.ts";
 import { Reporter } from "./reporter.ts";
 import { type Access, type Refusal, Verifier, type VerifierOptions } from "./verifier.ts";
 
-export interface GuardOptions extends VerifierOptions {
+export interface GuardOptions extends Omit<VerifierOptions, "agentCredentials"> {
   /** This resource's public URL, for its metadata. Default: its `url` at the hub. */
   url?: string;
 }

@@ -5,7 +5,7 @@ import { duplexPair } from "node:stream";
 import type { buildConnector } from "undici";
 import { type ConnectorEvent, type ConnectorOptions, stayConnected } from "../connector/index.ts";
 
-export interface OutboundOptions {
+export interface ConnectOptions {
   /** Default: a new name at each start, since the agent's tasks end with its process. */
   replica?: string;
   /** Told when the connection comes and goes. Default: trouble is written to standard error. */
@@ -32,7 +32,7 @@ export async function dialOut(
   server: Server,
   url: string,
   { link, tls }: Pick<ConnectorOptions, "link" | "tls">,
-  { replica = randomUUID(), report: given }: OutboundOptions,
+  { replica = randomUUID(), report: given }: ConnectOptions,
 ): Promise<() => Promise<void>> {
   const stop = new AbortController();
   const tell = given ?? ((event) => "cause" in event && console.error(`${link.id} is not connected: ${event.cause}`));
