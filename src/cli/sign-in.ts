@@ -1,5 +1,6 @@
 import { existsSync } from "node:fs";
 import { type Command, Option } from "commander";
+import { variable } from "../net/variable.ts";
 import type { Credentials, HubLink } from "../sdk/hub-link.ts";
 import { UsageError } from "./failure.ts";
 import { notEmpty } from "./input.ts";
@@ -44,8 +45,8 @@ async function fromConfig({ config, as }: SignInOptions): Promise<Credentials> {
 }
 
 function fromEnvironment(options: SignInOptions): Credentials {
-  const { hub = process.env.LEGATE_HUB, id = process.env.LEGATE_ID } = options;
-  const secret = process.env.LEGATE_SECRET;
+  const { hub = variable("LEGATE_HUB"), id = variable("LEGATE_ID") } = options;
+  const secret = variable("LEGATE_SECRET");
   if (!hub) throw new UsageError("no hub is named: pass --hub or set LEGATE_HUB (with a config, use --as, not --id)");
   if (!/^https?:$/.test(URL.parse(hub)?.protocol ?? ""))
     throw new UsageError("the hub's URL must start with http:// or https://");

@@ -12,8 +12,9 @@ import {
   visit,
   type YAMLError,
 } from "yaml";
-import { isObject, MAX_JSON_DEPTH, parseJson } from "../net/json.ts";
-import { readTextFile } from "../net/text-file.ts";
+import { isObject, MAX_JSON_DEPTH } from "../net/json.ts";
+import { parseTypedJson, readTextFile } from "../net/text-file.ts";
+import { variable } from "../net/variable.ts";
 import { ConfigError, checkConfig, describeFault, type Fault, type HubConfig } from "./config.ts";
 import { isPostgres } from "./store/index.ts";
 
@@ -23,7 +24,6 @@ const MAX_SYNTAX_ERRORS = 100;
 
 /** What is likely to be behind a syntax error, by the look of its line. */
 const HINTS: [RegExp, string][] = [
-  [/\u00a0/, "the line holds a no-break space; type a plain one"],
   [/^ *\t/, "indent with spaces"],
   [/^```/, "take out the Markdown fence"],
   [/[\s[]\$\{/, `inside { } or [ ], put "\${NAME}" in quotes`],
@@ -45,8 +45,9 @@ function expand(value: unknown, path: PropertyKey[], env: Environment, faults: F
     faults.push({ path, message: `write an environment variable as \${NAME}, with no default` });
   if (/^[“”„‘’].*[“”‘’]$/.test(value)) faults.push({ path, message: 'is in curly quotes; use straight ones (")' });
   return value.replace(/\$\{(\w+)\}/g, (_, name: string) => {
-    if (!env[name]) faults.push({ path, message: `the environment variable ${name} is not set, or is empty` });
-    return env[name] ?? "";
+    const set = variable(name, env);
+    if (!set) faults.push({ path, message: `the environment variable ${name} is not set, or is empty` });
+    return set ?? "";
   });
 }
 
@@ -58,7 +59,7 @@ function readFiles(config: Record<string, unknown>, folder: string, faults: Faul
     if (!isObject(parent) || typeof name !== "string" || name.includes("-----BEGIN ")) return;
     try {
       const text = readTextFile(resolve(folder, name), MAX_BYTES).replace(/\r\n?/g, "\n");
-      const parsed = form === "json" ? parseJson(text) : { value: text };
+      const parsed = form === "json" ? parseTypedJson(text) : { value: text };
       if ("fault" in parsed) faults.push({ path, message: `the file ${parsed.fault}` });
       else parent[key] = parsed.value;
     } catch (error) {
@@ -151,6 +152,9 @@ export function loadConfig(file: string, env: Environment = process.env): HubCon
   if (excess) throw new ConfigError(at(end, excess));
   const [syntax] = [...document.errors, ...document.warnings];
   if (syntax) {
+    // The parser takes a no-break space for a letter, and may stumble only on a later line.
+    const unseen = /^[^#"'\n]*\u00a0/m.exec(source);
+    if (unseen) throw new ConfigError(at(unseen.index, "the line holds a no-break space; type a plain one"));
     const line = source.split("\n")[lines.linePos(syntax.pos[0]).line - 1] ?? "";
     const key = /^[\s-]*(\w+):/.exec(line)?.[1];
     const hint = HINTS.find(([pattern]) => pattern.test(line))?.[1];

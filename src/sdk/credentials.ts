@@ -3,6 +3,7 @@ import { SignJWT } from "jose";
 import { Agent, type Dispatcher } from "undici";
 import { Prover } from "../authority/dpop.ts";
 import type { OutboundRequest } from "../net/http.ts";
+import { variable } from "../net/variable.ts";
 import { LegateError } from "./error.ts";
 
 /** What one agent's own authentication takes. Its card says where each goes. */
@@ -38,9 +39,9 @@ export interface Credentials {
 }
 
 function setting(name: "hub" | "id" | "secret", given: Credentials): string {
-  const variable = `LEGATE_${name.toUpperCase()}`;
-  const value = given[name] ?? process.env[variable];
-  if (!value) throw new LegateError("not_configured", `${name} is not set: pass it, or set ${variable}`);
+  const key = `LEGATE_${name.toUpperCase()}`;
+  const value = given[name] ?? variable(key);
+  if (!value) throw new LegateError("not_configured", `${name} is not set: pass it, or set ${key}`);
   return value;
 }
 
@@ -95,7 +96,7 @@ export class Identity {
     this.id = setting("id", credentials);
     this.#assertionKey = privateKey === undefined ? undefined : assertionKey(privateKey);
     const needsSecret = !this.#assertionKey && !tls?.cert && !credentials.login;
-    this.#secret = needsSecret ? setting("secret", credentials) : (credentials.secret ?? process.env.LEGATE_SECRET);
+    this.#secret = needsSecret ? setting("secret", credentials) : (credentials.secret ?? variable("LEGATE_SECRET"));
     this.prover = binding && new Prover(generateKeyPairSync("ec", { namedCurve: "P-256" }).privateKey);
     this.hasCertificate = tls?.cert !== undefined;
     this.#agentCredentials = new Map(Object.entries(credentials.agentCredentials ?? {}));

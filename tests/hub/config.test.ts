@@ -36,6 +36,12 @@ test.each([
   ["UTF-16BE", Buffer.from(`\ufeff${sample}`, "utf16le").swap16()],
 ])("%s makes no difference", (_, content) => expect(load(content)).toEqual(load(sample)));
 
+test("variables from a file with CRLF make no difference", () => {
+  const clean = load(sample);
+  const withCr = Object.fromEntries(Object.entries(env).map(([name, value]) => [name, `${value}\r`]));
+  expect(loadConfig(file, withCr)).toEqual(clean);
+});
+
 // biome-ignore format: a table
 test.each([
   ["tokens:\n  ttl: 300", "3: tokens.ttl: must be a number with a unit"],
@@ -69,7 +75,8 @@ test.each([
 });
 
 test("a syntax error that cannot be seen is explained", () => {
-  expect(() => load(sample.replace("listen: ", "listen:\u00a0"))).toThrow("no-break space");
+  expect(() => load(sample.replace("listen: ", "listen:\u00a0"))).toThrow(":2: the line holds a no-break");
+  expect(() => load(sample.replace("url: ", "url:\u00a0"))).toThrow(":1: the line holds a no-break");
   expect(() => load(sample.replace("      scope", "\tscope"))).toThrow("indent with spaces");
 });
 

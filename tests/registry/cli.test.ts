@@ -16,10 +16,12 @@ test("a card saved on Windows is signed and checked, and a changed one fails", a
   const { stdout } = await card("sign", "card.json", "--key", "card-key.json");
   save("good.json", stdout);
   save("bad.json", stdout.replace("/a2a", "/evil"));
-  const [good, bad] = await Promise.all(
-    ["good.json", "bad.json"].map((file) => card("check", file, "--jwks", "jwks.json", "--json")),
+  save("typed.json", stdout.replace("{\n", "{\n// ours\n"));
+  const [good, bad, typed] = await Promise.all(
+    ["good.json", "bad.json", "typed.json"].map((file) => card("check", file, "--jwks", "jwks.json", "--json")),
   );
   expect([good.code, bad.code, JSON.parse(bad.stdout).signature]).toEqual([0, 1, "invalid"]);
+  expect(JSON.parse(typed.stdout).errors).toEqual(["the card is not valid JSON at line 2; take out the comment"]);
   expect(JSON.parse(good.stdout)).toEqual({
     usable: true,
     name: "Prüfer",

@@ -14,7 +14,7 @@ export function parseLine(line: string): Fields {
   try {
     value = JSON.parse(line);
   } catch {
-    throw new BadRecord("it is not JSON; the file is damaged or cut short");
+    throw new BadRecord("it is not JSON; the file is damaged, cut short or reformatted");
   }
   if (typeof value !== "object" || value === null) throw new BadRecord("it is not a JSON object");
   return value as Fields;

@@ -2,7 +2,7 @@ import { createPrivateKey, createPublicKey, generateKeyPairSync, type JsonWebKey
 import { existsSync, writeFileSync } from "node:fs";
 import type { Command } from "commander";
 import { isObject, parseJson } from "../../net/json.ts";
-import { readTextFile } from "../../net/text-file.ts";
+import { parseTypedJson, readTextFile } from "../../net/text-file.ts";
 import { UsageError } from "../failure.ts";
 import { examples } from "../help.ts";
 import { notEmpty } from "../input.ts";
@@ -18,6 +18,13 @@ const ALGORITHMS: Record<string, string> = {
   RSA: "RS256",
 };
 
+function cardIn(file: string): Buffer {
+  const text = readTextFile(file, MAX_FILE_BYTES);
+  const parsed = parseTypedJson(text);
+  if ("fault" in parsed) throw new Error(`the card ${parsed.fault}`);
+  return Buffer.from(text);
+}
+
 async function check(source: string, options: { jwks?: string; json?: boolean }): Promise<void> {
   const { checkCard, checkCardAt, reportOf } = await import("../../a2a/card/check.ts");
   const { keysIn } = await import("../../a2a/card/signature.ts");
@@ -25,7 +32,7 @@ async function check(source: string, options: { jwks?: string; json?: boolean })
   if (keys?.length === 0) throw new UsageError(`${options.jwks} holds no key; expected {"keys": [...]}`);
   const checking = /^https?:\/\//i.test(source)
     ? checkCardAt(source, keys && { keys, url: undefined })
-    : (async () => checkCard(Buffer.from(readTextFile(source, MAX_FILE_BYTES)), { keys }))();
+    : (async () => checkCard(cardIn(source), { keys }))();
   const report = reportOf(
     await checking.catch(({ message }: Error) => ({ signature: "none" as const, warnings: [], errors: [message] })),
   );
