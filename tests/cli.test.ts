@@ -3,8 +3,9 @@ import { once } from "node:events";
 import { readFileSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { defineAgent } from "legate/agent";
+import { createClient } from "legate/client";
 import { loadConfig } from "legate/hub";
-import { beforeAll, describe, expect, test } from "vitest";
+import { beforeAll, describe, expect, test, vi } from "vitest";
 import { z } from "zod";
 import { legate, signedIn, startLegate } from "./support/cli.ts";
 import { tempFolder } from "./support/databases.ts";
@@ -140,6 +141,22 @@ test("a config signs in as --as, and a wrong secret is refused unprinted", async
   const refused = await legate(["delegations", "list"], { cwd, env: signedIn({ ...hub.as("user"), secret: "n0pe" }) });
   expectFailure(refused, 1, "secret");
   expect(refused.stderr).not.toContain("n0pe");
+});
+
+test("variables from a file with CRLF sign in the command, and the library", async () => {
+  const env = Object.entries(signedIn(hub.as("other"))).map(([name, value]) => [name, `${value}\r`]);
+  expect((await legate(["agents", "show", "worker"], { env: Object.fromEntries(env) })).stdout).toContain("Worker");
+  for (const [name, value] of env) vi.stubEnv(name, value);
+  expect((await createClient().discover("worker")).card.name).toBe("Worker");
+});
+
+test("run signs a program in from the config, and ends as it does", async () => {
+  const cwd = tempFolder();
+  writeFileSync(join(cwd, "legate.yaml"), JSON.stringify({ url: hub.url, resources: [{ id: "api", secret: "s3" }] }));
+  const script = 'echo "$LEGATE_HUB $LEGATE_ID $LEGATE_SECRET"; exit 3';
+  const ran = await legate(["run", "api", "--", "sh", "-c", script], { cwd });
+  expect(ran).toEqual({ code: 3, stdout: `${hub.url} api s3\n`, stderr: "" });
+  expectFailure(await legate(["run", "api", "./absent"], { cwd }), 1, "cannot run ./absent: there is no such program");
 });
 
 describe("send", () => {

@@ -19,6 +19,7 @@ import { registerPeers } from "./commands/peers.ts";
 import { registerPolicy } from "./commands/policy.ts";
 import { registerQuestions } from "./commands/questions.ts";
 import { registerRooms } from "./commands/rooms.ts";
+import { registerRun } from "./commands/run.ts";
 import { registerSend } from "./commands/send.ts";
 import { registerServe } from "./commands/serve.ts";
 import { registerToken } from "./commands/token.ts";
@@ -46,6 +47,7 @@ const program = new Command("legate")
 
 registerInit(program);
 registerServe(program);
+registerRun(program);
 registerDemo(program);
 registerLogin(program);
 registerConsole(program);

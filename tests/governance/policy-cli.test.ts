@@ -29,7 +29,7 @@ test("init's example works once uncommented, and SIGHUP keeps the old set if the
   );
   for (const refused of [check, reload])
     expect(refused).toMatchObject({ code: 1, stderr: expect.stringMatching("example.cedar:2: ") });
-  expect(explain.stdout).toMatch(/admin -> assistant +wait +needs 1 of admin/);
+  expect(explain.stdout).toMatch(/admin -> assistant +wait +needs 1 of reviewers/);
   expect(schema.stdout).toMatch("action delegate");
 }, 90_000);
 

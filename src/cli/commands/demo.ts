@@ -1,7 +1,6 @@
 import { fork } from "node:child_process";
-import { once } from "node:events";
-import { constants } from "node:os";
 import { type Command, Option } from "commander";
+import { standInFor } from "../child.ts";
 import { examples } from "../help.ts";
 
 /** Each is a folder of examples/, whose `run.ts` takes the options as JSON. */
@@ -42,10 +41,7 @@ async function demo(options: DemoOptions, command: Command): Promise<void> {
     [JSON.stringify({ source, json: options.json, once: options.once, stay: options.stay, cli: process.argv[1] })],
     { stdio: [Number(descriptor ?? 0), "inherit", "inherit", "ipc"] },
   );
-  // The runner cleans up, and this process waits for that.
-  for (const signal of ["SIGINT", "SIGTERM", "SIGHUP"] as const) process.on(signal, () => runner.kill(signal));
-  const [code, signal] = (await once(runner, "exit")) as [number | null, NodeJS.Signals];
-  process.exitCode = code ?? 128 + constants.signals[signal];
+  await standInFor(runner);
 }
 
 export function registerDemo(program: Command): void {

@@ -22,7 +22,7 @@ const STARTER_POLICY = `// Policies only restrict: whatever none of them forbids
 // forbid (principal, action == Action::"delegate", resource) when { context.depth > 2 };
 
 // With @approval, it holds the request for a member of that group who is not in its chain:
-// @id("assistant-needs-approval") @approval("admin")
+// @id("assistant-needs-approval") @approval("reviewers")
 // forbid (principal, action == Action::"delegate", resource == Agent::"assistant");
 `;
 
@@ -43,9 +43,12 @@ users:
     apiKey: ${secret()}
     groups: [admin] # manages the hub and reads every room
     scope: ["*"] # the most that this user can hand to an agent
+  - id: reviewer # nobody approves their own request, so it takes a second person
+    apiKey: ${secret()}
+    groups: [reviewers]
 
 agents:
-  - id: assistant # start it with LEGATE_HUB, LEGATE_ID and LEGATE_SECRET set from this file
+  - id: assistant # start it with: legate run assistant -- node agent.mjs
     url: http://127.0.0.1:${port + 1}
     secret: ${secret()}
     scope: ["*"] # the most that it can be handed: narrow this to its skills, as in "security-scan:*"
