@@ -1,7 +1,18 @@
 import { fileURLToPath } from "node:url";
 import { defineConfig } from "vitest/config";
+import { BaseSequencer, type TestSpecification } from "vitest/node";
 
 const source = (path: string): string => fileURLToPath(new URL(`./src/${path}/index.ts`, import.meta.url));
+
+/** These start browsers and whole systems. Left to the end, one of them would run on alone. */
+const SLOW = /tests\/(chaos|console|docs|nodes|cli|coding-team|demo|two-orgs)\b/;
+
+class SlowFirst extends BaseSequencer {
+  override async sort(files: TestSpecification[]): Promise<TestSpecification[]> {
+    const rank = ({ moduleId }: TestSpecification): number => (SLOW.test(moduleId) ? 0 : 1);
+    return (await super.sort(files)).sort((a, b) => rank(a) - rank(b));
+  }
+}
 
 export default defineConfig({
   resolve: {
@@ -18,7 +29,9 @@ export default defineConfig({
     setupFiles: ["tests/support/each-file.ts"],
     testTimeout: 90_000,
     hookTimeout: 90_000,
-    maxWorkers: 2,
+    // Many tests wait for a lease, a deadline or another process, so two workers would leave two cores part idle.
+    maxWorkers: 3,
+    sequence: { sequencer: SlowFirst },
     // Loading the hub anew for each file would take a third of the whole run.
     isolate: false,
     expect: { requireAssertions: true, poll: { timeout: 10_000, interval: 20 } },
