@@ -6,6 +6,10 @@ import { type Driver, StoreError } from "./driver.ts";
 import type { Execute } from "./sql.ts";
 import { lockDatabase } from "./sqlite-lock.ts";
 
+/** After an install that skipped scripts, or under another version of Node. */
+const NO_ADDON = /Could not locate the bindings file|NODE_MODULE_VERSION/;
+const BUILD_IT = "SQLite's addon is not built for this Node; run `npm rebuild better-sqlite3`";
+
 type Run = (parameters: readonly unknown[]) => unknown[];
 
 function runnerFor(statement: Database.Statement): Run {
@@ -78,7 +82,8 @@ export function openSqlite(file: string, exclusive: boolean = false): Driver {
     reader = new Database(file, { readonly: true });
   } catch (error) {
     unlock?.();
-    throw new StoreError(`cannot open the database ${file}: ${(error as Error).message}`);
+    const { message } = error as Error;
+    throw new StoreError(`cannot open the database ${file}: ${NO_ADDON.test(message) ? BUILD_IT : message}`);
   }
   const write = executeOn(writer);
   return {
