@@ -1,7 +1,9 @@
 // Imports point down these lists only. Folders that share a row may not import each other.
 const layers = [["src/cli"], ["examples"], ["src/hub"], ["src/sdk"], ["src/a2a"], ["src/net"], ["src/authority"]];
 const hubLayers = [
+  ["checks"],
   ["mcp", "api", "mesh"],
+  ["data"],
   ["gateway"],
   ["oauth"],
   ["delegation"],

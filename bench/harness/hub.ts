@@ -2,7 +2,8 @@ import { randomBytes } from "node:crypto";
 import { writeFileSync } from "node:fs";
 import { fileURLToPath } from "node:url";
 import type { HubConfig } from "../../src/hub/index.ts";
-import { type Credentials, HubLink } from "../../src/sdk/hub-link.ts";
+import type { Credentials } from "../../src/sdk/credentials.ts";
+import { HubLink } from "../../src/sdk/hub-link.ts";
 import { freePort, type Server, type Stage } from "./stage.ts";
 
 const CLI = new URL("../../src/cli/main.js", import.meta.url);

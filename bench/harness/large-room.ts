@@ -1,4 +1,5 @@
-import { type Credentials, HubLink } from "../../src/sdk/hub-link.ts";
+import type { Credentials } from "../../src/sdk/credentials.ts";
+import { HubLink } from "../../src/sdk/hub-link.ts";
 import { times } from "./gauge.ts";
 
 const AT_ONCE = 32;

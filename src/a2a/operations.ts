@@ -1,6 +1,6 @@
 import type { IncomingHttpHeaders, IncomingMessage } from "node:http";
 import type { z } from "zod";
-import type { Peer } from "../net/presented.ts";
+import type { RemoteEnd } from "../net/presented.ts";
 import type { AgentCard } from "./card/model.ts";
 import { A2AError } from "./errors.ts";
 import type {
@@ -92,7 +92,7 @@ export interface Call {
   /** The request, if it came over HTTP. */
   http?: IncomingMessage;
   /** The connection, if it came over gRPC. */
-  peer?: Peer;
+  peer?: RemoteEnd;
   /** The version of A2A that the caller speaks. */
   version: "1.0" | "0.3";
   /** The extensions that the caller asked for. */

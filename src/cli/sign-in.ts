@@ -1,7 +1,8 @@
 import { existsSync } from "node:fs";
 import { type Command, Option } from "commander";
 import { variable } from "../net/variable.ts";
-import type { Credentials, HubLink } from "../sdk/hub-link.ts";
+import type { Credentials } from "../sdk/credentials.ts";
+import type { HubLink } from "../sdk/hub-link.ts";
 import { UsageError } from "./failure.ts";
 import { notEmpty } from "./input.ts";
 import { savedCredentials } from "./saved-login.ts";

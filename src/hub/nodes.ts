@@ -1,4 +1,3 @@
-import { randomUUID } from "node:crypto";
 import { query, type Sql, type Store } from "./store/index.ts";
 
 /** Each running hub is a node with a lease. What a node was doing is taken over once its lease has run out. */
@@ -8,19 +7,20 @@ export const LEASE_MS = 6_000;
 export const ORPHANS = "orphans";
 
 export class Lease {
-  readonly node: string = randomUUID();
   /** Why the last renewal failed, if it did. */
   fault: string | undefined;
   /** Goes up each time that the lease is taken anew, having run out. */
   term = 0;
   readonly #store: Store;
+  readonly #node: string;
   readonly #alone: boolean;
   #until = 0;
   #unbrokenSince = 0;
 
   /** With `alone`, no other node can be running, so no lease is waited for. */
-  constructor(store: Store, alone: boolean) {
+  constructor(store: Store, node: string, alone: boolean) {
     this.#store = store;
+    this.#node = node;
     this.#alone = alone;
   }
 
@@ -54,7 +54,7 @@ export class Lease {
         await batch.all(
           query
             .insertInto("nodes")
-            .values({ id: this.node, ...lease })
+            .values({ id: this.#node, ...lease })
             .onConflict((conflict) => conflict.column("id").doUpdateSet(lease)),
         );
         return lease.lease_until;
@@ -71,7 +71,7 @@ export class Lease {
   leave(): Promise<unknown> {
     return this.#store.write((batch) => {
       batch.notify(ORPHANS);
-      return batch.all(query.deleteFrom("nodes").where("id", "=", this.node));
+      return batch.all(query.deleteFrom("nodes").where("id", "=", this.#node));
     });
   }
 }

@@ -1,7 +1,7 @@
 import type { IncomingHttpHeaders, IncomingMessage } from "node:http";
 import type { TlsOptions } from "node:tls";
 import ipaddr from "ipaddr.js";
-import { clientCertificate, isTrustedProxy, type Peer, type Presented } from "../net/presented.ts";
+import { clientCertificate, isTrustedProxy, type Presented, type RemoteEnd } from "../net/presented.ts";
 import type { Config } from "./config.ts";
 
 /**
@@ -23,7 +23,7 @@ export function presentedTo({ url, proxies }: Config, request: IncomingMessage):
 
 /** Where a request came from, over HTTP or gRPC. */
 export interface Arrival {
-  socket: Peer;
+  socket: RemoteEnd;
   headers: IncomingHttpHeaders;
 }
 

@@ -1,13 +1,11 @@
+import { randomUUID } from "node:crypto";
 import { once, setMaxListeners } from "node:events";
-import { createServer, type Socket } from "node:net";
+import { createServer } from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
-import Fastify, { type FastifyInstance } from "fastify";
-import { MAX_TOKEN_LENGTH } from "../authority/token.ts";
-import { CONNECT_PATH } from "../net/tunnel/frames.ts";
-import { apiRoutes } from "./api/index.ts";
+import type { FastifyInstance } from "fastify";
+import { createApp, idleCloser } from "./app.ts";
 import { applyPrincipals } from "./apply-principals.ts";
 import { type Config, ConfigError, checkConfig, describeFault, type HubConfig } from "./config.ts";
-import { consoleRoutes } from "./console.ts";
 import type { Context } from "./context.ts";
 import { retentionJob } from "./data/retention.ts";
 import { announceApprovals } from "./delegation/announce.ts";
@@ -17,34 +15,24 @@ import { reloadPolicies } from "./delegation/policy/in-force.ts";
 import { lapseJob } from "./delegation/task-leases.ts";
 import { sweepOverdue } from "./delegation/votes.ts";
 import { cardJob } from "./directory/cards.ts";
-import { declineUpgrade, type Gateway, gatewayRoutes, startGateway } from "./gateway/index.ts";
-import { healthRoutes } from "./health.ts";
+import { type Gateway, startGateway } from "./gateway/index.ts";
 import { type Job, keepDoing } from "./jobs.ts";
 import { sealJob } from "./journal/seal.ts";
 import { keyJob } from "./key-rotation.ts";
 import { loadKeys } from "./keys/index.ts";
 import { Limits } from "./limits/index.ts";
-import { shedOverload } from "./limits/shed.ts";
-import { mcpRoutes } from "./mcp/routes.ts";
-import { applyPeers, meshJobs, meshRoutes } from "./mesh/index.ts";
+import { applyPeers, meshJobs } from "./mesh/index.ts";
 import { watchCommits } from "./monitoring/commits.ts";
 import { openLog } from "./monitoring/log.ts";
 import { Metrics } from "./monitoring/metrics.ts";
-import { watchRequests } from "./monitoring/requests.ts";
-import { metricsRoute } from "./monitoring/scrape.ts";
 import { startTracing } from "./monitoring/start-tracing.ts";
 import type { Tracing } from "./monitoring/tracing.ts";
 import { LEASE_MS, Lease } from "./nodes.ts";
-import { sweepSignIns } from "./oauth/consent/grants.ts";
 import { applyProviders } from "./oauth/providers/users.ts";
-import { oauthRoutes } from "./oauth/routes.ts";
 import { sweepUsed } from "./oauth/single-use.ts";
-import { tlsOf } from "./presented.ts";
-import { Problem } from "./problem.ts";
-import { sendProblem } from "./send-problem.ts";
+import { sweepSignIns } from "./oauth/sweep.ts";
 import { isPostgres, openStore } from "./store/index.ts";
 
-const MAX_BODY_BYTES = 1024 * 1024;
 /** How long requests that are under way get to finish at shutdown. */
 const DRAIN_MS = 5_000;
 
@@ -71,65 +59,6 @@ async function refuseIfTaken(address: Config["listen"]): Promise<void> {
   const probe = createServer((socket) => socket.destroy()).listen(address);
   await once(probe, "listening");
   await once(probe.close(), "close");
-}
-
-function transportOf(config: Config): object {
-  const maxHeaderSize = 2 * MAX_TOKEN_LENGTH;
-  const tls = tlsOf(config);
-  return tls ? { https: { ...tls, maxHeaderSize } } : { http: { maxHeaderSize } };
-}
-
-function below(basePath: string, url: string): string {
-  if (url.startsWith(`${basePath}/`)) return url.slice(basePath.length);
-  return url === basePath || url.startsWith(`${basePath}?`) ? `/${url.slice(basePath.length)}` : url;
-}
-
-function createApp(context: Context, gateway: Gateway): FastifyInstance {
-  const basePath = new URL(context.config.url).pathname.replace(/\/$/, "");
-  const app = Fastify({
-    bodyLimit: MAX_BODY_BYTES,
-    requestTimeout: 60_000,
-    ...transportOf(context.config),
-    routerOptions: { maxParamLength: 400 },
-    frameworkErrors: (error, _, reply) =>
-      void sendProblem(
-        reply,
-        new Problem(error.statusCode ?? 400, "invalid_request", "the URL is malformed or too long"),
-      ),
-    // A proxy in front may pass the base path on or strip it.
-    rewriteUrl: ({ url = "/" }) => (basePath ? below(basePath, url) : url),
-  });
-  watchRequests(app, context);
-  app.setNotFoundHandler((_, reply) => sendProblem(reply, new Problem(404, "not_found", "the hub has no such route")));
-  metricsRoute(app, context, gateway.relays);
-  healthRoutes(app, context);
-  shedOverload(app, context.limits.overload);
-  app.register((door) => oauthRoutes(door, context));
-  app.register((door) => gatewayRoutes(door, context, gateway.relays));
-  app.register((door) => mcpRoutes(door, context, gateway.relays));
-  app.register((door) => apiRoutes(door, context, gateway.relays), { prefix: "/api/v1" });
-  app.register((door) => meshRoutes(door, context), { prefix: "/mesh" });
-  app.register((door) => consoleRoutes(door, basePath));
-  app.server.on("upgrade", (request, socket, head) => {
-    const url = below(basePath, request.url ?? "/");
-    if (url === CONNECT_PATH) gateway.connect(Object.assign(request, { url }), socket, head);
-    else declineUpgrade(app.server, request, socket, head);
-  });
-  return app;
-}
-
-/** Returns what closes idle connections. Node's own call leaves those that have yet to send a first request. */
-function idleCloser({ server }: FastifyInstance): () => void {
-  const sockets = new Set<Socket>();
-  function forget(this: Socket): void {
-    sockets.delete(this);
-  }
-  for (const event of ["connection", "secureConnection"])
-    server.on(event, (socket: Socket) => sockets.has(socket) || sockets.add(socket.on("close", forget)));
-  return () => {
-    server.closeIdleConnections();
-    for (const socket of sockets) if (socket.bytesRead === 0) socket.destroy();
-  };
 }
 
 /**
@@ -159,9 +88,10 @@ export async function startHub(settings: HubConfig): Promise<Hub> {
   try {
     await refuseIfTaken(config.listen);
     const keys = await loadKeys(store, config, log);
-    const lease = new Lease(store, !isPostgres(config.database));
-    log.setBindings({ node: lease.node });
-    tracing = await startTracing(config.tracing, lease.node, log);
+    const node = randomUUID();
+    const lease = new Lease(store, node, !isPostgres(config.database));
+    log.setBindings({ node });
+    tracing = await startTracing(config.tracing, node, log);
     await lease.renew();
     const limits = new Limits(config.limits, store, log);
     context = {
@@ -169,7 +99,7 @@ export async function startHub(settings: HubConfig): Promise<Hub> {
       limits,
       store,
       keys,
-      node: lease.node,
+      node,
       lease,
       log,
       metrics,

@@ -14,7 +14,7 @@ export interface Presented {
 }
 
 /** The other end of a connection. */
-export type Peer = Partial<Pick<TLSSocket, "remoteAddress" | "getPeerX509Certificate">>;
+export type RemoteEnd = Partial<Pick<TLSSocket, "remoteAddress" | "getPeerX509Certificate">>;
 
 /** The proxies in front of a server that terminate TLS for it. */
 export interface Proxies {
@@ -50,7 +50,7 @@ function parseCertificate(value: string | string[] | undefined): X509Certificate
 
 /** A trusted proxy's header counts, and nobody else's. Its own certificate is not the client's. */
 export function clientCertificate(
-  { socket, headers }: { socket: Peer; headers: IncomingHttpHeaders },
+  { socket, headers }: { socket: RemoteEnd; headers: IncomingHttpHeaders },
   proxies: Proxies | undefined,
 ): X509Certificate | undefined {
   if (isTrustedProxy(proxies, socket.remoteAddress))

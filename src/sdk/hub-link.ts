@@ -10,8 +10,6 @@ import { traceHeaders } from "./trace.ts";
 
 const MAX_REPLY_BYTES = 64 * 1024 * 1024;
 
-export type { Credentials };
-
 type Fields = Record<string, string | undefined>;
 
 export interface Page<Item> {

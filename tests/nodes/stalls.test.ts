@@ -79,13 +79,13 @@ test("a lease is renewed ahead of the writes that wait", async () => {
   const store = closeAfter(await openStore(await newDatabase()));
   let done = 0;
   const writes = Array.from({ length: 2_000 }, () => store.write(async () => done++));
-  await new Lease(store, false).renew();
+  await new Lease(store, "another", false).renew();
   expect(done).toBeLessThan(256);
   await Promise.all(writes);
 });
 
 test("a node takes nothing over just after its start, or while or just after its own renewals are held up", async () => {
-  const lease = new Lease(closeAfter(await openStore(await newDatabase())), false);
+  const lease = new Lease(closeAfter(await openStore(await newDatabase())), "node", false);
   vi.useFakeTimers({ toFake: ["Date"] });
   async function after(ms) {
     vi.advanceTimersByTime(ms);

@@ -11,7 +11,7 @@ import {
   type sendUnaryData,
 } from "@grpc/grpc-js";
 import { MAX_JSON_DEPTH } from "../../net/json.ts";
-import type { Peer } from "../../net/presented.ts";
+import type { RemoteEnd } from "../../net/presented.ts";
 import { A2AError } from "../errors.ts";
 import {
   type Call,
@@ -57,7 +57,7 @@ async function serve(
   serviceFor: (tenant: string) => Service,
   operation: Operation,
   incoming: Incoming,
-  peer: Peer,
+  peer: RemoteEnd,
   left: AbortController,
 ): Promise<Buffer | A2AError | undefined> {
   const { request, response } = GRPC_METHODS[operation];

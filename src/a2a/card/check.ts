@@ -2,8 +2,8 @@ import { isDeepStrictEqual } from "node:util";
 import type { JWK } from "jose";
 import { JWKS_PATH } from "../signer.ts";
 import { type Connection, download, downloadCard, jsonIn, shown } from "./download.ts";
+import { quoted } from "./fields.ts";
 import { type Reading, readCard } from "./read.ts";
-import { quoted } from "./security.ts";
 import { type KeySource, keysIn, keysNamed, type SignatureState, verifyCard } from "./signature.ts";
 
 export interface Trust extends Connection {

@@ -1,7 +1,7 @@
 import { isObject } from "../../net/json.ts";
 import type { Metadata } from "../model.ts";
+import { quoted, textFields, type Warn } from "./fields.ts";
 import type { AgentInterface } from "./model.ts";
-import { quoted, textFields, type Warn } from "./security.ts";
 
 const MAX_INTERFACES = 32;
 const VERSIONS = ["1.0", "0.3", "0.2", "0.1"];

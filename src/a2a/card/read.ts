@@ -2,8 +2,9 @@ import { isObject } from "../../net/json.ts";
 import { A2AError } from "../errors.ts";
 import type { Metadata } from "../model.ts";
 import { endpointsOf } from "./endpoints.ts";
+import { quoted, stringsIn, textFields, type Warn } from "./fields.ts";
 import type { AgentCard, AgentExtension, AgentSkill } from "./model.ts";
-import { quoted, requirementsOf, securityOf, stringsIn, textFields, type Warn } from "./security.ts";
+import { requirementsOf, securityOf } from "./security.ts";
 
 export const MAX_CARD_BYTES = 512 * 1024;
 const MAX_WARNINGS = 50;

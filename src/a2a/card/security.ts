@@ -1,10 +1,9 @@
 import { isObject } from "../../net/json.ts";
 import type { Metadata } from "../model.ts";
+import { quoted, stringsIn, textFields, type Warn } from "./fields.ts";
 import type { SecurityRequirement } from "./model.ts";
 
 /** Reads security schemes and requirements, as any version writes them, into the form of 1.0. */
-
-export type Warn = (warning: string) => void;
 
 /** Each kind of scheme by its key in 1.0, with its `type` in 0.3. */
 export const SCHEME_TYPES: Record<string, string> = {
@@ -16,17 +15,6 @@ export const SCHEME_TYPES: Record<string, string> = {
 };
 
 const FLOWS = ["authorizationCode", "clientCredentials", "deviceCode", "implicit", "password"];
-
-/** A card's own words, fit to stand in a message. */
-export const quoted = (value: unknown): string => (JSON.stringify(value) ?? "nothing").slice(0, 120);
-
-export const stringsIn = (value: unknown): string[] => [value].flat().filter((item) => typeof item === "string");
-
-/** Those of the named fields that hold text. */
-export function textFields<Name extends string>(source: Metadata, ...names: Name[]): Partial<Record<Name, string>> {
-  const given = names.filter((name) => typeof source[name] === "string" && source[name] !== "");
-  return Object.fromEntries(given.map((name) => [name, source[name]])) as Partial<Record<Name, string>>;
-}
 
 /** The official SDK's card handler serves a `oneof` as it holds it in memory. */
 function chosen(source: Metadata, field: string): Metadata {

@@ -9,9 +9,9 @@ import {
 } from "jose";
 import { isObject } from "../../net/json.ts";
 import type { Metadata } from "../model.ts";
+import { quoted } from "./fields.ts";
 import type { AgentCard } from "./model.ts";
 import { payloadsToSign, payloadsToVerify } from "./payloads.ts";
-import { quoted } from "./security.ts";
 
 export const SIGNATURE_STATES = ["valid", "invalid", "unverified", "none"] as const;
 export type SignatureState = (typeof SIGNATURE_STATES)[number];

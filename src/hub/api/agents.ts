@@ -14,8 +14,9 @@ import { httpUrl, text } from "../fields.ts";
 import { runErrand } from "../gateway/connect/errands.ts";
 import { problemFrom } from "../gateway/start.ts";
 import { notFound } from "../problem.ts";
+import { byName, page, pageOf } from "./paging.ts";
 import { principalView } from "./principals.ts";
-import { type Api, byName, idParams, page, pageOf, requireAdmin } from "./route.ts";
+import { type Api, idParams, requireAdmin } from "./route.ts";
 
 const texts = z.array(z.string());
 const signature = z.enum(SIGNATURE_STATES);

@@ -7,7 +7,8 @@ import { duration, id, text } from "../fields.ts";
 import type { Caller } from "../oauth/tokens.ts";
 import { notFound, Problem } from "../problem.ts";
 import type { Sql } from "../store/index.ts";
-import { type Api, idParams, pageOf, requireAdmin } from "./route.ts";
+import { pageOf } from "./paging.ts";
+import { type Api, idParams, requireAdmin } from "./route.ts";
 
 const tags = ["api-keys"];
 

@@ -21,7 +21,8 @@ import { notFound, Problem } from "../problem.ts";
 import { listedTo, ofOpen, visibleTo } from "../rooms/visible.ts";
 import { query as sql, type Tables } from "../store/index.ts";
 import { asDelegate } from "./delegations.ts";
-import { type Api, awaited, bySeq, idParams, page, pageOf, sift, waitQuery } from "./route.ts";
+import { bySeq, page, pageOf, sift } from "./paging.ts";
+import { type Api, awaited, idParams, waitQuery } from "./route.ts";
 
 /** Each may carry half a mebibyte of content. */
 const MAX_PAGE = 100;

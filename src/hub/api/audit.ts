@@ -3,7 +3,7 @@ import type { FastifyReply } from "fastify";
 import { z } from "zod";
 import { consistencyRanges } from "../../authority/merkle.ts";
 import type { Context } from "../context.ts";
-import { eraseEntries, eraseRoom, MAX_ERASED } from "../erase.ts";
+import { eraseEntries, eraseRoom, MAX_ERASED } from "../data/erase.ts";
 import { text } from "../fields.ts";
 import { signCheckpoint } from "../journal/checkpoint.ts";
 import { exportText } from "../journal/export.ts";

@@ -18,7 +18,8 @@ import { anyId, text } from "../fields.ts";
 import type { Caller } from "../oauth/tokens.ts";
 import { forbidden, notFound, Problem } from "../problem.ts";
 import type { Batch } from "../store/index.ts";
-import { type Api, bySeq, idParams, page, pageOf } from "./route.ts";
+import { bySeq, page, pageOf } from "./paging.ts";
+import { type Api, idParams } from "./route.ts";
 
 const status = z.enum(["pending", "active", "closed", "revoked", "expired", "denied"]);
 

@@ -8,7 +8,8 @@ import { journalHead } from "../journal/read.ts";
 import { searchEntries } from "../journal/search.ts";
 import type { Caller } from "../oauth/tokens.ts";
 import { enter } from "../rooms/rooms.ts";
-import { type Api, bySeq, pageOf, requireAdmin } from "./route.ts";
+import { bySeq, pageOf } from "./paging.ts";
+import { type Api, requireAdmin } from "./route.ts";
 
 export const entryView = z
   .object({

@@ -3,10 +3,11 @@ import { splitScopes } from "../../authority/scope.ts";
 import type { Context } from "../context.ts";
 import { isAdmin } from "../directory/principal.ts";
 import { text } from "../fields.ts";
-import { type Consent, findGrant, grantsOf, revokeGrant } from "../oauth/consent/grants.ts";
+import { findGrant, type Grant, grantsOf, revokeGrant } from "../oauth/consent/grants.ts";
 import type { Caller } from "../oauth/tokens.ts";
 import { forbidden, notFound } from "../problem.ts";
-import { type Api, bySeq, idParams, page, pageOf, requireAdmin } from "./route.ts";
+import { bySeq, page, pageOf } from "./paging.ts";
+import { type Api, idParams, requireAdmin } from "./route.ts";
 
 const grantView = z
   .object({
@@ -22,7 +23,7 @@ const grantView = z
   })
   .meta({ id: "Grant" });
 
-function view(grant: Consent): z.output<typeof grantView> {
+function view(grant: Grant): z.output<typeof grantView> {
   return {
     id: grant.id,
     user: grant.user_id,
@@ -50,7 +51,7 @@ export function grantRoutes(api: Api, { store }: Context): void {
     async ({ caller, query: { user = caller.principal.id, cursor, limit } }) => {
       requireUser(caller);
       if (user !== caller.principal.id) requireAdmin(caller);
-      const read = (limit: number): Promise<Consent[]> => grantsOf(store, user, { before: cursor, limit });
+      const read = (limit: number): Promise<Grant[]> => grantsOf(store, user, { before: cursor, limit });
       const { items, next } = await page(limit, read, (item) => item.seq);
       return { items: items.map(view), next };
     },

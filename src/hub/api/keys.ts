@@ -2,7 +2,8 @@ import { z } from "zod";
 import type { Context } from "../context.ts";
 import { revokeKey, rotateKey, signingKeys } from "../key-rotation.ts";
 import { KEY_STATES } from "../keys/schedule.ts";
-import { type Api, idParams, pageOf, requireAdmin } from "./route.ts";
+import { pageOf } from "./paging.ts";
+import { type Api, idParams, requireAdmin } from "./route.ts";
 
 const tags = ["keys"];
 

@@ -1,7 +1,8 @@
 import { z } from "zod";
 import type { Context } from "../context.ts";
 import { query } from "../store/index.ts";
-import { type Api, pageOf, requireAdmin } from "./route.ts";
+import { pageOf } from "./paging.ts";
+import { type Api, requireAdmin } from "./route.ts";
 
 const peerView = z
   .object({

@@ -1,4 +1,3 @@
-import { randomBytes } from "node:crypto";
 import { z } from "zod";
 import { describeFault } from "../config.ts";
 import type { Context } from "../context.ts";
@@ -15,9 +14,11 @@ import {
   removePrincipal,
   savePrincipal,
 } from "../directory/principals.ts";
+import { newSecret } from "../keys/secret.ts";
 import { notFound, Problem } from "../problem.ts";
 import type { Batch, Sql } from "../store/index.ts";
-import { type Api, byName, idParams, page, pageOf, requireAdmin } from "./route.ts";
+import { byName, page, pageOf } from "./paging.ts";
+import { type Api, idParams, requireAdmin } from "./route.ts";
 
 const names = z.array(z.string());
 
@@ -135,7 +136,7 @@ function writeRoutes(api: Api, { store, keys }: Context, kind: Kind): void {
     async ({ caller, body }, reply) => {
       requireAdmin(caller);
       const passwordHash = await hashIn(body.id, body);
-      const made = secretKey in body || passwordHash ? {} : { [secretKey]: randomBytes(32).toString("base64url") };
+      const made = secretKey in body || passwordHash ? {} : { [secretKey]: newSecret() };
       const principal = await store.write(async (batch) => {
         // Rooms, tasks and the journal name principals by id alone, so a newcomer would inherit them.
         if (await findEvenIfRemoved(batch, body.id))

@@ -21,7 +21,8 @@ import {
 import { listedTo, ofOpen } from "../rooms/visible.ts";
 import { type Batch, query as sql } from "../store/index.ts";
 import { asDelegate } from "./delegations.ts";
-import { type Api, awaited, bySeq, idParams, page, pageOf, sift, waitQuery } from "./route.ts";
+import { bySeq, page, pageOf, sift } from "./paging.ts";
+import { type Api, awaited, idParams, waitQuery } from "./route.ts";
 
 const { status } = questionView.shape;
 const answerField = z.unknown().refine((value) => value !== undefined && value !== null, "is required: text, or data");

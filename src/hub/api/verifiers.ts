@@ -1,7 +1,7 @@
 import { z } from "zod";
 import type { Context } from "../context.ts";
+import { accessReport, reportAccess } from "../delegation/accesses.ts";
 import { revocationFeed } from "../delegation/feed.ts";
-import { accessReport, reportAccess } from "../delegation/reports.ts";
 import { forbidden } from "../problem.ts";
 import { type Api, streamTo } from "./route.ts";
 

@@ -2,10 +2,11 @@ import { Agent as Pool } from "undici";
 import { checkCard } from "../../a2a/card/check.ts";
 import { downloadCard } from "../../a2a/card/download.ts";
 import type { Config } from "../config.ts";
-import { cardRow, tidy } from "../directory/card-records.ts";
+import { cardRow } from "../directory/card-records.ts";
 import { presenceOf } from "../directory/presence.ts";
 import type { Definition } from "../directory/principal.ts";
 import { credentialsOf, listPrincipals } from "../directory/principals.ts";
+import { tidy } from "../tidy.ts";
 import type { Opened } from "./database.ts";
 import { type Finding, findingsOf } from "./finding.ts";
 

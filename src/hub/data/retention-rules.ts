@@ -1,7 +1,7 @@
-import { eraseIn } from "../erase.ts";
 import { deleteTasks } from "../gateway/tasks.ts";
 import { append } from "../journal/append.ts";
 import { type Batch, query, type Tables } from "../store/index.ts";
+import { eraseIn } from "./erase.ts";
 
 /** What retention does with an entry that is old enough, and when it must wait. */
 

@@ -68,7 +68,7 @@ export interface RenewAsk extends Asked {
 
 export type Ask = DelegateAsk | ContinueAsk | AccessAsk | RenewAsk;
 
-export interface Grant {
+export interface Allow {
   outcome: "allow";
   delegation: Delegation;
   scope: string[];
@@ -82,7 +82,7 @@ export interface Wait {
   approval: Approval;
 }
 
-export type Decision = Grant | Wait | (Denial & { grounds?: Grounds });
+export type Decision = Allow | Wait | (Denial & { grounds?: Grounds });
 
 /** The asker, by the hub's records. */
 export interface Standing {

@@ -6,7 +6,7 @@ import type { Batch } from "../store/index.ts";
 import type { Ask, Decision, Standing } from "./ask.ts";
 import { type Crossing, findCrossing, memberOf } from "./crossings.ts";
 import { type Delegation, findDelegation, under } from "./delegations.ts";
-import { handIn } from "./guests.ts";
+import { handIn } from "./hand-in.ts";
 import { carryOn, handOff } from "./hand-off.ts";
 import { access, renew } from "./issue.ts";
 import { deny, parentEnded } from "./rules.ts";

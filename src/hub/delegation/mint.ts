@@ -8,7 +8,7 @@ import {
 } from "../../authority/claims.ts";
 import type { Context } from "../context.ts";
 import type { Principal } from "../directory/principal.ts";
-import type { Grant } from "./ask.ts";
+import type { Allow } from "./ask.ts";
 import type { Delegation } from "./delegations.ts";
 
 export interface Minted {
@@ -76,7 +76,7 @@ function claimsOf(
 /** A token for what the decision granted. It never outlives its delegation. */
 export function mint(
   { config, keys }: Context,
-  { delegation, scope, resources }: Grant,
+  { delegation, scope, resources }: Allow,
   shape: Shape,
   cnf?: Confirmation,
 ): Minted {

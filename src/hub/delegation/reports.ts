@@ -1,12 +1,12 @@
 import { z } from "zod";
-import { scopes, text } from "../fields.ts";
+import { text } from "../fields.ts";
 import { append } from "../journal/append.ts";
 import { type Batch, query } from "../store/index.ts";
 import { type Delegation, findDelegation, under } from "./delegations.ts";
 import { endDelegation } from "./end.ts";
 import { leaseSeconds } from "./task-leases.ts";
 
-/** In a direct call the hub sees neither the task nor the access, so agents and resources tell it. */
+/** In a direct call the hub does not see the task, so the agent tells it. */
 
 export const taskReport = z.discriminatedUnion("event", [
   z.strictObject({
@@ -81,37 +81,4 @@ async function hasEnded(batch: Batch, { id, room, seq, status }: Delegation): Pr
   return (
     (await batch.one(ending.where("delegation_id", "=", id).where("type", "=", "task.ended").limit(1))) !== undefined
   );
-}
-
-export const accessReport = z.strictObject({
-  /** The same in a report that is sent again, so that a reader can tell a repeat. */
-  id: text(64),
-  delegation: text(64),
-  kind: z.enum(["handoff", "held"]),
-  at: z.iso.datetime(),
-  method: z.string().max(32),
-  path: z.string().max(1024),
-  scope: scopes,
-  /** How many times the same access happened since `at`. */
-  count: z.int().min(1),
-  refused: z.string().max(1024).optional(),
-});
-
-/** Records an access. The chain is the hub's own, not the resource's word. */
-export async function reportAccess(
-  batch: Batch,
-  resource: string,
-  report: z.output<typeof accessReport>,
-): Promise<void> {
-  const { id, kind, at, method, path, scope, count, refused } = report;
-  const delegation = await findDelegation(batch, report.delegation);
-  await append(batch, {
-    type: refused === undefined ? "resource.accessed" : "resource.refused",
-    source: "reported",
-    actor: resource,
-    target: resource,
-    ...(delegation && under(delegation)),
-    data: { report: id, kind, at, method, scope, count, reason: refused },
-    content: { path },
-  });
 }

@@ -114,7 +114,7 @@ export function narrow(
     : common;
 }
 
-function expiry({ parent, ttl, now, config }: Handoff): number | Denial {
+function expiry({ parent, ttl, now, config }: Proposal): number | Denial {
   if (ttl === undefined) return parent?.expiresAt ?? now + config.delegations.ttl;
   const most = parent ? parent.expiresAt - now : config.delegations.maxTtl;
   if (ttl <= most) return now + ttl;
@@ -122,7 +122,8 @@ function expiry({ parent, ttl, now, config }: Handoff): number | Denial {
   return deny("ttl_too_long", `the delegation would last longer than the ${Math.floor(most / 1000)} s ${bound}`);
 }
 
-export interface Handoff {
+/** A handoff that is asked for. */
+interface Proposal {
   from: Principal;
   to: Agent;
   parent: Terms | undefined;
@@ -137,7 +138,7 @@ export interface Handoff {
 export type Terms = Pick<Delegation, "chain" | "depth" | "maxDepth" | "scope" | "expiresAt">;
 
 /** Authority only shrinks: the terms of the new delegation, or the first rule that it would break. */
-export function termsOf(handoff: Handoff): Terms | Denial {
+export function termsOf(handoff: Proposal): Terms | Denial {
   const { from, to, parent, held, wanted, config } = handoff;
   const chain = parent?.chain ?? [from.id];
   const depth = (parent?.depth ?? (from.kind === "agent" ? 1 : 0)) + 1;

@@ -1,6 +1,7 @@
-import { randomBytes, randomUUID } from "node:crypto";
+import { randomUUID } from "node:crypto";
 import { append } from "../journal/append.ts";
 import type { Keys } from "../keys/index.ts";
+import { newSecret } from "../keys/secret.ts";
 import { Problem } from "../problem.ts";
 import { type Batch, prepared, query, type Sql, type Tables } from "../store/index.ts";
 
@@ -52,7 +53,7 @@ export async function issueApiKey(
   await batch.all(query.deleteFrom("api_keys").where("principal_id", "=", target).where("expires_at", "<=", batch.now));
   if ((await listApiKeys(batch, target)).length >= MAX_KEYS_EACH)
     throw new Problem(409, "too_many_keys", `${target} has ${MAX_KEYS_EACH} API keys already; revoke one`);
-  const secret = PREFIX + randomBytes(32).toString("base64url");
+  const secret = PREFIX + newSecret();
   const digest = keys.mac("secret", secret);
   const key = { id: randomUUID(), principal_id: target, digest, name, created_at: batch.now, expires_at };
   await batch.all(query.insertInto("api_keys").values(key));

@@ -93,8 +93,6 @@ export async function followTrust(batch: Batch, trust: string): Promise<void> {
 
 const MAX_REPORTED = 5;
 
-export const tidy = (text: string): string => text.slice(0, 1000).replace(/[\p{Cc}\p{Surrogate}]/gu, " ");
-
 /** Whether a problem is one more to record. An agent that fails in ever new words cannot flood the journal. */
 export function isNews(row: CardRow | undefined, problem: string): row is CardRow {
   const reported: string[] = JSON.parse(row?.reported ?? "[]");

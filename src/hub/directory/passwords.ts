@@ -1,7 +1,7 @@
 import { randomBytes, scrypt } from "node:crypto";
 import { sameDigest } from "../keys/index.ts";
 import { Problem } from "../problem.ts";
-import { type Batch, query, type Sql } from "../store/index.ts";
+import { query, type Sql } from "../store/index.ts";
 
 /** 32 MiB a hash: one of the equivalent settings in OWASP's Password Storage Cheat Sheet. */
 const COST = "scrypt$32768$8$3";
@@ -48,11 +48,4 @@ export async function hashPassword(sql: Sql, id: string, password: string): Prom
   const stored = await storedPassword(sql, id);
   if (stored && (await passwordMatches(password, stored))) return stored;
   return derive(password, `${COST}$${randomBytes(16).toString("base64url")}`);
-}
-
-/** Ends a user's browser sessions and the logins that they gave to programs. Enabling them again brings none back. */
-export async function endSignIns(batch: Batch, id: string): Promise<void> {
-  for (const table of ["sessions", "sign_in_links"] as const)
-    await batch.all(query.deleteFrom(table).where("user_id", "=", id));
-  await batch.all(query.deleteFrom("grants").where("user_id", "=", id).where("delegation_id", "is", null));
 }

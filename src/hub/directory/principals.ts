@@ -5,7 +5,6 @@ import { type Batch, prepared, query, type Sql, type Tables } from "../store/ind
 import type { AgentAuth } from "./agent-credentials.ts";
 import { issuedKey } from "./api-keys.ts";
 import { followSettings } from "./card-records.ts";
-import { endSignIns } from "./passwords.ts";
 import type { Definition, Kind, Principal } from "./principal.ts";
 
 type Row = Tables["principals"];
@@ -181,4 +180,11 @@ export async function removePrincipal(batch: Batch, { id, kind }: Principal, act
   await endSignIns(batch, id);
   await batch.all(query.deleteFrom("api_keys").where("principal_id", "=", id));
   await append(batch, { type: "principal.changed", actor, target: id, data: { kind, status: "removed" } });
+}
+
+/** Ends a user's browser sessions and the logins that they gave to programs. Enabling them again brings none back. */
+async function endSignIns(batch: Batch, id: string): Promise<void> {
+  for (const table of ["sessions", "sign_in_links"] as const)
+    await batch.all(query.deleteFrom(table).where("user_id", "=", id));
+  await batch.all(query.deleteFrom("grants").where("user_id", "=", id).where("delegation_id", "is", null));
 }

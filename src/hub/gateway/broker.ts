@@ -6,7 +6,7 @@ import { answerIn, isSettled, type Message, type SendRequest, type Task } from "
 import type { Call } from "../../a2a/operations.ts";
 import { checkAnswers, checkFollowUp } from "../../a2a/task-rules.ts";
 import type { Context } from "../context.ts";
-import type { Authority, Decision, Grant, Wait } from "../delegation/ask.ts";
+import type { Allow, Authority, Decision, Wait } from "../delegation/ask.ts";
 import { updateCrossing } from "../delegation/crossings.ts";
 import { decide } from "../delegation/decide.ts";
 import { type Delegation, findDelegation, under } from "../delegation/delegations.ts";
@@ -59,7 +59,7 @@ export function accountOf({ claims, authority }: Caller, agent: string): Account
 /** How a turn begins: on its way under this node's relay, or held for approval. */
 function turnFor(
   { node }: Context,
-  decision: Grant | Wait | undefined,
+  decision: Allow | Wait | undefined,
 ): Pick<TaskRow, "relay" | "node" | "approval_id"> {
   return decision?.outcome === "wait"
     ? { relay: "held", node: null, approval_id: decision.approval.id }

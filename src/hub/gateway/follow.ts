@@ -3,7 +3,7 @@ import { stateOf, type TaskState } from "../../a2a/model.ts";
 import type { Numbered } from "../../a2a/operations.ts";
 import type { Claims } from "../../authority/claims.ts";
 import type { Context } from "../context.ts";
-import { whyEnded } from "../oauth/tokens.ts";
+import { whyEnded } from "../oauth/ended.ts";
 import { prepared, query } from "../store/index.ts";
 import { eventsOf, foldOf } from "./events.ts";
 import { readTask, type TaskRow, taskTopic } from "./tasks.ts";

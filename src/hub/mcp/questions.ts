@@ -7,12 +7,12 @@ import { answer, visibleQuestion } from "../gateway/say.ts";
 import { Problem } from "../problem.ts";
 import { describeQuestion } from "../rooms/question-view.ts";
 import { type Asked, askQuestion, isPersonIn, type Question, questionTopic } from "../rooms/questions.ts";
-import { tool, type Visit, waitField, waitUntil } from "./tool.ts";
+import { type Invocation, tool, waitField, waitUntil } from "./tool.ts";
 
 const question = text(128).describe("The question's id");
 const wait = waitField(10, "for the answer");
 
-async function ask({ context: { store }, caller: { place } }: Visit, asked: Asked): Promise<Question> {
+async function ask({ context: { store }, caller: { place } }: Invocation, asked: Asked): Promise<Question> {
   if (!place)
     throw new Problem(403, "no_delegation", "only an agent that holds a delegation can ask; post a message instead");
   const result = await store.write(async (batch) => {
@@ -33,10 +33,10 @@ async function ask({ context: { store }, caller: { place } }: Visit, asked: Aske
 }
 
 /** The question as it stands after the wait. */
-async function collect(visit: Visit, id: string, seconds: number): Promise<object> {
-  const { context, caller } = visit;
+async function collect(invocation: Invocation, id: string, seconds: number): Promise<object> {
+  const { context, caller } = invocation;
   const read = (): Promise<Question> => visibleQuestion(context, caller, id);
-  await waitUntil(visit, questionTopic(id), seconds, async () => (await read()).status !== "open");
+  await waitUntil(invocation, questionTopic(id), seconds, async () => (await read()).status !== "open");
   return describeQuestion(context.store, caller.principal, await read());
 }
 
@@ -51,13 +51,13 @@ export const questionTools = {
       schema: z.record(z.string(), z.unknown()).optional().describe("The JSON Schema of the answer that you want"),
       wait,
     }),
-    run: async ({ wait, ...asked }, visit) => collect(visit, (await ask(visit, asked)).id, wait),
+    run: async ({ wait, ...asked }, invocation) => collect(invocation, (await ask(invocation, asked)).id, wait),
   }),
   follow_question: tool({
     description: "Wait for a question to be answered or withdrawn, and get its answer.",
     readOnly: true,
     input: z.strictObject({ question, wait }),
-    run: ({ question, wait }, visit) => collect(visit, question, wait),
+    run: ({ question, wait }, invocation) => collect(invocation, question, wait),
   }),
   answer: tool({
     description:
@@ -68,9 +68,9 @@ export const questionTools = {
         .union([z.string(), z.number(), z.boolean(), z.array(z.unknown()), z.record(z.string(), z.unknown())])
         .describe("Text, or data that fits the question's schema"),
     }),
-    async run(given, visit) {
-      await answer(visit.context, visit.relays, visit.caller, given.question, given.answer);
-      return collect(visit, given.question, 0);
+    async run(given, invocation) {
+      await answer(invocation.context, invocation.relays, invocation.caller, given.question, given.answer);
+      return collect(invocation, given.question, 0);
     },
   }),
 };

@@ -4,7 +4,8 @@ import { say } from "../gateway/say.ts";
 import { roomTopic } from "../journal/append.ts";
 import { ENTRY_TYPES } from "../journal/entry.ts";
 import { searchEntries } from "../journal/search.ts";
-import { type Caller, whyEnded } from "../oauth/tokens.ts";
+import { whyEnded } from "../oauth/ended.ts";
+import type { Caller } from "../oauth/tokens.ts";
 import { Problem } from "../problem.ts";
 import { messagePost, notePost, postNote } from "../rooms/posts.ts";
 import { enter } from "../rooms/rooms.ts";
@@ -29,14 +30,14 @@ export const roomTools = {
       limit: z.int().min(1).max(500).default(100),
       wait: waitField(0, "if there is nothing new"),
     }),
-    async run({ cursor, type, limit, wait, ...given }, visit) {
-      const { context, caller } = visit;
+    async run({ cursor, type, limit, wait, ...given }, invocation) {
+      const { context, caller } = invocation;
       const { store } = context;
       const room = roomOf(caller, given.room);
       const filter = { room, type, after: Math.max(cursor, (await enter(store, room, caller)) - 1) };
       const hasNews = async (): Promise<boolean> =>
         (await searchEntries(store, { ...filter, limit: 1 })).items.length > 0;
-      await waitUntil(visit, roomTopic(room), wait, hasNews);
+      await waitUntil(invocation, roomTopic(room), wait, hasNews);
       const { items, next } = await searchEntries(store, { ...filter, limit });
       // A wait must not outlast a revocation.
       const ended = await whyEnded(store, caller.claims);

@@ -1,13 +1,13 @@
 import { createRequire } from "node:module";
 import { type CallToolResult, createMcpHandler, McpServer } from "@modelcontextprotocol/server";
-import { recordRefusal } from "../oauth/tokens.ts";
+import { recordRefusal } from "../oauth/refusals.ts";
 import { Problem } from "../problem.ts";
 import { agentTools } from "./agents.ts";
 import { questionTools } from "./questions.ts";
 import { problemOf } from "./refusal.ts";
 import { roomTools } from "./rooms.ts";
 import { taskTools } from "./tasks.ts";
-import type { Tool, Visit } from "./tool.ts";
+import type { Invocation, Tool } from "./tool.ts";
 
 const { version } = createRequire(import.meta.url)("legate/package.json");
 
@@ -24,7 +24,7 @@ function resultOf(value: object): CallToolResult {
   return { content: [{ type: "text", text }], structuredContent: JSON.parse(text) };
 }
 
-async function refusalFor({ context, caller }: Visit, name: string, error: unknown): Promise<Problem> {
+async function refusalFor({ context, caller }: Invocation, name: string, error: unknown): Promise<Problem> {
   const problem = problemOf(context, error);
   // The same ones as in the API. The gateway has recorded its own.
   if (!(error instanceof Problem) || ![403, 404, 409].includes(error.status)) return problem;
@@ -35,15 +35,15 @@ async function refusalFor({ context, caller }: Visit, name: string, error: unkno
   );
 }
 
-function serverFor(visit: Visit): McpServer {
+function serverFor(invocation: Invocation): McpServer {
   const server = new McpServer(
     { name: "legate", version },
     { instructions: INSTRUCTIONS, capabilities: { tools: { listChanged: false } } },
   );
   for (const [name, { description, input, readOnly = false, run }] of Object.entries(TOOLS)) {
     server.registerTool(name, { description, inputSchema: input, annotations: { readOnlyHint: readOnly } }, (given) =>
-      run(given, visit).then(resultOf, async (error) => {
-        const { rule, message: reason } = await refusalFor(visit, name, error);
+      run(given, invocation).then(resultOf, async (error) => {
+        const { rule, message: reason } = await refusalFor(invocation, name, error);
         return { ...resultOf({ rule, reason }), isError: true };
       }),
     );
@@ -52,7 +52,7 @@ function serverFor(visit: Visit): McpServer {
 }
 
 /** Answers one message, in whichever revision of MCP it is written. */
-export function serveMcp(visit: Visit, request: Request, parsedBody: object): Promise<Response> {
+export function serveMcp(invocation: Invocation, request: Request, parsedBody: object): Promise<Response> {
   // The tools never change, and a subscription would be a wait without a bound.
-  return createMcpHandler(() => serverFor(visit), { maxSubscriptions: 0 }).fetch(request, { parsedBody });
+  return createMcpHandler(() => serverFor(invocation), { maxSubscriptions: 0 }).fetch(request, { parsedBody });
 }

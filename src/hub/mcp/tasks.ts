@@ -11,7 +11,7 @@ import { answerOf, isUndelivered, readTask, type TaskRow } from "../gateway/task
 import { roomTopic } from "../journal/append.ts";
 import { describeQuestion } from "../rooms/question-view.ts";
 import { openQuestions, whyNotAnswerable } from "../rooms/questions.ts";
-import { MAX_RESULT_LENGTH, tool, type Visit, waitField, waitUntil } from "./tool.ts";
+import { type Invocation, MAX_RESULT_LENGTH, tool, waitField, waitUntil } from "./tool.ts";
 
 const agent = text(MAX_ANY_ID).describe("The agent's id");
 const task = text(128).describe("The task's id");
@@ -25,7 +25,7 @@ const said = {
 
 /** To the gateway these tools are one more binding: it validates, decides and records as it does for the others. */
 async function operate<Name extends Operation>(
-  { context, relays, headers, signal }: Visit,
+  { context, relays, headers, signal }: Invocation,
   id: string,
   name: Name,
   params: object,
@@ -42,7 +42,7 @@ async function operate<Name extends Operation>(
 }
 
 /** Whether there is no use in the caller's waiting any longer. */
-async function isCallersTurn({ context: { store }, caller }: Visit, id: string): Promise<boolean> {
+async function isCallersTurn({ context: { store }, caller }: Invocation, id: string): Promise<boolean> {
   const row = (await readTask(store, id)) as TaskRow;
   if (isTerminal(row.state) || row.relay === "done") return true;
   if (isUndelivered(row)) return false;
@@ -51,12 +51,12 @@ async function isCallersTurn({ context: { store }, caller }: Visit, id: string):
 }
 
 /** The task as it stands after the wait. Its owner has been checked. */
-async function report(visit: Visit, id: string, seconds: number): Promise<object> {
-  const { context, caller } = visit;
+async function report(invocation: Invocation, id: string, seconds: number): Promise<object> {
+  const { context, caller } = invocation;
   const { store } = context;
   const { agent_id, delegation_id } = (await readTask(store, id)) as TaskRow;
   const { room, scope } = (await findDelegation(store, delegation_id)) as Delegation;
-  await waitUntil(visit, roomTopic(room), seconds, () => isCallersTurn(visit, id));
+  await waitUntil(invocation, roomTopic(room), seconds, () => isCallersTurn(invocation, id));
 
   const row = (await readTask(store, id)) as TaskRow;
   const { status, artifacts = [] } = (await foldOf(store, id, row.last_event)).view({ historyLength: 0 });
@@ -77,7 +77,7 @@ async function report(visit: Visit, id: string, seconds: number): Promise<object
 }
 
 async function send(
-  visit: Visit,
+  invocation: Invocation,
   given: z.output<z.ZodObject<typeof said>> & { agent: string; task?: string; wait: number },
   metadata?: Metadata,
 ): Promise<object> {
@@ -87,11 +87,11 @@ async function send(
     message: { messageId, taskId: given.task, role: "ROLE_USER", parts, metadata },
     configuration: { returnImmediately: true, historyLength: 0 },
   };
-  const { task, message } = await operate(visit, given.agent, "SendMessage", request, given.extensions);
+  const { task, message } = await operate(invocation, given.agent, "SendMessage", request, given.extensions);
   if (!task)
     return { agent: given.agent, state: "completed", text: textOf(message) || undefined, parts: message?.parts };
   // A wait for approval is told at once, since someone may have to be alerted.
-  return report(visit, task.id, isSettled(task.status.state) ? 0 : given.wait);
+  return report(invocation, task.id, isSettled(task.status.state) ? 0 : given.wait);
 }
 
 export const taskTools = {
@@ -108,23 +108,23 @@ export const taskTools = {
       shareHistory: z.boolean().optional().describe("Let the agent read as much of the room's past as you can"),
       wait,
     }),
-    run({ skill, scope, room, shareHistory, ...given }, visit) {
+    run({ skill, scope, room, shareHistory, ...given }, invocation) {
       const terms = Object.entries({
         [SKILL_KEY]: skill,
         [SCOPE_KEY]: scope,
         [ROOM_KEY]: room,
         [SHARE_KEY]: shareHistory ? "history" : undefined,
       }).filter(([, value]) => value !== undefined);
-      return send(visit, given, terms.length > 0 ? Object.fromEntries(terms) : undefined);
+      return send(invocation, given, terms.length > 0 ? Object.fromEntries(terms) : undefined);
     },
   }),
   follow_task: tool({
     description: "Wait for a task of yours to end or to ask you something, and get its state, questions and results.",
     readOnly: true,
     input: z.strictObject({ agent, task, wait }),
-    async run({ agent, task, wait }, visit) {
-      await operate(visit, agent, "GetTask", { id: task, historyLength: 0 });
-      return report(visit, task, wait);
+    async run({ agent, task, wait }, invocation) {
+      await operate(invocation, agent, "GetTask", { id: task, historyLength: 0 });
+      return report(invocation, task, wait);
     },
   }),
   continue_task: tool({
@@ -132,14 +132,14 @@ export const taskTools = {
       "Send a task of yours another message. If the task is input-required, that is its answer; otherwise policy " +
       "judges the message anew.",
     input: z.strictObject({ agent, task, ...said, wait }),
-    run: (given, visit) => send(visit, given),
+    run: (given, invocation) => send(invocation, given),
   }),
   cancel_task: tool({
     description: "Cancel a task of yours. Its authority ends, and so does that of all work below it.",
     input: z.strictObject({ agent, task }),
-    async run({ agent, task }, visit) {
-      await operate(visit, agent, "CancelTask", { id: task });
-      return report(visit, task, 0);
+    async run({ agent, task }, invocation) {
+      await operate(invocation, agent, "CancelTask", { id: task });
+      return report(invocation, task, 0);
     },
   }),
 };

@@ -13,7 +13,7 @@ const MAX_WAIT_SECONDS = 25;
 const LOOK_AGAIN_MS = 2_000;
 
 /** One authenticated request. */
-export interface Visit {
+export interface Invocation {
   context: Context;
   relays: Relays;
   caller: Caller;
@@ -26,7 +26,7 @@ export interface Tool<Input extends z.ZodObject = z.ZodObject> {
   description: string;
   input: Input;
   readOnly?: boolean;
-  run(input: z.output<Input>, visit: Visit): Promise<object>;
+  run(input: z.output<Input>, invocation: Invocation): Promise<object>;
 }
 
 /** Infers the type of `run`'s input from the schema. */
@@ -38,7 +38,7 @@ export function waitField(byDefault: number, purpose: string): z.ZodDefault<z.Zo
 
 /** Resolves when `isDone`, the time is up, the caller has gone or the hub is shutting down. */
 export async function waitUntil(
-  { context: { store, closing }, signal }: Visit,
+  { context: { store, closing }, signal }: Invocation,
   topic: string,
   seconds: number,
   isDone: () => Promise<boolean>,

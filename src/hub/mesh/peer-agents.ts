@@ -4,7 +4,6 @@ import { intersect, SCOPE_LIMITS } from "../../authority/scope.ts";
 import { scopesInto } from "../../authority/scope-map.ts";
 import type { Context } from "../context.ts";
 import { revokeOutOfBounds } from "../delegation/end.ts";
-import { tidy } from "../directory/card-records.ts";
 import { callMesh } from "../directory/peers/call.ts";
 import type { Peer } from "../directory/peers/settings.ts";
 import { type Agent, DEFINITIONS } from "../directory/principal.ts";
@@ -14,6 +13,7 @@ import type { Job } from "../jobs.ts";
 import { append } from "../journal/append.ts";
 import type { Keys } from "../keys/index.ts";
 import { type Batch, query, type Sql } from "../store/index.ts";
+import { tidy } from "../tidy.ts";
 import { withBackoff } from "./backoff.ts";
 
 /** The agents that a hub offers to a peer, and how that peer lists them beside its own. */

@@ -6,7 +6,8 @@ import type { Payer } from "../limits/payer.ts";
 import { type Arrival, addressOf } from "../presented.ts";
 import { Problem } from "../problem.ts";
 import type { Form } from "./form.ts";
-import { type Caller, recordRefusal, type TokenFault } from "./tokens.ts";
+import { recordRefusal } from "./refusals.ts";
+import type { Caller, TokenFault } from "./tokens.ts";
 
 /** What each door does about limits once it knows who is calling, or that it cannot know. */
 

@@ -14,7 +14,7 @@ import { bindingFault, type Possession } from "./binding.ts";
 import { denied, OAuthError, pending } from "./error.ts";
 import type { Form } from "./form.ts";
 import { mintPeerGrant } from "./peer-grant.ts";
-import { sealRenewal } from "./refresh-token.ts";
+import { signRenewal } from "./refresh-token.ts";
 import { authorityOf } from "./tokens.ts";
 
 export interface OAuthRequest {
@@ -119,7 +119,7 @@ export async function grant(
   return Object.assign(token, {
     // A handoff's first grant fixes its terms, so a renewal cannot narrow it.
     scope: (minted ? scope : delegation.scope).join(" "),
-    refresh_token: sealRenewal(context.keys, {
+    refresh_token: signRenewal(context.keys, {
       client: ask.by.principal,
       delegation: delegation.id,
       shape,

@@ -1,8 +1,8 @@
 import { audiencesOf, chainOf } from "../../authority/claims.ts";
 import type { Context } from "../context.ts";
 import { isAdmin, type Principal } from "../directory/principal.ts";
+import { whyEnded } from "./ended.ts";
 import { tokenType } from "./grant.ts";
-import { whyEnded } from "./tokens.ts";
 
 /** RFC 7662. By §4, a token is described only to those whom it concerns; to anyone else it is inactive. */
 export async function introspect({ keys, store }: Context, asker: Principal, token: string): Promise<object> {

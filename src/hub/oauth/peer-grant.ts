@@ -8,7 +8,7 @@ import { type Delegation, findDelegation, under } from "../delegation/delegation
 import { peerNamed } from "../directory/peers/settings.ts";
 import { signForPeer } from "../directory/peers/statements.ts";
 import { append } from "../journal/append.ts";
-import { newSecret } from "./sign-in/session.ts";
+import { newSecret } from "../keys/secret.ts";
 
 /**
  * A JWT authorization grant for the hub of a delegation's foreign agent (OAuth identity chaining). The crossing is on

@@ -15,12 +15,12 @@ export interface Renewal {
   bound?: true;
 }
 
-export function sealRenewal(keys: Keys, renewal: Renewal): string {
+export function signRenewal(keys: Keys, renewal: Renewal): string {
   const body = Buffer.from(JSON.stringify(renewal)).toString("base64url");
   return `${body}~${keys.mac("refresh", body)}`;
 }
 
-export function openRenewal(keys: Keys, token: string): Renewal | undefined {
+export function readRenewal(keys: Keys, token: string): Renewal | undefined {
   const body = token.slice(0, Math.max(0, token.indexOf("~")));
   return sameDigest(token, `${body}~${keys.mac("refresh", body)}`)
     ? JSON.parse(Buffer.from(body, "base64url").toString())

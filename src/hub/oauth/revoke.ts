@@ -2,9 +2,9 @@ import type { Context } from "../context.ts";
 import { findDelegation } from "../delegation/delegations.ts";
 import { endDelegation } from "../delegation/end.ts";
 import { isAdmin, type Principal } from "../directory/principal.ts";
+import { revokeLogin } from "./ended.ts";
 import { OAuthError } from "./error.ts";
-import { openRenewal } from "./refresh-token.ts";
-import { revokeLogin } from "./tokens.ts";
+import { readRenewal } from "./refresh-token.ts";
 
 const notYours = (): OAuthError =>
   new OAuthError("unauthorized_client", "the token was issued to another client", "wrong_client");
@@ -19,7 +19,7 @@ export async function revoke({ keys, store }: Context, asker: Principal, token: 
   }
   if (claims?.kind === "guest")
     throw new OAuthError("invalid_request", "a guest token is ended by revoking its delegation");
-  const id = claims?.delegation_id ?? openRenewal(keys, token)?.delegation;
+  const id = claims?.delegation_id ?? readRenewal(keys, token)?.delegation;
   const delegation = id === undefined ? undefined : await findDelegation(store, id);
   if (!delegation) return;
   if (!delegation.chain.includes(asker.id) && !isAdmin(asker)) throw notYours();

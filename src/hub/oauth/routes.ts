@@ -25,8 +25,9 @@ import { refreshToken } from "./grants/refresh-token.ts";
 import { tokenExchange } from "./grants/token-exchange.ts";
 import { introspect } from "./introspect.ts";
 import { pageRoutes } from "./pages/routes.ts";
+import { recordRefusal } from "./refusals.ts";
 import { revoke } from "./revoke.ts";
-import { callerOf, recordRefusal } from "./tokens.ts";
+import { callerOf } from "./tokens.ts";
 
 const MAX_FORM_BYTES = 256 * 1024;
 // RFC 6749 §5.1.

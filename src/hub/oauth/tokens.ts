@@ -1,23 +1,17 @@
-import { audiencesOf, type Claims, chainOf, type LoginClaims } from "../../authority/claims.ts";
+import { audiencesOf, type Claims, chainOf } from "../../authority/claims.ts";
 import { splitScopes } from "../../authority/scope.ts";
 import { challengeHeaders, checkPossession, tokenIn, type Unproved } from "../../net/possession.ts";
 import type { Presented } from "../../net/presented.ts";
 import type { Context } from "../context.ts";
 import type { Authority } from "../delegation/ask.ts";
 import { findCrossing, memberOf } from "../delegation/crossings.ts";
-import { findDelegation } from "../delegation/delegations.ts";
-import { parentEnded } from "../delegation/rules.ts";
-import { liveApiKey } from "../directory/api-keys.ts";
 import { peerNamed } from "../directory/peers/settings.ts";
 import type { Principal } from "../directory/principal.ts";
-import { activePrincipal } from "../directory/principals.ts";
-import { append } from "../journal/append.ts";
-import { currentStep } from "../monitoring/step.ts";
 import type { Poster } from "../rooms/posts.ts";
-import { type Batch, prepared, query, type Sql } from "../store/index.ts";
 import { loginOfApiKey } from "./api-key.ts";
 import { bindingFault, noncesOf, REPLAYED, spend } from "./binding.ts";
-import { findGrant } from "./consent/grants.ts";
+import { isOutdated, isRevoked, OUTDATED, whyEnded } from "./ended.ts";
+import { placeOf } from "./refusals.ts";
 
 /** Why a token is not accepted. `claims` is set if the token is genuine, so that the refusal can be put on record. */
 export interface TokenFault {
@@ -34,47 +28,6 @@ export interface TokenFault {
   unproved?: Unproved;
   reason: string;
   claims?: Claims;
-}
-
-const revokedLogin = prepared(($: { jti: string }) =>
-  query.selectFrom("revoked_logins").select("jti").where("jti", "=", $.jti),
-);
-
-async function isRevoked(sql: Sql, claims: Claims): Promise<boolean> {
-  if (claims.kind === "login" && claims.grant_id && !(await findGrant(sql, claims.grant_id))) return true;
-  const { jti } = claims;
-  return sql.shared("revoked_logins", jti, async () => (await sql.one(revokedLogin({ jti }))) !== undefined);
-}
-
-const OUTDATED = "the token is from before a change of its holder's credentials or status; sign in again";
-
-async function isOutdated(sql: Sql, { sub, epoch, key_id }: LoginClaims): Promise<boolean> {
-  if (key_id !== undefined && !(await liveApiKey(sql, key_id))) return true;
-  const principal = await activePrincipal(sql, sub);
-  return principal !== undefined && principal.epoch !== epoch;
-}
-
-export async function revokeLogin(batch: Batch, claims: Claims, actor: string): Promise<void> {
-  if (await isRevoked(batch, claims)) return;
-  await batch.all(query.deleteFrom("revoked_logins").where("expires_at", "<", batch.now));
-  await batch.all(query.insertInto("revoked_logins").values({ jti: claims.jti, expires_at: claims.exp * 1000 }));
-  for (const table of ["sessions", "sign_in_links"] as const)
-    await batch.all(query.deleteFrom(table).where("user_id", "=", claims.sub).where("jti", "=", claims.jti));
-  await append(batch, { type: "token.revoked", actor, target: claims.sub, data: { kind: "login", jti: claims.jti } });
-}
-
-/** Why a genuine token no longer counts, by the store. */
-export async function whyEnded(sql: Sql, claims: Claims): Promise<string | undefined> {
-  if (claims.kind === "login") {
-    if (await isRevoked(sql, claims)) return "the token was revoked";
-    if (await isOutdated(sql, claims)) return OUTDATED;
-    return (await activePrincipal(sql, claims.sub)) ? undefined : `${claims.sub} is disabled`;
-  }
-  // A guest may read its task after the end, and the decision knows whether its handoff can still open one.
-  if (claims.kind === "guest") return undefined;
-  const delegation = await findDelegation(sql, claims.delegation_id);
-  if (delegation) currentStep()?.join(delegation);
-  return delegation ? parentEnded(delegation)?.reason : "the delegation is not on record";
 }
 
 /**
@@ -121,12 +74,6 @@ export async function authorityOf(
   if (await isRevoked(store, claims)) return { rule: "invalid_token", reason: "the token was revoked", claims };
   if (await isOutdated(store, claims)) return { rule: "invalid_token", reason: OUTDATED, claims };
   return { authority: { principal: holder, scope }, claims };
-}
-
-function placeOf(claims: Claims): Poster["place"] {
-  return claims.kind === "login" || claims.kind === "guest"
-    ? undefined
-    : { room: claims.room, delegation: claims.delegation_id, chain: chainOf(claims) };
 }
 
 /** Someone who came with a live login or held token. */
@@ -194,30 +141,4 @@ export async function callerOf(
   if (unbound) return { rule: "invalid_token", reason: unbound, claims };
   const place = placeOf(claims);
   return { principal, authority, claims, place, onlyRoom: place?.room };
-}
-
-export interface Refusal {
-  /** Who was authenticated, if anyone. */
-  actor?: string;
-  /** The genuine token that was shown, if any. */
-  claims?: Claims;
-  /** The method and route, which unlike the URL hold nothing of the caller's. */
-  route: string;
-  rule: string;
-  reason: string;
-}
-
-/** Journals a refusal that never reached the decision. One with no credential behind it is left to the log. */
-export async function recordRefusal(
-  { store, config, limits }: Context,
-  { actor, claims, route, rule, reason }: Refusal,
-): Promise<void> {
-  if (actor === undefined ? claims === undefined : !limits.mayRecord(actor)) return;
-  const place = claims && placeOf(claims);
-  // A token made for someone else does not say who showed it here: its holder, or the one who received it.
-  const holder = claims?.kind === "login" ? claims.sub : claims?.aud === config.url ? claims.client_id : undefined;
-  const by = actor ?? (rule === "not_proved" ? undefined : holder);
-  await store.write((batch) =>
-    append(batch, { type: "request.refused", actor: by, ...place, data: { route, rule, reason } }),
-  );
 }

@@ -3,7 +3,7 @@ import { A2AError, type Reason } from "../../a2a/errors.ts";
 import type { DelegationClaims } from "../../authority/claims.ts";
 import { challengeHeaders } from "../../net/possession.ts";
 import type { Presented } from "../../net/presented.ts";
-import { scopeRefusal } from "../guard/checkpoint.ts";
+import { scopeRefusal } from "../guard/doorkeeper.ts";
 import type { Access, Refusal, Verifier } from "../guard/verifier.ts";
 import { traceOf } from "../trace.ts";
 

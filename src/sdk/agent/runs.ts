@@ -4,7 +4,7 @@ import { LRUCache } from "lru-cache";
 import { A2AError, invalidParams, taskNotFound } from "../../a2a/errors.ts";
 import type { Message } from "../../a2a/model.ts";
 import { contentDigest } from "../../authority/claims.ts";
-import { scopeRefusal } from "../guard/checkpoint.ts";
+import { scopeRefusal } from "../guard/doorkeeper.ts";
 import { ownerOf } from "../guard/stock-agent.ts";
 import type { Verifier } from "../guard/verifier.ts";
 import type { HubLink } from "../hub-link.ts";

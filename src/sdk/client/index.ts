@@ -1,4 +1,5 @@
-import { type Credentials, HubLink } from "../hub-link.ts";
+import type { Credentials } from "../credentials.ts";
+import { HubLink } from "../hub-link.ts";
 import { type Delegator, delegator } from "./delegator.ts";
 
 export type { AgentCard } from "../../a2a/card/model.ts";

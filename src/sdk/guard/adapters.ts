@@ -1,6 +1,6 @@
 import type { IncomingMessage, ServerResponse } from "node:http";
 import { within } from "../trace.ts";
-import type { Answer, Checked, Checkpoint, Seen } from "./checkpoint.ts";
+import type { Answer, Checked, Doorkeeper, Seen } from "./doorkeeper.ts";
 import type { Access } from "./verifier.ts";
 
 /** The scope that a route needs, or a function that finds it in the request. With several, all are needed. */
@@ -27,13 +27,13 @@ export interface FastifyReplyLike {
 
 /** Wherever a guard sees the request for the resource's metadata, it answers that too. */
 async function judge<Request>(
-  checkpoint: Checkpoint,
+  doorkeeper: Doorkeeper,
   seen: Seen,
   needed: Needed<Request>,
   request: Request,
 ): Promise<Checked> {
-  if (checkpoint.isMetadataRequest(seen)) return { refusal: await checkpoint.metadata() };
-  return checkpoint.check(seen, typeof needed === "function" ? needed(request) : needed);
+  if (doorkeeper.isMetadataRequest(seen)) return { refusal: await doorkeeper.metadata() };
+  return doorkeeper.check(seen, typeof needed === "function" ? needed(request) : needed);
 }
 
 export function sendAnswer(response: ServerResponse, { status, headers, body }: Answer): void {
@@ -41,12 +41,12 @@ export function sendAnswer(response: ServerResponse, { status, headers, body }: 
 }
 
 export function forExpress<Request extends NodeRequest>(
-  checkpoint: Checkpoint,
+  doorkeeper: Doorkeeper,
   needed: Needed<Request>,
 ): Middleware<Request> {
   return (request, response, next) => {
-    const seen = checkpoint.seeNode(request);
-    judge(checkpoint, seen, needed, request).then(({ access, refusal }) => {
+    const seen = doorkeeper.seeNode(request);
+    judge(doorkeeper, seen, needed, request).then(({ access, refusal }) => {
       if (refusal) return sendAnswer(response, refusal);
       request.legate = access;
       within(seen.span, next);
@@ -55,14 +55,14 @@ export function forExpress<Request extends NodeRequest>(
 }
 
 export function forNode(
-  checkpoint: Checkpoint,
+  doorkeeper: Doorkeeper,
   needed: Needed<IncomingMessage>,
   handler: (request: IncomingMessage, response: ServerResponse, access: Access) => unknown,
 ): (request: IncomingMessage, response: ServerResponse) => Promise<void> {
   return async (request, response) => {
     try {
-      const seen = checkpoint.seeNode(request);
-      const { access, refusal } = await judge(checkpoint, seen, needed, request);
+      const seen = doorkeeper.seeNode(request);
+      const { access, refusal } = await judge(doorkeeper, seen, needed, request);
       if (refusal) sendAnswer(response, refusal);
       else await within(seen.span, () => handler(request, response, access));
     } catch (error) {
@@ -75,24 +75,24 @@ export function forNode(
 }
 
 export function forFastify<Request extends FastifyRequestLike>(
-  checkpoint: Checkpoint,
+  doorkeeper: Doorkeeper,
   needed: Needed<Request>,
 ): (request: Request, reply: FastifyReplyLike) => Promise<unknown> {
   return async (request, reply) => {
-    const { access, refusal } = await judge(checkpoint, checkpoint.seeNode(request.raw), needed, request);
+    const { access, refusal } = await judge(doorkeeper, doorkeeper.seeNode(request.raw), needed, request);
     if (refusal) return reply.code(refusal.status).headers(refusal.headers).send(refusal.body);
     request.legate = access;
   };
 }
 
 export function forFetch(
-  checkpoint: Checkpoint,
+  doorkeeper: Doorkeeper,
   needed: Needed<Request>,
   handler: (request: Request, access: Access) => Response | Promise<Response>,
 ): (request: Request) => Promise<Response> {
   return async (request) => {
-    const seen = checkpoint.seeFetch(request);
-    const { access, refusal } = await judge(checkpoint, seen, needed, request);
+    const seen = doorkeeper.seeFetch(request);
+    const { access, refusal } = await judge(doorkeeper, seen, needed, request);
     return refusal ? Response.json(refusal.body, refusal) : within(seen.span, () => handler(request, access));
   };
 }

@@ -13,7 +13,7 @@ import {
   type NodeRequest,
   type Routed,
 } from "./adapters.ts";
-import { type Checked, Checkpoint, type GuardedRequest, type GuardOptions } from "./checkpoint.ts";
+import { type Checked, Doorkeeper, type GuardedRequest, type GuardOptions } from "./doorkeeper.ts";
 import { forMcp, type ToolScopes } from "./mcp.ts";
 import { type A2AUser, a2aUser, forStockAgent, type ParsedRequest } from "./stock-agent.ts";
 import type { Access } from "./verifier.ts";
@@ -73,18 +73,18 @@ export interface Guard {
 }
 
 export function createGuard(options: GuardOptions = {}): Guard {
-  const checkpoint = new Checkpoint(options);
+  const doorkeeper = new Doorkeeper(options);
   return {
-    check: (request, scope) => checkpoint.check(checkpoint.see(request), scope),
-    node: (scope, handler) => forNode(checkpoint, scope, handler),
-    express: (scope) => forExpress(checkpoint, scope as Needed<NodeRequest>),
-    fastify: (scope) => forFastify(checkpoint, scope as Needed<FastifyRequestLike>),
-    fetch: (scope, handler) => forFetch(checkpoint, scope, handler),
-    mcp: (tools, handler) => forMcp(checkpoint, tools, handler),
-    a2a: (scope) => forStockAgent(checkpoint, scope as Needed<ParsedRequest>),
+    check: (request, scope) => doorkeeper.check(doorkeeper.see(request), scope),
+    node: (scope, handler) => forNode(doorkeeper, scope, handler),
+    express: (scope) => forExpress(doorkeeper, scope as Needed<NodeRequest>),
+    fastify: (scope) => forFastify(doorkeeper, scope as Needed<FastifyRequestLike>),
+    fetch: (scope, handler) => forFetch(doorkeeper, scope, handler),
+    mcp: (tools, handler) => forMcp(doorkeeper, tools, handler),
+    a2a: (scope) => forStockAgent(doorkeeper, scope as Needed<ParsedRequest>),
     a2aUser,
-    metadata: async () => (await checkpoint.metadata()).body,
-    close: () => checkpoint.close(),
+    metadata: async () => (await doorkeeper.metadata()).body,
+    close: () => doorkeeper.close(),
   };
 }
 

@@ -1,5 +1,5 @@
 import { isObject, parseJson } from "../../net/json.ts";
-import type { Checkpoint } from "./checkpoint.ts";
+import type { Doorkeeper } from "./doorkeeper.ts";
 import type { Access, Refusal } from "./verifier.ts";
 
 /** Guards an MCP server on streamable HTTP, with a scope for each tool. */
@@ -52,23 +52,23 @@ function demandOf(tools: ToolScopes, message: unknown): Demand {
 }
 
 export function forMcp(
-  checkpoint: Checkpoint,
+  doorkeeper: Doorkeeper,
   tools: ToolScopes,
   handler: (request: Request, access: Access) => Response | Promise<Response>,
 ): (request: Request) => Promise<Response> {
   return async (request) => {
     const { method, url, signal } = request;
-    const seen = checkpoint.seeFetch(request);
-    if (checkpoint.isMetadataRequest(seen)) {
-      const answer = await checkpoint.metadata();
+    const seen = doorkeeper.seeFetch(request);
+    if (doorkeeper.isMetadataRequest(seen)) {
+      const answer = await doorkeeper.metadata();
       return Response.json(answer.body, answer);
     }
     // A stranger's body is not read.
-    const { reason } = await checkpoint.verifier.verify(seen);
+    const { reason } = await doorkeeper.verifier.verify(seen);
     const read = reason === undefined && method === "POST" ? await readMessage(request) : undefined;
     const demand = read && ("fault" in read ? invalid(`the body ${read.fault}`) : demandOf(tools, read.value));
     const path = demand?.tool === undefined ? seen.path : `${seen.path}#${demand.tool}`;
-    const { access, refusal } = await checkpoint.check({ ...seen, path }, demand?.scope ?? [], demand?.objection);
+    const { access, refusal } = await doorkeeper.check({ ...seen, path }, demand?.scope ?? [], demand?.objection);
     if (refusal) return Response.json(refusal.body, refusal);
 
     // The server gets the message that was judged, so a parser of its own cannot find another in the same bytes.

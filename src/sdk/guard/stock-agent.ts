@@ -4,7 +4,7 @@ import { readBody, TooLarge } from "../../net/body.ts";
 import { isObject, parseJson } from "../../net/json.ts";
 import { isTransient } from "../error.ts";
 import { forExpress, type Middleware, type Needed, type NodeRequest, sendAnswer } from "./adapters.ts";
-import type { Checkpoint } from "./checkpoint.ts";
+import type { Doorkeeper } from "./doorkeeper.ts";
 import type { Access, Refusal } from "./verifier.ts";
 
 /** Guards an agent that was written on the official A2A SDK. */
@@ -85,7 +85,7 @@ async function parseBody(request: ParsedRequest): Promise<Refusal | undefined> {
 
 /** The hub remembers that the delegation has opened its one task. The SDK does not deduplicate, so a retry is refused too.
  * The gateway needs no claim: it sends each task once. */
-async function claim({ link }: Checkpoint, access: Access): Promise<Refusal | undefined> {
+async function claim({ link }: Doorkeeper, access: Access): Promise<Refusal | undefined> {
   try {
     await link.api("POST", `delegations/${access.delegation}/reports`, { event: "started", task: randomUUID() });
     return undefined;
@@ -98,24 +98,24 @@ async function claim({ link }: Checkpoint, access: Access): Promise<Refusal | un
 }
 
 export function forStockAgent<Request extends ParsedRequest>(
-  checkpoint: Checkpoint,
+  doorkeeper: Doorkeeper,
   needed: Needed<Request>,
 ): Middleware<Request> {
-  const guard = forExpress(checkpoint, needed);
+  const guard = forExpress(doorkeeper, needed);
   async function admit(request: Request): Promise<Refusal | undefined> {
     const refusal = await parseBody(request);
     const { body } = request;
     if (refusal || body === undefined) return refusal;
     // The SDK parses a body that is a string once more, and would find a message there that was not seen here.
     if (!isObject(body)) return { status: 400, error: "invalid_request", reason: "the body must be a JSON object" };
-    const verdict = await checkpoint.verifier.verify(checkpoint.seeNode(request));
+    const verdict = await doorkeeper.verifier.verify(doorkeeper.seeNode(request));
     if (verdict.reason !== undefined) return verdict;
     const unapproved = notApproved(body, verdict.claims.content_digest);
-    return unapproved ?? (opensTask(body) && !verdict.claims.relayed ? claim(checkpoint, verdict.access) : undefined);
+    return unapproved ?? (opensTask(body) && !verdict.claims.relayed ? claim(doorkeeper, verdict.access) : undefined);
   }
   /** The access of a token whose delegation has ended, for a request that may still use it. */
   async function ended(request: Request): Promise<Access | undefined> {
-    const verdict = await checkpoint.verifier.verify(checkpoint.seeNode(request));
+    const verdict = await doorkeeper.verifier.verify(doorkeeper.seeNode(request));
     return verdict.reason !== undefined && verdict.ended && !(await parseBody(request)) && windsDown(request)
       ? verdict.access
       : undefined;
@@ -125,7 +125,7 @@ export function forStockAgent<Request extends ParsedRequest>(
       if (error) next(error);
       else
         admit(request).then(
-          async (refusal) => (refusal ? sendAnswer(response, await checkpoint.answer(refusal)) : next()),
+          async (refusal) => (refusal ? sendAnswer(response, await doorkeeper.answer(refusal)) : next()),
           next,
         );
     };

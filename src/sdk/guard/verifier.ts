@@ -5,8 +5,9 @@ import { splitScopes } from "../../authority/scope.ts";
 import { type PublicKey, type TokenChecker, tokenChecker } from "../../authority/token.ts";
 import { checkPossession, type Shown, tokenIn, type Unproved } from "../../net/possession.ts";
 import type { Presented, Proxies } from "../../net/presented.ts";
+import type { Credentials } from "../credentials.ts";
 import { LegateError } from "../error.ts";
-import type { Credentials, HubLink } from "../hub-link.ts";
+import type { HubLink } from "../hub-link.ts";
 import { Replays } from "./replays.ts";
 import { Revocations } from "./revocations.ts";
 

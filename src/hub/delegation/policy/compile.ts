@@ -34,7 +34,7 @@ export interface Policy {
   gate?: Gate;
 }
 
-export type Question = Omit<StatefulAuthorizationCall, "preparsedPolicySetId">;
+export type PolicyRequest = Omit<StatefulAuthorizationCall, "preparsedPolicySetId">;
 
 export interface PolicySet {
   digest: string;
@@ -45,7 +45,7 @@ export interface PolicySet {
   readsHistory: boolean;
   warnings: string[];
   /** The policies that forbid a request, or why one could not be evaluated. */
-  evaluate(question: Question): { forbidding: Policy[] } | { policy: string; error: string };
+  evaluate(question: PolicyRequest): { forbidding: Policy[] } | { policy: string; error: string };
 }
 
 type Cedar = typeof import("@cedar-policy/cedar-wasm/nodejs");

@@ -8,7 +8,7 @@ import type { Principal } from "../../directory/principal.ts";
 import { findPrincipal } from "../../directory/principals.ts";
 import type { Sql } from "../../store/index.ts";
 import { type Denial, deny } from "../rules.ts";
-import { BASE, type Gate, type PolicySet, type Question } from "./compile.ts";
+import { BASE, type Gate, type PolicyRequest, type PolicySet } from "./compile.ts";
 import { historyIn, NO_HISTORY } from "./history.ts";
 import { policiesInForce } from "./in-force.ts";
 import type { Matter } from "./matter.ts";
@@ -40,7 +40,7 @@ function possibleSkills(card: AgentCard | undefined, named: string | null | unde
   return [...(card?.skills.map(({ id }) => id) ?? []), ...(named ? [named] : []), ...unknown];
 }
 
-async function entityOf(sql: Sql, principal: Principal): Promise<Question["entities"][number]> {
+async function entityOf(sql: Sql, principal: Principal): Promise<PolicyRequest["entities"][number]> {
   const { id } = principal;
   if (principal.kind === "resource")
     return { uid: { type: "Resource", id }, attrs: { labels: principal.labels }, parents: [] };
@@ -59,7 +59,7 @@ async function questionFor(
   sql: Sql,
   set: PolicySet,
   { by, target, chain, depth, scope, skill, room, tree }: Matter,
-): Promise<Question> {
+): Promise<PolicyRequest> {
   const rootId = chain[0] as string;
   const root = await findPrincipal(sql, rootId);
   const [principal, resource] = [await entityOf(sql, by), await entityOf(sql, target)];

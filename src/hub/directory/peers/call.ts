@@ -1,7 +1,7 @@
 import { type OutboundRequest, send } from "../../../net/http.ts";
 import { isObject, parseJson } from "../../../net/json.ts";
 import type { Context } from "../../context.ts";
-import { tidy } from "../card-records.ts";
+import { tidy } from "../../tidy.ts";
 import { signForPeer } from "./statements.ts";
 
 const TIMEOUT_MS = 10_000;

@@ -1,6 +1,6 @@
 import type { Context } from "../../context.ts";
 import { append } from "../../journal/append.ts";
-import { tidy } from "../card-records.ts";
+import { tidy } from "../../tidy.ts";
 import type { Peer } from "./settings.ts";
 
 const WINDOW_MS = 60_000;

@@ -1,15 +1,16 @@
 import type { Claims } from "../../../authority/claims.ts";
 import { CLOSE } from "../../../net/tunnel/frames.ts";
 import type { Context } from "../../context.ts";
-import { CARDS_TOPIC, tidy } from "../../directory/card-records.ts";
+import { CARDS_TOPIC } from "../../directory/card-records.ts";
 import { arrive, depart, departStranded, type Place, placesAt, stranded, touch } from "../../directory/presence.ts";
 import { findPrincipal } from "../../directory/principals.ts";
 import { type Replica, replicasOf, replicasTopic } from "../../directory/replicas.ts";
 import type { Job } from "../../jobs.ts";
 import { append } from "../../journal/append.ts";
 import { bindingFault } from "../../oauth/binding.ts";
-import { whyEnded } from "../../oauth/tokens.ts";
+import { whyEnded } from "../../oauth/ended.ts";
 import { type Batch, query } from "../../store/index.ts";
+import { tidy } from "../../tidy.ts";
 import { Allowance } from "./allowance.ts";
 
 const RECHECK_MS = 500;

@@ -3,11 +3,11 @@ import type { Context } from "../../context.ts";
 import { isLoopbackUri, isRegistered } from "../../directory/redirect-uri.ts";
 import { OAuthError } from "../error.ts";
 import { Form } from "../form.ts";
+import { recordRefusal } from "../refusals.ts";
 import { Visit } from "../sign-in/visit.ts";
-import { recordRefusal } from "../tokens.ts";
 import { type Client, findClient } from "./clients.ts";
 import { consentPage } from "./consent-page.ts";
-import { type Consent, ticketFor } from "./grants.ts";
+import { type Grant, ticketFor } from "./grants.ts";
 import { type Asking, audienceIn, digestOfTerms, giveConsent, termsFor } from "./terms.ts";
 
 const PATH = "/authorize";
@@ -25,7 +25,7 @@ async function checkRedirect(context: Context, form: Form): Promise<{ client: Cl
 }
 
 /** RFC 9700 §2.1.1: PKCE for every client, and never `plain`. RFC 9449 §10 for `dpop_jkt`. */
-function checkCodeRequest(form: Form): Pick<Consent, "challenge" | "cnf"> {
+function checkCodeRequest(form: Form): Pick<Grant, "challenge" | "cnf"> {
   if (form.fault) throw form.fault;
   if (form.require("response_type") !== "code")
     throw new OAuthError("unsupported_response_type", "response_type must be code");

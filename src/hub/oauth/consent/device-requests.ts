@@ -2,11 +2,11 @@ import { randomInt } from "node:crypto";
 import { digest } from "../../../authority/claims.ts";
 import { CLI_CLIENT_ID } from "../../../authority/cli-client.ts";
 import type { Context } from "../../context.ts";
+import { newSecret } from "../../keys/secret.ts";
 import { query, type Sql, StoreError, type Tables } from "../../store/index.ts";
 import { OAuthError } from "../error.ts";
 import type { OAuthRequest } from "../grant.ts";
 import { countAttempt } from "../sign-in/attempts.ts";
-import { newSecret } from "../sign-in/session.ts";
 import { clientOf } from "./clients.ts";
 import { audienceIn } from "./terms.ts";
 

@@ -1,4 +1,3 @@
-import type { Context } from "../../context.ts";
 import { findDelegation } from "../../delegation/delegations.ts";
 import { endDelegation } from "../../delegation/end.ts";
 import { append } from "../../journal/append.ts";
@@ -6,17 +5,17 @@ import { type Keys, sameDigest } from "../../keys/index.ts";
 import { type Batch, prepared, query, type Sql, type Tables } from "../../store/index.ts";
 
 /** One consent of a user to a client. Its tokens count for as long as the row is there. */
-export type Consent = Tables["grants"];
+export type Grant = Tables["grants"];
 
 const byId = prepared(($: { id: string }) => query.selectFrom("grants").selectAll().where("id", "=", $.id));
 
-export async function findGrant(sql: Sql, id: string): Promise<Consent | undefined> {
+export async function findGrant(sql: Sql, id: string): Promise<Grant | undefined> {
   const grant = await sql.one(byId({ id }));
   return grant && grant.expires_at > Date.now() ? grant : undefined;
 }
 
 /** Those that still give anything, newest first. */
-export function grantsOf(sql: Sql, user: string, page: { before?: number; limit: number }): Promise<Consent[]> {
+export function grantsOf(sql: Sql, user: string, page: { before?: number; limit: number }): Promise<Grant[]> {
   const select = query
     .selectFrom("grants")
     .leftJoin("delegations", "delegations.id", "grants.delegation_id")
@@ -29,7 +28,7 @@ export function grantsOf(sql: Sql, user: string, page: { before?: number; limit:
 }
 
 /** Ends a grant with all that it gave: its code, its tokens, and an agent's delegation. */
-export async function revokeGrant(batch: Batch, grant: Consent, cause: string, actor?: string): Promise<void> {
+export async function revokeGrant(batch: Batch, grant: Grant, cause: string, actor?: string): Promise<void> {
   if (!(await batch.one(query.deleteFrom("grants").where("id", "=", grant.id).returning("id")))) return;
   await append(batch, { type: "grant.revoked", actor, target: grant.user_id, data: { grant: grant.id, cause } });
   const delegation = grant.delegation_id === null ? undefined : await findDelegation(batch, grant.delegation_id);
@@ -46,20 +45,4 @@ export const ticketFor = (keys: Keys, id: string, turn: number): string =>
 export function readTicket(keys: Keys, ticket: string): { id: string; turn: number } | undefined {
   const [id = "", turn] = ticket.split(".", 2);
   return sameDigest(ticket, ticketFor(keys, id, Number(turn))) ? { id, turn: Number(turn) } : undefined;
-}
-
-export async function sweepSignIns({ store }: Context): Promise<void> {
-  const now = Date.now();
-  for (const table of ["sessions", "sign_in_links", "attempts", "provider_visits", "device_requests"] as const) {
-    if (await store.one(query.selectFrom(table).select("digest").where("expires_at", "<=", now).limit(1)))
-      await store.write((batch) => batch.all(query.deleteFrom(table).where("expires_at", "<=", now)));
-  }
-  const over = query.selectFrom("grants").selectAll().where("expires_at", "<=", now).limit(500);
-  if (!(await store.one(over))) return;
-  await store.write(async (batch) => {
-    for (const grant of await batch.all(over)) {
-      if (grant.turn === 0) await revokeGrant(batch, grant, "the client never collected it");
-      else await batch.all(query.deleteFrom("grants").where("id", "=", grant.id));
-    }
-  });
 }

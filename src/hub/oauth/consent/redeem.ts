@@ -9,7 +9,7 @@ import { query } from "../../store/index.ts";
 import { OAuthError } from "../error.ts";
 import { type OAuthRequest, type TokenReply, tokenType } from "../grant.ts";
 import { type Client, clientOf } from "./clients.ts";
-import { type Consent, findGrant, readTicket, revokeGrant, ticketFor } from "./grants.ts";
+import { findGrant, type Grant, readTicket, revokeGrant, ticketFor } from "./grants.ts";
 import { audienceIn } from "./terms.ts";
 
 /** How a client turns a grant into tokens: by its code, by a device's, or by a refresh token. */
@@ -23,7 +23,7 @@ export async function grantShown(
   { form, possession }: OAuthRequest,
   client: Client,
   id: string,
-): Promise<Consent> {
+): Promise<Grant> {
   const grant = await findGrant(context.store, id);
   if (!grant) throw over();
   if (grant.client_id !== client.id)
@@ -42,7 +42,7 @@ export async function grantShown(
 export async function spendTicket(
   context: Context,
   { possession }: OAuthRequest,
-  { id, delegation_id }: Consent,
+  { id, delegation_id }: Grant,
   turn: number,
   holder: Principal,
 ): Promise<void> {
@@ -69,7 +69,7 @@ export async function spendTicket(
 export async function redeemLogin(
   context: Context,
   request: OAuthRequest,
-  grant: Consent,
+  grant: Grant,
   turn: number,
 ): Promise<TokenReply> {
   const user = await activePrincipal(context.store, grant.user_id);

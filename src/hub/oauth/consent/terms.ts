@@ -10,7 +10,7 @@ import { type Batch, query } from "../../store/index.ts";
 import { denied, OAuthError } from "../error.ts";
 import type { Form } from "../form.ts";
 import type { Client } from "./clients.ts";
-import { type Consent, grantsOf } from "./grants.ts";
+import { type Grant, grantsOf } from "./grants.ts";
 
 /** RFC 6749 §4.1.2: a code is short-lived. */
 const COLLECTION_MS = 60_000;
@@ -60,8 +60,8 @@ export async function giveConsent(
   batch: Batch,
   { config }: Context,
   { client, user, scope, audience, intent, ttl }: Terms,
-  code: Pick<Consent, "redirect_uri" | "challenge" | "cnf">,
-): Promise<Consent | OAuthError> {
+  code: Pick<Grant, "redirect_uri" | "challenge" | "cnf">,
+): Promise<Grant | OAuthError> {
   if ((await grantsOf(batch, user.id, { limit: MAX_GRANTS })).length >= MAX_GRANTS)
     return new OAuthError("access_denied", `${user.id} has ${MAX_GRANTS} grants; revoke some first`, "too_many");
   const by = { principal: user.id, scope: user.scope };
@@ -87,7 +87,7 @@ export async function giveConsent(
     data: { grant: id, scope, audience, delegation, expiresAt: new Date(ends).toISOString() },
     content: client.agent ? null : { client: client.name, redirectUri: code.redirect_uri },
   });
-  const grant: Consent = {
+  const grant: Grant = {
     seq,
     id,
     user_id: user.id,

@@ -6,7 +6,7 @@ import { readTicket } from "../consent/grants.ts";
 import { grantShown, redeemLogin } from "../consent/redeem.ts";
 import { OAuthError } from "../error.ts";
 import { type GrantHandler, grant, type OAuthRequest, parentAuthority } from "../grant.ts";
-import { openRenewal, type Renewal } from "../refresh-token.ts";
+import { type Renewal, readRenewal } from "../refresh-token.ts";
 
 /** A delegator that needed no client credentials to make the handoff needs none to renew it. */
 async function renewer(context: Context, request: OAuthRequest, { shape, delegation }: Renewal): Promise<string> {
@@ -29,7 +29,7 @@ export const refreshToken: GrantHandler = async (context, request) => {
     const consent = await grantShown(context, request, await clientOf(context, request), ticket.id);
     return redeemLogin(context, request, consent, ticket.turn);
   }
-  const renewal = openRenewal(context.keys, form.require("refresh_token"));
+  const renewal = readRenewal(context.keys, form.require("refresh_token"));
   if (!renewal) throw new OAuthError("invalid_grant", "the refresh token is not one that this hub issued");
   const { client, delegation, shape, resource } = renewal;
   if ((await renewer(context, request, renewal)) !== client)

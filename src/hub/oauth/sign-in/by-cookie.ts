@@ -2,7 +2,8 @@ import type { Context } from "../../context.ts";
 import { loginClaims } from "../../delegation/mint.ts";
 import { sameDigest } from "../../keys/index.ts";
 import { Problem } from "../../problem.ts";
-import { type Caller, recordRefusal } from "../tokens.ts";
+import { recordRefusal } from "../refusals.ts";
+import type { Caller } from "../tokens.ts";
 import { findSession } from "./session.ts";
 import type { Visit } from "./visit.ts";
 

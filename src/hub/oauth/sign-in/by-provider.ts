@@ -1,10 +1,11 @@
 import { activePrincipal } from "../../directory/principals.ts";
 import { append } from "../../journal/append.ts";
+import { newSecret } from "../../keys/secret.ts";
 import { Problem } from "../../problem.ts";
 import { query } from "../../store/index.ts";
 import { beginSignIn, finishSignIn } from "../providers/index.ts";
 import { type Allowance, countAttempt, refundAttempt } from "./attempts.ts";
-import { newSecret, openSession } from "./session.ts";
+import { openSession } from "./session.ts";
 import type { Visit } from "./visit.ts";
 
 const PATIENCE_MS = 10 * 60_000;

@@ -3,10 +3,12 @@ import { excess } from "../../../authority/scope.ts";
 import type { Context } from "../../context.ts";
 import type { User } from "../../directory/principal.ts";
 import { append } from "../../journal/append.ts";
+import { newSecret } from "../../keys/secret.ts";
 import { Problem } from "../../problem.ts";
 import { query } from "../../store/index.ts";
-import { type Caller, whyEnded } from "../tokens.ts";
-import { closeSession, holderOf, newSecret, openSession } from "./session.ts";
+import { whyEnded } from "../ended.ts";
+import type { Caller } from "../tokens.ts";
+import { closeSession, holderOf, openSession } from "./session.ts";
 import type { Visit } from "./visit.ts";
 
 /** One-time links, which take a user from a terminal into the console. */

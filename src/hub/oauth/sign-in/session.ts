@@ -1,16 +1,14 @@
-import { randomBytes } from "node:crypto";
 import { digest } from "../../../authority/claims.ts";
 import type { Context } from "../../context.ts";
 import { liveApiKey } from "../../directory/api-keys.ts";
 import type { User } from "../../directory/principal.ts";
 import { activePrincipal } from "../../directory/principals.ts";
 import { append } from "../../journal/append.ts";
+import { newSecret } from "../../keys/secret.ts";
 import { type Batch, query, type Sql, type Tables } from "../../store/index.ts";
 
 /** A user's newest sessions; an older one ends. */
 const MAX_SESSIONS = 32;
-
-export const newSecret = (): string => randomBytes(32).toString("base64url");
 
 /** Returns the cookie's value, of which only a digest is stored. */
 export async function openSession(

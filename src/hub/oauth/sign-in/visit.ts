@@ -3,13 +3,14 @@ import { digest } from "../../../authority/claims.ts";
 import type { Context } from "../../context.ts";
 import type { User } from "../../directory/principal.ts";
 import { sameDigest } from "../../keys/index.ts";
+import { newSecret } from "../../keys/secret.ts";
 import { addressOf } from "../../presented.ts";
 import { Problem } from "../../problem.ts";
 import type { Batch } from "../../store/index.ts";
 import { Form } from "../form.ts";
 import { type Html, html } from "../pages/html.ts";
-import { recordRefusal } from "../tokens.ts";
-import { newSecret, userOfSession } from "./session.ts";
+import { recordRefusal } from "../refusals.ts";
+import { userOfSession } from "./session.ts";
 
 type Cookie = "browser" | "session";
 

@@ -54,7 +54,7 @@ export function scopeRefusal(access: Access, needed: string[]): Refusal | undefi
 }
 
 /** The judgement that every adapter shares: the token, the scope, and the report. */
-export class Checkpoint {
+export class Doorkeeper {
   readonly link: HubLink;
   readonly verifier: Verifier;
   readonly #reporter: Reporter;

@@ -1,11 +1,11 @@
-import type { Task } from "../a2a/model.ts";
-import { ERASURE } from "../authority/audit/format.ts";
-import type { Context } from "./context.ts";
-import { append } from "./journal/append.ts";
-import { journalHead } from "./journal/read.ts";
-import { notFound, Problem } from "./problem.ts";
-import { type Batch, isPostgres, query, type Tables } from "./store/index.ts";
-import { emptyLog } from "./store/scrub.ts";
+import type { Task } from "../../a2a/model.ts";
+import { ERASURE } from "../../authority/audit/format.ts";
+import type { Context } from "../context.ts";
+import { append } from "../journal/append.ts";
+import { journalHead } from "../journal/read.ts";
+import { notFound, Problem } from "../problem.ts";
+import { type Batch, isPostgres, query, type Tables } from "../store/index.ts";
+import { emptyLog } from "../store/scrub.ts";
 
 /** Erases what people and agents wrote: in the journal, and wherever the hub keeps a copy or an unsalted digest. */
 

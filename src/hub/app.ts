@@ -1,0 +1,82 @@
+import type { Socket } from "node:net";
+import Fastify, { type FastifyInstance } from "fastify";
+import { MAX_TOKEN_LENGTH } from "../authority/token.ts";
+import { CONNECT_PATH } from "../net/tunnel/frames.ts";
+import { apiRoutes } from "./api/index.ts";
+import type { Config } from "./config.ts";
+import { consoleRoutes } from "./console.ts";
+import type { Context } from "./context.ts";
+import { declineUpgrade, type Gateway, gatewayRoutes } from "./gateway/index.ts";
+import { healthRoutes } from "./health.ts";
+import { shedOverload } from "./limits/shed.ts";
+import { mcpRoutes } from "./mcp/routes.ts";
+import { meshRoutes } from "./mesh/index.ts";
+import { watchRequests } from "./monitoring/requests.ts";
+import { metricsRoute } from "./monitoring/scrape.ts";
+import { oauthRoutes } from "./oauth/routes.ts";
+import { tlsOf } from "./presented.ts";
+import { Problem } from "./problem.ts";
+import { sendProblem } from "./send-problem.ts";
+
+/** The hub's HTTP server, with every door on it. */
+
+const MAX_BODY_BYTES = 1024 * 1024;
+
+function transportOf(config: Config): object {
+  const maxHeaderSize = 2 * MAX_TOKEN_LENGTH;
+  const tls = tlsOf(config);
+  return tls ? { https: { ...tls, maxHeaderSize } } : { http: { maxHeaderSize } };
+}
+
+function below(basePath: string, url: string): string {
+  if (url.startsWith(`${basePath}/`)) return url.slice(basePath.length);
+  return url === basePath || url.startsWith(`${basePath}?`) ? `/${url.slice(basePath.length)}` : url;
+}
+
+export function createApp(context: Context, gateway: Gateway): FastifyInstance {
+  const basePath = new URL(context.config.url).pathname.replace(/\/$/, "");
+  const app = Fastify({
+    bodyLimit: MAX_BODY_BYTES,
+    requestTimeout: 60_000,
+    ...transportOf(context.config),
+    routerOptions: { maxParamLength: 400 },
+    frameworkErrors: (error, _, reply) =>
+      void sendProblem(
+        reply,
+        new Problem(error.statusCode ?? 400, "invalid_request", "the URL is malformed or too long"),
+      ),
+    // A proxy in front may pass the base path on or strip it.
+    rewriteUrl: ({ url = "/" }) => (basePath ? below(basePath, url) : url),
+  });
+  watchRequests(app, context);
+  app.setNotFoundHandler((_, reply) => sendProblem(reply, new Problem(404, "not_found", "the hub has no such route")));
+  metricsRoute(app, context, gateway.relays);
+  healthRoutes(app, context);
+  shedOverload(app, context.limits.overload);
+  app.register((door) => oauthRoutes(door, context));
+  app.register((door) => gatewayRoutes(door, context, gateway.relays));
+  app.register((door) => mcpRoutes(door, context, gateway.relays));
+  app.register((door) => apiRoutes(door, context, gateway.relays), { prefix: "/api/v1" });
+  app.register((door) => meshRoutes(door, context), { prefix: "/mesh" });
+  app.register((door) => consoleRoutes(door, basePath));
+  app.server.on("upgrade", (request, socket, head) => {
+    const url = below(basePath, request.url ?? "/");
+    if (url === CONNECT_PATH) gateway.connect(Object.assign(request, { url }), socket, head);
+    else declineUpgrade(app.server, request, socket, head);
+  });
+  return app;
+}
+
+/** Returns what closes idle connections. Node's own call leaves those that have yet to send a first request. */
+export function idleCloser({ server }: FastifyInstance): () => void {
+  const sockets = new Set<Socket>();
+  function forget(this: Socket): void {
+    sockets.delete(this);
+  }
+  for (const event of ["connection", "secureConnection"])
+    server.on(event, (socket: Socket) => sockets.has(socket) || sockets.add(socket.on("close", forget)));
+  return () => {
+    server.closeIdleConnections();
+    for (const socket of sockets) if (socket.bytesRead === 0) socket.destroy();
+  };
+}

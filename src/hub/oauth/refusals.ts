@@ -1,0 +1,36 @@
+import { type Claims, chainOf } from "../../authority/claims.ts";
+import type { Context } from "../context.ts";
+import { append } from "../journal/append.ts";
+import type { Poster } from "../rooms/posts.ts";
+
+export function placeOf(claims: Claims): Poster["place"] {
+  return claims.kind === "login" || claims.kind === "guest"
+    ? undefined
+    : { room: claims.room, delegation: claims.delegation_id, chain: chainOf(claims) };
+}
+
+export interface Refusal {
+  /** Who was authenticated, if anyone. */
+  actor?: string;
+  /** The genuine token that was shown, if any. */
+  claims?: Claims;
+  /** The method and route, which unlike the URL hold nothing of the caller's. */
+  route: string;
+  rule: string;
+  reason: string;
+}
+
+/** Journals a refusal that never reached the decision. One with no credential behind it is left to the log. */
+export async function recordRefusal(
+  { store, config, limits }: Context,
+  { actor, claims, route, rule, reason }: Refusal,
+): Promise<void> {
+  if (actor === undefined ? claims === undefined : !limits.mayRecord(actor)) return;
+  const place = claims && placeOf(claims);
+  // A token made for someone else does not say who showed it here: its holder, or the one who received it.
+  const holder = claims?.kind === "login" ? claims.sub : claims?.aud === config.url ? claims.client_id : undefined;
+  const by = actor ?? (rule === "not_proved" ? undefined : holder);
+  await store.write((batch) =>
+    append(batch, { type: "request.refused", actor: by, ...place, data: { route, rule, reason } }),
+  );
+}
