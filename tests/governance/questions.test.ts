@@ -44,6 +44,7 @@ onEachDatabase("questions", (engine) => {
     const [question] = await open(() => runs[0]?.task.room);
     for (const [path, body] of [
       [`delegations/${question.delegation}/questions`, { text: "May I?" }],
+      [`delegations/${question.delegation}/reports`, { event: "progress", task: "any", text: "Halfway" }],
       [`questions/${question.id}/withdraw`],
       [`questions/${question.id}/received`, { answer: "dev" }],
     ]) {

@@ -2,13 +2,15 @@ import { fork } from "node:child_process";
 import { once } from "node:events";
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
 import { afterEach, describe, expect, inject, test, vi } from "vitest";
+import { arrive } from "../../src/hub/directory/presence.ts";
 import { LEASE_MS, Lease } from "../../src/hub/nodes.ts";
 import { openStore } from "../../src/hub/store/index.ts";
 import { wordsOf } from "../gateway/caller.ts";
 import { serve } from "../support/agents.ts";
 import { newDatabase, tempFolder } from "../support/databases.ts";
-import { closeAfter } from "../support/hub.ts";
+import { closeAfter, testHub } from "../support/hub.ts";
 import { completes, mockAgent, state } from "../support/mock-agent.ts";
 import { cluster, readiness } from "./cluster.ts";
 
@@ -65,6 +67,16 @@ describe.skipIf(!inject("postgres")).concurrent("stalls [postgres]", () => {
     );
     await expect.poll(() => store.all(blocked)).toHaveLength(1);
     expect(await store.write(async () => "written")).toBe("written");
+  });
+
+  test("a node that holds no socket still records the replicas of a node that has died", async ({ expect }) => {
+    const hub = await testHub({ engine: "postgres", agents: [{ id: "dials", connect: true }] });
+    const store = closeAfter(await openStore(hub.database, { listening: true }));
+    // By then the hub has found that nobody is connected.
+    await sleep(500);
+    await store.write((batch) => arrive(batch, { agent_id: "dials", replica: "one", node: "dead" }));
+    const left = async () => (await hub.entries()).filter(({ type }) => type === "agent.disconnected");
+    await expect.poll(left, { timeout: 20_000 }).toMatchObject([{ data: { replica: "one", node: "dead" } }]);
   });
 
   test("a write does not wait behind reads", async ({ expect }) => {

@@ -22,6 +22,9 @@ export interface Presence {
   cause: string | null;
 }
 
+/** Announced when a replica of any agent connects. */
+export const ARRIVALS = "arrivals";
+
 const iso = (at: number): string => new Date(at).toISOString();
 
 export async function arrive(batch: Batch, place: Place): Promise<void> {
@@ -33,6 +36,7 @@ export async function arrive(batch: Batch, place: Place): Promise<void> {
       .onConflict((conflict) => conflict.columns(["agent_id", "replica", "node"]).doUpdateSet(state)),
   );
   batch.notify(replicasTopic(place.agent_id));
+  batch.notify(ARRIVALS);
 }
 
 /** Of an agent's replicas that have left, only the last is kept. */
@@ -81,6 +85,10 @@ export async function holderElsewhere(context: Context, agent: Agent, replica?: 
   const others = present.where("node", "!=", context.node).where("node", "in", living().select("id"));
   const rows = await context.store.all(replica === undefined ? others : others.where("replica", "=", replica));
   return rows[randomInt(Math.max(1, rows.length))]?.node;
+}
+
+export async function anyPresent(sql: Sql): Promise<boolean> {
+  return (await sql.one(query.selectFrom("presence").select("node").where("cause", "is", null).limit(1))) !== undefined;
 }
 
 export async function stranded(sql: Sql): Promise<Row[]> {

@@ -1,4 +1,3 @@
-import { LRUCache } from "lru-cache";
 import type { Logger } from "pino";
 import { append } from "../journal/append.ts";
 import { Problem } from "../problem.ts";
@@ -6,6 +5,7 @@ import type { Store } from "../store/index.ts";
 import { Buckets } from "./buckets.ts";
 import { Overload } from "./overload.ts";
 import { keyOf, nameOf, type Payer } from "./payer.ts";
+import { Quota } from "./quota.ts";
 import type { LoadLimits, Terms } from "./settings.ts";
 import { Tally } from "./tally.ts";
 
@@ -13,6 +13,7 @@ import { Tally } from "./tally.ts";
 const SHARES = 4;
 /** Whoever is limited is put on record once in this time, or a flood of refusals would be a flood of entries. */
 const RECORD_EVERY_MS = 10 * 60_000;
+const PEER_PERIOD_MS = 60_000;
 
 /** A request that was let in. */
 export interface Pass {
@@ -37,7 +38,11 @@ export class Limits {
   readonly #requests = new Tally();
   readonly #streams = new Tally();
   readonly #tasks = new Tally();
-  readonly #recorded = new LRUCache<string, number>({ max: 10_000 });
+  readonly #recorded = new Quota(1, RECORD_EVERY_MS);
+  /** Anyone can claim to be a hub, so what proves nothing gets only so many entries. */
+  readonly #unproved = { all: new Quota(20, PEER_PERIOD_MS), ofACause: new Quota(1, PEER_PERIOD_MS) };
+  /** A peer's signature does not prove who shows it: any of its users has an old token to send again and again. */
+  readonly #signed = { all: new Quota(200, PEER_PERIOD_MS), ofACause: new Quota(5, PEER_PERIOD_MS) };
 
   constructor(settings: LoadLimits, store: Store, log: Logger) {
     this.overload = new Overload(store, settings.overload);
@@ -120,6 +125,13 @@ export class Limits {
     return false;
   }
 
+  /** The same for what another hub sent. Each peer has a quota of its own, and strangers have one between them. */
+  mayRecordOfPeer(peer: string | undefined, cause: string): boolean {
+    const { all, ofACause } = peer === undefined ? this.#unproved : this.#signed;
+    const whose = peer ?? "";
+    return !all.isSpent(whose) && ofACause.take(`${whose} ${cause}`) && all.take(whose);
+  }
+
   /** The refusal for a new task, if its agent or its owner has too many in flight. */
   noRoomForTask(agent: string, owner: string, payer: Payer): Problem | undefined {
     const { tasksPerAgent, tasksPerOwner, principals } = this.#settings;
@@ -150,14 +162,12 @@ export class Limits {
   #record(payer: Payer, rule: string, reason: string): void {
     // Addresses are many and prove nothing, so they share one line in the log, and get no entry.
     const key = `${payer.kind === "address" ? "" : keyOf(payer)} ${rule}`;
-    const now = Date.now();
-    if (now - (this.#recorded.get(key) ?? 0) < RECORD_EVERY_MS) return;
-    this.#recorded.set(key, now);
+    if (!this.#recorded.take(key)) return;
     this.#log.warn({ rule }, reason);
     if (payer.kind === "address") return;
     const actor = payer.kind === "principal" ? payer.id : undefined;
     this.#store
       .write((batch) => append(batch, { type: "request.refused", actor, data: { route: "any", rule, reason } }))
-      .catch(() => this.#recorded.delete(key));
+      .catch(() => this.#recorded.end(key));
   }
 }

@@ -14,10 +14,10 @@ export { meshRoutes } from "./routes.ts";
 export async function meshJobs(context: Context): Promise<Job[]> {
   const known = await context.store.all(query.selectFrom("peers").select(["id", "issuer"]));
   if (known.length === 0) return [];
-  const run = (): Promise<void> => issueReceipts(context);
   return [
-    { topic: CROSSINGS, everyMs: 500, run },
-    { topic: ENDINGS, everyMs: 60_000, run },
+    { topic: CROSSINGS, everyMs: 500, run: () => issueReceipts(context) },
+    // The delegation that has ended may be a crossing's.
+    { topic: ENDINGS, everyMs: 60_000, run: async () => context.store.announce(CROSSINGS) },
     ...known.map((peer) => outboxJob(context, peer)),
     ...context.config.peers.filter(({ outbound }) => outbound).map((peer) => offersJob(context, peer)),
   ];

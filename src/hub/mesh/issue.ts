@@ -3,12 +3,12 @@ import { stateName } from "../../a2a/model.ts";
 import { contentDigest } from "../../authority/claims.ts";
 import type { CrossingTerms, Receipt } from "../../authority/crossing.ts";
 import type { Context } from "../context.ts";
-import { type Crossing, type CrossingKey, findCrossing, updateCrossing } from "../delegation/crossings.ts";
+import { CROSSINGS, type Crossing, type CrossingKey, findCrossing, updateCrossing } from "../delegation/crossings.ts";
 import { type Delegation, findDelegation, under } from "../delegation/delegations.ts";
 import { foldOf } from "../gateway/events.ts";
 import { readTask, type TaskRow } from "../gateway/tasks.ts";
 import { append } from "../journal/append.ts";
-import { type Batch, query } from "../store/index.ts";
+import { type Batch, query, type Sql } from "../store/index.ts";
 import { dueTopic } from "./outbox.ts";
 
 /** This hub's receipts, made from its own records as a crossing goes through its stages. */
@@ -40,64 +40,104 @@ const due = (now: number) =>
     )
     .limit(AT_A_TIME);
 
-async function requestDigest(batch: Batch, { salt }: Crossing, task: TaskRow): Promise<string> {
-  const [message] = (await foldOf(batch, task.id, 1)).view({}).history ?? [];
+async function requestDigest(sql: Sql, { salt }: Crossing, task: TaskRow): Promise<string> {
+  const [message] = (await foldOf(sql, task.id, 1)).view({}).history ?? [];
   return contentDigest([salt, message?.parts]);
 }
 
 /** Many an agent gives its result as its last message. In any other state, that may be a hub's word, which stays there. */
-async function resultDigest(batch: Batch, { salt }: Crossing, task: TaskRow): Promise<string> {
-  const { artifacts = [], status } = (await foldOf(batch, task.id, task.last_event)).view({ historyLength: 0 });
+async function resultDigest(sql: Sql, { salt }: Crossing, task: TaskRow): Promise<string> {
+  const { artifacts = [], status } = (await foldOf(sql, task.id, task.last_event)).view({ historyLength: 0 });
   const reply = status.state === "TASK_STATE_COMPLETED" ? status.message?.parts : undefined;
   return contentDigest([salt, artifacts.map(({ parts }) => parts), reply ?? []]);
 }
 
-async function receiptsFor(
-  batch: Batch,
-  home: string,
-  crossing: Crossing,
-  delegation?: Delegation,
-): Promise<Receipt[]> {
-  const about = { home, handoff: crossing.id };
-  const task = delegation?.task ? await readTask(batch, delegation.task) : undefined;
+/** How far a crossing has come. */
+interface Progress {
+  crossing: Crossing;
+  delegation?: Delegation;
+  task?: TaskRow;
+  ended: boolean;
+  /** Its task has ended too. */
+  over: boolean;
+}
+
+async function progressOf(sql: Sql, key: CrossingKey): Promise<Progress | undefined> {
+  const crossing = await findCrossing(sql, key);
+  if (!crossing?.open) return undefined;
+  const delegation = crossing.delegation_id ? await findDelegation(sql, crossing.delegation_id) : undefined;
+  const task = delegation?.task ? await readTask(sql, delegation.task) : undefined;
   const ended = delegation ? delegation.endedAt !== null : true;
-  const over = ended && (task === undefined || task.open === null);
+  return { crossing, delegation, task, ended, over: ended && (task === undefined || task.open === null) };
+}
+
+/** All that its receipts depend on. */
+const stageOf = ({ crossing, delegation, task, ended, over }: Progress): string =>
+  JSON.stringify([crossing.told, delegation?.id, task?.id, ended, over, over && task?.last_event]);
+
+async function receiptsFor(sql: Sql, home: string, progress: Progress): Promise<Receipt[]> {
+  const { crossing, delegation, task, ended, over } = progress;
+  const about = { home, handoff: crossing.id };
   const receipts: Receipt[] = [];
   if (crossing.told < 1) {
-    const request = task ? await requestDigest(batch, crossing, task) : null;
+    const request = task ? await requestDigest(sql, crossing, task) : null;
     receipts.push({ ...about, stage: "handoff", terms: crossing.terms as CrossingTerms, request });
   }
   // An agent may take long to stop, and the other hub's part of the chain must not wait for that.
   if (crossing.told < 2 && delegation && ended && (!over || delegation.status === "revoked"))
     receipts.push({ ...about, stage: "end", status: delegation.status as "revoked" });
   if (over) {
-    const [state, result] = task ? [stateName(task.state), await resultDigest(batch, crossing, task)] : [null, null];
+    const [state, result] = task ? [stateName(task.state), await resultDigest(sql, crossing, task)] : [null, null];
     receipts.push({ ...about, stage: "result", state, result });
   }
-  await updateCrossing(batch, crossing, over ? { told: 3, ended: 1, open: null, salt: null } : { told: ended ? 2 : 1 });
   return receipts;
 }
 
-async function issue(batch: Batch, url: string, key: CrossingKey): Promise<void> {
-  const crossing = await findCrossing(batch, key);
-  const peer = await batch.one(query.selectFrom("peers").select("issuer").where("id", "=", key.peer));
-  if (!crossing?.open || !peer) return;
-  const delegation = crossing.delegation_id ? await findDelegation(batch, crossing.delegation_id) : undefined;
-  for (const receipt of await receiptsFor(batch, key.side === "out" ? url : peer.issuer, crossing, delegation)) {
+interface Draft {
+  progress: Progress;
+  issuer: string;
+  receipts: Receipt[];
+}
+
+/** Made before the journal's lock is taken, since a digest reads the whole task. */
+async function draftFor({ store, config }: Context, key: CrossingKey): Promise<Draft | undefined> {
+  const progress = await progressOf(store, key);
+  const peer = await store.one(query.selectFrom("peers").select("issuer").where("id", "=", key.peer));
+  if (!progress || !peer) return undefined;
+  const { issuer } = peer;
+  return { progress, issuer, receipts: await receiptsFor(store, key.side === "out" ? config.url : issuer, progress) };
+}
+
+async function issue(batch: Batch, { progress, issuer, receipts }: Draft): Promise<void> {
+  const { crossing, delegation, ended, over } = progress;
+  const current = await progressOf(batch, crossing);
+  // It has moved on, or another node was first. The next turn drafts it anew.
+  if (!current || stageOf(current) !== stageOf(progress)) return batch.notify(CROSSINGS);
+  await updateCrossing(batch, crossing, over ? { told: 3, ended: 1, open: null, salt: null } : { told: ended ? 2 : 1 });
+  for (const receipt of receipts) {
     const seq = await append(batch, {
       type: "receipt.issued",
       ...(delegation && under(delegation)),
-      data: { peer: key.peer, issuer: peer.issuer, receipt },
+      data: { peer: crossing.peer, issuer, receipt },
       content: receipt.stage === "handoff" ? { salt: crossing.salt } : null,
     });
-    await batch.all(query.insertInto("receipts_due").values({ peer: key.peer, seq }));
-    batch.notify(dueTopic(key.peer));
+    await batch.all(query.insertInto("receipts_due").values({ peer: crossing.peer, seq }));
+    batch.notify(dueTopic(crossing.peer));
   }
 }
 
-export async function issueReceipts({ store, config }: Context): Promise<void> {
-  const keys = await store.all(due(Date.now()));
-  await Promise.all(keys.map((key) => store.write((batch) => issue(batch, config.url, key))));
+export async function issueReceipts(context: Context): Promise<void> {
+  const { store } = context;
+  const outcomes: Promise<unknown>[] = [];
+  for (const key of await store.all(due(Date.now()))) {
+    const drafted = draftFor(context, key);
+    const issued = drafted.then((draft) => draft && store.write((batch) => issue(batch, draft)));
+    // One task is in memory at a time, and a crossing that fails holds up no other.
+    issued.catch(() => {});
+    outcomes.push(issued);
+    await drafted.catch(() => {});
+  }
+  await Promise.all(outcomes);
   // Every task ends a delegation, so a busy hub looks at many endings at a time.
   await sleep(GATHER_MS);
 }

@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from "node:util";
 import { z } from "zod";
 import { foreignId } from "../../authority/foreign.ts";
 import { intersect, SCOPE_LIMITS } from "../../authority/scope.ts";
@@ -38,26 +39,31 @@ export async function agentsOf(sql: Sql, peer: string): Promise<Agent[]> {
   return (await listPrincipals(sql, "agent")).filter((agent) => agent.peer?.id === peer);
 }
 
-/** An offer counts only as far as `outbound` allows. The card is that of the peer's gateway, and must bear its signature. */
-export async function adoptOffers(
-  batch: Batch,
-  keys: Keys,
-  { id: peer, issuer, outbound }: Pick<Peer, "id" | "issuer" | "outbound">,
-  offered: Offer[],
-): Promise<void> {
-  const kept = new Set<string>();
+type Source = Pick<Peer, "id" | "issuer" | "outbound">;
+
+/** By their ids here. An offer counts only as far as `outbound` allows. */
+function accepted({ id: peer, outbound }: Source, offered: Offer[]): Map<string, Offer> {
+  const kept = new Map<string, Offer>();
   for (const offer of offered) {
     const wanted = outbound && (outbound.agents?.includes(offer.id) ?? true);
     const scope = wanted ? intersect(outbound.scope, offer.scope).slice(0, SCOPE_LIMITS.count) : [];
     const id = foreignId(offer.id, peer);
-    if (scope.length === 0 || kept.has(id)) continue;
+    if (scope.length > 0 && !kept.has(id)) kept.set(id, { id: offer.id, scope });
+  }
+  return kept;
+}
+
+/** Lists a peer's agents. The card of each is that of the peer's gateway, and must bear its signature. */
+export async function adoptOffers(batch: Batch, keys: Keys, source: Source, offered: Offer[]): Promise<void> {
+  const { id: peer, issuer } = source;
+  const kept = accepted(source, offered);
+  for (const [id, offer] of kept) {
     const url = `${issuer}/agents/${encodeURIComponent(offer.id)}/`;
     // A hub opens one task for a handoff however often it is sent, so sending again is safe.
     const listed = DEFINITIONS.agent.parse({ id: offer.id, requireSignature: true, idempotent: true });
-    const definition = { ...listed, id, url, scope, peer: { id: peer, issuer } };
+    const definition = { ...listed, id, url, scope: offer.scope, peer: { id: peer, issuer } };
     const saved = await savePrincipal(batch, keys, { kind: "agent", definition, origin: "peer" });
     if ("changed" in saved && saved.changed) await revokeOutOfBounds(batch, id);
-    kept.add(id);
   }
   for (const agent of await agentsOf(batch, peer)) {
     if (kept.has(agent.id)) continue;
@@ -66,11 +72,23 @@ export async function adoptOffers(
   }
 }
 
+const faultOf = async (sql: Sql, peer: string): Promise<string | null | undefined> =>
+  (await sql.one(query.selectFrom("peers").select("fault").where("id", "=", peer)))?.fault;
+
+/** Whether the store says so already. `found` is a peer's offers, or why they could not be read. */
+async function isKnown(sql: Sql, peer: Peer, found: Offer[] | string): Promise<boolean> {
+  const fault = await faultOf(sql, peer.id);
+  if (typeof found === "string") return fault === found;
+  const [kept, listed] = [accepted(peer, found), await agentsOf(sql, peer.id)];
+  const isListed = ({ id, scope }: Agent): boolean => isDeepStrictEqual(scope, kept.get(id)?.scope);
+  return fault === null && listed.length === kept.size && listed.every(isListed);
+}
+
 /** Journals only that a peer has begun to fail, so one that fails in ever new words cannot flood the journal. */
 async function noteFault(batch: Batch, peer: string, fault: string | null): Promise<void> {
-  const before = await batch.one(query.selectFrom("peers").select("fault").where("id", "=", peer));
+  const before = await faultOf(batch, peer);
   await batch.all(query.updateTable("peers").set({ fault }).where("id", "=", peer));
-  if (fault !== null && before?.fault === null)
+  if (fault !== null && before === null)
     await append(batch, { type: "peer.problem", data: { peer }, content: { problem: fault } });
 }
 
@@ -85,10 +103,11 @@ export function offersJob(context: Context, peer: Peer): Job {
       (error: Error) => tidy(error.message),
     );
     if (closing.aborted) return false;
-    await store.write(async (batch) => {
-      await noteFault(batch, peer.id, typeof found === "string" ? found : null);
-      if (typeof found !== "string") await adoptOffers(batch, keys, peer, found);
-    });
+    if (!(await isKnown(store, peer, found)))
+      await store.write(async (batch) => {
+        await noteFault(batch, peer.id, typeof found === "string" ? found : null);
+        if (typeof found !== "string") await adoptOffers(batch, keys, peer, found);
+      });
     if (typeof found !== "string") dueAt = performance.now() + config.cards.minRefresh;
     return typeof found !== "string";
   }

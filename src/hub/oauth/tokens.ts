@@ -7,6 +7,7 @@ import type { Authority } from "../delegation/ask.ts";
 import { findCrossing, memberOf } from "../delegation/crossings.ts";
 import { peerNamed } from "../directory/peers/settings.ts";
 import type { Principal } from "../directory/principal.ts";
+import { catchUp } from "../keys/catch-up.ts";
 import type { Poster } from "../rooms/posts.ts";
 import { loginOfApiKey } from "./api-key.ts";
 import { bindingFault, noncesOf, REPLAYED, spend } from "./binding.ts";
@@ -43,7 +44,7 @@ export async function authorityOf(
 ): Promise<{ authority: Authority; claims: Claims } | TokenFault> {
   let check = keys.checkToken(token);
   // Another node may have begun to sign with a key that this one has yet to hear of.
-  if (check.fault !== undefined && check.unknownKey) check = await keys.reload().then(() => keys.checkToken(token));
+  if (check.fault !== undefined && check.unknownKey) check = await catchUp(keys).then(() => keys.checkToken(token));
   if (check.fault !== undefined) return { rule: "invalid_token", reason: check.fault };
   const { claims } = check;
   if (claims.kind === "guest") {

@@ -2,16 +2,26 @@ import type { Claims } from "../../../authority/claims.ts";
 import { CLOSE } from "../../../net/tunnel/frames.ts";
 import type { Context } from "../../context.ts";
 import { CARDS_TOPIC } from "../../directory/card-records.ts";
-import { arrive, depart, departStranded, type Place, placesAt, stranded, touch } from "../../directory/presence.ts";
+import {
+  ARRIVALS,
+  anyPresent,
+  arrive,
+  depart,
+  departStranded,
+  type Place,
+  placesAt,
+  stranded,
+  touch,
+} from "../../directory/presence.ts";
 import { findPrincipal } from "../../directory/principals.ts";
 import { type Replica, replicasOf, replicasTopic } from "../../directory/replicas.ts";
 import type { Job } from "../../jobs.ts";
 import { append } from "../../journal/append.ts";
+import { Quota } from "../../limits/quota.ts";
 import { bindingFault } from "../../oauth/binding.ts";
 import { whyEnded } from "../../oauth/ended.ts";
 import { type Batch, query } from "../../store/index.ts";
 import { tidy } from "../../tidy.ts";
-import { Allowance } from "./allowance.ts";
 
 const RECHECK_MS = 500;
 /** A disabled agent's delegations are revoked. It keeps its socket this long, to be told to cancel their tasks. */
@@ -19,11 +29,15 @@ const LAST_WORD_MS = 1_000;
 
 /** The life of each socket that was let in: its presence, its entries in the journal, and its end. */
 export class Connections {
-  readonly allowance = new Allowance();
+  /** Each agent's entries about its connections, so that one that flaps cannot flood the journal. */
+  readonly quota = new Quota(20, 600_000, (...excess) => this.#recordFlapping(...excess));
   readonly #context: Context;
   readonly #logins = new Map<Replica, Claims>();
   readonly #disabledAt = new WeakMap<Replica, number>();
-  readonly #lives = new Set<Promise<void>>();
+  /** What must be stored before the hub stops. */
+  readonly #lives = new Set<Promise<unknown>>();
+  /** Some node may hold a socket. While none does, there is nothing to sweep. */
+  #maybePresent = true;
 
   constructor(context: Context) {
     this.#context = context;
@@ -33,6 +47,7 @@ export class Connections {
     const { store, node } = this.#context;
     return [
       { topic: "connections", everyMs: RECHECK_MS, run: () => this.#recheck() },
+      { topic: ARRIVALS, everyMs: 60_000, run: async () => this.#expectSockets() },
       { topic: "presence", everyMs: 2_000, run: () => this.#sweep() },
       {
         topic: "last seen",
@@ -58,21 +73,26 @@ export class Connections {
       this.#logins.delete(replica);
       return this.#record(replica, tidy(reason)).catch(failed);
     });
-    this.#lives.add(left);
-    void left.then(() => this.#lives.delete(left));
+    this.#waitFor(left);
+  }
+
+  #waitFor(work: Promise<unknown>): void {
+    this.#lives.add(work);
+    void work.then(() => this.#lives.delete(work));
   }
 
   async close(): Promise<void> {
     for (const { tunnel } of this.#logins.keys()) tunnel.close(CLOSE.away, "the hub is shutting down");
     await Promise.all(this.#lives);
-    await this.#settle(true).catch(() => {});
+    this.quota.end();
+    await Promise.all(this.#lives);
   }
 
   /** Stores that a replica has come or, with a cause, gone. */
   #record({ agent, id }: Replica, cause?: string): Promise<void> {
     const { store, node, config, closing } = this.#context;
     const place = { agent_id: agent, replica: id, node };
-    const journaled = this.allowance.take(agent);
+    const journaled = this.quota.take(agent);
     const others = replicasOf(this.#context).of(agent);
     const replaced = cause !== undefined && others.some((other) => other.id === id);
     return store.write(async (batch) => {
@@ -110,7 +130,21 @@ export class Connections {
     }
   }
 
+  #expectSockets(): void {
+    this.#maybePresent = true;
+  }
+
   async #sweep(): Promise<void> {
+    this.quota.sweep();
+    if (!this.#maybePresent && this.#logins.size === 0) return;
+    // Cleared first, so that an arrival during the reads is not forgotten.
+    this.#maybePresent = false;
+    const present = await anyPresent(this.#context.store).catch(() => true);
+    if (present) this.#expectSockets();
+    if (present || this.#logins.size > 0) await this.#mendPresence();
+  }
+
+  async #mendPresence(): Promise<void> {
     const { store, node, lease } = this.#context;
     if (lease.mayTakeOver && (await stranded(store)).length > 0)
       await store.write(async (batch) => lease.mayTakeOver && departStranded(batch));
@@ -124,15 +158,14 @@ export class Connections {
         for (const place of lacking(held(), stored)) await arrive(batch, place);
         for (const place of lacking(stored, held())) await depart(batch, place, "its connection closed", batch.now);
       });
-    await this.#settle(false);
   }
 
-  async #settle(all: boolean): Promise<void> {
-    for (const { agent, unrecorded, from } of this.allowance.settle(all)) {
-      const replicas = replicasOf(this.#context).of(agent).length;
-      const data = { unrecorded, since: new Date(from).toISOString(), replicas };
-      await this.#context.store.write((batch) => append(batch, { type: "agent.flapped", target: agent, data }));
-    }
+  #recordFlapping(agent: string, from: number, unrecorded: number): void {
+    const { store, log } = this.#context;
+    const replicas = replicasOf(this.#context).of(agent).length;
+    const data = { unrecorded, since: new Date(from).toISOString(), replicas };
+    const written = store.write((batch) => append(batch, { type: "agent.flapped", target: agent, data }));
+    this.#waitFor(written.catch((err: unknown) => log.error({ err, agent }, "presence could not be stored")));
   }
 }
 

@@ -61,7 +61,7 @@ export function connectDoor(context: Context, connections: Connections): Upgrade
     const caller = await callerOf(context, presentedTo(config, request));
     if ("rule" in caller) {
       countFault(context, request, caller);
-      if (caller.claims && connections.allowance.take(caller.claims.sub))
+      if (caller.claims && connections.quota.take(caller.claims.sub))
         await recordRefusal(context, { ...caller, route: ROUTE });
       return refuseUpgrade(socket, new Problem(401, caller.rule, caller.reason), challengeFor(caller));
     }
@@ -73,7 +73,7 @@ export function connectDoor(context: Context, connections: Connections): Upgrade
     const problem = objection(context, caller, request);
     if (problem) {
       const refusal = { actor: principal.id, claims, route: ROUTE, rule: problem.rule, reason: problem.message };
-      if (connections.allowance.take(principal.id)) await recordRefusal(context, refusal);
+      if (connections.quota.take(principal.id)) await recordRefusal(context, refusal);
       return refuseUpgrade(socket, problem);
     }
     const named = (name: string): string => headerOf(request.headers, name) as string;
