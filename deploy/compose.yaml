@@ -1,4 +1,4 @@
-# Two nodes, PostgreSQL and a load balancer. See docs/deploy.md.
+# Two nodes, PostgreSQL and a load balancer. See docs/operations.md.
 name: legate
 
 x-node: &node

@@ -7,6 +7,7 @@ import { createClient } from "legate/client";
 import { loadConfig } from "legate/hub";
 import { beforeAll, describe, expect, test, vi } from "vitest";
 import { z } from "zod";
+import { program } from "../src/cli/program.ts";
 import { legate, signedIn, startLegate } from "./support/cli.ts";
 import { tempFolder } from "./support/databases.ts";
 import { CAST, closeAfter, testHub } from "./support/hub.ts";
@@ -67,14 +68,23 @@ beforeAll(async () => {
 });
 
 describe("usage", () => {
-  test.each(["init", "serve", "send", "delegations list", "delegations show", "delegations revoke", "token inspect"])(
-    "%s has help with an example, and --json",
-    async (command) => {
-      const { code, stdout } = await legate([...command.split(" "), "--help"]);
-      expect(code).toBe(0);
-      expect(stdout).toMatch(new RegExp(`--json.*Examples:.*legate ${command}`, "s"));
+  const leaves = (command) => (command.commands.length > 0 ? command.commands.flatMap(leaves) : [command]);
+  const nameOf = (command) => (command.parent ? `${nameOf(command.parent)} ${command.name()}` : command.name());
+
+  test.each(leaves(program).map((command) => [nameOf(command), command]))(
+    "%s has help with an example, and --json if it has a result to print",
+    (name, command) => {
+      let help = "";
+      command.configureOutput({ writeOut: (text) => (help += text) }).outputHelp();
+      expect(help).toMatch(new RegExp(`Examples:.*${name}`, "s"));
+      expect(help.includes("--json")).toBe(!/ (run|login|logout|export|schema)$/.test(name));
     },
   );
+
+  test("--help prints that help, and exits 0", async () => {
+    const helped = await legate(["delegations", "show", "--help"]);
+    expect(helped).toEqual({ code: 0, stdout: expect.stringMatching(/Examples:.*delegations show/s), stderr: "" });
+  });
 
   test.each([
     [["sned"], "Did you mean send?"],

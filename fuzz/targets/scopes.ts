@@ -11,7 +11,7 @@ import {
 import { mapScopes, rulesFault, type ScopeRule, scopesInto } from "../../src/authority/scope-map.ts";
 import type { Target } from "../campaign.ts";
 
-/** The rule of docs/tokens.md again, in another way: `held` as a pattern, against `wanted` with its wildcards filled. */
+/** The rule of docs/concepts.md again, in another way: `held` as a pattern, against `wanted` with its wildcards filled. */
 function matches(held: string, wanted: string): boolean {
   const pattern = held
     .split(":")

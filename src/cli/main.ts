@@ -1,30 +1,6 @@
 #!/usr/bin/env node
-import { createRequire } from "node:module";
-import { Command } from "commander";
-import { registerAgents } from "./commands/agents.ts";
-import { registerApiKeys } from "./commands/api-keys.ts";
-import { registerApprovals } from "./commands/approvals.ts";
-import { registerAudit } from "./commands/audit.ts";
-import { registerCard } from "./commands/card.ts";
-import { registerConnect } from "./commands/connect.ts";
-import { registerConsole } from "./commands/console.ts";
-import { registerData } from "./commands/data.ts";
-import { registerDelegations } from "./commands/delegations.ts";
-import { registerDemo } from "./commands/demo.ts";
-import { registerDoctor } from "./commands/doctor.ts";
-import { registerInit } from "./commands/init.ts";
-import { registerKeys } from "./commands/keys.ts";
-import { registerLogin } from "./commands/login.ts";
-import { registerPeers } from "./commands/peers.ts";
-import { registerPolicy } from "./commands/policy.ts";
-import { registerQuestions } from "./commands/questions.ts";
-import { registerRooms } from "./commands/rooms.ts";
-import { registerRun } from "./commands/run.ts";
-import { registerSend } from "./commands/send.ts";
-import { registerServe } from "./commands/serve.ts";
-import { registerToken } from "./commands/token.ts";
 import { complain, reportFailure } from "./failure.ts";
-import { examples } from "./help.ts";
+import { program } from "./program.ts";
 
 // A reader that has left, as `head` does, is no failure: the command goes on, and its outcome is the exit code.
 for (const stream of [process.stdout, process.stderr]) {
@@ -34,39 +10,6 @@ for (const stream of [process.stdout, process.stderr]) {
     process.exit(1);
   });
 }
-
-const { version, description } = createRequire(import.meta.url)("legate/package.json");
-
-// Commands inherit these settings, so they come first.
-const program = new Command("legate")
-  .description(description)
-  .version(version)
-  .exitOverride()
-  .configureOutput({ outputError: (text) => complain(text.replace(/^error: /, "")) })
-  .addHelpText("after", examples("legate demo", "legate init && legate serve", "legate send --help"));
-
-registerInit(program);
-registerServe(program);
-registerRun(program);
-registerDemo(program);
-registerLogin(program);
-registerConsole(program);
-registerSend(program);
-registerAgents(program);
-registerConnect(program);
-registerPeers(program);
-registerCard(program);
-registerDelegations(program);
-registerApprovals(program);
-registerPolicy(program);
-registerRooms(program);
-registerQuestions(program);
-registerAudit(program);
-registerKeys(program);
-registerApiKeys(program);
-registerToken(program);
-registerData(program);
-registerDoctor(program);
 
 await program.parseAsync().catch((error: unknown) => {
   process.exitCode = reportFailure(error);

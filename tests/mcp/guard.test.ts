@@ -23,7 +23,6 @@ const mcp = createMcpHandler(() => {
   return server;
 });
 
-// As in docs/mcp.md.
 const handle = guard.mcp({ read_note: ({ id }) => scope`notes:read:${id}`, delete_note: "notes:delete" }, (request) =>
   mcp.fetch(request),
 );

@@ -44,7 +44,9 @@ async function restore(file: string, options: Options & { keepCredentials?: bool
     );
   }
   if (journalFault) note(`The journal was already damaged when the backup was taken: ${journalFault}.`);
-  note(`Repeat any erasure, revoking of a signing key or disabling of a user since ${takenAt}; see docs/data.md.`);
+  note(
+    `Repeat any erasure, revoking of a signing key or disabling of a user since ${takenAt}; see docs/operations.md.`,
+  );
 }
 
 async function migrate({ config, json, from }: Options & { from: string }): Promise<void> {

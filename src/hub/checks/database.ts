@@ -40,7 +40,7 @@ async function* checkKeys(config: Config, opened: Opened): AsyncGenerator<Findin
       yield key.ok("the encryption key is well formed");
     }
   } catch (error) {
-    yield key.fail((error as Error).message, "set encryptionKey to the hub's key; see docs/keys.md");
+    yield key.fail((error as Error).message, "set encryptionKey to the hub's key; see docs/operations.md");
   }
   if (file && isReadByAll(file)) yield key.warn(`any user of this machine can read ${file}`, "chmod 600 it");
 }
@@ -56,7 +56,7 @@ async function* checkContents(connection: Connection, opened: Opened): AsyncGene
   const last = await store.one(query.selectFrom("entries").select(["seq", "at"]).orderBy("seq", "desc").limit(1));
   opened.store = store;
   if (head < size || (last?.seq ?? 0) !== head)
-    yield database.fail("the journal has lost its latest entries", "restore a backup; see docs/data.md");
+    yield database.fail("the journal has lost its latest entries", "restore a backup; see docs/operations.md");
   else yield database.ok(`it has format ${format}, and ${head} journal entries`);
   const now = Date.now();
   if (last && last.at > now) yield compareClocks("the node that last wrote", [last.at, last.at], [now, now]);

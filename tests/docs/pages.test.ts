@@ -1,0 +1,90 @@
+import { existsSync, readFileSync, writeFileSync } from "node:fs";
+import { dirname, join } from "node:path";
+import { loadConfig } from "legate/hub";
+import { expect, test } from "vitest";
+import { program } from "../../src/cli/program.ts";
+import { loadPolicies } from "../../src/hub/policies.ts";
+import { tempFolder } from "../support/databases.ts";
+import { blocksIn, PAGES, tokensOf } from "./pages.ts";
+
+const folder = tempFolder();
+const ofType = (page, ...types) => tokensOf(page).filter(({ type }) => types.includes(type));
+
+/** As GitHub makes them. */
+const anchorsOf = (page) =>
+  ofType(page, "heading").map(({ text }) =>
+    text
+      .toLowerCase()
+      .replace(/[^\w -]/g, "")
+      .replaceAll(" ", "-"),
+  );
+const ANCHORS = new Map(PAGES.map((page) => [page, anchorsOf(page)]));
+
+test.each(PAGES)("%s: each link leads somewhere, and no two headings share an anchor", (page) => {
+  const broken = ofType(page, "link", "image").filter(({ href }) => {
+    if (href.startsWith("https://")) return false;
+    const [path, anchor] = href.split("#");
+    const target = path ? join(dirname(page), path) : page;
+    return anchor === undefined ? !existsSync(target) : !ANCHORS.get(target)?.includes(anchor);
+  });
+  expect(broken.map(({ href }) => href)).toEqual([]);
+  expect(ANCHORS.get(page).filter((anchor, index, all) => all.indexOf(anchor) < index)).toEqual([]);
+});
+
+test("each path of the source that a page names is there", () => {
+  const paths = PAGES.flatMap((page) => ofType(page, "codespan"))
+    .map(({ text }) => text)
+    .filter((text) => /^(src|tests|console|fuzz|bench|chaos|examples|docs|\.ci)\/[\w./-]*$/.test(text));
+  expect(paths).toContain("src/hub/journal/entry.ts");
+  expect(paths.filter((path) => !existsSync(path))).toEqual([]);
+});
+
+test("the README lists every page", () => {
+  const listed = ofType("README.md", "link").map(({ href }) => href);
+  expect(PAGES.filter((page) => !listed.includes(page))).toEqual(["README.md"]);
+});
+
+test("every code block is in a language that these tests know", () => {
+  const languages = new Set(PAGES.flatMap((page) => ofType(page, "code").map(({ lang }) => lang)));
+  expect([...languages].sort()).toEqual(["cedar", "js", "json", "mermaid", "sh", "text", "ts", "yaml"]);
+});
+
+test.each(blocksIn("yaml"))("the config in $page, $heading, loads", ({ text }) => {
+  const file = join(folder, "legate.yaml");
+  writeFileSync(file, /^url:/m.test(text) ? text : `url: http://127.0.0.1:7420\n${text}`);
+  const given = { DATABASE_URL: "postgres://127.0.0.1/legate", ENCRYPTION_KEY: "ab".repeat(32) };
+  const env = new Proxy(given, { get: (_, name: string) => given[name] ?? `the-value-of-${name}` });
+  expect(() => loadConfig(file, env)).not.toThrow();
+});
+
+test.each(blocksIn("cedar"))("the policy in $page, $heading, is valid", async ({ text }) => {
+  const file = join(folder, "sample.cedar");
+  writeFileSync(file, text);
+  expect(await loadPolicies(file)).toMatchObject({ set: { policies: [expect.anything()], warnings: [] } });
+});
+
+/** The words of a command line that name no command or option of `legate`. */
+function unknownIn(line) {
+  let command = program;
+  const words = line.split(/ (?:--|#|\||&&) /)[0].split(/[\s[\]]+/);
+  while (command.commands.length > 0 && /^[a-z]/.test(words[0] ?? "")) {
+    const name = words.shift();
+    command = command.commands.find((known) => known.name() === name);
+    if (!command) return [name];
+  }
+  const options = ["--help", ...command.options.map(({ long }) => long)];
+  return words.filter((word) => /^--\w/.test(word) && !options.includes(word));
+}
+
+test("each command and option that a page shows exists, and the reference has every command", () => {
+  const lines = PAGES.flatMap((page) => ofType(page, "code", "codespan"))
+    .filter(({ lang }) => lang === undefined || lang === "sh")
+    .flatMap(({ text }) => [...text.matchAll(/(?:^|npx |\| )legate (.+)/gm)].map(([, line]) => line));
+  expect(lines.length).toBeGreaterThan(50);
+  expect(["audit prove", "send a --skil b"].map(unknownIn)).toEqual([["prove"], ["--skil"]]);
+  expect(lines.filter((line) => unknownIn(line).length > 0)).toEqual([]);
+
+  const reference = readFileSync("docs/cli.md", "utf8");
+  const names = program.commands.map((command) => command.name());
+  expect(names.filter((name) => !new RegExp(`\`${name}[ \`]`).test(reference))).toEqual([]);
+});
