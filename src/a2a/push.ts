@@ -1,8 +1,8 @@
 import { SignJWT } from "jose";
 import type { Dispatcher } from "undici";
 import { digest } from "../authority/claims.ts";
-import { whenAborted } from "../net/abort.ts";
 import { type OutboundRules, urlFault } from "../net/address-guard.ts";
+import { withDeadline } from "../net/deadline.ts";
 import { send } from "../net/http.ts";
 import { A2AError, invalidParams } from "./errors.ts";
 import type { PushConfig, PushConfigPage } from "./model.ts";
@@ -70,27 +70,19 @@ export async function notify(
   if (config.token) headers["x-a2a-notification-token"] = config.token;
   const { scheme, credentials } = config.authentication ?? {};
   if (credentials) headers.authorization = `${scheme} ${credentials}`;
-  // On Node 20, `AbortSignal.any` leaks into a long-lived signal, and its timeout can be collected before it fires.
-  const attempt = new AbortController();
-  const timer = setTimeout(() => attempt.abort(new Error(`the receiver took more than ${TIMEOUT_MS} ms`)), TIMEOUT_MS);
-  const forget = whenAborted(via.signal, () => attempt.abort(via.signal.reason));
-  try {
-    via.signal.throwIfAborted();
+  async function post(signal: AbortSignal): Promise<string | undefined> {
     const reply = await send({
       url: config.url,
       method: "POST",
       headers,
       body,
       dispatcher,
-      signal: attempt.signal,
+      signal,
       timeoutMs: TIMEOUT_MS,
     });
     await reply.discard();
     return reply.statusCode < 300 ? undefined : `the receiver answered HTTP ${reply.statusCode}`;
-  } catch (error) {
-    return (error as Error).message;
-  } finally {
-    clearTimeout(timer);
-    forget();
   }
+  const tooLate = `the receiver took more than ${TIMEOUT_MS} ms`;
+  return withDeadline(TIMEOUT_MS, tooLate, via.signal, post).catch((error: Error) => error.message);
 }

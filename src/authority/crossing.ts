@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { ID_PATTERN } from "./ids.ts";
 import { scopesFault, splitScopes } from "./scope.ts";
 
 /** What two hubs say to each other about a handoff from one, its home, to an agent of the other. */
@@ -14,7 +15,7 @@ export const JWT_BEARER = "urn:ietf:params:oauth:grant-type:jwt-bearer";
 
 const MAX_CHAIN = 17;
 
-const name = z.string().regex(/^[A-Za-z0-9][A-Za-z0-9._@+-]{0,127}$/, "must be a principal's id");
+const name = z.string().regex(ID_PATTERN, "must be a principal's id");
 const word = z.string().regex(/^[\w-]{1,64}$/);
 const issuer = z.string().regex(/^[!-~]{1,2048}$/);
 const depth = z.int().min(0).max(MAX_CHAIN);

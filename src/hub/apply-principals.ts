@@ -1,14 +1,12 @@
-import { ConfigError } from "./config.ts";
+import { ConfigError, STRONG_SECRET_LENGTH, withShortSecrets } from "./config.ts";
 import type { Context } from "./context.ts";
 import { revokeOutOfBounds } from "./delegation/end.ts";
 import { holdersOf } from "./directory/api-keys.ts";
 import { followTrust } from "./directory/card-records.ts";
-import { trustOf } from "./directory/card-refresh.ts";
+import { digestOfTrust } from "./directory/card-trust.ts";
 import { hashPassword } from "./directory/passwords.ts";
 import type { Definition } from "./directory/principal.ts";
 import { listPrincipals, removePrincipal, savePrincipal } from "./directory/principals.ts";
-
-const STRONG_SECRET_LENGTH = 16;
 
 /** Makes the directory agree with the config file. A principal that has left the file is removed. */
 export async function applyPrincipals({ config, store, keys, log }: Context): Promise<void> {
@@ -20,7 +18,7 @@ export async function applyPrincipals({ config, store, keys, log }: Context): Pr
   const hashes = new Map<string, string>();
   for (const { id, password } of config.users) if (password) hashes.set(id, await hashPassword(store, id, password));
   await store.write(async (batch) => {
-    await followTrust(batch, trustOf(config.cards));
+    await followTrust(batch, digestOfTrust(config.cards));
     for (const [kind, definitions] of lists) {
       for (const definition of definitions) {
         const saved = await savePrincipal(batch, keys, {
@@ -44,13 +42,6 @@ export async function applyPrincipals({ config, store, keys, log }: Context): Pr
       if (other) throw new ConfigError(`users: the apiKey of ${id} is also the key of ${other}; each needs their own`);
     }
   });
-  const secrets = [
-    ...config.users.map(({ id, apiKey }) => ({ id, secret: apiKey })),
-    ...config.agents,
-    ...config.resources,
-  ];
-  for (const { id, secret } of secrets) {
-    if (secret && secret.length < STRONG_SECRET_LENGTH)
-      log.warn({ principal: id }, `a secret is shorter than ${STRONG_SECRET_LENGTH} characters`);
-  }
+  for (const id of withShortSecrets(config))
+    log.warn({ principal: id }, `a secret is shorter than ${STRONG_SECRET_LENGTH} characters`);
 }

@@ -1,4 +1,3 @@
-import { createSecureContext } from "node:tls";
 import ipaddr from "ipaddr.js";
 import { z } from "zod";
 import { isAllowEntry, isLoopback } from "../net/address-guard.ts";
@@ -6,7 +5,7 @@ import { retention } from "./data/retention-settings.ts";
 import { pinnedKeys } from "./directory/card-settings.ts";
 import { peers } from "./directory/peers/settings.ts";
 import { DEFINITIONS } from "./directory/principal.ts";
-import { certificate, count, duration, flag, httpUrl, id, issuerUrl, listOf, pem } from "./fields.ts";
+import { certificate, checkTls, count, duration, flag, httpUrl, id, issuerUrl, listOf, pem } from "./fields.ts";
 import { encryptionKey } from "./keys/encryption-key.ts";
 import { loadLimits } from "./limits/settings.ts";
 import { tracing } from "./monitoring/tracing.ts";
@@ -53,14 +52,7 @@ const settings = z.strictObject({
       clientCa: certificate.optional(),
       clientCertificates: flag.optional(),
     })
-    .refine(({ cert, key }) => (cert === undefined) === (key === undefined), "needs both cert and key, or neither")
-    .superRefine(({ cert, key }, context) => {
-      try {
-        createSecureContext({ cert, key });
-      } catch (error) {
-        context.addIssue(`cannot be used: ${(error as Error).message}`);
-      }
-    })
+    .superRefine(checkTls)
     .prefault({}),
   allowPlainHttp: flag.default(false),
   proxies: z
@@ -238,4 +230,20 @@ export function checkConfig(input: unknown): { config: Config } | { faults: Faul
       : [issue],
   );
   return { faults };
+}
+
+/** @throws ConfigError if the settings are wrong. */
+export function configOf(settings: HubConfig): Config {
+  const checked = checkConfig(settings);
+  if ("faults" in checked) throw new ConfigError(checked.faults.map(describeFault).join("\n"));
+  return checked.config;
+}
+
+export const STRONG_SECRET_LENGTH = 16;
+
+/** The principals whose secret is short enough to guess. */
+export function withShortSecrets({ users, agents, resources }: Config): string[] {
+  return [...users.map(({ id, apiKey }) => ({ id, secret: apiKey })), ...agents, ...resources]
+    .filter(({ secret }) => secret && secret.length < STRONG_SECRET_LENGTH)
+    .map(({ id }) => id);
 }

@@ -3,7 +3,7 @@ import { checkDatabase } from "./checks/database.ts";
 import { type Finding, findingsOf } from "./checks/finding.ts";
 import { checkOwnHub, checkPeer } from "./checks/hubs.ts";
 import { checkSettings } from "./checks/settings.ts";
-import { type Config, ConfigError, configSchema } from "./config.ts";
+import { type Config, ConfigError, configOf } from "./config.ts";
 import { loadConfig } from "./config-file.ts";
 
 /** Checks what a hub with this config depends on, whether or not it is running. It changes nothing. */
@@ -11,7 +11,7 @@ export async function examine(file: string): Promise<Finding[]> {
   const { ok, fail } = findingsOf("config");
   let config: Config;
   try {
-    config = configSchema.parse(loadConfig(file));
+    config = configOf(loadConfig(file));
   } catch (error) {
     if (!(error instanceof ConfigError)) throw error;
     return error.message.split("\n").map((fault) => fail(fault, "correct it; see docs/configuration.md"));

@@ -1,4 +1,4 @@
-import { ConfigError, checkConfig, describeFault, type HubConfig } from "./config.ts";
+import { configOf, type HubConfig } from "./config.ts";
 import { exportText } from "./journal/export.ts";
 import { seal } from "./journal/seal.ts";
 import { readKeys } from "./keys/index.ts";
@@ -22,13 +22,12 @@ async function refuseOtherFormats(database: string): Promise<void> {
  * @throws ConfigError if the settings are wrong.
  */
 export async function* exportJournal(settings: HubConfig, room?: string): AsyncGenerator<string> {
-  const checked = checkConfig(settings);
-  if ("faults" in checked) throw new ConfigError(checked.faults.map(describeFault).join("\n"));
-  const { database } = checked.config;
+  const config = configOf(settings);
+  const { database } = config;
   await refuseOtherFormats(database);
   const store = await openStore(database);
   try {
-    const keys = await readKeys(store, checked.config);
+    const keys = await readKeys(store, config);
     if (room !== undefined && !(await store.one(query.selectFrom("rooms").select("id").where("id", "=", room))))
       throw new Error(`there is no room ${room}`);
     yield* exportText(store, keys, await seal(store, keys), { room });

@@ -1,17 +1,14 @@
 import { X509Certificate } from "node:crypto";
+import { createSecureContext } from "node:tls";
 import { z } from "zod";
+import { ANY_ID_PATTERN, ID_PATTERN } from "../authority/ids.ts";
 import { SCOPE_LIMITS, scopeFault, splitScopes } from "../authority/scope.ts";
 
 /** The kinds of value that the config file and the API share. */
 
-export const ID_PATTERN = /^[A-Za-z0-9][A-Za-z0-9._@+-]{0,127}$/;
-
 export const id = z
   .string()
   .regex(ID_PATTERN, "must be 1 to 128 letters, digits or . _ @ + -, starting with a letter or digit");
-
-export const ANY_ID_PATTERN = /^[A-Za-z0-9][A-Za-z0-9._@+-]{0,127}(~[a-z][a-z0-9-]{0,31})?$/;
-export const MAX_ANY_ID = 161;
 
 /** Of one of this hub's principals, or of a peer's. */
 export const anyId = z
@@ -103,3 +100,16 @@ export const certificate = pem.refine((value) => {
     return false;
   }
 }, "is not a certificate");
+
+/** For `superRefine`, on settings that hold a certificate and its key. */
+export function checkTls(
+  { cert, key, ca }: { cert?: string; key?: string; ca?: string },
+  context: z.RefinementCtx,
+): void {
+  try {
+    if ((cert === undefined) === (key === undefined)) createSecureContext({ cert, key, ca });
+    else context.addIssue("needs both cert and key, or neither");
+  } catch (error) {
+    context.addIssue(`cannot be used: ${(error as Error).message}`);
+  }
+}

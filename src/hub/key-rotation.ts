@@ -2,6 +2,7 @@ import type { Context } from "./context.ts";
 import { ENDINGS } from "./delegation/end.ts";
 import type { Job } from "./jobs.ts";
 import { append } from "./journal/append.ts";
+import type { Keys } from "./keys/index.ts";
 import { storedKeys } from "./keys/index.ts";
 import { type KeyState, statesAt } from "./keys/schedule.ts";
 import { notFound, Problem } from "./problem.ts";
@@ -29,7 +30,7 @@ async function reload({ keys, store }: Context): Promise<void> {
   if (await keys.reload()) store.announce(ENDINGS);
 }
 
-async function add(batch: Batch, key: Tables["keys"], actor: string): Promise<void> {
+export async function addKey(batch: Batch, key: Tables["keys"], actor?: string): Promise<void> {
   await batch.all(query.insertInto("keys").values(key));
   const data = { kid: key.id, signsFrom: new Date(key.signs_from).toISOString() };
   await append(batch, { type: "key.added", actor, data });
@@ -46,7 +47,7 @@ export async function rotateKey(context: Context, actor: string): Promise<void> 
     if (pending) throw new Problem(409, "rotation_under_way", `the key ${pending.id} is already waiting to take over`);
     if (live.length >= MAX_LIVE_KEYS)
       throw new Problem(409, "too_many_keys", `${MAX_LIVE_KEYS} keys still verify tokens; wait for one to retire`);
-    await add(batch, key, actor);
+    await addKey(batch, key, actor);
   });
   await reload(context);
 }
@@ -62,7 +63,7 @@ export async function revokeKey(context: Context, id: string, actor: string): Pr
     await batch.all(update(id, { revoked_at: batch.now, secret: keys.withoutPrivateHalf(key) }));
     await append(batch, { type: "key.revoked", actor, data: { kid: id } });
     batch.notify(KEYS);
-    if (key.state === "signing") await add(batch, { ...successor, signs_from: batch.now }, actor);
+    if (key.state === "signing") await addKey(batch, { ...successor, signs_from: batch.now }, actor);
   });
   await reload(context);
 }
@@ -74,7 +75,13 @@ function superseded(all: SigningKey[], now: number): SigningKey[] {
   return all.filter((key) => key.state === "verifying" && key.tokens_until === null);
 }
 
-/** Destroys the private half of such a key, and notes when the last token that it can have signed expires. */
+/** Destroys a key's private half. Its tokens verify `until` then. */
+export async function supersede(batch: Batch, keys: Keys, key: Tables["keys"], until: number): Promise<void> {
+  await batch.all(update(key.id, { tokens_until: until, secret: keys.withoutPrivateHalf(key) }));
+  await append(batch, { type: "key.superseded", data: { kid: key.id, tokensUntil: new Date(until).toISOString() } });
+}
+
+/** Supersedes such keys, until the last token that they can have signed expires. */
 async function windDown(batch: Batch, { keys, config }: Context): Promise<void> {
   // A token that the gateway sent lasts as long as its delegation.
   const relayed = await batch.one(
@@ -87,10 +94,8 @@ async function windDown(batch: Batch, { keys, config }: Context): Promise<void> 
       .limit(1),
   );
   const until = Math.max(batch.now + config.tokens.ttl, relayed?.expires_at ?? 0);
-  for (const key of superseded(await signingKeys(batch, batch.now), batch.now)) {
-    await batch.all(update(key.id, { tokens_until: until, secret: keys.withoutPrivateHalf(key) }));
-    await append(batch, { type: "key.superseded", data: { kid: key.id, tokensUntil: new Date(until).toISOString() } });
-  }
+  for (const key of superseded(await signingKeys(batch, batch.now), batch.now))
+    await supersede(batch, keys, key, until);
 }
 
 export function keyJob(context: Context): Job {

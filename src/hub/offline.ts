@@ -1,4 +1,4 @@
-import { type Config, configSchema } from "./config.ts";
+import { type Config, configOf } from "./config.ts";
 import { loadConfig } from "./config-file.ts";
 
 /** What the command line does straight on a hub's database. */
@@ -7,4 +7,4 @@ export { backUp } from "./data/backup.ts";
 export { move } from "./data/move.ts";
 export { restore } from "./data/restore.ts";
 
-export const configIn = (file: string): Config => configSchema.parse(loadConfig(file));
+export const configIn = (file: string): Config => configOf(loadConfig(file));

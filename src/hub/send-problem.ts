@@ -1,11 +1,19 @@
 import { STATUS_CODES } from "node:http";
 import type { FastifyError, FastifyReply } from "fastify";
+import { A2AError, ERRORS } from "../a2a/errors.ts";
 import type { Context } from "./context.ts";
 import { Problem } from "./problem.ts";
 import { StoreError } from "./store/index.ts";
 
-export function problemOf(context: Context, error: FastifyError): Problem {
-  if (error instanceof Problem) return error;
+export function problemFrom({ reason, particulars, message }: A2AError): Problem {
+  return new Problem(ERRORS[reason][2], particulars.rule ?? reason.toLowerCase(), message, particulars.retryAfter);
+}
+
+/** What a caller is told of an error, at every door but A2A's and OAuth's. The cause of an unforeseen one goes only to the log. */
+export function problemOf({ log }: Context, thrown: unknown): Problem {
+  if (thrown instanceof Problem) return thrown;
+  if (thrown instanceof A2AError) return problemFrom(thrown);
+  const error = thrown as FastifyError;
   if (error.validation) {
     const faults = error.validation.map(
       ({ instancePath, message }) =>
@@ -15,7 +23,7 @@ export function problemOf(context: Context, error: FastifyError): Problem {
   }
   if (error.statusCode !== undefined && error.statusCode < 500)
     return new Problem(error.statusCode, "invalid_request", error.message);
-  context.log.error({ err: error }, "an API request failed");
+  log.error({ err: error }, "a request failed");
   if (error instanceof StoreError) return new Problem(503, "store_unavailable", error.message);
   return new Problem(500, "internal", "the hub failed; its log has the cause");
 }

@@ -5,7 +5,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { FastifyInstance } from "fastify";
 import { createApp, idleCloser } from "./app.ts";
 import { applyPrincipals } from "./apply-principals.ts";
-import { type Config, ConfigError, checkConfig, describeFault, type HubConfig } from "./config.ts";
+import { type Config, ConfigError, configOf, type HubConfig } from "./config.ts";
 import type { Context } from "./context.ts";
 import { retentionJob } from "./data/retention.ts";
 import { announceApprovals } from "./delegation/announce.ts";
@@ -66,9 +66,7 @@ async function refuseIfTaken(address: Config["listen"]): Promise<void> {
  * @throws ConfigError if the settings are wrong.
  */
 export async function startHub(settings: HubConfig): Promise<Hub> {
-  const checked = checkConfig(settings);
-  if ("faults" in checked) throw new ConfigError(checked.faults.map(describeFault).join("\n"));
-  const { config } = checked;
+  const config = configOf(settings);
   const log = openLog(config.log);
   const metrics = new Metrics();
   const [leaving, closing] = [new AbortController(), new AbortController()];

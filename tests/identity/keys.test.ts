@@ -76,7 +76,9 @@ describe("the encryption key", () => {
     "with PostgreSQL, hubs that start together share one beside the config [postgres]",
     async () => {
       const [database, folder] = [await newDatabase("postgres"), tempFolder()];
-      await expect(startHub({ url: "http://127.0.0.1:7420", database })).rejects.toThrow("encryptionKey is required");
+      await expect(startHub({ url: `http://127.0.0.1:${await freePort()}`, database })).rejects.toThrow(
+        "encryptionKey is required",
+      );
       const start = async (name) => {
         writeFileSync(
           join(folder, name),

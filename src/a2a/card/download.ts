@@ -1,4 +1,5 @@
 import type { Dispatcher } from "undici";
+import { withDeadline } from "../../net/deadline.ts";
 import { headerOf, send } from "../../net/http.ts";
 import { parseJson } from "../../net/json.ts";
 import { CARD_PATHS } from "./model.ts";
@@ -37,26 +38,24 @@ export async function download(
   conditions: Held["conditions"] = {},
 ): Promise<Download> {
   const headers = { accept: "application/json", "a2a-version": "1.0", ...conditions };
-  const stop = new AbortController();
-  const timer = setTimeout(() => stop.abort(new Error(`${shown(start)} took over ${TIMEOUT_MS / 1000} s`)), TIMEOUT_MS);
-  connection.signal?.addEventListener("abort", () => stop.abort(connection.signal?.reason), { signal: stop.signal });
-  try {
-    connection.signal?.throwIfAborted();
-    for (let url = start, redirects = 0; redirects <= MAX_REDIRECTS; redirects++) {
-      const reply = await send({ url, headers, dispatcher: connection.dispatcher, signal: stop.signal });
-      const bytes = await reply.bytes(MAX_CARD_BYTES);
-      const location = [301, 302, 303, 307, 308].includes(reply.statusCode) && headerOf(reply.headers, "location");
-      if (!location) return { url, status: reply.statusCode, headers: reply.headers, bytes };
-      const next = URL.parse(location, url);
-      if (next?.origin !== new URL(start).origin)
-        throw new Error(`${shown(url)} redirects to another origin (${next?.origin}), which is not followed`);
-      url = next.href;
-    }
-    throw new Error(`${shown(start)} redirects more than ${MAX_REDIRECTS} times`);
-  } finally {
-    clearTimeout(timer);
-    stop.abort();
-  }
+  return withDeadline(
+    TIMEOUT_MS,
+    `${shown(start)} took over ${TIMEOUT_MS / 1000} s`,
+    connection.signal,
+    async (signal) => {
+      for (let url = start, redirects = 0; redirects <= MAX_REDIRECTS; redirects++) {
+        const reply = await send({ url, headers, dispatcher: connection.dispatcher, signal });
+        const bytes = await reply.bytes(MAX_CARD_BYTES);
+        const location = [301, 302, 303, 307, 308].includes(reply.statusCode) && headerOf(reply.headers, "location");
+        if (!location) return { url, status: reply.statusCode, headers: reply.headers, bytes };
+        const next = URL.parse(location, url);
+        if (next?.origin !== new URL(start).origin)
+          throw new Error(`${shown(url)} redirects to another origin (${next?.origin}), which is not followed`);
+        url = next.href;
+      }
+      throw new Error(`${shown(start)} redirects more than ${MAX_REDIRECTS} times`);
+    },
+  );
 }
 
 /** Gets the card of the agent at a base URL, or at the card's own URL. The status is 200, or 304 for a held card. */

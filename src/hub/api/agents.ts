@@ -2,17 +2,16 @@ import { z } from "zod";
 import { checkCardAt, reportOf } from "../../a2a/card/check.ts";
 import type { AgentCard } from "../../a2a/card/model.ts";
 import { SIGNATURE_STATES } from "../../a2a/card/signature.ts";
-import { A2AError } from "../../a2a/errors.ts";
 import type { Context } from "../context.ts";
 import { cardRow } from "../directory/card-records.ts";
 import { pinnedKeys } from "../directory/card-settings.ts";
+import { trustFor } from "../directory/card-trust.ts";
 import { HEALTH_STATES, type Listed, listed } from "../directory/listing.ts";
 import type { Agent } from "../directory/principal.ts";
 import { findPrincipal, listPrincipals } from "../directory/principals.ts";
 import { ranked } from "../directory/ranking.ts";
 import { httpUrl, text } from "../fields.ts";
 import { runErrand } from "../gateway/connect/errands.ts";
-import { problemFrom } from "../gateway/start.ts";
 import { notFound } from "../problem.ts";
 import { byName, page, pageOf } from "./paging.ts";
 import { principalView } from "./principals.ts";
@@ -124,9 +123,7 @@ export function agentRoutes(api: Api, context: Context): void {
     async ({ caller, params, body }) => {
       requireAdmin(caller);
       const refresh = { ...body, force: true, actor: caller.principal.id };
-      await runErrand(context, await find(params.id), { refresh }).catch((error) => {
-        throw error instanceof A2AError ? problemFrom(error) : error;
-      });
+      await runErrand(context, await find(params.id), { refresh });
       return show(params.id);
     },
   );
@@ -144,7 +141,7 @@ export function agentRoutes(api: Api, context: Context): void {
     },
     async ({ caller, body: { url, cardKeys } }) => {
       requireAdmin(caller);
-      const trust = cardKeys ? { keys: cardKeys, url: undefined } : { keys: config.cards.keys };
+      const trust = trustFor(config.cards, { cardKeys }, {});
       const checked = await checkCardAt(url, { ...trust, signal: closing });
       return { ...reportOf(checked), card: checked.card ?? null, cardUrl: checked.cardUrl ?? null };
     },

@@ -1,16 +1,9 @@
 import { z } from "zod";
 import type { Context } from "../context.ts";
-import {
-  APPROVALS,
-  type Approval,
-  approvalFrom,
-  askApproval,
-  findApproval,
-  tooManyPending,
-} from "../delegation/approvals.ts";
+import { askForAction } from "../delegation/actions.ts";
+import { APPROVALS, type Approval, approvalFrom, findApproval } from "../delegation/approvals.ts";
 import { type Delegation, findDelegation, rootIntent } from "../delegation/delegations.ts";
 import { tooMuchToShow } from "../delegation/gates.ts";
-import { policiesInForce } from "../delegation/policy/in-force.ts";
 import { askForScope } from "../delegation/step-up.ts";
 import { vote, whyNotApprover } from "../delegation/votes.ts";
 import type { Principal } from "../directory/principal.ts";
@@ -201,32 +194,13 @@ export function approvalRoutes(api: Api, context: Context): void {
     body: action,
     response: { 201: approvalView },
   };
-  api.post(
-    "/delegations/:id/approvals",
-    { schema: asking },
-    async ({ caller, params, body: { action: name, group, quorum, content = null } }, reply) => {
-      const large = tooMuchToShow(content);
-      if (large) throw new Problem(413, large.rule, large.reason);
-      const approval = await asDelegate(context, caller, params.id, async (batch, delegation) => {
-        const refusal = await tooManyPending(batch, delegation);
-        if (refusal) return new Problem(409, refusal.rule, refusal.reason);
-        // Policies see both kinds of approval under one name, and the agent chooses this one's quorum.
-        const set = await policiesInForce(batch);
-        if ("faults" in set || set.policies.some((policy) => policy.gate && policy.id === name))
-          return new Problem(409, "reserved_action", `${name} is the id of a gate; give the action another name`);
-        const { to, scope } = delegation;
-        const gates = [{ policy: name, group, quorum }];
-        return askApproval(batch, config, {
-          kind: "action",
-          delegation,
-          requester: to,
-          target: to,
-          scope,
-          gates,
-          content: { action: name, content },
-        });
-      });
-      return reply.code(201).send(await view(caller, approval));
-    },
-  );
+  api.post("/delegations/:id/approvals", { schema: asking }, async ({ caller, params, body }, reply) => {
+    const { content = null } = body;
+    const large = tooMuchToShow(content);
+    if (large) throw new Problem(413, large.rule, large.reason);
+    const approval = await asDelegate(context, caller, params.id, (batch, delegation) =>
+      askForAction(batch, config, delegation, { ...body, content }),
+    );
+    return reply.code(201).send(await view(caller, approval));
+  });
 }

@@ -11,7 +11,7 @@ import { parseJson } from "../../net/json.ts";
 import type { Context } from "../context.ts";
 import type { Relays } from "../gateway/relays.ts";
 import { recordFault } from "../oauth/admission.ts";
-import { recordRefusal } from "../oauth/refusals.ts";
+import { recordIfRefused } from "../oauth/refusals.ts";
 import { callerByCookie } from "../oauth/sign-in/by-cookie.ts";
 import { Visit } from "../oauth/sign-in/visit.ts";
 import { callerOf, challengeFor } from "../oauth/tokens.ts";
@@ -65,16 +65,7 @@ async function guardedRoutes(app: FastifyInstance, context: Context, relays: Rel
 
   app.setErrorHandler(async (error: FastifyError, { caller, method, routeOptions }, reply) => {
     const problem = problemOf(context, error);
-    if (caller && [403, 404, 409].includes(problem.status)) {
-      const { rule, message: reason } = problem;
-      await recordRefusal(context, {
-        actor: caller.principal.id,
-        claims: caller.claims,
-        route: `${method} ${routeOptions.url}`,
-        rule,
-        reason,
-      });
-    }
+    if (caller) await recordIfRefused(context, caller, `${method} ${routeOptions.url}`, problem);
     return sendProblem(reply, problem);
   });
 

@@ -1,5 +1,6 @@
 import { z } from "zod";
-import { MAX_ANY_ID, text } from "../fields.ts";
+import { MAX_ANY_ID } from "../../authority/ids.ts";
+import { text } from "../fields.ts";
 
 /** Lists are `{items, next}`. */
 

@@ -10,12 +10,12 @@ import { describeQuestion, questionView } from "../rooms/question-view.ts";
 import {
   askQuestion,
   findQuestion,
-  isPersonIn,
   passUp,
   type Question,
   questionTopic,
   recordAnswer,
   whyNotAnswerable,
+  whyNotAskable,
   withdrawQuestion,
 } from "../rooms/questions.ts";
 import { listedTo, ofOpen } from "../rooms/visible.ts";
@@ -133,9 +133,8 @@ export function questionRoutes(api: Api, context: Context, relays: Relays): void
   api.post("/delegations/:id/questions", { schema: asking }, async ({ caller, params, body }, reply) => {
     const otherwise = "a task that came through the gateway asks by going to input-required";
     const question = await asDirect(caller, params.id, otherwise, async (batch, delegation) => {
-      if (body.to !== undefined && !(await isPersonIn(batch, delegation.room, body.to)))
-        return new Problem(400, "invalid_request", `to: ${body.to} is not a person in the room`);
-      return askQuestion(batch, under(delegation), "reported", body);
+      const refusal = await whyNotAskable(batch, delegation.room, body.to);
+      return refusal ?? askQuestion(batch, under(delegation), "reported", body);
     });
     return reply.code(201).send(await view(caller, question));
   });

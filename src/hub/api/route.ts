@@ -8,12 +8,14 @@ import type {
 } from "fastify";
 import type { ZodTypeProvider } from "fastify-type-provider-zod";
 import { z } from "zod";
+import { MAX_ANY_ID } from "../../authority/ids.ts";
 import { closeSignal, type ServerEvent, sendEvents } from "../../net/sse.ts";
 import type { Context } from "../context.ts";
 import { isAdmin } from "../directory/principal.ts";
-import { MAX_ANY_ID, text } from "../fields.ts";
+import { text } from "../fields.ts";
 import type { Caller } from "../oauth/tokens.ts";
 import { forbidden } from "../problem.ts";
+import { MAX_WAIT_SECONDS, waitUntil } from "../wait.ts";
 
 /** What the API's routes have in common: the caller, waits and event streams. */
 
@@ -34,22 +36,25 @@ export type Api = FastifyInstance<
 export const idParams = z.object({ id: text(MAX_ANY_ID) });
 
 export const waitQuery = z.strictObject({
-  wait: z.coerce.number().int().min(0).max(25).default(0).describe("Seconds to wait for it to be settled"),
+  wait: z.coerce
+    .number()
+    .int()
+    .min(0)
+    .max(MAX_WAIT_SECONDS)
+    .default(0)
+    .describe("Seconds to wait for it to be settled"),
 });
 
 /** Reads until `isSettled`, or until the wait is over. */
 export async function awaited<T>(
-  { store, closing }: Context,
+  context: Context,
   reply: FastifyReply,
   topic: string,
   seconds: number,
   read: () => Promise<T>,
   isSettled: (found: T) => boolean,
 ): Promise<T> {
-  if (seconds > 0) {
-    for await (const _ of store.watch(topic, 2_000, [closing, closeSignal(reply.raw)], seconds * 1000))
-      if (isSettled(await read())) break;
-  }
+  await waitUntil({ context, signal: closeSignal(reply.raw) }, topic, seconds, async () => isSettled(await read()));
   return read();
 }
 

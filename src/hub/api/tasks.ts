@@ -5,9 +5,9 @@ import { type Delegation, findDelegation, MAX_INTENT_LENGTH } from "../delegatio
 import { anyId, scopes, text } from "../fields.ts";
 import type { Relays } from "../gateway/relays.ts";
 import { agentNamed } from "../gateway/service.ts";
-import { problemFrom, startTask } from "../gateway/start.ts";
+import { startTask } from "../gateway/start.ts";
 import { readTask, type TaskRow } from "../gateway/tasks.ts";
-import { sendProblem } from "../send-problem.ts";
+import { problemOf, sendProblem } from "../send-problem.ts";
 import type { Api } from "./route.ts";
 
 const work = z.strictObject({
@@ -37,10 +37,9 @@ export function taskRoutes(api: Api, context: Context, relays: Relays): void {
       const { room } = (await findDelegation(store, delegation)) as Delegation;
       return reply.code(201).send({ task, room, delegation });
     } catch (error) {
-      if (!(error instanceof A2AError)) throw error;
+      if (!(error instanceof A2AError) || error.reason !== "PERMISSION_DENIED") throw error;
       // The decision has recorded its own refusal; a problem that is thrown would be recorded again.
-      if (error.reason === "PERMISSION_DENIED") return sendProblem(reply, problemFrom(error));
-      throw problemFrom(error);
+      return sendProblem(reply, problemOf(context, error));
     }
   });
 }

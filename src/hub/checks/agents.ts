@@ -3,6 +3,7 @@ import { checkCard } from "../../a2a/card/check.ts";
 import { downloadCard } from "../../a2a/card/download.ts";
 import type { Config } from "../config.ts";
 import { cardRow } from "../directory/card-records.ts";
+import { needsSignature, trustFor } from "../directory/card-trust.ts";
 import { presenceOf } from "../directory/presence.ts";
 import type { Definition } from "../directory/principal.ts";
 import { credentialsOf, listPrincipals } from "../directory/principals.ts";
@@ -31,7 +32,7 @@ async function agentsOf(config: Config, { store, keys }: Opened): Promise<Agent[
 
 /** The card is fetched and judged by the hub's own rules. No task is sent. */
 async function checkAgent({ cards }: Config, { store }: Opened, agent: Agent): Promise<Finding> {
-  const { id, cardKeys, auth } = agent;
+  const { id, auth } = agent;
   if (agent.connect) {
     const connected = store && (await presenceOf(store, [id])).get(id)?.connected;
     return connected ? ok(`${id} is connected`) : warn(`${id} is not connected`, "start the hub, then its connector");
@@ -42,10 +43,9 @@ async function checkAgent({ cards }: Config, { store }: Opened, agent: Agent): P
     const { bytes, url } = agent.card
       ? { bytes: Buffer.from(JSON.stringify(agent.card)), url: agent.url }
       : await downloadCard(agent.url as string, { dispatcher });
-    const trust = cardKeys ? { keys: cardKeys } : { keys: cards.keys, url, dispatcher };
-    const { errors, signature } = await checkCard(bytes, trust);
+    const { errors, signature } = await checkCard(bytes, trustFor(cards, agent, { url, dispatcher }));
     if (errors.length > 0) return fail(`${id}: ${tidy(errors.join("; "))}`, "see `legate card check`");
-    if (signature !== "valid" && (cards.requireSignature || agent.requireSignature || cardKeys))
+    if (signature !== "valid" && needsSignature(cards, agent))
       return fail(`${id}: its card needs a valid signature`, "sign it with `legate card sign`, or trust its key");
     return ok(agent.card ? `${id} was given a usable card, and was not called` : `${id} serves a usable card`);
   } catch (error) {

@@ -3,9 +3,9 @@ import { JWKS_PATH } from "../../a2a/signer.ts";
 import { headerOf } from "../../net/http.ts";
 import { isObject } from "../../net/json.ts";
 import type { Config } from "../config.ts";
+import { pairingOf } from "../directory/peers/pairing.ts";
 import type { Peer } from "../directory/peers/settings.ts";
 import { liveNodes } from "../nodes.ts";
-import { query } from "../store/index.ts";
 import { tidy } from "../tidy.ts";
 import { compareClocks, TOLERANCES } from "./clock.ts";
 import type { Opened } from "./database.ts";
@@ -46,18 +46,11 @@ export async function checkOwnHub({ url }: Config, { store, keys }: Opened): Pro
   }
 }
 
-export async function checkPeer({ id, issuer }: Peer, { store }: Opened): Promise<Finding[]> {
+export async function checkPeer(peer: Peer, { store }: Opened): Promise<Finding[]> {
   const { ok, warn, fail } = findingsOf("peers");
-  const known = await store?.one(
-    query
-      .selectFrom("peers")
-      .selectAll()
-      .where((where) => where.or({ id, issuer })),
-  );
-  if (known && (known.id !== id || known.issuer !== issuer))
-    return [
-      fail(`${known.id} stands for ${known.issuer}, and neither can be paired anew`, "use that pair, or a new one"),
-    ];
+  const { id, issuer } = peer;
+  const { known, clash } = store ? await pairingOf(store, peer) : {};
+  if (clash) return [fail(clash, "use that pair, or a new one")];
   try {
     const { status, kids, clock } = await get(issuer + JWKS_PATH, `the peer ${id}`, TOLERANCES.peer);
     if (status !== 200 || kids.length === 0) throw new Error(`it answers ${status}, with no key set`);

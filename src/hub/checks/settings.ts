@@ -1,12 +1,11 @@
 import { X509Certificate } from "node:crypto";
 import { statSync } from "node:fs";
-import type { Config } from "../config.ts";
+import { type Config, withShortSecrets } from "../config.ts";
 import { loadPolicies } from "../delegation/policy/files.ts";
 import { type Finding, findingsOf } from "./finding.ts";
 
 const { ok, warn, fail } = findingsOf("config");
 const RENEW_MS = 14 * 86_400_000;
-const STRONG_SECRET_LENGTH = 16;
 
 export const isReadByAll = (file: string): boolean =>
   process.platform !== "win32" && ((statSync(file, { throwIfNoEntry: false })?.mode ?? 0) & 0o004) !== 0;
@@ -18,11 +17,8 @@ export async function* checkSettings(config: Config): AsyncGenerator<Finding> {
     if (config.policies) yield ok(`the policies are valid (${loaded.set.policies.length})`);
     for (const warning of loaded.set.warnings) yield warn(warning, "check that the policy says what you mean");
   }
-  const users = config.users.map(({ id, apiKey }) => ({ id, secret: apiKey }));
-  for (const { id, secret } of [...users, ...config.agents, ...config.resources]) {
-    if (secret && secret.length < STRONG_SECRET_LENGTH)
-      yield warn(`the secret of ${id} is short`, "replace it with one from `openssl rand -base64 32`");
-  }
+  for (const id of withShortSecrets(config))
+    yield warn(`the secret of ${id} is short`, "replace it with one from `openssl rand -base64 32`");
   if (config.tls.cert === undefined) return;
   const { validTo } = new X509Certificate(config.tls.cert);
   const left = Date.parse(validTo) - Date.now();

@@ -5,6 +5,7 @@ import { advance } from "../gateway/record.ts";
 import { type Answer, readTask, saveTask, type TaskRow } from "../gateway/tasks.ts";
 import { hubStatus } from "../gateway/translate.ts";
 import { append } from "../journal/append.ts";
+import { addKey, supersede } from "../key-rotation.ts";
 import { type Keys, storedKeys } from "../keys/index.ts";
 import { revokeGrant } from "../oauth/consent/grants.ts";
 import { type Batch, query } from "../store/index.ts";
@@ -44,14 +45,9 @@ async function drain<Row>(next: () => Promise<Row[]>, act: (row: Row) => Promise
 async function replaceSigningKeys(batch: Batch, keys: Keys): Promise<void> {
   for (const key of await storedKeys(batch)) {
     if (key.use !== "sign" || key.revoked_at !== null || (key.tokens_until ?? Infinity) <= batch.now) continue;
-    const retired = { tokens_until: batch.now, secret: keys.withoutPrivateHalf(key) };
-    await batch.all(query.updateTable("keys").set(retired).where("id", "=", key.id));
-    const data = { kid: key.id, tokensUntil: new Date(batch.now).toISOString() };
-    await append(batch, { type: "key.superseded", data });
+    await supersede(batch, keys, key, batch.now);
   }
-  const key = await keys.newSigningKey(batch.now, batch.now);
-  await batch.all(query.insertInto("keys").values(key));
-  await append(batch, { type: "key.added", data: { kid: key.id, signsFrom: new Date(batch.now).toISOString() } });
+  await addKey(batch, await keys.newSigningKey(batch.now, batch.now));
 }
 
 async function revokeDelegations(batch: Batch): Promise<number> {

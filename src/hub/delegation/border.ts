@@ -1,5 +1,5 @@
 import type { CrossingTerms } from "../../authority/crossing.ts";
-import { foreignId, homeOf } from "../../authority/foreign.ts";
+import { foreignId, homeOf } from "../../authority/ids.ts";
 import { mapScopes } from "../../authority/scope-map.ts";
 import type { Config } from "../config.ts";
 import { type Peer, peerNamed } from "../directory/peers/settings.ts";

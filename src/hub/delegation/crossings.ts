@@ -1,5 +1,5 @@
 import type { CrossingTerms } from "../../authority/crossing.ts";
-import { isForeign } from "../../authority/foreign.ts";
+import { isForeign } from "../../authority/ids.ts";
 import type { Principal } from "../directory/principal.ts";
 import { activePrincipal } from "../directory/principals.ts";
 import { type Batch, query, type Sql, type Tables } from "../store/index.ts";

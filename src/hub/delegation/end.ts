@@ -1,5 +1,5 @@
 import { sql } from "kysely";
-import { isForeign } from "../../authority/foreign.ts";
+import { isForeign } from "../../authority/ids.ts";
 import { excess } from "../../authority/scope.ts";
 import { mayDelegateTo, startingScope } from "../directory/principal.ts";
 import { activePrincipal } from "../directory/principals.ts";

@@ -1,4 +1,4 @@
-import { isForeign } from "../../authority/foreign.ts";
+import { isForeign } from "../../authority/ids.ts";
 import { intersect } from "../../authority/scope.ts";
 import type { Config } from "../config.ts";
 import type { Agent, Principal } from "../directory/principal.ts";

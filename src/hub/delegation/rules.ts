@@ -1,9 +1,8 @@
-import { peersIn } from "../../authority/foreign.ts";
+import { ANY_ID_PATTERN, peersIn } from "../../authority/ids.ts";
 import { excess, intersect, scopesFault } from "../../authority/scope.ts";
 import type { Config } from "../config.ts";
 import { peerNamed } from "../directory/peers/settings.ts";
 import { type Agent, mayDelegateTo, type Principal, type Resource } from "../directory/principal.ts";
-import { ANY_ID_PATTERN } from "../fields.ts";
 import type { Delegation } from "./delegations.ts";
 
 /** The stable name of each reason for a refusal. */

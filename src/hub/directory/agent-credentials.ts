@@ -1,6 +1,5 @@
-import { createSecureContext } from "node:tls";
 import { z } from "zod";
-import { httpUrl, pem, text } from "../fields.ts";
+import { checkTls, httpUrl, pem, text } from "../fields.ts";
 
 /** What the hub shows an agent that has authentication of its own. It is stored encrypted, and never shown again. */
 
@@ -45,14 +44,7 @@ export const agentAuth = z
       .optional(),
     tls: z
       .strictObject({ cert: pem.optional(), key: pem.optional(), ca: pem.optional() })
-      .refine(({ cert, key }) => (cert === undefined) === (key === undefined), "needs both cert and key, or neither")
-      .superRefine((tls, context) => {
-        try {
-          createSecureContext(tls);
-        } catch (error) {
-          context.addIssue(`cannot be used: ${(error as Error).message}`);
-        }
-      })
+      .superRefine(checkTls)
       .optional(),
   })
   .refine(

@@ -53,7 +53,7 @@ const UNCHECKED = { digest: null, due_at: 0, failures: 0, fault: null, checked_a
 
 type Source = Pick<Agent, "url" | "connect" | "cardDigest" | "cardKeys" | "requireSignature">;
 
-export const termsOf = ({ url, connect, cardDigest, cardKeys, requireSignature }: Source): string =>
+export const digestOfSource = ({ url, connect, cardDigest, cardKeys, requireSignature }: Source): string =>
   digest(JSON.stringify([url, !connect, cardDigest, cardKeys, requireSignature]));
 
 /** Keeps an agent's card in step with its settings. A removed agent keeps its card, by which its tasks are cancelled. */
@@ -71,7 +71,7 @@ export async function followSettings(
     !before.connect === !after.connect &&
     before.cardDigest === after.cardDigest
   ) {
-    const stale = termsOf(before) !== termsOf(after);
+    const stale = digestOfSource(before) !== digestOfSource(after);
     return updateCard(batch, id, { reported: "[]", due_at: 0, ...(stale && UNCHECKED) });
   }
   await batch.all(query.deleteFrom("cards").where("agent_id", "=", id));

@@ -4,7 +4,7 @@ import type { Context } from "../context.ts";
 import type { Job } from "../jobs.ts";
 import { query } from "../store/index.ts";
 import { tidy } from "../tidy.ts";
-import { adoptedCard, CARDS_TOPIC, cardRow, isNews, recordProblem, termsOf } from "./card-records.ts";
+import { adoptedCard, CARDS_TOPIC, cardRow, digestOfSource, isNews, recordProblem } from "./card-records.ts";
 import { refreshCard } from "./card-refresh.ts";
 import type { Agent } from "./principal.ts";
 import { activePrincipal } from "./principals.ts";
@@ -20,7 +20,7 @@ const MAX_AT_ONCE = 32;
 const MAX_OPEN = 512;
 
 interface Attempt {
-  terms: string;
+  source: string;
   startsAt: number;
   over: boolean;
   done: Promise<void>;
@@ -37,11 +37,11 @@ function attemptsOf(context: Context): Map<string, Attempt> {
 /** The fetch that is under way, or a new one. */
 function attemptFor(context: Context, agent: Agent): Attempt {
   const last = attemptsOf(context).get(agent.id);
-  const terms = termsOf(agent);
-  if (last && !last.over && last.terms === terms) return last;
+  const source = digestOfSource(agent);
+  if (last && !last.over && last.source === source) return last;
   const wait = Math.max(0, (last?.startsAt ?? Number.NEGATIVE_INFINITY) + GAP_MS - performance.now());
   const attempt: Attempt = {
-    terms,
+    source,
     startsAt: performance.now() + wait,
     over: false,
     done: sleep(wait)

@@ -2,7 +2,7 @@ import { z } from "zod";
 import { A2AError } from "../../a2a/errors.ts";
 import type { CallOptions } from "../../a2a/remote.ts";
 import { JWT_BEARER } from "../../authority/crossing.ts";
-import { homeOf } from "../../authority/foreign.ts";
+import { homeOf } from "../../authority/ids.ts";
 import type { Context } from "../context.ts";
 import { findCrossing, HEARD } from "../delegation/crossings.ts";
 import type { Delegation } from "../delegation/delegations.ts";

@@ -1,7 +1,7 @@
 import { interfacesAt } from "../../a2a/card/interfaces.ts";
 import type { AgentCard } from "../../a2a/card/model.ts";
 import { LEGATE_EXTENSION } from "../../a2a/extension.ts";
-import { isForeign } from "../../authority/foreign.ts";
+import { isForeign } from "../../authority/ids.ts";
 import type { Config } from "../config.ts";
 
 /** An agent's card as the hub serves it. Its addresses and its security are the hub's, and come from the config alone. */

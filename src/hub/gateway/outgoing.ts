@@ -10,7 +10,7 @@ import {
   WORDING_KEY,
 } from "../../a2a/extension.ts";
 import { type Message, type Metadata, type SendRequest, textOf } from "../../a2a/model.ts";
-import { isForeign } from "../../authority/foreign.ts";
+import { isForeign } from "../../authority/ids.ts";
 import { scopesFault, splitScopes } from "../../authority/scope.ts";
 import { type Delegation, MAX_INTENT_LENGTH, rootIntent } from "../delegation/delegations.ts";
 import type { Keys } from "../keys/index.ts";

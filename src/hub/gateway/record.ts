@@ -1,11 +1,10 @@
 import { SCHEMA_KEY, TO_KEY } from "../../a2a/extension.ts";
 import type { Fold } from "../../a2a/fold.ts";
 import { isTerminal, type Message, type StreamEvent, stateName, textOf } from "../../a2a/model.ts";
-import { isForeign } from "../../authority/foreign.ts";
+import { ID_PATTERN, isForeign } from "../../authority/ids.ts";
 import { isObject } from "../../net/json.ts";
 import { type Delegation, findDelegation, under } from "../delegation/delegations.ts";
 import { endDelegation } from "../delegation/end.ts";
-import { ID_PATTERN } from "../fields.ts";
 import { append, excerpt } from "../journal/append.ts";
 import { askQuestion, withdrawQuestion } from "../rooms/questions.ts";
 import type { Batch } from "../store/index.ts";

@@ -13,10 +13,11 @@ import { forbidden, notFound } from "../problem.ts";
 import { mentionsIn, type messagePost, postMessage } from "../rooms/posts.ts";
 import { findQuestion, type Question, recordAnswer, whyNotAnswerable } from "../rooms/questions.ts";
 import { readableSince } from "../rooms/rooms.ts";
+import { problemFrom } from "../send-problem.ts";
 import { accept } from "./broker.ts";
 import { foldOf } from "./events.ts";
 import type { Relays } from "./relays.ts";
-import { problemFrom, startTask } from "./start.ts";
+import { startTask } from "./start.ts";
 import { type Outgoing, readTask, type TaskRow } from "./tasks.ts";
 import { upstreamOf } from "./upstream.ts";
 

@@ -1,10 +1,10 @@
 import { A2AError, type Reason } from "../../a2a/errors.ts";
 import type { Call, Operations, Service } from "../../a2a/operations.ts";
+import { ANY_ID_PATTERN } from "../../authority/ids.ts";
 import { clientCertificate, type Presented } from "../../net/presented.ts";
 import type { Context } from "../context.ts";
 import type { Agent } from "../directory/principal.ts";
 import { findEvenIfRemoved, findPrincipal } from "../directory/principals.ts";
-import { ANY_ID_PATTERN } from "../fields.ts";
 import type { Pass } from "../limits/index.ts";
 import { payerOf, recordFault } from "../oauth/admission.ts";
 import { recordRefusal } from "../oauth/refusals.ts";

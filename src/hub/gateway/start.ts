@@ -1,12 +1,10 @@
 import { randomUUID } from "node:crypto";
-import { type A2AError, ERRORS } from "../../a2a/errors.ts";
 import { ROOM_KEY, SCOPE_KEY, SKILL_KEY } from "../../a2a/extension.ts";
 import type { Message } from "../../a2a/model.ts";
 import { checkExtensions } from "../../a2a/task-rules.ts";
 import type { Context } from "../context.ts";
 import type { Agent } from "../directory/principal.ts";
 import type { Caller } from "../oauth/tokens.ts";
-import { Problem } from "../problem.ts";
 import { accept, accountOf } from "./broker.ts";
 import type { Relays } from "./relays.ts";
 import { upstreamOf } from "./upstream.ts";
@@ -19,10 +17,6 @@ export interface Work {
   skill?: string;
   scope?: string[];
   room?: string;
-}
-
-export function problemFrom({ reason, particulars, message }: A2AError): Problem {
-  return new Problem(ERRORS[reason][2], particulars.rule ?? reason.toLowerCase(), message, particulars.retryAfter);
 }
 
 /**

@@ -3,7 +3,7 @@ import { extensionOf } from "../../a2a/extension.ts";
 import { isTerminal, type Task } from "../../a2a/model.ts";
 import { callAgent, streamAgent } from "../../a2a/remote.ts";
 import { endsSendStream } from "../../a2a/task-rules.ts";
-import { isForeign } from "../../authority/foreign.ts";
+import { isForeign } from "../../authority/ids.ts";
 import { isOverAbroad } from "./abroad.ts";
 import { withoutCredentials } from "./failure.ts";
 import { patienceFor } from "./patience.ts";

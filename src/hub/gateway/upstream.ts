@@ -6,7 +6,7 @@ import { A2AError } from "../../a2a/errors.ts";
 import { type OAuthClient, oauthClient } from "../../a2a/oauth-client.ts";
 import { type CallOptions, canCall } from "../../a2a/remote.ts";
 import { Prover } from "../../authority/dpop.ts";
-import { homeOf } from "../../authority/foreign.ts";
+import { homeOf } from "../../authority/ids.ts";
 import { isObject } from "../../net/json.ts";
 import type { Context } from "../context.ts";
 import type { Delegation } from "../delegation/delegations.ts";

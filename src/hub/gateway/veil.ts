@@ -9,7 +9,7 @@ import {
   type TaskState,
   type TaskStatus,
 } from "../../a2a/model.ts";
-import { ID_PATTERN } from "../fields.ts";
+import { ID_PATTERN } from "../../authority/ids.ts";
 
 /**
  * What another hub sees of a task: its state, and what its agent says. This hub's own words name its people, groups,

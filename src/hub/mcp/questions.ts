@@ -1,13 +1,14 @@
 import { z } from "zod";
-import { isForeign } from "../../authority/foreign.ts";
+import { isForeign } from "../../authority/ids.ts";
 import { type Delegation, findDelegation } from "../delegation/delegations.ts";
 import { parentEnded } from "../delegation/rules.ts";
 import { id, text } from "../fields.ts";
 import { answer, visibleQuestion } from "../gateway/say.ts";
 import { Problem } from "../problem.ts";
 import { describeQuestion } from "../rooms/question-view.ts";
-import { type Asked, askQuestion, isPersonIn, type Question, questionTopic } from "../rooms/questions.ts";
-import { type Invocation, tool, waitField, waitUntil } from "./tool.ts";
+import { type Asked, askQuestion, type Question, questionTopic, whyNotAskable } from "../rooms/questions.ts";
+import { waitUntil } from "../wait.ts";
+import { type Invocation, tool, waitField } from "./tool.ts";
 
 const question = text(128).describe("The question's id");
 const wait = waitField(10, "for the answer");
@@ -18,8 +19,8 @@ async function ask({ context: { store }, caller: { place } }: Invocation, asked:
   const result = await store.write(async (batch) => {
     const ended = parentEnded((await findDelegation(batch, place.delegation)) as Delegation);
     if (ended) return new Problem(409, ended.rule, ended.reason);
-    if (asked.to !== undefined && !(await isPersonIn(batch, place.room, asked.to)))
-      return new Problem(400, "invalid_request", `to: ${asked.to} is not a person in the room`);
+    const refusal = await whyNotAskable(batch, place.room, asked.to);
+    if (refusal) return refusal;
     if (asked.to === undefined && isForeign(place.chain.at(-2) as string))
       return new Problem(
         409,

@@ -9,7 +9,8 @@ import type { Caller } from "../oauth/tokens.ts";
 import { Problem } from "../problem.ts";
 import { messagePost, notePost, postNote } from "../rooms/posts.ts";
 import { enter } from "../rooms/rooms.ts";
-import { fitting, tool, waitField, waitUntil } from "./tool.ts";
+import { waitUntil } from "../wait.ts";
+import { fitting, tool, waitField } from "./tool.ts";
 
 const room = text(128).optional().describe("The room's id. Default: the room of the delegation that you hold.");
 

@@ -8,7 +8,7 @@ import { admitUntilClosed, payerOf, recordFault } from "../oauth/admission.ts";
 import { type Caller, callerOf, challengeFor } from "../oauth/tokens.ts";
 import { presentedTo } from "../presented.ts";
 import { Problem } from "../problem.ts";
-import { problemOf } from "./refusal.ts";
+import { problemOf } from "../send-problem.ts";
 
 const MAX_BODY_BYTES = 1024 * 1024;
 const METADATA_PATH = "/.well-known/oauth-protected-resource";

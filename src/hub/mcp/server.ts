@@ -1,10 +1,10 @@
 import { createRequire } from "node:module";
 import { type CallToolResult, createMcpHandler, McpServer } from "@modelcontextprotocol/server";
-import { recordRefusal } from "../oauth/refusals.ts";
+import { recordIfRefused } from "../oauth/refusals.ts";
 import { Problem } from "../problem.ts";
+import { problemOf } from "../send-problem.ts";
 import { agentTools } from "./agents.ts";
 import { questionTools } from "./questions.ts";
-import { problemOf } from "./refusal.ts";
 import { roomTools } from "./rooms.ts";
 import { taskTools } from "./tasks.ts";
 import type { Invocation, Tool } from "./tool.ts";
@@ -26,10 +26,9 @@ function resultOf(value: object): CallToolResult {
 
 async function refusalFor({ context, caller }: Invocation, name: string, error: unknown): Promise<Problem> {
   const problem = problemOf(context, error);
-  // The same ones as in the API. The gateway has recorded its own.
-  if (!(error instanceof Problem) || ![403, 404, 409].includes(error.status)) return problem;
-  const refusal = { route: `mcp ${name}`, rule: error.rule, reason: error.message };
-  return recordRefusal(context, { actor: caller.principal.id, claims: caller.claims, ...refusal }).then(
+  // The gateway has recorded its own.
+  if (!(error instanceof Problem)) return problem;
+  return recordIfRefused(context, caller, `mcp ${name}`, error).then(
     () => problem,
     (failure) => problemOf(context, failure),
   );

@@ -3,14 +3,11 @@ import { z } from "zod";
 import type { Context } from "../context.ts";
 import type { Relays } from "../gateway/relays.ts";
 import type { Caller } from "../oauth/tokens.ts";
+import { MAX_WAIT_SECONDS } from "../wait.ts";
 
 /** What the tools have in common: the request that they serve, and the bounds on waits and results. */
 
 export const MAX_RESULT_LENGTH = 1024 * 1024;
-/** Under the timeouts that MCP clients and proxies usually have. */
-const MAX_WAIT_SECONDS = 25;
-/** A notice ends a wait at once. This is for one that was lost. */
-const LOOK_AGAIN_MS = 2_000;
 
 /** One authenticated request. */
 export interface Invocation {
@@ -34,18 +31,6 @@ export const tool = <Input extends z.ZodObject>(definition: Tool<Input>): Tool =
 
 export function waitField(byDefault: number, purpose: string): z.ZodDefault<z.ZodNumber> {
   return z.number().min(0).max(MAX_WAIT_SECONDS).default(byDefault).describe(`Seconds to wait ${purpose}`);
-}
-
-/** Resolves when `isDone`, the time is up, the caller has gone or the hub is shutting down. */
-export async function waitUntil(
-  { context: { store, closing }, signal }: Invocation,
-  topic: string,
-  seconds: number,
-  isDone: () => Promise<boolean>,
-): Promise<void> {
-  if (seconds === 0) return;
-  for await (const _ of store.watch(topic, LOOK_AGAIN_MS, [closing, signal], seconds * 1000))
-    if (await isDone()) return;
 }
 
 /** As many of the items as fit in one result, and at least one. */

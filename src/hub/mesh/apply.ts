@@ -1,5 +1,5 @@
 import type { CrossingTerms } from "../../authority/crossing.ts";
-import { homeOf } from "../../authority/foreign.ts";
+import { homeOf } from "../../authority/ids.ts";
 import { excess } from "../../authority/scope.ts";
 import { type Config, ConfigError } from "../config.ts";
 import type { Context } from "../context.ts";
@@ -8,6 +8,7 @@ import { type Crossing, crossingFrom } from "../delegation/crossings.ts";
 import { type Delegation, findDelegation } from "../delegation/delegations.ts";
 import { endCrossing } from "../delegation/end.ts";
 import { mayNotCross, type Terms } from "../delegation/rules.ts";
+import { pairingOf } from "../directory/peers/pairing.ts";
 import { type Peer, peerNamed } from "../directory/peers/settings.ts";
 import type { Agent } from "../directory/principal.ts";
 import { findEvenIfRemoved } from "../directory/principals.ts";
@@ -15,17 +16,11 @@ import { append } from "../journal/append.ts";
 import { type Batch, query } from "../store/index.ts";
 import { adoptOffers, agentsOf } from "./peer-agents.ts";
 
-/** Rooms and the journal name a foreign principal by its peer's id alone, so an id stands for one issuer for ever. */
-async function register(batch: Batch, { id, issuer }: Peer): Promise<void> {
-  const clash = await batch.one(
-    query
-      .selectFrom("peers")
-      .selectAll()
-      .where((where) => where.or({ id, issuer })),
-  );
-  if (clash?.id === id && clash.issuer === issuer) return;
-  if (clash)
-    throw new ConfigError(`peers: the id ${clash.id} stands for ${clash.issuer}, and neither can be paired anew`);
+async function register(batch: Batch, peer: Peer): Promise<void> {
+  const { known, clash } = await pairingOf(batch, peer);
+  if (clash) throw new ConfigError(`peers: the id ${clash}`);
+  if (known) return;
+  const { id, issuer } = peer;
   await batch.all(query.insertInto("peers").values({ id, issuer, fault: null }));
   await append(batch, { type: "peer.added", data: { peer: id, issuer } });
 }

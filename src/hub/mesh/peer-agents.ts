@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
 import { z } from "zod";
-import { foreignId } from "../../authority/foreign.ts";
+import { foreignId } from "../../authority/ids.ts";
 import { intersect, SCOPE_LIMITS } from "../../authority/scope.ts";
 import { scopesInto } from "../../authority/scope-map.ts";
 import type { Context } from "../context.ts";

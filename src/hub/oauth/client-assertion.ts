@@ -8,10 +8,10 @@ import {
   jwtVerify,
 } from "jose";
 import { PROOF_ALGORITHMS } from "../../authority/dpop.ts";
+import { ID_PATTERN } from "../../authority/ids.ts";
 import type { Context } from "../context.ts";
 import type { Principal } from "../directory/principal.ts";
 import { activePrincipal } from "../directory/principals.ts";
-import { ID_PATTERN } from "../fields.ts";
 import { OAuthError } from "./error.ts";
 import type { Form } from "./form.ts";
 import { isFirstUse } from "./single-use.ts";

@@ -1,8 +1,8 @@
+import { ID_PATTERN } from "../../authority/ids.ts";
 import type { Presented } from "../../net/presented.ts";
 import type { Context } from "../context.ts";
 import type { Principal } from "../directory/principal.ts";
 import { authenticate } from "../directory/principals.ts";
-import { ID_PATTERN } from "../fields.ts";
 import { clientOfAssertion } from "./client-assertion.ts";
 import { clientOfCertificate } from "./client-certificate.ts";
 import { OAuthError } from "./error.ts";

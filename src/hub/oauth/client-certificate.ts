@@ -1,9 +1,9 @@
 import { X509Certificate } from "node:crypto";
+import { ID_PATTERN } from "../../authority/ids.ts";
 import { isCurrent, isIssuedBy } from "../../net/presented.ts";
 import type { Context } from "../context.ts";
 import type { Principal } from "../directory/principal.ts";
 import { activePrincipal } from "../directory/principals.ts";
-import { ID_PATTERN } from "../fields.ts";
 import { OAuthError } from "./error.ts";
 
 /** The subject as RFC 4514 writes it, and each alternative name as "DNS:host" or "URI:spiffe://…". */

@@ -1,5 +1,5 @@
 import type { Claims, Confirmation, Shape } from "../../authority/claims.ts";
-import { isForeign } from "../../authority/foreign.ts";
+import { isForeign } from "../../authority/ids.ts";
 import type { Presented } from "../../net/presented.ts";
 import type { Context } from "../context.ts";
 import type { Ask, Authority } from "../delegation/ask.ts";

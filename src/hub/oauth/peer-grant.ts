@@ -1,6 +1,6 @@
 import type { Confirmation } from "../../authority/claims.ts";
 import { type CrossingTerms, grantClaims } from "../../authority/crossing.ts";
-import { homeOf } from "../../authority/foreign.ts";
+import { homeOf } from "../../authority/ids.ts";
 import type { Context } from "../context.ts";
 import { termsAbroad } from "../delegation/border.ts";
 import { addCrossing, findCrossing } from "../delegation/crossings.ts";

@@ -1,6 +1,7 @@
 import { type Claims, chainOf } from "../../authority/claims.ts";
 import type { Context } from "../context.ts";
 import { append } from "../journal/append.ts";
+import type { Problem } from "../problem.ts";
 import type { Poster } from "../rooms/posts.ts";
 
 export function placeOf(claims: Claims): Poster["place"] {
@@ -33,4 +34,15 @@ export async function recordRefusal(
   await store.write((batch) =>
     append(batch, { type: "request.refused", actor: by, ...place, data: { route, rule, reason } }),
   );
+}
+
+/** The same for a door's problem, if it says no: bad input, a limit and a failure do not. */
+export async function recordIfRefused(
+  context: Context,
+  { principal, claims }: { principal: { id: string }; claims: Claims },
+  route: string,
+  { status, rule, message: reason }: Problem,
+): Promise<void> {
+  if ([403, 404, 409].includes(status))
+    await recordRefusal(context, { actor: principal.id, claims, route, rule, reason });
 }

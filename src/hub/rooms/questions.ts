@@ -1,5 +1,5 @@
 import { v7 as uuid } from "uuid";
-import { isForeign } from "../../authority/foreign.ts";
+import { isForeign } from "../../authority/ids.ts";
 import type { Principal } from "../directory/principal.ts";
 import { activePrincipal } from "../directory/principals.ts";
 import { append } from "../journal/append.ts";
@@ -75,9 +75,12 @@ export async function withdrawQuestion(
   }
 }
 
-export async function isPersonIn(sql: Sql, room: string, id: string): Promise<boolean> {
-  const person = await activePrincipal(sql, id);
-  return person?.kind === "user" && (await participantSince(sql, room, person)) !== undefined;
+/** A question that names whom it is for must name a person in the room. */
+export async function whyNotAskable(sql: Sql, room: string, to: string | undefined): Promise<Problem | undefined> {
+  if (to === undefined) return undefined;
+  const person = await activePrincipal(sql, to);
+  if (person?.kind === "user" && (await participantSince(sql, room, person)) !== undefined) return undefined;
+  return new Problem(400, "invalid_request", `to: ${to} is not a person in the room`);
 }
 
 export async function askQuestion(

@@ -1,6 +1,6 @@
 import type { Message } from "../../a2a/model.ts";
 import { digest } from "../../authority/claims.ts";
-import { ownerOf } from "../guard/stock-agent.ts";
+import { ownerOf } from "../guard/owner.ts";
 import type { HubLink } from "../hub-link.ts";
 import { type ArtifactOptions, artifactUpdate } from "./artifact.ts";
 import { type AskOptions, ask } from "./ask.ts";

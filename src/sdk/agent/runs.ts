@@ -5,7 +5,7 @@ import { A2AError, invalidParams, taskNotFound } from "../../a2a/errors.ts";
 import type { Message } from "../../a2a/model.ts";
 import { contentDigest } from "../../authority/claims.ts";
 import { scopeRefusal } from "../guard/doorkeeper.ts";
-import { ownerOf } from "../guard/stock-agent.ts";
+import { ownerOf } from "../guard/owner.ts";
 import type { Verifier } from "../guard/verifier.ts";
 import type { HubLink } from "../hub-link.ts";
 import { currentTrace, startSpan, within } from "../trace.ts";

@@ -2,7 +2,7 @@ import type { AgentCard, AgentInterface } from "../../a2a/card/model.ts";
 import { extensionOf, ROOM_KEY, SCOPE_KEY, SHARE_KEY, WORDING_KEY } from "../../a2a/extension.ts";
 import type { Metadata } from "../../a2a/model.ts";
 import { canCall } from "../../a2a/remote.ts";
-import { isForeign } from "../../authority/foreign.ts";
+import { isForeign } from "../../authority/ids.ts";
 import { LegateError } from "../error.ts";
 import type { HubLink } from "../hub-link.ts";
 import { type OnWaiting, untilApproved } from "../patience.ts";

@@ -5,6 +5,7 @@ import { isObject, parseJson } from "../../net/json.ts";
 import { isTransient } from "../error.ts";
 import { forExpress, type Middleware, type Needed, type NodeRequest, sendAnswer } from "./adapters.ts";
 import type { Doorkeeper } from "./doorkeeper.ts";
+import { ownerOf } from "./owner.ts";
 import type { Access, Refusal } from "./verifier.ts";
 
 /** Guards an agent that was written on the official A2A SDK. */
@@ -18,11 +19,6 @@ export interface A2AUser {
   isAuthenticated: boolean;
   userName: string;
   access: Access;
-}
-
-/** A task's owner: the root principal and the caller, so that two users of one orchestrator never meet. */
-export function ownerOf({ chain }: Pick<Access, "chain">): string {
-  return `${chain[0]}/${chain.at(-2)}`;
 }
 
 /** Whatever some binding or version would read as a message. */

@@ -1,7 +1,7 @@
 import { LRUCache } from "lru-cache";
 import type { AgentCard } from "../../../a2a/card/model.ts";
 import { extensionOf } from "../../../a2a/extension.ts";
-import { peersIn } from "../../../authority/foreign.ts";
+import { peersIn } from "../../../authority/ids.ts";
 import { intersect, scopeFault } from "../../../authority/scope.ts";
 import { adoptedCard } from "../../directory/card-records.ts";
 import type { Principal } from "../../directory/principal.ts";

@@ -1,3 +1,4 @@
+import { withDeadline } from "../../../net/deadline.ts";
 import { type OutboundRequest, send } from "../../../net/http.ts";
 import { isObject, parseJson } from "../../../net/json.ts";
 import type { Context } from "../../context.ts";
@@ -22,19 +23,13 @@ export class PeerError extends Error {
 
 /** A peer is only ever reached below its issuer's URL, which the operator wrote. Nothing that it says names an address. */
 export async function callPeer({ closing }: Context, request: OutboundRequest): Promise<Record<string, unknown>> {
-  const stop = new AbortController();
-  closing.addEventListener("abort", () => stop.abort(closing.reason), { signal: stop.signal });
-  const timer = setTimeout(() => stop.abort(new Error(`it did not answer within ${TIMEOUT_MS / 1000} s`)), TIMEOUT_MS);
-  try {
-    const reply = await send({ ...request, signal: stop.signal });
+  return withDeadline(TIMEOUT_MS, `it did not answer within ${TIMEOUT_MS / 1000} s`, closing, async (signal) => {
+    const reply = await send({ ...request, signal });
     const parsed = parseJson((await reply.bytes(MAX_REPLY_BYTES)).toString());
     const body = "value" in parsed && isObject(parsed.value) ? parsed.value : undefined;
     if (reply.statusCode !== 200 || !body) throw new PeerError(reply.statusCode, body ?? {});
     return body;
-  } finally {
-    clearTimeout(timer);
-    stop.abort();
-  }
+  });
 }
 
 /** Calls a route below a peer's /mesh/, as this hub. With a body it is a POST. */

@@ -1,4 +1,4 @@
-import { foreignId, homeOf } from "../../../authority/foreign.ts";
+import { foreignId, homeOf } from "../../../authority/ids.ts";
 import type { Context } from "../../context.ts";
 import type { Authority } from "../../delegation/ask.ts";
 import { grantedTo } from "../../delegation/step-up.ts";

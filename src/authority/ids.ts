@@ -1,5 +1,12 @@
-/** A principal of another hub is `<its id there>~<this hub's name for that peer>`. No local id holds a "~". */
+/** The ids of principals: a hub's own, and those of its peers. */
 
+export const ID_PATTERN = /^[A-Za-z0-9][A-Za-z0-9._@+-]{0,127}$/;
+
+/** Of one of this hub's principals, or of a peer's. */
+export const ANY_ID_PATTERN = /^[A-Za-z0-9][A-Za-z0-9._@+-]{0,127}(~[a-z][a-z0-9-]{0,31})?$/;
+export const MAX_ANY_ID = 161;
+
+/** A principal of another hub is `<its id there>~<this hub's name for that peer>`. No local id holds a "~". */
 export const foreignId = (id: string, peer: string): string => `${id}~${peer}`;
 
 export const isForeign = (id: string): boolean => id.includes("~");
