@@ -18,7 +18,7 @@ export const PLANTS = ["twice", "rollback"] as const;
 export type Plant = (typeof PLANTS)[number];
 
 /** What was under way at one kill. */
-export interface InFlight {
+interface InFlight {
   /** Clients' requests and streams at the node that died. */
   requests: number;
   /** Tasks that had been acknowledged, and whose end their clients had not seen. */

@@ -1,7 +1,7 @@
 import { parseJson } from "../src/net/json.ts";
 
 /** A whole number below the one given. */
-export type Random = (below: number) => number;
+type Random = (below: number) => number;
 
 /** Marsaglia's xorshift, so that a seed gives the same inputs everywhere. */
 export function randomFrom(seed: number): Random {

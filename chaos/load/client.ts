@@ -9,7 +9,7 @@ const SILENCE_MS = 5_000;
 const RETRY_MS = { first: 100, most: 1_000 };
 const LOGIN_MS = 120_000;
 
-export interface Call {
+interface Call {
   url: string;
   token?: string;
   json?: object;

@@ -16,12 +16,10 @@ export const apiUrl = (path: string): string => `${BASE_PATH}/api/v1/${path}`;
 export class ApiError extends Error {
   override name = "ApiError";
   readonly status: number;
-  readonly rule: string;
 
-  constructor(status: number, rule: string, message: string) {
+  constructor(status: number, message: string) {
     super(message);
     this.status = status;
-    this.rule = rule;
   }
 }
 
@@ -39,11 +37,11 @@ export function rememberCsrf(token: string): void {
 export async function send(request: Request): Promise<Response> {
   if (request.method !== "GET") request.headers.set("legate-csrf", csrf);
   const response = await fetch(request).catch((error: unknown) => {
-    throw request.signal.aborted ? error : new ApiError(0, "unreachable", "the hub cannot be reached");
+    throw request.signal.aborted ? error : new ApiError(0, "the hub cannot be reached");
   });
   if (response.ok) return response;
   const problem = await response.json().catch(() => ({}));
-  throw new ApiError(response.status, problem.rule ?? "unknown", problem.detail ?? `HTTP ${response.status}`);
+  throw new ApiError(response.status, problem.detail ?? `HTTP ${response.status}`);
 }
 
 export const api = createClient<paths>({ baseUrl: location.origin + BASE_PATH, fetch: send });

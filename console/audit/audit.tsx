@@ -79,7 +79,7 @@ export default function Audit(): ReactNode {
           All your rooms
         </Link>
       )}
-      <button type="button" className="button" onClick={() => refresh("audit")}>
+      <button type="button" className="button" onClick={() => refresh("audit", "room")}>
         <RefreshCw className={reading ? "spin" : undefined} />
         Refresh
       </button>

@@ -1,6 +1,5 @@
-import { useMutation } from "@tanstack/react-query";
 import { Download } from "lucide-react";
-import { type ReactNode, useEffect, useRef, useState } from "react";
+import type { ReactNode } from "react";
 import { CSV_HEADER, csvRow } from "../../src/authority/audit/csv.ts";
 import { apiUrl } from "../api/client.ts";
 import { Modal } from "../ui/modal.tsx";
@@ -8,6 +7,7 @@ import { counted } from "../ui/names.tsx";
 import { Refusal } from "../ui/states.tsx";
 import { readEntries } from "./entries.tsx";
 import type { Filters } from "./filters.tsx";
+import { useLongRead } from "./long-read.ts";
 
 const MAX_CSV_MIB = 256;
 
@@ -63,16 +63,7 @@ interface Props {
 }
 
 export function Exports({ filters, wholeJournal, onClose }: Props): ReactNode {
-  const [count, setCount] = useState(0);
-  const reading = useRef<AbortController>(null);
-  useEffect(() => () => reading.current?.abort(), []);
-  const csv = useMutation({
-    async mutationFn() {
-      setCount(0);
-      reading.current = new AbortController();
-      save(await csvOf(filters, reading.current.signal, setCount), "entries.csv");
-    },
-  });
+  const csv = useLongRead(async (signal, progress) => save(await csvOf(filters, signal, progress), "entries.csv"));
   const button = (
     <button type="button" className="button" disabled={csv.isPending} onClick={() => csv.mutate()}>
       <Download />
@@ -97,7 +88,7 @@ export function Exports({ filters, wholeJournal, onClose }: Props): ReactNode {
       <Refusal error={csv.error} />
       {(csv.isPending || csv.isSuccess) && (
         <p className={`notice ${csv.isSuccess ? "good" : "busy"}`} role="status" aria-busy={csv.isPending}>
-          {csv.isSuccess ? "Saved" : "Reading:"} {counted(count, "entry", "entries")}
+          {csv.isSuccess ? "Saved" : "Reading:"} {counted(csv.count, "entry", "entries")}
           {csv.isSuccess ? "." : " so far…"}
         </p>
       )}

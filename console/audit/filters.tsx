@@ -2,7 +2,8 @@ import { useQuery } from "@tanstack/react-query";
 import { SlidersHorizontal } from "lucide-react";
 import { type ReactNode, useState } from "react";
 import { useSearchParams } from "react-router";
-import { api, at, body, type Entry, type Schemas } from "../api/client.ts";
+import { api, body, type Entry, type Schemas } from "../api/client.ts";
+import { roomQuery } from "../api/reads.ts";
 import { visible } from "../content/visible.ts";
 import { Field, submitting, typed } from "../ui/fields.tsx";
 import { TYPES } from "./types.ts";
@@ -22,12 +23,7 @@ export function useFilters(): [Filters, (filters: Filters) => void] {
 
 export const roomName = ({ id, title, label }: Schemas["Room"]): string => visible(title || label || id);
 
-export const useRoom = (id: string | undefined) =>
-  useQuery({
-    queryKey: ["audit", "room", id],
-    queryFn: () => body(api.GET("/api/v1/rooms/{id}", at(id as string))),
-    enabled: id !== undefined,
-  });
+export const useRoom = (id: string | undefined) => useQuery({ ...roomQuery(id ?? ""), enabled: id !== undefined });
 
 /** A time as a `datetime-local` field has it. */
 function local(time: string | undefined): string {

@@ -1,6 +1,6 @@
-import { useMutation, useQuery } from "@tanstack/react-query";
+import { useQuery } from "@tanstack/react-query";
 import { Check, Download, LoaderCircle, ShieldAlert, ShieldCheck } from "lucide-react";
-import { type ReactNode, useEffect, useRef, useState } from "react";
+import type { ReactNode } from "react";
 import { Link } from "react-router";
 import type { Verified } from "../../src/authority/audit/verify.ts";
 import { api, apiUrl, BASE_PATH, body } from "../api/client.ts";
@@ -14,6 +14,7 @@ import { Loaded, Refusal } from "../ui/states.tsx";
 import { Exact } from "../ui/time.tsx";
 import { exportUrl } from "./exports.tsx";
 import { useRoom } from "./filters.tsx";
+import { useLongRead } from "./long-read.ts";
 
 const KEYS_URL = `${BASE_PATH}/.well-known/jwks.json`;
 const MAX_LINE_SHOWN = 20_000;
@@ -130,24 +131,11 @@ function Unsound({ fault, line }: { fault: string; line?: string }): ReactNode {
 
 export function Proofs({ room }: { room: string }): ReactNode {
   const named = useRoom(room).data;
-  const [count, setCount] = useState(0);
-  const running = useRef<AbortController>(null);
-  useEffect(() => () => running.current?.abort(), []);
-  const verifying = useMutation({
-    async mutationFn() {
-      setCount(0);
-      running.current = new AbortController();
-      const { signal } = running.current;
-      const { verifyRoom } = await import("./verify-room.ts");
-      return verifyRoom({ room, exportUrl: exportUrl(room), keysUrl: KEYS_URL, signal, progress: setCount });
-    },
+  const verifying = useLongRead(async (signal, progress) => {
+    const { verifyRoom } = await import("./verify-room.ts");
+    return verifyRoom({ room, exportUrl: exportUrl(room), keysUrl: KEYS_URL, signal, progress });
   });
-  const { data: verdict, isPending } = verifying;
-
-  function stop(): void {
-    running.current?.abort();
-    verifying.reset();
-  }
+  const { data: verdict, isPending, count, stop } = verifying;
 
   return (
     named && (

@@ -7,7 +7,7 @@ import { inBrowser } from "./in-browser.ts";
 /** The page's policy allows no worker, so verifying gives way to the page after this long. */
 const SLICE_MS = 12;
 
-export type Verdict = { verified: Verified } | { fault: string; line?: string };
+type Verdict = { verified: Verified } | { fault: string; line?: string };
 
 interface Asked {
   room: string;

@@ -2,7 +2,7 @@ import { useQuery } from "@tanstack/react-query";
 import { X } from "lucide-react";
 import { type ReactNode, useState } from "react";
 import { Link } from "react-router";
-import { api, at, body } from "../api/client.ts";
+import { delegationQuery } from "../api/reads.ts";
 import { Plain, Quoted } from "../content/quoted.tsx";
 import { Badge } from "../ui/badge.tsx";
 import { Chain, Chips } from "../ui/names.tsx";
@@ -33,10 +33,7 @@ function Wording({ caption, text }: { caption: string; text: string }): ReactNod
 
 export function HopPanel({ hop, onClose }: { hop: Hop; onClose(): void }): ReactNode {
   const [verb, setVerb] = useState<Verb>();
-  const query = useQuery({
-    queryKey: ["delegation", hop.id],
-    queryFn: () => body(api.GET("/api/v1/delegations/{id}", at(hop.id))),
-  });
+  const query = useQuery(delegationQuery(hop.id));
   const { state, text } = standingOf(hop);
   const live = hop.endedAt === undefined;
   const policies = hop.policies.map((id) => (

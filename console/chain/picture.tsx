@@ -15,9 +15,9 @@ import {
 } from "@xyflow/react";
 import { Bot, Database, UserRound, Waypoints } from "lucide-react";
 import { createContext, memo, type ReactNode, use, useCallback, useMemo, useRef, useState } from "react";
+import { homeOf } from "../../src/authority/ids.ts";
 import { Badge, toneOf } from "../ui/badge.tsx";
 import { Empty } from "../ui/states.tsx";
-import { homeOf } from "./border.ts";
 import { layOut, NODE, type Placed } from "./layout.ts";
 import type { Tree } from "./tree.ts";
 import { Framing, MIN_ZOOM, type Size } from "./viewport.tsx";

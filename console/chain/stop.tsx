@@ -1,6 +1,7 @@
 import { useMutation, useQuery } from "@tanstack/react-query";
 import type { ReactNode } from "react";
-import { api, at, body } from "../api/client.ts";
+import { api, at } from "../api/client.ts";
+import { dependentsQuery } from "../api/reads.ts";
 import { Field, submitting, typed } from "../ui/fields.tsx";
 import { Modal } from "../ui/modal.tsx";
 import { Chain, Chips, counted } from "../ui/names.tsx";
@@ -17,11 +18,7 @@ const WORDS = {
 /** Shows what ending a hop would stop, by the hub's own reckoning, and then ends it. */
 export function Stop({ hop: { id }, verb, onClose }: { hop: Hop; verb: Verb; onClose(): void }): ReactNode {
   const { title, button, record } = WORDS[verb];
-  const dependents = useQuery({
-    queryKey: ["delegation", id, "dependents"],
-    queryFn: () => body(api.GET("/api/v1/delegations/{id}/dependents", at(id))),
-    gcTime: 0,
-  });
+  const dependents = useQuery(dependentsQuery(id));
   const stopping = useMutation({
     mutationFn: (fields: FormData) =>
       api.POST(`/api/v1/delegations/{id}/${verb}`, { ...at(id), body: { reason: typed(fields, "reason") } }),

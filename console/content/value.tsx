@@ -8,7 +8,7 @@ import { visible } from "./visible.ts";
 const MAX_FIELDS = 40;
 
 /** Text as it was written; a diff in colour. */
-export function Verbatim({ text }: { text: string }): ReactNode {
+function Verbatim({ text }: { text: string }): ReactNode {
   return isDiff(text) ? <Diff text={text} /> : <Plain text={text} />;
 }
 

@@ -1,7 +1,7 @@
 import { useMutation, useQuery } from "@tanstack/react-query";
 import type { ReactNode } from "react";
-import { api, at, body } from "../api/client.ts";
 import { POLL_MS, refresh } from "../api/queries.ts";
+import { dependentsQuery } from "../api/reads.ts";
 import { Modal } from "../ui/modal.tsx";
 import { Chain, Chips, counted } from "../ui/names.tsx";
 import { Loaded, Refusal } from "../ui/states.tsx";
@@ -20,12 +20,7 @@ export interface Revocable {
 }
 
 function Dependents({ of }: { of: string }): ReactNode {
-  const ending = useQuery({
-    queryKey: ["dependents", of],
-    queryFn: () => body(api.GET("/api/v1/delegations/{id}/dependents", at(of))),
-    refetchInterval: POLL_MS,
-    gcTime: 0,
-  });
+  const ending = useQuery({ ...dependentsQuery(of), refetchInterval: POLL_MS });
   return (
     <Loaded query={ending} what="what will stop">
       {({ items }) => (

@@ -2,6 +2,7 @@ import { useMutation, useQuery } from "@tanstack/react-query";
 import type { ReactNode } from "react";
 import { api, at, body, type Schemas } from "../api/client.ts";
 import { POLL_MS, queries, refresh } from "../api/queries.ts";
+import { delegationQuery } from "../api/reads.ts";
 import { Plain, Quoted } from "../content/quoted.tsx";
 import { fieldsOf, valueIn } from "../content/schema-fields.ts";
 import { SchemaFields } from "../content/schema-form.tsx";
@@ -53,10 +54,7 @@ function standing({ status, answeredBy, to }: Found): string {
 
 function Shown({ question, next }: { question: Found; next?: string }): ReactNode {
   const { chain, status, delegation } = question;
-  const hop = useQuery({
-    queryKey: ["delegation", delegation],
-    queryFn: () => body(api.GET("/api/v1/delegations/{id}", at(delegation))),
-  });
+  const hop = useQuery(delegationQuery(delegation));
   return (
     <article className="stack" aria-label="Question">
       <div className="row apart">

@@ -27,8 +27,6 @@ const chips = (names: string[]): ReactNode => names.length > 0 && <Chips of={nam
 const lines = (texts: string[]): ReactNode =>
   texts.length > 0 && [...new Set(texts)].map((text) => <Plain key={text} text={text} />);
 
-export const skillIds = (card: Loose | null): string[] => records(card?.skills).map(({ id }) => asText(id));
-
 export function About({ card, more }: { card: Loose; more?: Record<string, ReactNode> }): ReactNode {
   const { organization, url } = asRecord(card.provider);
   return (

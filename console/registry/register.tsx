@@ -1,9 +1,9 @@
 import { useMutation } from "@tanstack/react-query";
 import { type ReactNode, useState } from "react";
 import { Link } from "react-router";
+import { skillIds } from "../api/agents.ts";
 import { api, body } from "../api/client.ts";
 import { refresh } from "../api/queries.ts";
-
 import type { Loose } from "../content/shapes.ts";
 import { Copyable } from "../ui/copy.tsx";
 import { Field, submitting, typed, typedList } from "../ui/fields.tsx";
@@ -11,7 +11,7 @@ import { Modal } from "../ui/modal.tsx";
 import { Chips } from "../ui/names.tsx";
 import { Facts } from "../ui/page.tsx";
 import { Refusal } from "../ui/states.tsx";
-import { About, CardJson, interfacesOf, skillIds } from "./card.tsx";
+import { About, CardJson, interfacesOf } from "./card.tsx";
 import { Problems, Signature } from "./standing.tsx";
 
 interface Added {

@@ -1,10 +1,10 @@
 import { useMutation } from "@tanstack/react-query";
 import { AtSign } from "lucide-react";
 import { type KeyboardEvent, type ReactNode, useRef, useState } from "react";
+import { useAgents } from "../api/agents.ts";
 import { api, at, body } from "../api/client.ts";
 import { submitting } from "../ui/fields.tsx";
 import { Refusal } from "../ui/states.tsx";
-import { useAgents } from "./agents.ts";
 
 /** The platform's own list, which serves a phone and a keyboard alike. */
 function Mention({ onChoose }: { onChoose(id: string): void }): ReactNode {

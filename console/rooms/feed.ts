@@ -10,7 +10,7 @@ const SILENCE_MS = 40_000;
 const GATHER_MS = 50;
 const MAX_PAUSE_MS = 4_000;
 
-export interface Feed {
+interface Feed {
   /** Undefined until the room has been read to its end. */
   entries?: Entry[];
   /** Why the feed is not live. It is tried again if that is passing. */

@@ -1,9 +1,10 @@
+import { roomQuery } from "../api/reads.ts";
 import "./room.css";
 import { useQuery } from "@tanstack/react-query";
 import { FileCheck, Plus, Users } from "lucide-react";
 import { type ReactNode, useCallback, useMemo, useRef, useState } from "react";
 import { Link, useParams, useSearchParams } from "react-router";
-import { api, at, body, type Entry, isPassing, type Schemas } from "../api/client.ts";
+import { type Entry, isPassing, type Schemas } from "../api/client.ts";
 import { HopPanel } from "../chain/hop-panel.tsx";
 import { Picture } from "../chain/picture.tsx";
 import { treeOf } from "../chain/tree.ts";
@@ -157,8 +158,7 @@ function Body({ room, entries }: { room: string; entries: Entry[] }): ReactNode 
 
 function Opened({ id }: { id: string }): ReactNode {
   const room = useQuery({
-    queryKey: ["room", id],
-    queryFn: () => body(api.GET("/api/v1/rooms/{id}", at(id))),
+    ...roomQuery(id),
     refetchInterval: ({ state }) => state.error !== null && isPassing(state.error) && 2_000,
   });
   const { entries, error } = useFeed(id);

@@ -2,8 +2,9 @@ import { useQueries } from "@tanstack/react-query";
 import { CheckCheck, MessagesSquare, Plus, SearchX } from "lucide-react";
 import { type ReactNode, useState } from "react";
 import { Link } from "react-router";
-import { api, at, body, type Schemas } from "../api/client.ts";
+import { api, body, type Schemas } from "../api/client.ts";
 import { useList } from "../api/queries.ts";
+import { roomQuery } from "../api/reads.ts";
 import { visible } from "../content/visible.ts";
 import { useWaiting, type Waiting } from "../inbox/waiting.ts";
 import { Badge } from "../ui/badge.tsx";
@@ -102,10 +103,7 @@ function Listed({ q, show, waiting }: { q: string; show: string; waiting: Waitin
 
 function OnMe({ q, waiting }: { q: string; waiting: Waiting[] }): ReactNode {
   const found = useQueries({
-    queries: [...new Set(waiting.map(({ room }) => room))].map((id) => ({
-      queryKey: ["room", id],
-      queryFn: () => body(api.GET("/api/v1/rooms/{id}", at(id))),
-    })),
+    queries: [...new Set(waiting.map(({ room }) => room))].map(roomQuery),
   });
   if (waiting.length === 0) return <Empty icon={CheckCheck} title="Nothing is waiting on you" />;
   const words = q.toLowerCase().split(/\s+/);

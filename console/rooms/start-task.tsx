@@ -2,16 +2,16 @@ import { useMutation } from "@tanstack/react-query";
 import { Bot } from "lucide-react";
 import { type ReactNode, useState } from "react";
 import { useNavigate } from "react-router";
+import { skillIds, useAgents } from "../api/agents.ts";
 import { api, body, type Schemas } from "../api/client.ts";
 import { refresh } from "../api/queries.ts";
 import { fieldsOf, type SchemaField, valueIn } from "../content/schema-fields.ts";
 import { SchemaFields } from "../content/schema-form.tsx";
-import { asList, asRecord, asText, isRecord } from "../content/shapes.ts";
+import { asList, asRecord, isRecord } from "../content/shapes.ts";
 import { visible } from "../content/visible.ts";
 import { Field, submitting, typed, typedList } from "../ui/fields.tsx";
 import { Modal } from "../ui/modal.tsx";
 import { Empty, Loaded, Refusal } from "../ui/states.tsx";
-import { useAgents } from "./agents.ts";
 
 type Agent = Schemas["Agent"];
 
@@ -21,9 +21,6 @@ interface Props {
   room?: string;
   onClose(): void;
 }
-
-const skillsOf = (agent: Agent | undefined): string[] =>
-  asList(asRecord(agent?.card).skills).map((skill) => asText(asRecord(skill).id));
 
 /** A library agent publishes each skill's input in its card. An input of text alone is the request itself. */
 function inputOf(agent: Agent | undefined, skill: string): SchemaField[] | undefined {
@@ -41,7 +38,7 @@ function Form({ agents, agent: given, room, onClose }: Props & { agents: Agent[]
   const [id, setId] = useState(given ?? "");
   const [chosen, setChosen] = useState("");
   const agent = agents.find((one) => one.id === id);
-  const skills = skillsOf(agent);
+  const skills = skillIds(agent?.card);
   const skill = skills.includes(chosen) ? chosen : skills.length === 1 ? (skills[0] as string) : "";
   const input = inputOf(agent, skill);
   const starting = useMutation({

@@ -3,7 +3,7 @@ import { createContext, type ReactNode, use, useEffect } from "react";
 import { ApiError, api, BASE_PATH, body, rememberCsrf, type Schemas } from "../api/client.ts";
 import { Failed, Loading } from "../ui/states.tsx";
 
-export type Me = Schemas["Principal"] & { isAdmin: boolean };
+type Me = Schemas["Principal"] & { isAdmin: boolean };
 
 const MeContext = createContext<Me | undefined>(undefined);
 

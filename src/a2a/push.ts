@@ -12,7 +12,7 @@ import type { Signer } from "./signer.ts";
 
 export const SIGNATURE_HEADER = "legate-signature";
 export const SIGNATURE_TYPE = "legate-push+jwt";
-export const MAX_PUSH_CONFIGS = 10;
+const MAX_PUSH_CONFIGS = 10;
 
 const TIMEOUT_MS = 10_000;
 

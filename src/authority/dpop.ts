@@ -21,7 +21,7 @@ export interface Proof {
 }
 
 /** The request that a proof must be for. A server behind a proxy may know itself by more than one URL. */
-export interface Proved {
+interface Proved {
   method: string;
   urls: string[];
   token?: string;

@@ -13,7 +13,7 @@ const MAX_LIVE_KEYS = 16;
 const KEYS = "keys";
 const RELOAD_MS = 500;
 
-export type SigningKey = Tables["keys"] & { state: KeyState };
+type SigningKey = Tables["keys"] & { state: KeyState };
 
 export async function signingKeys(sql: Sql, now: number = Date.now()): Promise<SigningKey[]> {
   return statesAt(

@@ -72,7 +72,7 @@ function assertionKey(text: string): { key: KeyObject; alg: string } {
 }
 
 /** What a request needs in order to show a token. */
-export type Showing = Required<Pick<OutboundRequest, "headers">> & Pick<OutboundRequest, "dpop" | "dispatcher">;
+type Showing = Required<Pick<OutboundRequest, "headers">> & Pick<OutboundRequest, "dpop" | "dispatcher">;
 
 /** How one principal proves itself: to the token endpoint, and beside each token that it shows. */
 export class Identity {

@@ -20,7 +20,7 @@ export async function serve(listener, port = 0) {
 /** Resolves when the task is told to stop. */
 export const stopped = ({ signal }) => (signal.aborted ? Promise.resolve() : once(signal, "abort"));
 
-export const SKILLS = { orchestrator: "review", specialist: "security-scan", intern: "assist" };
+const SKILLS = { orchestrator: "review", specialist: "security-scan", intern: "assist" };
 
 /**
  * A hub, its three agents on the library, and the guarded resource `repos` at `/api/pulls/<target>`.

@@ -19,7 +19,7 @@ export interface Checked extends Reading {
 }
 
 /** What `legate card check` and the API's preview say of a card. */
-export interface Report extends Pick<Checked, "signature" | "warnings" | "errors"> {
+interface Report extends Pick<Checked, "signature" | "warnings" | "errors"> {
   usable: boolean;
   name: string | null;
   interfaces: { url: string; binding: string; version: string }[];

@@ -23,7 +23,7 @@ const ALGORITHMS = /^((ES|RS|PS)(256|384|512)|EdDSA|Ed25519)$/;
 /** The keys that may vouch for a signature with this header, or why there are none. */
 export type KeySource = (header: { kid?: string; jku?: string }) => Promise<JWK[] | string>;
 
-export type Verdict =
+type Verdict =
   | { state: "none" }
   | { state: "invalid" | "unverified"; reason: string }
   /** `signed` is the card as far as the signature covers it; `key` is a thumbprint (RFC 7638). */

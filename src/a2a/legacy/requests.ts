@@ -82,7 +82,7 @@ export const protoPart: z.ZodType<Part> = protoObject({
     return { raw: file.fileWithBytes, url: file.fileWithUri, filename: file.name, mediaType: file.mimeType, metadata };
   });
 
-export const schemaRole = z.enum(["user", "agent"]).transform((role) => (role === "user" ? "ROLE_USER" : "ROLE_AGENT"));
+const schemaRole = z.enum(["user", "agent"]).transform((role) => (role === "user" ? "ROLE_USER" : "ROLE_AGENT"));
 
 /** 1.0 has one scheme where 0.3 had a list. */
 export const pushTarget: z.ZodType<PushConfig> = protoObject({

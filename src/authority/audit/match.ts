@@ -14,7 +14,7 @@ export interface Side extends Verified {
   read: JwsReader;
 }
 
-export interface Match {
+interface Match {
   home: string;
   handoff: string;
   /** "open" if a receipt has yet to be issued or delivered. */

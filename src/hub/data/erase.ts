@@ -16,13 +16,13 @@ export const MAX_ERASED = 200;
 const IN_TASK = /^(task|question|delegation|approval|push)\./;
 const HOLDS_INTENT = ["delegation.opened", "approval.requested"];
 
-export interface Erasure {
+interface Erasure {
   /** None for the hub itself. */
   by?: string;
   reason?: string;
 }
 
-export interface Erased {
+interface Erased {
   /** How many entries lost their content. */
   erased: number;
   /** The entries that record it. */

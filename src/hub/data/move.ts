@@ -10,7 +10,7 @@ import { markStage, stageOf } from "../store/moved.ts";
 import { journalFault } from "./journal-check.ts";
 import { fillEmpty, holdFile } from "./target.ts";
 
-export interface Moved extends TreeHead {
+interface Moved extends TreeHead {
   /** By table. */
   rows: Record<string, number>;
 }

@@ -10,7 +10,7 @@ import { journalFault } from "./journal-check.ts";
 import { type Rewound, rewind } from "./rewind.ts";
 import { fillEmpty } from "./target.ts";
 
-export interface Restored extends Header {
+interface Restored extends Header {
   ended: Rewound;
   /** What was already wrong with the journal when the backup was taken. */
   journalFault: string | null;

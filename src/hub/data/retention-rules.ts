@@ -7,7 +7,7 @@ import { eraseIn } from "./erase.ts";
 
 export type Aged = Pick<Tables["entries"], "seq" | "at" | "type" | "source" | "room_id" | "delegation_id" | "data">;
 
-export interface Rule {
+interface Rule {
   concerns(entry: Aged & Pick<Tables["entries"], "salt">): boolean;
   /** Work that ended after this time is still needed. */
   endedBy(batch: Batch, horizon: number): number;

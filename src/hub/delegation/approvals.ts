@@ -54,7 +54,7 @@ export async function collect(batch: Batch, { id }: Approval): Promise<void> {
   await batch.all(query.updateTable("approvals").set({ request_digest: null }).where("id", "=", id));
 }
 
-export interface Asking extends Pick<Approval, "kind" | "requester" | "target" | "scope" | "gates"> {
+interface Asking extends Pick<Approval, "kind" | "requester" | "target" | "scope" | "gates"> {
   delegation: Delegation;
   /** By which a caller who polls is recognised. */
   digest?: string;

@@ -8,7 +8,7 @@ import type { Matter } from "./policy/matter.ts";
 import { type Denial, deny, narrow, type Terms, termsOf, unknownResource } from "./rules.ts";
 
 /** A chain that might be asked for: the root principal, then agents, and perhaps a resource at the end. */
-export interface Supposition {
+interface Supposition {
   chain: string[];
   /** Of the last hop. Earlier ones get all that they can. */
   scope?: string[];
@@ -17,7 +17,7 @@ export interface Supposition {
   room?: string;
 }
 
-export interface Hop {
+interface Hop {
   from: string;
   to: string;
   outcome: "allow" | "wait" | "deny";

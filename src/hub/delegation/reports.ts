@@ -25,7 +25,7 @@ export const taskReport = z.discriminatedUnion("event", [
   }),
 ]);
 
-export interface ReportRefusal {
+interface ReportRefusal {
   rule: "not_direct" | "replayed" | "parent_ended" | "not_started";
   reason: string;
 }

@@ -9,7 +9,7 @@ import type { Agent } from "./principal.ts";
 export type CardRow = Tables["cards"];
 export const CARDS_TOPIC = "cards";
 
-export interface Adopted {
+interface Adopted {
   card: AgentCard;
   signature: SignatureState;
 }

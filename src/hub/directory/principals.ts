@@ -86,7 +86,7 @@ export async function endLogins(batch: Batch, id: string): Promise<void> {
   );
 }
 
-export interface Change {
+interface Change {
   kind: Kind;
   definition: Definition;
   /** Stands for the definition's `password`, since hashing takes too long for a batch. Null removes the stored one. */

@@ -27,7 +27,7 @@ export const replicasTopic = (agent: string): string => `replicas:${agent}`;
  * How this node reaches connected agents. Every call to one goes through `usable` and `dispatcherTo`, which know only
  * this node's sockets. A task for any other is handed to the node that holds it.
  */
-export class Replicas {
+class Replicas {
   /** Each agent's, the oldest first. */
   readonly #byAgent = new Map<string, Replica[]>();
   readonly #leftAt = new LRUCache<string, number>({ max: 10_000 });

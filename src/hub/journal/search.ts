@@ -9,7 +9,7 @@ const MAX_PAGE_BYTES = 2 * 1024 * 1024;
 /** Only rooms have an index, which keeps appending cheap. Any other search lets requests in after this many entries. */
 const SCAN = 10_000;
 
-export interface Search {
+interface Search {
   after: number;
   through?: number;
   limit: number;

@@ -10,7 +10,7 @@ export function placeOf(claims: Claims): Poster["place"] {
     : { room: claims.room, delegation: claims.delegation_id, chain: chainOf(claims) };
 }
 
-export interface Refusal {
+interface Refusal {
   /** Who was authenticated, if anyone. */
   actor?: string;
   /** The genuine token that was shown, if any. */

@@ -4,7 +4,7 @@ import { query, type Sql } from "../store/index.ts";
 import { namesOf, type Viewer } from "./rooms.ts";
 import { ofOpen } from "./visible.ts";
 
-export interface Room {
+interface Room {
   id: string;
   /** The start of the request that opened it. Empty for someone who may not read the room's beginning. */
   title: string;
@@ -15,7 +15,7 @@ export interface Room {
   createdAt: string;
 }
 
-export interface RoomFilter {
+interface RoomFilter {
   id?: string;
   label?: string;
   state?: Room["state"];

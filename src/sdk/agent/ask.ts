@@ -11,7 +11,7 @@ export interface AskOptions<Answer> {
   to?: string;
 }
 
-export interface Put {
+interface Put {
   text: string;
   schema?: Record<string, unknown>;
   to?: string;

@@ -5,7 +5,7 @@ import { type Definition, inputModesOf, type Skill } from "./definition.ts";
 import { jsonSchemaOf } from "./schema.ts";
 
 /** Where an agent is, and whose tokens it takes. */
-export interface Whereabouts {
+interface Whereabouts {
   url: string;
   grpc?: { url: string };
   hub: string;

@@ -6,10 +6,10 @@ import type { InputOf, Skill } from "./definition.ts";
 import type { Run } from "./run.ts";
 import { describeViolations, jsonSchemaOf, type Violation, validate } from "./schema.ts";
 
-export type Input = InputOf<unknown>;
+type Input = InputOf<unknown>;
 
 /** A request that does not fit its skill's schema. */
-export interface Misfit {
+interface Misfit {
   fields: Record<string, unknown>;
   violations: Violation[];
 }

@@ -20,7 +20,7 @@ import type { Runs } from "./runs.ts";
 import type { Webhooks } from "./webhooks.ts";
 
 /** What a listening agent is made of. */
-export interface Parts {
+interface Parts {
   definition: Definition;
   runs: Runs;
   webhooks: Webhooks;

@@ -19,7 +19,7 @@ import type { Leases } from "./leases.ts";
 import { Run } from "./run.ts";
 import { TaskLog } from "./task-log.ts";
 
-export const TASK_LIMITS = {
+const TASK_LIMITS = {
   running: 1_000,
   finished: 10_000,
   finishedBytes: 256 * 1024 * 1024,

@@ -3,7 +3,7 @@ import { calculateJwkThumbprint } from "jose";
 import { privateKeyFrom } from "../credentials.ts";
 import { LegateError } from "../error.ts";
 
-export interface SigningKey {
+interface SigningKey {
   kid: string;
   privateKey: KeyObject;
   jwks: object;

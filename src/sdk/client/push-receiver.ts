@@ -6,7 +6,7 @@ import { digest } from "../../authority/claims.ts";
 import { headerOf } from "../../net/http.ts";
 import { LegateError } from "../error.ts";
 
-export interface PushReceiverOptions {
+interface PushReceiverOptions {
   /** Who sends: the hub's URL or, for a direct call, the agent's. */
   sender: string;
   /** The webhook's URL, exactly as the push config gives it. */

@@ -12,7 +12,7 @@ import type { HubLink } from "../hub-link.ts";
 const HANDSHAKE_MS = 10_000;
 const HEARTBEAT_MS = { least: 50, most: 60_000 };
 
-export interface Dialling {
+interface Dialling {
   link: HubLink;
   tls: Credentials["tls"];
   replica: string;

@@ -7,7 +7,7 @@ const MAX_FILE_BYTES = 256 * 1024;
 
 const isHidden = (path: string): boolean => /(^|[\\/])\./.test(path);
 
-export type Loaded = { files: PolicyFile[]; set: PolicySet } | { faults: string[] };
+type Loaded = { files: PolicyFile[]; set: PolicySet } | { faults: string[] };
 
 /** Reads and validates the .cedar files in a folder and below it, or one file. */
 export async function loadPolicies(path: string | undefined): Promise<Loaded> {

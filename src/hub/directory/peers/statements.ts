@@ -36,7 +36,7 @@ export function signForPeer(
   return jwt.sign(signer.privateKey);
 }
 
-export interface Unproven {
+interface Unproven {
   rule: "unknown_peer" | "peer_unavailable" | "unknown_key" | "wrong_audience" | "invalid_statement";
   reason: string;
   /** Whom it claims to be from. */

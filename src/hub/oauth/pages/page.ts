@@ -25,7 +25,7 @@ footer button { margin: 0; padding: .25rem; border: 0; color: var(--accent); tex
 
 const STYLE_HASH = hash("sha256", STYLE.markup, "base64");
 
-export interface Page {
+interface Page {
   title: string;
   body: Html;
   footer?: Html;

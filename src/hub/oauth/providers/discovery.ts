@@ -6,7 +6,7 @@ import { bare, type Provider } from "./settings.ts";
 const TIMEOUT_SECONDS = 10;
 const REMEMBER_MS = { found: 3_600_000, failed: 2_000 };
 
-export interface Discovered {
+interface Discovered {
   client: oidc.Configuration;
   keys: JWTVerifyGetKey;
 }

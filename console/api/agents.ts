@@ -1,5 +1,6 @@
 import { type UseQueryResult, useQuery } from "@tanstack/react-query";
-import { api, body, type Schemas } from "../api/client.ts";
+import { asList, asRecord, asText } from "../content/shapes.ts";
+import { api, body, type Schemas } from "./client.ts";
 
 /** The agents to choose from. One past the first 500 can still be named by its id. */
 export function useAgents(): UseQueryResult<Schemas["Agent"][]> {
@@ -12,3 +13,6 @@ export function useAgents(): UseQueryResult<Schemas["Agent"][]> {
     staleTime: 30_000,
   });
 }
+
+export const skillIds = (card: unknown): string[] =>
+  asList(asRecord(card).skills).map((skill) => asText(asRecord(skill).id));
