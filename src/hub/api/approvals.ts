@@ -11,10 +11,11 @@ import { flag, id, scopes, text } from "../fields.ts";
 import { contentOf } from "../journal/read.ts";
 import type { Caller } from "../oauth/tokens.ts";
 import { notFound, Problem } from "../problem.ts";
-import { listedTo, ofOpen, visibleTo } from "../rooms/visible.ts";
+import { visibleTo } from "../rooms/visible.ts";
+import { listWaiting } from "../rooms/waiting.ts";
 import { query as sql, type Tables } from "../store/index.ts";
-import { asDelegate } from "./delegations.ts";
-import { bySeq, page, pageOf, sift } from "./paging.ts";
+import { asDelegate } from "./as-delegate.ts";
+import { bySeq, page, pageOf } from "./paging.ts";
 import { type Api, awaited, idParams, waitQuery } from "./route.ts";
 
 /** Each may carry half a mebibyte of content. */
@@ -103,25 +104,11 @@ export function approvalRoutes(api: Api, context: Context): void {
     "/approvals",
     { schema: { tags, summary: "List approvals, newest first", querystring, response: { 200: pageOf(approvalView) } } },
     async ({ caller, query }) => {
-      let select = all.where(await listedTo(store, caller, "approvals")).orderBy("seq", "desc");
-      if (query.status)
-        select =
-          query.status === "pending"
-            ? select.where("seq", "in", ofOpen("approvals", "seq"))
-            : select.where("status", "=", query.status);
-      if (query.room !== undefined) select = select.where("room_id", "=", query.room);
-      if (query.cursor !== undefined) select = select.where("seq", "<", query.cursor);
-      if (query.mayDecide) select = select.where("seq", "in", ofOpen("approvals", "seq"));
-      const below = (seq: number, limit: number) => store.all(select.where("seq", "<", seq).limit(limit));
-      const fits = async (row: Tables["approvals"]): Promise<boolean> => {
-        const delegation = (await findDelegation(store, row.delegation_id)) as Delegation;
-        return mayDecide(caller.principal, approvalFrom(row), delegation) === query.mayDecide;
-      };
-      const { items, next } = await page(
-        Math.min(query.limit, MAX_PAGE),
-        (limit) => (query.mayDecide === undefined ? store.all(select.limit(limit)) : sift(limit, below, fits)),
-        (row) => row.seq,
-      );
+      const maySettle = async (row: Tables["approvals"]): Promise<boolean> =>
+        mayDecide(caller.principal, approvalFrom(row), (await findDelegation(store, row.delegation_id)) as Delegation);
+      const filter = { status: query.status, room: query.room, mine: query.mayDecide, maySettle, before: query.cursor };
+      const read = (limit: number) => listWaiting(store, caller, "approvals", { ...filter, limit });
+      const { items, next } = await page(Math.min(query.limit, MAX_PAGE), read, (row) => row.seq);
       return { items: await Promise.all(items.map((row) => view(caller, approvalFrom(row)))), next };
     },
   );

@@ -10,14 +10,11 @@ import {
   visibleDelegation,
 } from "../delegation/delegations.ts";
 import { dependentsOf, endDelegation } from "../delegation/end.ts";
-import { reportTask, taskReport } from "../delegation/reports.ts";
-import { parentEnded } from "../delegation/rules.ts";
-import { leaseRenewal, renewLeases } from "../delegation/task-leases.ts";
 import { isAdmin } from "../directory/principal.ts";
 import { anyId, text } from "../fields.ts";
 import type { Caller } from "../oauth/tokens.ts";
-import { forbidden, notFound, Problem } from "../problem.ts";
-import type { Batch } from "../store/index.ts";
+import { forbidden, notFound } from "../problem.ts";
+import type { Sql } from "../store/index.ts";
 import { bySeq, page, pageOf } from "./paging.ts";
 import { type Api, idParams } from "./route.ts";
 
@@ -46,7 +43,7 @@ const delegationView = z
   })
   .meta({ id: "Delegation" });
 
-const detailView = delegationView.extend({
+export const detailView = delegationView.extend({
   rootIntent: z.string().describe("The original request, whose digest is in each token"),
   mayRevoke: z.boolean().describe("Whether it has yet to end, and the caller may revoke it"),
   mayClose: z.boolean().describe("Whether it has yet to end, and the caller may close it"),
@@ -64,26 +61,8 @@ function view(delegation: Delegation): z.output<typeof delegationView> {
   };
 }
 
-const inReach = ({ authority }: Caller, delegation: Delegation): boolean => isWithin(delegation, authority.delegation);
-
-/** Makes a change that only the delegate of a live delegation may. A `Problem` that `change` returns is thrown. */
-export async function asDelegate<T>(
-  { store }: Context,
-  caller: Caller,
-  id: string,
-  change: (batch: Batch, delegation: Delegation) => Promise<T | Problem>,
-): Promise<T> {
-  const seen = await visibleDelegation(store, id, caller);
-  if (!seen) throw notFound("delegation");
-  if (caller.principal.id !== seen.to || !inReach(caller, seen)) throw forbidden("only the delegate may do this");
-  const result = await store.write(async (batch) => {
-    const delegation = (await findDelegation(batch, id)) as Delegation;
-    const ended = parentEnded(delegation);
-    return ended ? new Problem(409, ended.rule, ended.reason) : change(batch, delegation);
-  });
-  if (result instanceof Problem) throw result;
-  return result;
-}
+export const inReach = ({ authority }: Caller, delegation: Delegation): boolean =>
+  isWithin(delegation, authority.delegation);
 
 const ENDINGS = {
   revoke: {
@@ -104,21 +83,25 @@ function mayEnd(verb: keyof typeof ENDINGS, caller: Caller, delegation: Delegati
   return live && ENDINGS[verb].may(caller, delegation) && inReach(caller, delegation);
 }
 
+export async function visible(store: Sql, caller: Caller, id: string): Promise<Delegation> {
+  const delegation = await visibleDelegation(store, id, caller);
+  if (!delegation) throw notFound("delegation");
+  return delegation;
+}
+
+export const detail = async (
+  store: Sql,
+  caller: Caller,
+  delegation: Delegation,
+): Promise<z.output<typeof detailView>> => ({
+  ...view(delegation),
+  rootIntent: await rootIntent(store, delegation),
+  mayRevoke: mayEnd("revoke", caller, delegation),
+  mayClose: mayEnd("close", caller, delegation),
+});
+
 export function delegationRoutes(api: Api, { store }: Context): void {
   const tags = ["delegations"];
-
-  async function visible(caller: Caller, id: string): Promise<Delegation> {
-    const delegation = await visibleDelegation(store, id, caller);
-    if (!delegation) throw notFound("delegation");
-    return delegation;
-  }
-
-  const detail = async (caller: Caller, delegation: Delegation): Promise<z.output<typeof detailView>> => ({
-    ...view(delegation),
-    rootIntent: await rootIntent(store, delegation),
-    mayRevoke: mayEnd("revoke", caller, delegation),
-    mayClose: mayEnd("close", caller, delegation),
-  });
 
   const querystring = bySeq.extend({
     room: text(128).optional(),
@@ -138,7 +121,7 @@ export function delegationRoutes(api: Api, { store }: Context): void {
       },
     },
     async ({ caller, query }) => {
-      const tree = query.tree === undefined ? undefined : await visible(caller, query.tree);
+      const tree = query.tree === undefined ? undefined : await visible(store, caller, query.tree);
       const read = (limit: number): Promise<Delegation[]> =>
         listDelegations(store, caller, { ...query, tree, before: query.cursor, limit });
       const { items, next } = await page(query.limit, read, (item) => item.seq);
@@ -149,7 +132,7 @@ export function delegationRoutes(api: Api, { store }: Context): void {
   api.get(
     "/delegations/:id",
     { schema: { tags, summary: "Get a delegation", params: idParams, response: { 200: detailView } } },
-    async ({ caller, params }) => detail(caller, await visible(caller, params.id)),
+    async ({ caller, params }) => detail(store, caller, await visible(store, caller, params.id)),
   );
 
   const dependents = {
@@ -159,7 +142,7 @@ export function delegationRoutes(api: Api, { store }: Context): void {
     response: { 200: pageOf(delegationView) },
   };
   api.get("/delegations/:id/dependents", { schema: dependents }, async ({ caller, params }) => ({
-    items: (await dependentsOf(store, await visible(caller, params.id))).map(view),
+    items: (await dependentsOf(store, await visible(store, caller, params.id))).map(view),
     next: null,
   }));
 
@@ -174,7 +157,7 @@ export function delegationRoutes(api: Api, { store }: Context): void {
       },
     };
     api.post(`/delegations/:id/${verb}`, { schema }, async ({ caller, params, body }) => {
-      const delegation = await visible(caller, params.id);
+      const delegation = await visible(store, caller, params.id);
       if (!may(caller, delegation) || !inReach(caller, delegation))
         throw forbidden(`only ${who} may ${verb} this delegation`);
       const actor = caller.principal.id;
@@ -192,33 +175,4 @@ export function delegationRoutes(api: Api, { store }: Context): void {
       });
     });
   }
-
-  const renewing = {
-    tags,
-    summary: "As an agent, say that the tasks of these direct calls are still running",
-    body: leaseRenewal,
-    response: { 200: z.object({ renewed: z.array(z.string()) }) },
-  };
-  api.post("/leases", { schema: renewing }, async ({ caller, body }) => {
-    if (caller.principal.kind !== "agent" || caller.claims.kind !== "login")
-      throw forbidden("leases are renewed with the login token of an agent");
-    return { renewed: await store.write((batch) => renewLeases(batch, caller.principal.id, body)) };
-  });
-
-  const summary = "As the delegate of a direct call, report on its task. Reporting the end closes the delegation.";
-  api.post(
-    "/delegations/:id/reports",
-    { schema: { tags, summary, params: idParams, body: taskReport, response: { 200: detailView } } },
-    async ({ caller, params, body }) => {
-      const delegation = await visible(caller, params.id);
-      if (caller.principal.id !== delegation.to || !inReach(caller, delegation))
-        throw forbidden("only the delegate reports on a delegation's task");
-      const [refusal, current] = await store.write(
-        async (batch) =>
-          [await reportTask(batch, delegation.id, body), await findDelegation(batch, delegation.id)] as const,
-      );
-      if (refusal) throw new Problem(409, refusal.rule, refusal.reason);
-      return detail(caller, current ?? delegation);
-    },
-  );
 }

@@ -32,6 +32,7 @@ import { peerRoutes } from "./peers.ts";
 import { policyRoutes } from "./policies.ts";
 import { principalRoutes } from "./principals.ts";
 import { questionRoutes } from "./questions.ts";
+import { reportRoutes } from "./reports.ts";
 import { roomEntryRoutes } from "./room-entries.ts";
 import { roomPostRoutes } from "./room-posts.ts";
 import { roomRoutes } from "./rooms.ts";
@@ -77,6 +78,7 @@ async function guardedRoutes(app: FastifyInstance, context: Context, relays: Rel
   peerRoutes(api, context);
   agentRoutes(api, context);
   delegationRoutes(api, context);
+  reportRoutes(api, context);
   grantRoutes(api, context);
   roomRoutes(api, context);
   roomEntryRoutes(api, context);

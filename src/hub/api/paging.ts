@@ -24,20 +24,3 @@ export async function page<Item>(
   const items = found.slice(0, limit);
   return { items, next: found.length > limit ? String(cursorOf(items.at(-1) as Item)) : null };
 }
-
-const SIFTED_AT_ONCE = 200;
-
-/** The first `limit` rows that pass a test which SQL cannot make. `read` gives rows below a `seq`, newest first. */
-export async function sift<Row extends { seq: number }>(
-  limit: number,
-  read: (before: number, limit: number) => Promise<Row[]>,
-  passes: (row: Row) => boolean | Promise<boolean>,
-): Promise<Row[]> {
-  const kept: Row[] = [];
-  for (let before = Number.MAX_SAFE_INTEGER; ; ) {
-    const rows = await read(before, SIFTED_AT_ONCE);
-    for (const row of rows) if ((await passes(row)) && kept.push(row) === limit) return kept;
-    if (rows.length < SIFTED_AT_ONCE) return kept;
-    before = (rows.at(-1) as Row).seq;
-  }
-}

@@ -18,10 +18,10 @@ import {
   whyNotAskable,
   withdrawQuestion,
 } from "../rooms/questions.ts";
-import { listedTo, ofOpen } from "../rooms/visible.ts";
-import { type Batch, query as sql } from "../store/index.ts";
-import { asDelegate } from "./delegations.ts";
-import { bySeq, page, pageOf, sift } from "./paging.ts";
+import { listWaiting } from "../rooms/waiting.ts";
+import type { Batch } from "../store/index.ts";
+import { asDelegate } from "./as-delegate.ts";
+import { bySeq, page, pageOf } from "./paging.ts";
 import { type Api, awaited, idParams, waitQuery } from "./route.ts";
 
 const { status } = questionView.shape;
@@ -55,28 +55,11 @@ export function questionRoutes(api: Api, context: Context, relays: Relays): void
   api.get(
     "/questions",
     { schema: { tags, summary: "List questions, newest first", querystring, response: { 200: pageOf(questionView) } } },
-    async ({ caller, query }) => {
-      let select = sql
-        .selectFrom("questions")
-        .selectAll()
-        .where(await listedTo(store, caller, "questions"))
-        .orderBy("seq", "desc");
-      if (query.status)
-        select =
-          query.status === "open"
-            ? select.where("seq", "in", ofOpen("questions", "seq"))
-            : select.where("status", "=", query.status);
-      if (query.room !== undefined) select = select.where("room_id", "=", query.room);
-      if (query.to !== undefined) select = select.where("to_id", "=", query.to);
-      if (query.cursor !== undefined) select = select.where("seq", "<", query.cursor);
-      if (query.mayAnswer) select = select.where("seq", "in", ofOpen("questions", "seq"));
-      const below = (seq: number, limit: number) => store.all(select.where("seq", "<", seq).limit(limit));
-      const fits = (row: Question): boolean => !whyNotAnswerable(row, caller.principal) === query.mayAnswer;
-      const { items, next } = await page(
-        query.limit,
-        (limit) => (query.mayAnswer === undefined ? store.all(select.limit(limit)) : sift(limit, below, fits)),
-        (row) => row.seq,
-      );
+    async ({ caller, query: { mayAnswer: mine, cursor: before, ...filter } }) => {
+      const maySettle = (row: Question): boolean => !whyNotAnswerable(row, caller.principal);
+      const read = (limit: number) =>
+        listWaiting(store, caller, "questions", { ...filter, mine, maySettle, before, limit });
+      const { items, next } = await page(filter.limit, read, (row) => row.seq);
       return { items: await Promise.all(items.map((row) => view(caller, row))), next };
     },
   );

@@ -1,0 +1,43 @@
+import { z } from "zod";
+import type { Context } from "../context.ts";
+import { findDelegation } from "../delegation/delegations.ts";
+import { reportTask, taskReport } from "../delegation/reports.ts";
+import { leaseRenewal, renewLeases } from "../delegation/task-leases.ts";
+import { forbidden, Problem } from "../problem.ts";
+import { detail, detailView, inReach, visible } from "./delegations.ts";
+import { type Api, idParams } from "./route.ts";
+
+/** What the delegate of a direct call tells the hub of its task. */
+
+export function reportRoutes(api: Api, { store }: Context): void {
+  const tags = ["delegations"];
+
+  const renewing = {
+    tags,
+    summary: "As an agent, say that the tasks of these direct calls are still running",
+    body: leaseRenewal,
+    response: { 200: z.object({ renewed: z.array(z.string()) }) },
+  };
+  api.post("/leases", { schema: renewing }, async ({ caller, body }) => {
+    if (caller.principal.kind !== "agent" || caller.claims.kind !== "login")
+      throw forbidden("leases are renewed with the login token of an agent");
+    return { renewed: await store.write((batch) => renewLeases(batch, caller.principal.id, body)) };
+  });
+
+  const summary = "As the delegate of a direct call, report on its task. Reporting the end closes the delegation.";
+  api.post(
+    "/delegations/:id/reports",
+    { schema: { tags, summary, params: idParams, body: taskReport, response: { 200: detailView } } },
+    async ({ caller, params, body }) => {
+      const delegation = await visible(store, caller, params.id);
+      if (caller.principal.id !== delegation.to || !inReach(caller, delegation))
+        throw forbidden("only the delegate reports on a delegation's task");
+      const [refusal, current] = await store.write(
+        async (batch) =>
+          [await reportTask(batch, delegation.id, body), await findDelegation(batch, delegation.id)] as const,
+      );
+      if (refusal) throw new Problem(409, refusal.rule, refusal.reason);
+      return detail(store, caller, current ?? delegation);
+    },
+  );
+}
