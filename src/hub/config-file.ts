@@ -16,7 +16,7 @@ import { isObject, MAX_JSON_DEPTH } from "../net/json.ts";
 import { parseTypedJson, readTextFile } from "../net/text-file.ts";
 import { variable } from "../net/variable.ts";
 import { ConfigError, checkConfig, describeFault, type Fault, type HubConfig } from "./config.ts";
-import { isPostgres } from "./store/index.ts";
+import { isPostgres } from "./store/driver.ts";
 
 const MAX_BYTES = 1024 * 1024;
 const MAX_KEYS = 1_024;

@@ -39,6 +39,11 @@ test("a hub loads the driver of its own database alone, and Cedar for its polici
   expect(HUBS_OWN.filter((name) => !loaded.includes(name))).toEqual(["pg"]);
 });
 
+test("reading the config, as most commands do, does not load the store", async () => {
+  const loaded = await evaluating('import "./dist/src/hub/config-file.js";');
+  expect(HUBS_OWN.filter((name) => loaded.includes(name))).toEqual(["src/hub"]);
+});
+
 test("legate --help loads only the parser of its arguments", async () => {
   expect(await loadedBy("dist/src/cli/main.js", "--help")).toEqual(["commander"]);
 });

@@ -5,7 +5,7 @@ import { dirname } from "node:path";
 import { z } from "zod";
 import { readTextFile } from "../../net/text-file.ts";
 import { flag } from "../fields.ts";
-import { isPostgres } from "../store/index.ts";
+import { isPostgres } from "../store/driver.ts";
 
 /** The key under which the database's own keys are encrypted. It is kept outside the database. */
 

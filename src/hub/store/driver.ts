@@ -1,6 +1,10 @@
 import type { Notices } from "./notices.ts";
 import type { Execute } from "./sql.ts";
 
+export function isPostgres(database: string): boolean {
+  return /^postgres(ql)?:\/\//.test(database);
+}
+
 /** Carries change notices to and from the other nodes. */
 export interface Channel {
   send(topics: Iterable<string>): void;

@@ -1,13 +1,13 @@
 import { enqueue } from "../monitoring/step.ts";
 import { type Batches, batches, type Commit } from "./batches.ts";
-import type { Driver } from "./driver.ts";
+import { type Driver, isPostgres } from "./driver.ts";
 import { Memory, SELDOM_CHANGED } from "./memory.ts";
 import { migrate } from "./migrations.ts";
 import { Notices } from "./notices.ts";
 import { type Sql, sqlOver } from "./sql.ts";
 
 export type { Batch, Commit, Fact } from "./batches.ts";
-export { DiskFull, StoreError } from "./driver.ts";
+export { DiskFull, isPostgres, StoreError } from "./driver.ts";
 export { insertInto, prepared, query, type Sql } from "./sql.ts";
 export type { Tables } from "./tables.ts";
 
@@ -17,10 +17,6 @@ export interface Store extends Sql, Omit<Batches, "drain"> {
   /** Wakes this node's watchers of a topic, with no change stored. */
   announce(topic: string): void;
   close(): Promise<void>;
-}
-
-export function isPostgres(database: string): boolean {
-  return /^postgres(ql)?:\/\//.test(database);
 }
 
 interface Opening {
