@@ -59,3 +59,19 @@ export const fitsItsWidth = (page) =>
   page.evaluate(() =>
     [document.documentElement, document.querySelector("main")].every((box) => box.scrollWidth <= box.clientWidth),
   );
+
+export async function startTask(page, agent, request) {
+  await page.getByRole("link", { name: "Rooms" }).click();
+  await page.getByRole("searchbox").waitFor();
+  await page.getByRole("button", { name: "Start a task" }).click();
+  await page.getByLabel("Agent", { exact: true }).selectOption(agent);
+  await page.getByLabel("Request").fill(request);
+  await page.getByRole("button", { name: "Start", exact: true }).click();
+}
+
+/** The first two lines of each figure in the picture of the chain. */
+export const figures = (page) =>
+  page
+    .locator(".figure")
+    .allInnerTexts()
+    .then((all) => all.map((text) => text.split("\n").slice(0, 2).join(" ")));
