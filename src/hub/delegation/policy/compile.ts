@@ -71,6 +71,13 @@ function describe(
   return `${file}:${firstLine + lineAt(before, before.length) - 1}: ${[message, where?.label, help].filter(Boolean).join("; ")}`;
 }
 
+/** Cedar calls each of these an invalid token, and no more. */
+const SLIPS: [RegExp, string][] = [
+  [/```/, "take out the Markdown fence"],
+  [/#/, "a comment starts with //"],
+  [/[“”„‘’]/, 'use straight double quotes (")'],
+];
+
 function tooIntricate({ name, text }: PolicyFile): string | undefined {
   let [depth, operators] = [0, 0];
   for (const { 0: token, index } of blank(text).matchAll(/[([{}\]);]|&&|\|\||\bif\b|[-+*.!]/g)) {
@@ -111,6 +118,10 @@ function readFile(cedar: Cedar, file: PolicyFile, found: Findings): void {
   // Cedar refuses a template without saying where it is.
   const slot = blank(text).search(/\?(principal|resource)/);
   if (slot >= 0) return void found.faults.push(`${name}:${lineAt(text, slot)}: the hub takes no templates`);
+  for (const [slip, advice] of SLIPS) {
+    const index = blank(text).search(slip);
+    if (index >= 0) return void found.faults.push(`${name}:${lineAt(text, index)}: ${advice}`);
+  }
   const whole = cedar.checkParsePolicySet({ staticPolicies: text });
   if (whole.type === "failure")
     return void found.faults.push(...whole.errors.map((error) => describe(name, text, 1, error)));
