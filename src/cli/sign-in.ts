@@ -61,7 +61,7 @@ function fromEnvironment(options: SignInOptions): Credentials {
 /** Options come first, then the environment, then the config in the current folder. A login serves its own hub only. */
 function sourceOf(options: SignInOptions): "config" | "environment" | undefined {
   if (options.config || options.as) return "config";
-  if (options.hub || options.id || process.env.LEGATE_HUB) return "environment";
+  if (options.hub || options.id || variable("LEGATE_HUB")) return "environment";
   return existsSync(DEFAULT_CONFIG) ? "config" : undefined;
 }
 

@@ -1,4 +1,7 @@
-/** An environment variable, less the carriage return that a shell leaves on it when it reads a file saved with CRLF. */
+/**
+ * An environment variable, also from a file that was saved on Windows: a shell leaves the carriage return on each
+ * value, and Node's --env-file leaves the byte order mark on the first name.
+ */
 export function variable(name: string, env: Record<string, string | undefined> = process.env): string | undefined {
-  return env[name]?.replace(/\r$/, "");
+  return (env[name] ?? env[`\ufeff${name}`])?.replace(/\r$/, "");
 }

@@ -36,10 +36,12 @@ test.each([
   ["UTF-16BE", Buffer.from(`\ufeff${sample}`, "utf16le").swap16()],
 ])("%s makes no difference", (_, content) => expect(load(content)).toEqual(load(sample)));
 
-test("variables from a file with CRLF make no difference", () => {
+test("variables from a file with CRLF or a byte order mark make no difference", () => {
   const clean = load(sample);
   const withCr = Object.fromEntries(Object.entries(env).map(([name, value]) => [name, `${value}\r`]));
   expect(loadConfig(file, withCr)).toEqual(clean);
+  const { REQUESTER_KEY, ...rest } = env;
+  expect(loadConfig(file, { "\ufeffREQUESTER_KEY": REQUESTER_KEY, ...rest })).toEqual(clean);
 });
 
 // biome-ignore format: a table
