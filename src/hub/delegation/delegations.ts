@@ -108,8 +108,11 @@ export function delegationFrom(row: Row, now: number): Delegation {
   };
 }
 
-const insertRow = insertInto("delegations");
-const byId = prepared(($: { id: string }) => query.selectFrom("delegations").selectAll().where("id", "=", $.id));
+const insertRow = insertInto("delegations", ($) => [$.id, $.room_id]);
+const byId = prepared(
+  ($: { id: string }) => query.selectFrom("delegations").selectAll().where("id", "=", $.id),
+  ($) => [$.id],
+);
 
 export async function insertDelegation(batch: Batch, delegation: Delegation): Promise<void> {
   await batch.all(

@@ -5,7 +5,7 @@ import { mayDelegateTo, startingScope } from "../directory/principal.ts";
 import { activePrincipal } from "../directory/principals.ts";
 import { append } from "../journal/append.ts";
 import { withdrawQuestion } from "../rooms/questions.ts";
-import { type Batch, prepared, query, type Sql, type Store } from "../store/index.ts";
+import { type Batch, prepared, query, type Sql, type Store, type Tables } from "../store/index.ts";
 import { withdrawApprovals } from "./approvals.ts";
 import { type Crossing, updateCrossing } from "./crossings.ts";
 import { type Delegation, delegationFrom, findDelegation, pathOf, rootOf, type Status, under } from "./delegations.ts";
@@ -29,27 +29,31 @@ export interface Ending {
 
 const unended = () => query.selectFrom("delegations").selectAll().where("ended_seq", "is", null);
 
-const subtree = prepared(($: { room: string; root: string; id: string; below: string; length: number }) =>
-  unended()
-    .select(
-      sql<number>`case when exists (select 1 from approvals where delegation_id = delegations.id and settled_at is null)
+const subtree = prepared(
+  ($: { room: string; root: string; id: string; below: string; length: number }) =>
+    unended()
+      .select(
+        sql<number>`case when exists (select 1 from approvals where delegation_id = delegations.id and settled_at is null)
         or exists (select 1 from approvals where delegation_id = delegations.id and granted_id is not null)
         or exists (select 1 from questions where delegation_id = delegations.id and closed_seq is null) then 1 else 0 end`.as(
-        "awaits",
+          "awaits",
+        ),
+      )
+      .where("room_id", "=", $.room)
+      .where("root_id", "=", $.root)
+      .where((where) =>
+        where.or([where("id", "=", $.id), where(sql<string>`substr(path, 1, ${$.length})`, "=", $.below)]),
       ),
-    )
-    .where("room_id", "=", $.room)
-    .where("root_id", "=", $.root)
-    .where((where) =>
-      where.or([where("id", "=", $.id), where(sql<string>`substr(path, 1, ${$.length})`, "=", $.below)]),
-    ),
+  ($) => [$.room],
 );
 
-const markEnded = prepared(($: { seq: number; status: Status; at: number; entry: number; outcome: string | null }) =>
-  query
-    .updateTable("delegations")
-    .set({ status: $.status, ended_at: $.at, ended_seq: $.entry, outcome: $.outcome })
-    .where("seq", "=", $.seq),
+const markEnded = prepared(
+  ($: { row: Tables["delegations"]; seq: number; status: Status; at: number; entry: number; outcome: string | null }) =>
+    query
+      .updateTable("delegations")
+      .set({ status: $.status, ended_at: $.at, ended_seq: $.entry, outcome: $.outcome })
+      .where("seq", "=", $.seq),
+  ({ row }) => [row.id, row.room_id],
 );
 
 /** A delegation and those below it, where they have yet to end, oldest first. */
@@ -100,7 +104,7 @@ export async function endDelegation(batch: Batch, top: Delegation, ending: Endin
       content: isTop && ending.comment ? { comment: ending.comment } : null,
     });
     await batch.all(
-      markEnded({ seq: row.seq, status, at: batch.now, entry, outcome: (isTop && ending.outcome) || null }),
+      markEnded({ row, seq: row.seq, status, at: batch.now, entry, outcome: (isTop && ending.outcome) || null }),
     );
     const over = { ...delegation, status, endedAt: batch.now };
     if (row.awaits) {

@@ -13,15 +13,17 @@ export const PUSH_DUE = "push";
 
 const ROWS_A_READ = 8;
 
-const insertEvents = insertInto("task_events");
-const rowsAfter = prepared(($: { task: string; after: number }) =>
-  query
-    .selectFrom("task_events")
-    .select(["last_event", "events"])
-    .where("task_id", "=", $.task)
-    .where("last_event", ">", $.after)
-    .orderBy("last_event")
-    .limit(sql.lit(ROWS_A_READ)),
+const insertEvents = insertInto("task_events", ($) => [$.task_id]);
+const rowsAfter = prepared(
+  ($: { task: string; after: number }) =>
+    query
+      .selectFrom("task_events")
+      .select(["last_event", "events"])
+      .where("task_id", "=", $.task)
+      .where("last_event", ">", $.after)
+      .orderBy("last_event")
+      .limit(sql.lit(ROWS_A_READ)),
+  ($) => [$.task],
 );
 const wakePush = prepared(($: { task: string; now: number }) =>
   query.updateTable("push_configs").set({ due_at: $.now }).where("task_id", "=", $.task).where("due_at", "is", null),

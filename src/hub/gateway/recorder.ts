@@ -13,8 +13,10 @@ const MAX_WAIT_MS = 100;
 const RETRY_MS = 500;
 
 /** All else in a task's row changes only under its lease. */
-const fenceOf = prepared(($: { id: string }) =>
-  query.selectFrom("tasks").select(["epoch", "last_event", "relay", "has_push"]).where("id", "=", $.id),
+const fenceOf = prepared(
+  ($: { id: string }) =>
+    query.selectFrom("tasks").select(["epoch", "last_event", "relay", "has_push"]).where("id", "=", $.id),
+  ($) => [$.id],
 );
 
 /** Another relay has the task now, so this one must stop. */

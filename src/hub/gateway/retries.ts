@@ -16,10 +16,11 @@ export function requestDigest({ owner, agent }: Account, message: Message, cross
   return digest(`${owner}${crossing ? `/${crossing.id}` : ""} ${agent} ${JSON.stringify(message, inKeyOrder)}`);
 }
 
-export const insertRequest = insertInto("task_requests");
+export const insertRequest = insertInto("task_requests", ($) => [$.digest]);
 
-const byDigest = prepared(($: { digest: string }) =>
-  query.selectFrom("task_requests").selectAll().where("digest", "=", $.digest),
+const byDigest = prepared(
+  ($: { digest: string }) => query.selectFrom("task_requests").selectAll().where("digest", "=", $.digest),
+  ($) => [$.digest],
 );
 
 export function earlierRequest(sql: Sql, digest: string): Promise<Tables["task_requests"] | undefined> {

@@ -27,7 +27,7 @@ export interface Account {
 
 export const taskTopic = (id: string): string => `task:${id}`;
 
-const insertRow = insertInto("tasks");
+const insertRow = insertInto("tasks", ($) => [$.id]);
 const addToCount = prepared(($: Tables["task_counts"]) =>
   query
     .insertInto("task_counts")
@@ -64,31 +64,36 @@ export async function countTasks(sql: Sql, { agent, owner }: Account): Promise<n
   return (await sql.one(counted.where("agent_id", "=", agent)))?.tasks ?? 0;
 }
 
-const byId = prepared(($: { id: string }) => query.selectFrom("tasks").selectAll().where("id", "=", $.id));
+const byId = prepared(
+  ($: { id: string }) => query.selectFrom("tasks").selectAll().where("id", "=", $.id),
+  ($) => [$.id],
+);
 
-const replace = prepared(($: TaskRow) =>
-  query
-    .updateTable("tasks")
-    .set({
-      state: $.state,
-      updated_at: $.updated_at,
-      last_event: $.last_event,
-      bytes: $.bytes,
-      turn: $.turn,
-      turn_digest: $.turn_digest,
-      relay: $.relay,
-      open: $.open,
-      outgoing: $.outgoing,
-      answer: $.answer,
-      node: $.node,
-      epoch: $.epoch,
-      remote_id: $.remote_id,
-      remote_context_id: $.remote_context_id,
-      replica: $.replica,
-      cancel: $.cancel,
-      approval_id: $.approval_id,
-    })
-    .where("id", "=", $.id),
+const replace = prepared(
+  ($: TaskRow) =>
+    query
+      .updateTable("tasks")
+      .set({
+        state: $.state,
+        updated_at: $.updated_at,
+        last_event: $.last_event,
+        bytes: $.bytes,
+        turn: $.turn,
+        turn_digest: $.turn_digest,
+        relay: $.relay,
+        open: $.open,
+        outgoing: $.outgoing,
+        answer: $.answer,
+        node: $.node,
+        epoch: $.epoch,
+        remote_id: $.remote_id,
+        remote_context_id: $.remote_context_id,
+        replica: $.replica,
+        cancel: $.cancel,
+        approval_id: $.approval_id,
+      })
+      .where("id", "=", $.id),
+  ($) => [$.id],
 );
 
 export function readTask(sql: Sql, id: string): Promise<TaskRow | undefined> {

@@ -1,5 +1,6 @@
 import type { Step } from "../monitoring/step.ts";
-import { DiskFull, type Driver, StoreError } from "./driver.ts";
+import { DiskFull, type Driver, StoreError, Voided } from "./driver.ts";
+import { overPipeline, shapeOf } from "./footprint.ts";
 import { Memory, SELDOM_CHANGED } from "./memory.ts";
 import { type Execute, type Sql, sqlOver } from "./sql.ts";
 
@@ -54,34 +55,35 @@ interface Outcome {
   topics: string[];
 }
 
-class MemberFailed extends Error {}
-
-/** The table that a statement changes. A new delegation changes none that was read, and there is one in most batches. */
+/** The table of which what was read is now stale. A new delegation changes none that was, and most batches have one. */
 function tableChangedBy(sql: string): string | undefined {
-  if (sql.startsWith("select") || sql.startsWith('insert into "delegations"')) return undefined;
-  const start = sql.indexOf('"') + 1;
-  return sql.slice(start, sql.indexOf('"', start));
+  const { changes, words } = shapeOf(sql);
+  return changes === "delegations" && words.has("insert") ? undefined : changes;
 }
+
+/** SQLite locks the whole database when a transaction begins. */
+const LOCK_HEAD = { sqlite: "select seq from journal_head", postgres: "select seq from journal_head for update" };
 
 /** `committed` is what this process knows of the tables that only it can change. */
 async function run(
+  engine: Driver["engine"],
   execute: Execute,
   members: Member[],
   isolated: boolean,
   committed: Memory | undefined,
   changed: Set<string>,
 ): Promise<Outcome> {
-  const [head] = (await execute("update journal_head set seq = seq returning seq", [])) as [{ seq: number }];
+  const [head] = (await execute(LOCK_HEAD[engine], [])) as [{ seq: number }];
   let seq = head.seq;
   const commit: Outcome = { results: [], facts: [], topics: [] };
   const shared = new Memory();
-  const { all, one } = sqlOver((sql, parameters) => {
+  const { all, one } = sqlOver((sql, parameters, keys) => {
     const table = tableChangedBy(sql);
     if (table) {
       shared.forget(table);
       changed.add(table);
     }
-    return execute(sql, parameters);
+    return execute(sql, parameters, keys);
   });
   const batch: Batch = {
     all,
@@ -99,7 +101,7 @@ async function run(
     try {
       commit.results.push({ status: "fulfilled", value: await member.work(batch) });
     } catch (reason) {
-      if (!isolated) throw new MemberFailed();
+      if (!isolated) throw new Voided("a member of the batch failed");
       // If the whole transaction is lost (a full disk, a dead connection), the member's error names the cause.
       await execute("rollback to savepoint member", []).catch(() => Promise.reject(reason));
       shared.clear();
@@ -147,11 +149,15 @@ export function batches(
   async function commit(members: Member[]): Promise<Outcome> {
     const changed = new Set<string>();
     try {
-      return await driver.transaction((execute) => run(execute, members, false, committed, changed));
+      return await driver.transaction(
+        (execute, pipeline) =>
+          run(driver.engine, pipeline ? overPipeline(execute, pipeline) : execute, members, false, committed, changed),
+        true,
+      );
     } catch (error) {
-      // Savepoints cost two statements a member, so they are only used once a member has failed.
-      if (!(error instanceof MemberFailed)) throw error;
-      return await driver.transaction((execute) => run(execute, members, true, committed, changed));
+      // Savepoints and a wait for each statement are dear, so they are only used once something has failed.
+      if (!(error instanceof Voided)) throw error;
+      return await driver.transaction((execute) => run(driver.engine, execute, members, true, committed, changed));
     } finally {
       // Before any member is told, so that nothing is remembered past an acknowledged change.
       for (const table of changed) committed?.forget(table);
@@ -159,9 +165,9 @@ export function batches(
   }
 
   async function flush(): Promise<void> {
+    // Requests that arrived in this turn of the event loop join the batch. The next gathers while it is being stored.
+    await new Promise(setImmediate);
     while (waiting.length > 0) {
-      // Requests that arrived in this turn of the event loop join the batch.
-      await new Promise(setImmediate);
       const members = waiting.splice(0, MAX_BATCH);
       const began = performance.now();
       let facts: Fact[] | undefined;

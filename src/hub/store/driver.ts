@@ -11,13 +11,21 @@ export interface Channel {
   close(): Promise<void>;
 }
 
+/** What spares a transaction a wait for each statement. */
+export interface Pipeline {
+  /** Runs a change in its turn, with nobody waiting. If it fails, the transaction fails later, as `Voided`. */
+  send(sql: string, parameters: readonly unknown[]): void;
+  /** Sees the database as the transaction found it, where that is quicker than `execute`. */
+  readAhead?: Execute;
+}
+
 /** What the store needs of a database. */
 export interface Driver {
   engine: "sqlite" | "postgres";
   /** Sees only what is committed. */
   read: Execute;
   /** Commits, durably, unless `work` throws. The store runs one at a time. */
-  transaction<T>(work: (execute: Execute) => Promise<T>): Promise<T>;
+  transaction<T>(work: (execute: Execute, pipeline?: Pipeline) => Promise<T>, pipelined?: boolean): Promise<T>;
   /** Where there can be other nodes. */
   channel?(notices: Notices): Channel;
   close(): Promise<void>;
@@ -38,3 +46,6 @@ export class StoreError extends Error {
 }
 
 export class DiskFull extends StoreError {}
+
+/** A pipelined transaction is certain to have stored nothing. Running it again with no pipeline shows whose fault it is. */
+export class Voided extends StoreError {}

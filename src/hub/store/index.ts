@@ -31,7 +31,7 @@ interface Opening {
 export async function openStore(database: string, { exclusive, listening, onCommit }: Opening = {}): Promise<Store> {
   const driver: Driver = isPostgres(database)
     ? (await import("./postgres.ts")).openPostgres(database)
-    : (await import("./sqlite.ts")).openSqlite(database, exclusive);
+    : await (await import("./sqlite.ts")).openSqlite(database, exclusive);
   try {
     await migrate(driver);
   } catch (error) {

@@ -8,21 +8,25 @@ export interface History {
 
 export const NO_HISTORY: History = { completed: [], approved: [] };
 
-const completedIn = prepared(($: { room: string }) =>
-  query
-    .selectFrom("delegations")
-    .select(["root_id", "chain", "to_id", "sole_skill"])
-    .where("room_id", "=", $.room)
-    .where("outcome", "=", "completed"),
+const completedIn = prepared(
+  ($: { room: string }) =>
+    query
+      .selectFrom("delegations")
+      .select(["root_id", "chain", "to_id", "sole_skill"])
+      .where("room_id", "=", $.room)
+      .where("outcome", "=", "completed"),
+  ($) => [$.room],
 );
 
-const approvedIn = prepared(($: { room: string }) =>
-  query
-    .selectFrom("approvals")
-    .innerJoin("delegations", "delegations.id", "approvals.delegation_id")
-    .select(["root_id", "chain", "gates", "target"])
-    .where("approvals.room_id", "=", $.room)
-    .where("approvals.status", "=", "approved"),
+const approvedIn = prepared(
+  ($: { room: string }) =>
+    query
+      .selectFrom("approvals")
+      .innerJoin("delegations", "delegations.id", "approvals.delegation_id")
+      .select(["root_id", "chain", "gates", "target"])
+      .where("approvals.room_id", "=", $.room)
+      .where("approvals.status", "=", "approved"),
+  ($) => [$.room],
 );
 
 /**
@@ -35,8 +39,9 @@ export async function historyIn(
   rootPrincipal: string,
   tree: string | undefined,
 ): Promise<{ room: History; tree: History }> {
-  const done = await sql.all(completedIn({ room }));
-  const granted = await sql.all(approvedIn({ room }));
+  const done = await sql.shared("delegations", `completed in ${room}`, () => sql.all(completedIn({ room })));
+  // What it takes from delegations never changes.
+  const granted = await sql.shared("approvals", `approved in ${room}`, () => sql.all(approvedIn({ room })));
   const history = (counts: (row: { root_id: string; chain: string }) => boolean): History => ({
     completed: [
       ...new Set(

@@ -1,0 +1,71 @@
+import { createRequire } from "node:module";
+import { Worker } from "node:worker_threads";
+import { StoreError, Voided } from "./driver.ts";
+import type { Answer, Order } from "./sqlite-thread.ts";
+
+/** The thread starts on this many changes while the rest of their batch is being worked out. */
+const CHANGES_AN_ORDER = 48;
+
+/** Writes from a thread of its own, so that requests are served while a batch is stored and synced. */
+export class SqliteWriter {
+  /** Rejects if the file cannot be opened. */
+  readonly opened: Promise<unknown>;
+  readonly #thread: Worker;
+  readonly #exited: Promise<void>;
+  readonly #waiting: ((answer: Answer) => void)[] = [];
+  #order: Order = { texts: [], changes: [] };
+  #gone: Answer | undefined;
+
+  constructor(file: string) {
+    // By its name in package.json, which leads to the built file from the source too.
+    const script = createRequire(import.meta.url).resolve("#sqlite-thread");
+    this.#thread = new Worker(script, { workerData: file, execArgv: [] });
+    this.#thread.on("message", (answer: Answer) => {
+      this.#waiting.shift()?.(answer);
+      if (this.#waiting.length === 0) this.#thread.unref();
+    });
+    this.#thread.on("error", ({ message }) => this.#lose(`its thread has stopped: ${message}`));
+    this.#exited = new Promise((resolve) => this.#thread.on("exit", () => resolve(this.#lose("it is closed"))));
+    this.opened = this.#answer();
+  }
+
+  begin(readAhead: boolean): void {
+    this.#order.begin = { readAhead };
+  }
+
+  send(sql: string, parameters: readonly unknown[]): void {
+    const { texts, changes } = this.#order;
+    const known = texts.indexOf(sql);
+    changes.push([known < 0 ? texts.push(sql) - 1 : known, parameters]);
+    if (changes.length >= CHANGES_AN_ORDER) this.#post();
+  }
+
+  async execute(sql: string, parameters: readonly unknown[]): Promise<unknown[]> {
+    this.#order.asked = { sql, parameters };
+    this.#post();
+    return this.#answer();
+  }
+
+  close(): Promise<void> {
+    this.#thread.ref();
+    this.#thread.postMessage("close");
+    return this.#exited;
+  }
+
+  #post(): void {
+    this.#thread.postMessage(this.#order);
+    this.#order = { texts: [], changes: [] };
+  }
+
+  async #answer(): Promise<unknown[]> {
+    this.#thread.ref();
+    const answer = this.#gone ?? (await new Promise<Answer>((resolve) => this.#waiting.push(resolve)));
+    if ("rows" in answer) return answer.rows;
+    throw answer.voided ? new Voided(answer.message) : StoreError.from(answer);
+  }
+
+  #lose(message: string): void {
+    this.#gone ??= { message };
+    for (const resolve of this.#waiting.splice(0)) resolve(this.#gone);
+  }
+}
