@@ -34,6 +34,8 @@ export function splitScopes(text: string): string[] {
 export function covers(held: string, wanted: string): boolean {
   if (held === wanted) return true;
   if (!held.includes("*")) return false;
+  // The usual case, with nothing to split.
+  if (held.endsWith(":*") && held.indexOf("*") === held.length - 1) return wanted.startsWith(held.slice(0, -1));
   const outer = held.split(":");
   const inner = wanted.split(":");
   const fits = outer.at(-1) === "*" ? inner.length >= outer.length : inner.length === outer.length;
@@ -49,6 +51,8 @@ export function excess(held: readonly string[], wanted: readonly string[]): stri
 }
 
 function meet(left: string, right: string): string | undefined {
+  if (!left.includes("*")) return covers(right, left) ? left : undefined;
+  if (!right.includes("*")) return covers(left, right) ? right : undefined;
   const [a, b] = [left.split(":"), right.split(":")];
   const [short, long] = a.length <= b.length ? [a, b] : [b, a];
   if (short.length < long.length && short.at(-1) !== "*") return undefined;

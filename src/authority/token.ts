@@ -1,5 +1,5 @@
-import { createPublicKey, type JsonWebKey } from "node:crypto";
-import { createDecoder, createVerifier } from "fast-jwt";
+import { createPublicKey, type JsonWebKey, type KeyObject, sign, verify } from "node:crypto";
+import { promisify } from "node:util";
 import { LRUCache } from "lru-cache";
 import type { Claims } from "./claims.ts";
 
@@ -19,52 +19,95 @@ export type TokenCheck =
   { claims: Claims; fault?: undefined } | { fault: string; claims?: Claims; unknownKey?: boolean };
 
 /** Checks a token's signature, type, issuer and time. The audience and the delegation's status are for the caller. */
-export type TokenChecker = (token: string, now?: number) => TokenCheck;
+export interface TokenChecker {
+  (token: string, now?: number): TokenCheck;
+  /** The same, with a new signature checked in the thread pool: that takes longer, but leaves the event loop free. */
+  inPool(token: string): Promise<TokenCheck>;
+}
 
-const decode = createDecoder({ complete: true });
+const [signInPool, verifyInPool] = [promisify(sign), promisify(verify)];
+
+/** RFC 7518 §3.4: the signature is R and S side by side. */
+const es256 = (key: KeyObject) => ({ key, dsaEncoding: "ieee-p1363" }) as const;
+
+const encode = (part: object): string => Buffer.from(JSON.stringify(part)).toString("base64url");
+
+function decode(part: string): Record<string, unknown> | undefined {
+  try {
+    const value = JSON.parse(Buffer.from(part, "base64url").toString());
+    return typeof value === "object" && value !== null ? value : undefined;
+  } catch {
+    return undefined;
+  }
+}
+
+/** Signs access tokens, in the thread pool. */
+export function tokenSigner(kid: string, privateKey: KeyObject): (claims: Claims) => Promise<string> {
+  const [header, key] = [encode({ alg: "ES256", typ: "at+jwt", kid }), es256(privateKey)];
+  return async (claims) => {
+    const signed = `${header}.${encode(claims)}`;
+    return `${signed}.${(await signInPool("sha256", Buffer.from(signed, "latin1"), key)).toString("base64url")}`;
+  };
+}
+
+const COMPACT_JWS = /^([\w-]+)\.([\w-]+)\.([\w-]*)$/;
+
+/** A token that is in order, if its signature is. */
+interface Unverified {
+  signature: [algorithm: string, signed: Buffer, key: ReturnType<typeof es256>, signature: Buffer];
+  payload: string;
+}
+
+function inTime(check: TokenCheck, now: number): TokenCheck {
+  if (check.fault !== undefined) return check;
+  if (check.claims.exp * 1000 <= now) return { ...check, fault: "the token has expired" };
+  if (check.claims.iat > now / 1000 + CLOCK_SKEW_SECONDS)
+    return { ...check, fault: "the token was issued in the future" };
+  return check;
+}
 
 /** A checker for one set of keys. It remembers signatures that it has verified, so make a new one when keys change. */
 export function tokenChecker(issuer: string, keys: readonly PublicKey[]): TokenChecker {
-  const verifiers = new Map(
-    keys.map((jwk) => {
-      const key = createPublicKey({ key: jwk, format: "jwk" }).export({ type: "spki", format: "pem" });
-      return [jwk.kid, createVerifier({ key, algorithms: ["ES256"], ignoreExpiration: true })];
-    }),
-  );
+  const byId = new Map(keys.map((jwk) => [jwk.kid, es256(createPublicKey({ key: jwk, format: "jwk" }))]));
   const verified = new LRUCache<string, { token: string; claims: Claims }>({ max: REMEMBERED_TOKENS });
 
-  function verify(token: string): TokenCheck {
+  function read(token: string): TokenCheck | Unverified {
+    const known = verified.get(token.slice(-LOOKUP_LENGTH));
+    if (known?.token === token) return { claims: known.claims };
     if (token.length > MAX_TOKEN_LENGTH) return { fault: `the token is longer than ${MAX_TOKEN_LENGTH} characters` };
-    let header: Record<string, unknown>;
-    try {
-      header = decode(token).header;
-    } catch {
-      return { fault: "the token is not a JWT" };
-    }
+    const [, head = "", payload = "", signature = ""] = COMPACT_JWS.exec(token) ?? [];
+    const header = decode(head);
+    if (!header) return { fault: "the token is not a JWT" };
     if (header.alg !== "ES256") return { fault: "the token is not signed with ES256" };
     // RFC 9068 §4: the type keeps ID tokens and other JWTs from passing as access tokens.
     if (header.typ !== "at+jwt") return { fault: "the token is not an access token (typ at+jwt)" };
-    const verifier = verifiers.get(header.kid as string);
-    if (!verifier) return { fault: "the token is signed by a key that the hub does not publish", unknownKey: true };
-    let claims: Claims;
-    try {
-      claims = verifier(token);
-    } catch {
-      return { fault: "the token's signature is invalid" };
-    }
-    if (claims.iss !== issuer) return { fault: `the token was not issued by ${issuer}` };
+    // RFC 7515 §4.1.11.
+    if (header.crit !== undefined) return { fault: "the token has critical header parameters" };
+    const key = byId.get(header.kid as string);
+    if (!key) return { fault: "the token is signed by a key that the hub does not publish", unknownKey: true };
+    const signed = Buffer.from(token.slice(0, -signature.length - 1), "latin1");
+    return { signature: ["sha256", signed, key, Buffer.from(signature, "base64url")], payload };
+  }
+
+  function conclude(token: string, { payload }: Unverified, genuine: boolean): TokenCheck {
+    if (!genuine) return { fault: "the token's signature is invalid" };
+    const claims = decode(payload) as Claims | undefined;
+    if (claims?.iss !== issuer) return { fault: `the token was not issued by ${issuer}` };
     if (typeof claims.exp !== "number" || typeof claims.iat !== "number") return { fault: "the token has no lifetime" };
     verified.set(token.slice(-LOOKUP_LENGTH), { token, claims });
     return { claims };
   }
 
-  return (token, now = Date.now()) => {
-    const known = verified.get(token.slice(-LOOKUP_LENGTH));
-    const check: TokenCheck = known?.token === token ? { claims: known.claims } : verify(token);
-    if (check.fault !== undefined) return check;
-    if (check.claims.exp * 1000 <= now) return { ...check, fault: "the token has expired" };
-    if (check.claims.iat > now / 1000 + CLOCK_SKEW_SECONDS)
-      return { ...check, fault: "the token was issued in the future" };
-    return check;
-  };
+  function check(token: string, now: number = Date.now()): TokenCheck {
+    const found = read(token);
+    return inTime("signature" in found ? conclude(token, found, verify(...found.signature)) : found, now);
+  }
+
+  async function inPool(token: string): Promise<TokenCheck> {
+    const found = read(token);
+    const checked = "signature" in found ? conclude(token, found, await verifyInPool(...found.signature)) : found;
+    return inTime(checked, Date.now());
+  }
+
+  return Object.assign(check, { inPool });
 }

@@ -40,16 +40,19 @@ export function loginClaims(
   };
 }
 
-export function mintLogin(
+export async function mintLogin(
   { config, keys }: Context,
   principal: Principal,
   scope: string[],
   cnf?: Confirmation,
   until?: number,
   granted?: Pick<LoginClaims, "aud" | "client_id" | "grant_id">,
-): Minted {
+): Promise<Minted> {
   const claims = loginClaims(config, principal, scope, until);
-  return { token: keys.signToken(Object.assign({}, claims, granted, { cnf })), lifetime: claims.exp - claims.iat };
+  return {
+    token: await keys.signToken(Object.assign({}, claims, granted, { cnf })),
+    lifetime: claims.exp - claims.iat,
+  };
 }
 
 function claimsOf(
@@ -57,10 +60,16 @@ function claimsOf(
   delegation: Delegation,
   shape: Shape,
   scope: string[],
-): Omit<DelegationClaims, "aud" | "iat" | "exp" | "jti"> {
+  own: Pick<DelegationClaims, "aud" | "iat" | "exp" | "jti" | "cnf" | "relayed">,
+): DelegationClaims {
+  const { kind, sub, act, may_act } = chainClaims(shape, delegation.chain);
+  // Field by field, since this is on every handoff's path and spreading is several times as slow.
   return {
     iss: issuer,
-    ...chainClaims(shape, delegation.chain),
+    kind,
+    sub,
+    act,
+    may_act,
     client_id: shape === "held" ? delegation.to : delegation.from,
     scope: scope.join(" "),
     delegation_id: delegation.id,
@@ -70,39 +79,39 @@ function claimsOf(
     skill: delegation.skill ?? undefined,
     content_digest: delegation.contentDigest ?? undefined,
     traceparent: delegation.trace ?? undefined,
+    aud: own.aud,
+    iat: own.iat,
+    exp: own.exp,
+    jti: own.jti,
+    relayed: own.relayed,
+    cnf: own.cnf,
   };
 }
 
 /** A token for what the decision granted. It never outlives its delegation. */
-export function mint(
+export async function mint(
   { config, keys }: Context,
   { delegation, scope, resources }: Allow,
   shape: Shape,
   cnf?: Confirmation,
-): Minted {
-  const time = times(Math.min(Date.now() + config.tokens.ttl, delegation.expiresAt));
+): Promise<Minted> {
+  const { iat, exp, jti } = times(Math.min(Date.now() + config.tokens.ttl, delegation.expiresAt));
   const audience = shape === "held" ? (resources.length > 0 ? resources : [config.url]) : [delegation.to, ...resources];
   const aud = audience.length === 1 ? (audience[0] as string) : audience;
-  const token = keys.signToken(
-    Object.assign({}, claimsOf(config.url, delegation, shape, scope), { aud }, time, { cnf }),
-  );
-  return { token, lifetime: Math.max(0, time.exp - time.iat) };
+  const token = await keys.signToken(claimsOf(config.url, delegation, shape, scope, { aud, iat, exp, jti, cnf }));
+  return { token, lifetime: Math.max(0, exp - iat) };
 }
 
 /**
  * The held token that the gateway sends an agent. A stock agent cannot renew, so it lasts as long as the delegation.
  * Its claims come from the record alone: signing it again, to cancel after a revocation, issues nothing new.
  */
-export function mintRelayed({ config, keys }: Context, delegation: Delegation, jkt?: string): string {
+export function mintRelayed({ config, keys }: Context, delegation: Delegation, jkt?: string): Promise<string> {
   const { id, to, scope, createdAt, expiresAt } = delegation;
-  const time = { iat: Math.floor(createdAt / 1000), exp: Math.floor(expiresAt / 1000), jti: id };
+  const [iat, exp] = [Math.floor(createdAt / 1000), Math.floor(expiresAt / 1000)];
   // A token is bound to whoever shows it. An agent that wants that gets the hub's handoff token, and redeems it with its own key.
   const [shape, aud] =
     jkt === undefined ? (["held", [to, config.url] as string[]] as const) : (["handoff-nested", to] as const);
-  return keys.signToken(
-    Object.assign({}, claimsOf(config.url, delegation, shape, scope), { aud }, time, {
-      relayed: true,
-      cnf: jkt === undefined ? undefined : { jkt },
-    }),
-  );
+  const cnf = jkt === undefined ? undefined : { jkt };
+  return keys.signToken(claimsOf(config.url, delegation, shape, scope, { aud, iat, exp, jti: id, relayed: true, cnf }));
 }

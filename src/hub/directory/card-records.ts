@@ -45,7 +45,9 @@ export async function cardBehind(
 
 /** The card in force for an agent. It does no network I/O, so a batch may call it. */
 export async function adoptedCard(sql: Sql, id: string): Promise<Adopted | undefined> {
-  return cardBehind(sql, id, await sql.shared("cards", id, () => sql.one(headOf({ id }))));
+  // Null, since that an agent has no card is worth remembering too.
+  const head = await sql.shared("cards", id, async () => (await sql.one(headOf({ id }))) ?? null);
+  return head ? cardBehind(sql, id, head) : undefined;
 }
 
 /** Takes a card out of force until it is checked again. What it was signed with is remembered. */

@@ -121,7 +121,7 @@ export async function upstreamOf(context: Context, agent: Agent): Promise<Upstre
     endpoint,
     async options(delegation, replica) {
       const { kid, privateKey } = context.keys.signer;
-      const token = mintRelayed(context, delegation, agent.binding && kid);
+      const token = await mintRelayed(context, delegation, agent.binding && kid);
       const dpop = agent.binding && { prover: proverOf(privateKey), token };
       const key = auth.apiKey && placeApiKey(auth.apiKey, card);
       const headers = { ...key?.headers };

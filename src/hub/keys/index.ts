@@ -8,12 +8,11 @@ import {
   randomBytes,
   timingSafeEqual,
 } from "node:crypto";
-import { createSigner } from "fast-jwt";
 import { calculateJwkThumbprint } from "jose";
 import type { Logger } from "pino";
 import type { Signer } from "../../a2a/signer.ts";
 import type { Claims } from "../../authority/claims.ts";
-import { type PublicKey, type TokenChecker, tokenChecker } from "../../authority/token.ts";
+import { type PublicKey, type TokenChecker, tokenChecker, tokenSigner } from "../../authority/token.ts";
 import { query, type Sql, type Store, type Tables } from "../store/index.ts";
 import { decrypt, encrypt } from "./cipher.ts";
 import { type EncryptionKey, type KeySettings, readEncryptionKey } from "./encryption-key.ts";
@@ -28,7 +27,7 @@ interface InForce {
   /** The ids of those that verify tokens. */
   readonly tokenKeys: string[];
   readonly signer: Signer;
-  signToken(claims: Claims): string;
+  signToken(claims: Claims): Promise<string>;
   checkToken: TokenChecker;
 }
 
@@ -131,12 +130,7 @@ function inForce(rows: Row[], under: EncryptionKey, issuer: string): InForce & {
     jwks: { keys: published.map((row) => publicHalf(under, row)) },
     tokenKeys: forTokens.map(({ kid }) => kid),
     signer: { issuer, kid: current.id, privateKey },
-    signToken: createSigner({
-      key: privateKey.export({ type: "pkcs8", format: "pem" }),
-      algorithm: "ES256",
-      kid: current.id,
-      header: { alg: "ES256", typ: "at+jwt" },
-    }),
+    signToken: tokenSigner(current.id, privateKey),
     checkToken: tokenChecker(issuer, forTokens),
   };
 }
@@ -163,7 +157,9 @@ function keysFrom(store: Store, first: Row[], under: EncryptionKey, issuer: stri
       return current().signer;
     },
     signToken: (claims) => current().signToken(claims),
-    checkToken: (token, now) => current().checkToken(token, now),
+    get checkToken() {
+      return current().checkToken;
+    },
     seal: (text) => encrypt(sealKey, text),
     unseal: (sealed) => decrypt(sealKey, sealed),
     mac: (purpose, text) => createHmac("sha256", macKey).update(`${purpose}\n${text}`).digest("base64url"),

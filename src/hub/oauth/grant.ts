@@ -111,7 +111,7 @@ export async function grant(
   if (decision.outcome === "deny") throw denied(decision);
   if (decision.outcome === "wait") throw pending(decision);
   const { delegation, scope } = decision;
-  const minted = isForeign(delegation.to) ? undefined : mint(context, decision, shape, cnf);
+  const minted = isForeign(delegation.to) ? undefined : await mint(context, decision, shape, cnf);
   const resource = ask.action === "access" ? ask.resource : undefined;
   const token = minted
     ? { access_token: minted.token, token_type: tokenType(cnf), expires_in: minted.lifetime }

@@ -42,7 +42,7 @@ export async function authorityOf(
   client?: Principal,
   doorUrl?: string,
 ): Promise<{ authority: Authority; claims: Claims } | TokenFault> {
-  let check = keys.checkToken(token);
+  let check = await keys.checkToken.inPool(token);
   // Another node may have begun to sign with a key that this one has yet to hear of.
   if (check.fault !== undefined && check.unknownKey) check = await catchUp(keys).then(() => keys.checkToken(token));
   if (check.fault !== undefined) return { rule: "invalid_token", reason: check.fault };

@@ -97,8 +97,11 @@ export async function judge(sql: Sql, matter: Matter): Promise<Verdict> {
 
   const question = await questionFor(sql, set, matter);
   const key = set.digest + JSON.stringify(question);
-  const answer = answers.get(key) ?? set.evaluate(question);
-  answers.set(key, answer);
+  let answer = answers.get(key);
+  if (!answer) {
+    answer = set.evaluate(question);
+    answers.set(key, answer);
+  }
   if ("error" in answer)
     return {
       ...deny("policy_error", `the policy ${answer.policy} failed: ${answer.error}`),

@@ -81,7 +81,7 @@ export async function redeemLogin(
   await spendTicket(context, request, grant, turn, user);
   const { cnf } = request.possession;
   const granted = { aud: grant.audience, client_id: grant.client_id, grant_id: grant.id };
-  const { token, lifetime } = mintLogin(context, user, scope, cnf, grant.ends_at, granted);
+  const { token, lifetime } = await mintLogin(context, user, scope, cnf, grant.ends_at, granted);
   return {
     access_token: token,
     token_type: tokenType(cnf),

@@ -13,6 +13,6 @@ export const clientCredentials: GrantHandler = async (context, request) => {
   const denial = tooWide(scope, own, `what ${client.id} may start work with`);
   if (denial) throw new OAuthError("invalid_scope", denial.reason, denial.rule);
   const cnf = await request.possession.confirmFor(context, client);
-  const { token, lifetime } = mintLogin(context, client, scope, cnf);
+  const { token, lifetime } = await mintLogin(context, client, scope, cnf);
   return { access_token: token, token_type: tokenType(cnf), expires_in: lifetime, scope: scope.join(" ") };
 };

@@ -103,7 +103,7 @@ export const jwtBearer: GrantHandler = async (context, { form, possession, admit
   if ("outcome" in crossing) throw await refuse(crossing.rule, crossing.reason);
   const made = guestClaims(config, crossing, possession.cnf);
   return {
-    access_token: keys.signToken(made),
+    access_token: await keys.signToken(made),
     token_type: tokenType(made.cnf),
     expires_in: Math.floor(config.tokens.ttl / 1000),
     scope: made.scope,

@@ -85,7 +85,7 @@ export async function exchangeOutside(
     const denial = tooWide(scope, user.scope, `what ${user.id} may start work with`);
     if (denial) throw new OAuthError("invalid_scope", denial.reason, denial.rule);
     const cnf = await possession.confirmFor(context, user);
-    const { token, lifetime } = mintLogin(context, user, scope, cnf, (claims.exp as number) * 1000);
+    const { token, lifetime } = await mintLogin(context, user, scope, cnf, (claims.exp as number) * 1000);
     if (lifetime <= 0) throw refuse("it has expired");
     return { access_token: token, token_type: tokenType(cnf), expires_in: lifetime, scope: scope.join(" ") };
   } catch (error) {
