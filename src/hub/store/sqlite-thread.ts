@@ -9,8 +9,8 @@ export interface Order {
   begin?: { readAhead: boolean };
   /** Each text once. */
   texts: string[];
-  /** Changes that nobody waits for: a text's position, and its parameters. */
-  changes: [text: number, parameters: readonly unknown[]][];
+  /** Changes that nobody waits for, end to end, which is quickest to copy: a text's position, a count, and so many parameters. */
+  changes: unknown[];
   /** Runs after them, and is answered. */
   asked?: { sql: string; parameters: readonly unknown[] };
 }
@@ -64,6 +64,18 @@ function serve(port: MessagePort, connection: Database.Database): void {
     }
   }
 
+  function change({ texts, changes }: Order): void {
+    try {
+      for (let at = 0; at < changes.length; ) {
+        const [text, count] = [changes[at++] as number, changes[at++] as number];
+        run(texts[text] as string, changes.slice(at, at + count));
+        at += count;
+      }
+    } catch (error) {
+      failed = failure(error, true);
+    }
+  }
+
   function answer(sql: string, parameters: readonly unknown[]): Answer {
     if (failed && sql !== "rollback") return failed;
     try {
@@ -81,11 +93,7 @@ function serve(port: MessagePort, connection: Database.Database): void {
       return port.close();
     }
     if (order.begin) begin(order.begin.readAhead);
-    try {
-      if (!failed) for (const [text, parameters] of order.changes) run(order.texts[text] as string, parameters);
-    } catch (error) {
-      failed = failure(error, true);
-    }
+    if (!failed) change(order);
     if (order.asked) port.postMessage(answer(order.asked.sql, order.asked.parameters));
   });
 }

@@ -3,9 +3,6 @@ import { Worker } from "node:worker_threads";
 import { StoreError, Voided } from "./driver.ts";
 import type { Answer, Order } from "./sqlite-thread.ts";
 
-/** The thread starts on this many changes while the rest of their batch is being worked out. */
-const CHANGES_AN_ORDER = 48;
-
 /** Writes from a thread of its own, so that requests are served while a batch is stored and synced. */
 export class SqliteWriter {
   /** Rejects if the file cannot be opened. */
@@ -36,13 +33,13 @@ export class SqliteWriter {
   send(sql: string, parameters: readonly unknown[]): void {
     const { texts, changes } = this.#order;
     const known = texts.indexOf(sql);
-    changes.push([known < 0 ? texts.push(sql) - 1 : known, parameters]);
-    if (changes.length >= CHANGES_AN_ORDER) this.#post();
+    changes.push(known < 0 ? texts.push(sql) - 1 : known, parameters.length, ...parameters);
   }
 
   async execute(sql: string, parameters: readonly unknown[]): Promise<unknown[]> {
     this.#order.asked = { sql, parameters };
-    this.#post();
+    this.#thread.postMessage(this.#order);
+    this.#order = { texts: [], changes: [] };
     return this.#answer();
   }
 
@@ -50,11 +47,6 @@ export class SqliteWriter {
     this.#thread.ref();
     this.#thread.postMessage("close");
     return this.#exited;
-  }
-
-  #post(): void {
-    this.#thread.postMessage(this.#order);
-    this.#order = { texts: [], changes: [] };
   }
 
   async #answer(): Promise<unknown[]> {
