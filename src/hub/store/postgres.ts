@@ -1,6 +1,6 @@
 import pg from "pg";
 import { digest } from "../../authority/claims.ts";
-import { type Driver, StoreError } from "./driver.ts";
+import { type Driver, type Pipeline, StoreError, Voided } from "./driver.ts";
 import { postgresChannel } from "./postgres-notices.ts";
 import type { Execute } from "./sql.ts";
 
@@ -22,10 +22,10 @@ function fail(error: unknown): never {
   throw StoreError.from(error);
 }
 
-function poolOf(url: string, max: number): pg.Pool {
+function poolOf(url: string, options: pg.PoolConfig): pg.Pool {
   const pool = new pg.Pool({
     connectionString: url,
-    max,
+    ...options,
     connectionTimeoutMillis: 5_000,
     query_timeout: TIMEOUT_MS,
     keepAlive: true,
@@ -39,7 +39,7 @@ function poolOf(url: string, max: number): pg.Pool {
 
 export function openPostgres(url: string): Driver {
   // Apart, so that no number of reads keeps a revocation waiting.
-  const [readers, writer] = [poolOf(url, 9), poolOf(url, 1)];
+  const [readers, writer] = [poolOf(url, { max: 9 }), poolOf(url, { max: 1, pipeline: true })];
 
   const statements = new Map<string, { name?: string; text: string }>();
   function statementFor(sql: string): { name?: string; text: string } {
@@ -62,16 +62,27 @@ export function openPostgres(url: string): Driver {
     engine: "postgres",
     read: executeOn(readers),
     channel: (notices) => postgresChannel(url, notices),
-    async transaction(work) {
+    async transaction(work, pipelined) {
       // A URL that cannot be parsed makes `connect` throw rather than reject.
       const client = await (async () => writer.connect())().catch(fail);
       const execute = executeOn(client);
+      const sent: Promise<Error | undefined>[] = [];
+      const send: Pipeline["send"] = (sql, parameters) =>
+        void sent.push(
+          execute(sql, parameters).then(
+            () => undefined,
+            (error) => error,
+          ),
+        );
       let broken = false;
       try {
         // Whatever the server's default: a batch must see what was committed while it waited for the journal's lock.
         // And nothing is acknowledged before it is on disk; a setting that also waits for standbys is kept.
         await execute(BEGIN, []);
-        const result = await work(execute);
+        const result = await work(execute, pipelined ? { send } : undefined);
+        // Before the commit, since a change that never left the client would not stop the server from committing.
+        const failure = (await Promise.all(sent)).find(Boolean);
+        if (failure) throw new Voided(failure.message);
         // After a failed statement, PostgreSQL answers a commit by rolling back, with no error.
         const { command } = await client.query("commit").catch(fail);
         if (command !== "COMMIT") throw new StoreError("the database rolled the transaction back");
