@@ -11,6 +11,7 @@ export interface ServerEvent {
 export const KEEP_ALIVE_MS = 15_000;
 /** A reader that takes nothing for this long is dropped. It can resume from the last event that it saw. */
 const STALL_MS = 60_000;
+const MAX_UNSENT = 8 * 1024;
 
 /** Emitted on a response that has become an event stream. */
 export const STREAMING: unique symbol = Symbol("streaming");
@@ -72,14 +73,25 @@ export async function sendEvents<Item>(
   response.flushHeaders();
   response.emit(STREAMING);
   const timer = setInterval(keepAlive, framing.keepAliveMs ?? KEEP_ALIVE_MS, response);
+  // Events that are ready together go in one write.
+  let unsent = "";
+  function flush(): void {
+    if (unsent !== "" && !response.destroyed) response.write(unsent);
+    unsent = "";
+  }
   try {
     for await (const item of items) {
       if (response.destroyed) return;
-      if (!response.write(textOf(framing.eventOf(item)))) await drained(response);
+      if (unsent === "") process.nextTick(flush);
+      unsent += textOf(framing.eventOf(item));
+      if (unsent.length >= MAX_UNSENT) flush();
+      if (response.writableNeedDrain) await drained(response);
       if (framing.isLast?.(item)) break;
     }
+    flush();
     response.end();
   } catch (error) {
+    flush();
     if (framing.eventOfError) return void response.end(textOf(await framing.eventOfError(error)));
     // A broken connection tells the client that the stream did not end by itself.
     response.destroy();
