@@ -1,8 +1,9 @@
+import { KeyObject } from "node:crypto";
 import fc from "fast-check";
-import { exportJWK, generateKeyPair, SignJWT, UnsecuredJWT } from "jose";
+import { exportJWK, generateKeyPair, jwtVerify, SignJWT, UnsecuredJWT } from "jose";
 import { expect, test } from "vitest";
 import { chainClaims, chainOf } from "./claims.ts";
-import { tokenChecker } from "./token.ts";
+import { tokenChecker, tokenSigner } from "./token.ts";
 
 const issuer = "https://hub.example";
 const pair = await generateKeyPair("ES256");
@@ -32,13 +33,33 @@ test.each([
   ["ES256", async () => new UnsecuredJWT(claims).encode()],
   ["ES256", () => sign({}, { alg: "HS256" }, new Uint8Array(32))],
   ["not an access token", () => sign({}, { typ: "JWT" })],
+  ["not a JWT", async () => `${await sign()}=`],
+  ["not a JWT", async () => `${btoa("null").replaceAll("=", "")}.e30.`],
+  ["critical", () => sign({}, { crit: ["b64"], b64: true })],
+  ["signature is invalid", async () => (await sign()).replace(/[^.]*$/, "")],
+  ["signature is invalid", async () => (await sign()).replace(/[^.]*$/, "A".repeat(86))],
   ["does not publish", () => sign({}, { kid: "k2" })],
   ["signature is invalid", () => sign({}, {}, stranger.privateKey)],
   ["not issued by", () => sign({ iss: "https://other.example" })],
   ["no lifetime", () => sign({ exp: undefined })],
   ["in the future", () => sign({ iat: now + 600, exp: now + 900 })],
   ["longer than", () => sign({ pad: "x".repeat(30_000) })],
-])("refuses with %s (%#)", async (cause, make) => expect(check(await make()).fault).toContain(cause));
+])("refuses with %s (%#)", async (cause, make) => {
+  expect(check(await make()).fault).toContain(cause);
+  expect((await check.inPool(await make())).fault).toContain(cause);
+});
+
+test("what the signer makes is a JWT to jose, whatever text it holds", async () => {
+  const signer = tokenSigner("k1", KeyObject.from(pair.privateKey));
+  await fc.assert(
+    fc.asyncProperty(fc.string({ unit: "binary" }), async (sub) => {
+      const token = await signer({ ...claims, sub });
+      expect((await jwtVerify(token, pair.publicKey, { typ: "at+jwt" })).payload).toEqual({ ...claims, sub });
+      expect((await check.inPool(token)).claims).toEqual({ ...claims, sub });
+    }),
+    { seed: 9, numRuns: 50 },
+  );
+});
 
 test("every shape gives its chain back", () => {
   const chains = fc.array(fc.string({ minLength: 1 }), { minLength: 2, maxLength: 7 });

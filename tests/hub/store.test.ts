@@ -1,9 +1,12 @@
 import { statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
+import Database from "better-sqlite3";
+import fc from "fast-check";
+import { sql } from "kysely";
 import { expect, test } from "vitest";
 import { append } from "../../src/hub/journal/append.ts";
 import { journalHead } from "../../src/hub/journal/read.ts";
-import { openStore, query } from "../../src/hub/store/index.ts";
+import { openStore, prepared, query } from "../../src/hub/store/index.ts";
 import { newDatabase, onEachDatabase, tempFolder } from "../support/databases.ts";
 import { closeAfter } from "../support/hub.ts";
 import { freePort } from "../support/ports.ts";
@@ -39,6 +42,47 @@ onEachDatabase("the store", (engine) => {
       [2, "c"],
       [3, "d"],
     ]);
+  });
+
+  test("a change that cannot be sent is not passed over, and leaves the store working", async () => {
+    const store = await open();
+    const unsendable = query.updateTable("nodes").set({ id: sql.val({ toPostgres: () => JSON.parse("") }) });
+    await expect(store.write((batch) => note("a")(batch).then(() => batch.all(unsendable)))).rejects.toThrow();
+    await store.write(note("b"));
+    expect(await journal(store)).toEqual([[1, "b"]]);
+  });
+
+  test("a member reads what those before it have changed, whatever keys its statements have", async () => {
+    const store = await open();
+    const keysIf = (keyed) => (keyed ? ($) => [$.id] : undefined);
+    const [puts, drops, gets] = [
+      ($) =>
+        query
+          .insertInto("nodes")
+          .values({ id: $.id, lease_until: $.value })
+          .onConflict((conflict) => conflict.column("id").doUpdateSet({ lease_until: $.value })),
+      ($) => query.deleteFrom("nodes").where("id", "=", $.id),
+      ($) => query.selectFrom("nodes").select("lease_until").where("id", "=", $.id),
+    ].map((build) => [false, true].map((keyed) => prepared(build, keysIf(keyed))));
+    const step = fc.record({
+      statements: fc.constantFrom(puts, drops, gets, gets),
+      keyed: fc.constantFrom(0, 1, 1, 1),
+      id: fc.constantFrom("a", "b", "c"),
+      value: fc.nat(),
+    });
+    const model = new Map();
+    await fc.assert(
+      fc.asyncProperty(fc.array(step, { maxLength: 12 }), async (steps) => {
+        const read = steps.map((args) => store.write((batch) => batch.one(args.statements[args.keyed](args))));
+        const expected = steps.map(({ statements, id, value }) => {
+          if (statements === puts) model.set(id, value);
+          if (statements === drops) model.delete(id);
+          return statements === gets ? model.get(id) : undefined;
+        });
+        expect((await Promise.all(read)).map((row) => row?.lease_until)).toEqual(expected);
+      }),
+      { seed: 9, numRuns: 150, endOnFailure: true },
+    );
   });
 
   test("a read never sees uncommitted work", async () => {
@@ -89,8 +133,7 @@ onEachDatabase("the store", (engine) => {
     await expect(openStore(database)).rejects.toThrow(/format 99, from a newer release/);
   });
 
-  if (engine !== "postgres") return;
-  test("two hubs open a new database together, and share one gapless journal", async () => {
+  test("two processes open a new database together, and share one gapless journal", async () => {
     const database = await newDatabase(engine);
     const stores = await Promise.all([open(database), open(database)]);
     await Promise.all(
@@ -100,6 +143,21 @@ onEachDatabase("the store", (engine) => {
     );
     expect((await journal(stores[0])).map(([id]) => id)).toEqual(Array.from({ length: 40 }, (_, n) => n + 1));
   });
+});
+
+test("while another process holds SQLite's lock, reads go on, and a batch then builds on what it wrote", async () => {
+  const file = await newDatabase();
+  const store = closeAfter(await openStore(file));
+  const other = closeAfter(new Database(file));
+  other.exec(`begin immediate; update journal_head set seq = 1;
+    insert into entries (seq, at, type, source, actor, data) values (1, 0, 'task.progress', 'hub', 'other', '{}')`);
+  const heads = [];
+  const writing = store.write(async (batch) => heads.push(await journalHead(batch)));
+  await expect.poll(() => heads).toEqual([0]);
+  expect(await journal(store)).toEqual([]);
+  other.exec("commit");
+  await writing;
+  expect(heads).toEqual([0, 1]);
 });
 
 test("a database that cannot be opened is refused with the cause, and no password", async () => {

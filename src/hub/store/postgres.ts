@@ -91,6 +91,8 @@ export function openPostgres(url: string): Driver {
         await execute("rollback", []).catch(() => {
           broken = true;
         });
+        // `pg` may now be wrong about which statements the connection has prepared.
+        broken ||= (await Promise.all(sent)).some(Boolean);
         throw error;
       } finally {
         client.release(broken);

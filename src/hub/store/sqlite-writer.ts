@@ -37,9 +37,9 @@ export class SqliteWriter {
   }
 
   async execute(sql: string, parameters: readonly unknown[]): Promise<unknown[]> {
-    this.#order.asked = { sql, parameters };
-    this.#thread.postMessage(this.#order);
+    const order: Order = { ...this.#order, asked: { sql, parameters } };
     this.#order = { texts: [], changes: [] };
+    this.#thread.postMessage(order);
     return this.#answer();
   }
 
