@@ -81,8 +81,6 @@ function serve(port: MessagePort, connection: Database.Database): void {
     try {
       return { rows: sql === "rollback" && !connection.inTransaction ? [] : run(sql, parameters) };
     } catch (error) {
-      // A full disk may end the transaction, and what follows must not then be committed a statement at a time.
-      if (!connection.inTransaction) failed = failure(error);
       return failure(error);
     }
   }
@@ -93,6 +91,8 @@ function serve(port: MessagePort, connection: Database.Database): void {
       return port.close();
     }
     if (order.begin) begin(order.begin.readAhead);
+    // A full disk may end a transaction, and what follows must not then be committed a statement at a time.
+    if (!connection.inTransaction) failed ??= { message: "the transaction has been lost" };
     if (!failed) change(order);
     if (order.asked) port.postMessage(answer(order.asked.sql, order.asked.parameters));
   });
