@@ -1,6 +1,7 @@
 import { literalSegment } from "../authority/scope.ts";
 import { isObject } from "../net/json.ts";
 import type { AgentCard } from "./card/model.ts";
+import type { Metadata } from "./model.ts";
 
 /** What Legate adds to A2A: one extension in a card, and keys in a message's metadata. */
 
@@ -22,13 +23,24 @@ export const TO_KEY = "legate/to";
 /** On an answer: the id of the status message that asked, so that a late answer is not taken for the next question's. */
 export const ANSWERS_KEY = "legate/answers";
 
-/** On a status of the hub's: the approval that the task waits for. */
+/** On a status of the hub's: "hub", and the approval that the task waits for. */
+export const FROM_KEY = "legate/from";
 export const APPROVAL_KEY = "legate/approval";
 
 /** The hub writes these from its records: the first two into a message to an agent, the last into a task. */
 export const CHAIN_KEY = "legate/chain";
 export const INTENT_KEY = "legate/intent";
 export const DELEGATION_KEY = "legate/delegation";
+
+/** Metadata with no key under `legate/` but those allowed, since any other could pass for the hub's word. */
+export function onlyLegateKeys(metadata: Metadata | undefined, allowed: readonly string[]): Metadata | undefined {
+  if (!metadata) return undefined;
+  const kept = Object.entries(metadata).filter(([key]) => !key.startsWith("legate/") || allowed.includes(key));
+  return kept.length > 0 ? Object.fromEntries(kept) : undefined;
+}
+
+/** Where a hub's gateway serves an agent. It is also the audience of a token that is for that agent's door alone. */
+export const gatewayUrl = (hub: string, agent: string): string => `${hub}/agents/${encodeURIComponent(agent)}`;
 
 export interface SkillTerms {
   /** The scope that the skill needs, with `{field}` for a field of its input. */

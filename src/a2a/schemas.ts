@@ -35,7 +35,7 @@ function protoFields(value: unknown): unknown {
 export const protoObject = <Shape extends z.ZodRawShape>(shape: Shape) => z.preprocess(protoFields, z.object(shape));
 
 /** An enum, by name or by number. */
-export const protoEnum = <const Names extends readonly string[]>(all: readonly string[], allowed: Names) =>
+const protoEnum = <const Names extends readonly string[]>(all: readonly string[], allowed: Names) =>
   z.preprocess((value) => (typeof value === "number" ? all[value] : value), z.enum(allowed));
 
 /** Numbers and booleans come as text in a query string, and ProtoJSON allows a number as text anywhere. */

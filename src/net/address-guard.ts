@@ -1,6 +1,7 @@
 import { lookup } from "node:dns/promises";
 import ipaddr from "ipaddr.js";
 import { Agent, buildConnector, type Dispatcher } from "undici";
+import { bare, inRange } from "./ranges.ts";
 
 /** Which addresses a URL that a caller supplied may lead to. */
 export interface OutboundRules {
@@ -10,28 +11,18 @@ export interface OutboundRules {
   allowOnly?: boolean;
 }
 
-export type Resolver = (host: string) => Promise<string[]>;
+type Resolver = (host: string) => Promise<string[]>;
 
-export class AddressRefused extends Error {
+class AddressRefused extends Error {
   override name = "AddressRefused";
   readonly code = "ADDRESS_REFUSED";
 }
 
 const GLOBAL_V6 = ipaddr.parseCIDR("2000::/3");
 
-const bare = (host: string): string => host.replace(/^\[|\]$|\.$/g, "").toLowerCase();
-
 /** Whether text is a host name, an address or a CIDR range. */
 export function isAllowEntry(entry: string): boolean {
   return ipaddr.isValidCIDR(entry) || ipaddr.IPv6.isValid(bare(entry)) || /^[\w-]+(\.[\w-]+)*\.?$/.test(entry);
-}
-
-function inRange(address: ipaddr.IPv4 | ipaddr.IPv6, entry: string): boolean {
-  if (ipaddr.isValidCIDR(entry)) {
-    const range = ipaddr.parseCIDR(entry);
-    return address.kind() === range[0].kind() && address.match(range);
-  }
-  return ipaddr.isValid(bare(entry)) && ipaddr.process(bare(entry)).toString() === address.toString();
 }
 
 const notListed = (host: string): string => `${host} is not on the outbound allow list`;

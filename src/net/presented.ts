@@ -2,6 +2,7 @@ import { X509Certificate } from "node:crypto";
 import type { IncomingHttpHeaders } from "node:http";
 import type { TLSSocket } from "node:tls";
 import ipaddr from "ipaddr.js";
+import { inRange } from "./ranges.ts";
 
 /** What a request shows of who sent it. */
 export interface Presented {
@@ -27,12 +28,7 @@ export interface Proxies {
 export function isTrustedProxy(proxies: Proxies | undefined, address: string | undefined): boolean {
   if (!proxies || !address || !ipaddr.isValid(address)) return false;
   const peer = ipaddr.process(address);
-  return proxies.trusted.some((entry) => {
-    if (!ipaddr.isValidCIDR(entry))
-      return ipaddr.isValid(entry) && ipaddr.process(entry).toString() === peer.toString();
-    const range = ipaddr.parseCIDR(entry);
-    return peer.kind() === range[0].kind() && peer.match(range);
-  });
+  return proxies.trusted.some((entry) => inRange(peer, entry));
 }
 
 function parseCertificate(value: string | string[] | undefined): X509Certificate | undefined {

@@ -40,7 +40,7 @@ function drained(response: ServerResponse): Promise<void> {
 }
 
 /** How a stream's items are written. `data` must be one line, as JSON is. */
-export interface Framing<Item> {
+interface Framing<Item> {
   eventOf(item: Item): ServerEvent;
   /** Whether nothing may follow this item. */
   isLast?(item: Item): boolean;

@@ -171,7 +171,7 @@ export async function visibleDelegation(sql: Sql, id: string, viewer: Viewer): P
   return delegation && since !== undefined && since <= delegation.seq ? delegation : undefined;
 }
 
-export interface DelegationFilter {
+interface DelegationFilter {
   room?: string;
   /** The tree that this delegation is in. */
   tree?: Delegation;

@@ -15,7 +15,7 @@ export const ENDINGS = "endings";
 
 const SWEEP_SIZE = 200;
 
-export interface Ending {
+interface Ending {
   status: Exclude<Status, "pending" | "active">;
   /** How its task ended, if that is the cause. */
   outcome?: string;

@@ -11,7 +11,7 @@ import type { Principal } from "../directory/principal.ts";
 import type { Allow } from "./ask.ts";
 import type { Delegation } from "./delegations.ts";
 
-export interface Minted {
+interface Minted {
   token: string;
   /** In seconds. */
   lifetime: number;

@@ -1,6 +1,7 @@
 import { interfacesAt } from "../../a2a/card/interfaces.ts";
 import type { AgentCard } from "../../a2a/card/model.ts";
 import type { SignatureState } from "../../a2a/card/signature.ts";
+import { gatewayUrl } from "../../a2a/extension.ts";
 import type { Context } from "../context.ts";
 import { query, type Sql } from "../store/index.ts";
 import { NOT_CONNECTED } from "./card-fetch.ts";
@@ -73,7 +74,7 @@ export async function listed(context: Context, agents: Agent[]): Promise<Listed[
       const head = heads.get(agent.id);
       const adopted = await cardBehind(store, agent.id, head);
       const presence = presences.get(agent.id) ?? null;
-      const base = `${config.url}/agents/${encodeURIComponent(agent.id)}`;
+      const base = gatewayUrl(config.url, agent.id);
       const card = adopted?.card ?? null;
       return {
         ...agent,

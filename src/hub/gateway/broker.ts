@@ -18,17 +18,18 @@ import type { Batch } from "../store/index.ts";
 import { placeForTask } from "./capacity.ts";
 import { addEvents, foldOf } from "./events.ts";
 import { waitingStatus } from "./held.ts";
-import { callersOwn, remoteIdsFor, requestFor, termsIn } from "./outgoing.ts";
+import { callersOwn, remoteIdsFor, requestFor } from "./outgoing.ts";
 import { addPushConfig } from "./push-configs.ts";
 import type { Rest } from "./recorder.ts";
 import type { Relays } from "./relays.ts";
-import { earlierOpening, earlierRequest, insertRequest, requestDigest } from "./retries.ts";
+import { earlierOpening, earlierRequest, insertRequest, retryDigest } from "./retries.ts";
 import { type Account, insertTask, isUndelivered, type Outgoing, ownTask, saveTask, type TaskRow } from "./tasks.ts";
+import { termsIn } from "./terms.ts";
 import { statusEvent } from "./translate.ts";
 import type { Upstream } from "./upstream.ts";
 
 /** One message to an agent, from an authenticated caller. */
-export interface Sending {
+interface Sending {
   by: Authority;
   account: Account;
   upstream: Upstream;
@@ -242,7 +243,7 @@ export async function accept(context: Context, relays: Relays, sending: Sending)
   } = sending;
   const { message, configuration } = request;
   // Another hub sends again whatever it is in doubt about, so its retries must always be known.
-  const digest = crossing || upstream.agent.deduplicate ? requestDigest(account, message, crossing) : null;
+  const digest = crossing || upstream.agent.deduplicate ? retryDigest(account, message, crossing) : null;
   const giveUp = message.taskId === undefined ? await placeForTask(context, sending.by, account, digest) : undefined;
   const { term } = context.lease;
   const storing = context.store.write(async (batch): Promise<Accepted | Stored | Denial> => {

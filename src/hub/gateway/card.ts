@@ -1,6 +1,6 @@
 import { interfacesAt } from "../../a2a/card/interfaces.ts";
 import type { AgentCard } from "../../a2a/card/model.ts";
-import { LEGATE_EXTENSION } from "../../a2a/extension.ts";
+import { gatewayUrl, LEGATE_EXTENSION } from "../../a2a/extension.ts";
 import { isForeign } from "../../authority/ids.ts";
 import type { Config } from "../config.ts";
 
@@ -28,10 +28,7 @@ export function gatewayCard(config: Config, id: string, card: AgentCard): AgentC
     provider: outside(provider?.url) ? provider : undefined,
     documentationUrl: outside(documentationUrl),
     iconUrl: outside(iconUrl),
-    supportedInterfaces: interfacesAt(
-      `${config.url}/agents/${encodeURIComponent(id)}`,
-      config.grpc && { url: config.grpc.url, tenant: id },
-    ),
+    supportedInterfaces: interfacesAt(gatewayUrl(config.url, id), config.grpc && { url: config.grpc.url, tenant: id }),
     capabilities: {
       streaming: true,
       pushNotifications: true,

@@ -57,7 +57,7 @@ const progressOf = prepared(($: { id: string }) =>
   query.selectFrom("tasks").select(["state", "relay", "last_event"]).where("id", "=", $.id),
 );
 
-export interface Following {
+interface Following {
   id: string;
   /** The last event that is not to be sent. */
   after: number;

@@ -1,5 +1,5 @@
 import { A2AError, taskNotFound } from "../../a2a/errors.ts";
-import { ANSWERS_KEY, SKILL_KEY, WORDING_KEY } from "../../a2a/extension.ts";
+import { ANSWERS_KEY, onlyLegateKeys, SKILL_KEY, WORDING_KEY } from "../../a2a/extension.ts";
 import type { Message, SendRequest, SendResult } from "../../a2a/model.ts";
 import { type Numbered, type Operations, only } from "../../a2a/operations.ts";
 import { contentDigest } from "../../authority/claims.ts";
@@ -67,10 +67,7 @@ export function guestOperations(context: Context, key: CrossingKey, all: Operati
       await recordPeerRefusal(context, "gateway", { ...refusal, peer: peerNamed(config, key.peer), handoff: key.id });
       throw new A2AError("PERMISSION_DENIED", refusal.reason, { rule: refusal.rule });
     }
-    const kept = Object.entries(message.metadata ?? {}).filter(
-      ([name]) => !name.startsWith("legate/") || GUESTS_KEYS.includes(name),
-    );
-    return { ...request, message: { ...message, metadata: Object.fromEntries(kept) } };
+    return { ...request, message: { ...message, metadata: onlyLegateKeys(message.metadata, GUESTS_KEYS) } };
   }
 
   /** A first message that failed has still opened a task, whose state tells the caller's hub that it is over. */

@@ -8,7 +8,7 @@ import type { Recorder } from "./recorder.ts";
 import type { Answer } from "./tasks.ts";
 import { changesTo, hubStatus, type Ids, ownMessage, statusEvent, updateEvent } from "./translate.ts";
 
-export const TASK_LIMITS = { events: 200_000, bytes: 64 * 1024 * 1024 } as const;
+const TASK_LIMITS = { events: 200_000, bytes: 64 * 1024 * 1024 } as const;
 
 const isUnderWay = (state: TaskState): boolean => state === "TASK_STATE_SUBMITTED" || state === "TASK_STATE_WORKING";
 

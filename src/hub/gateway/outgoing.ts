@@ -1,85 +1,29 @@
-import { invalidParams } from "../../a2a/errors.ts";
 import {
   ANSWERS_KEY,
   CHAIN_KEY,
   INTENT_KEY,
+  onlyLegateKeys,
   ROOM_KEY,
   SCOPE_KEY,
-  SHARE_KEY,
   SKILL_KEY,
   WORDING_KEY,
 } from "../../a2a/extension.ts";
-import { type Message, type Metadata, type SendRequest, textOf } from "../../a2a/model.ts";
+import type { Message, Metadata, SendRequest } from "../../a2a/model.ts";
 import { isForeign } from "../../authority/ids.ts";
-import { scopesFault, splitScopes } from "../../authority/scope.ts";
-import { type Delegation, MAX_INTENT_LENGTH, rootIntent } from "../delegation/delegations.ts";
+import { type Delegation, rootIntent } from "../delegation/delegations.ts";
 import type { Keys } from "../keys/index.ts";
 import type { Sql } from "../store/index.ts";
 import { type Account, ownTask, type TaskRow, tasksOf } from "./tasks.ts";
 
-/** What a caller's message asks of the hub, and the request that its agent gets. */
+/** The request that an agent gets for a caller's message. */
 
 const CALLERS_KEYS = [SCOPE_KEY, SKILL_KEY, ROOM_KEY, ANSWERS_KEY];
 
-const wrong = (key: string, description: string): Error =>
-  invalidParams({ field: `message.metadata["${key}"]`, description });
-
-function nameAt(metadata: Metadata, key: string): string | undefined {
-  const value = metadata[key] ?? undefined;
-  if (value !== undefined && (typeof value !== "string" || !/^[^\p{Cc}\p{Surrogate}]{1,128}$/u.test(value)))
-    throw wrong(key, "must be 1 to 128 characters");
-  return value;
-}
-
-function scopeAt(metadata: Metadata): string[] | undefined {
-  const value = metadata[SCOPE_KEY] ?? undefined;
-  if (value === undefined) return undefined;
-  const scope = typeof value === "string" ? splitScopes(value) : value;
-  if (!Array.isArray(scope) || scope.length === 0 || !scope.every((item) => typeof item === "string"))
-    throw wrong(SCOPE_KEY, "must be a scope or a list of scopes");
-  const fault = scopesFault(scope);
-  if (fault) throw wrong(SCOPE_KEY, fault);
-  return scope;
-}
-
-/** The caller's own words for the handoff; else the message's text; else its data. */
-function wordingOf(message: Message): string {
-  const data = (): string =>
-    message.parts.flatMap((part) => (part.data === undefined ? [] : JSON.stringify(part.data))).join("\n");
-  const given = message.metadata?.[WORDING_KEY] ?? undefined;
-  if (given !== undefined && typeof given !== "string") throw wrong(WORDING_KEY, "must be text");
-  return (given || textOf(message) || data()).slice(0, MAX_INTENT_LENGTH).replace(/[\0\p{Surrogate}]/gu, "\uFFFD");
-}
-
-export function termsIn(message: Message): {
-  scope?: string[];
-  skill?: string;
-  room?: string;
-  share: boolean;
-  intent: string;
-} {
-  const { metadata = {} } = message;
-  return {
-    scope: scopeAt(metadata),
-    skill: nameAt(metadata, SKILL_KEY),
-    room: nameAt(metadata, ROOM_KEY),
-    share: nameAt(metadata, SHARE_KEY) === "history",
-    intent: wordingOf(message),
-  };
-}
-
-/** Whatever else a caller puts under `legate/` could pass for the hub's word. */
-export function callersOwn(metadata: Metadata | undefined): Metadata | undefined {
-  return (
-    metadata &&
-    Object.fromEntries(
-      Object.entries(metadata).filter(([key]) => !key.startsWith("legate/") || CALLERS_KEYS.includes(key)),
-    )
-  );
-}
+export const callersOwn = (metadata: Metadata | undefined): Metadata | undefined =>
+  onlyLegateKeys(metadata, CALLERS_KEYS);
 
 /** The agent's names for what a message refers to. */
-export interface RemoteIds {
+interface RemoteIds {
   taskId?: string;
   contextId?: string;
   referenceTaskIds?: string[];
@@ -111,10 +55,8 @@ export async function remoteIdsFor(
 }
 
 /** Another hub learns the chain from the grant alone, and nothing of the room or of the original request. */
-function forPeer(metadata: Metadata | undefined): Metadata | undefined {
-  const { [SCOPE_KEY]: _scope, [ROOM_KEY]: _room, ...rest } = callersOwn(metadata) ?? {};
-  return metadata && rest;
-}
+const forPeer = (metadata: Metadata | undefined): Metadata | undefined =>
+  onlyLegateKeys(metadata, [SKILL_KEY, ANSWERS_KEY]);
 
 export async function requestFor(
   sql: Sql,

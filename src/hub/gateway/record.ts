@@ -1,4 +1,4 @@
-import { SCHEMA_KEY, TO_KEY } from "../../a2a/extension.ts";
+import { FROM_KEY, SCHEMA_KEY, TO_KEY } from "../../a2a/extension.ts";
 import type { Fold } from "../../a2a/fold.ts";
 import { isTerminal, type Message, type StreamEvent, stateName, textOf } from "../../a2a/model.ts";
 import { ID_PATTERN, isForeign } from "../../authority/ids.ts";
@@ -59,7 +59,7 @@ export async function advance(
   const over = isTerminal(next.state) || next.relay === "done";
   const status = events.findLast((event) => event.statusUpdate)?.statusUpdate?.status;
   const text = textOf(status?.message).slice(0, MAX_TEXT) || undefined;
-  const byHub = status?.message?.metadata?.["legate/from"] === "hub";
+  const byHub = status?.message?.metadata?.[FROM_KEY] === "hub";
   const entry = {
     actor: byHub ? undefined : delegation.to,
     ...under(delegation),

@@ -12,7 +12,7 @@ import { type Account, readTask } from "./tasks.ts";
 const inKeyOrder = (_: string, value: unknown): unknown =>
   isObject(value) ? Object.fromEntries(Object.entries(value).sort(([a], [b]) => (a < b ? -1 : 1))) : value;
 
-export function requestDigest({ owner, agent }: Account, message: Message, crossing?: CrossingKey): string {
+export function retryDigest({ owner, agent }: Account, message: Message, crossing?: CrossingKey): string {
   return digest(`${owner}${crossing ? `/${crossing.id}` : ""} ${agent} ${JSON.stringify(message, inKeyOrder)}`);
 }
 

@@ -29,7 +29,7 @@ const message = (fields: Pick<Message, "parts" | "metadata" | "taskId">): Messag
   ...fields,
 });
 
-export type Mentioned = { agent: string; task?: string; refused?: { rule: string; reason: string } };
+type Mentioned = { agent: string; task?: string; refused?: { rule: string; reason: string } };
 
 /** Posts a message, and gives each agent that it mentions a task in the room. Their answers appear there. */
 export async function say(

@@ -11,7 +11,7 @@ import { upstreamOf } from "./upstream.ts";
 
 /** The broker, for callers who do not speak A2A. */
 
-export interface Work {
+interface Work {
   text: string;
   data?: Record<string, unknown>;
   skill?: string;

@@ -1,6 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { isDeepStrictEqual } from "node:util";
-import { SCHEMA_KEY, TO_KEY } from "../../a2a/extension.ts";
+import { FROM_KEY, onlyLegateKeys, SCHEMA_KEY, TO_KEY } from "../../a2a/extension.ts";
 import type { Fold } from "../../a2a/fold.ts";
 import type { Artifact, Message, Metadata, StreamEvent, Task, TaskState, TaskStatus } from "../../a2a/model.ts";
 
@@ -11,13 +11,9 @@ export interface Ids {
   contextId: string;
 }
 
-/** Keys under `legate/` are the hub's, so an agent cannot speak for it. It may only describe its question. */
-function agentsOwn(metadata: Metadata | undefined): Metadata | undefined {
-  const kept = Object.entries(metadata ?? {}).filter(
-    ([key]) => !key.startsWith("legate/") || key === SCHEMA_KEY || key === TO_KEY,
-  );
-  return kept.length > 0 ? Object.fromEntries(kept) : undefined;
-}
+/** An agent cannot speak for the hub. It may only describe its question. */
+const agentsOwn = (metadata: Metadata | undefined): Metadata | undefined =>
+  onlyLegateKeys(metadata, [SCHEMA_KEY, TO_KEY]);
 
 export function ownMessage(ids: Partial<Ids>, { referenceTaskIds: _, ...message }: Message): Message {
   return Object.assign({}, message, {
@@ -40,7 +36,7 @@ export function hubStatus(ids: Ids, state: TaskState, text: string, facts?: Meta
     messageId: randomUUID(),
     role: "ROLE_AGENT",
     parts: [{ text }],
-    metadata: { "legate/from": "hub", ...facts },
+    metadata: { [FROM_KEY]: "hub", ...facts },
   };
   return {
     statusUpdate: {

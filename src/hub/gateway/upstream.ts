@@ -3,6 +3,7 @@ import { LRUCache } from "lru-cache";
 import { type Dispatcher, Agent as Pool } from "undici";
 import type { AgentCard, AgentInterface } from "../../a2a/card/model.ts";
 import { A2AError } from "../../a2a/errors.ts";
+import { gatewayUrl } from "../../a2a/extension.ts";
 import { type OAuthClient, oauthClient } from "../../a2a/oauth-client.ts";
 import { type CallOptions, canCall } from "../../a2a/remote.ts";
 import { Prover } from "../../authority/dpop.ts";
@@ -97,7 +98,7 @@ function endpointOf({ id, pin, binding }: Agent, card: AgentCard): AgentInterfac
 }
 
 function upstreamAbroad(context: Context, agent: Agent, issuer: string, card: AgentCard): Upstream {
-  const url = `${issuer}/agents/${encodeURIComponent(homeOf(agent.id).name)}/`;
+  const url = `${gatewayUrl(issuer, homeOf(agent.id).name)}/`;
   return {
     agent,
     card: { ...card, capabilities: { ...card.capabilities, streaming: true, extendedAgentCard: false } },

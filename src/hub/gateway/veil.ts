@@ -1,5 +1,5 @@
 import { A2AError } from "../../a2a/errors.ts";
-import { SCHEMA_KEY, TO_KEY } from "../../a2a/extension.ts";
+import { FROM_KEY, onlyLegateKeys, SCHEMA_KEY, TO_KEY } from "../../a2a/extension.ts";
 import {
   type Message,
   type Metadata,
@@ -25,10 +25,7 @@ const TOLD: Partial<Record<TaskState, string>> = {
 /** The reasons for these hold nothing but the caller's own request. */
 const PLAIN_RULES = [undefined, "replayed", "already_settled", "approval_pending", "content_differs", "skill_differs"];
 
-function outward(metadata: Metadata | undefined): Metadata | undefined {
-  const kept = Object.entries(metadata ?? {}).filter(([key]) => !key.startsWith("legate/") || key === SCHEMA_KEY);
-  return kept.length > 0 ? Object.fromEntries(kept) : undefined;
-}
+const outward = (metadata: Metadata | undefined): Metadata | undefined => onlyLegateKeys(metadata, [SCHEMA_KEY]);
 
 export const veilMessage = (message: Message): Message => ({ ...message, metadata: outward(message.metadata) });
 
@@ -38,7 +35,7 @@ function veilStatus(status: TaskStatus): TaskStatus {
   const to = message.metadata?.[TO_KEY];
   // By the same test as puts the question in the room, or each hub would wait for the other.
   const forOurs = status.state === "TASK_STATE_INPUT_REQUIRED" && typeof to === "string" && ID_PATTERN.test(to);
-  if (!forOurs && message.metadata?.["legate/from"] !== "hub") return { ...status, message: veilMessage(message) };
+  if (!forOurs && message.metadata?.[FROM_KEY] !== "hub") return { ...status, message: veilMessage(message) };
   const state = forOurs ? "TASK_STATE_AUTH_REQUIRED" : status.state;
   const { messageId, role, taskId, contextId } = message;
   const parts = [{ text: TOLD[state] ?? `the task is ${stateName(state)} at the partner's hub` }];

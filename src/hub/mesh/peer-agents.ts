@@ -1,5 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
 import { z } from "zod";
+import { gatewayUrl } from "../../a2a/extension.ts";
 import { foreignId } from "../../authority/ids.ts";
 import { intersect, SCOPE_LIMITS } from "../../authority/scope.ts";
 import { scopesInto } from "../../authority/scope-map.ts";
@@ -58,7 +59,7 @@ export async function adoptOffers(batch: Batch, keys: Keys, source: Source, offe
   const { id: peer, issuer } = source;
   const kept = accepted(source, offered);
   for (const [id, offer] of kept) {
-    const url = `${issuer}/agents/${encodeURIComponent(offer.id)}/`;
+    const url = `${gatewayUrl(issuer, offer.id)}/`;
     // A hub opens one task for a handoff however often it is sent, so sending again is safe.
     const listed = DEFINITIONS.agent.parse({ id: offer.id, requireSignature: true, idempotent: true });
     const definition = { ...listed, id, url, scope: offer.scope, peer: { id: peer, issuer } };

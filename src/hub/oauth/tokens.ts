@@ -1,3 +1,4 @@
+import { gatewayUrl } from "../../a2a/extension.ts";
 import { audiencesOf, type Claims, chainOf } from "../../authority/claims.ts";
 import { splitScopes } from "../../authority/scope.ts";
 import { challengeHeaders, checkPossession, tokenIn, type Unproved } from "../../net/possession.ts";
@@ -113,7 +114,7 @@ export async function callerOf(
     context,
     token.token,
     undefined,
-    door && `${context.config.url}/${door === "mcp" ? door : `agents/${encodeURIComponent(door.agent)}`}`,
+    door && (door === "mcp" ? `${context.config.url}/mcp` : gatewayUrl(context.config.url, door.agent)),
   );
   if ("rule" in shown) return shown;
   const { authority, claims } = shown;

@@ -13,7 +13,7 @@ const MAX_UNSENT_BYTES = TUNNEL_LIMITS.calls * (TUNNEL_LIMITS.windowBytes + MAX_
 
 export type Request = Omit<Extract<Frame, { kind: "request" }>, "kind" | "call">;
 
-export interface Closing {
+interface Closing {
   code: number;
   reason: string;
 }

@@ -6,6 +6,7 @@ import { sendJson, serveHttp } from "../../a2a/bindings/http-server.ts";
 import { type AgentCard, CARD_PATHS } from "../../a2a/card/model.ts";
 import { serveCard, signedCard } from "../../a2a/card/serve.ts";
 import { A2AError } from "../../a2a/errors.ts";
+import { gatewayUrl } from "../../a2a/extension.ts";
 import type { Call, Service } from "../../a2a/operations.ts";
 import { JWKS_PATH, type Signer } from "../../a2a/signer.ts";
 import { MAX_TOKEN_LENGTH } from "../../authority/token.ts";
@@ -70,7 +71,7 @@ function asConnected(link: HubLink, options: ListenOptions): ListenOptions {
     (key) => options[key] !== undefined,
   );
   if (inbound) throw new LegateError("not_configured", `connect opens no port, so it cannot go with ${inbound}`);
-  return { ...options, port: 0, url: `${link.url}/agents/${encodeURIComponent(link.id)}` };
+  return { ...options, port: 0, url: gatewayUrl(link.url, link.id) };
 }
 
 export async function listen(definition: Definition, given: ListenOptions): Promise<RunningAgent> {

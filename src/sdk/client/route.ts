@@ -1,5 +1,5 @@
 import type { AgentCard, AgentInterface } from "../../a2a/card/model.ts";
-import { extensionOf, ROOM_KEY, SCOPE_KEY, SHARE_KEY, WORDING_KEY } from "../../a2a/extension.ts";
+import { extensionOf, gatewayUrl, ROOM_KEY, SCOPE_KEY, SHARE_KEY, WORDING_KEY } from "../../a2a/extension.ts";
 import type { Metadata } from "../../a2a/model.ts";
 import { canCall } from "../../a2a/remote.ts";
 import { isForeign } from "../../authority/ids.ts";
@@ -93,7 +93,7 @@ export async function routeTo(
   if (via === "gateway") {
     if (needsDirect) throw new LegateError("invalid_request", "grant and ttl are for direct calls");
     const endpoint = {
-      url: `${link.url}/agents/${encodeURIComponent(agent.id)}/`,
+      url: `${gatewayUrl(link.url, agent.id)}/`,
       protocolBinding: "JSONRPC",
       protocolVersion: "1.0",
     };

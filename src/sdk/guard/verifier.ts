@@ -45,7 +45,7 @@ export interface Refusal {
   ended?: boolean;
 }
 
-export type Verdict = { access: Access; token: string; claims: DelegationClaims; reason?: undefined } | Refusal;
+type Verdict = { access: Access; token: string; claims: DelegationClaims; reason?: undefined } | Refusal;
 
 const FIRST_CONTACT_MS = 3_000;
 const MAX_RETRY_MS = 1_000;

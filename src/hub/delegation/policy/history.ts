@@ -1,7 +1,7 @@
 import { prepared, query, type Sql } from "../../store/index.ts";
 import type { Gate } from "./compile.ts";
 
-export interface History {
+interface History {
   completed: string[];
   approved: { by: string; agent: string; action: string }[];
 }

@@ -19,7 +19,7 @@ export interface Grounds {
   policySet: string;
 }
 
-export type Verdict = (Denial & { grounds?: Grounds }) | { outcome: "allow" | "wait"; gates: Gate[]; grounds: Grounds };
+type Verdict = (Denial & { grounds?: Grounds }) | { outcome: "allow" | "wait"; gates: Gate[]; grounds: Grounds };
 
 /** An answer depends on the set and the question alone, so remembering it cannot outlast a reload. */
 const answers = new LRUCache<string, ReturnType<PolicySet["evaluate"]>>({

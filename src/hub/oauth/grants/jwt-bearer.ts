@@ -1,4 +1,5 @@
 import { randomUUID } from "node:crypto";
+import { gatewayUrl } from "../../../a2a/extension.ts";
 import type { Confirmation, GuestClaims } from "../../../authority/claims.ts";
 import { type CrossingTerms, type PeerGrant, readGrant } from "../../../authority/crossing.ts";
 import type { Config } from "../../config.ts";
@@ -57,7 +58,7 @@ function guestClaims({ url, tokens }: Config, crossing: Crossing, cnf: Confirmat
   return {
     iss: url,
     sub: chain[0] as string,
-    aud: `${url}/agents/${encodeURIComponent(agent)}`,
+    aud: gatewayUrl(url, agent),
     iat: Math.floor(Date.now() / 1000),
     // Rounded down, a short one could have expired by the time that it is shown.
     exp: Math.ceil((Date.now() + tokens.ttl) / 1000),
