@@ -88,11 +88,11 @@ describe.skipIf(!inject("postgres")).concurrent("stalls [postgres]", () => {
 });
 
 test("a lease is renewed ahead of the writes that wait", async () => {
-  const store = closeAfter(await openStore(await newDatabase()));
-  let done = 0;
-  const writes = Array.from({ length: 2_000 }, () => store.write(async () => done++));
+  let batches = 0;
+  const store = closeAfter(await openStore(await newDatabase(), { onCommit: () => batches++ }));
+  const writes = Array.from({ length: 2_000 }, () => store.write(async () => {}));
   await new Lease(store, "another", false).renew();
-  expect(done).toBeLessThan(256);
+  expect(batches).toBe(1);
   await Promise.all(writes);
 });
 
