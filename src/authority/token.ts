@@ -1,5 +1,4 @@
 import { createPublicKey, type JsonWebKey, type KeyObject, sign, verify } from "node:crypto";
-import { promisify } from "node:util";
 import { LRUCache } from "lru-cache";
 import type { Claims } from "./claims.ts";
 
@@ -25,7 +24,10 @@ export interface TokenChecker {
   inPool(token: string): Promise<TokenCheck>;
 }
 
-const [signInPool, verifyInPool] = [promisify(sign), promisify(verify)];
+/** With a callback, `sign` and `verify` run in the thread pool. */
+function pooled<T>(start: (done: (error: Error | null, result: T) => void) => void): Promise<T> {
+  return new Promise((resolve, reject) => start((error, result) => (error ? reject(error) : resolve(result))));
+}
 
 /** RFC 7518 §3.4: the signature is R and S side by side. */
 const es256 = (key: KeyObject) => ({ key, dsaEncoding: "ieee-p1363" }) as const;
@@ -46,7 +48,8 @@ export function tokenSigner(kid: string, privateKey: KeyObject): (claims: Claims
   const [header, key] = [encode({ alg: "ES256", typ: "at+jwt", kid }), es256(privateKey)];
   return async (claims) => {
     const signed = `${header}.${encode(claims)}`;
-    return `${signed}.${(await signInPool("sha256", Buffer.from(signed, "latin1"), key)).toString("base64url")}`;
+    const signature = await pooled<Buffer>((done) => sign("sha256", Buffer.from(signed, "latin1"), key, done));
+    return `${signed}.${signature.toString("base64url")}`;
   };
 }
 
@@ -105,8 +108,9 @@ export function tokenChecker(issuer: string, keys: readonly PublicKey[]): TokenC
 
   async function inPool(token: string): Promise<TokenCheck> {
     const found = read(token);
-    const checked = "signature" in found ? conclude(token, found, await verifyInPool(...found.signature)) : found;
-    return inTime(checked, Date.now());
+    if (!("signature" in found)) return inTime(found, Date.now());
+    const genuine = await pooled<boolean>((done) => verify(...found.signature, done));
+    return inTime(conclude(token, found, genuine), Date.now());
   }
 
   return Object.assign(check, { inPool });
