@@ -34,7 +34,7 @@ export async function findEvenIfRemoved(sql: Sql, id: string): Promise<Principal
 }
 
 /** A principal that was not removed. It may be disabled. */
-export async function findPrincipal(sql: Sql, id: string): Promise<Principal | undefined> {
+export function findPrincipal(sql: Sql, id: string): Promise<Principal | undefined> {
   return sql.shared("principals", id, async () => {
     const row = await sql.one(byId({ id }));
     return row && row.status !== "removed" ? principalFrom(row) : undefined;

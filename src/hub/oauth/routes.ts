@@ -131,7 +131,8 @@ export async function oauthRoutes(app: FastifyInstance, context: Context): Promi
         if (client) admit(clientPayer(context, client.id, form, request.bearer));
         if (client) await possession.spendFor(context, client.id);
         if (form.fault) throw form.fault;
-        return reply.headers(UNCACHED).send(await handle(request, raw));
+        reply.headers(UNCACHED);
+        return await handle(request, raw);
       } catch (error) {
         if (error instanceof OAuthError && !admitted && error.code !== "use_dpop_nonce")
           context.limits.countFailure(addressOf(context.config, raw));

@@ -5,22 +5,24 @@ const MAX_VALUES = 10_000;
 /** Small tables that every request reads, and that seldom change. */
 export const SELDOM_CHANGED: ReadonlySet<keyof Tables> = new Set(["principals", "cards", "policies", "revoked_logins"]);
 
+async function remember<T>(values: Map<string, Promise<unknown>>, key: string, reading: Promise<T>): Promise<T> {
+  const value = await reading;
+  if (value !== undefined) values.set(key, reading);
+  return value;
+}
+
 /** What has been read from each table, until that table changes. */
 export class Memory {
-  readonly #tables = new Map<string, Map<string, unknown>>();
+  readonly #tables = new Map<string, Map<string, Promise<unknown>>>();
 
-  async recall<T>(table: string, key: string, read: () => Promise<T>): Promise<T> {
+  recall<T>(table: string, key: string, read: () => Promise<T>): Promise<T> {
     let values = this.#tables.get(table);
     if (!values || values.size >= MAX_VALUES) {
       values = new Map();
       this.#tables.set(table, values);
     }
-    const known = values.get(key) as T | undefined;
-    if (known !== undefined) return known;
     // If the table changes during the read, the value lands in a map that has been thrown away.
-    const value = await read();
-    values.set(key, value);
-    return value;
+    return (values.get(key) as Promise<T> | undefined) ?? remember(values, key, read());
   }
 
   forget(table: string): void {
