@@ -4,7 +4,8 @@ import type { Benchmark } from "./harness/compare.ts";
 export const gateway: Benchmark = {
   name: "gateway",
   unit: "tasks/s",
-  target: 0.3,
+  target: 0.5,
+  aim: 1,
   async setUp(stage) {
     const { url } = await cheapAgent(stage, false);
     return { ours: sends(await throughHub(stage, url)), peer: sends(await throughProxy(stage, url)) };
@@ -14,7 +15,8 @@ export const gateway: Benchmark = {
 export const durable: Benchmark = {
   name: "durable",
   unit: "tasks/s",
-  target: 4,
+  target: 5,
+  aim: 10,
   async setUp(stage) {
     const { url } = await cheapAgent(stage, false);
     return { ours: sends(await throughHub(stage, url)), peer: sends(await sdkAgent(stage)) };
@@ -24,7 +26,8 @@ export const durable: Benchmark = {
 export const stream: Benchmark = {
   name: "stream",
   unit: "chunks/s",
-  target: 10,
+  target: 15,
+  aim: 30,
   async setUp(stage) {
     const { url } = await cheapAgent(stage, true);
     return { ours: streams(await throughHub(stage, url), 1_000), peer: streams(await sdkAgent(stage), 1_000) };

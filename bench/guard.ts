@@ -30,7 +30,8 @@ async function peer(hub: BenchHub, token: () => string): Promise<Contender> {
 export const guard: Benchmark = {
   name: "guard",
   unit: "checks/s",
-  target: 15,
+  target: 20,
+  aim: 40,
   async setUp(stage) {
     const hub = await serveHub(stage);
     const admits = guardAt(stage, hub);
@@ -46,7 +47,8 @@ export const guard: Benchmark = {
 export const guardFresh: Benchmark = {
   name: "guard-fresh",
   unit: "checks/s",
-  target: 1,
+  target: 1.3,
+  aim: 1.8,
   async setUp(stage) {
     const hub = await serveHub(stage);
     const admits = guardAt(stage, hub);

@@ -15,18 +15,29 @@ const BENCHMARKS: (Benchmark | Gauge)[] = [
   ...[token, tokenFresh, guard, guardFresh, gateway, durable, stream, streamLength, connect],
   ...[...SCALE, openStreams, memory, ...POSTGRES],
 ];
-const USAGE = `usage: npm run bench -- [${BENCHMARKS.map(({ name }) => name).join("|")}] [--quick] [--json]`;
+const USAGE = `usage: npm run bench -- [${BENCHMARKS.map(({ name }) => name).join("|")}] [--quick] [--json] [--profile FOLDER]`;
 
-const FULL = { warmUpMs: 8_000, rounds: 9, roundMs: 3_000 };
-const QUICK = { warmUpMs: 4_000, rounds: 5, roundMs: 1_000 };
+const FULL = { warmUpMs: 10_000, rounds: 9, roundMs: 3_000 };
+const QUICK = { warmUpMs: 6_000, rounds: 5, roundMs: 1_000 };
 
 /** `scale-*` names all that begin so. */
 const names = (given: string, name: string): boolean =>
   given.endsWith("*") ? name.startsWith(given.slice(0, -1)) : name === given;
 
-function readArguments(): { chosen: typeof BENCHMARKS; quick?: boolean; json?: boolean; help?: boolean } {
+function readArguments(): {
+  chosen: typeof BENCHMARKS;
+  quick?: boolean;
+  json?: boolean;
+  help?: boolean;
+  profile?: string;
+} {
   try {
-    const options = { quick: { type: "boolean" }, json: { type: "boolean" }, help: { type: "boolean" } } as const;
+    const options = {
+      quick: { type: "boolean" },
+      json: { type: "boolean" },
+      help: { type: "boolean" },
+      profile: { type: "string" },
+    } as const;
     const { values, positionals } = parseArgs({ options, allowPositionals: true });
     const unknown = positionals.find((given) => !BENCHMARKS.some(({ name }) => names(given, name)));
     if (unknown !== undefined) throw new Error(`there is no benchmark named ${unknown}`);
@@ -42,12 +53,12 @@ function readArguments(): { chosen: typeof BENCHMARKS; quick?: boolean; json?: b
   }
 }
 
-const { chosen, quick, json, help } = readArguments();
+const { chosen, quick, json, help, profile } = readArguments();
 
 async function runComparison(benchmark: Benchmark): Promise<void> {
   if (POSTGRES.includes(benchmark) && !findPostgres())
     return console.error(`${benchmark.name}: skipped; install PostgreSQL, or set POSTGRES_BIN`);
-  const result = await compare(benchmark, quick ? QUICK : FULL);
+  const result = await compare(benchmark, quick ? QUICK : FULL, profile);
   console.log(json ? JSON.stringify(result) : describe(result));
   if (result.detail.ours.wrong + result.detail.peer.wrong > 0) process.exitCode = 1;
 }

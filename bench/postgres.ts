@@ -6,6 +6,7 @@ import { findPostgres, startPostgres } from "../tests/support/postgres.ts";
 import { cheapAgent, sends, throughHub } from "./harness/a2a.ts";
 import type { Benchmark, Contender } from "./harness/compare.ts";
 import { type BenchHub, SCOPE, serveHub } from "./harness/hub.ts";
+import { CONNECTIONS } from "./harness/load.ts";
 import { freePort, type Stage } from "./harness/stage.ts";
 
 /** PostgreSQL is a throwaway cluster on this machine, with its default settings. Its CPU is charged to nobody. */
@@ -32,7 +33,7 @@ async function nodesOn(stage: Stage, database: string, agent: string | undefined
 async function sendsTo(nodes: BenchHub[], label: string): Promise<Contender> {
   const headers = { authorization: `Bearer ${await nodes[0]?.loginToken()}` };
   const loads = nodes.map(({ url }) =>
-    sends({ label, url: `${url}/agents/specialist/`, headers, servers: nodes }, 32 / nodes.length),
+    sends({ label, url: `${url}/agents/specialist/`, headers, servers: nodes }, CONNECTIONS / nodes.length),
   );
   return {
     label,

@@ -1,6 +1,6 @@
 import { HubLink } from "../src/sdk/hub-link.ts";
 import type { BenchHub } from "./harness/hub.ts";
-import { httpLoad } from "./harness/load.ts";
+import { CONNECTIONS, httpLoad } from "./harness/load.ts";
 
 /**
  * Renews the held token of the last of `agents` for some milliseconds, and gives the new tokens. The hub has signed
@@ -20,7 +20,7 @@ export async function stockOf(
       url: `${hub.url}/token`,
       headers: { "content-type": "application/x-www-form-urlencoded" },
       body: new URLSearchParams(form as Record<string, string>).toString(),
-      connections: 64,
+      connections: CONNECTIONS,
       check: (body) => tokens.size < tokens.add(JSON.parse(body).access_token).size,
     })(ms);
     const { wrong } = await round.tally();

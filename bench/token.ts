@@ -2,11 +2,9 @@ import { randomBytes } from "node:crypto";
 import { createLocalJWKSet, type JSONWebKeySet, type JWTPayload, jwtVerify } from "jose";
 import type { Benchmark, Contender } from "./harness/compare.ts";
 import { type BenchHub, SCOPE, serveHub } from "./harness/hub.ts";
-import { httpLoad } from "./harness/load.ts";
+import { CONNECTIONS, httpLoad } from "./harness/load.ts";
 import { freePort, type Stage } from "./harness/stage.ts";
 import { stockOf } from "./token-stock.ts";
-
-const CONNECTIONS = 32;
 
 interface Grant {
   issuer: string;
@@ -68,7 +66,8 @@ async function peer(stage: Stage): Promise<Contender> {
 export const token: Benchmark = {
   name: "token",
   unit: "grants/s",
-  target: 1.5,
+  target: 2,
+  aim: 3,
   async setUp(stage) {
     const hub = await serveHub(stage);
     const bearer = `Bearer ${await hub.heldToken(["orchestrator"])}`;
@@ -79,7 +78,8 @@ export const token: Benchmark = {
 export const tokenFresh: Benchmark = {
   name: "token-fresh",
   unit: "grants/s",
-  target: 1,
+  target: 1.2,
+  aim: 1.5,
   async setUp(stage) {
     const hub = await serveHub(stage);
     const restock = await stockOf(hub, ["orchestrator"]);

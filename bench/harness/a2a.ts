@@ -3,10 +3,8 @@ import { request } from "undici";
 import { readEvents } from "../../src/net/sse.ts";
 import type { Contender } from "./compare.ts";
 import { serveHub } from "./hub.ts";
-import { httpLoad } from "./load.ts";
+import { CONNECTIONS, httpLoad } from "./load.ts";
 import { freePort, type Server, type Stage } from "./stage.ts";
-
-const CONNECTIONS = 32;
 
 /** Somewhere that takes A2A 1.0 JSON-RPC, and the processes that do its work. */
 export interface Target {

@@ -18,8 +18,9 @@ export interface Contender {
 export interface Benchmark {
   name: string;
   unit: string;
-  /** The ratio that Legate aims for, if there is one. */
+  /** The ratio that Legate is to reach, if there is one, and the one that it aims for beyond that. */
   target?: number;
+  aim?: number;
   setUp(stage: Stage): Promise<{ ours: Contender; peer: Contender }>;
 }
 
@@ -53,6 +54,7 @@ export interface Result {
   ratio: number;
   unit: string;
   target?: number;
+  aim?: number;
   detail: { ours: Summary; peer: Summary };
 }
 
@@ -92,8 +94,12 @@ function summarise({ label, servers }: Contender, samples: Sample[]): Summary {
   };
 }
 
-export async function compare({ name, unit, target, setUp }: Benchmark, pace: Pace): Promise<Result> {
-  const stage = new Stage();
+export async function compare(
+  { name, unit, target, aim, setUp }: Benchmark,
+  pace: Pace,
+  profiles?: string,
+): Promise<Result> {
+  const stage = new Stage(profiles);
   try {
     const sides = await setUp(stage);
     await sides.ours.prepare?.(pace.warmUpMs);
@@ -107,7 +113,7 @@ export async function compare({ name, unit, target, setUp }: Benchmark, pace: Pa
     }
     const [ours, peer] = [summarise(sides.ours, samples.ours), summarise(sides.peer, samples.peer)];
     const ratio = rounded(ours.rate / peer.rate);
-    return { name, ours: ours.rate, peer: peer.rate, ratio, unit, target, detail: { ours, peer } };
+    return { name, ours: ours.rate, peer: peer.rate, ratio, unit, target, aim, detail: { ours, peer } };
   } finally {
     await stage.clear();
   }

@@ -1,6 +1,8 @@
 import { connect } from "node:net";
 import type { Round } from "./compare.ts";
 
+/** Enough to keep a server busy while some of its requests wait for the disk. */
+export const CONNECTIONS = 64;
 const SILENCE_MS = 10_000;
 
 export interface Load {

@@ -1,7 +1,7 @@
 import type { Result, Summary } from "./compare.ts";
 import { whole } from "./gauge.ts";
 
-export function describe({ name, unit, ratio, target, detail }: Result): string {
+export function describe({ name, unit, ratio, target, aim, detail }: Result): string {
   const line = ({ label, rate, min, max, cpuUs, generatorLoad, wrong }: Summary): string =>
     [
       `  ${label}: ${whole(rate)} ${unit} (${whole(min)} to ${whole(max)})`,
@@ -10,7 +10,7 @@ export function describe({ name, unit, ratio, target, detail }: Result): string 
       `${whole(wrong)} wrong`,
     ].join(", ");
   return [
-    `${name}: ${ratio}× the peer${target ? ` (target ${target}×)` : ""}`,
+    `${name}: ${ratio}× the peer${target ? ` (target ${target}×${aim ? `, aim ${aim}×` : ""})` : ""}`,
     line(detail.ours),
     line(detail.peer),
   ].join("\n");

@@ -29,6 +29,12 @@ export class Stage {
   /** Beside the build, because the system's temporary folder may be in memory, where a sync is free. */
   readonly folder: string = mkdtempSync(fileURLToPath(new URL("../run-", import.meta.url)));
   readonly #closers: (() => unknown)[] = [];
+  readonly #nodeFlags = ["--import", PROBE];
+
+  /** With `profiles`, each server leaves a CPU profile in that folder if it stops cleanly, as the hub does. */
+  constructor(profiles?: string) {
+    if (profiles !== undefined) this.#nodeFlags.push("--cpu-prof", `--cpu-prof-dir=${profiles}`);
+  }
 
   file(name: string): string {
     return join(this.folder, name);
@@ -41,7 +47,7 @@ export class Stage {
   /** Runs a script in a process of its own. It is ready once it prints to standard output. */
   async start(script: URL, args: string[]): Promise<Server> {
     const env = { ...process.env, NODE_ENV: "production" };
-    const child = fork(script, args, { execArgv: ["--import", PROBE], env, silent: true });
+    const child = fork(script, args, { execArgv: this.#nodeFlags, env, silent: true });
     let log = "";
     child.stderr?.on("data", (chunk) => {
       log = (log + chunk).slice(-4096);

@@ -21,7 +21,7 @@ export interface Grounds {
 
 type Verdict = (Denial & { grounds?: Grounds }) | { outcome: "allow" | "wait"; gates: Gate[]; grounds: Grounds };
 
-/** An answer depends on the set and the question alone, so remembering it cannot outlast a reload. */
+/** An answer depends on the set and the request alone, so remembering it cannot outlast a reload. */
 const answers = new LRUCache<string, ReturnType<PolicySet["evaluate"]>>({
   max: 5_000,
   maxSize: 16 * 1024 * 1024,
@@ -55,7 +55,7 @@ async function entityOf(sql: Sql, principal: Principal): Promise<PolicyRequest["
   return { uid: { type: "Agent", id }, attrs: { labels: principal.labels, signature }, parents: [] };
 }
 
-async function questionFor(
+async function requestFor(
   sql: Sql,
   set: PolicySet,
   { by, target, chain, depth, scope, skill, room, tree }: Matter,
@@ -95,11 +95,11 @@ export async function judge(sql: Sql, matter: Matter): Promise<Verdict> {
   const grounds = (policies: string[]): Grounds => ({ policies, policySet: set.digest });
   if (set.policies.length === 0) return { outcome: "allow", gates: [], grounds: grounds([BASE]) };
 
-  const question = await questionFor(sql, set, matter);
-  const key = set.digest + JSON.stringify(question);
+  const request = await requestFor(sql, set, matter);
+  const key = set.digest + JSON.stringify(request);
   let answer = answers.get(key);
   if (!answer) {
-    answer = set.evaluate(question);
+    answer = set.evaluate(request);
     answers.set(key, answer);
   }
   if ("error" in answer)
