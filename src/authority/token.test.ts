@@ -38,6 +38,9 @@ test.each([
   ["critical", () => sign({}, { crit: ["b64"], b64: true })],
   ["signature is invalid", async () => (await sign()).replace(/[^.]*$/, "")],
   ["signature is invalid", async () => (await sign()).replace(/[^.]*$/, "A".repeat(86))],
+  ["signature is invalid", async () => `${await sign()}AA`],
+  // The last character has four bits to spare, so the next in the alphabet decodes to the same signature.
+  ["signature is invalid", async () => (await sign()).replace(/.$/, (last) => "BRhx"["AQgw".indexOf(last)])],
   ["does not publish", () => sign({}, { kid: "k2" })],
   ["signature is invalid", () => sign({}, {}, stranger.privateKey)],
   ["not issued by", () => sign({ iss: "https://other.example" })],

@@ -54,6 +54,9 @@ export function tokenSigner(kid: string, privateKey: KeyObject): (claims: Claims
 }
 
 const COMPACT_JWS = /^([\w-]+)\.([\w-]+)\.([\w-]*)$/;
+/** 64 bytes leave four bits of the last character unused. A decoder ignores them, but a changed token must not pass. */
+const ES256_SIGNATURE = /^.{85}[AQgw]$/;
+const INVALID_SIGNATURE = "the token's signature is invalid";
 
 /** A token that is in order, if its signature is. */
 interface Unverified {
@@ -88,12 +91,13 @@ export function tokenChecker(issuer: string, keys: readonly PublicKey[]): TokenC
     if (header.crit !== undefined) return { fault: "the token has critical header parameters" };
     const key = byId.get(header.kid as string);
     if (!key) return { fault: "the token is signed by a key that the hub does not publish", unknownKey: true };
+    if (!ES256_SIGNATURE.test(signature)) return { fault: INVALID_SIGNATURE };
     const signed = Buffer.from(token.slice(0, -signature.length - 1), "latin1");
     return { signature: ["sha256", signed, key, Buffer.from(signature, "base64url")], payload };
   }
 
   function conclude(token: string, { payload }: Unverified, genuine: boolean): TokenCheck {
-    if (!genuine) return { fault: "the token's signature is invalid" };
+    if (!genuine) return { fault: INVALID_SIGNATURE };
     const claims = decode(payload) as Claims | undefined;
     if (claims?.iss !== issuer) return { fault: `the token was not issued by ${issuer}` };
     if (typeof claims.exp !== "number" || typeof claims.iat !== "number") return { fault: "the token has no lifetime" };
