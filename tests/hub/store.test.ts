@@ -1,5 +1,6 @@
 import { statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
 import Database from "better-sqlite3";
 import fc from "fast-check";
 import { sql } from "kysely";
@@ -7,6 +8,7 @@ import { expect, test } from "vitest";
 import { append } from "../../src/hub/journal/append.ts";
 import { journalHead } from "../../src/hub/journal/read.ts";
 import { openStore, prepared, query } from "../../src/hub/store/index.ts";
+import { emptyLog } from "../../src/hub/store/scrub.ts";
 import { newDatabase, onEachDatabase, tempFolder } from "../support/databases.ts";
 import { closeAfter } from "../support/hub.ts";
 import { freePort } from "../support/ports.ts";
@@ -44,12 +46,18 @@ onEachDatabase("the store", (engine) => {
     ]);
   });
 
-  test("a change that cannot be sent is not passed over, and leaves the store working", async () => {
+  test("a change that cannot be sent is not passed over, and leaves the others standing", async () => {
     const store = await open();
     const unsendable = query.updateTable("nodes").set({ id: sql.val({ toPostgres: () => JSON.parse("") }) });
-    await expect(store.write((batch) => note("a")(batch).then(() => batch.all(unsendable)))).rejects.toThrow();
-    await store.write(note("b"));
-    expect(await journal(store)).toEqual([[1, "b"]]);
+    const [failed, beside] = [(batch) => note("a")(batch).then(() => batch.all(unsendable)), note("b")].map(
+      store.write,
+    );
+    await expect(failed).rejects.toThrow();
+    await Promise.all([beside, store.write(note("c"))]);
+    expect(await journal(store)).toEqual([
+      [1, "b"],
+      [2, "c"],
+    ]);
   });
 
   test("a member reads what those before it have changed, whatever keys its statements have", async () => {
@@ -158,6 +166,26 @@ test("while another process holds SQLite's lock, reads go on, and a batch then b
   other.exec("commit");
   await writing;
   expect(heads).toEqual([0, 1]);
+});
+
+test("SQLite's log is emptied between two batches, however busy the store is", async () => {
+  const file = await newDatabase();
+  const store = closeAfter(await openStore(file));
+  let busy = true;
+  const keepBusy = () =>
+    store.write(async (batch) => {
+      await note("a")(batch);
+      // Reading its own change takes the lock, which it then holds as a slow disk would.
+      await journal(batch);
+      await sleep(20);
+      if (busy) keepBusy();
+    });
+  keepBusy();
+  await expect.poll(() => journalHead(store)).toBeGreaterThan(0);
+  const emptied = emptyLog(file, store).finally(() => {
+    busy = false;
+  });
+  await expect(emptied).resolves.toBeUndefined();
 });
 
 test("a database that cannot be opened is refused with the cause, and no password", async () => {

@@ -116,8 +116,8 @@ export async function eraseIn(
   return { erased: ids.length, records: [record] };
 }
 
-async function finish({ config }: Context, parts: Erased[]): Promise<Erased> {
-  if (!isPostgres(config.database)) await emptyLog(config.database);
+async function finish({ config, store }: Context, parts: Erased[]): Promise<Erased> {
+  if (!isPostgres(config.database)) await emptyLog(config.database, store);
   return { erased: parts.reduce((sum, part) => sum + part.erased, 0), records: parts.flatMap((part) => part.records) };
 }
 

@@ -91,7 +91,7 @@ async function applyRetention({ store, config, closing }: Context): Promise<void
       }
     }
   }
-  if (applied > 0 && !isPostgres(config.database)) await emptyLog(config.database);
+  if (applied > 0 && !isPostgres(config.database)) await emptyLog(config.database, store);
 }
 
 export function retentionJob(context: Context): Job {

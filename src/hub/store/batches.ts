@@ -121,6 +121,8 @@ export interface Batches {
   write<T>(work: Work<T>): Promise<T>;
   /** The same, ahead of all that waits and however much does. It is for the node's lease, which load must not cost it. */
   writeFirst<T>(work: Work<T>): Promise<T>;
+  /** Runs `task` at the next moment when no batch holds the lock. Under load, a timer would never find one. */
+  between<T>(task: () => T): Promise<T>;
   /** The writes that wait for a batch, and how long the first has. */
   backlog(): { writes: number; ageMs: number };
   /** The cause, if a write has just been refused for want of space. */
@@ -137,6 +139,7 @@ export function batches(
   onCommit?: (commit: Commit) => void,
 ): Batches {
   const waiting: Member[] = [];
+  const interludes: (() => void)[] = [];
   let running: Promise<void> | undefined;
   let draining = false;
   let full: { cause: string; until: number } | undefined;
@@ -183,6 +186,7 @@ export function batches(
         for (const member of members) refuse(member, error);
       }
       onCommit?.({ size: members.length, seconds: (performance.now() - began) / 1000, facts });
+      for (const interlude of interludes.splice(0)) interlude();
     }
     running = undefined;
   }
@@ -203,6 +207,11 @@ export function batches(
   return {
     write: (work) => join(work, false),
     writeFirst: (work) => join(work, true),
+    async between(task) {
+      if (!running) return task();
+      const now = async () => task();
+      return new Promise((resolve) => interludes.push(() => resolve(now())));
+    },
     backlog: () => ({ writes: waiting.length, ageMs: waiting[0] ? performance.now() - waiting[0].since : 0 }),
     diskFull: () => (full && performance.now() < full.until ? full.cause : undefined),
     async drain() {

@@ -37,9 +37,14 @@ export class SqliteWriter {
   }
 
   async execute(sql: string, parameters: readonly unknown[]): Promise<unknown[]> {
-    const order: Order = { ...this.#order, asked: { sql, parameters } };
+    const unsent = sql === "rollback" ? { texts: [], changes: [] } : this.#order;
+    try {
+      this.#thread.postMessage({ ...unsent, asked: { sql, parameters } } satisfies Order);
+    } catch (error) {
+      // The changes stay unsent, so that a commit fails too.
+      throw new Voided(`a parameter cannot be stored: ${(error as Error).name}`);
+    }
     this.#order = { texts: [], changes: [] };
-    this.#thread.postMessage(order);
     return this.#answer();
   }
 
