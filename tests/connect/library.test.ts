@@ -28,12 +28,14 @@ onEachDatabase("a library agent that connects", (engine) => {
     expect(listeners()).toBeLessThanOrEqual(before);
     expect(agent.url).toBe(`${hub.url}/agents/scanner`);
 
+    // The hub asks for the card once the socket is open.
+    await expect.poll(() => hub.listing("scanner")).toMatchObject({ signature: "valid" });
     const client = createClient(hub.as("user"));
     expect(await client.discover({ skill: "security-scan" })).toMatchObject({ via: "gateway", cardUrl: null });
     const { result } = await hub.to("scanner").send(scan());
     expect(result.task.artifacts[0].parts[0].data).toEqual({ chain: ["user", "scanner"] });
     await hub.untilReplicas("scanner", 1);
-    expect(await hub.listing("scanner")).toMatchObject({ signature: "valid", health: { status: "healthy" } });
+    expect(await hub.listing("scanner")).toMatchObject({ health: { status: "healthy" } });
     expect((await hub.to("scanner").rpc("GetExtendedAgentCard", {})).result.skills).toHaveLength(2);
     await expect(client.handoff("scanner", { via: "direct" })).rejects.toThrow(/through the gateway/);
 
