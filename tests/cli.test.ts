@@ -169,6 +169,24 @@ test("run signs a program in from the config, and ends as it does", async () => 
   expectFailure(await legate(["run", "api", "./absent"], { cwd }), 1, "cannot run ./absent: there is no such program");
 });
 
+test("run keeps from the program the variables that the config reads", async () => {
+  const cwd = tempFolder();
+  const named = (name) => `\${${name}}`;
+  const config = {
+    url: hub.url,
+    database: `${named("HOME")}/legate.db`,
+    users: [{ id: "lead", apiKey: named("LEAD_KEY") }],
+    resources: [{ id: "api", secret: named("LEGATE_SECRET") }],
+  };
+  writeFileSync(join(cwd, "legate.yaml"), JSON.stringify(config));
+  const env = { HOME: cwd, LEAD_KEY: "k3y", LEGATE_SECRET: "s3", MODEL: "m" };
+  const ran = await legate(["run", "api", "--", "sh", "-c", 'echo "$HOME,$LEAD_KEY,$LEGATE_SECRET,$MODEL"'], {
+    cwd,
+    env,
+  });
+  expect(ran.stdout).toBe(`${cwd},,s3,m\n`);
+});
+
 describe("send", () => {
   const scan = ["send", "worker", "--skill", "security-scan", "--data", '{"target":"pr-7"}'];
 

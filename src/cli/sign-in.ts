@@ -29,11 +29,11 @@ export function withSignIn(command: Command): Command {
     .addOption(option("--id <id>", "who you are there (default: LEGATE_ID); the secret is LEGATE_SECRET"));
 }
 
-async function fromConfig({ config, as }: SignInOptions): Promise<Credentials> {
+export async function fromConfig({ config, as }: SignInOptions, env?: NodeJS.ProcessEnv): Promise<Credentials> {
   const file = config ?? DEFAULT_CONFIG;
   const { loadConfig } = await import("../hub/config-file.ts");
   const { configSchema } = await import("../hub/config.ts");
-  const { url, users, agents, resources } = configSchema.parse(loadConfig(file));
+  const { url, users, agents, resources } = configSchema.parse(loadConfig(file, env));
   const saved = config === undefined && as === undefined ? savedCredentials(url) : undefined;
   if (saved) return saved;
   const id = as ?? users.find((user) => user.groups.includes("admin") && user.apiKey && !user.disabled)?.id;

@@ -3,11 +3,22 @@ import type { Command } from "commander";
 import { standInFor } from "../child.ts";
 import { examples } from "../help.ts";
 import { notEmpty } from "../input.ts";
-import { credentialsFor, DEFAULT_CONFIG } from "../sign-in.ts";
+import { DEFAULT_CONFIG, fromConfig } from "../sign-in.ts";
+
+/** A config may name these in a path. They are no secret, and programs need them. */
+const PASSED_ON = ["HOME", "PWD", "USER"];
 
 async function run(as: string, program: string, args: string[], { config }: { config: string }): Promise<void> {
-  const { hub, id, secret } = await credentialsFor({ config, as });
-  const env = { ...process.env, LEGATE_HUB: hub, LEGATE_ID: id, LEGATE_SECRET: secret };
+  // What the config reads from the environment is the hub's: every principal's secret, its key and its database.
+  const left = { ...process.env };
+  const taken = new Proxy(process.env, {
+    get(all, name: string) {
+      if (!PASSED_ON.includes(name)) delete left[name];
+      return all[name];
+    },
+  });
+  const { hub, id, secret } = await fromConfig({ config, as }, taken);
+  const env = { ...left, LEGATE_HUB: hub, LEGATE_ID: id, LEGATE_SECRET: secret };
   await standInFor(spawn(program, args, { env, stdio: "inherit" })).catch((error: NodeJS.ErrnoException) => {
     throw new Error(`cannot run ${program}: ${error.code === "ENOENT" ? "there is no such program" : error.message}`);
   });
