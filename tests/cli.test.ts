@@ -187,6 +187,33 @@ test("run keeps from the program the variables that the config reads", async () 
   expect(ran.stdout).toBe(`${cwd},,s3,m\n`);
 });
 
+test.runIf(process.platform === "linux")("under run, one Ctrl-C in a terminal reaches the program once", async () => {
+  const cwd = tempFolder();
+  writeFileSync(join(cwd, "legate.yaml"), JSON.stringify({ url: hub.url, resources: [{ id: "api", secret: "s3" }] }));
+  // It holds its parent still, since two signals that come together count as one.
+  const program = `let signals = 0;
+    process.on("SIGINT", () => {
+      if (signals++ > 0) return;
+      process.kill(process.ppid, "SIGCONT");
+      setTimeout(() => process.exit(10 + signals), 500);
+    });
+    setTimeout(() => {
+      process.kill(process.ppid, "SIGSTOP");
+      console.log("ready");
+    }, 200);
+    setTimeout(() => {}, 20_000);`;
+  writeFileSync(join(cwd, "program.js"), program);
+  const command =
+    'trap : INT; "$NODE" dist/src/cli/main.js run api -c "$IN/legate.yaml" -- "$NODE" "$IN/program.js"; exit $?';
+  const child = spawn("script", ["-qec", command, "/dev/null"], {
+    env: { ...process.env, SHELL: "/bin/sh", NODE: process.execPath, IN: cwd },
+  });
+  closeAfter({ close: () => child.kill() });
+  await once(child.stdout, "data");
+  child.stdin.write("\x03");
+  expect((await once(child, "close"))[0]).toBe(11);
+});
+
 describe("send", () => {
   const scan = ["send", "worker", "--skill", "security-scan", "--data", '{"target":"pr-7"}'];
 

@@ -1,4 +1,5 @@
 import { spawn } from "node:child_process";
+import { isatty } from "node:tty";
 import type { Command } from "commander";
 import { standInFor } from "../child.ts";
 import { examples } from "../help.ts";
@@ -19,7 +20,9 @@ async function run(as: string, program: string, args: string[], { config }: { co
   });
   const { hub, id, secret } = await fromConfig({ config, as }, taken);
   const env = { ...left, LEGATE_HUB: hub, LEGATE_ID: id, LEGATE_SECRET: secret };
-  await standInFor(spawn(program, args, { env, stdio: "inherit" })).catch((error: NodeJS.ErrnoException) => {
+  // A terminal sends Ctrl-C to the program too, and many take a second one as an order to quit without winding up.
+  const hears = [0, 1, 2].some(isatty) ? "SIGINT" : undefined;
+  await standInFor(spawn(program, args, { env, stdio: "inherit" }), hears).catch((error: NodeJS.ErrnoException) => {
     throw new Error(`cannot run ${program}: ${error.code === "ENOENT" ? "there is no such program" : error.message}`);
   });
 }
