@@ -54,7 +54,7 @@ export function tokenSigner(kid: string, privateKey: KeyObject): (claims: Claims
 }
 
 const COMPACT_JWS = /^([\w-]+)\.([\w-]+)\.([\w-]*)$/;
-/** 64 bytes leave four bits of the last character unused. A decoder ignores them, but a changed token must not pass. */
+/** 64 bytes leave four bits of the last character unused. A decoder ignores them, so they are checked here. */
 const ES256_SIGNATURE = /^.{85}[AQgw]$/;
 const INVALID_SIGNATURE = "the token's signature is invalid";
 

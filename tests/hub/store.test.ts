@@ -1,3 +1,4 @@
+import { once } from "node:events";
 import { statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -186,6 +187,24 @@ test("SQLite's log is emptied between two batches, however busy the store is", a
     busy = false;
   });
   await expect(emptied).resolves.toBeUndefined();
+});
+
+test("when SQLite's writing thread dies, the batch under way fails whole, and the next is stored", async () => {
+  const started = once(process, "worker");
+  const store = closeAfter(await openStore(await newDatabase()));
+  const [thread] = await started;
+  await store.write(note("a"));
+  const cutShort = store.write(async (batch) => {
+    await note("b")(batch);
+    await journal(batch);
+    await thread.terminate();
+  });
+  await expect(cutShort).rejects.toThrow("the database failed");
+  await store.write(note("c"));
+  expect(await journal(store)).toEqual([
+    [1, "a"],
+    [2, "c"],
+  ]);
 });
 
 test("a database that cannot be opened is refused with the cause, and no password", async () => {

@@ -52,8 +52,8 @@ export interface Sql {
   all<Row>(statement: Compilable<Row>): Promise<Row[]>;
   one<Row>(statement: Compilable<Row>): Promise<Row | undefined>;
   /**
-   * Reads something that depends on `table` alone, and that may be remembered until that table changes; so the value
-   * must not be modified. Undefined is never remembered. A new delegation does not count as a change.
+   * Reads something that depends on `table` alone, and that may be remembered until that table changes; so later
+   * readers see any change to the value. Undefined is never remembered. A new delegation does not count as a change.
    */
   shared<T>(table: keyof Tables, key: string, read: () => Promise<T>): Promise<T>;
 }

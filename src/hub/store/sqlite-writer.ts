@@ -26,6 +26,10 @@ export class SqliteWriter {
     this.opened = this.#answer();
   }
 
+  get stopped(): boolean {
+    return this.#gone !== undefined;
+  }
+
   begin(readAhead: boolean): void {
     this.#order.begin = { readAhead };
   }

@@ -1,13 +1,14 @@
 import { closeSync, mkdirSync, openSync, statSync } from "node:fs";
 import { dirname } from "node:path";
 import Database from "better-sqlite3";
-import { type Driver, StoreError } from "./driver.ts";
+import { type Driver, type Pipeline, StoreError } from "./driver.ts";
 import type { Execute } from "./sql.ts";
 import { lockDatabase } from "./sqlite-lock.ts";
 import { statementsOn } from "./sqlite-statements.ts";
 import { SqliteWriter } from "./sqlite-writer.ts";
 
-function driverOver(reader: Database.Database, writer: SqliteWriter, unlock?: () => void): Driver {
+function driverOver(reader: Database.Database, first: SqliteWriter, unlock?: () => void): Driver {
+  let writer = first;
   const run = statementsOn(reader);
   const read: Execute = async (sql, parameters) => {
     try {
@@ -16,12 +17,17 @@ function driverOver(reader: Database.Database, writer: SqliteWriter, unlock?: ()
       throw StoreError.from(error);
     }
   };
-  const execute = writer.execute.bind(writer);
-  const send = writer.send.bind(writer);
+  const execute: Execute = (sql, parameters) => writer.execute(sql, parameters);
+  const send: Pipeline["send"] = (sql, parameters) => writer.send(sql, parameters);
   return {
     engine: "sqlite",
     read,
     async transaction(work, pipelined) {
+      // A hub that cannot write cannot revoke, so a thread that has died is replaced.
+      if (writer.stopped && reader.open) {
+        writer = new SqliteWriter(reader.name);
+        await writer.opened.catch((error) => writer.close().then(() => Promise.reject(error)));
+      }
       writer.begin(pipelined === true);
       try {
         const result = await work(execute, pipelined ? { send, readAhead: read } : undefined);
