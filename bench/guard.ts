@@ -60,7 +60,7 @@ export const guardFresh: Benchmark = {
         label: "guard.check, every token new",
         servers: [],
         async prepare(ms) {
-          tokens = await restock(1.5 * ms);
+          tokens = await restock(0.75 * ms);
           ourTurn = 0;
         },
         run: serialLoad(

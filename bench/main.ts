@@ -18,7 +18,7 @@ const BENCHMARKS: (Benchmark | Gauge)[] = [
 const USAGE = `usage: npm run bench -- [${BENCHMARKS.map(({ name }) => name).join("|")}] [--quick] [--json] [--profile FOLDER]`;
 
 const FULL = { warmUpMs: 10_000, rounds: 9, roundMs: 3_000 };
-const QUICK = { warmUpMs: 6_000, rounds: 5, roundMs: 1_000 };
+const QUICK = { warmUpMs: 5_000, rounds: 5, roundMs: 1_000 };
 
 /** `scale-*` names all that begin so. */
 const names = (given: string, name: string): boolean =>

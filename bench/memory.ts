@@ -8,6 +8,8 @@ import { HOLD } from "./peers/behaviour.ts";
 
 const BUDGET_KB = 30;
 const FIRST_STREAMS = 200;
+/** In a quick run too: over fewer, what the hub spends once would pass for a cost of each. */
+const STREAMS = 5_000;
 
 /** With the buffers that it points to. */
 const heapOf = ({ heapUsed, external }: NodeJS.MemoryUsage): number => heapUsed + external;
@@ -30,9 +32,8 @@ export const openStreams: Gauge = {
   name: "streams",
   unit: "KB a stream",
   atMost: 1,
-  measure: (quick) =>
+  measure: () =>
     withHub(true, async (hub, user, stage) => {
-      const count = quick ? 1_000 : 5_000;
       let lost = 0;
       async function open(): Promise<void> {
         const { statusCode, body } = await user.post("SendStreamingMessage", saying(HOLD));
@@ -44,13 +45,15 @@ export const openStreams: Gauge = {
       // What is compiled and cached once is not a cost of each stream.
       await times(FIRST_STREAMS, 16, open);
       const before = await hub.memory();
-      await times(count, 16, open);
+      await times(STREAMS, 16, open);
       const after = await hub.memory();
       const relays = /^legate_open_relays (\d+)/m.exec(await (await fetch(`${hub.url}/metrics`)).text())?.[1];
-      if (lost > 0 || Number(relays) !== FIRST_STREAMS + count) throw new Error("a stream or its relay has closed");
-      const [heap, rss] = [heapOf(after) - heapOf(before), after.rss - before.rss].map((bytes) => bytes / count / 1e3);
+      if (lost > 0 || Number(relays) !== FIRST_STREAMS + STREAMS) throw new Error("a stream or its relay has closed");
+      const [heap, rss] = [heapOf(after) - heapOf(before), after.rss - before.rss].map(
+        (bytes) => bytes / STREAMS / 1e3,
+      );
       const detail = [
-        `${whole(count)} streams: ${heap?.toFixed(1)} KB of heap and ${rss?.toFixed(1)} KB resident each`,
+        `${whole(STREAMS)} streams: ${heap?.toFixed(1)} KB of heap and ${rss?.toFixed(1)} KB resident each`,
       ];
       return { ours: heap as number, peer: BUDGET_KB, detail };
     }),

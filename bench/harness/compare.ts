@@ -102,7 +102,8 @@ export async function compare(
   const stage = new Stage(profiles);
   try {
     const sides = await setUp(stage);
-    await sides.ours.prepare?.(pace.warmUpMs);
+    // Preparing warms a server too, so the two share the time.
+    await sides.ours.prepare?.(pace.warmUpMs / 2);
     await sides.ours.run(pace.warmUpMs);
     await sides.peer.run(pace.warmUpMs);
     const samples = { ours: [] as Sample[], peer: [] as Sample[] };
