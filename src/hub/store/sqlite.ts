@@ -7,6 +7,10 @@ import { lockDatabase } from "./sqlite-lock.ts";
 import { statementsOn } from "./sqlite-statements.ts";
 import { SqliteWriter } from "./sqlite-writer.ts";
 
+/** After an install that skipped scripts, or under another version of Node. */
+const NO_ADDON = /Could not locate the bindings file|NODE_MODULE_VERSION/;
+const BUILD_IT = "SQLite's addon is not built for this Node; run `npm rebuild better-sqlite3`";
+
 function driverOver(reader: Database.Database, first: SqliteWriter, unlock?: () => void): Driver {
   let writer = first;
   const run = statementsOn(reader);
@@ -63,6 +67,6 @@ export async function openSqlite(file: string, exclusive: boolean = false): Prom
     await writer?.close();
     unlock?.();
     const cause = (error as Error).message.replace(/^the database failed: /, "");
-    throw new StoreError(`cannot open the database ${file}: ${cause}`);
+    throw new StoreError(`cannot open the database ${file}: ${NO_ADDON.test(cause) ? BUILD_IT : cause}`);
   }
 }
