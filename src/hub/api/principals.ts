@@ -173,7 +173,7 @@ function writeRoutes(api: Api, { store, keys }: Context, kind: Kind): void {
           kind: _kind,
           origin,
           epoch: _epoch,
-          sealed,
+          encrypted,
           cardDigest,
           ...current
         } = (await findEditable(batch, kind, params.id)) as Agent;
@@ -186,7 +186,7 @@ function writeRoutes(api: Api, { store, keys }: Context, kind: Kind): void {
         const given = cardDigest && (await cardRow(batch, params.id))?.given;
         const merged = Object.entries({
           ...current,
-          ...(sealed && { auth: credentialsOf(keys, { sealed }) }),
+          ...(encrypted && { auth: credentialsOf(keys, { encrypted }) }),
           ...(given && { card: JSON.parse(given) }),
           ...body,
         }).filter(([, value]) => value !== null);

@@ -90,9 +90,9 @@ type Stored<K extends Kind> = Omit<Definition<K>, "secret" | "apiKey" | "passwor
 };
 
 export type User = Stored<"user">;
-/** `sealed` is its `auth`, encrypted. A `card` that was given is stored apart, and `cardDigest` stands for it. */
+/** `encrypted` holds its `auth`. A `card` that was given is stored apart, and `cardDigest` stands for it. */
 export type Agent = Stored<"agent"> & {
-  sealed?: string;
+  encrypted?: string;
   cardDigest?: string;
   /** Whose it is, if it is another hub's. */
   peer?: { id: string; issuer: string };

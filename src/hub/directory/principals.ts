@@ -19,12 +19,12 @@ function principalFrom(row: Row): Principal {
     epoch: row.epoch,
     disabled: row.status !== "active",
     ...JSON.parse(row.settings),
-    ...(row.sealed !== null && { sealed: row.sealed }),
+    ...(row.encrypted !== null && { encrypted: row.encrypted }),
   };
 }
 
-export function credentialsOf(keys: Keys, { sealed }: { sealed?: string | null }): AgentAuth | undefined {
-  return sealed ? JSON.parse(keys.unseal(sealed)) : undefined;
+export function credentialsOf(keys: Keys, { encrypted }: { encrypted?: string | null }): AgentAuth | undefined {
+  return encrypted ? JSON.parse(keys.decrypt(encrypted)) : undefined;
 }
 
 /** A removed agent is wanted only to be told to cancel its tasks. */
@@ -138,7 +138,7 @@ export async function savePrincipal(
     secret_digest: given === undefined ? kept : keys.mac("secret", given),
     password_hash:
       passwordHash === undefined && origin === "api" ? (before?.password_hash ?? null) : (passwordHash ?? null),
-    sealed: sameAuth ? (before?.sealed ?? null) : auth ? keys.seal(JSON.stringify(auth)) : null,
+    encrypted: sameAuth ? (before?.encrypted ?? null) : auth ? keys.encrypt(JSON.stringify(auth)) : null,
   };
   if (before && Object.entries(row).every(([column, value]) => before[column as keyof Row] === value))
     return { changed: false };

@@ -109,7 +109,7 @@ export class Outbox {
         );
         continue;
       }
-      const config: PushConfig = JSON.parse(keys.unseal(row.sealed));
+      const config: PushConfig = JSON.parse(keys.decrypt(row.encrypted));
       const via = { signer: keys.signer, dispatcher: this.#dispatcher, signal: closing };
       const fault = await stepFor(
         tracer,

@@ -10,8 +10,8 @@ import type { TaskRow } from "./tasks.ts";
 /** A config holds the receiver's credentials, and its URL may be one too, so all of it is stored encrypted. */
 
 export async function pushConfigsOf(sql: Sql, { keys }: Context, task: string): Promise<PushConfig[]> {
-  const rows = await sql.all(query.selectFrom("push_configs").select("sealed").where("task_id", "=", task));
-  return rows.map(({ sealed }) => JSON.parse(keys.unseal(sealed)));
+  const rows = await sql.all(query.selectFrom("push_configs").select("encrypted").where("task_id", "=", task));
+  return rows.map(({ encrypted }) => JSON.parse(keys.decrypt(encrypted)));
 }
 
 /** Adds a config, which is sent the events after number `after`. One that is replaced keeps its place. */
@@ -27,7 +27,7 @@ export async function addPushConfig(
   const others = (await pushConfigsOf(batch, context, task.id)).filter(({ id }) => id !== config.id);
   checkPushConfig(context.config.outbound, config, others.length);
   const fields = {
-    sealed: context.keys.seal(JSON.stringify(config)),
+    encrypted: context.keys.encrypt(JSON.stringify(config)),
     version,
     due_at: batch.now,
     failures: 0,

@@ -39,15 +39,15 @@ interface Prepared {
   dispatcher?: Dispatcher;
 }
 
-/** By the sealed text, so that a change of credentials is a miss. */
-const preparedBySeal = new LRUCache<string, Prepared>({
+/** By the encrypted text, so that a change of credentials is a miss. */
+const preparedByCiphertext = new LRUCache<string, Prepared>({
   max: 1_000,
   dispose: ({ dispatcher }) => void dispatcher?.close().catch(() => {}),
 });
 
 function prepare({ keys }: Context, agent: Agent): Prepared {
-  if (agent.sealed === undefined) return { auth: {} };
-  let prepared = preparedBySeal.get(agent.sealed);
+  if (agent.encrypted === undefined) return { auth: {} };
+  let prepared = preparedByCiphertext.get(agent.encrypted);
   if (!prepared) {
     const auth = credentialsOf(keys, agent) ?? {};
     prepared = {
@@ -55,7 +55,7 @@ function prepare({ keys }: Context, agent: Agent): Prepared {
       oauth: auth.oauth && oauthClient(auth.oauth),
       dispatcher: auth.tls && new Pool({ connect: auth.tls }),
     };
-    preparedBySeal.set(agent.sealed, prepared);
+    preparedByCiphertext.set(agent.encrypted, prepared);
   }
   return prepared;
 }

@@ -33,8 +33,8 @@ interface InForce {
 
 export interface Keys extends InForce {
   /** Encrypts a credential that must be read again. */
-  seal(text: string): string;
-  unseal(sealed: string): string;
+  encrypt(text: string): string;
+  decrypt(encrypted: string): string;
   /** A keyed digest. `purpose` keeps a digest made for one use from passing in another. */
   mac(purpose: string, text: string): string;
   /** Takes up what any node has stored. Resolves to whether that changed anything. */
@@ -139,7 +139,7 @@ function keysFrom(store: Store, first: Row[], under: EncryptionKey, issuer: stri
   const mac = first.find((row) => row.use === "mac");
   if (!mac) throw new Error(LOST);
   const macKey = createSecretKey(jwkOf(under, mac).k as string, "base64url");
-  const sealKey = Buffer.from(hkdfSync("sha256", macKey, "", "seal", 32));
+  const credentialKey = Buffer.from(hkdfSync("sha256", macKey, "", "credentials", 32));
   let [rows, held] = [first, inForce(first, under, issuer)];
   const reads = { begun: 0, taken: 0 };
   function current(): InForce {
@@ -160,8 +160,8 @@ function keysFrom(store: Store, first: Row[], under: EncryptionKey, issuer: stri
     get checkToken() {
       return current().checkToken;
     },
-    seal: (text) => encrypt(sealKey, text),
-    unseal: (sealed) => decrypt(sealKey, sealed),
+    encrypt: (text) => encrypt(credentialKey, text),
+    decrypt: (encrypted) => decrypt(credentialKey, encrypted),
     mac: (purpose, text) => createHmac("sha256", macKey).update(`${purpose}\n${text}`).digest("base64url"),
     async reload() {
       const turn = ++reads.begun;

@@ -29,7 +29,7 @@ const MIGRATIONS: Migration[] = [
       signs_from bigint not null, tokens_until bigint, revoked_at bigint);
     create table principals (
       id text primary key, kind text not null, status text not null, origin text not null, settings text not null,
-      epoch integer not null, secret_digest text, password_hash text, sealed text);
+      epoch integer not null, secret_digest text, password_hash text, encrypted text);
     create index principals_by_secret on principals (secret_digest);
     create table outside_users (
       issuer text not null, subject text not null, principal_id text not null unique, groups text not null,
@@ -55,7 +55,7 @@ const MIGRATIONS: Migration[] = [
       next text not null, expires_at bigint not null);
     create index sign_in_links_by_user on sign_in_links (user_id);
     create table attempts (digest text primary key, made integer not null, told integer not null, expires_at bigint not null);
-    create table provider_visits (digest text primary key, sealed text not null, expires_at bigint not null);
+    create table provider_visits (digest text primary key, encrypted text not null, expires_at bigint not null);
     create table device_requests (
       digest text primary key, user_code text not null unique, client_id text not null, scope text, audience text not null,
       status text not null, grant_id text, seconds integer not null, polled_at bigint not null, ends_at bigint not null,
@@ -141,7 +141,7 @@ const MIGRATIONS: Migration[] = [
       digest text primary key, task_id text not null, turn integer not null) ${clustered};
     create index task_requests_by_task on task_requests (task_id);
     create table push_configs (
-      task_id text not null, id text not null, sealed text not null, version text not null, delivered integer not null,
+      task_id text not null, id text not null, encrypted text not null, version text not null, delivered integer not null,
       due_at bigint, failures integer not null, failing_since bigint, node text, primary key (task_id, id));
     create index push_configs_due on push_configs (due_at) where due_at is not null;
   `,

@@ -52,7 +52,7 @@ export interface Tables {
     secret_digest: string | null;
     password_hash: string | null;
     /** Encrypted JSON: what the hub shows an agent that has its own authentication. */
-    sealed: string | null;
+    encrypted: string | null;
   };
   /** Who a user is at their identity provider. `groups` is JSON: the mapped ones that they were in at `as_of`, in seconds. */
   outside_users: { issuer: string; subject: string; principal_id: string; groups: string; as_of: number };
@@ -148,7 +148,7 @@ export interface Tables {
     task_id: string;
     id: string;
     /** Encrypted JSON */
-    sealed: string;
+    encrypted: string;
     version: "1.0" | "0.3";
     /** The last event that the receiver has taken. */
     delivered: number;
@@ -222,8 +222,8 @@ export interface Tables {
   };
   /** `told` is 1 once the journal says that the allowance is used up. */
   attempts: { digest: string; made: number; told: 0 | 1; expires_at: number };
-  /** Browsers that are away at an identity provider. `sealed` is encrypted JSON. */
-  provider_visits: { digest: string; sealed: string; expires_at: number };
+  /** Browsers that are away at an identity provider. `encrypted` holds JSON. */
+  provider_visits: { digest: string; encrypted: string; expires_at: number };
   device_requests: {
     digest: string;
     user_code: string;

@@ -26,7 +26,7 @@ function providerNamed({ config }: Context, id: string): Provider {
   return provider;
 }
 
-/** Where to send the browser. The caller keeps `secrets` sealed, and tied to that browser, until the callback. */
+/** Where to send the browser. The caller keeps `secrets` encrypted, and tied to that browser, until the callback. */
 export async function beginSignIn(
   context: Context,
   providerId: string,

@@ -30,7 +30,7 @@ export async function leaveForProvider(visit: Visit, provider: string, next: str
   const { url, secrets } = await beginSignIn(context, provider, { redirectUri: callbackOf(visit, provider), state });
   const row = {
     digest: digestOf(visit, provider, state),
-    sealed: context.keys.seal(JSON.stringify({ secrets, next })),
+    encrypted: context.keys.encrypt(JSON.stringify({ secrets, next })),
     expires_at: Date.now() + PATIENCE_MS,
   };
   await context.store.write((batch) => batch.all(query.insertInto("provider_visits").values(row)));
@@ -47,7 +47,7 @@ export async function returnFromProvider(visit: Visit, provider: string): Promis
   const row = await store.write((batch) => batch.one(taken.returningAll()));
   if (!row || row.expires_at <= Date.now())
     throw new Problem(400, "wrong_state", "This sign-in was not begun in this browser, or it took too long.");
-  const { secrets, next } = JSON.parse(keys.unseal(row.sealed));
+  const { secrets, next } = JSON.parse(keys.decrypt(row.encrypted));
   const { id } = await finishSignIn(context, provider, callback, { state, secrets }).catch(async (error: unknown) => {
     if (error instanceof Problem) {
       const data = { rule: error.rule, provider };
