@@ -1,4 +1,4 @@
-import type { StreamEvent, Task } from "../src/a2a/model.ts";
+import { isTerminal, type StreamEvent, type Task, textOf } from "../src/a2a/model.ts";
 
 /** An event under the number that it came with. */
 export interface Seen {
@@ -15,8 +15,10 @@ export interface Sent {
   chunks: number;
   /** The tasks that answers to this message named: one, unless the message was not delivered and ran again. */
   tasks: string[];
-  /** The first of them, as the client last saw it. */
+  /** The first of them, as the client first saw it over or, failing that, last saw it. */
   told?: Task;
+  /** Whether its agent had it already when its approver was first about to decide. */
+  receivedUndecided?: boolean;
   /** A direct call's delegation. */
   direct?: string;
   /** What one subscriber read, over all its connections. */
@@ -67,3 +69,10 @@ export function emptyHistory(): History {
     jwks: undefined,
   };
 }
+
+/** The hub has given up on a task in the unknown state when it says so in these words. */
+export const isOver = ({ status }: Task): boolean =>
+  isTerminal(status.state) || textOf(status.message).startsWith("the task's outcome is unknown");
+
+export const chunksOf = (task: Task | undefined): unknown[] =>
+  task?.artifacts?.flatMap(({ parts }) => parts.map(({ text }) => text)) ?? [];

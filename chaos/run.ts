@@ -2,7 +2,7 @@ import { setMaxListeners } from "node:events";
 import { cpSync, mkdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { monitorEventLoopDelay } from "node:perf_hooks";
-import { check, type Violation } from "./check/index.ts";
+import { check, mayBeLate, type Violation } from "./check/index.ts";
 import { Faults } from "./faults.ts";
 import { emptyHistory } from "./history.ts";
 import { Load } from "./load/load.ts";
@@ -23,13 +23,15 @@ async function settle(system: System, load: Load, hopeless: boolean): Promise<Vi
   while (underWay.size > 0 && Date.now() < deadline) await client.pause(50);
   if (!hopeless) for (const key of underWay) history.surprises.push(`${key} did not end`);
   await readTasksBack(load);
+  // Each pass has another export, perhaps from another node, and a good one does not make up for a bad one.
+  const lasting = new Map<string, Violation>();
   for (;;) {
     await readJournal(load);
     history.received = system.received();
     const violations = await check(history);
-    // Time mends only what is late. What was lost, doubled or out of order stays in the history.
-    const mayBeLate = violations.some(({ property }) => property === "ended" || property === "ordered");
-    if (!mayBeLate || Date.now() > deadline) return violations;
+    const late = violations.filter(mayBeLate);
+    for (const violation of violations) if (!mayBeLate(violation)) lasting.set(violation.detail, violation);
+    if (late.length === 0 || Date.now() > deadline) return [...lasting.values(), ...late];
     await client.pause(1_000);
   }
 }

@@ -11,6 +11,10 @@ export interface Violation {
   detail: string;
 }
 
+/** Time may yet end a task, or bring a push or a feed's entry. It mends nothing else. */
+export const mayBeLate = ({ property, detail }: Violation): boolean =>
+  property === "ended" || (property === "ordered" && !detail.startsWith("the log "));
+
 /** Judges a run by its history alone: it reads no clock, file or socket, and changes nothing. */
 export async function check(history: History): Promise<Violation[]> {
   const journal = new Journal(history.journal);

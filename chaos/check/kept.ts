@@ -1,12 +1,24 @@
 import { isDeepStrictEqual } from "node:util";
-import { isTerminal, stateName } from "../../src/a2a/model.ts";
-import type { History, Sent } from "../history.ts";
+import { stateName } from "../../src/a2a/model.ts";
+import { chunksOf, type History, isOver, type Sent } from "../history.ts";
 import { type Journal, type Line, textIn } from "./journal.ts";
 
 /** No acknowledged task, decision or entry is lost, and no task reaches an agent twice. */
 
 const wasNotSent = ({ content }: Line): boolean =>
   /^the message was not delivered|^the delegation ended before the message was sent/.test(String(content?.text));
+
+const isApproved = (journal: Journal, about: unknown): boolean =>
+  journal.of("approval.settled", about).some(({ data }) => data.status === "approved");
+
+/** An agent that dies between its reply and its report leaves the hub not knowing. That it never ends is for `ended`. */
+function* lostOutcome({ message, told }: Sent, journal: Journal): Generator<string> {
+  if (!told || !isOver(told)) return;
+  const state = stateName(told.status.state);
+  for (const { data, content } of journal.of("task.ended", told.id))
+    if (data.state !== state && !String(content?.text).startsWith("outcome unknown"))
+      yield `${message}: its agent said that the task is ${state}, and the journal has it as ${data.state}`;
+}
 
 function* lostTask({ message, tasks, told, final, direct }: Sent, journal: Journal): Generator<string> {
   for (const task of tasks)
@@ -15,7 +27,8 @@ function* lostTask({ message, tasks, told, final, direct }: Sent, journal: Journ
     yield `${message}: the acknowledged delegation ${direct} is not in the journal`;
   if (direct || tasks.length === 0) return;
   if (!final) return yield `${message}: the hub no longer knows the acknowledged task ${tasks[0]}`;
-  if (!told || !isTerminal(told.status.state)) return;
+  if (chunksOf(told).length > chunksOf(final).length) yield `${message}: chunks that its client was given are gone`;
+  if (!told || !isOver(told)) return;
   const state = stateName(told.status.state);
   if (!isDeepStrictEqual([told.status, told.artifacts], [final.status, final.artifacts]))
     yield `${message}: its client was told that the task is ${state}, and it has changed since`;
@@ -27,10 +40,14 @@ function* lostEntries({ answers, decisions, notes, revocations }: History, journ
   for (const { task, message } of answers) {
     const times = journal.of("task.continued", task).filter((entry) => textIn(entry) === message).length;
     if (times === 0) yield `the acknowledged answer ${message} is not in the journal`;
+    if (times > 1) yield `the answer ${message} is in the journal ${times} times`;
   }
-  for (const { approval, decision } of decisions)
+  for (const { approval, decision } of decisions) {
     if (!journal.of("approval.decided", approval).some(({ data }) => data.decision === decision))
       yield `the acknowledged decision on the approval ${approval} is not in the journal`;
+    if (decision === "deny" && isApproved(journal, approval))
+      yield `the approval ${approval} was denied, yet stands as approved`;
+  }
   const noted = new Map(journal.of("note.posted").map(({ id, content }) => [id, content?.text]));
   for (const { entry, text } of notes)
     if (noted.get(entry) !== text) yield `the acknowledged note ${text} is not entry ${entry}`;
@@ -50,7 +67,7 @@ function* lostGrants({ grants }: History, journal: Journal): Generator<string> {
     if (missing > 0) yield `${missing} of the tokens that were issued under ${root} are not in the journal`;
 }
 
-function* deliveries({ sent, received }: History, journal: Journal): Generator<string> {
+function* deliveries({ sent, answers, received }: History, journal: Journal): Generator<string> {
   const times = new Map<string, number>();
   for (const message of received) times.set(message, (times.get(message) ?? 0) + 1);
   for (const [message, count] of times) if (count > 1) yield `${message} reached an agent ${count} times`;
@@ -60,9 +77,14 @@ function* deliveries({ sent, received }: History, journal: Journal): Generator<s
     const [message] = textIn(entry).split(" ");
     opened.set(message, [...(opened.get(message) ?? []), entry]);
   }
-  for (const { message, agent, told, direct } of sent) {
-    if (told?.status.state === "TASK_STATE_COMPLETED" && !times.has(message))
-      yield `${message} is completed, but no agent received it`;
+  for (const { message, agent, told, direct, receivedUndecided } of sent) {
+    if (told?.status.state === "TASK_STATE_COMPLETED") {
+      if (!times.has(message)) yield `${message} is completed, but no agent received it`;
+      const given = answers.filter(({ task }) => task === told.id);
+      if (given.length > 0 && !given.some((answer) => times.has(answer.message)))
+        yield `${message} is completed, but no agent received the answer to its question`;
+    }
+    if (receivedUndecided) yield `${message} reached its agent before its approval`;
     if (direct) continue;
     const live = (opened.get(message) ?? []).filter(
       ({ data }) => !journal.of("task.ended", data.task).some(wasNotSent),
@@ -70,14 +92,16 @@ function* deliveries({ sent, received }: History, journal: Journal): Generator<s
     if (live.length > 1) yield `${message} opened ${live.length} tasks`;
     if (!times.has(message)) continue;
     if (live.length === 0) yield `${message} reached an agent, but the journal has no task that was sent`;
-    const isApproved = ({ delegation }: Line): boolean =>
-      journal.of("approval.settled", delegation).some(({ data }) => data.status === "approved");
-    if (agent === "gated" && !live.some(isApproved)) yield `${message} reached its agent with no approval`;
+    if (agent === "gated" && !live.some(({ delegation }) => isApproved(journal, delegation)))
+      yield `${message} reached its agent with no approval`;
   }
 }
 
 export function* kept(history: History, journal: Journal): Generator<string> {
-  for (const sent of history.sent) yield* lostTask(sent, journal);
+  for (const sent of history.sent) {
+    yield* lostTask(sent, journal);
+    if (sent.direct) yield* lostOutcome(sent, journal);
+  }
   yield* lostEntries(history, journal);
   yield* lostGrants(history, journal);
   yield* deliveries(history, journal);

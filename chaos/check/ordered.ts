@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from "node:util";
 import { Fold } from "../../src/a2a/fold.ts";
 import type { Task } from "../../src/a2a/model.ts";
-import type { History, Seen, Sent } from "../history.ts";
+import { chunksOf, type History, type Seen, type Sent } from "../history.ts";
 import type { Journal } from "./journal.ts";
 
 /** Subscribers saw each event once and in order. */
@@ -10,18 +10,30 @@ const numbers = (events: { id: number }[]): string => events.map(({ id }) => id)
 
 /** The agents count from 0, so this needs no word of the hub's. */
 function* miscounted({ message, chunks }: Sent, who: string, task: Task | undefined): Generator<string> {
-  const counted = task?.artifacts?.flatMap(({ parts }) => parts.map(({ text }) => text)) ?? [];
+  const counted = chunksOf(task);
   const short = task?.status.state === "TASK_STATE_COMPLETED" && counted.length !== chunks;
   if (short || counted.some((text, index) => text !== String(index)))
     yield `${message}: ${who} has the chunks ${counted.join(" ")}, of ${chunks}`;
 }
 
-function* streamed(sent: Sent, [first, ...rest]: Seen[]): Generator<string> {
-  if (!first?.event.task) return yield `${sent.message}: its stream did not begin with the task`;
-  const fold = new Fold(structuredClone(first.event.task));
-  for (const { event } of structuredClone(rest)) fold.apply(event);
-  yield* miscounted(sent, "its subscriber", fold.view());
-  const expected = (sent.replay ?? []).filter(({ id }) => id > first.id);
+/** Holds events to the task itself, since the hub's replay could be as wrong as what it first sent. */
+function* addUp(sent: Sent, whose: string, events: Seen[]): Generator<string> {
+  const [first, ...rest] = structuredClone(events);
+  if (!first?.event.task) return yield `${sent.message}: ${whose} did not begin with the task`;
+  if (rest.some(({ id }, at) => id <= (events[at] as Seen).id))
+    yield `${sent.message}: ${whose} has the events ${numbers(events)}, which do not rise`;
+  const fold = new Fold(first.event.task);
+  for (const { event } of rest) fold.apply(event);
+  const sum = fold.view();
+  yield* miscounted(sent, whose, sum);
+  if (sent.final && !isDeepStrictEqual([sum.status, sum.artifacts], [sent.final.status, sent.final.artifacts]))
+    yield `${sent.message}: ${whose} does not add up to the task`;
+}
+
+function* streamed(sent: Sent, stream: Seen[]): Generator<string> {
+  yield* addUp(sent, "its stream", stream);
+  const [first, ...rest] = stream;
+  const expected = (sent.replay ?? []).filter(({ id }) => id > (first?.id ?? 0));
   if (!isDeepStrictEqual(rest, expected))
     yield `${sent.message}: its subscriber saw the events ${numbers(rest)}, which are not the stored ${numbers(expected)}`;
 }
@@ -39,6 +51,7 @@ function* pushed({ message, tasks, replay = [] }: Sent, arrivals: Seen[]): Gener
 export function* ordered({ sent: all, feed }: History, journal: Journal): Generator<string> {
   for (const sent of all) {
     yield* miscounted(sent, "the task", sent.final ?? sent.told);
+    if (sent.replay) yield* addUp(sent, "its replay", sent.replay);
     if (sent.stream) yield* streamed(sent, sent.stream);
     if (sent.pushed) yield* pushed(sent, sent.pushed);
   }

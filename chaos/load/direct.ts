@@ -11,6 +11,8 @@ interface Granted {
   refresh_token: string;
 }
 
+type Asker = () => Promise<Reply<Granted>>;
+
 const exchange = (token: string, audience?: string): Record<string, string> => ({
   grant_type: "urn:ietf:params:oauth:grant-type:token-exchange",
   subject_token: token,
@@ -39,24 +41,38 @@ export async function directTask({ key, client, random, history, library, inFlig
   });
 }
 
-/** Three askers get tokens under a delegation, in three ways, while it is revoked, and each once more afterwards. */
+/**
+ * Five askers get tokens under a delegation and under its child while it is revoked, and each once more afterwards.
+ * Each is first answered once, so that a refusal in the race is the revocation's doing.
+ */
 export async function revocationRace({ client, random, history, tick }: Scene): Promise<void> {
   const revokeAfterMs = random.between(0, 150);
   const { access_token: handoff, delegation_id: root } = await handOff(client);
-  const ask = (fields: Record<string, string>): Promise<Reply<Granted>> =>
-    client.persist(async () => {
-      const askedAt = tick();
-      const reply = await client.token<Granted>("library", fields);
-      if (reply.status === 200) history.grants.push({ root, askedAt });
-      else if (reply.status >= 500) bodyOf(reply);
-      return reply;
-    });
-  const held = bodyOf(await ask(exchange(handoff)));
+  const asker =
+    (id: string, fields: Record<string, string>): Asker =>
+    () =>
+      client.persist(async () => {
+        const askedAt = tick();
+        const reply = await client.token<Granted>(id, fields);
+        if (reply.status === 200) history.grants.push({ root, askedAt });
+        else if (reply.status >= 500) bodyOf(reply);
+        return reply;
+      });
+  const uses = (id: string, { access_token, refresh_token }: Granted): Asker[] => [
+    asker(id, exchange(access_token, "files")),
+    asker(id, { grant_type: "refresh_token", refresh_token }),
+  ];
+  const held = bodyOf(await asker("library", exchange(handoff))());
+  const onward = asker("library", exchange(held.access_token, "connected"));
+  const heldBelow = bodyOf(await asker("connected", exchange(bodyOf(await onward()).access_token))());
+  const users = [...uses("library", held), ...uses("connected", heldBelow)];
+  await Promise.all(users.map(async (ask) => bodyOf(await ask())));
+
   let revoked = false;
-  async function keepAsking(fields: Record<string, string>): Promise<void> {
-    while (!revoked && (await ask(fields)).status === 200) await client.pause(60);
+  async function keepAsking(ask: Asker): Promise<void> {
+    while (!revoked && (await ask()).status === 200) await client.pause(60);
     await revoking;
-    await ask(fields);
+    await ask();
   }
   const revoking = (async () => {
     await client.pause(revokeAfterMs);
@@ -65,10 +81,5 @@ export async function revocationRace({ client, random, history, tick }: Scene): 
   })().finally(() => {
     revoked = true;
   });
-  await Promise.all([
-    revoking,
-    keepAsking(exchange(held.access_token, "files")),
-    keepAsking(exchange(held.access_token, "connected")),
-    keepAsking({ grant_type: "refresh_token", refresh_token: held.refresh_token }),
-  ]);
+  await Promise.all([revoking, ...[onward, ...users].map(keepAsking)]);
 }

@@ -1,6 +1,6 @@
 import { ANSWERS_KEY, DELEGATION_KEY, ROOM_KEY } from "../../src/a2a/extension.ts";
-import { isTerminal, type Message, type SendResult, type Task, textOf } from "../../src/a2a/model.ts";
-import type { Seen, Sent } from "../history.ts";
+import type { Message, SendResult, Task } from "../../src/a2a/model.ts";
+import { isOver, type Seen, type Sent } from "../history.ts";
 import { Address, Refused, unless } from "./a2a.ts";
 import { bodyOf, TryAgain } from "./client.ts";
 import type { Scene } from "./scene.ts";
@@ -17,22 +17,23 @@ interface Errand {
   walksAway: boolean;
 }
 
-/** The hub has given up on a task in the unknown state when it says so in these words. */
-export const isOver = ({ status }: Task): boolean =>
-  isTerminal(status.state) || textOf(status.message).startsWith("the task's outcome is unknown");
-
 export const messageOf = (messageId: string, text: string): Message => ({
   messageId,
   role: "ROLE_USER",
   parts: [{ text }],
 });
 
+/** The first end is kept, so that the checker finds one that was changed or taken back. */
+function tell(sent: Sent, task: Task | undefined): void {
+  if (task && task.id === sent.tasks[0] && !(sent.told && isOver(sent.told))) sent.told = task;
+}
+
 /** Sends under one message id until the hub names a task. */
 async function send(address: Address, sent: Sent, request: object): Promise<void> {
   const result = await address.call<SendResult>("SendMessage", request).catch(unless());
   const id = (result instanceof Refused ? result.task : result.task?.id) as string;
-  if (!(result instanceof Refused) && sent.tasks.length === 0) sent.told = result.task;
   if (!sent.tasks.includes(id)) sent.tasks.push(id);
+  if (!(result instanceof Refused)) tell(sent, result.task);
 }
 
 /** A streamed send is read until it ends or breaks, and is then resumed as a subscription. */
@@ -50,15 +51,22 @@ async function stream({ client }: Scene, address: Address, sent: Sent, request: 
   await address.subscribe(sent.tasks[0] as string, seen);
 }
 
-async function answer({ key, history }: Scene, address: Address, task: Task, nth: number): Promise<void> {
+async function answer({ key, history }: Scene, address: Address, sent: Sent, task: Task, nth: number): Promise<void> {
   const id = `${key}-answer-${nth}`;
   const metadata = { [ANSWERS_KEY]: task.status.message?.messageId };
   const request = { message: { ...messageOf(id, id), taskId: task.id, metadata } };
-  const result = await address.call("SendMessage", request).catch(unless("UNSUPPORTED_OPERATION"));
+  const result = await address.call<SendResult>("SendMessage", request).catch(unless("UNSUPPORTED_OPERATION"));
+  if (!(result instanceof Refused)) tell(sent, result.task);
   if (!(result instanceof Refused) || result.task) history.answers.push({ task: task.id, message: id });
 }
 
-async function decide({ client, history }: Scene, { status }: Task, decision: string): Promise<void> {
+async function decide(
+  { client, history, received }: Scene,
+  sent: Sent,
+  { status }: Task,
+  decision: string,
+): Promise<void> {
+  sent.receivedUndecided ??= received().includes(sent.message);
   const approval = status.message?.metadata?.["legate/approval"] as string;
   const reply = await client.api("lead", `approvals/${approval}/decision`, { decision });
   // An earlier try was taken, and its answer lost.
@@ -67,9 +75,10 @@ async function decide({ client, history }: Scene, { status }: Task, decision: st
   history.decisions.push({ approval, decision });
 }
 
-async function cancel({ history, tick }: Scene, address: Address, task: Task): Promise<void> {
-  const result = await address.call("CancelTask", { id: task.id }).catch(unless("TASK_NOT_CANCELABLE"));
+async function cancel({ history, tick }: Scene, address: Address, sent: Sent, task: Task): Promise<void> {
+  const result = await address.call<Task>("CancelTask", { id: task.id }).catch(unless("TASK_NOT_CANCELABLE"));
   if (result instanceof Refused) return;
+  tell(sent, result);
   history.revocations.push({ delegation: task.metadata?.[DELEGATION_KEY] as string, acknowledgedAt: tick() });
 }
 
@@ -77,15 +86,13 @@ async function cancel({ history, tick }: Scene, address: Address, task: Task): P
 async function attend(scene: Scene, address: Address, sent: Sent, errand: Errand): Promise<void> {
   for (let turn = 0; ; turn++) {
     const task = await address.call<Task>("GetTask", { id: sent.tasks[0] });
-    // An end that was taken back is left for the checker to find.
-    if (sent.told && isOver(sent.told) && sent.told.status.state !== task.status.state) return;
-    sent.told = task;
+    tell(sent, task);
     const { state } = task.status;
     const waits = state === "TASK_STATE_INPUT_REQUIRED" || state === "TASK_STATE_AUTH_REQUIRED";
-    if (isOver(task) || (waits && errand.walksAway)) return;
-    if (errand.cancels && turn === 0) await cancel(scene, address, task);
-    else if (state === "TASK_STATE_INPUT_REQUIRED") await answer(scene, address, task, turn);
-    else if (state === "TASK_STATE_AUTH_REQUIRED") await decide(scene, task, errand.decision);
+    if (isOver(sent.told ?? task) || (waits && errand.walksAway)) return;
+    if (errand.cancels && turn === 0) await cancel(scene, address, sent, task);
+    else if (state === "TASK_STATE_INPUT_REQUIRED") await answer(scene, address, sent, task, turn);
+    else if (state === "TASK_STATE_AUTH_REQUIRED") await decide(scene, sent, task, errand.decision);
     await scene.client.pause(Math.min(POLL_MS.step * (turn + 1), POLL_MS.most));
   }
 }

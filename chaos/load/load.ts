@@ -84,8 +84,9 @@ export class Load {
       this.open++;
       await following().finally(() => this.open--);
     };
-    const places = { webhook: this.#webhook, library: this.#system.wires.library.url };
-    const scene = { key, client, random, history, inFlight, tick: () => ++this.#clock, ...places };
+    const { wires, received } = this.#system;
+    const places = { webhook: this.#webhook, library: wires.library.url };
+    const scene = { key, client, random, history, inFlight, received, tick: () => ++this.#clock, ...places };
     this.underWay.add(key);
     void this.#noting(key, random.pick(OPERATIONS)(scene)).then(() => this.underWay.delete(key));
   }

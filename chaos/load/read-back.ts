@@ -1,9 +1,8 @@
 import { text } from "node:stream/consumers";
 import type { Task } from "../../src/a2a/model.ts";
-import type { Seen, Sent } from "../history.ts";
+import { isOver, type Seen, type Sent } from "../history.ts";
 import { Address, Refused, unless } from "./a2a.ts";
 import { bodyOf, type Client, TryAgain } from "./client.ts";
-import { isOver } from "./gateway-task.ts";
 import type { Load } from "./load.ts";
 
 const AT_ONCE = 8;

@@ -13,6 +13,8 @@ export interface Scene {
   tick(): number;
   /** Counts a task as in flight while `following` runs. */
   inFlight(following: () => Promise<unknown>): Promise<void>;
+  /** The messages on which an agent has begun work so far. */
+  received(): string[];
   webhook: string;
   /** Where the library agent takes direct calls. */
   library: string;

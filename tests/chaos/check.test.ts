@@ -1,7 +1,7 @@
 import { readFileSync } from "node:fs";
 import { gunzipSync } from "node:zlib";
 import { describe, expect, test } from "vitest";
-import { check } from "../../chaos/check/index.ts";
+import { check, mayBeLate } from "../../chaos/check/index.ts";
 
 // The history.json of `npm run chaos -- --seed 2 --kills 2 --keep FOLDER`.
 const recorded = gunzipSync(readFileSync(new URL("./history.json.gz", import.meta.url))).toString();
@@ -27,6 +27,22 @@ function repeat(history, type, about) {
   history.journal.splice(-1, 0, JSON.stringify(entry));
 }
 
+/** Changes the entries of a type about one thing. */
+function rewrite(history, type, about, from, to) {
+  const lines = linesOf(history, type, about);
+  history.journal = history.journal.map((line) => (lines.includes(line) ? line.replace(from, to) : line));
+}
+
+/** Does the same to a stream and to the hub's replay of it, so that the two still agree. */
+function inBoth(history, change) {
+  const { stream, replay } = completed(history, ({ stream }) => stream?.length > 4);
+  for (const events of [stream, replay]) change(events);
+}
+
+const unknown = ({ sent }) =>
+  sent.find(({ told }) => told?.status.state === "TASK_STATE_UNSPECIFIED" && told.artifacts);
+const direct = ({ sent }) => sent.find(({ direct, told }) => direct && told?.status.state === "TASK_STATE_COMPLETED");
+const denied = ({ decisions }) => decisions.find(({ decision }) => decision === "deny").approval;
 const raced = ({ grants, revocations }) => revocations.find(({ delegation }) => delegation === grants[0].root);
 
 const PLANTED = {
@@ -54,6 +70,25 @@ const PLANTED = {
     ["a task completes unsent", (h) => h.received.splice(0), /no agent received it/],
     ["an agent gets what is not on record", (h) => drop(h, "task.started"), /no task that was sent/],
     ["a gate is passed unapproved", (h) => drop(h, "approval.settled"), /with no approval/],
+    ["a gate is passed early", (h) => Object.assign(completed(h), { receivedUndecided: true }), /before its approval/],
+    [
+      "a denial is overturned",
+      (h) => rewrite(h, "approval.settled", denied(h), '"denied"', '"approved"'),
+      /stands as approved/,
+    ],
+    ["an answer is taken twice", (h) => repeat(h, "task.continued", h.answers[0].task), /in the journal 2 times/],
+    [
+      "an answer never arrives",
+      (h) => Object.assign(h, { received: h.received.filter((id) => !id.includes("answer")) }),
+      /received the answer/,
+    ],
+    ["a task of unknown outcome loses its chunks", (h) => delete unknown(h).final.artifacts, /chunks .* are gone/],
+    ["an unknown outcome is taken back", (h) => delete unknown(h).final.status.message, /has changed since/],
+    [
+      "a direct task's outcome is another",
+      (h) => rewrite(h, "task.ended", direct(h).told.id, '"completed"', '"failed"'),
+      /the journal has it as failed/,
+    ],
   ],
   ended: [
     ["a task never ends", (h) => drop(h, "task.ended", completed(h).tasks[0]), /has not ended/],
@@ -98,7 +133,18 @@ const PLANTED = {
     [
       "a subscriber's chunk is wrong",
       (h) => streamed(h)[chunkIn(streamed(h))].event.artifactUpdate.artifact.parts.push({ text: "0" }),
-      /its subscriber has the chunks/,
+      /its stream has the chunks/,
+    ],
+    ["a stream and its replay both stop short", (h) => inBoth(h, (events) => events.pop()), /stream does not add up/],
+    [
+      "a stream and its replay both repeat one",
+      (h) => inBoth(h, (events) => events.push(events.at(-1))),
+      /do not rise/,
+    ],
+    [
+      "a webhook's task has a short replay",
+      (h) => completed(h, (s) => s.pushed).replay.pop(),
+      /replay does not add up/,
     ],
     [
       "the hub stores a chunk twice",
@@ -139,6 +185,16 @@ test("a webhook may get an event again", async () => {
   const history = JSON.parse(recorded);
   pushed(history).push(pushed(history)[0]);
   expect(await check(history)).toEqual([]);
+});
+
+test("a missing push is waited for, and a log that does not verify is not", async () => {
+  const history = JSON.parse(recorded);
+  pushed(history).splice(0);
+  history.journal.pop();
+  expect((await check(history)).map((violation) => [violation.detail, mayBeLate(violation)])).toEqual([
+    [expect.stringContaining("its webhook got"), true],
+    [expect.stringContaining("does not verify"), false],
+  ]);
 });
 
 describe.each(Object.entries(PLANTED))("%s fails when", (property, faults) => {
