@@ -25,6 +25,12 @@ export function Enter(): ReactNode {
     spent.current = true;
     mutate();
   }, [current.data, mutate]);
+  // A link that is pasted over this one differs only in its fragment, for which a browser loads nothing.
+  useEffect(() => {
+    const reload = (): void => location.reload();
+    addEventListener("hashchange", reload);
+    return () => removeEventListener("hashchange", reload);
+  }, []);
 
   function content(): ReactNode {
     if (error)

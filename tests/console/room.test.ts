@@ -246,5 +246,11 @@ inChromium("a room and the inbox, under a path", () => {
     await page.getByText("This link did not sign you in").waitFor();
     await page.goto(`${hub.url}/inbox`);
     await page.waitForURL(`${hub.url}/sign-in?next=%2Finbox`);
+
+    // A link that is pasted over a spent one changes only the fragment.
+    await page.goto(url);
+    await page.getByText("This link did not sign you in").waitFor();
+    await page.goto((await hub.apiAs("user", "POST", "sign-in-links", {})).body.url);
+    await page.getByTitle("Signed in as user").waitFor();
   });
 });
