@@ -16,16 +16,21 @@ export const apiUrl = (path: string): string => `${BASE_PATH}/api/v1/${path}`;
 export class ApiError extends Error {
   override name = "ApiError";
   readonly status: number;
+  readonly rule: string | undefined;
 
-  constructor(status: number, message: string) {
+  constructor(status: number, message: string, rule?: string) {
     super(message);
     this.status = status;
+    this.rule = rule;
   }
 }
 
 /** Asking again may help. */
 export const isPassing = (error: unknown): boolean =>
   !(error instanceof ApiError) || error.status === 0 || error.status === 429 || error.status >= 500;
+
+/** In place of the hub's words for `wrong_csrf`, which are for a programmer. */
+const REPLACED = "the session was replaced in another tab, so nothing was done. Try again";
 
 let csrf = "";
 
@@ -40,8 +45,8 @@ export async function send(request: Request): Promise<Response> {
     throw request.signal.aborted ? error : new ApiError(0, "the hub cannot be reached");
   });
   if (response.ok) return response;
-  const problem = await response.json().catch(() => ({}));
-  throw new ApiError(response.status, problem.detail ?? `HTTP ${response.status}`);
+  const { rule, detail } = await response.json().catch(() => ({}));
+  throw new ApiError(response.status, rule === "wrong_csrf" ? REPLACED : (detail ?? `HTTP ${response.status}`), rule);
 }
 
 export const api = createClient<paths>({ baseUrl: location.origin + BASE_PATH, fetch: send });

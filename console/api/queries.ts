@@ -12,9 +12,9 @@ import { ApiError, isPassing } from "./client.ts";
 /** How often a view that has no feed reads again. */
 export const POLL_MS = 4_000;
 
-/** After a 401, the session is read again, which leads to the sign-in page if it is over. */
+/** Reads the session again after a refusal which says that it is over, or that another has taken its place. */
 export function checkSession(error: unknown): void {
-  if (error instanceof ApiError && error.status === 401) void queries.invalidateQueries({ queryKey: ["session"] });
+  if (error instanceof ApiError && (error.status === 401 || error.rule === "wrong_csrf")) refresh("session");
 }
 
 export const queries: QueryClient = new QueryClient({

@@ -1,5 +1,5 @@
 import { useQuery } from "@tanstack/react-query";
-import { createContext, type ReactNode, use, useEffect } from "react";
+import { createContext, type ReactNode, use, useEffect, useState } from "react";
 import { ApiError, api, BASE_PATH, body, rememberCsrf, type Schemas } from "../api/client.ts";
 import { Failed, Loading } from "../ui/states.tsx";
 
@@ -34,10 +34,20 @@ function ToSignIn(): ReactNode {
   return <Loading what="the sign-in page" />;
 }
 
+/** A page serves one user. It is loaded anew for another, who must find nothing that the first one read or typed. */
+function OneUser({ me, children }: { me: Me; children: ReactNode }): ReactNode {
+  const [first] = useState(me.id);
+  const replaced = me.id !== first;
+  useEffect(() => {
+    if (replaced) location.reload();
+  }, [replaced]);
+  return replaced ? <Loading what="the console" /> : <MeContext value={me}>{children}</MeContext>;
+}
+
 export function SignedIn({ children }: { children: ReactNode }): ReactNode {
   const session = useQuery({ queryKey: ["session"], queryFn: readSession });
   if (session.data === null) return <ToSignIn />;
-  if (session.data) return <MeContext value={session.data}>{children}</MeContext>;
+  if (session.data) return <OneUser me={session.data}>{children}</OneUser>;
   return (
     <main className="alone">
       {session.error ? <Failed error={session.error} retry={session.refetch} /> : <Loading what="the console" />}

@@ -73,6 +73,36 @@ inChromium("a room that is being followed", () => {
     expect(await page.getByLabel("Message").inputValue()).toBe("");
   });
 
+  test("a session that is replaced elsewhere is taken up, and nothing is kept for another user", async () => {
+    const room = (await hub.apiAs("user", "POST", "rooms", { title: "Shared" })).body.id;
+    await hub.apiAs("user", "POST", `rooms/${room}/participants`, { id: "other", history: true });
+    const page = await openConsole(browser, hub, "user", `/rooms/${room}`);
+    const message = page.getByLabel("Message");
+    /** Spends a link as another tab would, with this one's cookies. */
+    async function replaceSession(id) {
+      const { url } = (await hub.apiAs(id, "POST", "sign-in-links", {})).body;
+      const options = { data: { code: new URL(url).hash.slice(1) }, headers: { origin: hub.url } };
+      expect((await page.request.post(`${hub.url}/api/v1/session`, options)).ok()).toBe(true);
+    }
+
+    await message.fill("from the same user");
+    await replaceSession("user");
+    await Promise.all([
+      page.waitForEvent("requestfinished", (sent) => sent.url().endsWith("/session")),
+      message.press("Enter"),
+    ]);
+    await page.getByRole("alert").getByText("replaced in another tab").waitFor();
+    await message.press("Enter");
+    await page.getByRole("log").getByText("from the same user").waitFor();
+
+    await message.fill("not for other to send");
+    await replaceSession("other");
+    await message.press("Enter");
+    await page.getByTitle("Signed in as other").waitFor();
+    expect(await message.inputValue()).toBe("");
+    expect(JSON.stringify(await hub.entries(room))).not.toContain("not for other");
+  });
+
   test("someone who joined late is told that hops are missing, and not that there are none", async () => {
     const { room } = await hub.walk(["user", "orchestrator"]);
     await hub.apiAs("user", "POST", `rooms/${room}/participants`, { id: "other", history: false });
