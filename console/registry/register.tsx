@@ -1,5 +1,5 @@
 import { useMutation } from "@tanstack/react-query";
-import { type ReactNode, useState } from "react";
+import type { ReactNode } from "react";
 import { Link } from "react-router";
 import { skillIds } from "../api/agents.ts";
 import { api, body } from "../api/client.ts";
@@ -14,7 +14,7 @@ import { Refusal } from "../ui/states.tsx";
 import { About, CardJson, interfacesOf } from "./card.tsx";
 import { Problems, Signature } from "./standing.tsx";
 
-interface Added {
+export interface Added {
   id: string;
   secret?: string;
 }
@@ -67,9 +67,9 @@ function Terms({ url, onAdded }: { url: string; onAdded(added: Added): void }): 
   );
 }
 
-function Secret({ id, secret = "" }: Added): ReactNode {
+export function Registered({ added: { id, secret = "" }, onClose }: { added: Added; onClose(): void }): ReactNode {
   return (
-    <>
+    <Modal title={`${id} is registered`} shownOnce onClose={onClose}>
       <p className="notice warn" role="alert">
         Copy the secret now. The hub keeps only a digest of it, and cannot show it again.
       </p>
@@ -82,22 +82,21 @@ function Secret({ id, secret = "" }: Added): ReactNode {
           Done
         </Link>
       </div>
-    </>
+    </Modal>
   );
 }
 
-export function Register({ onClose }: { onClose(): void }): ReactNode {
-  const [added, setAdded] = useState<Added>();
+interface Props {
+  /** Called even if the dialog was closed before the hub answered. */
+  onAdded(added: Added): void;
+  onClose(): void;
+}
+
+export function Register({ onAdded, onClose }: Props): ReactNode {
   const preview = useMutation({
     mutationFn: (url: string) => body(api.POST("/api/v1/cards/preview", { body: { url } })),
   });
   const { data: found, variables: url = "" } = preview;
-  if (added)
-    return (
-      <Modal key="secret" title={`${added.id} is registered`} onClose={onClose}>
-        <Secret {...added} />
-      </Modal>
-    );
   const acceptable = found?.usable && found.signature !== "invalid";
   return (
     <Modal title="Register an agent" onClose={onClose}>
@@ -125,7 +124,7 @@ export function Register({ onClose }: { onClose(): void }): ReactNode {
           <Problems title="Errors" tone="bad" of={found.errors} />
           <Problems title="Warnings" tone="warn" of={found.warnings} />
           {found.card && <Previewed card={found.card} />}
-          {acceptable && <Terms url={url} onAdded={setAdded} />}
+          {acceptable && <Terms url={url} onAdded={onAdded} />}
         </>
       )}
     </Modal>

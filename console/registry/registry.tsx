@@ -14,7 +14,7 @@ import { Chips, counted } from "../ui/names.tsx";
 import { Facts, Page } from "../ui/page.tsx";
 import { useParam } from "../ui/param.ts";
 import { Empty, Loaded, More } from "../ui/states.tsx";
-import { Register } from "./register.tsx";
+import { type Added, Register, Registered } from "./register.tsx";
 import { type Agent, Health, Presence, Signature } from "./standing.tsx";
 import { Theirs } from "./theirs.tsx";
 
@@ -72,6 +72,11 @@ export default function Registry(): ReactNode {
   const [q, setQ] = useParam("q");
   const [skill, setSkill] = useParam("skill");
   const [registering, setRegistering] = useState(false);
+  const [added, setAdded] = useState<Added>();
+  function showSecret(agent: Added): void {
+    setRegistering(false);
+    setAdded(agent);
+  }
   const agents = useList(
     ["agents", q, skill],
     (cursor) =>
@@ -135,7 +140,8 @@ export default function Registry(): ReactNode {
         }
       </Loaded>
       <More list={agents} />
-      {registering && <Register onClose={() => setRegistering(false)} />}
+      {registering && <Register onAdded={showSecret} onClose={() => setRegistering(false)} />}
+      {added && <Registered added={added} onClose={() => setAdded(undefined)} />}
     </Page>
   );
 }

@@ -93,8 +93,17 @@ inChromium("the console's agents", () => {
     await page.keyboard.press("Enter");
     await page.getByText("is taken").waitFor();
     expect(await seriousFindings(page)).toEqual([]);
+    await page.keyboard.press("Escape");
+    expect(await page.getByRole("dialog").count()).toBe(1);
+
+    // The dialog is closed while the hub has yet to answer.
+    const held = new Promise((resolve) => page.route("**/v1/agents", resolve, { times: 1 }));
     await page.getByLabel("Id", { exact: true }).fill("newcomer");
     await page.keyboard.press("Enter");
+    await page.getByRole("button", { name: "Close" }).press("Enter");
+    await page.getByRole("dialog").waitFor({ state: "detached" });
+    await (await held).continue();
+    await page.getByRole("button", { name: "Copy the secret" }).press("Escape");
     await page.getByRole("button", { name: "Copy the secret" }).click();
     await page.getByText("Copied").waitFor({ state: "attached" });
     const client_secret = await page.evaluate(() => navigator.clipboard.readText());
