@@ -17,8 +17,11 @@ function wording(option: unknown): string {
 /** A schema's `default` is not filled in, since the answer is to be the person's. Nor is its `pattern` run. */
 function control({ name, kind, options, required, schema }: SchemaField): ReactElement<Record<string, unknown>> {
   const own = { name, required, autoComplete: "off" };
-  if (kind === "text")
-    return <input {...own} minLength={bound(schema.minLength)} maxLength={bound(schema.maxLength)} />;
+  if (kind === "text") {
+    // Not an input, which turns the line breaks of what is pasted into spaces.
+    const length = { minLength: bound(schema.minLength), maxLength: bound(schema.maxLength) };
+    return <textarea {...own} {...length} className="growing" />;
+  }
   if (kind === "number") {
     const step = schema.type === "integer" ? 1 : "any";
     return <input {...own} type="number" step={step} min={bound(schema.minimum)} max={bound(schema.maximum)} />;

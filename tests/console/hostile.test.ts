@@ -107,9 +107,11 @@ inChromium("hostile text in the console", () => {
     await asked.getByRole("link", { name: /has a question/ }).click();
     await asked.getByRole("combobox").selectOption("0");
     await expectHarmless(asked);
-    await asked.getByLabel("action", { exact: true }).fill("go");
+    const action = `go\n${"on".repeat(100)}`;
+    await asked.getByLabel("action", { exact: true }).fill(action);
+    expect(await fitsItsWidth(asked)).toBe(true);
     await asked.getByRole("button", { name: "Send answer" }).click();
-    await expect.poll(() => answer).toEqual({ [hostile]: hostile, action: "go" });
+    await expect.poll(() => answer).toEqual({ [hostile]: hostile, action });
   });
 
   test("text and shapes made to break the page leave it standing", async () => {
