@@ -60,11 +60,18 @@ inChromium("a room that is being followed", () => {
     expect(await page.getByText("a home address").count()).toBe(0);
   });
 
-  test("going straight to another room leaves the draft behind", async () => {
+  test("a draft outlives a dialog that cannot load, but is left behind on going straight to another room", async () => {
     const made = ["One", "Two"].map(async (title) => (await hub.apiAs("user", "POST", "rooms", { title })).body.id);
     const [one, two] = await Promise.all(made);
     const page = await openConsole(browser, hub, "user", `/rooms/${one}`);
     await page.getByLabel("Message").fill("for one only");
+    await page.route("**/assets/dialog-*", (route) => route.abort());
+    await page.getByRole("button", { name: /participants/ }).click();
+    await page.getByRole("dialog").getByText("then reload the page").waitFor();
+    await page.keyboard.press("Enter");
+    await page.getByRole("dialog", { includeHidden: true }).waitFor({ state: "detached" });
+    expect(await page.getByLabel("Message").inputValue()).toBe("for one only");
+
     await page.evaluate((path) => {
       history.pushState(null, "", path);
       dispatchEvent(new PopStateEvent("popstate"));
