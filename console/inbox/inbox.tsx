@@ -8,7 +8,7 @@ import { Empty, Loaded } from "../ui/states.tsx";
 import { Relative } from "../ui/time.tsx";
 import { Approval } from "./approval.tsx";
 import { Question } from "./question.tsx";
-import { useWaiting, type Waiting } from "./waiting.ts";
+import { MOST, useWaiting, type Waiting } from "./waiting.ts";
 
 const pathOf = ({ kind, id }: Waiting): string => `/inbox/${kind}/${id}`;
 
@@ -40,14 +40,19 @@ export function Inbox(): ReactNode {
   const { kind, id } = useParams();
   const waiting = useWaiting();
   const Open = id && (kind === "approvals" ? Approval : kind === "questions" ? Question : undefined);
-  const next = waiting.data?.find((item) => item.id !== id);
+  const next = waiting.data?.items.find((item) => item.id !== id);
   return (
     <div className={Open ? "inbox open" : "inbox"}>
       <Page title="Inbox" lead="Approvals and questions that wait on you, the oldest first.">
+        {waiting.data?.hasOlder && (
+          <p className="notice warn" role="status">
+            Only the newest {MOST} of each kind are listed. Older ones come in as these are settled.
+          </p>
+        )}
         <div className="panes">
           <section className="queue card" aria-label="Waiting on you">
             <Loaded query={waiting} what="your inbox">
-              {(items) => <Queue of={items} />}
+              {({ items }) => <Queue of={items} />}
             </Loaded>
           </section>
           {Open ? (

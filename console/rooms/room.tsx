@@ -85,7 +85,7 @@ function Body({ room, entries }: { room: string; entries: Entry[] }): ReactNode 
 
   const tree = useMemo(() => treeOf(entries), [entries]);
   const selected = tree.hops.get(hop);
-  const onMe = useWaiting().data?.filter((item) => item.room === room) ?? [];
+  const onMe = useWaiting().data?.items.filter((item) => item.room === room) ?? [];
   const [first] = onMe;
   const joinedLate = entries[0]?.type === "room.changed" && entries[0].data.history === false;
   return (

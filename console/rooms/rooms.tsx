@@ -132,10 +132,10 @@ export function Rooms(): ReactNode {
       </div>
       {show === "mine" ? (
         <Loaded query={waiting} what="your rooms">
-          {(items) => <OnMe q={q} waiting={items} />}
+          {({ items }) => <OnMe q={q} waiting={items} />}
         </Loaded>
       ) : (
-        <Listed q={q} show={show} waiting={waiting.data ?? []} />
+        <Listed q={q} show={show} waiting={waiting.data?.items ?? []} />
       )}
       {starting && <StartTask onClose={() => setStarting(false)} />}
     </Page>

@@ -20,7 +20,7 @@ const SECTIONS = [
 
 export function Shell(): ReactNode {
   const me = useMe();
-  const waiting = useWaiting().data?.length ?? 0;
+  const waiting = useWaiting().data?.items.length ?? 0;
   const leaving = useMutation({ mutationFn: signOut });
   const main = useRef<HTMLElement>(null);
   const { pathname } = useLocation();

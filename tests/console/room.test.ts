@@ -111,6 +111,13 @@ inChromium("a room and the inbox, under a path", () => {
     expect((await hub.approval(id)).votes).toMatchObject([{ by: "lead", decision: "approve", comment: "Fine by me" }]);
     await page.getByRole("link", { name: "Inbox" }).last().click();
     await page.getByText("Nothing is waiting on you").waitFor();
+
+    // As if there were always a further page of questions.
+    const question = { room, chain: ["lead", "intern"], askedAt: new Date().toISOString() };
+    const questions = () => Array.from({ length: 100 }, () => ({ ...question, id: crypto.randomUUID() }));
+    await page.route("**/questions?*", (route) => route.fulfill({ json: { items: questions(), next: "1" } }));
+    await page.reload();
+    await page.getByText("Older ones come in as these are settled").waitFor();
   });
 
   test("a denial reaches the agent", async () => {
