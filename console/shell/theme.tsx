@@ -20,6 +20,14 @@ export function savedTheme(): Theme {
   }
 }
 
+function saveTheme(theme: Theme): void {
+  try {
+    localStorage.setItem(KEY, theme);
+  } catch {
+    // It then lasts until the page is loaded again.
+  }
+}
+
 export function applyTheme(theme: Theme): void {
   document.documentElement.dataset.theme = theme;
 }
@@ -31,7 +39,7 @@ export function ThemeButton(): ReactNode {
   function change(): void {
     setTheme(next);
     applyTheme(next);
-    localStorage.setItem(KEY, next);
+    saveTheme(next);
   }
   return (
     <button type="button" className="button quiet square" aria-label={label} title={label} onClick={change}>

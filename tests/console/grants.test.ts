@@ -76,5 +76,14 @@ inChromium("the console's grants", () => {
     await confirm(page);
     await page.getByText("No key has been issued").waitFor();
     expect((await signIn()).status).toBe(401);
+
+    // Where storage is blocked, the theme still changes, and the page does not throw.
+    await page.evaluate(() => {
+      Storage.prototype.setItem = () => {
+        throw new DOMException("blocked", "SecurityError");
+      };
+    });
+    await page.getByRole("button", { name: "Change to light" }).click();
+    expect(await page.locator("html").getAttribute("data-theme")).toBe("light");
   });
 });
