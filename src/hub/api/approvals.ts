@@ -3,7 +3,7 @@ import type { Context } from "../context.ts";
 import { askForAction } from "../delegation/actions.ts";
 import { APPROVALS, type Approval, approvalFrom, findApproval } from "../delegation/approvals.ts";
 import { type Delegation, findDelegation, rootIntent } from "../delegation/delegations.ts";
-import { tooMuchToShow } from "../delegation/gates.ts";
+import { cannotShow } from "../delegation/gates.ts";
 import { askForScope } from "../delegation/step-up.ts";
 import { vote, whyNotApprover } from "../delegation/votes.ts";
 import type { Principal } from "../directory/principal.ts";
@@ -183,8 +183,8 @@ export function approvalRoutes(api: Api, context: Context): void {
   };
   api.post("/delegations/:id/approvals", { schema: asking }, async ({ caller, params, body }, reply) => {
     const { content = null } = body;
-    const large = tooMuchToShow(content);
-    if (large) throw new Problem(413, large.rule, large.reason);
+    const unseen = cannotShow(content);
+    if (unseen) throw new Problem(unseen.rule === "content_too_large" ? 413 : 400, unseen.rule, unseen.reason);
     const approval = await asDelegate(context, caller, params.id, (batch, delegation) =>
       askForAction(batch, config, delegation, { ...body, content }),
     );

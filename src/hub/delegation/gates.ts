@@ -1,4 +1,5 @@
 import { digest } from "../../authority/claims.ts";
+import { withoutTokens } from "../journal/append.ts";
 import type { Batch } from "../store/index.ts";
 import { type Approval, approvalOfRequest, collect, MAX_CONTENT_LENGTH } from "./approvals.ts";
 import type { Wait } from "./ask.ts";
@@ -13,11 +14,18 @@ export const requestDigest = (...parts: unknown[]): string => digest(JSON.string
 
 const REFUSALS = { denied: "approval_denied", expired: "approval_expired", withdrawn: "parent_ended" } as const;
 
-export function tooMuchToShow(content: unknown): Denial | undefined {
-  if (JSON.stringify(content ?? null).length <= MAX_CONTENT_LENGTH) return undefined;
+/** An approver reads the request from the journal, so one that the journal would not hold whole cannot be approved. */
+export function cannotShow(content: unknown): Denial | undefined {
+  const json = JSON.stringify(content ?? null);
+  if (json.length > MAX_CONTENT_LENGTH)
+    return deny(
+      "content_too_large",
+      `this needs approval, and an approver is shown at most ${MAX_CONTENT_LENGTH} characters`,
+    );
+  if (withoutTokens(json) === json) return undefined;
   return deny(
-    "content_too_large",
-    `this needs approval, and an approver is shown at most ${MAX_CONTENT_LENGTH} characters`,
+    "content_has_token",
+    "this needs approval, and holds text in the form of a JWT, which no approver is shown; send it without",
   );
 }
 

@@ -6,7 +6,7 @@ import type { Batch } from "../store/index.ts";
 import { askApproval, collect } from "./approvals.ts";
 import type { ContinueAsk, Decision, DelegateAsk, Standing } from "./ask.ts";
 import { type Delegation, matterOf, rootOf } from "./delegations.ts";
-import { earlierAsking, requestDigest, tooMuchToShow } from "./gates.ts";
+import { cannotShow, earlierAsking, requestDigest } from "./gates.ts";
 import { acceptingHandoff, renew } from "./issue.ts";
 import { openDelegation } from "./open.ts";
 import { judge } from "./policy/judge.ts";
@@ -73,7 +73,7 @@ export async function handOff(batch: Batch, config: Config, standing: Standing, 
   }
   if (earlier) return earlier;
 
-  const nth = (gated && tooMuchToShow(ask.content)) || (await placeInTree(batch, config, parent));
+  const nth = (gated && cannotShow(ask.content)) || (await placeInTree(batch, config, parent));
   if (typeof nth !== "number") return nth;
   const resources = ask.alsoAtResources && !gated ? await acceptingHandoff(batch, matter, ask.unbound) : [];
   const delegation = await openDelegation(batch, {
@@ -123,5 +123,5 @@ export async function carryOn(
     gates: verdict.gates,
     content: { content },
   } as const;
-  return tooMuchToShow(content) ?? { outcome: "wait", delegation, approval: await askApproval(batch, config, asking) };
+  return cannotShow(content) ?? { outcome: "wait", delegation, approval: await askApproval(batch, config, asking) };
 }

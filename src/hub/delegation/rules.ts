@@ -32,7 +32,8 @@ export type Rule =
   | "unmapped_scope"
   | "replayed"
   | "too_many"
-  | "content_too_large";
+  | "content_too_large"
+  | "content_has_token";
 
 export interface Denial {
   outcome: "deny";

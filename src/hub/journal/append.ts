@@ -10,8 +10,8 @@ const insertEntry = insertInto("entries");
 
 const MAX_EXCERPT = 512 * 1024;
 
-/** An agent that echoes its request would otherwise put its token on record. */
-const JWT = /\beyJ[\w-]{8,2000}\.eyJ[\w-]{8,}\.[\w-]{40,}/g;
+/** An agent that echoes its request would otherwise put its token on record. In JSON, a line ends in a letter. */
+const JWT = /(?:\b|(?<=\\[nrt]))eyJ[\w-]{8,2000}\.eyJ[\w-]{8,}\.[\w-]{40,}/g;
 
 export const withoutTokens = (json: string): string => json.replace(JWT, "[token]");
 

@@ -67,6 +67,7 @@ const CODES: Record<Rule, Code> = {
   replayed: "invalid_grant",
   too_many: "invalid_grant",
   content_too_large: "invalid_request",
+  content_has_token: "invalid_request",
 };
 
 export function denied({ rule, reason }: Denial): OAuthError {
