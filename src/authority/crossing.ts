@@ -43,7 +43,7 @@ const terms = z
       .string()
       .regex(/^[^\p{Cc}\p{Surrogate}]{1,128}$/u)
       .optional(),
-    /** Of the message parts that were approved at home. */
+    /** Of the message parts that were approved at home. In a receipt it is salted. */
     contentDigest: word.optional(),
   })
   .refine(({ chain, depth }) => depth === chain.length || depth === chain.length - 1, "depth does not fit the chain");

@@ -3,6 +3,7 @@ import { generateKeyPair } from "jose";
 import { beforeAll, describe, expect, test } from "vitest";
 import { contentDigest } from "../../src/authority/claims.ts";
 import { checkConfig } from "../../src/hub/config.ts";
+import { run } from "../data/parts.ts";
 import { caller } from "../gateway/caller.ts";
 import { completes } from "../support/mock-agent.ts";
 import { claimsIn, fakeHub, redeem, twoHubs } from "./hubs.ts";
@@ -192,6 +193,14 @@ describe("what a hub refuses from another", () => {
     const metadata = { "legate/answers": (await guest.until(taskId, "input-required")).status.message.messageId };
     await guest.send(job.message({ taskId, metadata, parts: [{ text: "Yes" }] }));
     await guest.until(taskId, "completed");
+
+    // The plain digest is nowhere that an erasure would not reach.
+    const approved = contentDigest(job.message().parts);
+    await expect.poll(() => globex.recorded("receipt.issued", delegation_id)).toHaveLength(2);
+    const [{ data, content }] = await globex.recorded("receipt.issued", delegation_id);
+    expect(data.receipt.terms.contentDigest).toBe(contentDigest([content.salt, approved]));
+    const kept = JSON.stringify([await globex.entries(), await run(globex.database, "select * from crossings")]);
+    expect([kept.includes(delegation_id), kept.includes(approved)]).toEqual([true, false]);
   });
 
   test("whom an agent addresses here stays here, in a direct reply and in a stream", async () => {

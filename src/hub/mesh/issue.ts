@@ -45,6 +45,12 @@ async function requestDigest(sql: Sql, { salt }: Crossing, task: TaskRow): Promi
   return contentDigest([salt, message?.parts]);
 }
 
+/** No erasure reaches a receipt, so the digest of what was approved is salted like the others. */
+function termsOnRecord({ salt, terms }: Crossing): CrossingTerms {
+  const { contentDigest: approved, ...rest } = terms as CrossingTerms;
+  return approved === undefined ? rest : { ...rest, contentDigest: contentDigest([salt, approved]) };
+}
+
 /** Many an agent gives its result as its last message. In any other state, that may be a hub's word, which stays there. */
 async function resultDigest(sql: Sql, { salt }: Crossing, task: TaskRow): Promise<string> {
   const { artifacts = [], status } = (await foldOf(sql, task.id, task.last_event)).view({ historyLength: 0 });
@@ -81,7 +87,7 @@ async function receiptsFor(sql: Sql, home: string, progress: Progress): Promise<
   const receipts: Receipt[] = [];
   if (crossing.told < 1) {
     const request = task ? await requestDigest(sql, crossing, task) : null;
-    receipts.push({ ...about, stage: "handoff", terms: crossing.terms as CrossingTerms, request });
+    receipts.push({ ...about, stage: "handoff", terms: termsOnRecord(crossing), request });
   }
   // An agent may take long to stop, and the other hub's part of the chain must not wait for that.
   if (crossing.told < 2 && delegation && ended && (!over || delegation.status === "revoked"))
@@ -113,7 +119,9 @@ async function issue(batch: Batch, { progress, issuer, receipts }: Draft): Promi
   const current = await progressOf(batch, crossing);
   // It has moved on, or another node was first. The next turn drafts it anew.
   if (!current || stageOf(current) !== stageOf(progress)) return batch.notify(CROSSINGS);
-  await updateCrossing(batch, crossing, over ? { told: 3, ended: 1, open: null, salt: null } : { told: ended ? 2 : 1 });
+  // Once it is over, its row keeps nothing that a guess at the content could be tested against.
+  const blank = { salt: null, terms: JSON.stringify({ ...crossing.terms, contentDigest: undefined }) };
+  await updateCrossing(batch, crossing, over ? { told: 3, ended: 1, open: null, ...blank } : { told: ended ? 2 : 1 });
   for (const receipt of receipts) {
     const seq = await append(batch, {
       type: "receipt.issued",
