@@ -95,7 +95,9 @@ test("a limited agent's progress is refused, but not its start, its lease, its e
     hub.api(token, "POST", `delegations/${delegation_id}/reports`, { event, task: "t", ...more });
   await exhaust(hub, token);
   expect((await report("started")).status).toBe(200);
-  expect((await hub.api(token, "POST", "leases", { delegations: [delegation_id], lease: 60 })).status).toBe(200);
+  const renew = () => hub.api(token, "POST", "leases", { delegations: [delegation_id], lease: 60 });
+  // Leases have an allowance of their own.
+  expect(statuses(await repeat(4, renew))).toEqual([200, 200, 200, 429]);
   // It counts against the share of the user whose work it is.
   expect(statuses(await repeat(4, () => report("progress", { text: "more" })))).toEqual([200, 200, 200, 429]);
   expect((await report("ended", { state: "completed" })).body.status).toBe("closed");

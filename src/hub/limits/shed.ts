@@ -10,8 +10,6 @@ const STOPPING = new Set([
     "POST delegations/:id/revoke",
     "POST delegations/:id/close",
     "POST delegations/:id/reports",
-    // To shed a renewal would be to fail a healthy task.
-    "POST leases",
     "POST approvals/:id/decision",
     "POST questions/:id/withdraw",
     "POST grants/:id/revoke",
