@@ -1,7 +1,8 @@
 import express from "express";
 import Fastify from "fastify";
 import { createGuard, scope } from "legate/guard";
-import { describe, expect, test } from "vitest";
+import { describe, expect, onTestFinished, test, vi } from "vitest";
+import { HubLink } from "../../src/sdk/hub-link.ts";
 import { later, SCOPE, tree } from "../hub/flow.ts";
 import { serve } from "../support/agents.ts";
 import { closeAfter, testHub } from "../support/hub.ts";
@@ -90,8 +91,13 @@ test("a guard that has lost the feed refuses, and recovers with the hub", async 
   await own.close();
   await expect.poll(async () => (await check(guard, token)).refusal?.status).toBe(503);
   expect((await check(guard, token)).refusal.body.error_description).toMatch("feed is lost");
+  // A hub that is overloaded as it comes back sheds every request of a guard's but the feed.
+  const shed = vi.spyOn(HubLink.prototype, "api").mockRejectedValue(new Error("overloaded"));
+  onTestFinished(() => shed.mockRestore());
   await own.restart();
   await expect.poll(async () => (await check(guard, token)).access?.chain).toEqual(CHAIN);
+  expect(shed).toHaveBeenCalledWith("GET", "me", undefined, expect.anything());
+  shed.mockRestore();
   await guard.close();
 });
 

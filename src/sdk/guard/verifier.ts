@@ -186,11 +186,17 @@ export class Verifier {
     }
   }
 
+  async #askSelf(): Promise<void> {
+    this.self = await this.#link.api("GET", "me", undefined, this.#stop.signal);
+  }
+
   async #follow(onMessage: () => void): Promise<void> {
     const { signal } = this.#stop;
     for (let delay = 25; !signal.aborted; delay = Math.min(2 * delay, MAX_RETRY_MS)) {
       try {
-        this.self = await this.#link.api("GET", "me");
+        const asking = this.#askSelf();
+        // The hub may limit or shed this request, as it does not the feed. So only the first answer is waited for.
+        await (this.self ? void asking.catch(() => {}) : asking);
         let caughtUp = false;
         for await (const { data } of this.#link.events("revocations", signal, 3 * FEED_HEARTBEAT_MS)) {
           const message: FeedMessage = JSON.parse(data);
