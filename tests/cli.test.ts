@@ -117,6 +117,9 @@ describe("init and serve", () => {
     expect(stdout).not.toContain(apiKey);
     expectFailure(await legate(["init"], { cwd }), 1, "exists already");
     expect(readFileSync(file, "utf8")).toContain(apiKey);
+    await legate(["init", "--config", "my #2.yaml"], { cwd });
+    const databases = [file, join(cwd, "my #2.yaml")].map((config) => loadConfig(config).database);
+    expect(databases).toEqual([join(cwd, "legate.db"), join(cwd, "my--2.db")]);
   });
 
   test.each(["SIGINT", "SIGTERM"])("everything works straight after init, until %s", async (signal) => {

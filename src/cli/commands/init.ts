@@ -1,6 +1,6 @@
 import { randomBytes } from "node:crypto";
 import { existsSync, mkdirSync, readdirSync, writeFileSync } from "node:fs";
-import { dirname, join, resolve } from "node:path";
+import { dirname, join, parse, resolve } from "node:path";
 import type { Command } from "commander";
 import { examples } from "../help.ts";
 import { notEmpty, wholeNumber } from "../input.ts";
@@ -26,16 +26,17 @@ const STARTER_POLICY = `// Policies only restrict: whatever none of them forbids
 // forbid (principal, action == Action::"delegate", resource == Agent::"assistant");
 `;
 
-const KEY_FILE = "legate.db.key";
+/** Named after the config, so that two hubs in one folder share no database. */
+const databaseFor = (config: string): string => `${parse(config).name.replace(/[^\w.-]/g, "-")}.db`;
 
 const secret = (): string => `"${randomBytes(32).toString("base64url")}"`;
 
-function starterConfig(port: number): string {
+function starterConfig(port: number, database: string): string {
   return `# This file holds secrets: keep it out of version control, or write "\${NAME}" to read one from the environment.
 url: http://127.0.0.1:${port} # the public base URL, and the issuer of tokens
 listen: 127.0.0.1:${port}
-database: ./legate.db # or postgres://…
-encryptionKey: { file: ./${KEY_FILE} } # the database is useless without it: back it up, apart from the database
+database: ./${database} # or postgres://…
+encryptionKey: { file: ./${database}.key } # the database is useless without it: back it up, apart from the database
 policies: ./policies # a folder of .cedar files
 
 users:
@@ -72,9 +73,10 @@ function writing(path: string, write: () => void): void {
 }
 
 function init({ config, port, json }: { config: string; port: number; json?: boolean }): void {
+  const database = databaseFor(config);
   // "wx" also refuses to follow a link that stands in the file's place.
-  writing(config, () => writeFileSync(config, starterConfig(port), { flag: "wx", mode: 0o600 }));
-  const key = join(dirname(config), KEY_FILE);
+  writing(config, () => writeFileSync(config, starterConfig(port, database), { flag: "wx", mode: 0o600 }));
+  const key = join(dirname(config), `${database}.key`);
   // One that is there may guard a database already.
   if (!existsSync(key))
     writing(key, () =>
