@@ -66,10 +66,10 @@ else {
     const folder = mkdtempSync(join(tmpdir(), "legate-bench-"));
     try {
       // In a process of its own, since on Linux a child's peak memory starts from its parent's.
-      await once(
-        spawn(process.execPath, [process.argv[1] as string, "--fill", folder, size], { stdio: "inherit" }),
-        "close",
-      );
+      const filling = spawn(process.execPath, [process.argv[1] as string, "--fill", folder, size], {
+        stdio: "inherit",
+      });
+      if ((await once(filling, "close"))[0] !== 0) throw new Error("the journal could not be filled");
       const sealAndExport = await measure(folder, ["export"], "journal.jsonl");
       const verify = await measure(folder, ["verify", "journal.jsonl", "--jwks", "jwks.json"], "verified.txt");
       const fileMB = Math.round(statSync(join(folder, "journal.jsonl")).size / 1e6);

@@ -3,7 +3,8 @@ import { findPostgres } from "../tests/support/postgres.ts";
 import { connect } from "./connect.ts";
 import { durable, gateway, stream, streamLength } from "./gateway.ts";
 import { guard, guardFresh } from "./guard.ts";
-import { type Benchmark, compare, rounded } from "./harness/compare.ts";
+import { type Benchmark, compare } from "./harness/compare.ts";
+import { rounded } from "./harness/figures.ts";
 import type { Gauge } from "./harness/gauge.ts";
 import { describe } from "./harness/report.ts";
 import { memory, openStreams } from "./memory.ts";
@@ -41,12 +42,12 @@ function readArguments(): {
     const { values, positionals } = parseArgs({ options, allowPositionals: true });
     const unknown = positionals.find((given) => !BENCHMARKS.some(({ name }) => names(given, name)));
     if (unknown !== undefined) throw new Error(`there is no benchmark named ${unknown}`);
-    return {
-      ...values,
-      chosen: BENCHMARKS.filter(
-        ({ name }) => positionals.length === 0 || positionals.some((given) => names(given, name)),
-      ),
-    };
+    const chosen = BENCHMARKS.filter(
+      ({ name }) => positionals.length === 0 || positionals.some((given) => names(given, name)),
+    );
+    const gauge = chosen.find((one) => "measure" in one);
+    if (gauge && values.profile !== undefined) throw new Error(`--profile is for rates, and ${gauge.name} is not one`);
+    return { ...values, chosen };
   } catch (error) {
     console.error(`${(error as Error).message}\n${USAGE}`);
     process.exit(2);

@@ -1,9 +1,11 @@
 import { once } from "node:events";
 import { cheapAgent } from "./harness/a2a.ts";
 import { Caller, saying } from "./harness/caller.ts";
-import { type Gauge, times, whole } from "./harness/gauge.ts";
+import { whole } from "./harness/figures.ts";
+import type { Gauge } from "./harness/gauge.ts";
 import { type BenchHub, serveHub } from "./harness/hub.ts";
 import { Stage } from "./harness/stage.ts";
+import { times } from "./harness/times.ts";
 import { HOLD } from "./peers/behaviour.ts";
 
 const BUDGET_KB = 30;

@@ -2,12 +2,13 @@ import { randomBytes } from "node:crypto";
 import { configSchema } from "../src/hub/config.ts";
 import { decide } from "../src/hub/delegation/decide.ts";
 import { openStore, type Store } from "../src/hub/store/index.ts";
+import { freePort } from "../tests/support/ports.ts";
 import { findPostgres, startPostgres } from "../tests/support/postgres.ts";
 import { cheapAgent, sends, throughHub } from "./harness/a2a.ts";
 import type { Benchmark, Contender } from "./harness/compare.ts";
 import { type BenchHub, SCOPE, serveHub } from "./harness/hub.ts";
 import { CONNECTIONS } from "./harness/load.ts";
-import { freePort, type Stage } from "./harness/stage.ts";
+import type { Stage } from "./harness/stage.ts";
 
 /** PostgreSQL is a throwaway cluster on this machine, with its default settings. Its CPU is charged to nobody. */
 

@@ -1,7 +1,8 @@
 import type { TaskPage } from "../src/a2a/model.ts";
 import type { Page } from "../src/sdk/hub-link.ts";
 import { Caller } from "./harness/caller.ts";
-import { type Gauge, whole } from "./harness/gauge.ts";
+import { median, whole } from "./harness/figures.ts";
+import type { Gauge } from "./harness/gauge.ts";
 import { type History, histories } from "./harness/history.ts";
 import { type BenchHub, SCOPE } from "./harness/hub.ts";
 import { Stage } from "./harness/stage.ts";
@@ -17,8 +18,6 @@ type Cases = (hub: BenchHub) => Promise<Record<string, Step>>;
 let shared: { stage: Stage; pair: Promise<History[]> } | undefined;
 
 export const clearHistories = async (): Promise<void> => shared?.stage.clear();
-
-const median = (values: number[]): number => values.toSorted((a, b) => a - b)[values.length >> 1] as number;
 
 /** The sides take turns call by call, so whatever else the machine does falls on both. */
 async function medians(steps: Step[], ms: number): Promise<number[]> {

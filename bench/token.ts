@@ -1,9 +1,10 @@
 import { randomBytes } from "node:crypto";
 import { createLocalJWKSet, type JSONWebKeySet, type JWTPayload, jwtVerify } from "jose";
+import { freePort } from "../tests/support/ports.ts";
 import type { Benchmark, Contender } from "./harness/compare.ts";
 import { type BenchHub, SCOPE, serveHub } from "./harness/hub.ts";
 import { CONNECTIONS, httpLoad } from "./harness/load.ts";
-import { freePort, type Stage } from "./harness/stage.ts";
+import type { Stage } from "./harness/stage.ts";
 import { stockOf } from "./token-stock.ts";
 
 interface Grant {

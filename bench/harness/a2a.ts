@@ -1,10 +1,11 @@
 import { randomUUID } from "node:crypto";
 import { request } from "undici";
 import { readEvents } from "../../src/net/sse.ts";
+import { freePort } from "../../tests/support/ports.ts";
 import type { Contender } from "./compare.ts";
 import { serveHub } from "./hub.ts";
 import { CONNECTIONS, httpLoad } from "./load.ts";
-import { freePort, type Server, type Stage } from "./stage.ts";
+import type { Server, Stage } from "./stage.ts";
 
 /** Somewhere that takes A2A 1.0 JSON-RPC, and the processes that do its work. */
 export interface Target {

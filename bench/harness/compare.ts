@@ -1,3 +1,4 @@
+import { median, rounded, sum } from "./figures.ts";
 import { type Server, Stage } from "./stage.ts";
 
 /** What one timed round did. */
@@ -58,15 +59,6 @@ export interface Result {
   detail: { ours: Summary; peer: Summary };
 }
 
-const sum = (values: number[]): number => values.reduce((total, value) => total + value, 0);
-export const rounded = (value: number): number => Math.round(value * 100) / 100;
-
-function median(values: number[]): number {
-  const sorted = values.toSorted((a, b) => a - b);
-  const middle = sorted.slice((sorted.length - 1) >> 1, (sorted.length >> 1) + 1);
-  return rounded(sum(middle) / middle.length);
-}
-
 async function sample({ label, servers, prepare, run }: Contender, ms: number): Promise<Sample> {
   await prepare?.(ms);
   const serverCpu = async (): Promise<number> => sum(await Promise.all(servers.map((server) => server.cpuUs())));
@@ -88,8 +80,8 @@ function summarise({ label, servers }: Contender, samples: Sample[]): Summary {
     rate: median(rates),
     min: Math.min(...rates),
     max: Math.max(...rates),
-    cpuUs: median(samples.map(({ cpuUs }) => cpuUs)),
-    generatorLoad: servers.length > 0 ? median(samples.map(({ generatorLoad }) => generatorLoad ?? 0)) : null,
+    cpuUs: rounded(median(samples.map(({ cpuUs }) => cpuUs))),
+    generatorLoad: servers.length > 0 ? rounded(median(samples.map(({ generatorLoad }) => generatorLoad ?? 0))) : null,
     wrong: sum(samples.map(({ wrong }) => wrong)),
   };
 }

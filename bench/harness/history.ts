@@ -4,9 +4,9 @@ import Database from "better-sqlite3";
 import { APPROVAL_KEY, ROOM_KEY } from "../../src/a2a/extension.ts";
 import { cheapAgent } from "./a2a.ts";
 import { Caller } from "./caller.ts";
-import { times } from "./gauge.ts";
 import { type BenchHub, POLICIES, serveHub } from "./hub.ts";
 import type { Stage } from "./stage.ts";
+import { times } from "./times.ts";
 
 /** Hubs with a long past: a real hub does a hundred tasks, and their rows are copied under new ids. */
 

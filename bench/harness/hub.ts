@@ -4,7 +4,8 @@ import { fileURLToPath } from "node:url";
 import type { HubConfig } from "../../src/hub/index.ts";
 import type { Credentials } from "../../src/sdk/credentials.ts";
 import { HubLink } from "../../src/sdk/hub-link.ts";
-import { freePort, type Server, type Stage } from "./stage.ts";
+import { freePort } from "../../tests/support/ports.ts";
+import type { Server, Stage } from "./stage.ts";
 
 const CLI = new URL("../../src/cli/main.js", import.meta.url);
 

@@ -1,6 +1,6 @@
 import type { Credentials } from "../../src/sdk/credentials.ts";
 import { HubLink } from "../../src/sdk/hub-link.ts";
-import { times } from "./gauge.ts";
+import { times } from "./times.ts";
 
 const AT_ONCE = 32;
 

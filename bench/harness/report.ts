@@ -1,5 +1,5 @@
 import type { Result, Summary } from "./compare.ts";
-import { whole } from "./gauge.ts";
+import { whole } from "./figures.ts";
 
 export function describe({ name, unit, ratio, target, aim, detail }: Result): string {
   const line = ({ label, rate, min, max, cpuUs, generatorLoad, wrong }: Summary): string =>

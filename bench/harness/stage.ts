@@ -1,7 +1,6 @@
 import { fork } from "node:child_process";
 import { once } from "node:events";
 import { mkdtempSync, rmSync } from "node:fs";
-import { type AddressInfo, createServer } from "node:net";
 import { join } from "node:path";
 import type { Readable } from "node:stream";
 import { fileURLToPath } from "node:url";
@@ -14,14 +13,6 @@ export interface Server {
   /** After collecting the garbage. */
   memory(): Promise<NodeJS.MemoryUsage>;
   stop(): Promise<unknown>;
-}
-
-export async function freePort(): Promise<number> {
-  const probe = createServer().listen(0, "127.0.0.1");
-  await once(probe, "listening");
-  const { port } = probe.address() as AddressInfo;
-  await once(probe.close(), "close");
-  return port;
 }
 
 /** All that one benchmark sets up, so that it can be taken down again. */
@@ -66,7 +57,7 @@ export class Stage {
   }
 
   async clear(): Promise<void> {
-    for (const close of this.#closers.splice(0).reverse()) await close();
+    for (const close of this.#closers.splice(0).reverse()) await (async () => close())().catch(console.error);
     rmSync(this.folder, { recursive: true, force: true });
   }
 }

@@ -1,0 +1,11 @@
+export const sum = (values: number[]): number => values.reduce((total, value) => total + value, 0);
+
+export const rounded = (value: number): number => Math.round(value * 100) / 100;
+
+export const whole = (value: number): string => Math.round(value).toLocaleString("en-US");
+
+export function median(values: number[]): number {
+  const sorted = values.toSorted((a, b) => a - b);
+  const middle = sorted.slice((sorted.length - 1) >> 1, (sorted.length >> 1) + 1);
+  return sum(middle) / middle.length;
+}
