@@ -4,8 +4,8 @@ import { api, at } from "../api/client.ts";
 import { dependentsQuery } from "../api/reads.ts";
 import { Field, submitting, typed } from "../ui/fields.tsx";
 import { Modal } from "../ui/modal.tsx";
-import { Chain, Chips, counted } from "../ui/names.tsx";
-import { Loaded, Refusal } from "../ui/states.tsx";
+import { Refusal } from "../ui/states.tsx";
+import { Dependents } from "./dependents.tsx";
 import type { Hop } from "./tree.ts";
 
 export type Verb = "close" | "revoke";
@@ -15,7 +15,7 @@ const WORDS = {
   revoke: { title: "Revoke this authority?", button: "Revoke", record: "The record will say that you revoked it." },
 };
 
-/** Shows what ending a hop would stop, by the hub's own reckoning, and then ends it. */
+/** Shows what ending a hop would stop, and then ends it. */
 export function Stop({ hop: { id }, verb, onClose }: { hop: Hop; verb: Verb; onClose(): void }): ReactNode {
   const { title, button, record } = WORDS[verb];
   const dependents = useQuery(dependentsQuery(id));
@@ -26,29 +26,11 @@ export function Stop({ hop: { id }, verb, onClose }: { hop: Hop; verb: Verb; onC
   });
   return (
     <Modal title={title} onClose={onClose}>
-      <Loaded query={dependents} what="what would stop">
-        {({ items }) =>
-          items.length === 0 ? (
-            <p>It has already ended.</p>
-          ) : (
-            <>
-              <p>
-                This ends <b>{counted(items.length, "delegation")}</b>. Their tokens stop working, and their agents are
-                told to cancel. What they have already done is not undone. {record}
-              </p>
-              {/* biome-ignore lint/a11y/noNoninteractiveTabindex: it scrolls, so the keyboard must reach it */}
-              <ul className="stopping" aria-label="What will stop" tabIndex={0}>
-                {items.map((item) => (
-                  <li key={item.id} className="row apart">
-                    <Chain of={item.chain} />
-                    <Chips of={item.scope} />
-                  </li>
-                ))}
-              </ul>
-            </>
-          )
-        }
-      </Loaded>
+      <p>
+        Its tokens stop working, as do those of every hop below it, and their agents are told to cancel. What they have
+        already done is not undone. {record}
+      </p>
+      <Dependents of={id} />
       <form className="stack" onSubmit={submitting((fields) => stopping.mutate(fields))}>
         <Field label="Reason (optional)">
           <input name="reason" maxLength={1024} autoComplete="off" />

@@ -1,12 +1,9 @@
-import { useMutation, useQuery } from "@tanstack/react-query";
+import { useMutation } from "@tanstack/react-query";
 import type { ReactNode } from "react";
-import { POLL_MS, refresh } from "../api/queries.ts";
-import { dependentsQuery } from "../api/reads.ts";
+import { refresh } from "../api/queries.ts";
+import { Dependents } from "../chain/dependents.tsx";
 import { Modal } from "../ui/modal.tsx";
-import { Chain, Chips, counted } from "../ui/names.tsx";
-import { Loaded, Refusal } from "../ui/states.tsx";
-
-const MAX_LISTED = 20;
+import { Refusal } from "../ui/states.tsx";
 
 /** Something that a person has given, and can take back. */
 export interface Revocable {
@@ -17,30 +14,6 @@ export interface Revocable {
   /** Said afterwards. */
   done: string;
   revoke(): Promise<unknown>;
-}
-
-function Dependents({ of }: { of: string }): ReactNode {
-  const ending = useQuery({ ...dependentsQuery(of), refetchInterval: POLL_MS });
-  return (
-    <Loaded query={ending} what="what will stop">
-      {({ items }) => (
-        <>
-          <h3>
-            {items.length === 0 ? "Its work has already ended" : `${counted(items.length, "delegation")} will end`}
-          </h3>
-          <ul className="ending">
-            {items.slice(0, MAX_LISTED).map(({ id, chain, scope }) => (
-              <li key={id} className="row apart">
-                <Chain of={chain} />
-                <Chips of={scope} />
-              </li>
-            ))}
-            {items.length > MAX_LISTED && <li className="soft">and {items.length - MAX_LISTED} more</li>}
-          </ul>
-        </>
-      )}
-    </Loaded>
-  );
 }
 
 interface Props {
