@@ -5,15 +5,15 @@ import { type ReactNode, useState } from "react";
 import { Link } from "react-router";
 import { api, body } from "../api/client.ts";
 import { refresh, useList } from "../api/queries.ts";
+import { RoomTable } from "../rooms/table.tsx";
 import { useMe } from "../shell/session.tsx";
 import { SearchBox } from "../ui/fields.tsx";
 import { Page } from "../ui/page.tsx";
 import { useParam } from "../ui/param.ts";
 import { Empty, Loaded, More } from "../ui/states.tsx";
-import { Relative } from "../ui/time.tsx";
 import { Entries } from "./entries.tsx";
 import { Exports } from "./exports.tsx";
-import { FilterForm, type Filters, roomName, useFilters } from "./filters.tsx";
+import { FilterForm, type Filters, useFilters } from "./filters.tsx";
 import { Checkpoint, Proofs } from "./proofs.tsx";
 
 function PickRoom({ filters }: { filters: Filters }): ReactNode {
@@ -34,30 +34,7 @@ function PickRoom({ filters }: { filters: Filters }): ReactNode {
               You can audit the rooms that you are in. The whole journal is for admins.
             </Empty>
           ) : (
-            <table className="table" aria-label="Your rooms">
-              <thead>
-                <tr>
-                  <th>Room</th>
-                  <th>Opened by</th>
-                  <th>Opened</th>
-                </tr>
-              </thead>
-              <tbody>
-                {items.map((room) => (
-                  <tr key={room.id}>
-                    <td>
-                      <Link className="name" to={`?${new URLSearchParams({ ...filters, room: room.id })}`}>
-                        {roomName(room)}
-                      </Link>
-                    </td>
-                    <td className="fit">{room.createdBy}</td>
-                    <td className="fit soft">
-                      <Relative at={room.createdAt} />
-                    </td>
-                  </tr>
-                ))}
-              </tbody>
-            </table>
+            <RoomTable rooms={items} linkTo={({ id }) => `?${new URLSearchParams({ ...filters, room: id })}`} />
           )
         }
       </Loaded>

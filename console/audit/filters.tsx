@@ -2,9 +2,10 @@ import { useQuery } from "@tanstack/react-query";
 import { SlidersHorizontal } from "lucide-react";
 import { type ReactNode, useState } from "react";
 import { useSearchParams } from "react-router";
-import { api, body, type Entry, type Schemas } from "../api/client.ts";
+import { api, body, type Entry } from "../api/client.ts";
 import { roomQuery } from "../api/reads.ts";
 import { visible } from "../content/visible.ts";
+import { titleOf } from "../rooms/title.ts";
 import { Field, submitting, typed } from "../ui/fields.tsx";
 import { TYPES } from "./types.ts";
 
@@ -20,8 +21,6 @@ export function useFilters(): [Filters, (filters: Filters) => void] {
     Object.fromEntries(NAMES.map((name) => [name, read(name)]).filter(([, value]) => value));
   return [given((name) => params.get(name)), (filters) => setParams(given((name) => filters[name]))];
 }
-
-export const roomName = ({ id, title, label }: Schemas["Room"]): string => visible(title || label || id);
 
 export const useRoom = (id: string | undefined) => useQuery({ ...roomQuery(id ?? ""), enabled: id !== undefined });
 
@@ -67,8 +66,8 @@ export function FilterForm({ anyRoom }: { anyRoom: boolean }): ReactNode {
     queryKey: ["audit", "rooms"],
     queryFn: () => body(api.GET("/api/v1/rooms", { params: { query: { limit: ROOMS_OFFERED } } })),
   });
-  const rooms = new Map((latest.data?.items ?? []).map((room) => [room.id, roomName(room)]));
-  if (filters.room) rooms.set(filters.room, chosen ? roomName(chosen) : visible(filters.room));
+  const rooms = new Map((latest.data?.items ?? []).map((room) => [room.id, titleOf(room)]));
+  if (filters.room) rooms.set(filters.room, chosen ? titleOf(chosen) : visible(filters.room));
   const kept: Filters = anyRoom ? {} : { room: filters.room };
   const count = Object.keys(filters).filter((name) => !(name in kept)).length;
 

@@ -23,9 +23,9 @@ import { Composer } from "./composer.tsx";
 import type { Opener } from "./entry.tsx";
 import { useFeed } from "./feed.ts";
 import { Participants } from "./participants.tsx";
-import { titleOf } from "./rooms.tsx";
 import { StartTask } from "./start-task.tsx";
 import { Timeline } from "./timeline.tsx";
+import { titleOf } from "./title.ts";
 
 type Detail = Schemas["Room"] & { participants: string[] };
 
@@ -39,7 +39,7 @@ function Head({ room, live }: { room: Detail; live: boolean }): ReactNode {
         <h1 title={titleOf(room)}>{titleOf(room)}</h1>
         <p className="row soft small">
           <Badge state={room.state} />
-          {room.label && <Chips of={[room.label]} />}
+          {room.title && room.label && <Chips of={[room.label]} />}
           <span className="opened">
             Opened by {room.createdBy} <Relative at={room.createdAt} /> ·
           </span>

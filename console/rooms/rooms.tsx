@@ -5,70 +5,44 @@ import { Link } from "react-router";
 import { api, body, type Schemas } from "../api/client.ts";
 import { useList } from "../api/queries.ts";
 import { roomQuery } from "../api/reads.ts";
-import { visible } from "../content/visible.ts";
 import { useWaiting, type Waiting } from "../inbox/waiting.ts";
 import { Badge } from "../ui/badge.tsx";
 import { Choice, SearchBox } from "../ui/fields.tsx";
-import { Chips, counted } from "../ui/names.tsx";
+import { counted } from "../ui/names.tsx";
 import { Page } from "../ui/page.tsx";
 import { useParam } from "../ui/param.ts";
 import { Empty, Loaded, More } from "../ui/states.tsx";
-import { Relative } from "../ui/time.tsx";
 import { StartTask } from "./start-task.tsx";
+import { RoomTable } from "./table.tsx";
 
 type Room = Schemas["Room"];
 
 const SHOWN = { all: "All", mine: "On me", waiting: "Waiting", active: "Active", idle: "Idle" };
 const STATES = ["waiting", "active", "idle"] as const;
 
-export const titleOf = ({ title }: Room): string => visible(title) || "Untitled room";
+function Tally({ of }: { of: Waiting[] }): ReactNode {
+  const tally = (kind: Waiting["kind"]): string[] => {
+    const { length } = of.filter((item) => item.kind === kind);
+    return length > 0 ? [counted(length, kind.slice(0, -1))] : [];
+  };
+  const [first] = of;
+  return (
+    first && (
+      <Link to={`/inbox/${first.kind}/${first.id}`}>{[...tally("approvals"), ...tally("questions")].join(", ")}</Link>
+    )
+  );
+}
 
 function Table({ rooms, waiting }: { rooms: Room[]; waiting: Waiting[] }): ReactNode {
   return (
-    <table className="table">
-      <thead>
-        <tr>
-          <th>Room</th>
-          <th>State</th>
-          <th>Waiting on you</th>
-          <th>Opened by</th>
-          <th>Opened</th>
-        </tr>
-      </thead>
-      <tbody>
-        {rooms.map((room) => {
-          const mine = waiting.filter((item) => item.room === room.id);
-          const tally = (kind: Waiting["kind"]): string[] => {
-            const { length } = mine.filter((item) => item.kind === kind);
-            return length > 0 ? [counted(length, kind.slice(0, -1))] : [];
-          };
-          return (
-            <tr key={room.id}>
-              <td className="clipped">
-                <Link className="name" to={`/rooms/${room.id}`}>
-                  {titleOf(room)}
-                </Link>{" "}
-                {room.label && <Chips of={[room.label]} />}
-              </td>
-              <td className="fit">
-                <Badge state={room.state} />
-              </td>
-              <td className="fit">
-                {mine[0] && (
-                  <Link to={`/inbox/${mine[0].kind}/${mine[0].id}`}>
-                    {[...tally("approvals"), ...tally("questions")].join(", ")}
-                  </Link>
-                )}
-              </td>
-              <td className="fit soft">{room.createdBy}</td>
-              <td className="fit soft">
-                <Relative at={room.createdAt} />
-              </td>
-            </tr>
-          );
-        })}
-      </tbody>
-    </table>
+    <RoomTable
+      rooms={rooms}
+      linkTo={({ id }) => `/rooms/${id}`}
+      more={{
+        State: ({ state }) => <Badge state={state} />,
+        "Waiting on you": ({ id }) => <Tally of={waiting.filter(({ room }) => room === id)} />,
+      }}
+    />
   );
 }
 
