@@ -15,6 +15,9 @@ import { Empty, Loaded, Refusal } from "../ui/states.tsx";
 
 type Agent = Schemas["Agent"];
 
+/** As in `src/a2a/extension.ts`, which the console may not import. */
+const LEGATE_EXTENSION = "urn:legate:delegation:v1";
+
 interface Props {
   agent?: string;
   /** Default: a new room. */
@@ -25,7 +28,7 @@ interface Props {
 /** A library agent publishes each skill's input in its card. An input of text alone is the request itself. */
 function inputOf(agent: Agent | undefined, skill: string): SchemaField[] | undefined {
   const extensions = asList(asRecord(asRecord(agent?.card).capabilities).extensions).map(asRecord);
-  const ours = extensions.find(({ uri }) => uri === "urn:legate:delegation:v1");
+  const ours = extensions.find(({ uri }) => uri === LEGATE_EXTENSION);
   const { inputSchema } = asRecord(asRecord(asRecord(ours?.params).skills)[skill]);
   if (!isRecord(inputSchema)) return undefined;
   return Object.keys(asRecord(inputSchema.properties)).some((key) => key !== "text")
