@@ -20,13 +20,14 @@ export function Enter(): ReactNode {
   });
   const spent = useRef(false);
   useEffect(() => {
-    history.replaceState(history.state, "", location.pathname);
     if (current.data !== null || spent.current) return;
     spent.current = true;
     mutate();
   }, [current.data, mutate]);
-  // A link that is pasted over this one differs only in its fragment, for which a browser loads nothing.
   useEffect(() => {
+    // Once only: later, the address may already be that of the link's page.
+    history.replaceState(history.state, "", location.pathname);
+    // A link that is pasted over this one differs only in its fragment, for which a browser loads nothing.
     const reload = (): void => location.reload();
     addEventListener("hashchange", reload);
     return () => removeEventListener("hashchange", reload);

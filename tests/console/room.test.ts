@@ -165,6 +165,7 @@ inChromium("a room and the inbox, under a path", () => {
     await expect.poll(() => runs.length).toBe(2);
     const page = await open("user", `/rooms/${room}?hop=${delegation}`, PHONE);
     await page.getByRole("button", { name: `${verb}…` }).click();
+    expect(page.url()).toBe(`${hub.url}/rooms/${room}?hop=${delegation}`);
     const listed = page.getByRole("list", { name: "What will stop" }).locator(".chain");
     await expect.poll(() => listed.allTextContents()).toEqual(["userorchestrator", "userorchestratorspecialist"]);
     expect([await fitsItsWidth(page), await seriousFindings(page)]).toEqual([true, []]);
