@@ -2,9 +2,11 @@ import { once } from "node:events";
 import { request } from "node:http";
 import { createClient } from "legate/client";
 import { expect, test } from "vitest";
+import { openStore, query } from "../../src/hub/store/index.ts";
 import { hubOver } from "../gateway/caller.ts";
 import { twoHubs } from "../mesh/hubs.ts";
 import { serve } from "../support/agents.ts";
+import { closeAfter } from "../support/hub.ts";
 import { completes, mockAgent } from "../support/mock-agent.ts";
 import { repeat } from "./clock.ts";
 
@@ -69,6 +71,26 @@ test("requests under way are bounded for each principal", async () => {
   expect((await other.rpc("ListTasks")).result).toBeDefined();
   unfinished.destroy();
   await expect.poll(async () => (await user.rpc("ListTasks")).result).toBeDefined();
+});
+
+test("endings have no rate, but one principal's cannot fill the queue of writes", async () => {
+  const hub = await hubOver({ quick }, { limits: { principals: { user: { concurrency: 1 } } } });
+  const [user, other] = [hub.to("quick").token, hub.to("quick", "other").token];
+  const handoffs = [(await hub.delegate(user, "quick")).body, (await hub.delegate(other, "quick")).body];
+  const close = (token, { delegation_id }) => hub.api(token, "POST", `delegations/${delegation_id}/close`);
+  const revoke = () => hub.form("/revoke", { token: handoffs[0].access_token }, { client: "user" });
+  const store = closeAfter(await openStore(hub.database));
+  let endings = [];
+  // The hub's writes wait for as long as this one has the journal's lock.
+  await store.write(async (batch) => {
+    await batch.all(query.updateTable("journal_head").set((row) => ({ seq: row.ref("seq") })));
+    endings = [close(user, handoffs[0]), close(user, handoffs[0])];
+    expect((await Promise.race(endings)).body.rule).toBe("too_many_requests");
+    expect((await revoke()).body.rule).toBe("too_many_requests");
+    endings.push(close(other, handoffs[1]));
+  });
+  expect((await Promise.all(endings)).map(({ status }) => status).sort()).toEqual([200, 200, 429]);
+  expect((await revoke()).status).toBe(200);
 });
 
 test("one owner's silent push receiver holds up no other's", async () => {

@@ -73,7 +73,7 @@ test("whoever is limited can still sign in, revoke and cancel", async () => {
   expect(body.items).toEqual([]);
 });
 
-test("whoever is limited can still deny, and an admin disable", async () => {
+test("whoever is limited cannot approve but can still deny, and an admin disable", async () => {
   stillClock();
   const policies = policyFolder('@id("gate") @approval("security") forbid (principal, action, resource);');
   const hub = governed(await testHub({ policies, limits: { principals: { lead: TIGHT } } }), policies);
@@ -81,8 +81,9 @@ test("whoever is limited can still deny, and an admin disable", async () => {
   const lead = await hub.login("lead");
   expect((await hub.api(lead, "POST", "agents", { id: "rogue" })).status).toBe(201);
   await exhaust(hub, lead);
-  const denied = await hub.api(lead, "POST", `approvals/${approval_id}/decision`, { decision: "deny" });
-  expect(denied.body.status).toBe("denied");
+  const decide = (decision) => hub.api(lead, "POST", `approvals/${approval_id}/decision`, { decision });
+  expect((await decide("approve")).status).toBe(429);
+  expect((await decide("deny")).body.status).toBe("denied");
   expect((await hub.api(lead, "PATCH", "agents/rogue", { disabled: true })).body.disabled).toBe(true);
 });
 

@@ -7,6 +7,7 @@ import { isStopping } from "../limits/shed.ts";
 import { admitUntilClosed, payerOf } from "../oauth/admission.ts";
 
 const REPORTS = "/api/v1/delegations/:id/reports";
+const DECISION = "/api/v1/approvals/:id/decision";
 const FEED = "/api/v1/revocations";
 const STREAMS = [FEED, "/api/v1/rooms/:id/feed"];
 
@@ -26,6 +27,11 @@ async function payerFor({ store }: Context, { caller, params, routeOptions: { ur
   return delegation?.to === payer.id ? { ...payer, for: delegation.chain[0] } : payer;
 }
 
+/** A task starts and ends once, but there is no end to its progress, nor to approving what policy then refuses. */
+const endsNothing = ({ routeOptions: { url }, body }: FastifyRequest): boolean =>
+  isObject(body) &&
+  ((url === REPORTS && body.event === "progress") || (url === DECISION && body.decision === "approve"));
+
 /** Holds each authenticated request to its caller's limits. */
 export function limitCallers(app: FastifyInstance, context: Context): void {
   async function admit(request: FastifyRequest, reply: FastifyReply): Promise<void> {
@@ -35,11 +41,16 @@ export function limitCallers(app: FastifyInstance, context: Context): void {
   }
 
   app.addHook("onRequest", async (request, reply) => {
-    if (!isStopping(request)) await admit(request, reply);
+    if (!isStopping(request.method, request.routeOptions.url)) await admit(request, reply);
   });
-  // A task starts and ends once, but there is no end to its progress.
+  app.addHook("onRoute", (route) => {
+    if (!isStopping(route.method, route.url)) return;
+    const { handler } = route;
+    route.handler = (request, reply) =>
+      context.limits.stopping(request.caller.principal.id, async () => handler.call(app, request, reply));
+  });
   app.addHook("preValidation", async (request, reply) => {
-    if (request.routeOptions.url !== REPORTS || !isObject(request.body) || request.body.event !== "progress") return;
+    if (!endsNothing(request)) return;
     const shed = context.limits.overload.refusal(request.method);
     if (shed) throw shed;
     await admit(request, reply);

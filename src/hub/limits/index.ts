@@ -14,6 +14,8 @@ const SHARES = 4;
 /** Whoever is limited is put on record once in this time, or a flood of refusals would be a flood of entries. */
 const RECORD_EVERY_MS = 10 * 60_000;
 const PEER_PERIOD_MS = 60_000;
+/** A tenth of the writes at which a node, by default, sheds. */
+const MAX_STOPPING = 1_000;
 
 /** A request that was let in. */
 export interface Pass {
@@ -36,6 +38,7 @@ export class Limits {
   /** Apart, so that strangers with many addresses cannot push a principal's bucket out. */
   readonly #addresses = new Buckets();
   readonly #requests = new Tally();
+  readonly #stopping = new Tally();
   readonly #streams = new Tally();
   readonly #tasks = new Tally();
   readonly #recorded = new Quota(1, RECORD_EVERY_MS);
@@ -103,6 +106,23 @@ export class Limits {
         held = undefined;
       },
     };
+  }
+
+  /**
+   * Runs a request that ends authority. Those have no rate, but one principal's may not fill the store's queue. It
+   * counts until its work is done, whether or not its sender has stayed.
+   */
+  async stopping<T>(id: string, work: () => Promise<T>): Promise<T> {
+    const payer = { kind: "principal", id } as const;
+    const most = Math.min((this.#overrides.get(keyOf(payer)) ?? this.#settings).concurrency, MAX_STOPPING);
+    if (this.#stopping.of(id) >= most)
+      throw this.#refuse(payer, "too_many_requests", `has too many endings under way; the limit is ${most}`);
+    this.#stopping.add(id, 1);
+    try {
+      return await work();
+    } finally {
+      this.#stopping.add(id, -1);
+    }
   }
 
   /**

@@ -31,7 +31,7 @@ const SHED = /^\/(api|mesh|mcp|token|introspect|device|register|authorize|sign-i
 
 const routeOf = ({ method, routeOptions }: FastifyRequest): string => `${method} ${routeOptions.url}`;
 
-export const isStopping = (request: FastifyRequest): boolean => STOPPING.has(routeOf(request));
+export const isStopping = (method: unknown, url: string | undefined): boolean => STOPPING.has(`${method} ${url}`);
 
 export const isSmall = ({ headers }: FastifyRequest): boolean =>
   Number(headers["content-length"] ?? 0) <= MAX_TELLING_BYTES;

@@ -150,7 +150,8 @@ export async function oauthRoutes(app: FastifyInstance, context: Context): Promi
   );
   endpoint("/revoke", async (request) => {
     if (await revokeAsPublicClient(context, request)) return;
-    return revoke(context, await asker(context, request), request.form.require("token"));
+    const by = await asker(context, request);
+    return context.limits.stopping(by.id, () => revoke(context, by, request.form.require("token")));
   });
   endpoint("/device_authorization", (request, raw) =>
     authorizeDevice(context, request, addressOf(context.config, raw)),

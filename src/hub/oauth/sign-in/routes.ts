@@ -8,7 +8,7 @@ import { providersOf } from "../providers/index.ts";
 import { signInByPassword } from "./by-password.ts";
 import { leaveForProvider, returnFromProvider } from "./by-provider.ts";
 import { isHubPath } from "./next.ts";
-import { closeSession } from "./session.ts";
+import { closeSession, findSession } from "./session.ts";
 import { Visit } from "./visit.ts";
 
 const HOME = "/sign-in";
@@ -89,7 +89,9 @@ export function signInRoutes(app: FastifyInstance, context: Context): void {
   app.post("/sign-out", async (_, reply) => {
     const visit = new Visit(context, reply);
     const form = await visit.posted();
-    await context.store.write((batch) => closeSession(batch, visit.cookie("session")));
+    const session = visit.cookie("session");
+    // Anyone may ask, and at any rate, so only a real session costs a write.
+    if (await findSession(context.store, session)) await context.store.write((batch) => closeSession(batch, session));
     visit.setCookie("session", undefined);
     return visit.toSignIn(nextOf(form));
   });
