@@ -161,6 +161,24 @@ onEachDatabase("audit", (engine) => {
     expect((await erase({ room })).body).toEqual({ erased: 0, records: [] });
   });
 
+  test("a refused handoff's words go with the room, and a late report brings none back", async () => {
+    const { delegation_id, room } = (await hub.delegate(user, "specialist")).body;
+    const agent = await hub.login("specialist");
+    const report = (body) => hub.api(agent, "POST", `delegations/${delegation_id}/reports`, { task: "t", ...body });
+    await report({ event: "started" });
+    const refused = (token, intent) => hub.delegate(token, "specialist", { room, scope: "root", intent });
+    await refused(user, "Quentin's salary");
+    await refused(await hub.login("other"), "an outsider's words");
+    const inRoom = (await hub.entries(room)).filter(({ type }) => type === "delegation.refused");
+    expect(inRoom).toMatchObject([{ actor: "user", content: { intent: "Quentin's salary" } }]);
+
+    await hub.api(user, "POST", `delegations/${delegation_id}/revoke`);
+    await erase({ room });
+    await report({ event: "ended", state: "canceled", text: "Quentin again" });
+    expect((await hub.entries(room)).at(-1)).toMatchObject({ type: "task.ended", data: { state: "canceled" } });
+    expect((await everything(hub.database)).includes("Quentin")).toBe(false);
+  });
+
   test("single entries are erased, all or none, and one's erasure does not excuse another's", async () => {
     const room = await openRoom({ title: "kept" });
     const [gone, stays] = [await say(room, "one"), await say(room, "two")];

@@ -113,7 +113,7 @@ test("a direct task that took the id of someone else's task does not take that t
   expect(await tasksIn(hub)).toEqual([id]);
 });
 
-test("a crossing keeps its task until its last receipt is issued, and receipts keep their salt", async () => {
+test("a crossing keeps its task until its last receipt is issued, and then its salt goes too", async () => {
   const { acme, globex, mock } = await twoHubs();
   await caller(acme, SPECIALIST, await acme.login("user")).send(mock.job(answers("far-words")).message());
   await acme.recorded("receipt.issued", '"result"');
@@ -127,5 +127,5 @@ test("a crossing keeps its task until its last receipt is issued, and receipts k
   expect(await tasksIn(acme)).toEqual([]);
   const withContent =
     "select distinct type from entries where content is not null and room_id is not null order by type";
-  expect(await run(acme.database, withContent)).toEqual([{ type: "content.erased" }, { type: "receipt.issued" }]);
+  expect(await run(acme.database, withContent)).toEqual([{ type: "content.erased" }]);
 });

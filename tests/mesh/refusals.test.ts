@@ -194,13 +194,15 @@ describe("what a hub refuses from another", () => {
     await guest.send(job.message({ taskId, metadata, parts: [{ text: "Yes" }] }));
     await guest.until(taskId, "completed");
 
-    // The plain digest is nowhere that an erasure would not reach.
+    // No plain digest outlasts an erasure.
     const approved = contentDigest(job.message().parts);
     await expect.poll(() => globex.recorded("receipt.issued", delegation_id)).toHaveLength(2);
-    const [{ data, content }] = await globex.recorded("receipt.issued", delegation_id);
+    const [{ data, content, room }] = await globex.recorded("receipt.issued", delegation_id);
     expect(data.receipt.terms.contentDigest).toBe(contentDigest([content.salt, approved]));
+    const [{ opening }] = await run(globex.database, `select opening from crossings where id = '${delegation_id}'`);
+    await globex.api(await globex.login("lead"), "POST", "audit/erasures", { room });
     const kept = JSON.stringify([await globex.entries(), await run(globex.database, "select * from crossings")]);
-    expect([kept.includes(delegation_id), kept.includes(approved)]).toEqual([true, false]);
+    expect([delegation_id, approved, opening ?? ""].filter((trace) => kept.includes(trace))).toEqual([delegation_id]);
   });
 
   test("whom an agent addresses here stays here, in a direct reply and in a stream", async () => {

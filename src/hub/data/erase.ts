@@ -1,6 +1,7 @@
 import type { Task } from "../../a2a/model.ts";
 import { ERASURE } from "../../authority/audit/format.ts";
 import type { Context } from "../context.ts";
+import { forgetRequestsOf } from "../gateway/retries.ts";
 import { append } from "../journal/append.ts";
 import { journalHead } from "../journal/read.ts";
 import { notFound, Problem } from "../problem.ts";
@@ -64,7 +65,8 @@ async function eraseTasks(batch: Batch, room: string, delegations: string[]): Pr
   );
   if (tasks.length === 0) return;
   const ids = tasks.map(({ id }) => id);
-  for (const table of ["task_events", "task_requests", "push_configs"] as const)
+  await forgetRequestsOf(batch, ids, delegations);
+  for (const table of ["task_events", "push_configs"] as const)
     await batch.all(query.deleteFrom(table).where("task_id", "in", ids));
   for (const { id, context_id: contextId, state, updated_at } of tasks) {
     const status = { state, timestamp: new Date(updated_at).toISOString() };

@@ -1,3 +1,4 @@
+import { forgetRequestsOf } from "../gateway/retries.ts";
 import { deleteTasks } from "../gateway/tasks.ts";
 import { append } from "../journal/append.ts";
 import { type Batch, query, type Tables } from "../store/index.ts";
@@ -14,14 +15,15 @@ interface Rule {
   apply(batch: Batch, entries: Aged[]): Promise<void>;
 }
 
-/** Proofs, and the record of what the hub was set up with. */
-const KEPT = /^(receipt|content|policies|card)\./;
+/** The reasons for erasures, and the record of what the hub was set up with. */
+const KEPT = /^(content|policies|card)\./;
 
 async function removeTasks(batch: Batch, entries: Aged[]): Promise<void> {
   const delegations = entries.map(({ delegation_id }) => delegation_id as string);
   const tasks = await deleteTasks(batch, delegations);
   if (tasks.length === 0) return;
-  for (const table of ["task_events", "task_requests", "push_configs"] as const)
+  await forgetRequestsOf(batch, tasks, delegations);
+  for (const table of ["task_events", "push_configs"] as const)
     await batch.all(query.deleteFrom(table).where("task_id", "in", tasks));
   await append(batch, { type: "tasks.removed", data: { tasks } });
 }

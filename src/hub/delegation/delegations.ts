@@ -33,7 +33,7 @@ export interface Delegation {
   scope: string[];
   /** This handoff's own wording. A root's is the intent of the whole tree. */
   intent: string;
-  /** The digest of the root's intent. */
+  /** The digest of the root's intent; empty once that is erased. */
   intentDigest: string;
   door: Door;
   /** Its number in its tree, from 1. */

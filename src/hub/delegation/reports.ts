@@ -63,7 +63,9 @@ export async function reportTask(
   } else if (!(await hasEnded(batch, delegation))) {
     const { state, text, artifacts } = report;
     await batch.all(row.set({ lease_until: null }));
-    await append(batch, { ...entry, type: "task.ended", data: { task, state }, content: { text, artifacts } });
+    // A late report must not bring words back to a tree that was erased.
+    const content = delegation.intentDigest === "" ? null : { text, artifacts };
+    await append(batch, { ...entry, type: "task.ended", data: { task, state }, content });
     await endDelegation(batch, delegation, {
       status: "closed",
       outcome: state,

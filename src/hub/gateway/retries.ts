@@ -44,3 +44,13 @@ export async function earlierOpening(
 export async function forgetRequest(batch: Batch, digest: string | null): Promise<void> {
   if (digest !== null) await batch.all(query.deleteFrom("task_requests").where("digest", "=", digest));
 }
+
+/** Their digests are not salted, so they go when the words of these delegations' tasks do. */
+export async function forgetRequestsOf(batch: Batch, tasks: string[], delegations: string[]): Promise<void> {
+  await batch.all(query.deleteFrom("task_requests").where("task_id", "in", tasks));
+  const opened = query
+    .updateTable("crossings")
+    .where("delegation_id", "in", delegations)
+    .where("opening", "is not", null);
+  await batch.all(opened.set({ opening: null }));
+}

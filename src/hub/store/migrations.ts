@@ -112,6 +112,7 @@ const MIGRATIONS: Migration[] = [
       opening text, ended integer not null, expires_at bigint not null, told integer not null, heard integer not null,
       open integer, primary key (peer, side, id));
     create index crossings_open on crossings (open) where open is not null;
+    create index crossings_by_delegation on crossings (delegation_id) where opening is not null;
     create table receipts_due (peer text not null, seq bigint not null, primary key (peer, seq)) ${clustered};
 
     create table retention_cursors (rule text primary key, seq bigint not null);
