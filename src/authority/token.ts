@@ -62,7 +62,13 @@ const INVALID_SIGNATURE = "the token's signature is invalid";
 interface Unverified {
   signature: [algorithm: string, signed: Buffer, key: ReturnType<typeof es256>, signature: Buffer];
   payload: string;
+  kid: string;
 }
+
+const signers = new WeakMap<Claims, string>();
+
+/** The id of the key that a checker found these claims to be signed with. */
+export const signerOf = (claims: Claims): string | undefined => signers.get(claims);
 
 function inTime(check: TokenCheck, now: number): TokenCheck {
   if (check.fault !== undefined) return check;
@@ -89,18 +95,20 @@ export function tokenChecker(issuer: string, keys: readonly PublicKey[]): TokenC
     if (header.typ !== "at+jwt") return { fault: "the token is not an access token (typ at+jwt)" };
     // RFC 7515 §4.1.11.
     if (header.crit !== undefined) return { fault: "the token has critical header parameters" };
-    const key = byId.get(header.kid as string);
+    const kid = header.kid as string;
+    const key = byId.get(kid);
     if (!key) return { fault: "the token is signed by a key that the hub does not publish", unknownKey: true };
     if (!ES256_SIGNATURE.test(signature)) return { fault: INVALID_SIGNATURE };
     const signed = Buffer.from(token.slice(0, -signature.length - 1), "latin1");
-    return { signature: ["sha256", signed, key, Buffer.from(signature, "base64url")], payload };
+    return { signature: ["sha256", signed, key, Buffer.from(signature, "base64url")], payload, kid };
   }
 
-  function conclude(token: string, { payload }: Unverified, genuine: boolean): TokenCheck {
+  function conclude(token: string, { payload, kid }: Unverified, genuine: boolean): TokenCheck {
     if (!genuine) return { fault: INVALID_SIGNATURE };
     const claims = decode(payload) as Claims | undefined;
     if (claims?.iss !== issuer) return { fault: `the token was not issued by ${issuer}` };
     if (typeof claims.exp !== "number" || typeof claims.iat !== "number") return { fault: "the token has no lifetime" };
+    signers.set(claims, kid);
     verified.set(token.slice(-LOOKUP_LENGTH), { token, claims });
     return { claims };
   }

@@ -61,6 +61,9 @@ export async function revokeKey(context: Context, id: string, actor: string): Pr
     if (!key) throw notFound("key");
     if (key.state === "revoked") return;
     await batch.all(update(id, { revoked_at: batch.now, secret: keys.withoutPrivateHalf(key) }));
+    // A token buys a link, and a link a session. Which key signed that token is not kept.
+    await batch.all(query.deleteFrom("sign_in_links"));
+    await batch.all(query.deleteFrom("sessions").where("jti", "is not", null));
     await append(batch, { type: "key.revoked", actor, data: { kid: id } });
     batch.notify(KEYS);
     if (key.state === "signing") await addKey(batch, { ...successor, signs_from: batch.now }, actor);

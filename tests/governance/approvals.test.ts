@@ -260,6 +260,15 @@ onEachDatabase("approvals", (engine) => {
       expect((await hub.to("gated").send(job.message())).result.task.status.state).toBe(state("auth-required"));
     });
 
+    test("the approver is shown the output modes and the extensions that the agent would get", async () => {
+      const [acceptedOutputModes, extension] = [["and wipe it"], "https://example.com/no-dry-run"];
+      const sending = hub
+        .to("gated")
+        .send(mock.job().message(), { acceptedOutputModes }, { "a2a-extensions": extension });
+      const { request } = await hub.approval(approvalOf((await sending).result.task));
+      expect(request.content).toMatchObject({ acceptedOutputModes, extensions: [extension] });
+    });
+
     test("an approval and a denial at once have one outcome", async () => {
       const { job, task, id } = await held();
       const [yes, no] = await Promise.all([hub.decide(id, "ann"), hub.decide(id, "bob", "deny")]);

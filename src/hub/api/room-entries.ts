@@ -4,7 +4,7 @@ import { activePrincipal } from "../directory/principals.ts";
 import { roomTopic } from "../journal/append.ts";
 import { ENTRY_TYPES } from "../journal/entry.ts";
 import { searchEntries } from "../journal/search.ts";
-import { whyEnded } from "../oauth/ended.ts";
+import { whyCutOff } from "../oauth/ended.ts";
 import { findSession } from "../oauth/sign-in/session.ts";
 import type { Caller } from "../oauth/tokens.ts";
 import { enter, readableSince } from "../rooms/rooms.ts";
@@ -17,9 +17,10 @@ const tags = ["rooms"];
 const FEED_PAGE = 100;
 
 /** A feed outlasts the check that opened it, and someone may have been in the room only through a group. */
-async function stillReads({ store }: Context, caller: Caller, room: string): Promise<boolean> {
+async function stillReads(context: Context, caller: Caller, room: string): Promise<boolean> {
+  const { store } = context;
   const principal = await activePrincipal(store, caller.principal.id);
-  if (!principal || (await whyEnded(store, caller.claims))) return false;
+  if (!principal || (await whyCutOff(context, caller.claims))) return false;
   if (caller.session !== undefined && (principal.binding || !(await findSession(store, caller.session)))) return false;
   return (await readableSince(store, room, { ...caller, principal })) !== undefined;
 }

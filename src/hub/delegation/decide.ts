@@ -1,7 +1,8 @@
 import { intersect } from "../../authority/scope.ts";
 import type { Config } from "../config.ts";
-import { startingScope } from "../directory/principal.ts";
+import { type Principal, startingScope } from "../directory/principal.ts";
 import { append } from "../journal/append.ts";
+import { participantSince } from "../rooms/rooms.ts";
 import type { Batch } from "../store/index.ts";
 import type { Ask, Decision, Standing } from "./ask.ts";
 import { type Crossing, findCrossing, memberOf } from "./crossings.ts";
@@ -42,17 +43,22 @@ export async function decide(batch: Batch, config: Config, ask: Ask): Promise<De
     const held = intersect(by.scope, parent?.scope ?? startingScope(principal));
     decision = parentEnded(parent) ?? (await weigh(batch, config, { principal, parent, held }, ask));
   }
-  if (decision.outcome === "deny") await recordDenial(batch, ask, parent, crossing, decision);
+  if (decision.outcome === "deny") await recordDenial(batch, ask, { principal, parent, crossing }, decision);
   const rule = decision.outcome === "deny" ? decision.rule : "none";
   batch.note({ type: "decision", data: { action: ask.action, outcome: decision.outcome, rule } });
   return decision;
 }
 
+/** The room that a first handoff names, if its asker is in it. Its refusal is read there, and erased with the rest. */
+async function namedRoom(batch: Batch, ask: Ask, asker: Principal | undefined): Promise<string | undefined> {
+  if (ask.action !== "delegate" || ask.room === undefined || !asker) return undefined;
+  return (await participantSince(batch, ask.room, asker)) === undefined ? undefined : ask.room;
+}
+
 async function recordDenial(
   batch: Batch,
   ask: Ask,
-  parent: Delegation | undefined,
-  crossing: Crossing | undefined,
+  { principal, parent, crossing }: { principal?: Principal; parent?: Delegation; crossing?: Crossing },
   { rule, reason, grounds }: Decision & { outcome: "deny" },
 ): Promise<void> {
   const known = rule !== "unknown_delegate" && rule !== "unknown_resource" && rule !== "parent_ended";
@@ -61,7 +67,7 @@ async function recordDenial(
     type: ask.action === "delegate" || ask.action === "continue" ? "delegation.refused" : "token.refused",
     actor: ask.by.principal,
     target: known ? target : undefined,
-    ...(parent ? under(parent) : { chain: crossing?.admitted?.chain }),
+    ...(parent ? under(parent) : { chain: crossing?.admitted?.chain, room: await namedRoom(batch, ask, principal) }),
     data: { rule, reason, scope: ask.scope ?? null, peer: crossing?.peer, handoff: crossing?.id, ...grounds },
     content: ask.action === "delegate" && ask.intent ? { intent: ask.intent } : null,
   });

@@ -10,7 +10,7 @@ import { cannotShow, earlierAsking, requestDigest } from "./gates.ts";
 import { acceptingHandoff, renew } from "./issue.ts";
 import { openDelegation } from "./open.ts";
 import { judge } from "./policy/judge.ts";
-import { type Denial, deny, needsBinding, parentEnded, termsOf, unknownDelegate } from "./rules.ts";
+import { type Denial, deny, needsBinding, parentEnded, termsOf, tooWide, unknownDelegate } from "./rules.ts";
 import { placeInTree } from "./runaway.ts";
 
 /** A child stays in its parent's room. A root may name a room that its caller is in. */
@@ -103,11 +103,14 @@ export async function handOff(batch: Batch, config: Config, standing: Standing, 
 export async function carryOn(
   batch: Batch,
   config: Config,
-  { principal, parent }: Standing,
+  { principal, parent, held }: Standing,
   { content }: ContinueAsk,
 ): Promise<Decision> {
   const delegation = parent as Delegation;
   const { scope, to } = delegation;
+  // The agent will act on the message with all of the task's scope.
+  const beyond = tooWide(scope, held, "what the sender's token holds");
+  if (beyond) return beyond;
   const verdict = await judge(
     batch,
     matterOf(delegation, principal, (await activePrincipal(batch, to)) as Agent, scope),

@@ -68,7 +68,12 @@ function turnFor(
 }
 
 /** All that the agent would get from the caller. */
-const shown = ({ message, metadata }: SendRequest): object => ({ message, metadata });
+const shown = ({ request: { message, metadata, configuration }, call: { extensions } }: Sending): object => ({
+  message,
+  metadata,
+  acceptedOutputModes: configuration?.acceptedOutputModes,
+  extensions: extensions.length > 0 ? extensions : undefined,
+});
 
 export function deniedError({ rule, reason }: Denial): A2AError {
   return new A2AError("PERMISSION_DENIED", reason, { rule });
@@ -77,12 +82,8 @@ export function deniedError({ rule, reason }: Denial): A2AError {
 const inHistory = (message: Message, row: Pick<TaskRow, "id" | "context_id">): Message =>
   Object.assign({}, message, { taskId: row.id, contextId: row.context_id, metadata: callersOwn(message.metadata) });
 
-async function open(
-  batch: Batch,
-  context: Context,
-  { by, account, request, call }: Sending,
-  digest: string | null,
-): Promise<Stored | Denial> {
+async function open(batch: Batch, context: Context, sending: Sending, digest: string | null): Promise<Stored | Denial> {
+  const { by, account, request, call } = sending;
   const { message } = request;
   const terms = termsIn(message);
   const remote = await remoteIdsFor(batch, context.keys, account, message);
@@ -93,7 +94,7 @@ async function open(
     by,
     to: account.agent,
     task: ids.id,
-    content: shown(request),
+    content: shown(sending),
     ...terms,
   });
   if (decision.outcome === "deny") return decision;
@@ -155,15 +156,18 @@ async function open(
 async function admit(
   batch: Batch,
   { config }: Context,
-  { by, request, question: expected }: Sending,
+  sending: Sending,
   delegation: Delegation,
 ): Promise<Decision | undefined> {
+  const { by, request, question: expected } = sending;
   const question = await openQuestion(batch, delegation.id);
   if (expected !== undefined && question?.id !== expected)
     throw new A2AError("UNSUPPORTED_OPERATION", "the question is no longer open", { rule: "already_settled" });
   if (!question) {
-    const owner = { principal: delegation.from, scope: delegation.scope, delegation: delegation.id };
-    return decide(batch, config, { action: "continue", by: owner, content: shown(request) });
+    // A guest's token is for this one task, and states no scope.
+    const scope = by.crossing ? delegation.scope : by.scope;
+    const owner = { principal: delegation.from, scope, delegation: delegation.id };
+    return decide(batch, config, { action: "continue", by: owner, content: shown(sending) });
   }
   const refusal = whyNotAnswerable(question, { id: by.principal });
   if (refusal) throw new A2AError("UNSUPPORTED_OPERATION", refusal.message, { rule: refusal.rule });

@@ -3,7 +3,7 @@ import { stateOf, type TaskState } from "../../a2a/model.ts";
 import type { Numbered } from "../../a2a/operations.ts";
 import type { Claims } from "../../authority/claims.ts";
 import type { Context } from "../context.ts";
-import { whyEnded } from "../oauth/ended.ts";
+import { whyCutOff } from "../oauth/ended.ts";
 import { prepared, query } from "../store/index.ts";
 import { eventsOf, foldOf } from "./events.ts";
 import { readTask, type TaskRow, taskTopic } from "./tasks.ts";
@@ -12,7 +12,7 @@ import { readTask, type TaskRow, taskTopic } from "./tasks.ts";
 
 /** A notice wakes a follower at once. This is for one that was lost. */
 const LOOK_AGAIN_MS = 5_000;
-const RECHECK_MS = 1_000;
+export const RECHECK_MS = 1_000;
 
 /** A turn now and after each change of the task, until the caller leaves or `withinMs` has passed. */
 function changesOf(
@@ -29,6 +29,20 @@ function refuseIfClosing({ closing }: Context, id: string): void {
     throw new A2AError("UNAVAILABLE", `the hub is shutting down; the task ${id} goes on, so ask again`, {
       rule: "shutting_down",
     });
+}
+
+/**
+ * Refuses one who has waited for a task, and has lost their standing meanwhile. An agent whose own delegation has ended
+ * may still read the task, so it learns how that ended.
+ */
+export async function refuseIfCutOff(
+  context: Context,
+  claims: Claims,
+  { relay }: Pick<TaskRow, "relay">,
+): Promise<void> {
+  if (relay === "done" && claims.kind !== "login") return;
+  const why = await whyCutOff(context, claims);
+  if (why !== undefined) throw new A2AError("UNAUTHENTICATED", why);
 }
 
 /** Retention may remove a task that has ended while somebody still follows it. */
@@ -79,11 +93,9 @@ export async function* follow(
   if (snapshot) yield { id: seen, event: { task: (await foldOf(store, id, seen)).view(snapshot) } };
   for await (const _ of changesOf(context, id, signal)) {
     const row = found(await store.one(progressOf({ id })));
-    // A follower that has lost its standing still learns how the task ended.
-    if (row.relay !== "done" && Date.now() - checkedAt >= RECHECK_MS) {
+    if (Date.now() - checkedAt >= RECHECK_MS) {
       checkedAt = Date.now();
-      const why = await whyEnded(store, claims);
-      if (why !== undefined) throw new A2AError("UNAUTHENTICATED", why);
+      await refuseIfCutOff(context, claims, row);
     }
     for await (const numbered of eventsOf(store, id, seen, row.last_event)) {
       seen = numbered.id;

@@ -15,7 +15,7 @@ import { type Accepted, accept, accountOf, deniedError } from "./broker.ts";
 import { gatewayCard } from "./card.ts";
 import { runErrand } from "./connect/errands.ts";
 import { foldOf } from "./events.ts";
-import { follow, waitFor } from "./follow.ts";
+import { follow, RECHECK_MS, refuseIfCutOff, waitFor } from "./follow.ts";
 import { listTasks } from "./list.ts";
 import { addPushConfig, pushConfigsOf, removePushConfig } from "./push-configs.ts";
 import type { Relays } from "./relays.ts";
@@ -52,11 +52,13 @@ export function operationsFor(context: Context, relays: Relays, agent: Agent, ca
   }
 
   async function SendMessage(request: SendRequest): Promise<SendResult> {
+    const checkedAt = Date.now();
     const accepted = await send(request);
     const { returnImmediately, historyLength } = request.configuration ?? {};
     const relayed = returnImmediately ? undefined : await accepted.rest;
     const [test, withinMs] = returnImmediately ? [isAnswered, FIRST_ANSWER_MS.immediate] : [isAtRest];
     const row = relayed?.row ?? (await waitFor(context, accepted.task, call.signal, test, withinMs));
+    if (Date.now() - checkedAt >= RECHECK_MS) await refuseIfCutOff(context, claims, row);
     const { message } = answerTo(accepted, row);
     return message ? { message } : { task: relayed?.fold?.view({ historyLength }) ?? (await view(row, historyLength)) };
   }
@@ -116,9 +118,9 @@ export function operationsFor(context: Context, relays: Relays, agent: Agent, ca
       if (isTerminal(state) && state !== "TASK_STATE_CANCELED") throw notCancelable(state);
       // The authority ends here and below, whatever the agent goes on to say. Relays see that, and tell their agents.
       const ending = { status: "revoked", actor: by.principal, cause: `${by.principal} cancelled its task` } as const;
-      await store.write(async (batch) =>
-        endDelegation(batch, (await findDelegation(batch, delegation_id)) as Delegation, ending),
-      );
+      const delegation = (await findDelegation(store, delegation_id)) as Delegation;
+      // Cancels have no rate, so one that would change nothing takes no place among the writes.
+      if (delegation.endedAt === null) await store.write((batch) => endDelegation(batch, delegation, ending));
       const row = await waitFor(
         context,
         id,

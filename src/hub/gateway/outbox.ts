@@ -4,6 +4,7 @@ import type { PushConfig } from "../../a2a/model.ts";
 import { type Notification, notify, retryDelay } from "../../a2a/push.ts";
 import { guardedDispatcher } from "../../net/address-guard.ts";
 import type { Context } from "../context.ts";
+import { memberOf } from "../delegation/crossings.ts";
 import { type Delegation, findDelegation, under } from "../delegation/delegations.ts";
 import { append } from "../journal/append.ts";
 import { Tally } from "../limits/tally.ts";
@@ -11,6 +12,7 @@ import { stepFor, traceHeaders } from "../monitoring/step.ts";
 import { liveNodes } from "../nodes.ts";
 import { type Batch, query, type Tables } from "../store/index.ts";
 import { eventsOf, foldOf, PUSH_DUE } from "./events.ts";
+import { removePushConfig } from "./push-configs.ts";
 import { readTask, type TaskRow } from "./tasks.ts";
 
 type Row = Tables["push_configs"];
@@ -108,6 +110,11 @@ export class Outbox {
             : { delivered },
         );
         continue;
+      }
+      if (!(await memberOf(store, delegation.from, delegation))) {
+        // Its owner is disabled, and so is told no more.
+        await store.write((batch) => removePushConfig(batch, due.task_id, due.id));
+        break;
       }
       const config: PushConfig = JSON.parse(keys.decrypt(row.encrypted));
       const via = { signer: keys.signer, dispatcher: this.#dispatcher, signal: closing };

@@ -4,7 +4,7 @@ import { say } from "../gateway/say.ts";
 import { roomTopic } from "../journal/append.ts";
 import { ENTRY_TYPES } from "../journal/entry.ts";
 import { searchEntries } from "../journal/search.ts";
-import { whyEnded } from "../oauth/ended.ts";
+import { whyCutOff } from "../oauth/ended.ts";
 import type { Caller } from "../oauth/tokens.ts";
 import { Problem } from "../problem.ts";
 import { messagePost, notePost, postNote } from "../rooms/posts.ts";
@@ -41,7 +41,7 @@ export const roomTools = {
       await waitUntil(invocation, roomTopic(room), wait, hasNews);
       const { items, next } = await searchEntries(store, { ...filter, limit });
       // A wait must not outlast a revocation.
-      const ended = await whyEnded(store, caller.claims);
+      const ended = await whyCutOff(context, caller.claims);
       if (ended) throw new Problem(403, "parent_ended", ended);
       const entries = fitting(items);
       return {

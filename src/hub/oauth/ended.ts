@@ -1,4 +1,6 @@
 import type { Claims, LoginClaims } from "../../authority/claims.ts";
+import { signerOf } from "../../authority/token.ts";
+import type { Context } from "../context.ts";
 import { findDelegation } from "../delegation/delegations.ts";
 import { parentEnded } from "../delegation/rules.ts";
 import { liveApiKey } from "../directory/api-keys.ts";
@@ -9,6 +11,9 @@ import { type Batch, prepared, query, type Sql } from "../store/index.ts";
 import { findGrant } from "./consent/grants.ts";
 
 /** Whether a token that is genuine still counts. */
+
+/** Past the token's expiry, since a stream that it opened has yet to hear of its revocation. */
+const REMEMBER_MS = 24 * 3_600_000;
 
 const revokedLogin = prepared(($: { jti: string }) =>
   query.selectFrom("revoked_logins").select("jti").where("jti", "=", $.jti),
@@ -31,7 +36,8 @@ export async function isOutdated(sql: Sql, { sub, epoch, key_id }: LoginClaims):
 export async function revokeLogin(batch: Batch, claims: Claims, actor: string): Promise<void> {
   if (await isRevoked(batch, claims)) return;
   await batch.all(query.deleteFrom("revoked_logins").where("expires_at", "<", batch.now));
-  await batch.all(query.insertInto("revoked_logins").values({ jti: claims.jti, expires_at: claims.exp * 1000 }));
+  const expires_at = Math.max(claims.exp * 1000, batch.now) + REMEMBER_MS;
+  await batch.all(query.insertInto("revoked_logins").values({ jti: claims.jti, expires_at }));
   for (const table of ["sessions", "sign_in_links"] as const)
     await batch.all(query.deleteFrom(table).where("user_id", "=", claims.sub).where("jti", "=", claims.jti));
   await append(batch, { type: "token.revoked", actor, target: claims.sub, data: { kind: "login", jti: claims.jti } });
@@ -49,4 +55,12 @@ export async function whyEnded(sql: Sql, claims: Claims): Promise<string | undef
   const delegation = await findDelegation(sql, claims.delegation_id);
   if (delegation) currentStep()?.join(delegation);
   return delegation ? parentEnded(delegation)?.reason : "the delegation is not on record";
+}
+
+/** The same for a stream, a socket or a wait, which outlasts the check of its token. A key that retires ends none. */
+export async function whyCutOff({ store, keys }: Context, claims: Claims): Promise<string | undefined> {
+  const signer = signerOf(claims);
+  if (signer !== undefined && !keys.jwks.keys.some(({ kid }) => kid === signer))
+    return "the key that signed the token was revoked";
+  return whyEnded(store, claims);
 }

@@ -19,7 +19,7 @@ import type { Job } from "../../jobs.ts";
 import { append } from "../../journal/append.ts";
 import { Quota } from "../../limits/quota.ts";
 import { bindingFault } from "../../oauth/binding.ts";
-import { whyEnded } from "../../oauth/ended.ts";
+import { whyCutOff } from "../../oauth/ended.ts";
 import { type Batch, query } from "../../store/index.ts";
 import { tidy } from "../../tidy.ts";
 
@@ -125,7 +125,7 @@ export class Connections {
       }
       const why = !agent.connect
         ? `${agent.id} is no longer registered with connect`
-        : (bindingFault(agent, claims.cnf) ?? (await whyEnded(store, claims)));
+        : (bindingFault(agent, claims.cnf) ?? (await whyCutOff(this.#context, claims)));
       if (why) replica.tunnel.close(CLOSE.refused, why);
     }
   }
