@@ -3,7 +3,8 @@ import * as oauth from "openid-client";
 import { beforeAll, describe, expect, test } from "vitest";
 import { openSession, userOfSession } from "../../src/hub/oauth/sign-in/session.ts";
 import { addressOf } from "../../src/hub/presented.ts";
-import { openStore } from "../../src/hub/store/index.ts";
+import { openStore, query } from "../../src/hub/store/index.ts";
+import { serve } from "../support/agents.ts";
 import { onEachDatabase } from "../support/databases.ts";
 import { closeAfter, testHub } from "../support/hub.ts";
 import { governed, onAgent, policyFolder } from "../support/policies.ts";
@@ -65,6 +66,15 @@ onEachDatabase("consent", (engine) => {
   test("a code is no refresh token", async () => {
     const code = new URL((await consent(cli)).callback).searchParams.get("code");
     await refusedWith(oauth.refreshTokenGrant(cli, code), "invalid_grant");
+  });
+
+  test("a user who is signed out comes back to the longest request", async () => {
+    const { url } = await codeRequest(agent);
+    const longest = `${url}&padding=`.padEnd(url.indexOf("?") + 1 + 8_192, "x");
+    const page = await (await visitor(hub).open(longest)).submit({ user: "user", password: PASSWORD });
+    expect(page.url).toBe(longest);
+    expect((await page.submit({ decision: "allow" })).location).toContain("code=");
+    expect((await user.open(`${longest}x`)).text).toContain("longer than 8192 characters");
   });
 
   test("a near-miss redirect URI gets a page, and no redirect", async () => {
@@ -262,6 +272,21 @@ describe("passwords and sessions", () => {
     const form = await sprayer.open(`${hub.url}/sign-in`);
     const pages = await Promise.all(["a", "b", "c", "d"].map((user) => form.submit({ user, password: PASSWORD })));
     expect(pages.map(({ status }) => status).sort()).toEqual([403, 403, 403, 429]);
+  });
+
+  test("a stranger's flood is refused with no turn at the journal's lock", async () => {
+    const identityProviders = [{ id: "corp", issuer: await serve((_, response) => response.end()), clientId: "hub" }];
+    const hub = await testHub({ signIn: { attemptsPerAddress: 1 }, identityProviders });
+    const stranger = visitor(hub);
+    const guess = async () => (await stranger.signIn("user", "not the password")).status;
+    expect([await guess(), await guess()]).toEqual([403, 429]);
+    const store = closeAfter(await openStore(hub.database));
+    // The hub's writes wait for as long as this one has the lock.
+    await store.write(async (batch) => {
+      await batch.all(query.updateTable("journal_head").set((row) => ({ seq: row.ref("seq") })));
+      expect(await guess()).toBe(429);
+      expect((await stranger.open(`${hub.url}/sign-in/callback/corp?state=guess`)).text).toContain("wrong_state");
+    });
   });
 
   test("only a trusted proxy says where a request came from", () => {

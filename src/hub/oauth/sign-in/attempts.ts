@@ -1,7 +1,7 @@
 import type { Context } from "../../context.ts";
 import { append } from "../../journal/append.ts";
 import { Problem } from "../../problem.ts";
-import { type Batch, query } from "../../store/index.ts";
+import { type Batch, query, type Sql, type Tables } from "../../store/index.ts";
 
 /** Throttling. It is in the store, so it holds across nodes and restarts. */
 
@@ -10,40 +10,51 @@ const WINDOW_MS = 15 * 60_000;
 /** Who or what is counted, and how many attempts it gets in a window. */
 export type Allowance = [key: string, most: number];
 
+type Counted = Tables["attempts"] & { most: number };
+
+async function countedIn(sql: Sql, { keys }: Context, allowances: Allowance[], now: number): Promise<Counted[]> {
+  const live = query.selectFrom("attempts").selectAll().where("expires_at", ">", now);
+  const counted: Counted[] = [];
+  for (const [key, most] of allowances) {
+    const digest = keys.mac("attempt", key);
+    const row = await sql.one(live.where("digest", "=", digest));
+    counted.push({ digest, made: 0, told: 0, expires_at: now + WINDOW_MS, ...row, most });
+  }
+  return counted;
+}
+
+const isUsedUp = ({ made, most }: Counted): boolean => made >= most;
+
+/** Counts one more against each allowance, or none if one is used up: then it says until when. */
+async function count(batch: Batch, what: string, counted: Counted[]): Promise<number | undefined> {
+  const full = counted.find(isUsedUp);
+  if (full) {
+    // Once a window, or a flood of attempts would be a flood of entries.
+    if (!full.told) {
+      await batch.all(query.updateTable("attempts").set({ told: 1 }).where("digest", "=", full.digest));
+      await append(batch, { type: "sign_in.refused", data: { rule: "too_many_attempts", reason: `too many ${what}` } });
+    }
+    return full.expires_at;
+  }
+  for (const { most: _, ...before } of counted) {
+    const row = { ...before, made: before.made + 1 };
+    const insert = query.insertInto("attempts").values(row);
+    await batch.all(insert.onConflict((conflict) => conflict.column("digest").doUpdateSet(row)));
+  }
+  return undefined;
+}
+
 /**
  * Counts an attempt before it is made, so that guesses sent side by side count too. `what` names it in the journal.
  * @throws Problem if an allowance is used up.
  */
-export async function countAttempt({ store, keys }: Context, what: string, allowances: Allowance[]): Promise<void> {
-  const until = await store.write(async (batch) => {
-    const rows = [];
-    for (const [key, most] of allowances) {
-      const digest = keys.mac("attempt", key);
-      const live = query.selectFrom("attempts").selectAll().where("expires_at", ">", batch.now);
-      const row = (await batch.one(live.where("digest", "=", digest))) ?? {
-        digest,
-        made: 0,
-        told: 0 as const,
-        expires_at: batch.now + WINDOW_MS,
-      };
-      if (row.made < most) {
-        rows.push({ ...row, made: row.made + 1 });
-        continue;
-      }
-      // Once a window, or a flood of attempts would be a flood of entries.
-      if (!row.told) {
-        await batch.all(query.updateTable("attempts").set({ told: 1 }).where("digest", "=", digest));
-        const data = { rule: "too_many_attempts", reason: `too many ${what}` };
-        await append(batch, { type: "sign_in.refused", data });
-      }
-      return row.expires_at;
-    }
-    for (const row of rows) {
-      const insert = query.insertInto("attempts").values(row);
-      await batch.all(insert.onConflict((conflict) => conflict.column("digest").doUpdateSet(row)));
-    }
-    return undefined;
-  });
+export async function countAttempt(context: Context, what: string, allowances: Allowance[]): Promise<void> {
+  const { store } = context;
+  // Past its allowance, a flood costs reads, and no turn at the journal's lock.
+  const full = (await countedIn(store, context, allowances, Date.now())).find(isUsedUp);
+  const until = full?.told
+    ? full.expires_at
+    : await store.write(async (batch) => count(batch, what, await countedIn(batch, context, allowances, batch.now)));
   if (until === undefined) return;
   const minutes = Math.max(1, Math.ceil((until - Date.now()) / 60_000));
   throw new Problem(

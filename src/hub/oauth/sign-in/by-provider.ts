@@ -43,8 +43,11 @@ export async function returnFromProvider(visit: Visit, provider: string): Promis
   const { store, keys } = context;
   const callback = new URL(`${callbackOf(visit, provider)}?${visit.query}`);
   const state = callback.searchParams.get("state") ?? "";
-  const taken = query.deleteFrom("provider_visits").where("digest", "=", digestOf(visit, provider, state));
-  const row = await store.write((batch) => batch.one(taken.returningAll()));
+  const digest = digestOf(visit, provider, state);
+  const known = query.selectFrom("provider_visits").select("digest").where("digest", "=", digest);
+  const taken = query.deleteFrom("provider_visits").where("digest", "=", digest).returningAll();
+  // A guess costs a read, and no turn at the journal's lock.
+  const row = (await store.one(known)) && (await store.write((batch) => batch.one(taken)));
   if (!row || row.expires_at <= Date.now())
     throw new Problem(400, "wrong_state", "This sign-in was not begun in this browser, or it took too long.");
   const { secrets, next } = JSON.parse(keys.decrypt(row.encrypted));

@@ -1,4 +1,5 @@
-const MAX_LENGTH = 4096;
+/** Holds the longest authorization request, which a user who is signed out must come back to. */
+const MAX_LENGTH = 9 * 1024;
 
 /** Whether this, put after the hub's URL, names a page of the hub's and of no other site (RFC 9700 §4.11). */
 export function isHubPath(next: string): boolean {
