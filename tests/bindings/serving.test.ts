@@ -1,8 +1,10 @@
 import { once } from "node:events";
 import { createServer } from "node:http";
+import { connect } from "node:http2";
+import { createServer as createRelay, connect as dial } from "node:net";
 import * as sdk from "@a2a-js/sdk";
 import { Client, credentials } from "@grpc/grpc-js";
-import { beforeEach, describe, expect, test } from "vitest";
+import { beforeEach, describe, expect, onTestFinished, test, vi } from "vitest";
 import { serveGrpc } from "../../src/a2a/bindings/grpc-server.ts";
 import { serveHttp } from "../../src/a2a/bindings/http-server.ts";
 import { interfacesAt } from "../../src/a2a/card/interfaces.ts";
@@ -317,6 +319,67 @@ describe("gRPC", () => {
     await expect(
       client.transport.getTask({ id: "t", tenant: "" }, { serviceParameters: { "a2a-version": "0.3" } }),
     ).rejects.toThrow("0.3 is not supported");
+  });
+
+  describe("with a caller that stalls", () => {
+    /** A connection to a server of its own, whose timers the test moves. */
+    async function connection() {
+      const { endpoint } = await listenForGrpc();
+      vi.useFakeTimers({ toFake: ["setTimeout", "clearTimeout"] });
+      onTestFinished(() => vi.useRealTimers());
+      const relay = await relayTo(endpoint.url);
+      const session = connect(`http://${relay.address}`).on("error", () => {});
+      onTestFinished(() => session.destroy());
+      const call = (method) =>
+        session
+          .request({
+            ":method": "POST",
+            ":path": `/lf.a2a.v1.A2AService/${method}`,
+            "content-type": "application/grpc",
+          })
+          .on("error", () => {});
+      /** Moves the clock on by one keep-alive, and waits until the server has the answer to its ping. */
+      async function quiet() {
+        vi.advanceTimersByTime(15_000);
+        await once(session, "ping");
+        await new Promise((resolve) => session.ping(resolve));
+      }
+      return { call, quiet, relay };
+    }
+
+    async function relayTo(address) {
+      const [host, port] = address.split(":");
+      let caller;
+      const relay = createRelay((socket) => {
+        caller = socket.on("error", () => {});
+        socket.pipe(dial(port, host).on("error", () => {})).pipe(socket);
+      }).listen(0, "127.0.0.1");
+      await once(relay, "listening");
+      onTestFinished(() => void relay.close());
+      return { address: `127.0.0.1:${relay.address().port}`, vanish: () => caller.unpipe().resume() };
+    }
+
+    const HELD = Buffer.from("\0\0\0\0\x06\x12\x04held");
+
+    test("refuses a request that is never finished, and lets a quiet stream be", async () => {
+      const { call, quiet } = await connection();
+      const [unfinished, held] = [call("GetTask"), call("SubscribeToTask")];
+      unfinished.write(HELD.subarray(0, 7));
+      const refused = once(unfinished, "response");
+      await once(held.end(HELD), "data");
+      for (let turn = 0; turn < 5; turn++) await quiet();
+      expect(decodeURI((await refused)[0]["grpc-message"])).toBe("the request was not sent within 60 s");
+      expect(seen.call.signal.aborted).toBe(false);
+    });
+
+    test("ends the stream of one that answers no ping", async () => {
+      const { call, relay } = await connection();
+      await once(call("SubscribeToTask").end(HELD), "data");
+      relay.vanish();
+      vi.advanceTimersByTime(15_000 + 60_000);
+      await once(seen.call.signal, "abort");
+      expect(refusals).toEqual([]);
+    });
   });
 
   test("closes with a stream open", async () => {

@@ -5,13 +5,17 @@ import {
   Metadata,
   Server,
   ServerCredentials,
+  ServerInterceptingCall,
+  type ServerInterceptor,
   type ServerUnaryCall,
   type ServerWritableStream,
   type StatusObject,
   type sendUnaryData,
+  status,
 } from "@grpc/grpc-js";
 import { MAX_JSON_DEPTH } from "../../net/json.ts";
 import type { RemoteEnd } from "../../net/presented.ts";
+import { KEEP_ALIVE_MS } from "../../net/sse.ts";
 import { A2AError } from "../errors.ts";
 import {
   type Call,
@@ -29,13 +33,25 @@ import { extensionsIn, versionNamed } from "./parameters.ts";
 /** Serving the gRPC binding (§10), in A2A 1.0. */
 
 const MAX_CALLS_PER_CONNECTION = 1_000;
-/** A reader that takes nothing for this long is dropped. */
+/** A caller has this long to send its request, to answer a ping, and to take an event. */
 const STALL_MS = 60_000;
 /** How long `close` lets the last statuses go out. */
 const CLOSE_MS = 250;
 
 type Stream = ServerWritableStream<Buffer, Buffer>;
 type Incoming = ServerUnaryCall<Buffer, Buffer> | Stream;
+
+/** A handler runs only when the whole request is in, so the wait for it is timed here. */
+const timeRequest: ServerInterceptor = (_, call) => {
+  const late = { code: status.DEADLINE_EXCEEDED, details: `the request was not sent within ${STALL_MS / 1000} s` };
+  const timer = setTimeout(() => call.sendStatus(late), STALL_MS).unref();
+  const onCancel = (): void => clearTimeout(timer);
+  const onReceiveHalfClose = (next: () => void): void => {
+    clearTimeout(timer);
+    next();
+  };
+  return new ServerInterceptingCall(call, { start: (next) => next({ onReceiveHalfClose, onCancel }) });
+};
 
 /** The next event is not asked for while the caller's window is full, so a slow reader costs no memory. */
 async function writeEvents(
@@ -145,14 +161,17 @@ async function listenWithTls(
 }
 
 export async function serveGrpc(
-  { host, port, tls }: Address & { tls?: TlsOptions },
+  { host, port, tls, keepAliveMs = KEEP_ALIVE_MS }: Address & { tls?: TlsOptions; keepAliveMs?: number },
   serviceFor: (tenant: string) => Service,
   around?: AroundCall,
 ): Promise<{ close(): Promise<void> }> {
   const server = new Server({
     "grpc.max_receive_message_length": A2A_LIMITS.bodyBytes,
     "grpc.max_concurrent_streams": MAX_CALLS_PER_CONNECTION,
+    "grpc.keepalive_time_ms": keepAliveMs,
+    "grpc.keepalive_timeout_ms": STALL_MS,
     "grpc.enable_channelz": 0,
+    interceptors: [timeRequest],
   });
   const open = new Set<AbortController>();
   const peers = new Map<string, TLSSocket>();

@@ -31,7 +31,7 @@ async function listenForGrpc(context: Context, relays: Relays): Promise<{ close(
   if (!grpc) return undefined;
   const { serveGrpc } = await import("../../a2a/bindings/grpc-server.ts");
   return serveGrpc(
-    { ...grpc.listen, tls: tlsOf(context.config) },
+    { ...grpc.listen, tls: tlsOf(context.config), keepAliveMs: context.config.gateway.keepAlive },
     (tenant) => {
       const id = tenant || grpc.defaultAgent;
       if (!id) throw new A2AError("INVALID_PARAMS", "tenant: must be the id of an agent");
