@@ -3,10 +3,11 @@ import * as oauth from "openid-client";
 import { beforeAll, describe, expect, test } from "vitest";
 import { openSession, userOfSession } from "../../src/hub/oauth/sign-in/session.ts";
 import { addressOf } from "../../src/hub/presented.ts";
-import { openStore, query } from "../../src/hub/store/index.ts";
+import { openStore } from "../../src/hub/store/index.ts";
 import { serve } from "../support/agents.ts";
 import { onEachDatabase } from "../support/databases.ts";
 import { closeAfter, testHub } from "../support/hub.ts";
+import { whileLocked } from "../support/lock.ts";
 import { governed, onAgent, policyFolder } from "../support/policies.ts";
 import { CALLBACK, CLI_CALLBACK, clientOf, codeRequest, PASSWORD, people, visitor } from "./sign-in-parties.ts";
 
@@ -280,10 +281,7 @@ describe("passwords and sessions", () => {
     const stranger = visitor(hub);
     const guess = async () => (await stranger.signIn("user", "not the password")).status;
     expect([await guess(), await guess()]).toEqual([403, 429]);
-    const store = closeAfter(await openStore(hub.database));
-    // The hub's writes wait for as long as this one has the lock.
-    await store.write(async (batch) => {
-      await batch.all(query.updateTable("journal_head").set((row) => ({ seq: row.ref("seq") })));
+    await whileLocked(hub.database, async () => {
       expect(await guess()).toBe(429);
       expect((await stranger.open(`${hub.url}/sign-in/callback/corp?state=guess`)).text).toContain("wrong_state");
     });

@@ -2,11 +2,10 @@ import { once } from "node:events";
 import { request } from "node:http";
 import { createClient } from "legate/client";
 import { expect, test } from "vitest";
-import { openStore, query } from "../../src/hub/store/index.ts";
 import { hubOver } from "../gateway/caller.ts";
 import { twoHubs } from "../mesh/hubs.ts";
 import { serve } from "../support/agents.ts";
-import { closeAfter } from "../support/hub.ts";
+import { whileLocked } from "../support/lock.ts";
 import { completes, mockAgent } from "../support/mock-agent.ts";
 import { repeat } from "./clock.ts";
 
@@ -79,11 +78,8 @@ test("endings have no rate, but one principal's cannot fill the queue of writes"
   const handoffs = [(await hub.delegate(user, "quick")).body, (await hub.delegate(other, "quick")).body];
   const close = (token, { delegation_id }) => hub.api(token, "POST", `delegations/${delegation_id}/close`);
   const revoke = () => hub.form("/revoke", { token: handoffs[0].access_token }, { client: "user" });
-  const store = closeAfter(await openStore(hub.database));
   let endings = [];
-  // The hub's writes wait for as long as this one has the journal's lock.
-  await store.write(async (batch) => {
-    await batch.all(query.updateTable("journal_head").set((row) => ({ seq: row.ref("seq") })));
+  await whileLocked(hub.database, async () => {
     endings = [close(user, handoffs[0]), close(user, handoffs[0])];
     expect((await Promise.race(endings)).body.rule).toBe("too_many_requests");
     expect((await revoke()).body.rule).toBe("too_many_requests");
