@@ -1,4 +1,4 @@
-import { expect } from "vitest";
+import { expect, vi } from "vitest";
 import { readEvents } from "../../src/net/sse.ts";
 import { testHub } from "../support/hub.ts";
 import { state } from "../support/mock-agent.ts";
@@ -23,9 +23,10 @@ export function caller(hub, agent, token) {
     rpc: async (method, params, headers?) => (await post({ method, params }, headers)).json(),
     send: (message, configuration?, headers?) => self.rpc("SendMessage", { message, configuration }, headers),
     get: async (id) => (await self.rpc("GetTask", { id })).result,
-    /** The task, once it is in that state. */
+    /** The task, once it is in that state. The global `expect.poll` fails in tests that run side by side. */
     async until(id, name) {
-      await expect.poll(async () => (await self.get(id)).status.state).toBe(state(name));
+      const reached = async () => expect((await self.get(id)).status.state).toBe(state(name));
+      await vi.waitFor(reached, { timeout: 10_000, interval: 20 });
       return self.get(id);
     },
     /** The task, once the agent is at work on it. */
