@@ -1,10 +1,14 @@
 import { randomInt } from "node:crypto";
 import { createServer } from "node:net";
 
-/** A free loopback port from below the ephemeral range, so that no outgoing connection takes it before it is used. */
+/** Below the ephemeral range, so that no outgoing connection takes a port before it is used. */
+const [FIRST, COUNT] = [10_000, 22_000];
+let turn = randomInt(COUNT);
+
+/** A free loopback port. They are taken in turn, so that one which is not yet listened on is not given again. */
 export async function freePort(): Promise<number> {
   for (;;) {
-    const port = randomInt(10_000, 32_000);
+    const port = FIRST + (turn++ % COUNT);
     const probe = createServer();
     const free = await new Promise((resolve) => {
       probe.once("error", () => resolve(false)).listen(port, "127.0.0.1", () => probe.close(() => resolve(true)));
