@@ -1,7 +1,6 @@
 import { once } from "node:events";
 import { createServer } from "node:http";
 import { connect } from "node:http2";
-import { createServer as createRelay, connect as dial } from "node:net";
 import * as sdk from "@a2a-js/sdk";
 import { Client, credentials } from "@grpc/grpc-js";
 import { beforeEach, describe, expect, onTestFinished, test, vi } from "vitest";
@@ -12,6 +11,7 @@ import { legacyCard } from "../../src/a2a/card/legacy.ts";
 import { normalCard } from "../../src/a2a/card/read.ts";
 import { A2AError, taskNotFound } from "../../src/a2a/errors.ts";
 import { callAgent, streamAgent } from "../../src/a2a/remote.ts";
+import { wireTo } from "../connect/parties.ts";
 import { closeAfter } from "../support/hub.ts";
 import { freePort } from "../support/ports.ts";
 import { RESULT_PARTS } from "../support/stock-agents.ts";
@@ -327,8 +327,8 @@ describe("gRPC", () => {
       const { endpoint } = await listenForGrpc();
       vi.useFakeTimers({ toFake: ["setTimeout", "clearTimeout"] });
       onTestFinished(() => vi.useRealTimers());
-      const relay = await relayTo(endpoint.url);
-      const session = connect(`http://${relay.address}`).on("error", () => {});
+      const wire = await wireTo(`http://${endpoint.url}`);
+      const session = connect(wire.url).on("error", () => {});
       onTestFinished(() => session.destroy());
       const call = (method) =>
         session
@@ -344,19 +344,7 @@ describe("gRPC", () => {
         await once(session, "ping");
         await new Promise((resolve) => session.ping(resolve));
       }
-      return { call, quiet, relay };
-    }
-
-    async function relayTo(address) {
-      const [host, port] = address.split(":");
-      let caller;
-      const relay = createRelay((socket) => {
-        caller = socket.on("error", () => {});
-        socket.pipe(dial(port, host).on("error", () => {})).pipe(socket);
-      }).listen(0, "127.0.0.1");
-      await once(relay, "listening");
-      onTestFinished(() => void relay.close());
-      return { address: `127.0.0.1:${relay.address().port}`, vanish: () => caller.unpipe().resume() };
+      return { call, quiet, wire };
     }
 
     const HELD = Buffer.from("\0\0\0\0\x06\x12\x04held");
@@ -373,9 +361,9 @@ describe("gRPC", () => {
     });
 
     test("ends the stream of one that answers no ping", async () => {
-      const { call, relay } = await connection();
+      const { call, wire } = await connection();
       await once(call("SubscribeToTask").end(HELD), "data");
-      relay.vanish();
+      wire.silence();
       vi.advanceTimersByTime(15_000 + 60_000);
       await once(seen.call.signal, "abort");
       expect(refusals).toEqual([]);
