@@ -1,10 +1,11 @@
 import { spawn } from "node:child_process";
 import { randomBytes } from "node:crypto";
 import { once } from "node:events";
-import { openSync, readFileSync, writeFileSync } from "node:fs";
+import { openSync, readdirSync, readFileSync, renameSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import pg from "pg";
 import { expect, inject, test } from "vitest";
+import { openStore } from "../../src/hub/store/index.ts";
 import { caller, chunksOf } from "../gateway/caller.ts";
 import { mcpClient } from "../mcp/client.ts";
 import { post } from "../support/agents.ts";
@@ -165,5 +166,16 @@ test.skipIf(!inject("postgres"))("a database whose tablespace fills [postgres]",
         create trigger full_disk before insert on entries execute function full_disk()`),
     free: () => run("drop function full_disk cascade"),
   };
-  await refusesAndRecovers(await serve(database, join(tempFolder(), "hub.log")), space ?? raised);
+  const hub = await serve(database, join(tempFolder(), "hub.log"));
+  await refusesAndRecovers(hub, space ?? raised);
+  if (!space) return;
+
+  hub.child.kill("SIGKILL");
+  await hub.exited;
+  space.fill();
+  // As after autovacuum has analysed the catalogs, a new connection must now write this cache. Moving it frees no room.
+  for (const file of readdirSync(space.folder, { recursive: true }))
+    if (file.endsWith("pg_internal.init")) renameSync(join(space.folder, file), join(space.folder, "cache"));
+  await expect(openStore(database)).rejects.toThrow(FULL);
+  space.free();
 });

@@ -39,7 +39,9 @@ export class StoreError extends Error {
     const { message, code } = cause as { message?: string; code?: string };
     if (code === "SQLITE_FULL" || code === "53100") return new DiskFull(`the database's disk is full: ${message}`);
     // SQLite's word for a quota, a limit on a file's size, and a disk that says it is full only when it is synced.
-    if (code === "SQLITE_IOERR_WRITE" || code === "SQLITE_IOERR_FSYNC" || code === "SQLITE_IOERR_SHMSIZE")
+    const unwritten = code === "SQLITE_IOERR_WRITE" || code === "SQLITE_IOERR_FSYNC" || code === "SQLITE_IOERR_SHMSIZE";
+    // PostgreSQL 15 refuses a new connection so, with no code of its own, if it cannot store its catalog cache.
+    if (unwritten || (code === "XX000" && message === "could not write init file"))
       return new DiskFull(`the database's disk is full, over a quota or failing: ${message}`);
     return new StoreError(`the database failed: ${message || code}`);
   }
