@@ -30,3 +30,15 @@ export function Plain({ text }: { text: string }): ReactNode {
 export function Json({ value }: { value: unknown }): ReactNode {
   return <pre>{visible(writeExact(value, null, 2) ?? "")}</pre>;
 }
+
+/** What is summarised above it, whole, for those who want to check. */
+export function ExactJson({ noun, value }: { noun: string; value: unknown }): ReactNode {
+  return (
+    <details>
+      <summary className="soft small">The exact {noun}, as JSON</summary>
+      <Quoted>
+        <Json value={value} />
+      </Quoted>
+    </details>
+  );
+}

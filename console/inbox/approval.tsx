@@ -2,7 +2,7 @@ import { useMutation, useQuery } from "@tanstack/react-query";
 import type { ReactNode } from "react";
 import { api, at, body, type Schemas } from "../api/client.ts";
 import { POLL_MS, queries, refresh } from "../api/queries.ts";
-import { Json, Plain, Quoted } from "../content/quoted.tsx";
+import { ExactJson, Plain, Quoted } from "../content/quoted.tsx";
 import { asList, asRecord, isRecord, type Loose } from "../content/shapes.ts";
 import { Value } from "../content/value.tsx";
 import { useMe } from "../shell/session.tsx";
@@ -51,12 +51,7 @@ function Requested({ by, request }: { by: string; request: Loose | null }): Reac
       {"content" in request && parts.length === 0 && (
         <p className="notice warn">{by} has not declared what it will send, so this approval does not bind that.</p>
       )}
-      <details>
-        <summary className="soft small">The exact request, as JSON</summary>
-        <Quoted>
-          <Json value={request} />
-        </Quoted>
-      </details>
+      <ExactJson noun="request" value={request} />
     </div>
   );
 }

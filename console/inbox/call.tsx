@@ -1,5 +1,5 @@
 import type { ReactNode } from "react";
-import { Json, Plain, Quoted } from "../content/quoted.tsx";
+import { ExactJson, Plain, Quoted } from "../content/quoted.tsx";
 import { asRecord, asText, type Loose } from "../content/shapes.ts";
 import { Value } from "../content/value.tsx";
 import { Chips } from "../ui/names.tsx";
@@ -18,12 +18,7 @@ export function RequestedCall({ by, request }: { by: string; request: Loose }): 
         {Object.keys(rest).length > 0 && <Value of={rest} />}
       </Quoted>
       {"body" in rest && <p className="notice warn">The call also uploads a body, which the hub cannot show.</p>}
-      <details>
-        <summary className="soft small">The exact call, as JSON</summary>
-        <Quoted>
-          <Json value={request} />
-        </Quoted>
-      </details>
+      <ExactJson noun="call" value={request} />
     </div>
   );
 }

@@ -168,7 +168,7 @@ export async function runBatch(
   // 3. One statement for each table stores the changes. They travel with the commit.
   flush(false);
   const directory = outcomes.some(({ changedDirectory }) => changedDirectory) ? head.directory + 1 : undefined;
-  if (seq !== head.seq) transaction.send("update journal_head set seq = ?", [seq]);
-  if (directory !== undefined) transaction.send("update journal_head set directory = ?", [directory]);
+  if (seq !== head.seq || directory !== undefined)
+    transaction.send("update journal_head set seq = ?, directory = ?", [seq, directory ?? head.directory]);
   return { members: outcomes, events, directory };
 }

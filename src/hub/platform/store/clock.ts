@@ -13,5 +13,8 @@ export const databaseNow: RawBuilder<number> = sql.raw(NOW.sqlite);
 
 export const databaseNowPlus = (ms: number): RawBuilder<number> => sql`${databaseNow} + ${Math.round(ms)}`;
 
-/** The one expression that the two databases do not share. */
-export const withPostgresClock = (text: string): string => text.replaceAll(NOW.sqlite, NOW.postgres);
+/** A statement in PostgreSQL's dialect, which differs only in its clock and its numbered parameters. */
+export function forPostgres(text: string): string {
+  let position = 0;
+  return text.replaceAll(NOW.sqlite, NOW.postgres).replaceAll("?", () => `$${++position}`);
+}

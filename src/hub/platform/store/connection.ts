@@ -2,7 +2,7 @@ import { existsSync } from "node:fs";
 import type { Statement } from "better-sqlite3";
 import { LRUCache } from "lru-cache";
 import { batches } from "./batches.ts";
-import { withPostgresClock } from "./clock.ts";
+import { forPostgres } from "./clock.ts";
 import { type Driver, StoreError } from "./driver.ts";
 import type { Execute, Send } from "./execute.ts";
 import { isPostgres, type Store } from "./index.ts";
@@ -86,11 +86,8 @@ export async function postgresClient(url: string): Promise<import("pg").Client> 
 
 async function toPostgres(url: string): Promise<Connection> {
   const client = await postgresClient(url);
-  const execute: Execute = (sql, parameters) => {
-    let position = 0;
-    const text = withPostgresClock(sql).replaceAll("?", () => `$${++position}`);
-    return client.query(text, [...parameters]).then(({ rows }) => rows, fail);
-  };
+  const execute: Execute = (sql, parameters) =>
+    client.query(forPostgres(sql), [...parameters]).then(({ rows }) => rows, fail);
   return {
     engine: "postgres",
     execute,

@@ -1,7 +1,7 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
 import pg from "pg";
 import { digest } from "../../../authority/claims.ts";
-import { withPostgresClock } from "./clock.ts";
+import { forPostgres } from "./clock.ts";
 import { type Driver, StoreError } from "./driver.ts";
 import type { Execute, Send } from "./execute.ts";
 import { loader, microtasksDone } from "./loader.ts";
@@ -53,9 +53,8 @@ export function openPostgres(url: string): Driver {
   function statementFor(sql: string): { name?: string; text: string } {
     const known = statements.get(sql);
     if (known) return known;
-    let position = 0;
-    const text = withPostgresClock(sql).replaceAll("?", () => `$${++position}`);
-    if (statements.size >= NAMED_STATEMENTS || position === 0) return { text };
+    const text = forPostgres(sql);
+    if (statements.size >= NAMED_STATEMENTS || !sql.includes("?")) return { text };
     // By its text, so that a name means the same on every node behind a pooler.
     statements.set(sql, { name: digest(text), text });
     return statementFor(sql);

@@ -1,5 +1,14 @@
-import type { Changes } from "./table.ts";
-import { type Change, type Finder, keyIn, keyOf, type Lookup, NOT_NULL, type Row, type TableShape } from "./table.ts";
+import {
+  type Change,
+  type Changes,
+  type Finder,
+  keyIn,
+  keyOf,
+  type Lookup,
+  NOT_NULL,
+  type Row,
+  type TableShape,
+} from "./table.ts";
 
 interface Found {
   /** What the database gave for each key. */
