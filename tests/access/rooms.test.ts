@@ -1,6 +1,6 @@
 import { beforeAll, expect, test } from "vitest";
 import { readEvents } from "../../src/net/sse.ts";
-import { tokenOf } from "../gateway/caller.ts";
+import { caller, tokenOf } from "../gateway/caller.ts";
 import { mcpClient } from "../mcp/client.ts";
 import { legate, signedIn } from "../support/cli.ts";
 import { onEachDatabase } from "../support/databases.ts";
@@ -58,6 +58,81 @@ onEachDatabase("who is in a room", (engine) => {
     expect((await hub.api(login, "GET", "rooms")).body.items.map(({ id }) => id)).not.toContain(room);
     expect((await hub.api(login, "GET", `delegations/${task.delegation}`)).body.status).not.toBe("active");
     expect(await allReadBy(user, room)).toContain(SECRET);
+  });
+
+  test.each([
+    ["s:one", "s:pay"],
+    ["s:one", "s:one s:pay"],
+    ["s:one", "s:one:more"],
+    ["s:*:read", "s:pay:write"],
+  ])("a login with %s reads nothing of work with %s, nor of its narrow steps", async (held, wide) => {
+    const narrow = await hub.loginWith("user", held);
+    const scope = wide.split(" ");
+    const { room, held: parent } = await withSecret("orchestrator", { scope });
+    await hub.asking(parent, "worker", { scope: scope[0], parts: [{ text: SECRET }] });
+    await withSecret("deployer", { scope, room });
+    for (const token of [narrow, await hub.loginWith("user", `${held} legate:approve`)])
+      expect(await allReadBy(token, room)).not.toContain(SECRET);
+    expect(await allReadBy(await hub.loginWith("user", wide), room)).toContain(SECRET);
+
+    const message = hub.mock.job().message({ metadata: { "legate/room": room, "legate/share": "history" } });
+    const { error } = await caller(hub, "scribe", narrow).send(message, { returnImmediately: true });
+    expect(JSON.stringify(error)).toContain("unknown_room");
+  });
+
+  test("a room without work is closed to logins that are narrower than the one that opened it", async () => {
+    const [one, both] = [await hub.loginWith("user", "s:one"), await hub.loginWith("user", "s:one s:two")];
+    for (const opener of [user, both]) {
+      const room = (await hub.api(opener, "POST", "rooms", { title: SECRET })).body.id;
+      expect((await post(opener, room, SECRET)).status).toBe(201);
+      await hub.start(opener, "worker", { room, scope: "s:one" });
+      expect(await allReadBy(one, room)).not.toContain(SECRET);
+      expect(await allReadBy(opener, room)).toContain(SECRET);
+    }
+  });
+
+  test("wider work closes a room to a narrowed login, which keeps its own task", async () => {
+    const narrow = await hub.loginWith("user", "s:one");
+    const room = (await hub.api(narrow, "POST", "rooms", {})).body.id;
+    const own = await hub.asking(narrow, "worker", { room });
+    const feed = await fetch(`${hub.url}/api/v1/rooms/${room}/feed`, {
+      headers: { authorization: `Bearer ${narrow}` },
+    });
+    expect(feed.status).toBe(200);
+    await hub.asking(user, "scribe", { room, scope: "s:pay", parts: [{ text: SECRET }] });
+
+    for await (const { data } of readEvents(feed.body, 1e6)) expect(data).not.toContain(SECRET);
+    expect(await allReadBy(narrow, room)).not.toContain(SECRET);
+    const ids = async (kind) =>
+      (await hub.api(narrow, "GET", `${kind}?room=${room}&limit=1`)).body.items.map(({ id }) => id);
+    expect([await ids("delegations"), await ids("questions")]).toEqual([[own.delegation], [own.question]]);
+    // Agents in one room share it.
+    expect(await allReadBy(own.held, room)).toContain(SECRET);
+    expect((await hub.api(narrow, "POST", `questions/${own.question}/answer`, { answer: "That" })).status).toBe(200);
+    await caller(hub, "worker", narrow).until(own.id, "completed");
+    expect((await hub.api(narrow, "GET", `delegations/${own.delegation}`)).status).toBe(200);
+  });
+
+  test("a step-up closes the room too, and the wider grant is not among what a narrowed login sees", async () => {
+    const narrow = await hub.loginWith("user", "s:one");
+    const { room, delegation, held } = await hub.start(narrow, "worker");
+    const asked = await hub.api(held, "POST", `delegations/${delegation}/step-up`, { scope: "s:pay", reason: "More" });
+    expect((await post(narrow, room, "Go on")).status).toBe(201);
+    const { granted } = (await hub.api(user, "POST", `approvals/${asked.body.id}/decision`, { decision: "approve" }))
+      .body;
+    const dependents = async (token) =>
+      (await hub.api(token, "GET", `delegations/${delegation}/dependents`)).body.items.map(({ id }) => id);
+    expect([await dependents(user), await dependents(narrow)]).toEqual([[delegation, granted], [delegation]]);
+    expect((await hub.api(narrow, "GET", `rooms/${room}/entries`)).status).toBe(404);
+  });
+
+  test("a narrowed approver reads the request and what it is for, but not the room", async () => {
+    const { room, delegation } = await withSecret("deployer", { scope: "s:pay" });
+    const { id } = await hub.pending(delegation);
+    const approver = await hub.loginWith("lead", "s:one legate:approve");
+    expect((await hub.api(approver, "GET", `approvals/${id}`)).body.rootIntent).toBe(SECRET);
+    expect((await hub.api(approver, "GET", `rooms/${room}/entries`)).status).toBe(404);
+    expect(await allReadBy(await hub.loginWith("lead", "s:one"), room)).not.toContain(SECRET);
   });
 
   test("a delegate whose handoff was denied never learns of it", async () => {
@@ -141,9 +216,9 @@ onEachDatabase("who is in a room", (engine) => {
   test("a newcomer does not get the past by having their own group asked for an approval", async () => {
     const { room } = await withSecret("worker");
     await add(room, "lead", false);
-    const narrowed = await hub.loginWith("lead", "s:one");
-    await hub.start(narrowed, "deployer", { room });
-    expect(await allReadBy(narrowed, room)).not.toContain(SECRET);
+    const powerless = await hub.loginWith("lead", "legate:delegate");
+    await hub.start(powerless, "deployer", { room });
+    expect(await allReadBy(powerless, room)).not.toContain(SECRET);
   });
 
   test("removing a person ends their reading, and the work that agents do for them there", async () => {
@@ -174,12 +249,12 @@ onEachDatabase("who is in a room", (engine) => {
     expect(await remove("scribe", room, "other")).toBe(404);
     expect(await remove("user", room, "scribe")).toBe(404);
     expect(await remove("user", room, "group:security")).toBe(409);
-    const narrowed = await hub.loginWith("user", "s:one");
+    const powerless = await hub.loginWith("user", "legate:delegate");
     for (const request of [
       ["DELETE", `rooms/${room}/participants/other`],
       ["POST", `rooms/${room}/participants`, { id: "scribe" }],
     ])
-      expect((await hub.api(narrowed, ...request)).body.rule).toBe("insufficient_scope");
+      expect((await hub.api(powerless, ...request)).body.rule).toBe("insufficient_scope");
 
     await hub.decide((await hub.pending(gated.delegation)).id, "lead", "deny");
     for (const [by, id] of [

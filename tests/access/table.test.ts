@@ -103,6 +103,38 @@ describe.each([
 });
 
 test.each([
+  ["the user's login", true],
+  ["the user's login, narrowed to the task's scope", true],
+  ["the user's login, narrowed to another scope", false],
+  ["an app of the user's with the task's scope", true],
+  ["an app of the user's with another scope", false],
+  ["another user's login", false],
+])("%s reads a task with s:pay and its room: %s, at every endpoint", async (kind, may) => {
+  const token = tokens[kind];
+  const { id, room, delegation, question } = await hub.asking(tokens["the user's login"], "worker", { scope: "s:pay" });
+  const lists = async (path, wanted) => (await hub.api(token, "GET", path)).body.items.some(({ id }) => id === wanted);
+  const exported = await fetch(`${hub.url}/api/v1/rooms/${room}/export`, {
+    headers: { authorization: `Bearer ${token}` },
+  });
+  await exported.text();
+  const did = {
+    "A2A GetTask": Boolean(await a2a(token, "GetTask", { id })),
+    "MCP read_room": await mcp(token, "read_room", { room }),
+    room: await api(token, "GET", `rooms/${room}`),
+    entries: await api(token, "GET", `rooms/${room}/entries`),
+    search: await api(token, "GET", `entries?room=${room}`),
+    export: exported.ok,
+    delegation: await api(token, "GET", `delegations/${delegation}`),
+    question: await api(token, "GET", `questions/${question}`),
+    "list of rooms": await lists("rooms", room),
+    "list of delegations": await lists("delegations", delegation),
+    "list of questions": await lists("questions", question),
+    post: await api(token, "POST", `rooms/${room}/messages`, { text: "Hello" }),
+  };
+  expect(did).toEqual(Object.fromEntries(Object.keys(did).map((deed) => [deed, may])));
+});
+
+test.each([
   ["an admin's login", true, true],
   ["an admin's login, narrowed", false, false],
   ["an admin's login, narrowed, with legate:admin", true, false],

@@ -81,7 +81,7 @@ test("a user grants no more than the token that they decide with, and only the a
   ).body;
   const narrow = await hub.form(
     "/token",
-    { grant_type: "client_credentials", scope: "notes:read legate:approve" },
+    { grant_type: "client_credentials", scope: "security-scan:pr-1 legate:approve" },
     { client: "user" },
   );
   expect((await decide(narrow.body.access_token, id, "approve")).body.rule).toBe("scope_too_wide");

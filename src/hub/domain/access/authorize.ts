@@ -1,7 +1,7 @@
 import { ADMIN, APPROVE, POWERS, type Power } from "../../../authority/powers.ts";
 import { Problem } from "../../platform/problem.ts";
 import { isAdmin } from "../directory/principal.ts";
-import { actsAsAdmin, type Caller, coversScope, hasPower, holdsAll, ownerOf } from "./caller.ts";
+import { actsAsAdmin, type Caller, coversScope, hasPower, holdsAll, isNarrowed, ownerOf } from "./caller.ts";
 
 /**
  * The one authorization: whether a caller may do something to an object. It is pure. An endpoint loads the facts about
@@ -29,12 +29,16 @@ export interface RoomFacts {
   delegate?: number;
   /** How far back the people can read whom those delegations are for. */
   horizon?: number;
+  /** For a narrowed login: every scope of the work in the room, and of the token that opened it empty. */
+  scope?: string[];
 }
 
 /** Something that was put on a room's record under a delegation. */
 export interface InRoom {
   room: RoomFacts;
   delegation: DelegationFacts;
+  /** For a narrowed login: the scope of the first handoff of the delegation's tree. */
+  rootScope?: string[];
   /** The entry that made it. */
   seq: number;
   /** The delegation's handoff was never approved, so its delegate does not know of it. */
@@ -122,8 +126,8 @@ function controls(caller: Caller, delegation: DelegationFacts): Verdict {
   return needsScope(caller, delegation.scope);
 }
 
-/** The first entry of a room that the caller may read, or undefined for an outsider. */
-export function readableFrom(caller: Caller, { id, member, delegate, horizon = 0 }: RoomFacts): number | undefined {
+/** The first entry that is open to the caller as a participant, whatever their token's scope. */
+export function participatesFrom(caller: Caller, { id, member, delegate, horizon = 0 }: RoomFacts): number | undefined {
   if (caller.place && (caller.place.room !== id || delegate === undefined)) return undefined;
   if (actsAsAdmin(caller)) return 0;
   const own = Math.min(member ?? Infinity, delegate ?? Infinity);
@@ -131,11 +135,39 @@ export function readableFrom(caller: Caller, { id, member, delegate, horizon = 0
   return own === Infinity ? undefined : Math.max(own, horizon);
 }
 
+/** A scope that was not loaded counts as not covered. */
+const readsScope = (caller: Caller, scope: string[] | undefined): boolean =>
+  !isNarrowed(caller) || (scope !== undefined && coversScope(caller, scope));
+
+/**
+ * The first entry of a room that the caller may read, or undefined for an outsider. Any entry may repeat any work in
+ * the room, so a narrowed login is an outsider unless it covers all of that work.
+ */
+export function readableFrom(caller: Caller, room: RoomFacts): number | undefined {
+  return readsScope(caller, room.scope) ? participatesFrom(caller, room) : undefined;
+}
+
+export type WorkNoun = "delegation" | "question" | "approval";
+
+/** Whether a token's scope lets it read something under a delegation, whatever else is in the room. */
+export function coversWork(
+  caller: Caller,
+  noun: WorkNoun,
+  { delegation: { chain, scope }, rootScope }: Pick<InRoom, "delegation" | "rootScope">,
+): boolean {
+  const position = chain.indexOf(caller.principal.id);
+  // Deciding on other people's work takes the power, and none of their scope.
+  if (noun === "approval" && position < 0 && hasPower(caller, APPROVE)) return true;
+  // A narrow step of a wide task tells of that task, so only the agents in its chain go by the step's own scope.
+  return readsScope(caller, position > 0 ? scope : rootScope);
+}
+
 /** What lies in a room is as visible as its entry. The two parties to a delegation also learn how it ended. */
 const readsInRoom =
-  (noun: string) =>
-  (caller: Caller, { room, delegation, seq, withheld }: InRoom): Verdict => {
-    if ((readableFrom(caller, room) ?? Infinity) <= seq) return undefined;
+  (noun: WorkNoun) =>
+  (caller: Caller, { room, delegation, rootScope, seq, withheld }: InRoom): Verdict => {
+    if (!coversWork(caller, noun, { delegation, rootScope })) return hidden(noun);
+    if ((participatesFrom(caller, room) ?? Infinity) <= seq) return undefined;
     const { id } = caller.principal;
     const above = isLive(delegation) ? delegation.chain.slice(0, -1).includes(id) : id === delegation.from;
     const party = above || (id === delegation.to && !withheld);

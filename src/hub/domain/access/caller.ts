@@ -70,6 +70,10 @@ export const actsAsAdmin = (caller: Caller): boolean => isAdmin(caller.principal
 export const holdsAll = ({ claims, authority, principal }: Caller): boolean =>
   claims.kind === "login" && excess(authority.scope, startingScope(principal)).length === 0;
 
+/** A login that reads only the work which its scope covers. The power to administer the hub opens all of it. */
+export const isNarrowed = (caller: Caller): boolean =>
+  caller.claims.kind === "login" && !holdsAll(caller) && !actsAsAdmin(caller);
+
 /** A guest's token states no scope: it is for its one task. */
 export const coversScope = (caller: Caller, scope: string[]): boolean =>
   caller.claims.kind === "guest" || excess(caller.authority.scope, scope).length === 0 || holdsAll(caller);

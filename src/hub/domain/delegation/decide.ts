@@ -1,5 +1,5 @@
 import type { FederationTerms } from "../../../authority/federation.ts";
-import { intersect } from "../../../authority/scope.ts";
+import { excess, intersect } from "../../../authority/scope.ts";
 import type { Config } from "../../platform/config/schema.ts";
 import { append } from "../../platform/journal/append.ts";
 import type { Batch, Finder } from "../../platform/store/index.ts";
@@ -16,7 +16,7 @@ import { activePrincipal } from "../directory/principals.ts";
 import { type FederatedDelegation, findFederated, guest, memberOf, updateFederated } from "../federation/federated.ts";
 import { evaluatePolicy, policyInputOf } from "../policy/evaluate.ts";
 import { loadHistory } from "../policy/history.ts";
-import { memberSince } from "../rooms/rooms.ts";
+import { memberSince, scopeOfRoom } from "../rooms/rooms.ts";
 import type { Uses } from "../services.ts";
 import { decideCall } from "./calls.ts";
 import { type Delegation, findDelegation, rootIntent, rootOf, under } from "./delegations.ts";
@@ -157,7 +157,7 @@ async function decideHandoff(
   const { chain, depth, scope } = bounds;
 
   // 2. The token is bound if the delegate demands that, and the room is one that the caller may start work in.
-  const misplaced = needsBinding(to, unbound) ?? (await outsideRoom(batch, subject, request.room));
+  const misplaced = needsBinding(to, unbound) ?? (await outsideRoom(batch, subject, request));
   if (misplaced) return misplaced;
 
   // 3. Policy.
@@ -250,16 +250,20 @@ async function decideContinue(
   return cannotShow(content) ?? { outcome: "wait", delegation, approval: await askApproval(batch, config, asking) };
 }
 
-/** A child stays in its parent's room. A root may name a room that its caller is a member of. */
+/** A child stays in its parent's room. A root may name a room that its caller is a member of, and that its token covers. */
 async function outsideRoom(
   batch: Batch,
   { principal, parent }: Subject,
-  room: string | undefined,
+  { room, by, serves }: DelegateRequest,
 ): Promise<Denial | undefined> {
   if (room === undefined || room === parent?.room) return undefined;
   if (parent) return deny("unknown_room", "a handoff under a delegation stays in that delegation's room");
-  if ((await memberSince(batch, room, principal)) !== undefined) return undefined;
-  return deny("unknown_room", `${principal.id} is in no room with that id`);
+  // Or a narrowed login would read wider work through its agent. A step-up brings no new agent into the room.
+  const narrowed = !serves && excess(by.scope, startingScope(principal)).length > 0;
+  const isMember = (await memberSince(batch, room, principal)) !== undefined;
+  if (isMember && !(narrowed && excess(by.scope, await scopeOfRoom(batch, room)).length > 0)) return undefined;
+  const within = narrowed ? " that this token's scope covers" : "";
+  return deny("unknown_room", `${principal.id} is in no room with that id${within}`);
 }
 
 /** By which a repeated request is known. Pending approvals store it, so its fields and their order are a format. */

@@ -10,10 +10,10 @@ import {
   type Sql,
   type Tables,
 } from "../../platform/store/index.ts";
-import { enforce, readableFrom } from "../access/authorize.ts";
-import type { Caller } from "../access/caller.ts";
+import { coversWork, enforce, participatesFrom, type WorkNoun } from "../access/authorize.ts";
+import { type Caller, isNarrowed } from "../access/caller.ts";
 import { approvalStates } from "../approvals/views.ts";
-import { roomFacts } from "../rooms/rooms.ts";
+import { standingIn } from "../rooms/rooms.ts";
 import { listedTo, readPageInRooms } from "../rooms/visible.ts";
 import { endingDue, revocationsInForce, type StoredRevocation } from "./revocations.ts";
 import { byId, delegations } from "./rows.ts";
@@ -214,8 +214,10 @@ async function wasGiven(sql: Sql, { principal, place }: Caller, delegation: Dele
 /** The original request for a reader, who must have been given it or be able to read the entry that holds it. */
 export async function rootIntentFor(sql: Sql, caller: Caller, delegation: Delegation): Promise<string> {
   const origin = await originOf(sql, delegation);
-  if (!origin || (await wasGiven(sql, caller, delegation))) return origin?.intent ?? "";
-  const since = readableFrom(caller, await roomFacts(sql, origin.room, caller));
+  if (!origin) return "";
+  if (!coversWork(caller, "delegation", { delegation: origin, rootScope: origin.scope })) return "";
+  if (await wasGiven(sql, caller, delegation)) return origin.intent;
+  const since = participatesFrom(caller, await standingIn(sql, origin.room, caller));
   return since !== undefined && since <= origin.seq ? origin.intent : "";
 }
 
@@ -229,6 +231,19 @@ async function wasWithheld(sql: Sql, { id, room, status }: Delegation): Promise<
   return (await sql.one(asked.where("kind", "=", "handoff").where("status", "!=", "approved"))) !== undefined;
 }
 
+async function rootScopeFor(sql: Sql, caller: Caller, delegation: Delegation): Promise<string[] | undefined> {
+  if (!isNarrowed(caller)) return undefined;
+  return (delegation.ancestors.length === 0 ? delegation : await findDelegation(sql, rootOf(delegation)))?.scope;
+}
+
+/** Whether the scope of the caller's token lets it read a row that lies under the delegation `id`. */
+export async function isWorkCovered(sql: Sql, caller: Caller, noun: WorkNoun, id: string): Promise<boolean> {
+  if (!isNarrowed(caller)) return true;
+  const delegation = await findDelegation(sql, id);
+  if (!delegation) return false;
+  return coversWork(caller, noun, { delegation, rootScope: await rootScopeFor(sql, caller, delegation) });
+}
+
 /**
  * Gives the delegation under which a row lies, if the caller may read that row.
  * @throws Problem if there is no such row, or they may not.
@@ -236,14 +251,15 @@ async function wasWithheld(sql: Sql, { id, room, status }: Delegation): Promise<
 export async function readUnder(
   sql: Sql,
   caller: Caller,
-  noun: "delegation" | "question" | "approval",
+  noun: WorkNoun,
   row: { delegation_id: string; seq?: number } | undefined,
 ): Promise<Delegation> {
   const delegation = row && (await findDelegation(sql, row.delegation_id));
   if (!delegation) throw notFound(noun);
-  const room = await roomFacts(sql, delegation.room, caller);
+  const room = await standingIn(sql, delegation.room, caller);
+  const rootScope = await rootScopeFor(sql, caller, delegation);
   const withheld = caller.principal.id === delegation.to && (await wasWithheld(sql, delegation));
-  enforce(caller, `${noun}.read`, { room, delegation, seq: row.seq ?? delegation.seq, withheld });
+  enforce(caller, `${noun}.read`, { room, delegation, rootScope, seq: row.seq ?? delegation.seq, withheld });
   return delegation;
 }
 
@@ -290,7 +306,8 @@ export async function listDelegations(sql: Sql, caller: Caller, filter: Delegati
     if (filter.status === "active") select = select.where("expires_at", ">", now);
   }
   const revocations = await revocationsInForce(sql);
-  const rows = await readPageInRooms(sql, caller, filter, (before) =>
+  const isCovered = ({ id }: Tables["delegations"]) => isWorkCovered(sql, caller, "delegation", id);
+  const rows = await readPageInRooms(sql, caller, filter, isCovered, (before) =>
     sql.all(select.where("seq", "<", before).orderBy("seq", "desc").limit(filter.limit)),
   );
   return Promise.all(rows.map((row) => delegationUnder(revocations, sql, row)));

@@ -11,6 +11,9 @@ export const delegationStates = query
   .select(["outcome", "ended_at", "ended_seq"])
   .as("delegations");
 
+/** First handoffs and step-ups. All other work lies within the scope of one of these. */
+export const rootDelegations = query.selectFrom("delegations as root").where("root.parent_id", "is", null);
+
 /** The live delegations by which an agent is in rooms: its held token's own or, for a login token, all of them. */
 export function delegationsHeldBy({ principal, place }: Caller) {
   const live = query

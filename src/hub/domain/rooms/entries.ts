@@ -5,7 +5,7 @@ import { type EntryPage, type EntrySearch, journalHead, searchEntries } from "..
 import { Problem } from "../../platform/problem.ts";
 import type { Sql } from "../../platform/store/index.ts";
 import { enforce, readableFrom } from "../access/authorize.ts";
-import { actsAsAdmin, type Caller } from "../access/caller.ts";
+import { actsAsAdmin, type Caller, isNarrowed } from "../access/caller.ts";
 import { findSession } from "../credentials/sessions.ts";
 import { whyCutOff } from "../credentials/token-status.ts";
 import { activePrincipal } from "../directory/principals.ts";
@@ -30,9 +30,16 @@ async function startAfter(sql: Sql, caller: Caller, room: string, cursor: number
   return Math.max(cursor, (await enter(sql, room, caller)) - 1);
 }
 
+/** Wider work may have come into the room between the check and the read. */
+async function searchAs(sql: Sql, caller: Caller, search: EntrySearch): Promise<EntryPage> {
+  const page = await searchEntries(sql, search);
+  if (search.room !== undefined && isNarrowed(caller)) await enter(sql, search.room, caller);
+  return page;
+}
+
 /** Oldest first. */
 export async function readRoom(sql: Sql, caller: Caller, { cursor, ...search }: RoomQuery): Promise<EntryPage> {
-  return searchEntries(sql, { ...search, after: await startAfter(sql, caller, search.room, cursor) });
+  return searchAs(sql, caller, { ...search, after: await startAfter(sql, caller, search.room, cursor) });
 }
 
 /** The same, after waiting up to `seconds` for there to be an entry. `cursor` is where to go on if none is returned. */
@@ -104,7 +111,7 @@ export async function searchJournal(
   let after = 0;
   if (search.room === undefined || actsAsAdmin(caller)) enforce(caller, "hub.administer");
   else after = await startAfter(sql, caller, search.room);
-  if (!search.newestFirst) return searchEntries(sql, { ...search, after: Math.max(after, cursor ?? 0) });
+  if (!search.newestFirst) return searchAs(sql, caller, { ...search, after: Math.max(after, cursor ?? 0) });
   const through = cursor === undefined ? undefined : Math.min(cursor - 1, await journalHead(sql));
-  return searchEntries(sql, { ...search, after, through });
+  return searchAs(sql, caller, { ...search, after, through });
 }

@@ -1,10 +1,11 @@
 import { type RawBuilder, type SqlBool, sql } from "kysely";
 import { query, type Sql } from "../../platform/store/index.ts";
-import { actsAsAdmin, type Caller } from "../access/caller.ts";
+import { readableFrom } from "../access/authorize.ts";
+import { actsAsAdmin, type Caller, isNarrowed } from "../access/caller.ts";
 import { approvalStates } from "../approvals/views.ts";
 import { delegationStates, delegationsHeldBy } from "../delegation/views.ts";
-import { namesOf } from "./rooms.ts";
-import { mayRead, readPage } from "./visible.ts";
+import { namesOf, roomFacts } from "./rooms.ts";
+import { mayRead, mightCoverRoom, readPage } from "./visible.ts";
 
 interface Room {
   id: string;
@@ -53,8 +54,11 @@ export function listRooms(store: Sql, caller: Caller, filter: RoomFilter): Promi
   return readPage<Room>(store, caller, {
     limit: filter.limit,
     read: (last) => roomsMatching(store, caller, { ...filter, before: last?.id ?? filter.before }),
-    roomOf: ({ id }) => id,
-    shown: (room, since) => (since === 0 ? room : { ...room, title: "" }),
+    async shown(room) {
+      const since = readableFrom(caller, await roomFacts(store, room.id, caller));
+      if (since === undefined) return undefined;
+      return since === 0 ? room : { ...room, title: "" };
+    },
   });
 }
 
@@ -69,6 +73,7 @@ async function roomsMatching(store: Sql, caller: Caller, filter: RoomFilter): Pr
     .selectFrom("rooms")
     .select(["id", "label", "created_by", "created_at", title.as("title"), state.as("state")])
     .where(mayRead(caller, room, sql.lit(Number.MAX_SAFE_INTEGER)));
+  if (isNarrowed(caller)) select = select.where(mightCoverRoom(caller));
   for (const id of [caller.place?.room, filter.id]) if (id !== undefined) select = select.where("id", "=", id);
   if (filter.label !== undefined) select = select.where("label", "=", filter.label);
   if (filter.state !== undefined) select = select.where(state, "=", filter.state);

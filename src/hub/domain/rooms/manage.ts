@@ -3,7 +3,7 @@ import { redact } from "../../platform/journal/redact.ts";
 import { Problem } from "../../platform/problem.ts";
 import type { Batch, Sql, Store } from "../../platform/store/index.ts";
 import { authorize, problemFor } from "../access/authorize.ts";
-import type { Caller } from "../access/caller.ts";
+import { type Caller, holdsAll } from "../access/caller.ts";
 import { pendingApprovals } from "../approvals/approvals.ts";
 import type { Delegation } from "../delegation/delegations.ts";
 import { endDelegation, unendedDelegations } from "../delegation/end.ts";
@@ -24,9 +24,11 @@ import {
 /** What people change about a room: its label, and who is in it. */
 
 /** Opens a room that has no work in it yet, and gives its id. */
-export function createRoom(store: Store, actor: string, given: { title: string; label?: string }): Promise<string> {
+export function createRoom(store: Store, caller: Caller, given: { title: string; label?: string }): Promise<string> {
+  const actor = caller.principal.id;
+  const scope = holdsAll(caller) ? "*" : caller.authority.scope.join(" ");
   return store.write(async (batch) => {
-    const room = openRoom(batch, actor, redact(given.title), given.label && redact(given.label));
+    const room = openRoom(batch, actor, redact(given.title), { label: given.label && redact(given.label), scope });
     await append(batch, { type: "room.changed", actor, room, data: { change: "opened" }, content: given });
     return room;
   });

@@ -1,9 +1,10 @@
 import { v7 as uuid } from "uuid";
+import { splitScopes } from "../../../authority/scope.ts";
 import { notFound } from "../../platform/problem.ts";
 import { type Batch, type Finder, prepared, query, type Sql, type Tables, table } from "../../platform/store/index.ts";
 import { type Action, enforce, type RoomFacts, readableFrom } from "../access/authorize.ts";
-import { actsAsAdmin, type Caller } from "../access/caller.ts";
-import { delegationsHeldBy, withoutRevoked } from "../delegation/views.ts";
+import { actsAsAdmin, type Caller, isNarrowed } from "../access/caller.ts";
+import { delegationsHeldBy, rootDelegations, withoutRevoked } from "../delegation/views.ts";
 import type { Principal } from "../directory/principal.ts";
 
 /** @limit Rooms and the journal: A room's title has at most {TITLE_LENGTH} characters. */
@@ -33,11 +34,16 @@ const insertMember = prepared(($: Omit<Tables["participants"], "member">) =>
     ),
 );
 
-export function openRoom(batch: Batch, by: string, subject: string, label: string | null = null): string {
+export function openRoom(
+  batch: Batch,
+  by: string,
+  subject: string,
+  { label = null, scope = null }: Partial<Pick<Tables["rooms"], "label" | "scope">> = {},
+): string {
   const id = uuid();
   const title =
     subject.length <= TITLE_LENGTH ? subject : [...subject.slice(0, 2 * TITLE_LENGTH)].slice(0, TITLE_LENGTH).join("");
-  rooms.insert(batch, { id, title, label, created_by: by, created_at: batch.now });
+  rooms.insert(batch, { id, title, label, scope, created_by: by, created_at: batch.now });
   participants.insert(batch, { room_id: id, principal_id: by, since_seq: 0, member: 1 });
   return id;
 }
@@ -72,8 +78,21 @@ export async function memberSince(rows: Finder, room: string, principal: Princip
   return since.length > 0 ? Math.min(...since) : undefined;
 }
 
+/** What a narrowed login must cover to be in a room: all work that it has ever held, and the token that opened it empty. */
+export async function scopeOfRoom(sql: Sql, id: string): Promise<string[]> {
+  const opened = query.selectFrom("rooms").select("scope").where("id", "=", id);
+  const rows = await sql.all(opened.union(rootDelegations.select("root.scope").where("root.room_id", "=", id)));
+  return rows.flatMap(({ scope }) => splitScopes(scope ?? ""));
+}
+
 /** What `authorize` needs to know of a room. */
 export async function roomFacts(sql: Sql, id: string, caller: Caller): Promise<RoomFacts> {
+  const facts = await standingIn(sql, id, caller);
+  return isNarrowed(caller) ? { ...facts, scope: await scopeOfRoom(sql, id) } : facts;
+}
+
+/** The same without the room's scope, which is enough to judge one piece of work in it. */
+export async function standingIn(sql: Sql, id: string, caller: Caller): Promise<RoomFacts> {
   const member = await memberSince(sql, id, caller.principal);
   if (caller.principal.kind !== "agent") return { id, member };
   const held = await withoutRevoked(sql, delegationsHeldBy(caller).where("room_id", "=", id));

@@ -1,6 +1,7 @@
 import { query, type Sql, type Tables } from "../../platform/store/index.ts";
 import type { Caller } from "../access/caller.ts";
 import { approvalRowsFor, pendingApprovalSeqs } from "../approvals/views.ts";
+import { isWorkCovered } from "../delegation/delegations.ts";
 import { listedTo, readPageInRooms } from "./visible.ts";
 
 /** Approvals and questions are listed alike: each lies in a room, and is open until someone settles it. */
@@ -46,8 +47,10 @@ export async function listWaiting<Kind extends keyof typeof LISTS>(
   if (status && status !== openStatus) select = select.where("status", "=", status as "open");
   if (room !== undefined) select = select.where("room_id", "=", room);
   if (to !== undefined) select = select.where("to_id", "=", to);
+  const noun = kind === "approvals" ? "approval" : "question";
+  const isCovered = (row: Tables["questions"]) => isWorkCovered(sql, caller, noun, row.delegation_id);
   const below = (seq: number, most: number) =>
-    readPageInRooms(sql, caller, { before: seq, limit: most }, (from) =>
+    readPageInRooms(sql, caller, { before: seq, limit: most }, isCovered, (from) =>
       sql.all(select.where("seq", "<", from).limit(most)),
     ) as Promise<Tables[Kind][]>;
   if (mine === undefined) return below(before, limit);

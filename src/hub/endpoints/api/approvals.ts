@@ -1,5 +1,5 @@
 import { z } from "zod";
-import type { Caller } from "../../domain/access/caller.ts";
+import { type Caller, isNarrowed } from "../../domain/access/caller.ts";
 import { APPROVALS, type Approval, approvalFrom, findApproval } from "../../domain/approvals/approvals.ts";
 import { askForAction, askForScope } from "../../domain/approvals/step-up.ts";
 import { mayDecide, vote } from "../../domain/approvals/votes.ts";
@@ -72,7 +72,9 @@ export function approvalRoutes(api: Api, context: Services): void {
       comment: ((await contentOf(store, cast.seq))?.comment as string) ?? null,
     });
     // Those who are asked to approve must know what the work is for.
-    const asked = approval.gates.some(({ group }) => namesOf(caller.principal).includes(groupMember(group)));
+    const ownAndNarrowed = isNarrowed(caller) && delegation.chain.includes(caller.principal.id);
+    const asked =
+      !ownAndNarrowed && approval.gates.some(({ group }) => namesOf(caller.principal).includes(groupMember(group)));
     return {
       ...approval,
       user: delegation.chain[0] as string,

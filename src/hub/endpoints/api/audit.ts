@@ -34,8 +34,10 @@ function proofRoutes(api: Api, { store, keys }: Uses<"store" | "keys">): void {
 function exportRoutes(api: Api, { store, keys, log }: Uses<"store" | "keys" | "log">): void {
   const admitExport = exportLimiter();
 
-  async function send(reply: FastifyReply, part?: { room: string; since: number }): Promise<FastifyReply> {
+  async function send(reply: FastifyReply, room?: string): Promise<FastifyReply> {
     const sealed = await seal(store, keys);
+    // After the seal, so that the check has seen all the work that the export holds.
+    const part = room === undefined ? undefined : { room, since: await enter(store, room, reply.request.caller) };
     const release = admitExport(reply.request.caller.principal.id);
     const body = Readable.from(exportText(store, keys, sealed, part), { objectMode: false })
       .on("error", (error) => log.warn({ err: error }, "an export broke off"))
@@ -53,7 +55,10 @@ function exportRoutes(api: Api, { store, keys, log }: Uses<"store" | "keys" | "l
   api.get(
     "/rooms/:id/export",
     { schema: { tags, summary: "Export what the caller may read of a room, with proofs", params: idParams } },
-    async ({ caller, params: { id: room } }, reply) => send(reply, { room, since: await enter(store, room, caller) }),
+    async ({ caller, params: { id: room } }, reply) => {
+      await enter(store, room, caller);
+      return send(reply, room);
+    },
   );
 }
 

@@ -2,6 +2,7 @@ import { z } from "zod";
 import type { Caller } from "../../domain/access/caller.ts";
 import {
   type Delegation,
+  isWorkCovered,
   listDelegations,
   rootIntentFor,
   rootOf,
@@ -115,10 +116,12 @@ export function delegationRoutes(api: Api, { store }: Uses<"store">): void {
     params: idParams,
     response: { 200: pageOf(delegationView) },
   };
-  api.get("/delegations/:id/dependents", { schema: dependents }, async ({ caller, params }) => ({
-    items: (await dependentsOf(store, await visibleDelegation(store, caller, params.id))).map(view),
-    next: null,
-  }));
+  api.get("/delegations/:id/dependents", { schema: dependents }, async ({ caller, params }) => {
+    const all = await dependentsOf(store, await visibleDelegation(store, caller, params.id));
+    // A step-up grant may be wider than the work that it serves.
+    const covered = await Promise.all(all.map(({ id }) => isWorkCovered(store, caller, "delegation", id)));
+    return { items: all.filter((_, index) => covered[index]).map(view), next: null };
+  });
 
   for (const verb of ["revoke", "close"] as const) {
     const schema = {

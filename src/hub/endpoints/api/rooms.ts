@@ -76,7 +76,7 @@ function managementRoutes(api: Api, store: Store): void {
     { schema: { tags, summary: "Open an empty room", body: opening, response: { 201: detailView } } },
     async ({ caller, body }, reply) => {
       enforce(caller, "hub.openRoom");
-      const room = await createRoom(store, caller.principal.id, body);
+      const room = await createRoom(store, caller, body);
       return reply.code(201).send(await detail(caller, room));
     },
   );

@@ -250,6 +250,10 @@ const MIGRATIONS: Migration[] = [
     create table task_pieces (
       task_id text not null, digest text not null, piece integer not null, json text not null,
       primary key (task_id, digest, piece));
+
+    alter table rooms add column scope text;
+    update rooms set scope = '*'
+      where (select type from entries where room_id = rooms.id order by seq limit 1) = 'room.changed';
   `,
 ];
 

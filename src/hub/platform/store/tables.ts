@@ -377,7 +377,15 @@ export interface Tables {
   /** A user who has left for a resource's provider. `digest` is that of the `state`. */
   account_visits: { user_id: string; resource_id: string; digest: string; encrypted: string; expires_at: number };
   revoked_logins: { jti: string; expires_at: number };
-  rooms: { id: string; title: string; label: string | null; created_by: string; created_at: number };
+  /** `scope` is that of the token which opened the room empty, or `*` if it was not narrowed. Null if work opened it. */
+  rooms: {
+    id: string;
+    title: string;
+    label: string | null;
+    scope: string | null;
+    created_by: string;
+    created_at: number;
+  };
   /** A `member` opened the room or was added to it. Anyone else has been a delegate, and reads only while they are one. */
   participants: { principal_id: string; room_id: string; since_seq: number; member: 0 | 1 };
   delegations: {
