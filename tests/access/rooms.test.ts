@@ -113,6 +113,25 @@ onEachDatabase("who is in a room", (engine) => {
     expect((await hub.api(narrow, "GET", `delegations/${own.delegation}`)).status).toBe(200);
   });
 
+  test("a wider request that is refused closes the room too, but the login's own refusal does not", async () => {
+    const narrow = await hub.loginWith("user", "s:one");
+    const { room } = await hub.start(narrow, "worker");
+    const refused = (token) =>
+      caller(hub, "worker", token).rpc("SendMessage", {
+        message: {
+          messageId: crypto.randomUUID(),
+          role: "ROLE_USER",
+          parts: [{ text: token === user ? SECRET : "Pay" }],
+          metadata: { "legate/room": room, "legate/scope": "s:pay beyond:all" },
+        },
+      });
+    await refused(narrow);
+    expect(await allReadBy(narrow, room)).toContain("delegation.refused");
+    await refused(user);
+    expect(await allReadBy(user, room)).toContain(SECRET);
+    expect(await allReadBy(narrow, room)).not.toContain(SECRET);
+  });
+
   test("a step-up closes the room too, and the wider grant is not among what a narrowed login sees", async () => {
     const narrow = await hub.loginWith("user", "s:one");
     const { room, delegation, held } = await hub.start(narrow, "worker");

@@ -16,7 +16,7 @@ import { activePrincipal } from "../directory/principals.ts";
 import { type FederatedDelegation, findFederated, guest, memberOf, updateFederated } from "../federation/federated.ts";
 import { evaluatePolicy, policyInputOf } from "../policy/evaluate.ts";
 import { loadHistory } from "../policy/history.ts";
-import { memberSince, scopeOfRoom } from "../rooms/rooms.ts";
+import { memberSince, scopeOfRoom, widenRoom } from "../rooms/rooms.ts";
 import type { Uses } from "../services.ts";
 import { decideCall } from "./calls.ts";
 import { type Delegation, findDelegation, rootIntent, rootOf, under } from "./delegations.ts";
@@ -288,8 +288,9 @@ async function recordDenial(
   const known = rule !== "unknown_delegate" && rule !== "unknown_resource" && rule !== "parent_ended";
   const target = request.action === "access" ? request.resource : handoff?.to;
   // A first handoff's refusal is read, and erased, in the room that it names, if its caller is a member there.
-  const named = parent ? undefined : handoff?.room;
+  const named = parent || rule === "unknown_room" ? undefined : handoff?.room;
   const room = named && principal && (await memberSince(batch, named, principal)) !== undefined ? named : undefined;
+  if (room) await widenRoom(batch, room, intersect(request.by.scope, request.scope ?? request.by.scope));
   await append(batch, {
     type: handoff || request.action === "continue" ? "delegation.refused" : "token.refused",
     actor: request.by.principal,

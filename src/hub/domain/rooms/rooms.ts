@@ -1,5 +1,5 @@
 import { v7 as uuid } from "uuid";
-import { splitScopes } from "../../../authority/scope.ts";
+import { excess, scopesFault, splitScopes } from "../../../authority/scope.ts";
 import { notFound } from "../../platform/problem.ts";
 import { type Batch, type Finder, prepared, query, type Sql, type Tables, table } from "../../platform/store/index.ts";
 import { type Action, enforce, type RoomFacts, readableFrom } from "../access/authorize.ts";
@@ -83,6 +83,15 @@ export async function scopeOfRoom(sql: Sql, id: string): Promise<string[]> {
   const opened = query.selectFrom("rooms").select("scope").where("id", "=", id);
   const rows = await sql.all(opened.union(rootDelegations.select("root.scope").where("root.room_id", "=", id)));
   return rows.flatMap(({ scope }) => splitScopes(scope ?? ""));
+}
+
+/** A refused request leaves its words in the room but opens no delegation, so the room itself keeps its scope. */
+export async function widenRoom(batch: Batch, id: string, scope: string[]): Promise<void> {
+  const kept = splitScopes((await findRoom(batch, id))?.scope ?? "");
+  const widened = [...kept, ...excess(kept, scope)];
+  if (widened.length === kept.length) return;
+  const change = { scope: scopesFault(widened) ? "*" : widened.join(" ") };
+  await batch.all(query.updateTable("rooms").set(change).where("id", "=", id));
 }
 
 /** What `authorize` needs to know of a room. */

@@ -377,7 +377,7 @@ export interface Tables {
   /** A user who has left for a resource's provider. `digest` is that of the `state`. */
   account_visits: { user_id: string; resource_id: string; digest: string; encrypted: string; expires_at: number };
   revoked_logins: { jti: string; expires_at: number };
-  /** `scope` is that of the token which opened the room empty, or `*` if it was not narrowed. Null if work opened it. */
+  /** `scope` is that of the token which opened the room empty (`*` if it was not narrowed), and of requests refused there. */
   rooms: {
     id: string;
     title: string;
