@@ -1,7 +1,7 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { excess } from "../../../authority/scope.ts";
-import { boundsOf } from "./rules.ts";
+import { boundsOf, callTooWide, needsBinding, parentEnded, unknownDelegate, unknownResource } from "./rules.ts";
 
 const config = { limits: { depth: 3 }, delegations: { ttl: 1_000, maxTtl: 5_000 }, peers: [] };
 const user = { kind: "user", id: "user", scope: ["*"] };
@@ -36,6 +36,42 @@ test.each([
     { ...child, parent: { ...parent, chain: ["kim~acme", "a"] }, to: agent("b~bolt", { peer: { id: "bolt" } }) },
   ],
 ])("%s", (rule, proposal) => expect(boundsOf(proposal)).toMatchObject({ outcome: "deny", rule }));
+
+test("a common scope that is more than a token can hold is refused, and not trimmed", () => {
+  const ten = (scopeOf) => Array.from({ length: 10 }, (_, n) => scopeOf(n));
+  const proposal = {
+    ...root,
+    effectiveScope: ten((n) => `s:${n}:*`),
+    to: agent("a", { scope: ten((n) => `s:*:${n}`) }),
+  };
+  expect(boundsOf(proposal)).toMatchObject({ rule: "scope_too_wide", reason: expect.stringContaining("name a scope") });
+  expect(boundsOf({ ...proposal, wanted: ["s:1:2"] }).scope).toEqual(["s:1:2"]);
+});
+
+test("a call needs its scope both from the caller and in the resource's ceiling", () => {
+  const needs = { scope: ["s:pay"], paths: [] };
+  const call = (given, ceiling) => callTooWide(needs, [given], "a", { id: "api", scope: [ceiling] })?.reason;
+  expect(call("s:*", "s:*")).toBeUndefined();
+  expect(call("s:read", "s:*")).toContain("a was given only s:read");
+  expect(call("s:*", "s:read")).toContain("api offers only s:read");
+});
+
+test("a receiver with a binding gets no unbound token", () => {
+  const bound = agent("a", { binding: "dpop" });
+  expect(needsBinding(bound, true)?.rule).toBe("binding_required");
+  expect([needsBinding(bound, false), needsBinding(agent("a"), true)]).toEqual([undefined, undefined]);
+});
+
+test("only an active delegation can be a parent", () => {
+  expect(parentEnded({ id: "d", status: "active" })).toBeUndefined();
+  for (const status of ["pending", "completed", "revoked"])
+    expect(parentEnded({ id: "d", status })?.rule).toBe("parent_ended");
+});
+
+test.each([unknownDelegate, unknownResource])("%o repeats a name only if it could be an id", (refusal) => {
+  expect(refusal("deployer").reason).toContain("deployer");
+  expect(refusal(`eyJ${"x".repeat(300)}`).reason).not.toContain("eyJ");
+});
 
 test("whatever is allowed lies within the parent and the ceiling, and is never a trimmed request", () => {
   const scope = fc
