@@ -112,7 +112,7 @@ export async function signCard<Card extends object>(
   header: { alg: string; kid: string; jku?: string },
 ): Promise<Card & Required<Pick<AgentCard, "signatures">>> {
   const wire = JSON.parse(JSON.stringify(card), (_, value) =>
-    typeof value === "string" ? value.replace(/\p{Surrogate}/gu, "\ufffd") : value,
+    typeof value === "string" ? value.toWellFormed() : value,
   );
   const signatures = await Promise.all(
     payloadsToSign(wire).map(async (payload) => {

@@ -42,7 +42,7 @@ export function withCedar<T>(use: (cedar: Cedar, prepared: Map<string, unknown>)
 
 /** Cedar throws on half a surrogate pair, as in a text that was cut inside an emoji. Each becomes U+FFFD. */
 export function wellFormed<T>(value: T): T {
-  if (typeof value === "string") return value.replace(/\p{Surrogate}/gu, "\ufffd") as T;
+  if (typeof value === "string") return value.toWellFormed() as T;
   if (Array.isArray(value)) return value.map(wellFormed) as T;
   if (typeof value !== "object" || value === null) return value;
   return Object.fromEntries(Object.entries(value).map(wellFormed)) as T;

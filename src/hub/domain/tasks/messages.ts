@@ -54,7 +54,8 @@ function wordingOf(message: Message): string {
   if (given !== undefined && typeof given !== "string") throw wrong(WORDING_KEY, "must be text");
   return redact(given || textOf(message) || data())
     .slice(0, MAX_INTENT_LENGTH)
-    .replace(/[\0\p{Surrogate}]/gu, "\uFFFD");
+    .replaceAll("\0", "\uFFFD")
+    .toWellFormed();
 }
 
 export function handoffIn(message: Message): {

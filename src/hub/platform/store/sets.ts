@@ -67,9 +67,7 @@ export const storeEach: StoreAll = (table, changes, send) => {
 function jsonOf(rows: Row[]): string {
   const json = JSON.stringify(rows);
   if (!/\\ud[89a-f]/.test(json)) return json;
-  return JSON.stringify(rows, (_, value) =>
-    typeof value === "string" ? value.replace(/\p{Surrogate}/gu, "\ufffd") : value,
-  );
+  return JSON.stringify(rows, (_, value) => (typeof value === "string" ? value.toWellFormed() : value));
 }
 
 const isStorable = (value: unknown): boolean =>
