@@ -316,15 +316,34 @@ test("Cedar runs once for each side of a bound, whatever the amount and the orde
   expect(runs).toHaveLength(3);
 });
 
-test("history is read, and loaded ahead, only for a target whose policies read it", async () => {
+test("history is read only for a target whose policies read it", async () => {
   const sql = sqlOf(setOf(TEN));
-  const { historyIn, loadHistory } = histories;
+  const { historyIn } = histories;
   await evaluatePolicy(sql, handoff("scribe", "code", { room: "room" }));
   expect(historyIn).not.toHaveBeenCalled();
   expect((await evaluatePolicy(sql, handoff("implementer", "code", { room: "room" }))).rule).toBe("policy_forbids");
   expect(historyIn).toHaveBeenCalledOnce();
-  expect(loadHistory(sql, "room", "scribe")).toBe(false);
-  expect(await loadHistory(sql, "room", "implementer")).toMatchObject({ done: [] });
+});
+
+test("history is loaded ahead by the policies in force alone, whatever was asked before", async () => {
+  const targets = [
+    { type: "Agent", id: "a" },
+    { type: "Agent", id: "b" },
+    { type: "Resource", id: "r" },
+    { type: "Resource", id: "other" },
+    undefined,
+  ];
+  async function loadedFor(set) {
+    const rows = { find: async () => [], peek: () => set && Promise.resolve(set) };
+    const loaded = await Promise.all(targets.map((target) => histories.loadHistory(rows, "room", target)));
+    return targets.filter((_, at) => loaded[at]).map((target) => target?.id ?? "any");
+  }
+  const reading = (head) => setOf(`forbid (principal, ${head}) unless { context.tree.completed.contains("x") };`);
+  expect(await loadedFor(reading('action, resource == Agent::"a"'))).toEqual(["a", "any"]);
+  expect(await loadedFor(reading('action == Action::"delegate", resource'))).toEqual(["a", "b", "any"]);
+  expect(await loadedFor(reading('action == Action::"r/pay", resource'))).toEqual(["r", "any"]);
+  expect(await loadedFor(setOf("forbid (principal, action, resource) when { context.depth > 2 };"))).toEqual([]);
+  expect(await loadedFor(undefined)).toEqual(["a", "b", "r", "other", "any"]);
 });
 
 test("past the selections that are parsed apart, and between two sets, each is judged by its own policies", async () => {

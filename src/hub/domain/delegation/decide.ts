@@ -2,7 +2,7 @@ import type { FederationTerms } from "../../../authority/federation.ts";
 import { intersect } from "../../../authority/scope.ts";
 import type { Config } from "../../platform/config/schema.ts";
 import { append } from "../../platform/journal/append.ts";
-import type { Batch, Finder } from "../../platform/store/index.ts";
+import type { Batch, Loading } from "../../platform/store/index.ts";
 import type { Authority } from "../access/caller.ts";
 import { usesAccounts } from "../accounts/accounts.ts";
 import { findAccount } from "../accounts/stored.ts";
@@ -60,7 +60,7 @@ type Foreseen = { room?: string; asRead?: Resource; to?: string; resource?: stri
 
 /** What `decide` looks up for most requests, so that a batch loads it for all of its members at once. */
 export async function loadDecision(
-  rows: Finder,
+  rows: Loading,
   config: Config,
   { by, action, room, asRead, to, resource }: Pick<DecisionRequest, "by" | "action"> & Foreseen,
   principal?: Principal,
@@ -71,8 +71,11 @@ export async function loadDecision(
     room !== undefined && principal && memberSince(rows, room, principal),
   ]);
   const history = parent?.room ?? room;
+  const agent = action === "continue" ? parent?.to : to;
+  const id = agent ?? resource;
+  const target = id === undefined ? undefined : { type: agent === undefined ? "Resource" : "Agent", id };
   return Promise.all([
-    history !== undefined && loadHistory(rows, history, action === "continue" ? parent?.to : (to ?? resource)),
+    history !== undefined && loadHistory(rows, history, target),
     parent && action === "delegate" && placeInTree(rows, config, parent),
     parent && action === "delegate" && rootIntent(rows, parent),
     parent && asRead && usesAccounts(asRead) && findAccount(rows, parent.chain[0] as string, asRead),

@@ -7,7 +7,7 @@ import { literalsIn, mentionsIn } from "./conditions.ts";
 import { type Cedar, wellFormed, withCedar } from "./engine.ts";
 import type { Gate, Parsed, Policy, PolicyRequest } from "./policy.ts";
 import { operationAction, POLICY_SCHEMA } from "./schema.ts";
-import { type Select, type Selection, selector } from "./select.ts";
+import { historyReaders, type ReadsHistory, type Select, type Selection, selector } from "./select.ts";
 
 /**
  * @limit Delegations and policies: A hub has at most {MAX_POLICIES} policies. Each nests at most {MAX_NESTING} deep,
@@ -47,6 +47,7 @@ export interface PolicySet {
   literals: string[];
   warnings: string[];
   select: Select;
+  readsHistory: ReadsHistory;
   /**
    * The policies that forbid a request, or why one could not be evaluated. With `skipErrors`, such a one is passed over.
    * `only` is the request's own selection.
@@ -231,6 +232,7 @@ export function compile(files: PolicyFile[]): PolicySet | { faults: string[] } {
       byOperation: new Map(),
       literals: [],
       select: selector({ parsed: [], byOperation: new Map(), literals: [] }, []),
+      readsHistory: () => false,
       warnings: [],
       evaluate: () => ({ forbidding: [] }),
     };
@@ -284,6 +286,7 @@ export function compile(files: PolicyFile[]): PolicySet | { faults: string[] } {
     byOperation,
     literals,
     select: selector({ parsed, byOperation, literals }, general),
+    readsHistory: historyReaders(parsed),
     warnings,
     evaluate(request, skipErrors, only) {
       const answer = withCedar((cedar, prepared) => {

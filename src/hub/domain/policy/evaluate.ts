@@ -94,8 +94,7 @@ export async function requestFor(
     if (uid.type === "Agent")
       attrs.signature = (uid.id === lastId ? last : await adoptedCard(sql, uid.id))?.signature ?? "none";
   const overlapped = needs.scopes.filter((named) => overlaps(scope, named) || overlaps(alsoTouched, named));
-  const history =
-    room !== undefined && needs.readsHistory ? await historyIn(sql, room, rootId, tree, target.id) : undefined;
+  const history = room !== undefined && needs.readsHistory ? await historyIn(sql, room, rootId, tree) : undefined;
   return {
     principal: entities[0].uid,
     action: { type: "Action", id: actionOn(target) },

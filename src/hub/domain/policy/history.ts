@@ -1,7 +1,8 @@
-import { LRUCache } from "lru-cache";
-import type { Finder } from "../../platform/store/index.ts";
+import type { Finder, Loading } from "../../platform/store/index.ts";
 import { approvedIn } from "../approvals/approvals.ts";
 import { completedIn, type Delegation, findDelegation, rootOf } from "../delegation/delegations.ts";
+import { policiesLastSeen } from "./in-force.ts";
+import type { Entity } from "./observe.ts";
 import type { Gate } from "./policy.ts";
 
 /** What has been completed and approved in a room, by the hub's records. */
@@ -12,18 +13,17 @@ type History = {
 
 export const NO_HISTORY: History = { completed: [], approved: [] };
 
-/** The agents and resources for which a policy has lately read history here. It only decides what a batch loads ahead. */
-const readFor = new LRUCache<string, true>({ max: 10_000, ttl: 600_000 });
-
 async function recordsIn(rows: Finder, room: string) {
   const [done, approvals] = await Promise.all([completedIn(rows, room), approvedIn(rows, room)]);
   const under = (await Promise.all(approvals.map((one) => findDelegation(rows, one.delegation_id)))) as Delegation[];
   return { done, approvals, under };
 }
 
-/** Where the target is not known yet, it may be any of them. */
-export const loadHistory = (rows: Finder, room: string, target?: string): Promise<unknown> | false =>
-  (target === undefined ? !readFor.keys().next().done : readFor.has(target)) && recordsIn(rows, room);
+/** Loads a room's history unless no policy would read it. Where the target is not known yet, it may be any. */
+export async function loadHistory(rows: Loading, room: string, target?: Entity["uid"]): Promise<unknown> {
+  const set = await policiesLastSeen(rows);
+  return (!set || (!("faults" in set) && set.readsHistory(target))) && recordsIn(rows, room);
+}
 
 /** Only work under the same root principal counts, so naming a room gains nobody what was done for someone else. */
 export async function historyIn(
@@ -31,9 +31,7 @@ export async function historyIn(
   room: string,
   rootPrincipal: string,
   tree: string | undefined,
-  target: string,
 ): Promise<{ room: History; tree: History }> {
-  readFor.set(target, true);
   const { done, approvals, under } = await recordsIn(rows, room);
   const history = (counts: (root: string, principal: string | undefined) => boolean): History => ({
     completed: [

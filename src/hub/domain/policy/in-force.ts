@@ -2,7 +2,7 @@ import { LRUCache } from "lru-cache";
 import { type Named, Names, namesIn } from "../../platform/config/names.ts";
 import type { Config, Fault } from "../../platform/config/schema.ts";
 import { append } from "../../platform/journal/append.ts";
-import { type Batch, prepared, query, type Sql } from "../../platform/store/index.ts";
+import { type Batch, type Loading, prepared, query, type Sql } from "../../platform/store/index.ts";
 import { allOperations, listedOperations, type Operation } from "../calls/operations.ts";
 import { adoptedCard } from "../directory/card-records.ts";
 import type { Resource } from "../directory/principal.ts";
@@ -22,6 +22,7 @@ type Dependencies = Pick<Services, "store" | "config" | "log">;
 
 const compiled = new LRUCache<string, PolicySet>({ max: 16 });
 
+const IN_FORCE = "in force";
 const NONE = digestOf([]);
 const current = prepared((_: object) => query.selectFrom("policies").select("digest"));
 
@@ -32,7 +33,7 @@ async function filesInForce(sql: Sql): Promise<PolicyFile[]> {
 /** The policies in force, or why this node cannot use them. */
 export async function policiesInForce(sql: Sql): Promise<PolicySet | Faults> {
   try {
-    return await sql.shared("policies", "in force", async () => {
+    return await sql.shared("policies", IN_FORCE, async () => {
       const known = compiled.get((await sql.one(current({})))?.digest ?? NONE);
       if (known) return known;
       const set = compile(await filesInForce(sql));
@@ -44,6 +45,10 @@ export async function policiesInForce(sql: Sql): Promise<PolicySet | Faults> {
     throw error;
   }
 }
+
+/** The set that this node last found in force, if it still has it. No decision may rest on it. */
+export const policiesLastSeen = (rows: Loading): Promise<PolicySet | Faults> | undefined =>
+  rows.peek("policies", IN_FORCE);
 
 /** Throws unless this node can put a request to the policies in force. What they answer does not matter. */
 export async function checkEngine(sql: Sql): Promise<void> {

@@ -52,6 +52,25 @@ function selectionOf(policies: Parsed[], observed: (Observed | undefined)[], lit
   };
 }
 
+/** Whether a policy may read history when anyone asks something of this agent or resource, or of any at all. */
+export type ReadsHistory = (target?: Entity["uid"]) => boolean;
+
+export function historyReaders(parsed: Parsed[]): ReadsHistory {
+  const readers = parsed.filter(({ json }) => {
+    const fields = observedBy(json)?.fields;
+    return !fields || fields.has("room") || fields.has("tree");
+  });
+  return (uid) => {
+    if (!uid) return readers.length > 0;
+    const act = { uid: { type: "Action", id: uid.type === "Agent" ? "delegate" : "access" }, parents: [] };
+    return readers.some(
+      ({ json, operations }) =>
+        meets({ uid, parents: [] }, json.resource) &&
+        (meets(act, json.action) || operations.some((operation) => operation.startsWith(`${uid.id}/`))),
+    );
+  };
+}
+
 /** `general` are the policies for an action that has none of its own. */
 export function selector(
   { parsed, byOperation, literals }: { parsed: Parsed[]; byOperation: Map<string, Parsed[]>; literals: string[] },

@@ -16,7 +16,7 @@ import { checkAnswers, checkExtensions, checkFollowUp } from "../../../a2a/task-
 import { writeExact } from "../../../authority/exact-json.ts";
 import { beforeSlowStep, paced } from "../../../net/pacing.ts";
 import { excerpt } from "../../platform/journal/append.ts";
-import type { Batch, Finder } from "../../platform/store/index.ts";
+import type { Batch, Loading } from "../../platform/store/index.ts";
 import { type Caller, ownerOf } from "../access/caller.ts";
 import { decide, loadDecision } from "../delegation/decide.ts";
 import { type Delegation, findDelegation } from "../delegation/delegations.ts";
@@ -230,7 +230,7 @@ async function reserveSlot(
 
 /** What taking the message looks up. */
 function loadSending(
-  rows: Finder,
+  rows: Loading,
   { config }: Uses<"config">,
   { caller, agent, request: { message } }: Sending,
   key: RetryKey | undefined,

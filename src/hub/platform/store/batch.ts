@@ -1,6 +1,6 @@
 import type { Compilable, FromNode, OperationNode, RootOperationNode, TableNode } from "kysely";
 import type { HubSpan } from "../monitoring/span.ts";
-import { type DirectoryCache, isDirectory } from "./directory-cache.ts";
+import { type DirectoryCache, type DirectoryTable, isDirectory } from "./directory-cache.ts";
 import type { Transaction } from "./driver.ts";
 import { Memory } from "./memory.ts";
 import type { Sql } from "./sql.ts";
@@ -37,7 +37,12 @@ export type Work<T> = (batch: Batch) => Promise<T>;
  * Looks up the rows that a change will need, together with those of the other members. It only saves round trips: the
  * change gets the same rows without it.
  */
-export type Load = (rows: Finder) => Promise<unknown>;
+export type Load = (rows: Loading) => Promise<unknown>;
+
+export interface Loading extends Finder {
+  /** What `shared` last gave, if this node still has it. It may be stale, so it only serves to choose what to load. */
+  peek<T>(table: DirectoryTable, key: string): Promise<T> | undefined;
+}
 
 export interface Member {
   work: Work<unknown>;
@@ -80,7 +85,11 @@ export async function runBatch(
   // 1. Take the lock, and load what the members will need. The first lookups travel with the lock.
   const askedAt = performance.now();
   const locking = transaction.execute(`select seq, directory from journal_head${transaction.forUpdate}`, []);
-  const loads = transaction.isRemote ? members.map(async ({ load }) => load?.(rows)) : [];
+  const loading: Loading = {
+    find: (lookup, values) => rows.find(lookup, values),
+    peek: (table, key) => cache?.memory.peek(table, key),
+  };
+  const loads = transaction.isRemote ? members.map(async ({ load }) => load?.(loading)) : [];
   const [[head]] = (await Promise.all([locking, Promise.allSettled(loads)])) as [
     [{ seq: number; directory: number }],
     unknown,

@@ -6,7 +6,7 @@ import { migrate } from "./migrations.ts";
 import { Notices } from "./notices.ts";
 import { type Sql, sqlOver } from "./sql.ts";
 
-export type { Batch, CommitEvent } from "./batch.ts";
+export type { Batch, CommitEvent, Loading } from "./batch.ts";
 export type { Commit } from "./batches.ts";
 export { databaseNow, databaseNowPlus } from "./clock.ts";
 export { DiskFull, isPostgres, StoreError } from "./driver.ts";

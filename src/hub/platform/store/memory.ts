@@ -20,6 +20,11 @@ export class Memory {
     return (values.get(key) as Promise<T> | undefined) ?? remember(values, key, read());
   }
 
+  /** The value, only if it has been read already. */
+  peek<T>(table: string, key: string): Promise<T> | undefined {
+    return this.#tables.get(table)?.get(key) as Promise<T> | undefined;
+  }
+
   forget(table: string): void {
     this.#tables.delete(table);
   }
