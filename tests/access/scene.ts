@@ -17,7 +17,7 @@ export const asks = (task, message) => task.status(message.taskId ? "completed" 
 export async function scene(engine?) {
   const [mock, policies] = [await mockAgent({ capabilities: { pushNotifications: true } }), policyFolder(GATE)];
   const person = (id, groups = []) => ({ id, password: PASSWORD, scope: ["s:*"], groups });
-  const agent = (id) => ({ id, url: mock.url, scope: ["s:*"], delegatesTo: ["*"] });
+  const agent = (id) => ({ id, url: mock.url, scope: ["s:*"], delegatesTo: ["*"], redirectUris: [CALLBACK] });
   const settings = {
     users: [person("user"), person("other"), person("third"), person("lead", ["admin", "security"])],
     agents: ["orchestrator", "worker", "scribe", "deployer"].map(agent),
@@ -27,6 +27,7 @@ export async function scene(engine?) {
 
   const self = Object.assign(hub, {
     mock,
+    users: settings.users,
     loginWith: async (id, scope) =>
       (await hub.form("/token", { grant_type: "client_credentials", scope }, { client: id })).body.access_token,
     /** Starts a task at the gateway, and gives it with the token that its agent got. */

@@ -65,4 +65,10 @@ export async function endApiKey(batch: Batch, key: ApiKey, at: number, actor?: s
   await append(batch, { type: "api_key.revoked", actor, target: key.principal_id, data });
 }
 
+/** Notes a rotation on the old key, and on those before it that are still in their overlap. */
+export async function noteSuccessor(batch: Batch, { id, principal_id }: ApiKey, successor_id: string): Promise<void> {
+  const theirs = query.updateTable("api_keys").set({ successor_id }).where("principal_id", "=", principal_id);
+  await batch.all(theirs.where((where) => where.or({ id, successor_id: id })));
+}
+
 export const someApiKeys = (sql: Sql, limit: number): Promise<ApiKey[]> => sql.all(select().limit(limit));

@@ -4,6 +4,7 @@ import { type Batch, query, type Sql, type Tables } from "../../platform/store/i
 import { findDelegation } from "../delegation/delegations.ts";
 import { endDelegation } from "../delegation/end.ts";
 import { delegationStates } from "../delegation/views.ts";
+import { storedPassword } from "../directory/principals.ts";
 import { endWorkStartedWith } from "./started-work.ts";
 
 /** One consent of a user to a client. Its tokens count for as long as the row is there. */
@@ -29,6 +30,22 @@ export async function revokeGrant(batch: Batch, grant: Grant, cause: string, act
   const delegation = grant.delegation_id === null ? undefined : await findDelegation(batch, grant.delegation_id);
   if (delegation) await endDelegation(batch, delegation, { status: "revoked", actor, cause });
   else await endWorkStartedWith(batch, grant.id, cause, actor);
+}
+
+/**
+ * Whoever knew a user's old password could have given any of their grants, so all of them end with it (RFC 9700 §4.14.2).
+ * It comes before the user is saved, which drops their logins and leaves the work. `hash` is null if no password is left.
+ */
+export async function revokeGrantsOfOldPassword(
+  batch: Batch,
+  user: string,
+  hash: string | null,
+  actor?: string,
+): Promise<void> {
+  const old = await storedPassword(batch, user);
+  if (old === undefined || old === hash) return;
+  for (const grant of await batch.all(query.selectFrom("grants").selectAll().where("user_id", "=", user)))
+    await revokeGrant(batch, grant, `the password of ${user} was changed`, actor);
 }
 
 /**

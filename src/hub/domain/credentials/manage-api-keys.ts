@@ -4,7 +4,8 @@ import { enforce } from "../access/authorize.ts";
 import type { Caller } from "../access/caller.ts";
 import { findPrincipal } from "../directory/principals.ts";
 import type { Uses } from "../services.ts";
-import { type ApiKey, endApiKey, issueApiKey, liveApiKey } from "./api-keys.ts";
+import { passPushConfigsOn } from "../tasks/push-configs.ts";
+import { type ApiKey, endApiKey, issueApiKey, liveApiKey, noteSuccessor } from "./api-keys.ts";
 import { endWorkStartedWith } from "./started-work.ts";
 
 /** Issuing, rotating and revoking an API key at someone's request. Durations are in milliseconds. */
@@ -46,7 +47,15 @@ export function rotateApiKey(
     const old = await requireApiKey(batch, caller, id);
     const lifetime = expiresIn ?? (old.expires_at && old.expires_at - old.created_at);
     await endApiKey(batch, old, batch.now + overlap, caller.principal.id);
-    return issueApiKey(batch, keys, { ...old, expires_at: lifetime && batch.now + lifetime }, caller.principal.id);
+    const key = await issueApiKey(
+      batch,
+      keys,
+      { ...old, expires_at: lifetime && batch.now + lifetime },
+      caller.principal.id,
+    );
+    await noteSuccessor(batch, old, key.id);
+    await passPushConfigsOn(batch, old.id, key.id);
+    return key;
   });
 }
 

@@ -1,6 +1,7 @@
 import { Names } from "../../platform/config/names.ts";
 import type { Definition } from "../../platform/config/principals.ts";
 import { ConfigError, describeFault } from "../../platform/config/schema.ts";
+import { revokeGrantsOfOldPassword } from "../credentials/grants.ts";
 import { hashPassword } from "../credentials/passwords.ts";
 import { revokeOutOfBounds } from "../delegation/end.ts";
 import type { Uses } from "../services.ts";
@@ -49,6 +50,7 @@ export async function applyPrincipals(
         const removed = staysOut && !(await findPrincipal(batch, id));
         if (staysOut && !definition.disabled) kept.push({ id, status: removed ? "removed" : "disabled" });
         if (removed) continue;
+        if (kind === "user") await revokeGrantsOfOldPassword(batch, id, hashes.get(id) ?? null);
         const saved = await savePrincipal(batch, keys, {
           kind,
           definition: staysOut ? { ...definition, disabled: true } : definition,

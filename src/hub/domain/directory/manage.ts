@@ -4,6 +4,7 @@ import type { Keys } from "../../platform/keys/index.ts";
 import { newSecret } from "../../platform/keys/secret.ts";
 import { notFound, Problem } from "../../platform/problem.ts";
 import type { Batch, Sql, Store } from "../../platform/store/index.ts";
+import { revokeGrantsOfOldPassword } from "../credentials/grants.ts";
 import { hashPassword } from "../credentials/passwords.ts";
 import { revokeOutOfBounds } from "../delegation/end.ts";
 import { typosOfChange } from "../policy/in-force.ts";
@@ -65,9 +66,10 @@ async function save(
   { keys, config }: Uses<"keys" | "config">,
   change: PrincipalChange,
 ): Promise<Principal> {
-  const { kind, definition, actor } = change;
+  const { kind, definition, passwordHash, actor } = change;
   const typos = await typosOfChange(batch, config, { ...definition, kind });
   if (typos.length > 0) throw invalid(typos.map(describeFault).join("; "));
+  if (passwordHash !== undefined) await revokeGrantsOfOldPassword(batch, definition.id, passwordHash, actor);
   const saved = await savePrincipal(batch, keys, change);
   if ("conflict" in saved) throw new Problem("conflict", "id_taken", saved.conflict);
   if ("apiKey" in definition && definition.apiKey && (await holdersOf(batch, keys, definition.apiKey)).length > 1)

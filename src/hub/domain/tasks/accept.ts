@@ -18,6 +18,7 @@ import { beforeSlowStep, paced } from "../../../net/pacing.ts";
 import { excerpt } from "../../platform/journal/append.ts";
 import type { Batch, Finder } from "../../platform/store/index.ts";
 import { type Caller, ownerOf } from "../access/caller.ts";
+import { findGrant } from "../credentials/find-grant.ts";
 import { decide, loadDecision } from "../delegation/decide.ts";
 import { type Delegation, findDelegation } from "../delegation/delegations.ts";
 import type { Allow, Wait } from "../delegation/request.ts";
@@ -324,6 +325,7 @@ async function admitFirst(
     cancel: null,
     has_push: 0,
     request_seq: null,
+    credential_id: null,
     ...INITIAL,
   };
   return { decision, before, events: [{ task }], remote };
@@ -405,9 +407,18 @@ async function storeTurn(
   };
   if (request.configuration?.returnImmediately) forAgent.immediate = true;
   if (streamed) forAgent.streamed = true;
+  // A first message ends with its delegation.
+  const credential = isFirst ? undefined : caller.authority.credential;
+  if (credential?.type === "grant") forAgent.until = (await findGrant(batch, credential.id))?.ends_at ?? batch.now;
   const outgoing = writeExact(forAgent);
   const begun = transition(
-    { ...before, turn: before.last_event + events.length, turn_digest: digest, answer: null },
+    {
+      ...before,
+      turn: before.last_event + events.length,
+      turn_digest: digest,
+      answer: null,
+      credential_id: credential?.id ?? null,
+    },
     approval
       ? { type: "gated", node: before.relay === "sent" ? node : null, outgoing, approval: approval.id }
       : { type: "accepted", node, outgoing },

@@ -3,8 +3,10 @@ import type { PushConfig } from "../../../a2a/model.ts";
 import type { Call } from "../../../a2a/operations.ts";
 import { checkPushConfig } from "../../../a2a/push.ts";
 import { dequeue, enqueue, resetBackoff } from "../../platform/outbox/queue.ts";
-import { type Batch, prepared, query, type Sql } from "../../platform/store/index.ts";
+import { type Batch, prepared, query, type Sql, type Tables } from "../../platform/store/index.ts";
 import type { Authority } from "../access/caller.ts";
+import { liveApiKey } from "../credentials/api-keys.ts";
+import { findGrant } from "../credentials/find-grant.ts";
 import type { Uses } from "../services.ts";
 import type { TaskRow } from "./tasks.ts";
 
@@ -46,6 +48,7 @@ export async function addPushConfig(
     version,
     approvals_as_work: approvalsAsWork ? 1 : 0,
     credential_id: credential?.id ?? null,
+    successor_id: (credential?.type === "key" && (await liveApiKey(batch, credential.id))?.successor_id) || null,
   };
   await batch.all(
     query
@@ -68,6 +71,19 @@ export async function removePushConfig(batch: Batch, task: string, id: string): 
 export async function removePushConfigsOf(batch: Batch, tasks: string[]): Promise<void> {
   await batch.all(query.deleteFrom("push_configs").where("task_id", "in", tasks));
   await dequeue(batch, PUSH, tasks);
+}
+
+/** Rotating a key ends no work, so its configs last as long as its successor. */
+export async function passPushConfigsOn(batch: Batch, key: string, successor_id: string): Promise<void> {
+  const configs = query.updateTable("push_configs").set({ successor_id });
+  await batch.all(configs.where((where) => where.or({ credential_id: key, successor_id: key })));
+}
+
+/** Whether a config was set with a grant or an API key that has since ended, and has no live successor. */
+export async function hasLapsed(sql: Sql, { credential_id, successor_id }: Tables["push_configs"]): Promise<boolean> {
+  if (credential_id === null) return false;
+  if (successor_id !== null && (await liveApiKey(sql, successor_id))) return false;
+  return !(await liveApiKey(sql, credential_id)) && !(await findGrant(sql, credential_id));
 }
 
 export async function removePushConfigsSetWith(batch: Batch, credential: string): Promise<void> {

@@ -16,7 +16,7 @@ import { type ApprovalView, approvalsAsWork } from "./approval-view.ts";
 import { filled, MAX_FILLED_BYTES, replaceStubs, trimmed } from "./contents.ts";
 import { eventsOf, foldOf } from "./events.ts";
 import { bytesApart, partsIn } from "./parts.ts";
-import { PUSH, removePushConfig } from "./push-configs.ts";
+import { hasLapsed, PUSH, removePushConfig } from "./push-configs.ts";
 import { readTask } from "./tasks.ts";
 
 /** A notification is signed, so it is made in memory. A task that is too large for that only names its large parts. */
@@ -62,9 +62,8 @@ export function pushSender({
   const dispatcher = guardedDispatcher(config.outbound);
 
   async function next({ subject: taskId, recipient: id }: Destination): Promise<Message | undefined> {
-    const row = await store.one(
-      query.selectFrom("push_configs").selectAll().where("task_id", "=", taskId).where("id", "=", id),
-    );
+    const stored = query.selectFrom("push_configs").selectAll().where("task_id", "=", taskId).where("id", "=", id);
+    const row = await store.one(stored);
     const task = await readTask(store, taskId);
     if (!row || !task || row.delivered >= task.last_event) return undefined;
     const advanceTo = (delivered: number) => (batch: Batch) =>
@@ -80,6 +79,18 @@ export function pushSender({
     // An owner who is disabled is told no more.
     if (!(await memberOf(store, delegation.from, delegation)))
       return { sent: (batch) => removePushConfig(batch, taskId, id) };
+    if (await hasLapsed(store, row))
+      return {
+        async sent(batch) {
+          // It may have been set again, or its key rotated, since it was read.
+          const now = await batch.one(stored);
+          if (!now || !(await hasLapsed(batch, now))) return;
+          await removePushConfig(batch, taskId, id);
+          const cause = "the grant or API key that it was set with has ended";
+          const data = { task: taskId, event: notification.event, cause, abandoned: true };
+          await append(batch, { type: "push.failed", ...under(delegation), data, content: { config: id } });
+        },
+      };
 
     const receiver = JSON.parse(keys.decrypt(row.encrypted));
     const post = () =>

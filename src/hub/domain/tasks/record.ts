@@ -183,7 +183,13 @@ export async function advance(
   const overtaken = isAwaitingApproval(row) && isOver(row);
   if (overtaken) row = { ...row, answer: JSON.stringify({ error: OVERTAKEN } satisfies Answer) };
   if (request !== undefined)
-    row = await settleRequest(batch, delegation, row, request, overtaken ? OVERTAKEN.message : text);
+    row = await settleRequest(
+      batch,
+      delegation,
+      row,
+      request,
+      overtaken ? OVERTAKEN.message : (text ?? answerOf(row).error?.message),
+    );
   const byHub = status?.message?.metadata?.[FROM_KEY] === "hub";
   const witness = { actor: byHub ? undefined : delegation.to };
   const data = { task: row.id, state: stateName(row.state) };

@@ -29,6 +29,7 @@ import { isUndelivered } from "./relay-state.ts";
 import { forgetRequest } from "./retries.ts";
 import { type Answer, OUTCOME_UNKNOWN, type Outgoing } from "./tasks.ts";
 import { type Failure, failureOf, retryTimeoutFor, type Upstream, withoutCredentials } from "./upstream.ts";
+import { whyWithdrawn } from "./withdrawn.ts";
 
 /** The relay: takes a gateway task's message to its agent, and follows the agent's task. relay-state.ts has its states. */
 
@@ -86,10 +87,11 @@ async function deliver(relay: RelaySession): Promise<void> {
   const timeLeft = (): number => began + relay.deliveryTimeout(agent) - performance.now();
   for (let failures = 0; ; failures++) {
     if (failures > 0 || !relay.fresh) {
+      if (await dropIfWithdrawn(relay, outgoing, inDoubt)) return;
       await relay.whileAway(agent, timeLeft());
       await relay.handOver(agent);
       if (!inDoubt) await relay.whileDraining();
-      if (!(await beginSending(relay, inDoubt))) return;
+      if ((await dropIfWithdrawn(relay, outgoing, inDoubt)) || !(await beginSending(relay, inDoubt))) return;
     }
     const failure = await attempt(relay, outgoing);
     if (!failure) return;
@@ -104,6 +106,21 @@ async function deliver(relay: RelaySession): Promise<void> {
     const askedFor = Math.min((failure.retryAfter ?? 0) * 1000, timeLeft());
     await relay.pause(Math.max(askedFor, backoffMs(RETRIES, failures)));
   }
+}
+
+/** Gives up a follow-up whose credential has ended. That is no fault of the agent's, whose task is still followed. */
+async function dropIfWithdrawn(relay: RelaySession, outgoing: Outgoing, inDoubt: boolean): Promise<boolean> {
+  const { recorder, context } = relay;
+  const why = await whyWithdrawn(context.store, recorder.row, outgoing);
+  if (why === undefined || relay.stopped) return false;
+  const { id, turn_digest, request_seq } = recorder.row;
+  const message = `${inDoubt ? `${OUTCOME_UNKNOWN}the message was not sent again` : "the message was not sent"}: ${why}`;
+  recorder.dispatch({ type: "dropped" });
+  recorder.learn({ answer: writeExact({ error: { reason: "PERMISSION_DENIED", message } } satisfies Answer) });
+  if (!inDoubt) recorder.also((batch) => forgetRequest(batch, id, turn_digest));
+  // A message that was never released is recorded as it settles.
+  if (!request_seq) relay.journal(inDoubt ? "gap" : "not_sent", message);
+  return true;
 }
 
 /** Stores `sending`, unless the relay has stopped or the delegation has ended: then the message is not sent. */
@@ -131,10 +148,8 @@ async function beginSending(relay: RelaySession, inDoubt: boolean): Promise<bool
 }
 
 /** One attempt, which goes on for as long as the agent streams. Returns a failure if there was no first answer. */
-async function attempt(
-  relay: RelaySession,
-  { request: stored, extensions, immediate, streamed }: Outgoing,
-): Promise<Failure | undefined> {
+async function attempt(relay: RelaySession, outgoing: Outgoing): Promise<Failure | undefined> {
+  const { request: stored, extensions, immediate, streamed } = outgoing;
   const { intake } = relay;
   const followUp = intake.remoteId !== null;
   const answer: Answer = {};
@@ -170,6 +185,9 @@ async function attempt(
       await relay.recorder.flush();
     }
     const request = bytesApart(stored.message.parts) > 0 ? await withContent(relay, connection, stored) : stored;
+    // Connecting may have taken long.
+    const withdrawn = followUp && (await whyWithdrawn(relay.context.store, relay.recorder.row, outgoing));
+    if (withdrawn) return notSent(withdrawn);
     if (relay.isInterrupted) return notSent("the task was stopped");
     // After a pause another node may have failed the task. The next attempt begins with a write, which finds that out.
     if (!relay.context.lease.isHeldSince(relay.sendingTerm)) return notSent("this node's lease had run out");

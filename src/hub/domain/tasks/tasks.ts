@@ -20,6 +20,8 @@ export interface Outgoing {
   immediate?: boolean;
   /** The caller asked for a stream. */
   streamed?: boolean;
+  /** When the grant ends with which a follow-up was sent. */
+  until?: number;
   request: SendRequest;
   extensions: string[];
 }
@@ -63,6 +65,7 @@ const tasks = table("tasks", {
     "cancel",
     "approval_id",
     "request_seq",
+    "credential_id",
   ],
 });
 const byId = tasks.by(["id"]);

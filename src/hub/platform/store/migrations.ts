@@ -250,6 +250,11 @@ const MIGRATIONS: Migration[] = [
     create table task_pieces (
       task_id text not null, digest text not null, piece integer not null, json text not null,
       primary key (task_id, digest, piece));
+
+    alter table tasks add column credential_id text;
+    alter table tasks add column withdrawn_turn integer;
+    alter table api_keys add column successor_id text;
+    alter table push_configs add column successor_id text;
   `,
 ];
 

@@ -74,6 +74,8 @@ export interface Tables {
     name: string | null;
     created_at: number;
     expires_at: number | null;
+    /** The newest key that has come of this one by rotation. */
+    successor_id?: string | null;
   };
   /** One for each agent that has a `url`, a given card or `connect`. */
   cards: {
@@ -159,6 +161,10 @@ export interface Tables {
     request_seq?: number | null;
     /** Of the large parts that its events refer to. `bytes` counts only the events. */
     part_bytes?: number | null;
+    /** The grant or issued API key with which the latest follow-up was sent. */
+    credential_id?: string | null;
+    /** The `turn` of a follow-up whose credential was revoked before it was delivered. No relay writes it. */
+    withdrawn_turn?: number | null;
   };
   /** How many rows of `tasks` each account has, since every page of a list states that. */
   task_counts: { owner: string; agent_id: string; tasks: number };
@@ -181,6 +187,8 @@ export interface Tables {
     delivered: number;
     /** The grant or issued API key with which it was set. */
     credential_id: string | null;
+    /** The newest key that has come of that one by rotation. */
+    successor_id: string | null;
   };
   /** A destination that is owed something: a sender's `recipient`, about a `subject` such as a task. */
   outbox: {
