@@ -254,6 +254,10 @@ const MIGRATIONS: Migration[] = [
     alter table rooms add column scope text;
     update rooms set scope = '*'
       where (select type from entries where room_id = rooms.id order by seq limit 1) = 'room.changed';
+    alter table tasks add column credential_id text;
+    alter table tasks add column withdrawn_turn integer;
+    alter table api_keys add column successor_id text;
+    alter table push_configs add column successor_id text;
   `,
 ];
 
