@@ -34,6 +34,9 @@ export const APPROVAL_HEADER = "legate-approval";
 /** On a result: the handoffs below it that needed an approval, and never ran. */
 export const NOT_RUN_KEY = "legate/notRun";
 
+/** On a result: the hub did not hear all of the agent's stream. */
+export const INCOMPLETE_KEY = "legate/mayBeIncomplete";
+
 /** The hub writes these from its records: the first two into a message to an agent, the last into a task. */
 export const CHAIN_KEY = "legate/chain";
 export const INTENT_KEY = "legate/intent";

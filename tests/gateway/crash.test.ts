@@ -8,16 +8,23 @@ import { newDatabase, onEachDatabase, tempFolder } from "../support/databases.ts
 import { closeAfter, secretOf } from "../support/hub.ts";
 import { completes, mockAgent } from "../support/mock-agent.ts";
 import { freePort } from "../support/ports.ts";
+import { stockAgent } from "../support/stock-agents.ts";
 import { caller, chunksOf, wordsOf } from "./caller.ts";
 
 onEachDatabase("a killed hub", (engine) => {
   test("sends what was queued, follows what was sent, and repeats what was in doubt only if that is safe", async () => {
     const [agent, cwd, database] = [await mockAgent(), tempFolder(), await newDatabase(engine)];
     const url = `http://127.0.0.1:${await freePort()}`;
+    let release;
+    const released = new Promise((resolve) => {
+      release = resolve;
+    });
+    const stock = closeAfter(await stockAgent({ card: { capabilities: {} }, onMessage: () => released }));
     const shared = { url: agent.url, scope: ["work"], auth: { bearer: "agent-s3cr3t" } };
     const agents = [
       { id: "agent", ...shared },
       { id: "safe", ...shared, idempotent: true },
+      { id: "stock", url: stock.url, scope: ["work"], pin: { blocking: true } },
     ];
     const users = [{ id: "user", apiKey: secretOf("user"), scope: ["work"] }];
     const config = {
@@ -49,6 +56,9 @@ onEachDatabase("a killed hub", (engine) => {
     const [sending, repeatable] = [agent.job(completes, { any() {} }), agent.job(completes, { any() {} })];
     const sent = agent.job((task) => task.chunk("a"));
     const ids = await Promise.all([open(user, queued), open(user, sending), open(safe, repeatable), open(user, sent)]);
+    const blocking = caller({ url }, "stock", token);
+    const blocked = await open(blocking, agent.job());
+    await expect.poll(() => stock.messages).toHaveLength(1);
     const push = { url: `${await serveHttp((_, response) => response.writeHead(500).end())}/s3cr3t`, token: "s3cr3t" };
     expect(await user.rpc("CreateTaskPushNotificationConfig", { taskId: ids[3], ...push })).toHaveProperty("result");
     const store = closeAfter(await openStore(database));
@@ -65,7 +75,10 @@ onEachDatabase("a killed hub", (engine) => {
     const refused = queued.calls.length;
     for (const job of [queued, sending, repeatable]) job.on = {};
     sent.task.chunk("b");
+    release();
     const second = await serve();
+    expect((await blocking.until(blocked, "completed")).artifacts).toHaveLength(1);
+    expect(stock.messages).toHaveLength(1);
     await user.until(ids[0], "completed");
     expect(wordsOf(await user.until(ids[1], "failed"))).toMatch(/^outcome unknown/);
     await safe.until(ids[2], "completed");
@@ -79,7 +92,7 @@ onEachDatabase("a killed hub", (engine) => {
       2,
       1,
     ]);
-    expect(await store.all(query.selectFrom("entries").select("seq").where("type", "=", "task.gap"))).toHaveLength(1);
+    expect(await store.all(query.selectFrom("entries").select("seq").where("type", "=", "task.gap"))).toHaveLength(3);
 
     second.child.kill("SIGTERM");
     const log = first.output.stderr + (await second.done).stderr;

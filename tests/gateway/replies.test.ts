@@ -163,7 +163,9 @@ describe("a reply that has begun", () => {
     const { id } = (await user.send(job.message(), { returnImmediately: true })).result.task;
     await expect.poll(() => job.calls).toHaveLength(1);
     job.calls[0].response.socket.end();
-    expect(await hub.entriesOf(await user.until(id, "completed"), "task.gap")).toHaveLength(1);
+    const task = await user.until(id, "completed");
+    expect(task.metadata["legate/mayBeIncomplete"]).toBe(true);
+    expect(await hub.entriesOf(task, "task.gap")).toHaveLength(2);
   });
 
   test("need not be waited for, if its agent is pinned to a blocking send", async () => {

@@ -98,7 +98,7 @@ function writeBody(operation: Operation, params: object): object {
 
 export const legacyRestDialect: Dialect = {
   request(operation, { tenant: _, ...params }) {
-    if (operation === "ListTasks") throw new A2AError("UNSUPPORTED_OPERATION", "ListTasks cannot be called in A2A 0.3");
+    if (operation === "ListTasks") return { method: "GET", path: `${PREFIX}/tasks` };
     if (operation === "GetExtendedAgentCard") return { method: "GET", path: CARD };
     const { method, path } = restDialect.request(operation, params);
     return { method, path: PREFIX + path, body: method === "POST" ? writeBody(operation, params) : undefined };
@@ -108,6 +108,11 @@ export const legacyRestDialect: Dialect = {
     const flat = status >= 300 || typeof given.code === "number" ? { ...given, details: given.data } : undefined;
     const failure = restFailure(operation, status, isObject(given.error) ? given.error : flat);
     if (failure) throw failure;
+    // The list of 0.3 is a bare array, with no filter and no pages.
+    if (operation === "ListTasks") {
+      if (!Array.isArray(body)) throw new A2AError("INVALID_AGENT_RESPONSE", "the list of tasks is not an array");
+      return { tasks: body.map((task) => legacyRestDialect.result("GetTask", status, task)) };
+    }
     // Some agents write over REST what they write over JSON-RPC.
     return readLegacyAnswer(operation, expectShape("proto", body), given.kind ? "schema" : "proto");
   },

@@ -25,6 +25,8 @@ import { retryTimeoutFor, type Upstream, upstreamOf } from "./upstream.ts";
  * @limit Gateway: At a cancel, or once `shutdown.timeout` has passed, a message that is on its way gets {LAST_ANSWER_MS} to be answered.
  */
 const LAST_ANSWER_MS = 4_000;
+/** @limit Gateway: An agent is followed, or its blocking send is left open, for {FOLLOW_AFTER_END_MS} after its delegation has ended. */
+export const FOLLOW_AFTER_END_MS = 600_000;
 const DRAIN_POLL_MS = 500;
 
 /** What `accept` has at hand when it starts a relay for a message that it has just stored as `sending`. */
@@ -57,6 +59,8 @@ export class RelaySession {
   endedAt: number | undefined;
   stopped = false;
   awaitingFirstAnswer = false;
+  /** Set during a blocking send that has yet to name its task. The end of the delegation calls this, and leaves the send open. */
+  onEndedUnanswered: (() => void) | undefined;
   /** The agent's stream for the turn is open, and may end in a Message or an error that no later call would show. */
   inStream = false;
   /** The turn's answer so far, if the agent has ended its stream with the task still under way. */
@@ -88,7 +92,18 @@ export class RelaySession {
     // An ending settles the approval too, and the relay that acts on that tells the agent.
     if (this.endedAt !== undefined || this.intake.awaitsApproval) return;
     this.endedAt = Date.now();
-    this.#interrupt();
+    this.#interrupt(this.onEndedUnanswered ? FOLLOW_AFTER_END_MS : LAST_ANSWER_MS);
+    if (this.awaitingFirstAnswer) this.onEndedUnanswered?.();
+  }
+
+  hangUp(): void {
+    this.#wait.abort(new Error("the task was stopped"));
+  }
+
+  /** Some of the agent's stream went unheard. Its stored task need not have all that it streamed, and nothing tells if it does. */
+  noteStreamCut(): void {
+    this.intake.onIncomplete = () =>
+      this.journal("gap", "the result may be incomplete: the hub did not hear all of the agent's stream");
   }
 
   /** Leaves the task as it is, for another relay. */
@@ -196,12 +211,12 @@ export class RelaySession {
     this.recorder.also((batch) => recordStep(batch, this.delegation, step, entry));
   }
 
-  #interrupt(): void {
+  #interrupt(graceMs: number = LAST_ANSWER_MS): void {
     const wait = this.#wait;
     // Until the agent has named its task, hanging up would leave nothing to cancel or to follow.
     if (this.awaitingFirstAnswer)
-      setTimeout(() => wait.abort(new Error("no answer came before the task was stopped")), LAST_ANSWER_MS).unref();
-    else wait.abort(new Error("the task was stopped"));
+      setTimeout(() => wait.abort(new Error("no answer came before the task was stopped")), graceMs).unref();
+    else this.hangUp();
   }
 }
 

@@ -1,6 +1,6 @@
-import { isDeepStrictEqual } from "node:util";
+import { setTimeout as sleep } from "node:timers/promises";
 import { A2AError, AnswerTooLarge, type Reason, UnreadableAnswer } from "../../../a2a/errors.ts";
-import { CHAIN_KEY, extensionOf } from "../../../a2a/extension.ts";
+import { extensionOf } from "../../../a2a/extension.ts";
 import {
   isSettled,
   isTerminal,
@@ -10,7 +10,6 @@ import {
   type Task,
 } from "../../../a2a/model.ts";
 import { callAgent, sendToAgent, streamAgent } from "../../../a2a/remote.ts";
-import { A2A_LIMITS } from "../../../a2a/schemas.ts";
 import { endsSendStream } from "../../../a2a/task-rules.ts";
 import type { TurnEvent } from "../../../a2a/turn.ts";
 import { parseExact, writeExact } from "../../../authority/exact-json.ts";
@@ -18,16 +17,19 @@ import { isForeign } from "../../../authority/ids.ts";
 import { type Backoff, backoffMs } from "../../../net/backoff.ts";
 import { findDelegation } from "../delegation/delegations.ts";
 import { reportProblem } from "../directory/cards.ts";
+import type { Agent } from "../directory/principal.ts";
 import { isOverAtPeer } from "../federation/guest-tokens.ts";
 import { filled, withPlaceholders } from "./contents.ts";
+import { foldOf } from "./events.ts";
 import { healthProblemOf, LOST } from "./health.ts";
 import { lingering } from "./linger.ts";
-import { bytesApart, stubsFor } from "./parts.ts";
+import { bytesApart } from "./parts.ts";
 import { Fenced } from "./record.ts";
-import type { Connection, RelaySession } from "./relay-session.ts";
+import { findTask } from "./relay-search.ts";
+import { type Connection, FOLLOW_AFTER_END_MS, type RelaySession } from "./relay-session.ts";
 import { isUndelivered } from "./relay-state.ts";
 import { forgetRequest } from "./retries.ts";
-import { type Answer, OUTCOME_UNKNOWN, type Outgoing } from "./tasks.ts";
+import { type Answer, answerOf, OUTCOME_UNKNOWN, type Outgoing } from "./tasks.ts";
 import { type Failure, failureOf, retryTimeoutFor, type Upstream, withoutCredentials } from "./upstream.ts";
 import { whyWithdrawn } from "./withdrawn.ts";
 
@@ -42,8 +44,11 @@ export async function runRelay(relay: RelaySession): Promise<void> {
   const { recorder, intake } = relay;
   // 1. Send the turn's message, unless a relay before this one has.
   if (isUndelivered(recorder.row)) await deliver(relay);
-  else if (!relay.fresh && intake.state !== "TASK_STATE_INPUT_REQUIRED")
+  else if (!relay.fresh && intake.state !== "TASK_STATE_INPUT_REQUIRED") {
     relay.journal("gap", "the hub that was following the task stopped");
+    const { streamed, leftOpen } = answerOf(recorder.row);
+    if (streamed && !leftOpen) relay.noteStreamCut();
+  }
   // 2. Follow the agent's task, and tell the agent to cancel it if the delegation ends.
   await track(relay);
   // 3. A task that the hub has failed for its size or its form is over whatever the agent answers, so the agent is told once.
@@ -77,8 +82,7 @@ async function deliver(relay: RelaySession): Promise<void> {
   const { idempotent } = agent;
   // Once an attempt may have arrived, no later one can show that the message did not run.
   let inDoubt = recorder.row.relay === "sending" && !relay.fresh;
-  if (kept === null || (inDoubt && !idempotent))
-    return fail(relay, unknown("the hub stopped while it was sending the message"));
+  if (kept === null || (inDoubt && !idempotent)) return recover(relay, agent);
   const outgoing: Outgoing = parseExact(kept);
 
   if (relay.fresh && agent.connect && (await relay.handOver(agent, { type: "requeued" }))) return;
@@ -95,6 +99,8 @@ async function deliver(relay: RelaySession): Promise<void> {
     }
     const failure = await attempt(relay, outgoing);
     if (!failure) return;
+    // The task stays `sending`, so the relay that takes over looks for it at the agent.
+    if (relay.stopped && failure.outcome === "unknown" && failure.reason !== "INTERNAL") return;
     inDoubt ||= failure.outcome === "unknown";
     const again =
       failure.outcome === "not sent" || (failure.outcome === "unknown" && failure.reason !== "INTERNAL" && idempotent);
@@ -106,6 +112,83 @@ async function deliver(relay: RelaySession): Promise<void> {
     const askedFor = Math.min((failure.retryAfter ?? 0) * 1000, timeLeft());
     await relay.pause(Math.max(askedFor, backoffMs(RETRIES, failures)));
   }
+}
+
+/** Takes over a message that may have arrived: finds what the agent made of it, and never sends it again. */
+async function recover(relay: RelaySession, agent: Agent): Promise<void> {
+  const { context, recorder, intake } = relay;
+  const { patience, silence } = context.config.gateway;
+  const stored = await foldOf(context.store, intake.ids.taskId, recorder.row.last_event);
+  const sent = stored.view({ artifacts: false }).history?.findLast(({ role }) => role === "ROLE_USER");
+  const followUp = intake.remoteId !== null;
+  const began = performance.now();
+  let heardAt: number | undefined;
+  for (let looks = 0; sent && !relay.stopped; looks++) {
+    let until = began + relay.deliveryTimeout(agent);
+    try {
+      if (await relay.handOver(agent)) return;
+      const connection = await relay.connect();
+      const task = await (followUp ? callAboutTask(relay, connection, "GetTask") : findTask(relay, connection, sent));
+      const streamed = streams(connection.upstream, true) && !isLegate(connection);
+      if (streamed) relay.noteStreamCut();
+      const arrived = !followUp || task?.history?.some(({ messageId }) => messageId === sent.messageId);
+      // Until an agent has acted on a follow-up, its task shows the question that has been answered.
+      const { state, message } = task?.status ?? {};
+      const stale =
+        followUp && state === "TASK_STATE_INPUT_REQUIRED" && (!message || stored.remembers(message.messageId));
+      if (task && !stale) {
+        if (!arrived) break;
+        relay.journal("gap", "the hub stopped while it was sending the message, and has found the agent's task");
+        relay.pinTo(connection.replica);
+        intake.delivered({ task }, streamed ? { streamed } : {});
+        await intake.take({ task });
+        return;
+      }
+      // The agent may have yet to store its task, or another of its replicas may have it.
+      heardAt ??= performance.now();
+      until = heardAt + (stale && arrived ? silence : patience);
+    } catch (error) {
+      if (error instanceof Fenced) throw error;
+      if (error instanceof A2AError && !UNHEARD.includes(error.reason)) break;
+      relay.forgetUpstream();
+    }
+    if (performance.now() >= until || (followUp && relay.endedAt !== undefined)) break;
+    await relay.pause(backoffMs(RETRIES, looks));
+  }
+  if (!relay.stopped) fail(relay, unknown("the hub stopped while it was sending the message"));
+}
+
+/** @limit Gateway: A cancel waits {UNTOLD_MS} for a blocking send to name its task, and then answers its caller. */
+const UNTOLD_MS = 1_000;
+
+/**
+ * The delegation has ended during a blocking send. Until the send is `over`, looks for the task to cancel, and hangs up
+ * once it has that. If that takes long, those who wait are answered, and the send is left open for the agent's answer.
+ */
+async function seekToCancel(relay: RelaySession, sent: Message, over: AbortSignal): Promise<Task | undefined> {
+  const { intake, recorder } = relay;
+  setTimeout(() => {
+    if (over.aborted || !relay.awaitingFirstAnswer || recorder.hasFailed) return;
+    intake.amendAnswer({ leftOpen: true });
+    intake.setStatus(
+      "TASK_STATE_UNSPECIFIED",
+      "the task's authority has ended, but its agent cannot be told to cancel until it answers the message",
+    );
+  }, UNTOLD_MS).unref();
+  for (let looks = 0; !over.aborted; looks++) {
+    try {
+      const task = await findTask(relay, await relay.connect(), sent);
+      if (task) {
+        // The answer of a task that has settled is on its way, and may say more.
+        if (!over.aborted && relay.awaitingFirstAnswer && !isSettled(task.status.state)) relay.hangUp();
+        return task;
+      }
+    } catch (error) {
+      if (error instanceof A2AError && !UNHEARD.includes(error.reason)) break;
+    }
+    await sleep(backoffMs(RETRIES, looks), undefined, { signal: over }).catch(() => {});
+  }
+  return undefined;
 }
 
 /** Gives up a follow-up whose credential has ended. That is no fault of the agent's, whose task is still followed. */
@@ -170,11 +253,23 @@ async function attempt(relay: RelaySession, outgoing: Outgoing): Promise<Failure
   async function takeAll(turn: AsyncIterable<TurnEvent>): Promise<boolean> {
     for await (const { event, closing, gap } of turn) {
       if (gap) relay.journal("gap", withoutCredentials(gap, connection?.options));
+      if (gap) relay.noteStreamCut();
       if (closing) intake.amendAnswer({ ...answer, message: closing });
       await take(event);
       if (closing || endsSendStream(intake.state) || relay.isInterrupted) return false;
     }
     return true;
+  }
+  /** Goes on with the agent's task, if the send of a first message has failed before it named one. */
+  async function takeFound(error: unknown, { upstream, options }: Connection, found?: Task): Promise<void> {
+    const { outcome, reason } = failureOf(error, upstream, options);
+    if (followUp || answered || relay.stopped || outcome !== "unknown") throw error;
+    const search = async () => findTask(relay, await relay.connect(), stored.message);
+    const task = found ?? (await search().catch(() => undefined));
+    // The agent's own error says more than the task that it has left behind.
+    if (!task || (reason === "INTERNAL" && isSettled(task.status.state))) throw error;
+    if (answer.streamed) relay.noteStreamCut();
+    await take({ task });
   }
   try {
     connection = await relay.connect();
@@ -198,6 +293,7 @@ async function attempt(relay: RelaySession, outgoing: Outgoing): Promise<Failure
     relay.awaitingFirstAnswer = true;
     if (streams(upstream, streamed)) {
       relay.inStream = !isLegate(connection);
+      if (relay.inStream) answer.streamed = true;
       try {
         const open = (signal: AbortSignal) =>
           sendToAgent(upstream.endpoint, request, true, Object.assign({}, options, { signal }));
@@ -206,7 +302,8 @@ async function attempt(relay: RelaySession, outgoing: Outgoing): Promise<Failure
         if (ended && !isSettled(intake.state) && !isLegate(connection)) relay.leftOpen = answer;
       } catch (error) {
         if (answered && isAgentsFailure(error) && !isLegate(connection)) await takeFailure(relay, connection, error);
-        else if (answered || !refusesStreams(error)) throw error;
+        else if (answered || (isAgentsFailure(error) && !refusesStreams(error))) throw error;
+        else if (!refusesStreams(error)) await takeFound(error, connection);
       }
     }
     if (!answered) {
@@ -214,21 +311,35 @@ async function attempt(relay: RelaySession, outgoing: Outgoing): Promise<Failure
       // its caller does. A follow-up always blocks, since the task as it stands would still show the question.
       const blocking = followUp || (upstream.agent.pin?.blocking ?? !immediate);
       const configuration = Object.assign({}, request.configuration, { returnImmediately: !blocking });
+      const over = new AbortController();
+      let sought: Promise<Task | undefined> | undefined;
+      answer.streamed = undefined;
+      if (blocking && !followUp)
+        relay.onEndedUnanswered = () => {
+          sought = seekToCancel(relay, stored.message, over.signal);
+        };
       try {
         await takeAll(sendToAgent(upstream.endpoint, Object.assign({}, request, { configuration }), false, options));
       } catch (error) {
-        const mayRun = blocking && !followUp && !answered && failureOf(error, upstream, options).outcome === "unknown";
-        const task = mayRun && (await findOpenTask(relay, stored.message).catch(() => undefined));
-        if (!task) throw error;
-        await take({ task });
+        over.abort();
+        await takeFound(error, connection, await sought);
+      } finally {
+        over.abort();
+        relay.onEndedUnanswered = undefined;
       }
     }
   } catch (error) {
     if (error instanceof Fenced) throw error;
     if ((error as A2AError).reason === "UNAUTHENTICATED") connection?.upstream.forget();
-    if (!answered) return failureOf(error, connection?.upstream, connection?.options);
+    if (!answered) {
+      const failure = failureOf(error, connection?.upstream, connection?.options);
+      // The agent's task is still followed, and may turn out to have had the message.
+      if (followUp && answer.streamed && failure.outcome === "unknown") relay.noteStreamCut();
+      return failure;
+    }
     if (!connection?.options.signal?.aborted)
       relay.journal("gap", withoutCredentials((error as Error).message, connection?.options));
+    if (answer.streamed) relay.noteStreamCut();
   } finally {
     relay.awaitingFirstAnswer = false;
     relay.inStream = false;
@@ -246,21 +357,6 @@ async function withContent(
   if (upstream.endpoint.protocolBinding !== "GRPC") return { ...request, ...withPlaceholders(id, event) };
   await allowance.take(bytesApart(request.message.parts), options.signal as AbortSignal);
   return { ...request, ...(await filled(context.store, id, event)) };
-}
-
-/** The task of a blocking send that was cut off, so that it can be followed or cancelled. Only A2A 1.0 can list tasks. */
-async function findOpenTask(relay: RelaySession, sent: Message): Promise<Task | undefined> {
-  const { upstream, options } = await relay.connect();
-  const query = { contextId: sent.contextId, pageSize: A2A_LIMITS.pageSize };
-  const timeoutMs = relay.context.config.gateway.patience;
-  const { tasks } = await callAgent(upstream.endpoint, "ListTasks", query, { ...options, timeoutMs });
-  // Callers choose a message's id, but only the hub writes its chain, so nobody else's task can match.
-  const isSent = ({ messageId, parts, metadata }: Message): boolean =>
-    messageId === sent.messageId &&
-    isDeepStrictEqual(stubsFor(parts), sent.parts) &&
-    isDeepStrictEqual(metadata?.[CHAIN_KEY], sent.metadata?.[CHAIN_KEY]);
-  const found = tasks.filter(({ history, status }) => !isSettled(status.state) && history?.some(isSent));
-  return found.length === 1 ? found[0] : undefined;
 }
 
 /** An error that the agent itself sent in its stream, and not one of the way there. */
@@ -305,8 +401,6 @@ function fail(relay: RelaySession, { outcome, retryAfter: _, ...error }: Failure
   else if (outcome === "unknown") relay.journal("gap", message);
 }
 
-/** How long an agent is followed after its delegation has ended. */
-const FOLLOW_AFTER_END_MS = 600_000;
 /** An agent that answers so has not heard the request, so it has not refused it either. */
 const UNHEARD: Reason[] = ["UNAVAILABLE", "RATE_LIMITED", "UNAUTHENTICATED"];
 

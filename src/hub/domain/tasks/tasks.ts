@@ -31,7 +31,9 @@ export interface Answer {
   message?: Message;
   error?: { reason: Reason; message: string; rule?: string };
   activated?: string[];
-  /** The agent has ended its stream, and left the task under way. */
+  /** The answer comes in a stream, which may hold more than the agent's stored task. */
+  streamed?: true;
+  /** Nobody need wait on: the agent has ended its stream with the task under way, or cannot yet be told to cancel. */
   leftOpen?: true;
 }
 
@@ -152,7 +154,7 @@ export function tasksOf({ agent, owner }: Account) {
 
 /** Where a blocking send returns: the task is over or waits for someone, its state is unknown, or the turn has failed. */
 export function isAtRest(row: TaskRow): boolean {
-  if (isUndelivered(row)) return false;
+  if (isUndelivered(row)) return answerOf(row).leftOpen === true;
   if (isSettled(row.state) || row.state === "TASK_STATE_UNSPECIFIED") return true;
   const { error, leftOpen } = answerOf(row);
   return error !== undefined || leftOpen === true;

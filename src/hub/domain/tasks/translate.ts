@@ -1,7 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { isDeepStrictEqual } from "node:util";
 import { A2AError } from "../../../a2a/errors.ts";
-import { APPROVAL_KEY, FROM_KEY, onlyLegateKeys, SCHEMA_KEY, TO_KEY } from "../../../a2a/extension.ts";
+import { APPROVAL_KEY, FROM_KEY, INCOMPLETE_KEY, onlyLegateKeys, SCHEMA_KEY, TO_KEY } from "../../../a2a/extension.ts";
 import type { Fold } from "../../../a2a/fold.ts";
 import {
   type Artifact,
@@ -119,6 +119,8 @@ function usedBy(events: StreamEvent[], contents: Contents): Contents {
   return new Map([...contents].filter(([digest]) => used.has(digest)));
 }
 
+const GIVE_A_RESULT: TaskState[] = ["TASK_STATE_COMPLETED", "TASK_STATE_INPUT_REQUIRED"];
+
 const isUnderWay = (state: TaskState): boolean => state === "TASK_STATE_SUBMITTED" || state === "TASK_STATE_WORKING";
 
 /** Takes in what an agent says of one task, whether by stream or by snapshot, and records what is new. */
@@ -131,6 +133,8 @@ export class Intake {
   abandoned = false;
   /** The turn's answer is "outcome unknown", which holds only until the agent shows what became of the task. */
   inDoubt: boolean;
+  /** Set if some of the turn's stream went unheard. It is called as the turn's result is marked for that. */
+  onIncomplete: (() => void) | undefined;
   /** A follow-up awaits approval. The task goes on showing that, unless the agent ends it. */
   readonly awaitsApproval: boolean;
   readonly #context: Uses<"store" | "config">;
@@ -158,14 +162,13 @@ export class Intake {
     if (direct) this.#recorder.keep(detach(direct.parts));
     // An agent may carry on with a follow-up as a new task of its own.
     this.remoteId = task?.id ?? this.remoteId ?? update?.taskId ?? null;
+    const reply = direct ? ownMessage({ contextId: this.ids.contextId }, direct) : undefined;
+    if (reply && this.onIncomplete) reply.metadata = { ...reply.metadata, [INCOMPLETE_KEY]: true };
     this.#recorder.dispatch({ type: "answered" });
     this.#recorder.learn({
       remote_id: this.remoteId,
       remote_context_id: this.#recorder.row.remote_context_id ?? (task ?? update ?? message)?.contextId ?? null,
-      answer: writeExact({
-        ...answer,
-        message: direct ? ownMessage({ contextId: this.ids.contextId }, direct) : undefined,
-      }),
+      answer: writeExact({ ...answer, message: reply }),
     });
   }
 
@@ -263,6 +266,12 @@ export class Intake {
   #record(events: StreamEvent[]): void {
     if (events.length === 0 || isTerminal(this.state)) return;
     for (const { statusUpdate } of events) if (statusUpdate) this.#nameGate(statusUpdate.status);
+    const { statusUpdate: last } = events.at(-1) as StreamEvent;
+    if (this.onIncomplete && last && GIVE_A_RESULT.includes(last.status.state)) {
+      last.metadata = { ...last.metadata, [INCOMPLETE_KEY]: true };
+      this.onIncomplete();
+      this.onIncomplete = undefined;
+    }
     this.state = stateOf(events.at(-1) as StreamEvent) ?? this.state;
     this.#recorder.add(events);
   }

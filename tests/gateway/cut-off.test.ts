@@ -1,0 +1,129 @@
+import { randomUUID } from "node:crypto";
+import { json } from "node:stream/consumers";
+import { setTimeout as sleep } from "node:timers/promises";
+import { describe, test, vi } from "vitest";
+import { serve } from "../support/agents.ts";
+import { closeAfter } from "../support/hub.ts";
+import { completes, mockAgent, state } from "../support/mock-agent.ts";
+import { RESULT_PARTS, stockAgent } from "../support/stock-agents.ts";
+import { chunksOf, hubOver, wordsOf } from "./caller.ts";
+
+/** Sends that a stop of the hub or a cancel cuts off before the agent has answered in full. */
+
+const INCOMPLETE = "legate/mayBeIncomplete";
+const NOW = { returnImmediately: true };
+const saying = (text, fields = {}) => ({ messageId: randomUUID(), role: "ROLE_USER", parts: [{ text }], ...fields });
+const soon = (check) => vi.waitFor(check, { timeout: 10_000, interval: 20 });
+
+/** An agent on an official SDK that holds each message but "ask" until `release`. */
+async function setUp(streaming, kind = {}) {
+  let release;
+  const released = new Promise((resolve) => {
+    release = resolve;
+  });
+  const onMessage = ({ parts }) => parts[0].text === "ask" || released;
+  const agent = closeAfter(await stockAgent({ ...kind, card: { capabilities: { streaming } }, onMessage }));
+  const hub = await hubOver({ agent }, { shutdown: { timeout: "0s" } });
+  const user = hub.to("agent");
+  async function begin(message) {
+    const count = agent.messages.length;
+    const stream = await user.stream("SendStreamingMessage", { message });
+    const { id } = (await stream.next()).task;
+    await soon(() => agent.messages[count].parts);
+    return { id, stream };
+  }
+  return { agent, hub, user, release, begin };
+}
+
+describe.concurrent("a send that outlasts the drain", () => {
+  test.for([false, true])("is found at its agent (which streams: %s)", async (streaming, { expect }) => {
+    const { agent, hub, user, release, begin } = await setUp(streaming);
+    const { id } = await begin(saying("work"));
+    await hub.restart();
+    release();
+    const task = await user.until(id, "completed");
+    expect([task.artifacts[0].parts, agent.messages.length]).toEqual([RESULT_PARTS, 1]);
+    expect(task.metadata[INCOMPLETE]).toBe(streaming || undefined);
+  });
+
+  test("is not mistaken for an earlier task with the same message", async ({ expect }) => {
+    const mock = await mockAgent({ capabilities: { streaming: false } });
+    const settings = { shutdown: { timeout: "0s" }, gateway: { patience: "300ms" } };
+    const hub = await hubOver({ agent: [mock, { deduplicate: false }] }, settings);
+    const [user, job] = [hub.to("agent"), mock.job(completes)];
+    const message = job.message();
+    await user.send(message);
+    const tasks = [{ ...job.task.snapshot, history: [job.calls[0].params.message] }];
+    mock.next = mock.job(undefined, { ListTasks: (call) => call.answer({ tasks }) });
+    job.on = { SendMessage() {} };
+    const { id } = (await user.send(message, NOW)).result.task;
+    await soon(() => expect(job.callsOf("Send")).toHaveLength(2));
+    await hub.restart();
+    expect(wordsOf(await user.until(id, "failed"))).toMatch(/^outcome unknown/);
+    expect(mock.next.callsOf("ListTasks")).not.toEqual([]);
+  });
+
+  test.for(["1.0", "0.3"])("is followed to its end if it is a follow-up in %s", async (version, { expect }) => {
+    const { agent, hub, user, release, begin } = await setUp(false, { version });
+    const { id } = (await user.send(saying("ask"))).result.task;
+    await begin(saying("this one", { taskId: id }));
+    await hub.restart();
+    await sleep(500);
+    release();
+    await user.until(id, "completed");
+    expect(agent.messages).toHaveLength(2);
+  });
+
+  test("says that a result may be incomplete if only the stream had it", async ({ expect }) => {
+    const mock = await mockAgent();
+    const hub = await hubOver({ agent: mock }, { shutdown: { timeout: "0s" } });
+    const [user, job] = [hub.to("agent"), mock.job((task) => task.chunk("a"))];
+    const whole = (await user.send(mock.job(completes).message())).result.task;
+    const { id } = await user.start(job.message());
+    await soon(async () => expect(chunksOf(await user.get(id))).toEqual(["a"]));
+    await hub.restart();
+    job.task.snapshot.artifacts = [];
+    completes(job.task);
+    const task = await user.until(id, "completed");
+    expect([chunksOf(task), task.metadata[INCOMPLETE], whole.metadata[INCOMPLETE]]).toEqual([["a"], true, undefined]);
+    expect((await hub.entriesOf(task, "task.gap")).at(-1).content.text).toContain("may be incomplete");
+  });
+});
+
+test("a 0.3 agent that lists its tasks over REST is found after a proxy's timeout", async ({ expect }) => {
+  let task;
+  const url = await serve(async (request, response) => {
+    if (request.method === "POST") {
+      const { message } = await json(request);
+      task = { id: "t", contextId: "c", status: { state: state("completed") }, history: [message] };
+      return response.writeHead(504).end();
+    }
+    const card = { name: "Lists", url, preferredTransport: "HTTP+JSON", protocolVersion: "0.3.0", skills: [] };
+    const artifacts = [{ artifactId: "out", parts: [{ text: "a" }] }];
+    const body = { "/v1/tasks": [task], "/v1/tasks/t": { ...task, artifacts } }[request.url] ?? card;
+    response.writeHead(200, { "content-type": "application/json" }).end(JSON.stringify(body));
+  });
+  const hub = await hubOver({ agent: { url } });
+  expect(chunksOf((await hub.to("agent").send(saying("work"))).result.task)).toEqual(["a"]);
+});
+
+describe.concurrent("a cancel during a blocking send to a 0.3 agent", () => {
+  test.for([
+    ["ask later", "canceled", 1],
+    ["work", "completed", 0],
+  ])("is answered first, and %j then ends as %s", async ([text, ending, cancels], { expect }) => {
+    const { agent, hub, user, release, begin } = await setUp(false, { version: "0.3" });
+    const message = saying(text);
+    const { id, stream } = await begin(message);
+    const blocked = user.send(message);
+    const { result } = await user.rpc("CancelTask", { id });
+    expect(wordsOf(result)).toContain("cannot be told to cancel");
+    expect((await blocked).result.task.status).toEqual(result.status);
+    await stream.rest();
+    expect(await hub.entriesOf(result, "delegation.ended")).toHaveLength(1);
+    release();
+    expect((await user.until(id, ending)).status.state).toBe(state(ending));
+    expect(agent.requests.filter(({ body }) => body.method === "tasks/cancel")).toHaveLength(cancels);
+    expect(await hub.entriesOf(result, "task.ended")).toMatchObject([{ actor: "agent", data: { state: ending } }]);
+  });
+});
