@@ -86,7 +86,8 @@ test.each([
   const job = agent.job((task) => [task.chunk("a"), task.emit(event), task.chunk("b"), task.status("completed")]);
   const { task } = (await user.send(job.message())).result;
   expect([task.status.state, chunksOf(task)]).toEqual([state("completed"), ["a", "b"]]);
-  expect(await hub.entriesOf(task, "task.gap")).toHaveLength(1);
+  expect(await hub.entriesOf(task, "task.gap")).toHaveLength(2);
+  expect(task.metadata["legate/mayBeIncomplete"]).toBe(true);
 });
 
 test("an agent's refusal rejects the task, and the same message may be sent again", async () => {

@@ -104,7 +104,8 @@ test("a 0.3 agent that lists its tasks over REST is found after a proxy's timeou
     response.writeHead(200, { "content-type": "application/json" }).end(JSON.stringify(body));
   });
   const hub = await hubOver({ agent: { url } });
-  expect(chunksOf((await hub.to("agent").send(saying("work"))).result.task)).toEqual(["a"]);
+  const { result, error } = await hub.to("agent").send(saying("work"));
+  expect(error ?? chunksOf(result.task)).toEqual(["a"]);
 });
 
 describe.concurrent("a cancel during a blocking send to a 0.3 agent", () => {

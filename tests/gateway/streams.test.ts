@@ -137,7 +137,7 @@ onEachDatabase("streams", (engine) => {
     job.task.status("completed");
     const events = await (await user.stream("SubscribeToTask", { id: task.id }, { "last-event-id": "0" })).rest();
     expect(chunksIn(events)).toEqual([..."abc"]);
-    expect(await hub.entriesOf(task, "task.gap")).toHaveLength(1);
+    expect(await hub.entriesOf(task, "task.gap")).toHaveLength(2);
     expect(job.callsOf("Send")).toHaveLength(1);
   });
 

@@ -3,6 +3,7 @@ import { CHAIN_KEY } from "../../../a2a/extension.ts";
 import { isSettled, type Message, type Task } from "../../../a2a/model.ts";
 import { callAgent } from "../../../a2a/remote.ts";
 import { A2A_LIMITS } from "../../../a2a/schemas.ts";
+import { parseExact, writeExact } from "../../../authority/exact-json.ts";
 import { isForeign } from "../../../authority/ids.ts";
 import { stubsFor } from "./parts.ts";
 import type { Connection, RelaySession } from "./relay-session.ts";
@@ -12,6 +13,9 @@ import { tasksOf } from "./tasks.ts";
 
 /** @limit Gateway: A search for a cut-off send passes over tasks that settled more than {CLOCK_SKEW_MS} before its delegation began. */
 const CLOCK_SKEW_MS = 300_000;
+
+/** Without the fields that a reader has left undefined. */
+const asJson = (value: object): unknown => parseExact(writeExact(value));
 
 /**
  * The one task that holds the message and that the hub does not know already.
@@ -31,7 +35,7 @@ export async function findTask(
   // Callers choose a message's id, but only the hub writes its chain, so nobody else's task can match.
   const isSent = ({ messageId, parts, metadata }: Message): boolean =>
     messageId === sent.messageId &&
-    isDeepStrictEqual(stubsFor(parts), sent.parts) &&
+    isDeepStrictEqual(asJson(stubsFor(parts)), asJson(sent.parts)) &&
     isDeepStrictEqual(metadata?.[CHAIN_KEY], isForeign(agent) ? undefined : delegation.chain);
   // The same caller may have sent the same message before.
   const isOld = ({ state, timestamp = "" }: Task["status"]): boolean =>
