@@ -28,6 +28,9 @@ export const ANSWERS_KEY = "legate/answers";
 export const FROM_KEY = "legate/from";
 export const APPROVAL_KEY = "legate/approval";
 
+/** On an `auth-required` status of a library agent or another hub: it waits for a person, and wants no credentials. */
+export const WAITING_KEY = "legate/waiting";
+
 /** A request with this header, set to `auth-required`, is shown that state for an approval even if an agent makes it. */
 export const APPROVAL_HEADER = "legate-approval";
 

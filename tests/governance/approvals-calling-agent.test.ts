@@ -68,6 +68,39 @@ test("polls, lists, streams and webhooks show working, unless the agent asks for
   expect(statesIn([...pushed, ...(await stream.rest())])).not.toContain(state("auth-required"));
 });
 
+test("a list's filter, pages and total agree with the states that its caller is shown", async () => {
+  const { below } = await atMiddle(undefined, "open");
+  const ids = { working: [], "auth-required": [] };
+  for (const kind of ["gate", "credentials", "work", "gate", "credentials"]) {
+    const job = mock.job();
+    const { id } = await below.start(job.message());
+    ids[kind === "credentials" ? "auth-required" : "working"].unshift(id);
+    if (kind === "work") continue;
+    if (kind === "credentials") job.task.status("auth-required", "Sign in");
+    else {
+      const held = (await hub.exchange(tokenOf(job.calls[0]), { client: "open" })).body.access_token;
+      await caller(hub, "gated", held).send(mock.job().message(), { returnImmediately: true });
+    }
+    const stored = async () => (await below.rpc("GetTask", { id }, { "legate-approval": "auth-required" })).result;
+    await expect.poll(stored).toMatchObject({ status: { state: state("auth-required") } });
+  }
+  for (const [name, expected] of Object.entries(ids)) {
+    let pageToken = "";
+    for (const id of expected) {
+      const page = (await below.rpc("ListTasks", { status: state(name), pageSize: 1, pageToken })).result;
+      expect(page).toMatchObject({ totalSize: expected.length, tasks: [{ id, status: { state: state(name) } }] });
+      pageToken = page.nextPageToken;
+    }
+    expect(pageToken).toBe("");
+  }
+  const knowing = await below.rpc(
+    "ListTasks",
+    { status: state("auth-required") },
+    { "legate-approval": "auth-required" },
+  );
+  expect(knowing.result.totalSize).toBe(4);
+});
+
 test("a gate two hops down is work too, whatever the agent between says meanwhile", async () => {
   const top = mock.job();
   await hub.to("top").start(top.message());

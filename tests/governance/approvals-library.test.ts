@@ -136,6 +136,18 @@ test("guard.a2a lets the approved content through, once, and nothing else", asyn
   expect((await rpc(url, token, "SendMessage", { message })).status).toBe(401);
 });
 
+test("a library agent marks its wait, so that a hub does not take it for a request for credentials", async () => {
+  const job = world.job({ orchestrator: (task) => task.approval("merge", { group: "security" }) });
+  const statuses = [];
+  const onEvent = (event) => statuses.push((event.task ?? event.statusUpdate)?.status);
+  const { outcome } = review(job, { via: "direct", onEvent });
+  await expect
+    .poll(() => statuses.at(-1))
+    .toMatchObject({ state: state("auth-required"), message: { metadata: { "legate/waiting": true } } });
+  await hub.decide((await hub.pending(job.target)).id, "lead");
+  await outcome;
+});
+
 test.each(["direct", "gateway"])("an agent asks for approval in mid-task (%s)", async (via) => {
   for (const decision of ["approve", "deny"]) {
     const job = world.job({

@@ -175,6 +175,18 @@ onEachDatabase("a handoff to another hub", (engine) => {
       { chain: ["user~acme", "orchestrator~acme"] },
     ]);
 
+    const stock = caller(acme, SPECIALIST, (await acme.walk(["user", "orchestrator"])).held);
+    const signIn = mock.job((task) => task.status("auth-required", "Sign in"));
+    const asked = (await stock.send(signIn.message(), { returnImmediately: true })).result.task;
+    expect(wordsOf(await stock.until(asked.id, "auth-required"))).toBe("Sign in");
+    await stock.rpc("CancelTask", { id: asked.id });
+    const held = mock.job(completes).message({ ...scoped("review:gated"), parts: [{ text: "Held" }] });
+    const { id } = (await stock.send(held, { returnImmediately: true })).result.task;
+    const stored = async () => (await stock.rpc("GetTask", { id }, { "legate-approval": "auth-required" })).result;
+    await expect.poll(stored).toMatchObject({ status: { state: state("auth-required") } });
+    expect((await stock.get(id)).status).toEqual({ state: state("working"), timestamp: expect.any(String) });
+    await globex.decide((await globex.pending("Held")).id, "lead", "deny");
+
     for (const [decision, end] of [
       ["deny", "rejected"],
       ["approve", "completed"],

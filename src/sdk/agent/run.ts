@@ -1,4 +1,5 @@
 import { A2AError } from "../../a2a/errors.ts";
+import { WAITING_KEY } from "../../a2a/extension.ts";
 import type { Message, TaskState } from "../../a2a/model.ts";
 import { checkAnswers } from "../../a2a/task-rules.ts";
 import type { Assignment } from "./assignment.ts";
@@ -80,7 +81,7 @@ export class Run {
 
   /** Shows the task as auth-required, until the returned function is called. */
   waitAtGate(text: string): () => void {
-    const gate = { text: text || "waiting for authorization" };
+    const gate = { text: text || "waiting for authorization", metadata: { [WAITING_KEY]: true } };
     this.#gates.add(gate);
     this.#showState();
     return () => this.#gates.delete(gate) && this.#showState();

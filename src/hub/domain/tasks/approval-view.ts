@@ -1,11 +1,7 @@
-import { APPROVAL_HEADER, APPROVAL_KEY, FROM_KEY } from "../../../a2a/extension.ts";
+import { APPROVAL_HEADER, APPROVAL_KEY, FROM_KEY, WAITING_KEY } from "../../../a2a/extension.ts";
 import type { StreamEvent, Task, TaskStatus } from "../../../a2a/model.ts";
 import type { Call } from "../../../a2a/operations.ts";
-import type { Sql } from "../../platform/store/index.ts";
 import type { Caller } from "../access/caller.ts";
-import { adoptedCard } from "../directory/card-records.ts";
-import type { Agent } from "../directory/principal.ts";
-import { enforcesSkill } from "../policy/evaluate.ts";
 
 /**
  * A stock orchestrator takes `auth-required` for its delegate's answer, and goes on as if the work were done. So to a
@@ -22,27 +18,22 @@ export interface ApprovalView {
   event(event: StreamEvent): StreamEvent;
 }
 
-export async function approvalsAsWork(sql: Sql, agent: Agent): Promise<ApprovalView> {
-  // A library agent and another hub report their own waits for approval, and ask for no credentials.
-  const reportsApprovals = agent.peer !== undefined || enforcesSkill((await adoptedCard(sql, agent.id))?.card);
-  const hides = ({ state, message }: TaskStatus): boolean =>
-    state === "TASK_STATE_AUTH_REQUIRED" && (reportsApprovals || message?.metadata?.[APPROVAL_KEY] !== undefined);
-  // Google ADK joins the text of each `working` status to its delegate's answer, so words about the wait are left out.
-  function shown<T extends { status: TaskStatus }>(it: T): T {
-    const { state, message, timestamp } = it.status;
-    const hidden = hides(it.status);
-    if (!hidden && state !== "TASK_STATE_WORKING") return it;
-    const aboutWait = (hidden && reportsApprovals) || message?.metadata?.[FROM_KEY] === "hub";
-    return { ...it, status: { state: "TASK_STATE_WORKING", message: aboutWait ? undefined : message, timestamp } };
-  }
-  return {
-    hides,
-    task: shown,
-    event: (event) =>
-      event.task
-        ? { task: shown(event.task) }
-        : event.statusUpdate
-          ? { statusUpdate: shown(event.statusUpdate) }
-          : event,
-  };
+/** This hub names the approval that a task waits for. A library agent and another hub only mark their waits. */
+export const waitsForPerson = ({ state, message }: TaskStatus): boolean =>
+  state === "TASK_STATE_AUTH_REQUIRED" &&
+  (message?.metadata?.[APPROVAL_KEY] !== undefined || message?.metadata?.[WAITING_KEY] === true);
+
+// Google ADK joins the text of each `working` status to its delegate's answer, so words about the wait are left out.
+function shown<T extends { status: TaskStatus }>(it: T): T {
+  const { state, message, timestamp } = it.status;
+  if (!waitsForPerson(it.status) && state !== "TASK_STATE_WORKING") return it;
+  const aboutWait = message?.metadata?.[WAITING_KEY] === true || message?.metadata?.[FROM_KEY] === "hub";
+  return { ...it, status: { state: "TASK_STATE_WORKING", message: aboutWait ? undefined : message, timestamp } };
 }
+
+export const approvalsAsWork: ApprovalView = {
+  hides: waitsForPerson,
+  task: shown,
+  event: (event) =>
+    event.task ? { task: shown(event.task) } : event.statusUpdate ? { statusUpdate: shown(event.statusUpdate) } : event,
+};

@@ -74,7 +74,10 @@ const rowBefore = prepared(($: { task: string; before: number }) =>
 );
 
 /** A task's status, read from its end. Its first event has one. */
-export async function statusOf(store: Sql, { id: task, last_event }: TaskRow): Promise<TaskStatus> {
+export async function statusOf(
+  store: Sql,
+  { id: task, last_event }: Pick<TaskRow, "id" | "last_event">,
+): Promise<TaskStatus> {
   for (let before = last_event + 1; ; ) {
     const row = (await store.one(rowBefore({ task, before }))) as { last_event: number; events: string };
     const events: StreamEvent[] = parseExact(row.events);

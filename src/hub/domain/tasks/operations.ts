@@ -11,7 +11,8 @@ import { endDelegation } from "../delegation/end.ts";
 import type { Agent } from "../directory/principal.ts";
 import type { Services, Uses } from "../services.ts";
 import { accept } from "./accept.ts";
-import { foldOf } from "./events.ts";
+import type { ApprovalView } from "./approval-view.ts";
+import { foldOf, statusOf } from "./events.ts";
 import { waitFor } from "./follow.ts";
 import { callAtNode } from "./node-rpc.ts";
 import { bytesApart, partsIn } from "./parts.ts";
@@ -25,7 +26,16 @@ import { upstreamOf } from "./upstream.ts";
 const PAGE_BYTES = 16 * 1024 * 1024;
 const SIFTED_AT_ONCE = 500;
 
-export async function listTasks(sql: Sql, caller: Caller, agent: string, request: ListTasksRequest): Promise<TaskPage> {
+const [WORKING, AUTH_REQUIRED] = ["TASK_STATE_WORKING", "TASK_STATE_AUTH_REQUIRED"] as const;
+
+/** With `approvals`, the filter is on the state that the caller is shown. */
+export async function listTasks(
+  sql: Sql,
+  caller: Caller,
+  agent: string,
+  request: ListTasksRequest,
+  approvals?: ApprovalView,
+): Promise<TaskPage> {
   const {
     contextId,
     status,
@@ -38,12 +48,29 @@ export async function listTasks(sql: Sql, caller: Caller, agent: string, request
   const all = tasksOf(account);
   let matching = all;
   if (contextId !== undefined) matching = matching.where("context_id", "=", contextId);
-  if (status !== undefined) matching = matching.where("state", "=", status);
   if (statusTimestampAfter !== undefined)
     matching = matching.where("updated_at", ">=", Date.parse(statusTimestampAfter));
 
+  // Only its status message tells which of these two states a task that is stored as auth-required is shown in.
+  const view = status === WORKING || status === AUTH_REQUIRED ? approvals : undefined;
+  const waiting = matching.where("state", "=", AUTH_REQUIRED).select(["tasks.id", "last_event", "scope"]);
+  const shownSo = new Map<string, number>();
+  for (const row of view ? await sql.all(waiting) : [])
+    if (mayReadTask(caller, row.scope) && view?.hides(await statusOf(sql, row)) === (status === WORKING))
+      shownSo.set(row.id, row.last_event);
+  const isShownSo = async (row: Pick<TaskRow, "id" | "state" | "last_event">): Promise<boolean> =>
+    !view ||
+    row.state !== AUTH_REQUIRED ||
+    shownSo.get(row.id) === row.last_event ||
+    view.hides(await statusOf(sql, row)) === (status === WORKING);
+  if (status !== undefined)
+    matching =
+      view && status === WORKING
+        ? matching.where("state", "in", [WORKING, AUTH_REQUIRED])
+        : matching.where("state", "=", status);
+
   const newest = matching
-    .select(["tasks.id", "updated_at", "last_event", "bytes", "scope"])
+    .select(["tasks.id", "state", "updated_at", "last_event", "bytes", "scope"])
     .orderBy("updated_at", "desc")
     .orderBy("tasks.id", "desc");
   // SQL cannot tell which scopes a token covers, so the rows are sifted here.
@@ -55,12 +82,13 @@ export async function listTasks(sql: Sql, caller: Caller, agent: string, request
       eb(refTuple("updated_at", "tasks.id"), "<", tuple(updatedAt, id)),
     );
     const read = await sql.all(older.limit(atOnce));
-    rows.push(...read.filter(({ scope }) => mayReadTask(caller, scope)));
+    for (const row of read) if (mayReadTask(caller, row.scope) && (await isShownSo(row))) rows.push(row);
     const last = read[atOnce - 1];
     if (!last) break;
     cursor = { updatedAt: last.updated_at, id: last.id };
   }
-  const byScope = matching.select(({ fn }) => ["scope", fn.countAll<number>().as("count")]).groupBy("scope");
+  const counted = view ? matching.where("state", "!=", AUTH_REQUIRED) : matching;
+  const byScope = counted.select(({ fn }) => ["scope", fn.countAll<number>().as("count")]).groupBy("scope");
   const total =
     matching === all && holdsAll(caller)
       ? await countTasks(sql, account)
@@ -79,7 +107,7 @@ export async function listTasks(sql: Sql, caller: Caller, agent: string, request
     tasks,
     nextPageToken: last ? writePageToken({ updatedAt: last.updated_at, id: last.id }) : "",
     pageSize,
-    totalSize: total,
+    totalSize: total + shownSo.size,
   };
 }
 

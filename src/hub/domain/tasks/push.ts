@@ -8,8 +8,6 @@ import type { Message, Sender } from "../../platform/outbox/deliver.ts";
 import type { Destination } from "../../platform/outbox/queue.ts";
 import { type Batch, query, type Sql, type Tables } from "../../platform/store/index.ts";
 import { type Delegation, findDelegation, under } from "../delegation/delegations.ts";
-import type { Agent } from "../directory/principal.ts";
-import { findEvenIfRemoved } from "../directory/principals.ts";
 import { memberOf } from "../federation/federated.ts";
 import type { Uses } from "../services.ts";
 import { type ApprovalView, approvalsAsWork } from "./approval-view.ts";
@@ -70,9 +68,7 @@ export function pushSender({
       batch.all(
         query.updateTable("push_configs").set({ delivered }).where("task_id", "=", taskId).where("id", "=", id),
       );
-    const view = row.approvals_as_work
-      ? await approvalsAsWork(store, (await findEvenIfRemoved(store, task.agent_id)) as Agent)
-      : undefined;
+    const view = row.approvals_as_work ? approvalsAsWork : undefined;
     const notification = await nextNotification(store, row, task.last_event, view);
     if (!notification) return { sent: advanceTo(task.last_event) };
     const delegation = (await findDelegation(store, task.delegation_id)) as Delegation;

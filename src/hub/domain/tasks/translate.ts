@@ -1,7 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { isDeepStrictEqual } from "node:util";
 import { A2AError } from "../../../a2a/errors.ts";
-import { APPROVAL_KEY, FROM_KEY, onlyLegateKeys, SCHEMA_KEY, TO_KEY } from "../../../a2a/extension.ts";
+import { APPROVAL_KEY, FROM_KEY, onlyLegateKeys, SCHEMA_KEY, TO_KEY, WAITING_KEY } from "../../../a2a/extension.ts";
 import type { Fold } from "../../../a2a/fold.ts";
 import {
   type Artifact,
@@ -27,9 +27,9 @@ import { type Answer, answerOf, type Ids, OUTCOME_UNKNOWN, sizeOf, TASK_LIMITS, 
 
 /** Turns what an agent says of its task into events of the hub's task. Callers never see the agent's own ids. */
 
-/** An agent cannot speak for the hub. It may only describe its question. */
+/** An agent cannot speak for the hub. It may only describe its question, or its wait. */
 const agentsOwn = (metadata: Metadata | undefined): Metadata | undefined =>
-  onlyLegateKeys(metadata, [SCHEMA_KEY, TO_KEY]);
+  onlyLegateKeys(metadata, [SCHEMA_KEY, TO_KEY, WAITING_KEY]);
 
 function ownMessage(ids: Partial<Ids>, { referenceTaskIds: _, ...message }: Message): Message {
   return Object.assign({}, message, {

@@ -6,6 +6,7 @@ import {
   SCHEMA_KEY,
   SKILL_KEY,
   TO_KEY,
+  WAITING_KEY,
   WORDING_KEY,
 } from "../../../a2a/extension.ts";
 import {
@@ -27,6 +28,7 @@ import { findDelegation } from "../../domain/delegation/delegations.ts";
 import { type FederatedDelegation, type FederationKey, findFederated } from "../../domain/federation/federated.ts";
 import { recordPeerRefusal } from "../../domain/federation/refusals.ts";
 import type { Uses } from "../../domain/services.ts";
+import { waitsForPerson } from "../../domain/tasks/approval-view.ts";
 import { peerNamed } from "../../platform/config/peers.ts";
 
 /** The grant has settled the scope, and a guest is in no room. */
@@ -158,11 +160,15 @@ function redactStatus(status: TaskStatus): TaskStatus {
   const to = message.metadata?.[TO_KEY];
   // By the same test as puts the question in the room, or each hub would wait for the other.
   const forOurs = status.state === "TASK_STATE_INPUT_REQUIRED" && typeof to === "string" && ID_PATTERN.test(to);
-  if (!forOurs && message.metadata?.[FROM_KEY] !== "hub") return { ...status, message: redactMessage(message) };
+  const mark = forOurs || waitsForPerson(status) ? { [WAITING_KEY]: true } : undefined;
+  if (!forOurs && message.metadata?.[FROM_KEY] !== "hub") {
+    const metadata = outward(message.metadata);
+    return { ...status, message: { ...message, metadata: mark ? { ...metadata, ...mark } : metadata } };
+  }
   const state = forOurs ? "TASK_STATE_AUTH_REQUIRED" : status.state;
   const { messageId, role, taskId, contextId } = message;
   const parts = [{ text: TOLD[state] ?? `the task is ${stateName(state)} at the partner's hub` }];
-  return { ...status, state, message: { messageId, role, taskId, contextId, parts } };
+  return { ...status, state, message: { messageId, role, taskId, contextId, parts, metadata: mark } };
 }
 
 /** The history is left out, since it holds what people here were asked and what they answered. */

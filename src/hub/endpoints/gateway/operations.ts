@@ -131,7 +131,7 @@ export function operationsFor(
     },
     GetTask: async ({ id, historyLength }) => view(await toRead(id), historyLength),
     async ListTasks(request) {
-      const page = await listTasks(store, caller, agent.id, request);
+      const page = await listTasks(store, caller, agent.id, request, approvals);
       const tasks: Task[] = [];
       for (const task of page.tasks) tasks.push(await whole(task));
       return { ...page, tasks };

@@ -182,8 +182,7 @@ export function gatewayService(
         const former = federated && (await findEvenIfRemoved(context.store, id));
         const agent = former?.kind === "agent" ? former : await agentNamed(context, id);
         // The hub's MCP tools say in words what a task waits for.
-        const view =
-          !known && seesApprovalsAsWork(caller, call) ? await approvalsAsWork(context.store, agent) : undefined;
+        const view = !known && seesApprovalsAsWork(caller, call) ? approvalsAsWork : undefined;
         const all = operationsFor(context, relays, agent, caller, call, (task) => blockOn(task, call), memory, view);
         const operations = federated ? guestOperations(context, federated, all) : view ? asSeenByAgent(all, view) : all;
         if (permit) countStreams(operations, permit);
