@@ -1,4 +1,6 @@
 import { createInterface } from "node:readline/promises";
+import { writeExact } from "../authority/exact-json.ts";
+import { isObject } from "../net/json.ts";
 import type { HubLink } from "../sdk/hub-link.ts";
 import { UsageError } from "./failure.ts";
 import { note, oneLine, print, printJson } from "./output.ts";
@@ -31,14 +33,14 @@ export const operationsOf = (
 
 /** A model reads characters that a terminal does not show, so they are spelled out. */
 const visible = (value: unknown): string =>
-  JSON.stringify(value).replace(
+  writeExact(value).replace(
     /[\p{Cf}\p{Co}\p{Default_Ignorable_Code_Point}]/gu,
     (character) => `\\u{${character.codePointAt(0)?.toString(16)}}`,
   );
 
 /** A line for each value in a definition, with its place. */
 function linesOf(value: unknown, place: string = ""): string[] {
-  const members = typeof value === "object" && value !== null ? Object.entries(value) : [];
+  const members = isObject(value) || Array.isArray(value) ? Object.entries(value) : [];
   if (members.length === 0) return [`${place}: ${visible(value)}`];
   const step = (key: string): string =>
     Array.isArray(value) ? `[${key}]` : /^\w+$/.test(key) ? `${place && "."}${key}` : `[${visible(key)}]`;

@@ -1,9 +1,11 @@
-import { randomUUID } from "node:crypto";
+import { generateKeyPairSync, randomUUID } from "node:crypto";
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { text } from "node:stream/consumers";
+import { verifyAgentCardSignature } from "@a2a-js/sdk";
 import { createClient } from "legate/client";
 import { beforeEach, expect, test } from "vitest";
+import { signCard } from "../../src/a2a/card/signature.ts";
 import { callAgent, streamAgent } from "../../src/a2a/remote.ts";
 import { parseExact, writeExact } from "../../src/authority/exact-json.ts";
 import { connector } from "../connect/parties.ts";
@@ -231,4 +233,68 @@ test("a proxied call is judged, approved and sent digit for digit", async () => 
   await tools.decide((await tools.pending("bank")).id, "lead");
   expect(await pay(ID, "1234567890123456787", "1e999")).toMatch(/^approval_pending/);
   expect(await pay(ID, NEXT, "1e999")).toBe("sent");
+});
+
+test.each(["unsigned", "signed", "given"])("a card that is %s keeps its digits, and verifies", async (kind) => {
+  const { privateKey, publicKey } = generateKeyPairSync("ec", { namedCurve: "P-256" });
+  let params = ASKED;
+  const url = await serve(async (request, response) => {
+    const own = parseExact(written());
+    const { signatures } = kind === "signed" ? await signCard(own, privateKey, { alg: "ES256", kid: "k" }) : {};
+    const card = writeExact({ ...own, signatures });
+    const id = request.method === "POST" && JSON.stringify(JSON.parse(await text(request)).id);
+    response.setHeader("content-type", "application/json");
+    response.end(id ? `{"jsonrpc":"2.0","id":${id},"result":${card}}` : card);
+  });
+  const written = () => `{"name":"n","description":"d","version":"1","skills":[],
+    "supportedInterfaces":[{"url":"${url}/a2a","protocolBinding":"JSONRPC","protocolVersion":"1.0"}],
+    "capabilities":{"extendedAgentCard":true,"extensions":[{"uri":"urn:limits","params":${params}}]}}`;
+  const id = `card-${kind}`;
+  const settings = {
+    signed: { cardKeys: [publicKey.export({ format: "jwk" })] },
+    given: { card: parseExact(written()) },
+  }[kind];
+  const admin = await hub.login("lead");
+  expect(await raw("/api/v1/agents", writeExact({ id, url, scope: ["notes:*"], ...settings }), admin)).toContain(id);
+  const [key] = JSON.parse(await raw("/.well-known/jwks.json")).keys;
+  const path = `/agents/${id}/.well-known/agent-card.json`;
+  const extended = await callAgent(at(id), "GetExtendedAgentCard", {}, options);
+  for (const served of [await raw(path), await (await fetch(hub.url + path, options)).text(), writeExact(extended)]) {
+    for (const member of ASKED.slice(1, -1).split(",")) expect(served).toContain(member);
+    await verifyAgentCardSignature(async () => key)(JSON.parse(served));
+  }
+  if (kind === "given") return;
+  params = ASKED.replace("456789,", "456788,");
+  await raw(`/api/v1/agents/${id}/refresh`, "{}", admin);
+  expect(await raw(path)).toContain("1234567890123456788");
+});
+
+test("a tool's definition keeps its digits, and a change in the last one is a change", async () => {
+  let bound = "9223372036854775807";
+  const tool = () =>
+    `{"name":"work","inputSchema":{"type":"object","properties":{"n":{"maximum":${bound}}}},"_meta":${ANSWERED},"outputSchema":{"type":"object","const":${NOTE}}}`;
+  const url = await serve(async (request, response) => {
+    const { id, method } = JSON.parse((await text(request)) || "{}");
+    if (id === undefined) return response.writeHead(request.method === "POST" ? 202 : 405).end();
+    const result = {
+      initialize:
+        '{"protocolVersion":"2025-11-25","capabilities":{"tools":{}},"serverInfo":{"name":"n","version":"1"}}',
+      "tools/list": `{"tools":[${tool()}]}`,
+      "tools/call": '{"content":[{"type":"text","text":"ran"}]}',
+    }[method];
+    const answer = result ? `"result":${result}` : '"error":{"code":-32601,"message":"unknown"}';
+    response.setHeader("content-type", "application/json");
+    response.end(`{"jsonrpc":"2.0","id":${JSON.stringify(id)},${answer}}`);
+  });
+  const tools = await toolHub([{ id: "s", protocol: "mcp", url, scope: ["s:*"], operations: { work: {} } }]);
+  async function post(request) {
+    const [headers, body] = [rpcHeaders((await tools.task("s:*")).token), writeExact(request)];
+    return (await fetch(`${tools.url}/resources/s/mcp`, { method: "POST", headers, body })).text();
+  }
+  const call = (n) => post(toolCall("work", { n: parseExact(n) }));
+  expect(await post({ jsonrpc: "2.0", id: 1, method: "tools/list" })).toContain(tool());
+  expect(await call(bound)).toContain('"ran"');
+  expect(await call("9223372036854775808")).toContain(`n must be <= ${bound}`);
+  bound = "9223372036854775806";
+  expect(await call("1")).toContain("definition_changed");
 });

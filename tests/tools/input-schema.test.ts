@@ -52,7 +52,30 @@ test("a tool is sent its defaults, unless its own schema refuses them; an HTTP A
   const schema = of({ type: "number", default: 5 });
   expect(check(schema, {}).input).toEqual({ a: 5 });
   expect(check(schema, {}, [], { route: "POST /" }).input).toEqual({});
-  for (const bad of [null, "x", 2 ** 60]) expect(check(of({ type: "number", default: bad }), {}).input).toEqual({});
+  const long = new Numeral("9007199254740993");
+  expect(check(of({ type: "integer", default: long }), {}).input).toStrictEqual({ a: long });
+  for (const bad of [null, "x", new Numeral("1e9999")])
+    expect(check(of({ type: "number", default: bad }), {}).input).toEqual({});
+});
+
+test.each([
+  ['{"maximum":9223372036854775807}', "9223372036854775807", "9223372036854775808", "<= 9223372036854775807"],
+  ['{"minimum":-9223372036854775808}', "-9223372036854775808", "-9223372036854775809", ">= -9223372036854775808"],
+  ['{"minimum":9007199254740993}', "9007199254740993", "9007199254740992", ">= 9007199254740993"],
+  ['{"maximum":9007199254740992}', "9007199254740992", "9007199254740993", "<= 9007199254740992"],
+  ['{"exclusiveMaximum":0.10000000000000000001}', "0.1", "0.100000000000000000010", "< 0.10000000000000000001"],
+  ['{"exclusiveMinimum":1e999}', "2e999", "10e998", "> 1e999"],
+  ['{"const":9007199254740993}', "9007199254740993.0", "9007199254740992", "constant"],
+  ['{"enum":[9007199254740993,"x"]}', "9007199254740993", "9007199254740992", '[9007199254740993,"x"]'],
+  ['{"const":{"b":[9007199254740993],"c":1}}', '{"c":1,"b":[9007199254740993]}', '{"b":[1],"c":1}', "constant"],
+  ['{"multipleOf":3}', "9007199254740993", "9007199254740995", "multiple of 3"],
+  ['{"multipleOf":0.01}', "19.99", "19.991", "multiple of 0.01"],
+  ['{"uniqueItems":true}', "[9007199254740993,9007199254740992]", "[1e999,10e998]", "duplicate"],
+  ['{"items":{"$ref":"#/properties/a"},"maximum":1e30}', "[[1e30]]", `[[1${"0".repeat(29)}1]]`, "<= 1e+30"],
+])("%s is checked digit for digit", (schema, fits, unfit, cause) => {
+  const checked = (a) => check(of(parseExact(schema)), { a: parseExact(a) });
+  expect(checked(fits).input).toEqual({ a: parseExact(fits) });
+  expect(checked(unfit).reason).toContain(cause);
 });
 
 const doubling = Object.fromEntries(

@@ -3,7 +3,7 @@ import { readChunks } from "../../net/body.ts";
 import { decodedBody } from "../../net/content-encoding.ts";
 import { withDeadline } from "../../net/deadline.ts";
 import { headerOf, send } from "../../net/http.ts";
-import { parseJson } from "../../net/json.ts";
+import { parseExactJson } from "../../net/json.ts";
 import { CARD_PATHS } from "./model.ts";
 import { MAX_CARD_BYTES } from "./read.ts";
 
@@ -35,7 +35,8 @@ export interface Held {
   conditions: Record<string, string>;
 }
 
-export const jsonIn = (bytes: Buffer): ReturnType<typeof parseJson> => parseJson(new TextDecoder().decode(bytes));
+export const jsonIn = (bytes: Buffer): ReturnType<typeof parseExactJson> =>
+  parseExactJson(new TextDecoder().decode(bytes));
 
 /** A URL for a message: its query may hold a secret. */
 export const redactUrl = (url: string): string => url.replace(/[?#].*/s, "").slice(0, 300);

@@ -1,4 +1,5 @@
 import { isDeepStrictEqual } from "node:util";
+import { parseExact, writeExact } from "../../authority/exact-json.ts";
 import { isObject } from "../../net/json.ts";
 import { A2AError } from "../errors.ts";
 import type { Metadata } from "../model.ts";
@@ -125,7 +126,7 @@ export function readCard(written: unknown): Reading {
     return { name: text.name, warnings: [...warnings], errors: [`no A2A endpoint: ${cause}`] };
   }
   for (const fault of faults) warn(`${fault}; it is ignored`);
-  return { card: JSON.parse(JSON.stringify(card)), name: text.name, warnings: [...warnings], errors: [] };
+  return { card: parseExact(writeExact(card)), name: text.name, warnings: [...warnings], errors: [] };
 }
 
 /** Any version's card in the model of 1.0. Throws `INVALID_AGENT_RESPONSE`, with the cause, if it is unusable. */

@@ -1,6 +1,7 @@
 import { createHash } from "node:crypto";
 import type { IncomingHttpHeaders, IncomingMessage, ServerResponse } from "node:http";
 import { LRUCache } from "lru-cache";
+import { parseExact, writeExact } from "../../authority/exact-json.ts";
 import { headerOf } from "../../net/http.ts";
 import { isGoClient } from "../bindings/parameters.ts";
 import { JWKS_PATH, type Signer } from "../signer.ts";
@@ -22,7 +23,7 @@ const signedByDigest = new LRUCache<string, Signed, { document: object; signer: 
   ignoreFetchAbort: true,
   async fetchMethod(digest, _, { context: { document, signer } }) {
     const header = { alg: "ES256", kid: signer.kid, jku: signer.issuer + JWKS_PATH };
-    const text = JSON.stringify(await signCard(document, signer.privateKey, header));
+    const text = writeExact(await signCard(document, signer.privateKey, header));
     // Weak, because ECDSA signs the same card differently on each node.
     return { text, etag: `W/"${digest}"`, modified: new Date().toUTCString() };
   },
@@ -30,7 +31,7 @@ const signedByDigest = new LRUCache<string, Signed, { document: object; signer: 
 
 function signed(document: object, signer: Signer): Promise<Signed> {
   const digest = createHash("sha256")
-    .update(JSON.stringify([signer.issuer, signer.kid, document]))
+    .update(writeExact([signer.issuer, signer.kid, document]))
     .digest("base64url");
   return signedByDigest.forceFetch(digest, { context: { document, signer } });
 }
@@ -47,7 +48,7 @@ function readableBy(headers: IncomingHttpHeaders, card: Pick<AgentCard, "skills"
 
 /** The extended card, for the caller who sent these headers. */
 export async function signedCard(card: AgentCard, signer: Signer, headers: IncomingHttpHeaders): Promise<AgentCard> {
-  return JSON.parse((await signed(readableBy(headers, card), signer)).text);
+  return parseExact((await signed(readableBy(headers, card), signer)).text);
 }
 
 /** RFC 9110 §13.1.3: a date counts only where there is no entity tag. */

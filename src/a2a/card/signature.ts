@@ -9,7 +9,8 @@ import {
   importJWK,
   type JWK,
 } from "jose";
-import { isObject } from "../../net/json.ts";
+import { exactly, parseExact, replaceNumerals, writeExact } from "../../authority/exact-json.ts";
+import { isObject, withPlainNumbers } from "../../net/json.ts";
 import type { Metadata } from "../model.ts";
 import { quoted } from "./fields.ts";
 import type { AgentCard } from "./model.ts";
@@ -49,8 +50,11 @@ function attempt(form: () => string | undefined): string[] {
 const escaped = (json: string): string =>
   json.replace(/[^ -~]/g, (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`);
 
-const sdkForms = (card: Metadata): string[] =>
-  attempt(() => canonicalizeAgentCard(card as never)).flatMap((form) => [form, escaped(form)]);
+/** What a signature may be over, if the card has that form. */
+type Form = (card: Metadata) => string[];
+
+const sdkForm: Form = (card) => attempt(() => canonicalizeAgentCard(card as never));
+const SDK_FORMS: Form[] = [sdkForm, (card) => sdkForm(card).map(escaped)];
 
 /** The SDKs' form drops what is written as 0.3 writes it, so that anyone could then change an endpoint or a scheme. */
 function sdkCovers({ supportedInterfaces, securitySchemes }: Metadata): boolean {
@@ -61,9 +65,9 @@ function sdkCovers({ supportedInterfaces, securitySchemes }: Metadata): boolean 
   );
 }
 
-const plainForms = ({ signatures: _, ...card }: Metadata): string[] => [
-  ...attempt(() => canonicalize(card)),
-  ...attempt(() => canonicalize(withoutDefaults(card))),
+const PLAIN_FORMS: Form[] = [
+  ({ signatures: _, ...card }) => attempt(() => canonicalize(card)),
+  ({ signatures: _, ...card }) => attempt(() => canonicalize(withoutDefaults(card))),
 ];
 
 /**
@@ -71,13 +75,23 @@ const plainForms = ({ signatures: _, ...card }: Metadata): string[] => [
  * without defaults, and the official SDKs' form, which also lacks empty values and fields that 1.0 does not have.
  */
 function payloadsToSign(card: Metadata): string[] {
-  return [...new Set([...plainForms(card), ...(sdkCovers(card) ? sdkForms(card) : [])])];
+  return [...new Set([...PLAIN_FORMS, ...(sdkCovers(card) ? SDK_FORMS : [])].flatMap((form) => form(card)))];
 }
 
 /** Given a typed card, the official SDK also leaves out the security schemes. Legate never signs so little. */
-function payloadsToVerify(card: Metadata): string[] {
-  return [...new Set([...plainForms(card), ...sdkForms(card), ...sdkForms({ ...card, securitySchemes: undefined })])];
-}
+const FORMS_TO_VERIFY: Form[] = [
+  ...PLAIN_FORMS,
+  ...SDK_FORMS,
+  ...SDK_FORMS.map(
+    (form): Form =>
+      (card) =>
+        form({ ...card, securitySchemes: undefined }),
+  ),
+];
+
+/** What a form keeps of a card, with each number as it was written. The SDK's form does not heed `toJSON` itself. */
+const withDigits = (form: Form, card: Metadata): unknown =>
+  parseExact(exactly(() => form(replaceNumerals(card, (numeral) => numeral.toJSON()) as Metadata)[0] ?? "{}"));
 
 export const SIGNATURE_STATES = ["valid", "invalid", "unverified", "none"] as const;
 export type SignatureState = (typeof SIGNATURE_STATES)[number];
@@ -105,17 +119,18 @@ export function keysIn(value: unknown): JWK[] {
   return keys.filter((key) => isObject(key) && typeof key.kty === "string").slice(0, MAX_KEYS) as JWK[];
 }
 
-/** Signs a card's JSON (A2A §8.4), once for each form that verifiers compute. Earlier signatures are replaced. */
+/**
+ * Signs a card's JSON (A2A §8.4), once for each form that verifiers compute. Earlier signatures are replaced.
+ * RFC 8785 is defined on doubles, so a longer number keeps its digits in the card, and is signed as the nearest double.
+ */
 export async function signCard<Card extends object>(
   card: Card,
   key: KeyObject,
   header: { alg: string; kid: string; jku?: string },
 ): Promise<Card & Required<Pick<AgentCard, "signatures">>> {
-  const wire = JSON.parse(JSON.stringify(card), (_, value) =>
-    typeof value === "string" ? value.toWellFormed() : value,
-  );
+  const wire = parseExact(writeExact(card, (_, value) => (typeof value === "string" ? value.toWellFormed() : value)));
   const signatures = await Promise.all(
-    payloadsToSign(wire).map(async (payload) => {
+    payloadsToSign(withPlainNumbers(wire)).map(async (payload) => {
       const jws = await new FlattenedSign(Buffer.from(payload))
         .setProtectedHeader({ typ: "JOSE", ...header })
         .sign(key);
@@ -170,11 +185,19 @@ export async function verifyCard(card: unknown, source: KeySource): Promise<Verd
   const candidates = found.filter((item) => "jws" in item);
   const verdicts = found.filter((item) => "state" in item);
   if (candidates.length === 0) return verdicts.find(({ state }) => state === "invalid") ?? (verdicts[0] as Verdict);
-  for (const payload of payloadsToVerify(card as Metadata)) {
+  const [plain, tried] = [withPlainNumbers(card as Metadata), new Set<string>()];
+  for (const form of FORMS_TO_VERIFY) {
+    const [payload] = form(plain);
+    if (payload === undefined || tried.has(payload)) continue;
+    tried.add(payload);
     const encoded = Buffer.from(payload).toString("base64url");
     for (const candidate of candidates) {
       if (await verifies(candidate, encoded))
-        return { state: "valid", signed: JSON.parse(payload), key: await calculateJwkThumbprint(candidate.key) };
+        return {
+          state: "valid",
+          signed: withDigits(form, card as Metadata),
+          key: await calculateJwkThumbprint(candidate.key),
+        };
     }
   }
   return { state: "invalid", reason: "the card was changed after it was signed, or was signed with another key" };

@@ -1,6 +1,7 @@
 import { createPrivateKey, createPublicKey, generateKeyPairSync, type JsonWebKey, type KeyObject } from "node:crypto";
 import { existsSync, writeFileSync } from "node:fs";
 import type { Command } from "commander";
+import { writeExact } from "../../authority/exact-json.ts";
 import { isObject, parseJson } from "../../net/json.ts";
 import { parseTypedJson, readTextFile } from "../../net/text-file.ts";
 import { UsageError } from "../failure.ts";
@@ -80,7 +81,7 @@ async function sign(file: string, options: { key: string; kid?: string; jku?: st
   if (errors.length > 0) throw new Error(`${file} is not signed: ${errors.join("; ")}`);
   const { key, kid: own } = readPrivateKey(options.key);
   const { alg, kid } = await publicJwk(key, options.kid ?? own);
-  print(JSON.stringify(await signCard(card, key, { alg, kid, jku: options.jku }), undefined, 2));
+  print(writeExact(await signCard(card, key, { alg, kid, jku: options.jku }), undefined, 2));
 }
 
 async function keygen(options: { key: string; jwks: string; json?: boolean }): Promise<void> {

@@ -2,6 +2,7 @@ import { fetchCard } from "../../a2a/card/check.ts";
 import type { AgentCard } from "../../a2a/card/model.ts";
 import { extensionOf } from "../../a2a/extension.ts";
 import { isForeign } from "../../authority/ids.ts";
+import { withPlainNumbers } from "../../net/json.ts";
 import { LegateError } from "../error.ts";
 import type { HubLink, Page } from "../hub-link.ts";
 
@@ -42,7 +43,7 @@ async function resolveAgent(link: HubLink, { id, card, cardUrl, connect }: Liste
   // Its own card has the latest skills. Where a token or a secret goes is decided only by the card that the hub has verified.
   return {
     id,
-    card: { ...own.card, supportedInterfaces, securitySchemes, securityRequirements },
+    card: { ...withPlainNumbers(own.card), supportedInterfaces, securitySchemes, securityRequirements },
     cardUrl,
     via: "direct",
   };

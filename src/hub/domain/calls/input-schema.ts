@@ -2,8 +2,9 @@ import { createRequire } from "node:module";
 import { createContext, Script } from "node:vm";
 import type { ErrorObject, Options, ValidateFunction } from "ajv";
 import { LRUCache } from "lru-cache";
-import { decimalOf, type Numeral, replaceNumerals } from "../../../authority/exact-json.ts";
-import { parseJson } from "../../../net/json.ts";
+import { writeExact } from "../../../authority/exact-json.ts";
+import { parseExactJson } from "../../../net/json.ts";
+import { forAjv, withExactKeywords } from "./exact-keywords.ts";
 import { type Shape, shapeOf } from "./shape.ts";
 
 /** A third party wrote the schema. So nothing is fetched for it, and whatever it says, a check ends soon. */
@@ -64,34 +65,20 @@ function validatorOf({ $schema, $async: _, ...schema }: Record<string, unknown>,
   const isOld = typeof $schema === "string" ? /draft-0\d/.test($schema) : text.includes('"items":[');
   const { default: Ajv } = require(isOld ? "ajv" : "ajv/dist/2020.js") as { default: typeof import("ajv").Ajv };
   // An instance for each, so that one schema's $id cannot stand in for another's.
-  const ajv = new Ajv(OPTIONS).removeKeyword("id");
+  const ajv = withExactKeywords(new Ajv(OPTIONS).removeKeyword("id"));
   if (text.includes('"pattern')) require("re2js");
-  return within(COMPILE_MS, () => ajv.compile(schema));
+  return within(COMPILE_MS, () => ajv.compile(forAjv(schema)));
 }
 
 function explained({ instancePath, message, params }: ErrorObject): string {
-  const detail = params.additionalProperty ?? params.unevaluatedProperty ?? params.allowedValues;
+  const detail = params.additionalProperty ?? params.unevaluatedProperty;
   const place = instancePath.slice(1).replaceAll("/", ".") || "the arguments";
   return `${place} ${message}${detail === undefined ? "" : `: ${JSON.stringify(detail)}`}`.slice(0, 500);
 }
 
-/**
- * Ajv knows only doubles. A numeral that would round to a short number, as a schema's bounds are, is given as a
- * double on its own side of that number: 100.000000000000000001 is over a maximum of 100.
- */
-function asDouble({ digits: numeral }: Numeral): number {
-  const sign = numeral.startsWith("-") ? -1 : 1;
-  const size = Math.abs(Number(numeral));
-  if (size === 0 || size === Infinity) return sign * (size === 0 ? Number.MIN_VALUE : Number.MAX_VALUE);
-  const [given, nearest] = [decimalOf(numeral), decimalOf(String(size))];
-  if (nearest.digits.length > 15 || given.digits === nearest.digits) return sign * size;
-  const isBeyond = given.digits.startsWith(nearest.digits);
-  return sign * size * (isBeyond ? 1 + Number.EPSILON : 1 - Number.EPSILON);
-}
-
 function prepare(text: string): InputSchema | { fault: string } {
   if (text.length > MAX_SCHEMA_LENGTH) return { fault: `it is longer than ${MAX_SCHEMA_LENGTH} characters` };
-  const parsed = parseJson(text);
+  const parsed = parseExactJson(text);
   if ("fault" in parsed) return { fault: `it ${parsed.fault}` };
   const schema = parsed.value as Record<string, unknown>;
   const isCheap = text.length < CHEAP_LENGTH && !COSTLY.test(text);
@@ -100,7 +87,7 @@ function prepare(text: string): InputSchema | { fault: string } {
     return {
       shape: shapeOf(schema),
       faultIn(given) {
-        const input = replaceNumerals(given, asDouble);
+        const input = forAjv(given);
         try {
           if (isCheap ? validate(input) : within(VALIDATE_MS, () => validate(input))) return undefined;
           return explained(validate.errors?.at(-1) as ErrorObject);
@@ -129,7 +116,7 @@ const byText = new LRUCache<string, Prepared>({
 
 /** The schema, compiled once; or why it cannot be used. */
 export function inputSchema(schema: Record<string, unknown>): Prepared {
-  const prepared = byObject.get(schema) ?? byText.memo(JSON.stringify(schema));
+  const prepared = byObject.get(schema) ?? byText.memo(writeExact(schema));
   byObject.set(schema, prepared);
   return prepared;
 }

@@ -1,4 +1,4 @@
-import { decimalOf, isNumber, Numeral, numberOf } from "../../../authority/exact-json.ts";
+import { decimalOf, isNumber, Numeral, numberOf, parseExact, writeExact } from "../../../authority/exact-json.ts";
 import { argumentsIn, fillScope, type Needs } from "../../../authority/scope-template.ts";
 import { isObject, MAX_JSON_DEPTH } from "../../../net/json.ts";
 import { type Denial, deny } from "../delegation/rules.ts";
@@ -63,20 +63,22 @@ function checkScopeNames({ scope, route, query }: Operation, given: Input, decla
   }
 }
 
+const isOversize = ({ digits }: Numeral): boolean =>
+  digits.length > MAX_DIGITS || Math.abs(decimalOf(digits).power) > MAX_DIGITS;
+
 function checkedNumeral(numeral: Numeral, types: string[] | undefined, path: (string | number)[]): Numeral {
   const { power } = decimalOf(numeral.digits);
-  if (numeral.digits.length > MAX_DIGITS || Math.abs(power) > MAX_DIGITS)
+  if (isOversize(numeral))
     throw new Unfit(`${shown(path)} has over ${MAX_DIGITS} digits, or a power of ten beyond that; send it as a string`);
   if (power < 0 && types?.includes("integer") && !types.includes("number"))
     throw new Unfit(`${shown(path)} must be integer`);
   return numeral;
 }
 
-/** A schema is read with doubles, so such a default may not be the number that its server wrote. */
-const mayBeRounded = (value: unknown): boolean =>
-  typeof value === "number"
-    ? decimalOf(String(value)).digits.length > 15 || Math.abs(value) > Number.MAX_SAFE_INTEGER
-    : typeof value === "object" && value !== null && Object.values(value).some(mayBeRounded);
+const holdsOversize = (value: unknown): boolean =>
+  value instanceof Numeral
+    ? isOversize(value)
+    : typeof value === "object" && value !== null && Object.values(value).some(holdsOversize);
 
 const NO_NAMES = new Set<string>();
 
@@ -115,8 +117,8 @@ function withDefaults(input: Input, shape: Shape): Input {
   const defaults = [...shape.names]
     .filter((name) => !Object.hasOwn(input, name))
     .map((name) => [name, shape.member(name)?.default])
-    .filter(([name, value]) => value !== undefined && name !== "__proto__" && !mayBeRounded(value));
-  return defaults.length === 0 ? input : { ...input, ...structuredClone(Object.fromEntries(defaults)) };
+    .filter(([name, value]) => value !== undefined && name !== "__proto__" && !holdsOversize(value));
+  return defaults.length === 0 ? input : { ...input, ...parseExact(writeExact(Object.fromEntries(defaults))) };
 }
 
 /**

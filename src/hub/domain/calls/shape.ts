@@ -1,4 +1,5 @@
 import { unescape as unescaped } from "node:querystring";
+import { isNumber } from "../../../authority/exact-json.ts";
 import { isObject } from "../../../net/json.ts";
 
 /** What a JSON Schema says of the values at one place: enough to convert them, and to check a policy. It validates nothing. */
@@ -41,7 +42,8 @@ export const looseName = (name: string): string =>
       );
 
 const nodesIn = (value: unknown): Node[] => [value].flat().filter(isObject);
-const typeOf = (value: unknown): string => (value === null ? "null" : Array.isArray(value) ? "array" : typeof value);
+const typeOf = (value: unknown): string =>
+  value === null ? "null" : isNumber(value) ? "number" : Array.isArray(value) ? "array" : typeof value;
 
 export function shapeOf(root: Node): Shape {
   const ids = new Map<Node, number>();

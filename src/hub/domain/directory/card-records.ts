@@ -2,6 +2,7 @@ import { LRUCache } from "lru-cache";
 import type { AgentCard } from "../../../a2a/card/model.ts";
 import type { SignatureState } from "../../../a2a/card/signature.ts";
 import { digest } from "../../../authority/claims.ts";
+import { parseExact, writeExact } from "../../../authority/exact-json.ts";
 import { append } from "../../platform/journal/append.ts";
 import { type Batch, prepared, query, type Sql, type Tables } from "../../platform/store/index.ts";
 import type { Agent } from "./principal.ts";
@@ -51,7 +52,7 @@ export async function cardBehind(
     };
   const row = await cardRow(sql, id);
   if (!row?.digest || !row.card) return undefined;
-  const card: AgentCard = JSON.parse(row.card);
+  const card: AgentCard = parseExact(row.card);
   parsedByDigest.set(row.digest, card, { size: row.card.length });
   return { card, signature: row.signature, failing: row.undelivered !== null, restricted: row.restricted === 1 };
 }
@@ -93,7 +94,7 @@ export async function followSettings(
   if (after.url === undefined && !after.connect && given === undefined) return;
   const row = {
     agent_id: id,
-    given: given && JSON.stringify(given),
+    given: given && writeExact(given),
     signature: "none",
     warnings: "[]",
     reported: "[]",

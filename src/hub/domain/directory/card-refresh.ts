@@ -6,6 +6,7 @@ import { type Download, downloadCard, type Held } from "../../../a2a/card/downlo
 import { forwardedInterfaces } from "../../../a2a/card/forwarded.ts";
 import type { AgentCard } from "../../../a2a/card/model.ts";
 import { digest } from "../../../authority/claims.ts";
+import { writeExact } from "../../../authority/exact-json.ts";
 import { backoffMs } from "../../../net/backoff.ts";
 import { headerOf } from "../../../net/http.ts";
 import { NetworkError } from "../../../net/network-error.ts";
@@ -155,7 +156,7 @@ async function adopt(
   { force, actor }: RefreshOptions,
 ): Promise<void> {
   const { signature, key = null, warnings } = fetched.checked;
-  const card = JSON.stringify(fetched.checked.card);
+  const card = writeExact(fetched.checked.card);
   await updateCard(batch, before.agent_id, {
     card,
     digest: digest(card),

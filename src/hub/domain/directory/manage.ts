@@ -1,3 +1,4 @@
+import { parseExact } from "../../../authority/exact-json.ts";
 import { DEFINITIONS, type Definition, type Kind } from "../../platform/config/principals.ts";
 import { describeFault } from "../../platform/config/schema.ts";
 import type { Keys } from "../../platform/keys/index.ts";
@@ -105,7 +106,7 @@ async function definitionOf(sql: Sql, keys: Keys, principal: Principal): Promise
   return {
     ...settings,
     ...(encrypted && { auth: credentialsOf(keys, { encrypted }) }),
-    ...(card && { card: JSON.parse(card) }),
+    ...(card && { card: parseExact(card) }),
   };
 }
 

@@ -1,4 +1,5 @@
 import { digest } from "../../../authority/claims.ts";
+import { writeExact } from "../../../authority/exact-json.ts";
 import type { AnyAuth, Definition, Kind } from "../../platform/config/principals.ts";
 import { append } from "../../platform/journal/append.ts";
 import { type Keys, sameDigest } from "../../platform/keys/index.ts";
@@ -134,7 +135,7 @@ export async function savePrincipal(
     card?: object;
   };
   const accountBinding = accountBindingOf((rest as { url?: string }).url, auth?.perUser);
-  const settings = { ...rest, cardDigest: card && digest(JSON.stringify(card)), accountBinding };
+  const settings = { ...rest, cardDigest: card && digest(writeExact(card)), accountBinding };
   const before = await batch.one(byId({ id }));
   if (before && before.kind !== kind)
     return { conflict: `the id ${id} has been used for a principal of kind ${before.kind}` };

@@ -1,6 +1,7 @@
 import { randomUUID } from "node:crypto";
 import type { AgentCard } from "../../../a2a/card/model.ts";
 import { A2AError, type Reason } from "../../../a2a/errors.ts";
+import { parseExact, writeExact } from "../../../authority/exact-json.ts";
 import type { Job } from "../../platform/cluster/scheduler.ts";
 import { type Batch, databaseNow, databaseNowPlus, query, type Tables } from "../../platform/store/index.ts";
 import { type Delegation, findDelegation } from "../delegation/delegations.ts";
@@ -46,7 +47,7 @@ export async function callAtNode(context: Services, agent: Agent, call: NodeCall
     const row = await store.one(query.selectFrom("errands").select("outcome").where("id", "=", id));
     if (!row?.outcome) continue;
     await store.write((batch) => batch.all(query.deleteFrom("errands").where("id", "=", id)));
-    const { card, error }: Outcome = JSON.parse(row.outcome);
+    const { card, error }: Outcome = parseExact(row.outcome);
     if (error) throw new A2AError(error.reason, error.message, { rule: error.rule });
     return card;
   }
@@ -74,7 +75,7 @@ export function nodeCallJob(context: Services): Job {
       await batch.all(
         query
           .updateTable("errands")
-          .set({ outcome: JSON.stringify(outcome) })
+          .set({ outcome: writeExact(outcome) })
           .where("id", "=", id),
       );
       batch.notify(NODE_CALLS);

@@ -1,5 +1,6 @@
 import { LRUCache } from "lru-cache";
 import { contentDigest } from "../../../../authority/claims.ts";
+import { parseExact, writeExact } from "../../../../authority/exact-json.ts";
 import { append } from "../../../platform/journal/append.ts";
 import { notFound, Problem } from "../../../platform/problem.ts";
 import { type Batch, prepared, query, type Sql, type Store, type Tables } from "../../../platform/store/index.ts";
@@ -37,7 +38,7 @@ function storedVersion(digest: string | null, json: string | null): Version | nu
   if (digest === null || json === null) return null;
   let version = parsed.get(digest);
   if (!version) {
-    version = { digest, definition: JSON.parse(json) };
+    version = { digest, definition: parseExact(json) };
     parsed.set(digest, version, { size: json.length });
   }
   return version;
@@ -83,9 +84,9 @@ async function save(batch: Batch, resource: string, name: string, at: number, bo
   const row: Row = {
     resource_id: resource,
     name,
-    pinned: pinned ? JSON.stringify(pinned.definition) : null,
+    pinned: pinned ? writeExact(pinned.definition) : null,
     pinned_digest: pinned?.digest ?? null,
-    offered: offered ? JSON.stringify(offered.definition) : null,
+    offered: offered ? writeExact(offered.definition) : null,
     offered_digest: offered?.digest ?? null,
     seen_at: at,
   };

@@ -74,6 +74,7 @@ interface RequestOptions {
 /** What is being read from a stream, and how far it has got. */
 interface Reading {
   id?: string;
+  isCall?: boolean;
   exact?: boolean;
   onProgress?(progress: Json): void;
   lastEventId?: string;
@@ -171,7 +172,12 @@ export class Session {
     const isCall = method === "tools/call";
     const masked = <T>(value: T): T =>
       credential.masker.json(credential.masker === this.#firstMasker ? value : this.#firstMasker.json(value));
-    const reading: Reading = { id, exact: isCall, onProgress: onProgress && ((sent) => onProgress(masked(sent))) };
+    const reading: Reading = {
+      id,
+      isCall,
+      exact: isCall || method === "tools/list",
+      onProgress: onProgress && ((sent) => onProgress(masked(sent))),
+    };
     try {
       const { body, headers } = this.#framed(id, method, params, onProgress !== undefined, mirrored);
       const reply = await this.#send({ method: "POST", body, headers, signal, timeoutMs }, credential);
@@ -230,7 +236,7 @@ export class Session {
     await (await this.#send({ method: "POST", body, signal: AbortSignal.timeout(timeoutMs) })).discard();
   }
 
-  async #whole(reply: Reply, { id, exact }: Reading, masked: (text: string) => string): Promise<Answer> {
+  async #whole(reply: Reply, { id, isCall, exact }: Reading, masked: (text: string) => string): Promise<Answer> {
     const status = reply.statusCode;
     if (status === 401) {
       await reply.discard();
@@ -243,7 +249,7 @@ export class Session {
     // These codes say that the request itself was looked at.
     const looked = error?.code === CODES.invalidParams || error?.code === CODES.internal;
     // A 404 that responds to this very call may be the tool's own, and then the call has run.
-    const mayHaveRun = exact && message?.id === id && !NO_SESSION.test(words) && !SESSION_GONE.test(words);
+    const mayHaveRun = isCall && message?.id === id && !NO_SESSION.test(words) && !SESSION_GONE.test(words);
     const unknownSession =
       status === 404
         ? this.#id !== undefined && !mayHaveRun

@@ -1,3 +1,4 @@
+import { writeExact } from "../../../../authority/exact-json.ts";
 import { whenAborted } from "../../../../net/abort.ts";
 import { isObject } from "../../../../net/json.ts";
 import { CONNECTED_MCP_URL } from "../../../../net/tunnel/mcp.ts";
@@ -89,7 +90,7 @@ async function offersIn(session: Session): Promise<Map<string, Version>> {
     const { tools, nextCursor } = await session.ask("tools/list", { cursor });
     if (!Array.isArray(tools)) throw new Error("the server's answer to tools/list has no tools");
     for (const tool of tools.filter(isTool)) {
-      const { length } = JSON.stringify(tool);
+      const { length } = writeExact(tool);
       total += length;
       if (length <= MAX_DEFINITION_LENGTH) offers.set(tool.name, versionOf(tool));
     }
