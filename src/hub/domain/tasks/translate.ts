@@ -1,7 +1,15 @@
 import { randomUUID } from "node:crypto";
 import { isDeepStrictEqual } from "node:util";
 import { A2AError } from "../../../a2a/errors.ts";
-import { APPROVAL_KEY, FROM_KEY, INCOMPLETE_KEY, onlyLegateKeys, SCHEMA_KEY, TO_KEY, WAITING_KEY } from "../../../a2a/extension.ts";
+import {
+  APPROVAL_KEY,
+  FROM_KEY,
+  INCOMPLETE_KEY,
+  onlyLegateKeys,
+  SCHEMA_KEY,
+  TO_KEY,
+  WAITING_KEY,
+} from "../../../a2a/extension.ts";
 import type { Fold } from "../../../a2a/fold.ts";
 import {
   type Artifact,
