@@ -225,16 +225,24 @@ function violations(error: z.ZodError, whole: string): { field: string; descript
   }));
 }
 
+const compiled = new WeakMap<z.ZodType, z.ZodType>();
+
+/** A schema is compiled at its first use, since every chunk of a stream passes through one. */
+function parse<T>(schema: z.ZodType<T>, value: unknown): z.ZodSafeParseResult<T> {
+  if (!compiled.has(schema)) compiled.set(schema, z.compile(schema));
+  return (compiled.get(schema) as z.ZodType<T>).safeParse(value);
+}
+
 /** Reads a caller's request, or throws an error that names each wrong field. */
 export function readRequest<T>(schema: z.ZodType<T>, value: unknown): T {
-  const result = schema.safeParse(value);
+  const result = parse(schema, value);
   if (!result.success) throw invalidParams(...violations(result.error, "params"));
   return result.data;
 }
 
 /** Reads an agent's answer, or throws an error that names each wrong field. */
 export function readResponse<T>(schema: z.ZodType<T>, value: unknown): T {
-  const result = schema.safeParse(value);
+  const result = parse(schema, value);
   if (result.success) return result.data;
   const { message } = invalidParams(...violations(result.error, "result"));
   throw new UnreadableAnswer(`is not valid A2A: ${message}`);
