@@ -153,10 +153,11 @@ export function perform<Name extends Operation>(
   return (operations[name] as (request: RequestOf<Name>) => Promise<ResultOf<Name>>)(request);
 }
 
-/** The operation has its own copy of a message's parts. The body lives until the reply ends, and must not keep a file. */
-export function dropParts(body: unknown): void {
+/** The operation has its own copy of the message. The body lives until the reply ends, and must not keep a file. */
+export function dropMessage(body: unknown): void {
   const params = isObject(body) && (body.params ?? body);
-  const message = isObject(params) && params.message;
-  const parts = isObject(message) && (message.parts ?? message.content);
+  if (!isObject(params) || !isObject(params.message)) return;
+  const parts = params.message.parts ?? params.message.content;
   if (Array.isArray(parts)) parts.length = 0;
+  params.message = undefined;
 }

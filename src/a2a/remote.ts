@@ -93,6 +93,40 @@ async function* streamOverGrpc(
     yield { event: readResponse(streamEvent, event) };
 }
 
+function turnIn(
+  events: AsyncIterator<Numbered>,
+  endpoint: AgentInterface,
+  taskId: string | undefined,
+  options: CallOptions,
+): AsyncGenerator<TurnEvent> {
+  const getTask = (id: string) => callAgent(endpoint, "GetTask", { id }, { ...options, timeoutMs: DEFAULT_SILENCE_MS });
+  return readTurn(events, taskId, getTask, options.maxAnswerBytes);
+}
+
+/** An agent's turn in a stream, which must be closed. It takes no heed of `options.signal`: `hangUp` ends it. */
+export class StreamedTurn {
+  /** As `readTurn` gives them. The message is sent when the first is asked for. */
+  readonly events: AsyncGenerator<TurnEvent>;
+  readonly #stream: AsyncGenerator<Numbered>;
+  readonly #line = new AbortController();
+
+  constructor(endpoint: AgentInterface, request: RequestOf<"SendMessage">, options: CallOptions) {
+    const own = Object.assign({}, options, { signal: this.#line.signal });
+    this.#stream = streamAgent(endpoint, "SendStreamingMessage", request, own);
+    this.events = turnIn(this.#stream, endpoint, request.message.taskId, own);
+  }
+
+  hangUp(reason: unknown): void {
+    this.#line.abort(reason);
+  }
+
+  async close(): Promise<void> {
+    // A stream that is held open has a read under way, which only the signal ends.
+    this.hangUp(TURN_OVER);
+    await this.#stream.return(undefined);
+  }
+}
+
 /** Sends a message, and gives the agent's turn as `readTurn` does. Without `streams` the turn is one answer. */
 export async function* sendToAgent(
   endpoint: AgentInterface,
@@ -100,23 +134,19 @@ export async function* sendToAgent(
   streams: boolean,
   options: CallOptions,
 ): AsyncGenerator<TurnEvent> {
-  const { signal: outer } = options;
-  outer?.throwIfAborted();
-  const over = streams ? new AbortController() : undefined;
-  const forget = over && outer && whenAborted(outer, () => over.abort(outer.reason));
-  const own = over ? Object.assign({}, options, { signal: over.signal }) : options;
-  const getTask = (id: string) => callAgent(endpoint, "GetTask", { id }, { ...own, timeoutMs: DEFAULT_SILENCE_MS });
-  let events: AsyncIterator<Numbered> | undefined;
+  const { signal } = options;
+  signal?.throwIfAborted();
+  if (!streams) {
+    const answer = await callAgent(endpoint, "SendMessage", request, options);
+    return yield* turnIn(only(answer), endpoint, request.message.taskId, options);
+  }
+  const turn = new StreamedTurn(endpoint, request, options);
+  const forget = signal && whenAborted(signal, () => turn.hangUp(signal.reason));
   try {
-    events = streams
-      ? streamAgent(endpoint, "SendStreamingMessage", request, own)
-      : only(await callAgent(endpoint, "SendMessage", request, own));
-    yield* readTurn(events, request.message.taskId, getTask, options.maxAnswerBytes);
+    yield* turn.events;
   } finally {
     forget?.();
-    // A stream that is held open has a read under way, which only the signal ends.
-    over?.abort(TURN_OVER);
-    await events?.return?.();
+    await turn.close();
   }
 }
 

@@ -1,5 +1,5 @@
 import type { ServerResponse } from "node:http";
-import { createParser } from "eventsource-parser";
+import { createParser, type EventSourceParser } from "eventsource-parser";
 import type { Expand, StreamedBody } from "./body.ts";
 
 export interface ServerEvent {
@@ -130,6 +130,8 @@ export async function sendEvents<Item>(
  */
 const MAX_UNKNOWN_LINES = 1_000;
 
+const LINE_FEED = 0x0a;
+
 /** Gives the events that each chunk of a stream completes. One of more than `maxLength` characters is an error. */
 export function eventParser(
   maxLength: number,
@@ -138,25 +140,31 @@ export function eventParser(
   const ready: ServerEvent[] = [];
   let tooLong = false;
   let unknownLines = 0;
-  const parser = createParser({
-    maxBufferSize: maxLength,
-    onEvent: (event) => ready.push(event),
-    onRetry,
-    onError: (error) => {
-      tooLong ||= error.type === "max-buffer-size-exceeded";
-      if (++unknownLines > MAX_UNKNOWN_LINES)
-        throw new Error(`more than ${MAX_UNKNOWN_LINES} lines are not of an event stream`);
-    },
-  });
-  const decoder = new TextDecoder();
   let afterCarriageReturn = false;
+  let hasBegun = false;
+  // Between events these hold nothing, so a quiet stream does without them.
+  let parser: EventSourceParser | undefined;
+  let decoder: InstanceType<typeof TextDecoder> | undefined;
   function feed(chunk: Uint8Array): void {
+    decoder ??= new TextDecoder("utf-8", { ignoreBOM: hasBegun });
+    hasBegun = true;
     const text = decoder.decode(chunk, { stream: true });
     if (text === "") return;
+    parser ??= createParser({
+      maxBufferSize: maxLength,
+      onEvent: (event) => ready.push(event),
+      onRetry,
+      onError: (error) => {
+        tooLong ||= error.type === "max-buffer-size-exceeded";
+        if (++unknownLines > MAX_UNKNOWN_LINES)
+          throw new Error(`more than ${MAX_UNKNOWN_LINES} lines are not of an event stream`);
+      },
+    });
     // The parser holds back a line that ends in CR, in case LF follows. That would delay a finished event.
     const fresh = afterCarriageReturn && text.startsWith("\n") ? text.slice(1) : text;
     afterCarriageReturn = text.endsWith("\r");
     parser.feed(afterCarriageReturn ? `${fresh}\n` : fresh);
+    if (chunk.at(-1) === LINE_FEED && (text.endsWith("\n\n") || text.endsWith("\n\r\n"))) parser = decoder = undefined;
   }
   return (chunk) => {
     feed(chunk);

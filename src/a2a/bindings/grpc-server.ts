@@ -17,7 +17,7 @@ import { KEEP_ALIVE_MS } from "../../net/sse.ts";
 import { A2AError } from "../errors.ts";
 import {
   type Call,
-  dropParts,
+  dropMessage,
   isStreaming,
   type Numbered,
   type Operation,
@@ -81,7 +81,7 @@ async function serve(
     // A large one is read again in its turn, so that it waits outside the heap.
     const isLarge = incoming.request.length > LARGE_BODY;
     const first = read();
-    if (isLarge) dropParts(first);
+    if (isLarge) dropMessage(first);
     service = serviceFor(first.tenant ?? "");
     const headers = headersIn(incoming.metadata);
     const call: Call = {
@@ -105,7 +105,7 @@ async function serve(
     opened = true;
     const params = isLarge ? read() : first;
     const performing = perform(operations, operation, params);
-    dropParts(params);
+    dropMessage(params);
     const result = await performing;
     const metadata = new Metadata();
     if (call.activated.length > 0) metadata.set("a2a-extensions", call.activated.join(","));

@@ -9,7 +9,7 @@ import { A2AError } from "../errors.ts";
 import { isSettled } from "../model.ts";
 import {
   type Call,
-  dropParts,
+  dropMessage,
   isStreaming,
   type Numbered,
   type Operation,
@@ -90,22 +90,31 @@ export async function readJson(
   return parsed.value;
 }
 
-function httpCall(http: IncomingMessage, response: ServerResponse): Call {
-  const { headers } = http;
-  const lastEvent = headerOf(headers, "last-event-id");
-  let signal: AbortSignal | undefined;
-  return {
-    headers,
-    http,
-    extensions: extensionsIn(headers),
-    version: "1.0",
-    activated: [],
-    after: lastEvent && /^\d{1,9}$/.test(lastEvent) ? Number(lastEvent) : undefined,
-    get signal() {
-      signal ??= closeSignal(response);
-      return signal;
-    },
-  };
+/** A class, since an object literal with a getter is slow to make and several times as large. */
+class HttpCall implements Call {
+  readonly headers: Call["headers"];
+  readonly http: IncomingMessage;
+  readonly extensions: string[];
+  readonly after: number | undefined;
+  version: Call["version"] = "1.0";
+  activated: string[] = [];
+  peek: Call["peek"];
+  readonly #response: ServerResponse;
+  #signal: AbortSignal | undefined;
+
+  constructor(http: IncomingMessage, response: ServerResponse) {
+    const lastEvent = headerOf(http.headers, "last-event-id");
+    this.headers = http.headers;
+    this.http = http;
+    this.extensions = extensionsIn(http.headers);
+    this.after = lastEvent && /^\d{1,9}$/.test(lastEvent) ? Number(lastEvent) : undefined;
+    this.#response = response;
+  }
+
+  get signal(): AbortSignal {
+    this.#signal ??= closeSignal(this.#response);
+    return this.#signal;
+  }
 }
 
 const isJsonRpc = ({ method, path }: HttpRequest): boolean => method === "POST" && path === "/";
@@ -179,7 +188,7 @@ export async function serveHttp(
   };
   const asked = headerOf(request.headers, "a2a-version") || sent.query.get("A2A-Version");
   const named = asked ? versionNamed(asked) : undefined;
-  const call = httpCall(request, response);
+  const call = new HttpCall(request, response);
   call.version = named ?? impliedVersion(sent);
   let exchange: Exchange | undefined;
   let operation: Operation | undefined;
@@ -199,13 +208,15 @@ export async function serveHttp(
       .catch(() => undefined);
   try {
     const operations = await service.open(call);
+    // It would keep the request's body for as long as a stream is open.
+    call.peek = undefined;
     exchange = await receive();
     if (asked && !named)
       throw new A2AError("VERSION_NOT_SUPPORTED", `A2A-Version ${asked.slice(0, 20)} is not supported; use 1.0 or 0.3`);
     const read = exchange.read();
     operation = read.operation;
     const performing = perform(operations, operation, read.params());
-    dropParts(sent.body);
+    dropMessage(sent.body);
     const result = await performing;
     if (call.activated.length > 0)
       response.setHeader(call.version === "1.0" ? "a2a-extensions" : "x-a2a-extensions", call.activated.join(","));

@@ -245,6 +245,8 @@ export class Recorder {
   row: TaskRow;
   /** The task with every event that was added, for as long as it is small. */
   fold: Fold | undefined;
+  /** If not, `fold` is let go after the next write, as that of a large task is. */
+  keepsFold = true;
   /** The task once it is stored at rest, or nothing if the relay finishes before. */
   readonly rest: Promise<SettledTask | undefined>;
   #onRest: (rest: SettledTask | undefined) => void = () => {};
@@ -396,7 +398,7 @@ export class Recorder {
         if (!row) throw new Fenced();
         this.row = row;
         if (isAtRest(row)) this.#onRest({ row, fold: row.relay === "done" ? this.fold : undefined });
-        if (row.bytes > MAX_FOLD_BYTES) this.fold = undefined;
+        if (!this.keepsFold || row.bytes > MAX_FOLD_BYTES) this.fold = undefined;
         return;
       } catch (error) {
         if (!(error instanceof StoreError) || closing.aborted) throw error;

@@ -9,7 +9,7 @@ import {
   type StreamEvent,
   type Task,
 } from "../../../a2a/model.ts";
-import { callAgent, sendToAgent, streamAgent } from "../../../a2a/remote.ts";
+import { callAgent, StreamedTurn, sendToAgent, streamAgent } from "../../../a2a/remote.ts";
 import { endsSendStream } from "../../../a2a/task-rules.ts";
 import type { TurnEvent } from "../../../a2a/turn.ts";
 import { parseExact, writeExact } from "../../../authority/exact-json.ts";
@@ -22,7 +22,7 @@ import { isOverAtPeer } from "../federation/guest-tokens.ts";
 import { filled, withPlaceholders } from "./contents.ts";
 import { foldOf } from "./events.ts";
 import { healthProblemOf, LOST } from "./health.ts";
-import { lingering } from "./linger.ts";
+import { Lingering } from "./linger.ts";
 import { bytesApart } from "./parts.ts";
 import { Fenced } from "./record.ts";
 import { findTask } from "./relay-search.ts";
@@ -77,13 +77,12 @@ const notSent = (message: string): Failure => ({ outcome: "not sent", reason: "U
 /** Sends the turn's message: `queued → sending → sent`. It goes twice only to an agent that is `idempotent`. */
 async function deliver(relay: RelaySession): Promise<void> {
   const { recorder } = relay;
-  const kept = recorder.row.outgoing;
+  const outgoing: Outgoing | null = parseExact(recorder.row.outgoing ?? "null");
   const agent = await relay.agent();
   const { idempotent } = agent;
   // Once an attempt may have arrived, no later one can show that the message did not run.
   let inDoubt = recorder.row.relay === "sending" && !relay.fresh;
-  if (kept === null || (inDoubt && !idempotent)) return recover(relay, agent);
-  const outgoing: Outgoing = parseExact(kept);
+  if (outgoing === null || (inDoubt && !idempotent)) return recover(relay, agent);
 
   if (relay.fresh && agent.connect && (await relay.handOver(agent, { type: "requeued" }))) return;
 
@@ -246,6 +245,9 @@ async function attempt(relay: RelaySession, outgoing: Outgoing): Promise<Failure
     if (connection?.upstream.failing) relay.noteHealth(null);
     intake.delivered(event, answer);
     answered = true;
+    // The message is never sent again, and its stream may stay open for long.
+    stored.message.parts = [];
+    stored.message.metadata = undefined;
     relay.awaitingFirstAnswer = false;
     return intake.take(event, state !== undefined && isSettled(state) && !isTerminal(state));
   }
@@ -294,10 +296,20 @@ async function attempt(relay: RelaySession, outgoing: Outgoing): Promise<Failure
     if (streams(upstream, streamed)) {
       relay.inStream = !isLegate(connection);
       if (relay.inStream) answer.streamed = true;
+      // A caller who streams is never given the whole task, and may stay for long.
+      if (streamed) relay.recorder.keepsFold = false;
+      const turn = new Lingering(
+        new StreamedTurn(upstream.endpoint, request, options),
+        options.signal as AbortSignal,
+        () => answered && !relay.stopped,
+      );
       try {
-        const open = (signal: AbortSignal) =>
-          sendToAgent(upstream.endpoint, request, true, Object.assign({}, options, { signal }));
-        const ended = await takeAll(lingering(open, options.signal as AbortSignal, () => answered && !relay.stopped));
+        let ended: boolean;
+        try {
+          ended = await takeAll(turn);
+        } finally {
+          await turn.close();
+        }
         if (!answered) throw new A2AError("INVALID_AGENT_RESPONSE", "the agent's stream ended without an event");
         if (ended && !isSettled(intake.state) && !isLegate(connection)) relay.leftOpen = answer;
       } catch (error) {
@@ -311,20 +323,25 @@ async function attempt(relay: RelaySession, outgoing: Outgoing): Promise<Failure
       // its caller does. A follow-up always blocks, since the task as it stands would still show the question.
       const blocking = followUp || (upstream.agent.pin?.blocking ?? !immediate);
       const configuration = Object.assign({}, request.configuration, { returnImmediately: !blocking });
-      const over = new AbortController();
+      // Made only when needed: an abort builds an error and an event, which every task would pay for.
+      let over: AbortController | undefined;
+      let isOver = false;
       let sought: Promise<Task | undefined> | undefined;
       answer.streamed = undefined;
       if (blocking && !followUp)
         relay.onEndedUnanswered = () => {
+          if (isOver) return;
+          over = new AbortController();
           sought = seekToCancel(relay, stored.message, over.signal);
         };
       try {
         await takeAll(sendToAgent(upstream.endpoint, Object.assign({}, request, { configuration }), false, options));
       } catch (error) {
-        over.abort();
+        isOver = true;
+        over?.abort();
         await takeFound(error, connection, await sought);
       } finally {
-        over.abort();
+        over?.abort();
         relay.onEndedUnanswered = undefined;
       }
     }

@@ -1,6 +1,6 @@
 import { A2AError } from "../../../a2a/errors.ts";
 import type { StreamEvent } from "../../../a2a/model.ts";
-import type { Call } from "../../../a2a/operations.ts";
+import type { Call, Numbered } from "../../../a2a/operations.ts";
 import type { Upload } from "../../../net/body.ts";
 import type { Caller } from "../../domain/access/caller.ts";
 import type { Uses } from "../../domain/services.ts";
@@ -51,4 +51,23 @@ export async function withContents(
     throw new A2AError("TOO_LARGE", `the task's files have more than ${maxAnswerBytes} bytes; get it over HTTP`);
   await memory.take(bytes, call);
   return filled(store, task, event);
+}
+
+async function* whileSent(
+  memory: Memory,
+  id: number | undefined,
+  read: () => Promise<StreamEvent>,
+): AsyncGenerator<Numbered> {
+  yield { id, event: await read() };
+  memory.free();
+}
+
+/** Gives a stream's event with its contents, and frees their memory once it has been sent. */
+export function largeEventsOf(
+  context: Uses<"store" | "config">,
+  call: Call,
+  memory: Memory,
+  task: string,
+): (stored: Numbered) => AsyncGenerator<Numbered> {
+  return ({ id, event }) => whileSent(memory, id, () => withContents(context, call, memory, task, event));
 }

@@ -1,7 +1,7 @@
 import { signedCard } from "../../../a2a/card/serve.ts";
 import { A2AError } from "../../../a2a/errors.ts";
 import { isTerminal, type SendRequest, type SendResult, type StreamEvent, type Task } from "../../../a2a/model.ts";
-import type { Call, Numbered, Operations } from "../../../a2a/operations.ts";
+import type { Call, Operations } from "../../../a2a/operations.ts";
 import { pushConfigNotFound, pushConfigPage } from "../../../a2a/push.ts";
 import { checkSubscribable, endsSendStream } from "../../../a2a/task-rules.ts";
 import type { Caller } from "../../domain/access/caller.ts";
@@ -18,7 +18,7 @@ import type { Relays } from "../../domain/tasks/relays.ts";
 import { type Answer, answerOf, isAtRest, type TaskRow, taskFor } from "../../domain/tasks/tasks.ts";
 import type { Sql } from "../../platform/store/index.ts";
 import { gatewayCard } from "./card.ts";
-import { type Memory, withContents } from "./contents.ts";
+import { largeEventsOf, type Memory, withContents } from "./contents.ts";
 
 /** How long the agent's first answer is waited for, in case it is a refusal or a direct reply, before the task is shown. */
 const FIRST_ANSWER_MS = { immediate: 250, stream: 2_000 };
@@ -44,11 +44,7 @@ export function operationsFor(
   const whole = async (task: Task): Promise<Task> => (await shown(task.id, { task })).task as Task;
   const view = async (row: TaskRow, historyLength?: number): Promise<Task> =>
     whole((await foldOf(store, row.id, row.last_event)).view({ historyLength }));
-  const eventOf = (task: string) =>
-    async function* ({ id, event }: Numbered): AsyncGenerator<Numbered> {
-      yield { id, event: await shown(task, event) };
-      memory.free();
-    };
+  const eventOf = (task: string) => largeEventsOf(context, call, memory, task);
 
   async function send(request: SendRequest, streamed: boolean = false): Promise<Accepted> {
     const accepted = await accept(context, relays, {
