@@ -1,9 +1,12 @@
-import { beforeAll, beforeEach, expect, test, vi } from "vitest";
+import { createGuard } from "legate/guard";
+import { beforeAll, beforeEach, expect, onTestFinished, test, vi } from "vitest";
 import { openStore, query } from "../../src/hub/platform/store/index.ts";
 import { Notices } from "../../src/hub/platform/store/notices.ts";
+import { HubLink } from "../../src/sdk/hub-link.ts";
 import { onEachDatabase } from "../support/databases.ts";
 import { secretOf, testHub } from "../support/hub.ts";
 import { governed, onAgent, policyFolder } from "../support/policies.ts";
+import { freePort } from "../support/ports.ts";
 import { statusOf } from "./flow.ts";
 
 // While the job is held back, a hub is as one that crashed just after it had acknowledged the change.
@@ -25,8 +28,9 @@ const MANY = 130;
 onEachDatabase("ending more delegations than one write records", (engine) => {
   let hub;
   let admin;
+  let folder;
   beforeAll(async () => {
-    const folder = policyFolder(onAgent("intern", '@approval("security")'));
+    folder = policyFolder(onAgent("intern", '@approval("security")'));
     hub = governed(await testHub({ engine, policies: folder }), folder);
     admin = await hub.login("lead");
   });
@@ -100,6 +104,75 @@ onEachDatabase("ending more delegations than one write records", (engine) => {
     });
     expect(await statusOf(hub, fresh)).toBe("active");
     expect((await hub.approval(gate.id)).status).toBe("withdrawn");
+  }, 30_000);
+
+  test("a guard refuses all that is covered before any ending is recorded, and nothing else", async () => {
+    await add("guarded");
+    const login = await hub.login("user");
+    const roots = await many(login, "guarded");
+    const last = await hold(login, "guarded");
+    const child = await hold(last.held, "specialist", { scope: "security-scan:less" });
+    const wanted = { scope: ["security-scan:more"], reason: "It needs more" };
+    const stepUp = await hub.api(child.held, "POST", `delegations/${child.delegation_id}/step-up`, wanted);
+    const granted = { delegation_id: (await hub.decide(stepUp.body.id, "user")).body.granted };
+    const other = await hold(login, "specialist");
+    const [lost, kept] = await Promise.all(
+      [child, other].map(
+        async ({ held }) => (await hub.exchange(held, { audience: "vault", client: "specialist" })).body.access_token,
+      ),
+    );
+
+    // On PostgreSQL, the guard follows a node other than the one that takes the change.
+    const listen = engine === "postgres" ? `127.0.0.1:${await freePort()}` : new URL(hub.url).host;
+    const node =
+      engine === "postgres" ? await testHub({ database: hub.database, url: hub.url, listen, policies: folder }) : hub;
+    // The guard's feed is stopped just after the first word of the revocation, before any delegation is named.
+    const feed = { named: new Set(), stopped: false, resume: () => {} };
+    const resumed = new Promise((resolve) => Object.assign(feed, { resume: resolve }));
+    const { events } = HubLink.prototype;
+    const tap = vi.spyOn(HubLink.prototype, "events").mockImplementation(async function* (...given) {
+      for await (const event of events.apply(new HubLink({ ...hub.as("vault"), hub: `http://${listen}` }), given)) {
+        const { ended, revoking } = JSON.parse(event.data);
+        for (const { id } of ended) feed.named.add(id);
+        yield event;
+        feed.stopped ||= revoking;
+        if (revoking) await resumed;
+      }
+    });
+    const forms = vi.spyOn(HubLink.prototype, "form");
+    const guards = [];
+    const guard = () => guards[guards.push(createGuard(hub.as("vault"))) - 1];
+    onTestFinished(async () => {
+      for (const spy of [tap, forms]) spy.mockRestore();
+      await Promise.all(guards.map((made) => made.close()));
+      if (node !== hub) await node.close();
+    });
+    const check = async (at, token) => {
+      const request = { authorization: `Bearer ${token}`, method: "GET", path: "/" };
+      return (await at.check(request, "security-scan:less")).refusal?.body.error_description ?? "accepted";
+    };
+    const early = guard();
+    const both = (at) => Promise.all([check(at, lost), check(at, kept)]);
+    expect(await both(early)).toEqual(["accepted", "accepted"]);
+
+    await change("guarded", { disabled: true });
+    await expect.poll(() => feed.stopped).toBe(true);
+    expect(feed.named).not.toContain(child.delegation_id);
+    const answers = both(early);
+    await new Promise(setImmediate);
+    feed.resume();
+    const expected = ["the delegation has ended: it is revoked", "accepted"];
+    expect(await answers).toEqual(expected);
+    expect(await both(guard())).toEqual(expected);
+
+    // A guard of the earlier release reads only these.
+    const covered = [...roots, last, child, granted];
+    expect(covered.filter(({ delegation_id }) => !feed.named.has(delegation_id))).toEqual([]);
+    expect(feed.named).not.toContain(other.delegation_id);
+    expect(forms.mock.calls.filter(([path]) => path === "/introspect")).toEqual([]);
+    expect(await endings(covered)).toEqual([]);
+    await Promise.all(guards.map((made) => made.close()));
+    await expectFinished(covered);
   }, 30_000);
 
   test("narrowing ends only what no longer fits, and other changes look at no delegation", async () => {

@@ -70,6 +70,8 @@ export class Verifier {
   readonly #replays = new ReplayCache();
   /** One request may pass several guards, and its proof is consumed only once. */
   readonly #consumedBy = new WeakMap<object, string>();
+  /** Set while the feed is naming the delegations of a mass revocation. */
+  #revoking: { named: Promise<boolean>; release(): void } | undefined;
   #keyIds = "";
   #checkToken: TokenChecker | undefined;
   #lastMessageAt = -Infinity;
@@ -94,9 +96,7 @@ export class Verifier {
     if (!credential) return { status: 401, reason: "send a token as Authorization: Bearer" };
     const { token } = credential;
     if (this.#lastMessageAt < 0) await this.#contact;
-    if (!this.#checkToken || performance.now() - this.#lastMessageAt > this.#maxFeedAgeMs) {
-      return unavailable(`the hub's revocation feed is lost, so no token can be trusted (${this.#feedError})`);
-    }
+    if (!this.#checkToken || performance.now() - this.#lastMessageAt > this.#maxFeedAgeMs) return this.#feedLost();
     const check = this.#checkToken(token);
     const { claims } = check;
     if (!claims) return invalid(check.fault as string);
@@ -116,6 +116,7 @@ export class Verifier {
       (claims.cnf || credential.scheme === "DPoP") && (await this.#checkKey(claims, credential, presented, access));
     if (unproved) return unproved;
 
+    if (this.#revoking && this.endingOf(claims) === undefined && !(await this.#revoking.named)) return this.#feedLost();
     const status = this.#revocations.statusOf(claims) ?? (await this.#introspect(token, claims));
     if (typeof status !== "string") return status;
     if (status !== "active") return { ...invalid(`the delegation has ended: it is ${status}`, access), ended: true };
@@ -140,6 +141,29 @@ export class Verifier {
     this.#stop.abort();
     this.#lastMessageAt = -Infinity;
     this.#feedError = "it was closed";
+  }
+
+  #feedLost(): Refusal {
+    return unavailable(`the hub's revocation feed is lost, so no token can be trusted (${this.#feedError})`);
+  }
+
+  /** Checks wait for the feed to be complete again, for as long as it may be silent. */
+  #holdChecks(): void {
+    if (this.#revoking) return;
+    let release = (): void => {};
+    const named = new Promise<boolean>((resolve) => {
+      const { signal } = this.#stop;
+      const settle = (complete: boolean): void => {
+        clearTimeout(timer);
+        signal.removeEventListener("abort", giveUp);
+        resolve(complete);
+      };
+      const giveUp = (): void => settle(false);
+      const timer = setTimeout(giveUp, this.#maxFeedAgeMs).unref();
+      signal.addEventListener("abort", giveUp);
+      release = () => settle(true);
+    });
+    this.#revoking = { named, release };
   }
 
   async #checkKey(
@@ -230,6 +254,11 @@ export class Verifier {
 
   async #apply(message: FeedMessage): Promise<void> {
     this.#revocations.apply(message);
+    if (message.revoking) this.#holdChecks();
+    else if (message.completeSince !== undefined) {
+      this.#revoking?.release();
+      this.#revoking = undefined;
+    }
     for (const { id, status } of message.ended) this.#watchers.get(id)?.onEnd(status);
     if (message.keys.join() === this.#keyIds) return;
     const { keys } = await this.#link.request<{ keys: PublicKey[] }>("/.well-known/jwks.json");

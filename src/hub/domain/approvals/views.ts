@@ -1,4 +1,4 @@
-import { query, table } from "../../platform/store/index.ts";
+import { query, type Sql, table } from "../../platform/store/index.ts";
 
 /** What other folders may read of approvals within a query of their own. */
 export const approvalStates = query
@@ -16,3 +16,10 @@ export const approvalRowsFor = (viewer: string) =>
 export const pendingApprovalSeqs = query.selectFrom("approvals").select("seq").where("settled_at", "is", null);
 
 export const grantingApproval = table("approvals", { key: ["id"] }).by(["granted_id"], { select: ["delegation_id"] });
+
+/** The delegations that step-ups have granted to any of these. */
+export async function grantsUnderAny(sql: Sql, delegations: string[]): Promise<string[]> {
+  const granting = query.selectFrom("approvals").select("granted_id").where("granted_id", "is not", null);
+  const rows = await sql.all(granting.where("delegation_id", "in", delegations));
+  return rows.map(({ granted_id }) => granted_id as string);
+}

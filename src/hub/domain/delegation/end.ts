@@ -27,7 +27,7 @@ export const ENDINGS = "endings";
 
 /**
  * @limit Delegations and policies: One write records about {SLICE} endings. When more delegations end together, all
- * stop counting at the hub at once, and the journal and the revocation feed get the rest in further writes.
+ * stop counting at once, at the hub and at guards, and the journal gets the rest in further writes.
  */
 const SLICE = 100;
 
@@ -136,8 +136,10 @@ const findAll = async (rows: Finder, ids: { id: string }[]): Promise<Row[]> =>
 export async function revoke(batch: Batch, revocation: Revocation): Promise<void> {
   const ids = await batch.all(candidatesOf(revocation).select("id").limit(SLICE));
   const rows = (await findAll(batch, ids)).sort((a, b) => a.seq - b.seq);
-  if (rows.length === SLICE || (await endSlice(batch, rows, (row) => endingBy(revocation, row))) < rows.length)
+  if (rows.length === SLICE || (await endSlice(batch, rows, (row) => endingBy(revocation, row))) < rows.length) {
     await storeRevocation(batch, revocation);
+    batch.notify(ENDINGS);
+  }
 }
 
 /** Records the endings that stored revocations stand for. Any node may, at any time, and others write in between. */

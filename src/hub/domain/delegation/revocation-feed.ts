@@ -4,7 +4,9 @@ import { journalHead } from "../../platform/journal/read.ts";
 import { query } from "../../platform/store/index.ts";
 import type { Principal } from "../directory/principal.ts";
 import type { Uses } from "../services.ts";
+import { allCoveredBy, type Covered } from "./covered.ts";
 import { ENDINGS } from "./end.ts";
+import { readRevocations } from "./revocations.ts";
 
 const PAGE = 2_000;
 /**
@@ -40,7 +42,41 @@ export async function* revocationFeed(
 ): AsyncGenerator<FeedMessage> {
   const { store } = context;
   let { cursor, since } = await start(context);
+  const concerns = (delegate: string): boolean => subscriber.kind === "resource" || delegate === subscriber.id;
+  /** By its key, what has been sent for each revocation that is still stored. */
+  const sent = new Map<string, Covered>();
+
+  /** Sends what stored revocations cover, without waiting for the endings to be recorded. */
+  async function* announceRevocations(): AsyncGenerator<FeedMessage> {
+    // While one is read, recording its endings may leave a part of it to a new one. So look again until none is new.
+    for (let again = true; again; ) {
+      again = false;
+      const stored = await readRevocations(store);
+      for (const revocation of stored) {
+        if (sent.has(revocation.key)) continue;
+        const whole = revocation.of === "descendants" && [...sent.values()].find((ids) => ids.has(revocation.id));
+        if (whole) {
+          sent.set(revocation.key, whole);
+          continue;
+        }
+        again = true;
+        yield { ended: [], revoking: true, keys: context.keys.tokenKeys };
+        const covered = await allCoveredBy(store, revocation);
+        sent.set(revocation.key, covered);
+        const at = Date.now();
+        const ended: FeedMessage["ended"] = [];
+        for (const [id, { to, status }] of covered) if (concerns(to)) ended.push({ id, status, at });
+        for (let from = 0; from < ended.length; from += PAGE)
+          yield { ended: ended.slice(from, from + PAGE), keys: context.keys.tokenKeys };
+      }
+      const keys = new Set(stored.map(({ key }) => key));
+      for (const key of sent.keys()) if (!keys.has(key)) sent.delete(key);
+    }
+  }
+
   for await (const _ of store.watch(ENDINGS, FEED_HEARTBEAT_MS, [signal])) {
+    // These come first, since a revocation is removed once its endings are recorded.
+    yield* announceRevocations();
     for (let more = true; more; ) {
       const rows = await store.all(
         endings()
@@ -53,7 +89,7 @@ export async function* revocationFeed(
       more = rows.length === PAGE;
       yield {
         ended: rows
-          .filter((row) => subscriber.kind === "resource" || row.to_id === subscriber.id)
+          .filter((row) => concerns(row.to_id))
           .map((row) => ({ id: row.id, status: row.status, at: Number(row.ended_at) })),
         completeSince: more ? undefined : since,
         keys: context.keys.tokenKeys,

@@ -13,6 +13,9 @@ import { byId } from "./rows.ts";
 
 type Row = Tables["delegations"];
 
+/** As much of a delegation as a revocation's terms look at. */
+type Judged = Pick<Row, "from_id" | "to_id" | "parent_id" | "scope" | "path" | "credential_id">;
+
 /** Announced when a revocation is stored. */
 export const REVOCATIONS = "revocations";
 
@@ -53,7 +56,7 @@ export const endingOfGrant = ({ status, actor }: Pick<Ending, "status" | "actor"
   cause: "the work that it was granted for has ended",
 });
 
-function whyOutOfBounds(id: string, allowance: Allowance | undefined, row: Row): string | undefined {
+function whyOutOfBounds(id: string, allowance: Allowance | undefined, row: Judged): string | undefined {
   // What a partner's agent may hand to ours rests on the settings for its hub, not on its listing here.
   const isDelegator = row.from_id === id && !isForeign(id);
   if (!isDelegator && row.to_id !== id) return undefined;
@@ -64,7 +67,7 @@ function whyOutOfBounds(id: string, allowance: Allowance | undefined, row: Row):
 }
 
 /** How a revocation ends this very delegation, if it does. */
-export function endingBy(revocation: Revocation, row: Row): Ending | undefined {
+export function endingBy(revocation: Revocation, row: Judged): Ending | undefined {
   const { id, actor } = revocation;
   if (revocation.of === "descendants") return row.path.includes(`${id}/`) ? endingBelow(revocation, id) : undefined;
   const cause =
@@ -97,10 +100,13 @@ export async function removeRevocation(batch: Batch, { key }: StoredRevocation):
 
 /** Oldest first, and nearly always none. Outside a batch, read them before the delegations: they go once those have ended. */
 export function revocationsInForce(sql: Sql): Promise<StoredRevocation[]> {
-  return sql.shared("revocations", "all", async () => {
-    const rows = await sql.all(query.selectFrom("revocations").selectAll().orderBy("id"));
-    return rows.map(({ id, last_seq, terms }) => ({ ...JSON.parse(terms), key: id, lastSeq: last_seq }));
-  });
+  return sql.shared("revocations", "all", () => readRevocations(sql));
+}
+
+/** The same, past the cache, which may be older than a notice from another node. */
+export async function readRevocations(sql: Sql): Promise<StoredRevocation[]> {
+  const rows = await sql.all(query.selectFrom("revocations").selectAll().orderBy("id"));
+  return rows.map(({ id, last_seq, terms }) => ({ ...JSON.parse(terms), key: id, lastSeq: last_seq }));
 }
 
 /** The ending that has yet to be recorded for a delegation, because a revocation covers it or one that it rests on. */
