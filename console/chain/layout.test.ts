@@ -54,10 +54,22 @@ test("counts accesses and refusals apart, below their hop", () => {
     at("token.issued"),
     at("resource.accessed", 2),
     at("token.issued"),
-    at("resource.accessed", 1),
+    entry(
+      "resource.accessed",
+      "1",
+      ["u", "a"],
+      {
+        count: 3,
+        accesses: [
+          { count: 1, scope: ["t"] },
+          { count: 2, scope: ["u"] },
+        ],
+      },
+      "r",
+    ),
     at("resource.refused", 1),
   ];
-  expect(shown(entries).slice(2)).toEqual(["r: accessed ×3", "r: refused"]);
+  expect(shown(entries).slice(2)).toEqual(["r: accessed ×5", "r: refused"]);
 });
 
 test("every hop is drawn below its delegator and over no other, from wherever a reader joined", () => {

@@ -1,5 +1,5 @@
 import type { Entry } from "../api/client.ts";
-import { asText, asTexts } from "../content/shapes.ts";
+import { asList, asRecord, asText, asTexts } from "../content/shapes.ts";
 
 /** A room's delegations, folded from its entries. So the picture is as live as the timeline, and never at odds with it. */
 
@@ -58,7 +58,8 @@ function addLeaf({ leaves }: Tree, hop: Hop, { type, target, data }: Entry): voi
   // What was used says more than what a token allowed.
   if (leaf.state === "granted" && sort.state === "accessed") Object.assign(leaf, sort, { scope: [], count: 0 });
   if (leaf.state !== sort.state) return;
-  leaf.scope = [...new Set([...leaf.scope, ...asTexts(data.scope)])];
+  const scope = [data, ...asList(data.accesses).map(asRecord)].flatMap((access) => asTexts(access.scope));
+  if (leaf.scope.length < MAX_SCOPES) leaf.scope = [...new Set([...leaf.scope, ...scope])];
   leaf.count += Number(data.count ?? 1);
   leaves.set(id, leaf);
 }

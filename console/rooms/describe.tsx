@@ -17,9 +17,14 @@ const NOTES: Record<string, string> = { believed: "a belief", assumed: "an assum
 
 function access({ type, actor, chain, data, content }: Entry): ReactNode[] {
   const times = Number(data.count) > 1 && `${data.count} times`;
-  const request = chips(`${asText(data.method)} ${asText(content?.path)}`.trim());
+  const [first] = asList(data.accesses).map(asRecord);
+  const [method, path] = first ? [first.method, asList(content?.paths)[0]] : [data.method, content?.path];
+  const request = chips(`${asText(method)} ${asText(path)}`.trim());
   const deed = type === "resource.accessed" ? "was accessed by" : "refused";
-  return [who(actor), deed, who(chain?.at(-1) ?? "a caller"), request, times];
+  const what = first
+    ? [`in a burst of ${counted(Number(data.count), "request")}, starting with`, request]
+    : [request, times];
+  return [who(actor), deed, who(chain?.at(-1) ?? "a caller"), ...what];
 }
 
 const notRun = (handoffs: unknown): ReactNode[] =>

@@ -24,7 +24,7 @@ import { apiUrl, type Entry } from "../api/client.ts";
 import { Markdown } from "../content/markdown.tsx";
 import { Parts } from "../content/parts.tsx";
 import { Plain, Quoted } from "../content/quoted.tsx";
-import { asList, asRecord, asText } from "../content/shapes.ts";
+import { asList, asRecord, asText, asTexts } from "../content/shapes.ts";
 import { Value } from "../content/value.tsx";
 import { visible } from "../content/visible.ts";
 import { type Tone, toneOf } from "../ui/badge.tsx";
@@ -84,6 +84,37 @@ function Artifact({ entry, place, of }: { entry: Entry; place: number; of: unkno
     <Quoted caption={caption}>
       {asList(parts).length > 0 ? <Parts of={parts} /> : <p className="soft">Too large to show here.</p>}
     </Quoted>
+  );
+}
+
+/** Each access of a group. Once the entry is erased, they have no paths. */
+function Accesses({ entry: { data, content } }: { entry: Entry }): ReactNode {
+  const paths = asList(content?.paths);
+  const lines = asList(data.accesses)
+    .map(asRecord)
+    .map(({ method, scope, count, reason }, nth) =>
+      [
+        `${asText(method)} ${asText(paths[nth])}`.trim(),
+        asTexts(scope).join(" "),
+        Number(count) > 1 && `${count} times`,
+        asText(reason),
+      ]
+        .filter(Boolean)
+        .join(" · "),
+    );
+  return (
+    <details>
+      <summary className="soft small">Show each access</summary>
+      <Quoted>
+        <ol>
+          {[...lines.entries()].map(([place, line]) => (
+            <li key={place}>
+              <Plain text={line} />
+            </li>
+          ))}
+        </ol>
+      </Quoted>
+    </details>
   );
 }
 
@@ -149,6 +180,7 @@ export const EntryRow = memo(({ entry, selected, onMe, open }: Props): ReactNode
         {why && <p className="soft clipped">{visible(why)}</p>}
         <Boundary instead={() => <p className="soft">Its content cannot be shown. The room's export has it.</p>}>
           <Written entry={entry} />
+          {type.startsWith("resource.") && data.accesses !== undefined && <Accesses entry={entry} />}
         </Boundary>
         {asks && (
           <button

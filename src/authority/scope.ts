@@ -11,10 +11,14 @@ export const SCOPE_LIMITS = { length: 4_096, segments: 64, count: 64, total: 16_
 
 // RFC 6749 §3.3: printable ASCII without space, double quote and backslash.
 const SCOPE_TOKEN = /^[\x21\x23-\x5b\x5d-\x7e]+$/;
+/** The same characters, in segments that are not empty and not too many. */
+const SEGMENT = /[\x21\x23-\x39\x3b-\x5b\x5d-\x7e]+/.source;
+const WELL_FORMED = new RegExp(`^${SEGMENT}(?::${SEGMENT}){0,${SCOPE_LIMITS.segments - 1}}$`);
 
 /** Why `scope` is not a scope, or undefined if it is one. */
 export function scopeFault(scope: string): string | undefined {
   if (scope.length > SCOPE_LIMITS.length) return `a scope is at most ${SCOPE_LIMITS.length} characters`;
+  if (WELL_FORMED.test(scope)) return undefined;
   const shown = JSON.stringify(scope);
   if (!SCOPE_TOKEN.test(scope)) {
     const encoded = scope.replace(/[^\0-\x7f]+/gu, literalSegment);
@@ -23,8 +27,7 @@ export function scopeFault(scope: string): string | undefined {
   }
   const segments = scope.split(":");
   if (segments.includes("")) return `scope ${shown} has an empty segment`;
-  if (segments.length > SCOPE_LIMITS.segments) return `scope ${shown} has more than ${SCOPE_LIMITS.segments} segments`;
-  return undefined;
+  return `scope ${shown} has more than ${SCOPE_LIMITS.segments} segments`;
 }
 
 /** Why `scopes` is not a list of scopes, or undefined if it is one. */

@@ -86,13 +86,16 @@ function inTime(check: TokenCheck, now: number): TokenCheck {
 export function tokenChecker(issuer: string, keys: readonly PublicKey[]): TokenChecker {
   const byId = new Map(keys.map((jwk) => [jwk.kid, es256(createPublicKey({ key: jwk, format: "jwk" }))]));
   const verified = new LRUCache<string, { token: string; claims: Claims }>({ max: REMEMBERED_TOKENS });
+  /** Every token of one key has the same header. */
+  let latest: { head: string; header: ReturnType<typeof decode> } = { head: "", header: undefined };
 
   function read(token: string): TokenCheck | Unverified {
     const known = verified.get(token.slice(-LOOKUP_LENGTH));
     if (known?.token === token) return { claims: known.claims };
     if (token.length > MAX_TOKEN_LENGTH) return { fault: `the token is longer than ${MAX_TOKEN_LENGTH} characters` };
     const [, head = "", payload = "", signature = ""] = COMPACT_JWS.exec(token) ?? [];
-    const header = decode(head);
+    if (head !== latest.head) latest = { head, header: decode(head) };
+    const { header } = latest;
     if (!header) return { fault: "the token is not a JWT" };
     if (header.alg !== "ES256") return { fault: "the token is not signed with ES256" };
     // RFC 9068 §4: the type keeps ID tokens and other JWTs from passing as access tokens.

@@ -1,35 +1,87 @@
 import { randomUUID } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
+import {
+  ACCESSES_A_GROUP,
+  type AccessGroup,
+  type AccessReport,
+  REPORTS_A_REQUEST,
+  type ReportedAccess,
+} from "../../authority/access-report.ts";
 import { backoffMs } from "../../net/backoff.ts";
 import type { LegateError } from "../error.ts";
 import { HUB_BACKOFF, type HubLink } from "../hub-link.ts";
 import type { Access } from "./verifier.ts";
 
 /**
- * @limit Library and CLI: A guard holds {MAX_WAITING} reports that wait for the hub, and sends {REPORTS_A_REQUEST} in
- * one request.
+ * @limit Library and CLI: A guard holds {MAX_WAITING} different accesses that wait for the hub. When {BURST} or more
+ * wait under one delegation, they are reported in groups.
  */
 const MAX_WAITING = 10_000;
-const REPORTS_A_REQUEST = 200;
+const BURST = 20;
 const BYTES_A_REQUEST = 512 * 1024;
+/** So that a group's entry fits in the cells of a spreadsheet. */
+const BYTES_A_GROUP = 16 * 1024;
 const GATHER_MS = 25;
 
-interface Report {
-  id: string;
-  delegation: string;
-  kind: Access["kind"];
-  at: string;
-  method: string;
-  path: string;
-  scope: string[];
-  count: number;
-  refused?: string;
+type Waiting = ReportedAccess & { at: number; nth: number };
+
+/** The accesses that may share a group. */
+type Queue = Pick<Access, "delegation" | "kind"> & { waiting: Map<string, Waiting> };
+
+interface Reports {
+  accesses: AccessReport[];
+  groups?: AccessGroup[];
 }
 
-/** Tells the hub of each access, off the request's path. Like accesses that wait together go as one, with a count. */
+const UNESCAPED = /^[ !#-[\]-~]*$/;
+const textBytes = (text: string): number => (UNESCAPED.test(text) ? text.length : 6 * text.length);
+
+/** No less than an access takes in a group's JSON. */
+function bytesOf({ method, path, scope, refused }: ReportedAccess): number {
+  const names = scope.reduce((sum, name) => sum + name.length + 3, 0);
+  return 80 + names + textBytes(method) + textBytes(path) + (refused === undefined ? 0 : 16 + textBytes(refused));
+}
+
+const headOf = ({ delegation, kind }: Queue, at: number) => ({
+  id: randomUUID(),
+  delegation,
+  kind,
+  at: new Date(at).toISOString(),
+});
+
+function takeGroup(queue: Queue): { group: AccessGroup; bytes: number } {
+  const accesses: AccessGroup["accesses"] = [];
+  let first: number | undefined;
+  let bytes = 0;
+  for (const [key, access] of queue.waiting) {
+    const { method, path, scope, count, refused, at } = access;
+    first ??= at;
+    accesses.push({ method, path, scope, count, refused, afterMs: at - first });
+    queue.waiting.delete(key);
+    bytes += bytesOf(access);
+    if (accesses.length === ACCESSES_A_GROUP || bytes > BYTES_A_GROUP) break;
+  }
+  return { group: { ...headOf(queue, first as number), accesses }, bytes };
+}
+
+function ungrouped({ id, at, accesses, ...head }: AccessGroup): AccessReport[] {
+  return accesses.map(({ afterMs, ...access }, nth) => ({
+    ...head,
+    ...access,
+    id: `${id}.${nth}`,
+    at: new Date(Date.parse(at) + afterMs).toISOString(),
+  }));
+}
+
+/**
+ * Tells the hub of each access, off the request's path. Like accesses that wait together go as one, with a count, and a
+ * burst under one delegation goes in groups.
+ */
 export class Reporter {
   readonly #link: HubLink;
-  readonly #waiting = new Map<string, Report>();
+  readonly #queues = new Map<string, Queue>();
+  #waiting = 0;
+  #added = 0;
   #sending: Promise<void> | undefined;
   #closing = false;
 
@@ -39,25 +91,29 @@ export class Reporter {
 
   /** Returns false if too much is waiting: an access that cannot be put on record must be refused. */
   add({ delegation, kind }: Access, method: string, path: string, scope: string[], refused?: string): boolean {
-    const key = `${delegation} ${kind} ${method} ${scope.join(" ")}\n${refused}\n${path}`;
-    const known = this.#waiting.get(key);
+    const name = `${delegation} ${kind} ${refused === undefined}`;
+    const key = `${method} ${scope.join(" ")}\n${refused ?? ""}\n${path}`;
+    let queue = this.#queues.get(name);
+    const known = queue?.waiting.get(key);
     if (known) {
       known.count++;
       return true;
     }
-    if (this.#waiting.size >= MAX_WAITING) return false;
-    const at = new Date().toISOString();
-    this.#waiting.set(key, {
-      id: randomUUID(),
-      delegation,
-      kind,
-      at,
+    if (this.#waiting >= MAX_WAITING) return false;
+    if (!queue) {
+      queue = { delegation, kind, waiting: new Map() };
+      this.#queues.set(name, queue);
+    }
+    queue.waiting.set(key, {
       method: method.slice(0, 32),
       path,
       scope,
       count: 1,
       refused: refused?.slice(0, 1024),
+      at: Date.now(),
+      nth: this.#added++,
     });
+    this.#waiting++;
     this.#sending ??= this.#send();
     return true;
   }
@@ -68,37 +124,61 @@ export class Reporter {
     await this.#sending;
   }
 
-  #take(): Report[] {
-    const taken: Report[] = [];
+  #take(): Reports {
+    const singles: { nth: number; report: AccessReport }[] = [];
+    const groups: AccessGroup[] = [];
     let bytes = 0;
-    for (const [key, report] of this.#waiting) {
-      bytes += 6 * key.length;
-      if (taken.length === REPORTS_A_REQUEST || (taken.length > 0 && bytes > BYTES_A_REQUEST)) break;
-      taken.push(report);
-      this.#waiting.delete(key);
+    const isFull = (): boolean =>
+      bytes > BYTES_A_REQUEST || singles.length === REPORTS_A_REQUEST || groups.length === REPORTS_A_REQUEST;
+    for (const [name, queue] of this.#queues) {
+      const { waiting } = queue;
+      this.#waiting -= waiting.size;
+      while (waiting.size >= BURST && !isFull()) {
+        const taken = takeGroup(queue);
+        groups.push(taken.group);
+        bytes += taken.bytes;
+      }
+      for (const [key, { at, nth, ...access }] of waiting) {
+        if (isFull()) break;
+        singles.push({ nth, report: { ...headOf(queue, at), ...access } });
+        waiting.delete(key);
+        bytes += bytesOf(access);
+      }
+      this.#waiting += waiting.size;
+      // What is left goes to the back, so that one delegation's burst does not hold up the others.
+      this.#queues.delete(name);
+      if (waiting.size > 0) this.#queues.set(name, queue);
+      if (isFull()) break;
     }
-    return taken;
+    const accesses = singles.sort((a, b) => a.nth - b.nth).map(({ report }) => report);
+    return groups.length > 0 ? { accesses, groups } : { accesses };
   }
 
   async #send(): Promise<void> {
     do {
-      if (this.#waiting.size < REPORTS_A_REQUEST) await sleep(GATHER_MS);
+      if (this.#waiting < REPORTS_A_REQUEST) await sleep(GATHER_MS);
       await this.#deliver(this.#take());
-    } while (this.#waiting.size > 0);
+    } while (this.#waiting > 0);
     this.#sending = undefined;
   }
 
-  async #deliver(accesses: Report[]): Promise<void> {
+  async #deliver(reports: Reports): Promise<void> {
     for (let failures = 0; ; failures++) {
       try {
-        return await this.#link.api("POST", "accesses", { accesses });
+        return await this.#link.api("POST", "accesses", reports);
       } catch (error) {
-        if (this.#closing || (error as LegateError).status === 400) {
-          return process.emitWarning(
-            `${accesses.length} access reports did not reach the hub: ${(error as Error).message}`,
-          );
+        const rejected = (error as LegateError).status === 400;
+        if (!rejected && !this.#closing) {
+          await sleep(backoffMs(HUB_BACKOFF, failures));
+          continue;
         }
-        await sleep(backoffMs(HUB_BACKOFF, failures));
+        const all = reports.accesses.concat(reports.groups?.flatMap(ungrouped) ?? []);
+        if (!rejected || !reports.groups)
+          return process.emitWarning(`${all.length} access reports did not reach the hub: ${(error as Error).message}`);
+        // A guard may be upgraded before its hub, which then takes no groups.
+        for (let from = 0; from < all.length; from += REPORTS_A_REQUEST)
+          await this.#deliver({ accesses: all.slice(from, from + REPORTS_A_REQUEST) });
+        return;
       }
     }
   }

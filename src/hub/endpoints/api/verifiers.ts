@@ -1,6 +1,7 @@
 import { z } from "zod";
+import { REPORTS_A_REQUEST } from "../../../authority/access-report.ts";
 import { enforce } from "../../domain/access/authorize.ts";
-import { accessReport, reportAccess } from "../../domain/delegation/access-reports.ts";
+import { accessGroup, accessReport, reportAccess, reportGroup } from "../../domain/delegation/access-reports.ts";
 import { findDelegation } from "../../domain/delegation/delegations.ts";
 import { revocationFeed } from "../../domain/delegation/revocation-feed.ts";
 import type { Uses } from "../../domain/services.ts";
@@ -22,17 +23,22 @@ export function verifierRoutes(api: Api, context: Uses<"store" | "config" | "key
     },
   );
 
-  const body = z.strictObject({ accesses: z.array(accessReport).max(200) });
+  const body = z.strictObject({
+    accesses: z.array(accessReport).max(REPORTS_A_REQUEST),
+    groups: z.array(accessGroup).max(REPORTS_A_REQUEST).optional(),
+  });
   api.post(
     "/accesses",
     { schema: { tags, summary: "As a resource, report accesses and refusals", body } },
     async ({ caller, body }, reply) => {
       enforce(caller, "hub.reportAccess");
+      const { accesses, groups = [] } = body;
       await context.store.write(
         async (batch) => {
-          for (const access of body.accesses) await reportAccess(batch, caller.principal.id, access);
+          for (const access of accesses) await reportAccess(batch, caller.principal.id, access);
+          for (const group of groups) await reportGroup(batch, caller.principal.id, group);
         },
-        (rows) => Promise.all(body.accesses.map(({ delegation }) => findDelegation(rows, delegation))),
+        (rows) => Promise.all([...accesses, ...groups].map(({ delegation }) => findDelegation(rows, delegation))),
       );
       return reply.code(204).send();
     },
