@@ -53,6 +53,7 @@ export interface MemberOutcome {
   result: PromiseSettledResult<unknown>;
   topics: string[];
   changedDirectory: boolean;
+  journaled: boolean;
 }
 
 export interface Outcome {
@@ -157,6 +158,7 @@ export async function runBatch(
         result: { status: "fulfilled", value },
         topics: member.topics,
         changedDirectory: member.changedDirectory,
+        journaled: seq !== before.seq,
       });
     } catch (thrown) {
       // On PostgreSQL, all that follows a failed statement fails too, and does not name the cause.
@@ -168,7 +170,7 @@ export async function runBatch(
       rows.undo(member.opened);
       remembered.clear();
       [seq, events.length] = [before.seq, before.events];
-      outcomes.push({ result: { status: "rejected", reason }, topics: [], changedDirectory: false });
+      outcomes.push({ result: { status: "rejected", reason }, topics: [], changedDirectory: false, journaled: false });
     }
     unanswered = [];
     if (member.opened) transaction.send(`release savepoint ${member.savepoint}`, []);

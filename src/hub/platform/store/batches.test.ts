@@ -6,7 +6,7 @@ import { DiskFull, StoreError } from "./driver.ts";
 import { query } from "./sql.ts";
 
 /** Batches over a database in memory. `fault` is thrown in the place of each commit while it is set. */
-function open() {
+function open(isShared = false) {
   const db = new Database(":memory:");
   onTestFinished(() => void db.close());
   db.exec(
@@ -29,14 +29,14 @@ function open() {
     }
   }
   const announce = (topics) => seen.topics.push(...topics);
-  const store = batches({ engine: "sqlite", transaction }, new DirectoryCache(execute, false), announce, (one) =>
+  const store = batches({ engine: "sqlite", transaction }, new DirectoryCache(execute, isShared), announce, (one) =>
     seen.commits.push(one),
   );
   const stored = () => ({
     ids: db.prepare("select id from principals order by rowid").pluck().all(),
     head: db.prepare("select seq from journal_head").pluck().get(),
   });
-  return { ...store, seen, stored };
+  return { ...store, seen, stored, db };
 }
 
 const adding = (id) => async (batch) => {
@@ -109,4 +109,28 @@ test("draining finishes what waits and refuses anything new", async () => {
   await drain();
   expect(stored().ids).toEqual(["a"]);
   await expect(write(adding("b"))).rejects.toThrow(StoreError);
+});
+
+test("with other nodes, a repeat that changes nothing is not acknowledged before the change that it found", async () => {
+  const { write } = open(true);
+  const order = [];
+  const told = (name, work) => write(work).finally(() => order.push(name));
+  const journaling = async (batch) => batch.nextSeq();
+  await Promise.allSettled([
+    told("change", adding("a")),
+    told("repeat", counting),
+    told("refused repeat", failing(counting)),
+    told("other work", journaling),
+  ]);
+  expect(order).toEqual(["other work", "change", "repeat", "refused repeat"]);
+});
+
+test("a repeat waits as well for a change that another node made", async () => {
+  const { write, db } = open(true);
+  await write(counting);
+  db.exec("update journal_head set directory = directory + 1");
+  const [repeat, other] = [write(async () => "repeat"), write(async (batch) => batch.nextSeq() && "other work")];
+  expect(await Promise.race([repeat, other])).toBe("other work");
+  await repeat;
+  expect(await Promise.race([write(async () => "repeat"), write(async (batch) => batch.nextSeq())])).toBe("repeat");
 });

@@ -8,7 +8,7 @@ import {
   runBatch,
   type Work,
 } from "./batch.ts";
-import { type DirectoryCache, READ_LEASE_MS } from "./directory-cache.ts";
+import type { DirectoryCache } from "./directory-cache.ts";
 import { DiskFull, type Driver, StoreError } from "./driver.ts";
 
 const MAX_BATCH = 256;
@@ -100,11 +100,14 @@ export function batches(
       try {
         const outcome = await commit(members);
         events = outcome.events;
-        const waits = ({ changedDirectory }: MemberOutcome): boolean => changedDirectory && cache?.isShared === true;
+        const unsettledMs = cache?.unsettledMs ?? 0;
+        // One that journals nothing may have found its change already made, here or at another node, and so vouches for it.
+        const waits = ({ changedDirectory, journaled }: MemberOutcome): boolean =>
+          unsettledMs > 0 && (changedDirectory || !journaled);
         acknowledge(members, outcome.members, (one) => !waits(one));
         // A timer may fire a millisecond early.
         if (outcome.members.some(waits))
-          delayed = sleep(READ_LEASE_MS + 2).then(() => acknowledge(members, outcome.members, waits));
+          delayed = sleep(Math.ceil(unsettledMs) + 2).then(() => acknowledge(members, outcome.members, waits));
       } catch (error) {
         for (const member of members) refuse(member, error);
       }

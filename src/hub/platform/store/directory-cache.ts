@@ -32,6 +32,7 @@ export class DirectoryCache {
   readonly #read: Execute;
   #version: number | undefined;
   #trustedUntil = 0;
+  #settledAt = 0;
   #check: { until: number; done: Promise<void> } | undefined;
 
   constructor(read: Execute, isShared: boolean) {
@@ -39,9 +40,17 @@ export class DirectoryCache {
     this.isShared = isShared;
   }
 
+  /** How much longer another node may trust what it read before the latest change that this node knows of. */
+  get unsettledMs(): number {
+    return this.isShared ? Math.max(0, this.#settledAt - performance.now()) : 0;
+  }
+
   /** The database gave this version, for a query that was sent at `askedAt`. */
   confirm(version: number, askedAt: number): void {
-    if (version !== this.#version) this.memory.clear();
+    if (version !== this.#version) {
+      this.memory.clear();
+      this.#settledAt = performance.now() + READ_LEASE_MS;
+    }
     this.#version = version;
     this.#trustedUntil = Math.max(this.#trustedUntil, askedAt + READ_LEASE_MS);
   }
@@ -49,7 +58,9 @@ export class DirectoryCache {
   /** This node's own batch has changed these tables, or may have. If it committed, the version is now `version`. */
   changed(tables: Iterable<string>, version?: number): void {
     for (const table of tables) this.memory.forget(table);
-    if (version !== undefined && this.#version === version - 1) this.#version = version;
+    if (version === undefined) return;
+    this.#settledAt = performance.now() + READ_LEASE_MS;
+    if (this.#version === version - 1) this.#version = version;
   }
 
   /** For a read outside a batch. */
