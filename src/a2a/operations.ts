@@ -1,6 +1,6 @@
 import type { IncomingHttpHeaders, IncomingMessage } from "node:http";
 import type { z } from "zod";
-import type { Expand, Upload } from "../net/body.ts";
+import type { Expand, Transfer } from "../net/body.ts";
 import { isObject } from "../net/json.ts";
 import type { RemoteEnd } from "../net/presented.ts";
 import type { AgentCard } from "./card/model.ts";
@@ -105,6 +105,8 @@ export interface Call {
   after?: number;
   /** Which operation it is, before it is authenticated, if that can be told from a small body. */
   peek?(): Promise<Operation | undefined>;
+  /** Ends a gRPC call with this error, whatever it is waiting for. */
+  breakOff?(error: Error): void;
   /** Aborts when the caller has gone. */
   readonly signal: AbortSignal;
 }
@@ -123,7 +125,7 @@ export interface Service {
   /** Default: `A2A_LIMITS.bodyBytes`. */
   maxRequestBytes?: number;
   /** Resolves when a large request of up to this size may be read. */
-  admit?(bytes: number, call: Call, upload?: Upload): Promise<void>;
+  admit?(bytes: number, call: Call, upload?: Transfer): Promise<void>;
   /** For replies over HTTP. */
   expand?: Expand;
 }

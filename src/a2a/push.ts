@@ -1,8 +1,9 @@
 import { SignJWT } from "jose";
 import type { Dispatcher } from "undici";
-import { digest } from "../authority/claims.ts";
+import { digest, digestOfPieces } from "../authority/claims.ts";
 import { writeExact } from "../authority/exact-json.ts";
 import { type OutboundRules, urlFault } from "../net/address-guard.ts";
+import type { Expand } from "../net/body.ts";
 import { withDeadline } from "../net/deadline.ts";
 import { send } from "../net/http.ts";
 import { A2AError, invalidParams } from "./errors.ts";
@@ -51,11 +52,15 @@ export interface Notification {
 export async function notify(
   config: PushConfig,
   notification: Notification,
-  via: { signer: Signer; dispatcher: Dispatcher; signal: AbortSignal; trace?: Record<string, string> },
+  via: { signer: Signer; dispatcher: Dispatcher; signal: AbortSignal; expand?: Expand; trace?: Record<string, string> },
 ): Promise<string | undefined> {
   const { signer, dispatcher } = via;
-  const body = writeExact(notification.body);
-  const signature = await new SignJWT({ event: notification.event, body_digest: digest(body) })
+  const json = writeExact(notification.body);
+  // The signature goes first, so large parts are read twice and never held.
+  const body = via.expand?.(json) ?? json;
+  const bodyDigest = typeof body === "string" ? digest(body) : await digestOfPieces(body).catch(() => undefined);
+  if (!bodyDigest) return "a large part of the task could not be read";
+  const signature = await new SignJWT({ event: notification.event, body_digest: bodyDigest })
     .setProtectedHeader({ alg: "ES256", typ: SIGNATURE_TYPE, kid: signer.kid })
     .setIssuer(signer.issuer)
     .setSubject(notification.task)

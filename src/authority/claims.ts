@@ -1,4 +1,4 @@
-import { hash } from "node:crypto";
+import { createHash, hash } from "node:crypto";
 import canonicalize from "canonicalize";
 import { exactly, parseExact, writeExact } from "./exact-json.ts";
 import type { Power } from "./powers.ts";
@@ -123,10 +123,22 @@ export function digest(text: string): string {
  * that a double would change is left as it was spelled, so that two 64-bit ids never share a digest.
  */
 export function contentDigest(value: unknown): string {
+  return digest(canonicalText(value));
+}
+
+/** The text that `contentDigest` is taken of. */
+export function canonicalText(value: unknown): string {
   const text = writeExact(value);
   try {
-    return digest(exactly(() => canonicalize(parseExact(text)) as string));
+    return exactly(() => canonicalize(parseExact(text)) as string);
   } catch {
-    return digest(text);
+    return text;
   }
+}
+
+/** As `digest`, of a text that comes in pieces. */
+export async function digestOfPieces(pieces: AsyncIterable<Uint8Array>): Promise<string> {
+  const sum = createHash("sha256");
+  for await (const piece of pieces) sum.update(piece);
+  return sum.digest("base64url");
 }

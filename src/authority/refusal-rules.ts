@@ -423,7 +423,7 @@ export const RULES: Record<string, Record<string, [cause: string, advice: string
       "Wait and try again, or raise `limits.bytesPerCaller` and `limits.bytesInFlight`.",
     ],
     too_slow: [
-      "A large request arrived too slowly while others waited for its room.",
+      "A large body was sent or read too slowly while others waited for its room.",
       "Try again, send the file by URL, or raise `limits.bytesInFlight`.",
     ],
     task_too_large: [

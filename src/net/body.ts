@@ -17,11 +17,13 @@ export interface StreamedBody extends AsyncIterable<Buffer> {
 /** Gives the body that a JSON text stands for, if that is more than the text. */
 export type Expand = (json: string) => StreamedBody | undefined;
 
-/** A large request on its way in, for whoever watches its pace. */
-export interface Upload {
+/** A large body on its way in or out, for whoever watches its pace. */
+export interface Transfer {
   /** So far. */
   bytes: number;
-  /** No more of it will be read. */
+  /** The whole size of one whose progress cannot be seen. */
+  opaqueBytes?: number;
+  /** No more of it will pass. */
   isOver: boolean;
   refuse(reason: Error): void;
 }
@@ -50,10 +52,14 @@ export async function readChunks(
 }
 
 /** Reads a body, refusing it as soon as it passes `maxBytes`. Its connection stays open for the refusal. */
-export function readBody(body: NodeJS.ReadableStream, maxBytes: number, onLarge?: OnLarge<[Upload]>): Promise<Buffer> {
+export function readBody(
+  body: NodeJS.ReadableStream,
+  maxBytes: number,
+  onLarge?: OnLarge<[Transfer]>,
+): Promise<Buffer> {
   return new Promise((resolve, reject) => {
     const chunks: Buffer[] = [];
-    const upload: Upload = { bytes: 0, isOver: false, refuse };
+    const upload: Transfer = { bytes: 0, isOver: false, refuse };
     function refuse(reason: Error): void {
       upload.isOver = true;
       body.pause();

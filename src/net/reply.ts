@@ -23,6 +23,8 @@ interface Waiter<T> {
 export class Reply implements Dispatcher.DispatchHandler {
   statusCode = 0;
   headers: Record<string, string | string[] | undefined> = {};
+  /** Of the body, so far. */
+  received = 0;
   readonly #url: string;
   readonly #signal: AbortSignal | undefined;
   #head: Waiter<Reply> | undefined;
@@ -70,6 +72,11 @@ export class Reply implements Dispatcher.DispatchHandler {
     return { done: true, value: undefined };
   }
 
+  /** Hangs up, and fails the reader with this cause. */
+  breakOff(cause: Error): void {
+    this.#giveUp(new NetworkError(this.#url, cause));
+  }
+
   /** The signal has aborted. */
   handleEvent(): void {
     this.#giveUp(this.#signal?.reason);
@@ -92,6 +99,7 @@ export class Reply implements Dispatcher.DispatchHandler {
 
   onData(chunk: Buffer): boolean {
     if (this.#over) return true;
+    this.received += chunk.length;
     this.#unread.push(chunk);
     this.#unreadBytes += chunk.length;
     this.#serve();

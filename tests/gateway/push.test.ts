@@ -59,6 +59,19 @@ onEachDatabase("push", (engine) => {
     expect(JSON.stringify([await hub.entries(), job.calls[0].params])).not.toMatch(/(bearer|token|path)-secret/);
   });
 
+  test("a large part is signed and delivered whole", async () => {
+    const [hook, part] = [await webhook(), { text: '😀"\n'.repeat(100_000) }];
+    const writes = (task) => {
+      task.chunk(part);
+      task.status("completed");
+    };
+    await sendWith({ url: hook.url }, agent.job(writes));
+    await hook.ended();
+    const { headers, body } = hook.tries.at(-2);
+    const { event } = await createPushReceiver({ sender: hub.url, url: hook.url }).verify(headers, body);
+    expect(event.artifactUpdate.artifact.parts).toEqual([part]);
+  });
+
   test("after failures and a restart, every event arrives in order, the final state last", async () => {
     const hook = await webhook(503);
     const task = await sendWith({ url: hook.url });

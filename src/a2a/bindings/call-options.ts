@@ -1,5 +1,5 @@
 import type { Dispatcher } from "undici";
-import type { Expand } from "../../net/body.ts";
+import type { Expand, Transfer } from "../../net/body.ts";
 import type { OutboundRequest } from "../../net/http.ts";
 import { MAX_JSON_DEPTH } from "../../net/json.ts";
 
@@ -31,7 +31,11 @@ export interface CallOptions {
   /** Default: `MAX_ANSWER_BYTES`. */
   maxAnswerBytes?: number;
   /** Resolves when a large answer or event of up to this size may be read. */
-  admit?(bytes: number): Promise<void>;
+  admit?(bytes: number, transfer?: Transfer): Promise<void>;
+  /** Told that an answer which was admitted will not be given. */
+  release?(): void;
+  /** Told of a message that begins to go out over gRPC. What it returns is called once the message has gone, or failed. */
+  onSending?(transfer: Transfer): () => void;
   /** For the request's body, over HTTP only. */
   expand?: Expand;
   dispatcher?: Dispatcher;

@@ -1,7 +1,7 @@
 import { Client, connectivityState, credentials, Metadata, type ServiceError, status } from "@grpc/grpc-js";
 import { LRUCache } from "lru-cache";
 import { whenAborted } from "../../net/abort.ts";
-import { LARGE_BODY } from "../../net/body.ts";
+import { LARGE_BODY, type Transfer } from "../../net/body.ts";
 import { MAX_ANSWER_VALUES } from "../../net/json.ts";
 import { NetworkError } from "../../net/network-error.ts";
 import { grpcAddress } from "../card/endpoints.ts";
@@ -126,24 +126,63 @@ function failureOf(
   return new A2AError(BY_STATUS[code] ?? "INTERNAL", message || status[code]);
 }
 
-/** On the wire, a unary call is a stream of one message. */
-export async function* streamGrpc(
+export function streamGrpc(
   endpoint: AgentInterface,
   operation: Operation,
   params: object,
   options: CallOptions,
 ): AsyncGenerator<{ event: unknown }> {
+  return (options.onSending && operation.startsWith("Send") ? watched : exchange)(endpoint, operation, params, options);
+}
+
+/** A call whose watcher can break it off until its request has gone. */
+async function* watched(
+  endpoint: AgentInterface,
+  operation: Operation,
+  params: object,
+  options: CallOptions,
+): AsyncGenerator<{ event: unknown }> {
+  const { signal, onSending } = options;
+  signal?.throwIfAborted();
+  const line = new AbortController();
+  const forget = signal && whenAborted(signal, () => line.abort(signal.reason));
+  const { origin } = addressOf(endpoint.url, options.tls);
+  const transfer: Transfer = {
+    bytes: 0,
+    isOver: false,
+    refuse: (cause) => line.abort(new NetworkError(origin, cause)),
+  };
+  const onSent = onSending?.(transfer);
+  function finish(): void {
+    if (!transfer.isOver) onSent?.();
+    transfer.isOver = true;
+  }
+  try {
+    yield* exchange(endpoint, operation, params, { ...options, signal: line.signal }, finish);
+  } finally {
+    forget?.();
+    finish();
+  }
+}
+
+/** On the wire, a unary call is a stream of one message each way. */
+async function* exchange(
+  endpoint: AgentInterface,
+  operation: Operation,
+  params: object,
+  options: CallOptions,
+  onSent?: () => void,
+): AsyncGenerator<{ event: unknown }> {
   const { signal, timeoutMs = DEFAULT_SILENCE_MS, maxAnswerBytes = MAX_ANSWER_BYTES } = options;
   const { path, request, response } = GRPC_METHODS[operation];
   const { origin, client, metadata } = await prepare(endpoint, options);
   signal?.throwIfAborted();
-  const call = client.makeServerStreamRequest(
-    path,
-    asBytes,
-    asBytes,
-    request.write({ ...params, tenant: endpoint.tenant }),
-    metadata,
-  );
+  let message: Buffer | undefined = request.write({ ...params, tenant: endpoint.tenant });
+  // Only this kind of call tells when its request has been written.
+  const call = client.makeBidiStreamRequest(path, asBytes, asBytes, metadata);
+  call.write(message, onSent);
+  call.end();
+  message = undefined;
   call.on("metadata", (received: Metadata) => {
     const activated = extensionsIn(headersIn(received));
     if (activated.length > 0) options.onActivated?.(activated);

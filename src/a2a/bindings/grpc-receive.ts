@@ -1,6 +1,6 @@
 import type { ServerHttp2Stream } from "node:http2";
 import { type Metadata, ServerInterceptingCall, type ServerInterceptor, status } from "@grpc/grpc-js";
-import { LARGE_BODY, type Upload } from "../../net/body.ts";
+import { LARGE_BODY, type Transfer } from "../../net/body.ts";
 import type { RemoteEnd } from "../../net/presented.ts";
 import { A2AError } from "../errors.ts";
 import type { Call } from "../operations.ts";
@@ -21,7 +21,7 @@ export interface Room {
 export type Admit<Held> = (
   call: Pick<Call, "headers" | "peer" | "signal">,
   bytes: number,
-  upload: Upload,
+  upload: Transfer,
 ) => Promise<Held>;
 
 interface Options<Held> {
@@ -38,7 +38,7 @@ export function receiving<Held extends Room>(options: Options<Held>): ServerInte
   const { timeoutMs, maxRequestBytes, admit, peerNamed, rooms } = options;
   return (_, call) => {
     const { stream } = call as unknown as { stream: ServerHttp2Stream };
-    const upload: Upload = { bytes: 0, isOver: false, refuse: (reason) => end(statusOf(reason)) };
+    const upload: Transfer = { bytes: 0, isOver: false, refuse: (reason) => end(statusOf(reason)) };
     const late = { code: status.DEADLINE_EXCEEDED, details: `the request was not sent within ${timeoutMs / 1000} s` };
     const timer = setTimeout(() => end(late), timeoutMs).unref();
     let left: AbortController | undefined;

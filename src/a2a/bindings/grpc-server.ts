@@ -91,6 +91,7 @@ async function serve(
       extensions: extensionsIn(headers),
       activated: [],
       signal: left.signal,
+      breakOff: (error) => left.abort(error),
       peek: async () => operation,
     };
     const operations = await service.open(call);

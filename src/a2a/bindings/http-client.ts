@@ -1,6 +1,6 @@
 import { Agent, type Dispatcher } from "undici";
 import { writeExact } from "../../authority/exact-json.ts";
-import { LARGE_BODY, readChunks, TooLarge } from "../../net/body.ts";
+import { LARGE_BODY, readChunks, TooLarge, type Transfer } from "../../net/body.ts";
 import { decodedBody, Undecodable } from "../../net/content-encoding.ts";
 import { headerOf, type OutboundRequest, retryAfterIn, send } from "../../net/http.ts";
 import {
@@ -112,15 +112,34 @@ function holdsA2AError(body: unknown): boolean {
   return (typeof code === "number" && code < 0) || Array.isArray(details);
 }
 
+const transferOf = (reply: Reply): Transfer => ({
+  get bytes() {
+    return reply.received;
+  },
+  isOver: false,
+  refuse: (cause) => reply.breakOff(cause),
+});
+
+function abandon(answer: Transfer, { release }: CallOptions): void {
+  answer.isOver = true;
+  release?.();
+}
+
 async function answerOf(dialect: Dialect, operation: Operation, reply: Reply, options: CallOptions): Promise<unknown> {
   const { maxAnswerBytes = MAX_ANSWER_BYTES, admit } = options;
   const status = reply.statusCode;
   const body = decodedBody(reply);
-  const onLarge = () => admit?.((body === reply && Number(reply.headers["content-length"])) || maxAnswerBytes);
+  let large: Transfer | undefined;
+  function onLarge(): Promise<void> | undefined {
+    large = transferOf(reply);
+    return admit?.((body === reply && Number(reply.headers["content-length"])) || maxAnswerBytes, large);
+  }
   const bytes = await readChunks(body, maxAnswerBytes, onLarge).catch((error: Error) => {
+    if (large) abandon(large, options);
     if (error instanceof Undecodable) throw new UnreadableAnswer(`cannot be read: ${error.message}`);
     throw error instanceof TooLarge ? new AnswerTooLarge(maxAnswerBytes) : error;
   });
+  if (large) large.isOver = true;
   const maxValues = options.maxValues ?? MAX_ANSWER_VALUES;
   const parsed =
     status === 204
@@ -135,6 +154,7 @@ async function answerOf(dialect: Dialect, operation: Operation, reply: Reply, op
       `the agent answered HTTP ${status} with ${bytes.length === 0 ? "an empty body" : `a body (${type}) that ${parsed.fault}`}`,
     );
   } catch (error) {
+    if (large) abandon(large, options);
     const refusedByTransport = status === 405 || TRANSPORT_REASONS.some((reason) => ERRORS[reason][2] === status);
     const timed = (refusal: A2AError): A2AError => {
       refusal.particulars.retryAfter = retryAfterIn(reply.headers);
@@ -199,16 +219,22 @@ export async function* streamHttp(
     read(given, await parseLargeJson(given.data, ANSWER_DEPTH, maxValues));
   /** Of the event that is being read. */
   let unfinished = 0;
+  let large: Transfer | undefined;
   try {
     for await (const chunk of decodedBody(reply)) {
-      if (unfinished > LARGE_BODY) await admit?.(maxAnswerBytes);
+      if (unfinished > LARGE_BODY && !large) {
+        large = transferOf(reply);
+        await admit?.(maxAnswerBytes, large);
+      }
       // Keep-alives add up to no event.
       unfinished = chunk[0] === COLON && chunk.at(-1) === NEWLINE ? 0 : unfinished + chunk.length;
       for (const given of eventsIn(chunk)) {
         unfinished = 0;
         if (given.data.trim() === "" || KEEP_ALIVE.test(given.event ?? "")) continue;
         if (given.data === "[DONE]") return;
+        if (large) large.isOver = true;
         const { next, isFinal } = given.data.length > SLOW_BYTES ? await readLarge(given) : read(given);
+        large = undefined;
         yield next;
         if (isFinal) return;
       }
@@ -217,5 +243,7 @@ export async function* streamHttp(
     options.signal?.throwIfAborted();
     if (error instanceof A2AError || error instanceof NetworkError) throw error;
     throw invalid(`the agent's stream cannot be read: ${(error as Error).message}`);
+  } finally {
+    if (large) abandon(large, options);
   }
 }

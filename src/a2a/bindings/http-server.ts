@@ -1,6 +1,6 @@
 import type { IncomingMessage, ServerResponse } from "node:http";
 import { writeExact } from "../../authority/exact-json.ts";
-import { type Expand, readBody, TooLarge, type Upload } from "../../net/body.ts";
+import { type Expand, readBody, TooLarge, type Transfer } from "../../net/body.ts";
 import { headerOf } from "../../net/http.ts";
 import { isObject, parseExactJson, parseLargeJson } from "../../net/json.ts";
 import { SLOW_BYTES } from "../../net/pacing.ts";
@@ -71,11 +71,11 @@ export function sendJson(
 export async function readJson(
   request: IncomingMessage,
   maxBytes: number = A2A_LIMITS.bodyBytes,
-  admit?: (bytes: number, upload: Upload) => Promise<void> | undefined,
+  admit?: (bytes: number, upload: Transfer) => Promise<void> | undefined,
 ): Promise<unknown> {
   const tooLarge = (): A2AError => new A2AError("TOO_LARGE", `the body is larger than ${maxBytes} bytes`);
   if (Number(request.headers["content-length"]) > maxBytes) throw tooLarge();
-  const onLarge = (upload: Upload) => admit?.(Number(request.headers["content-length"] ?? maxBytes), upload);
+  const onLarge = (upload: Transfer) => admit?.(Number(request.headers["content-length"] ?? maxBytes), upload);
   const bytes = await readBody(request, maxBytes, onLarge).catch((error: Error) => {
     if (error instanceof A2AError) throw error;
     throw error instanceof TooLarge ? tooLarge() : new A2AError("INVALID_REQUEST", error.message);

@@ -1,5 +1,4 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import type { Part } from "../../../a2a/model.ts";
 import { stateName } from "../../../a2a/model.ts";
 import { contentDigest } from "../../../authority/claims.ts";
 import type { FederationTerms, Receipt } from "../../../authority/federation.ts";
@@ -8,7 +7,7 @@ import { type Batch, query, type Sql } from "../../platform/store/index.ts";
 import { type Delegation, findDelegation, under } from "../delegation/delegations.ts";
 import { delegationStates } from "../delegation/views.ts";
 import type { Uses } from "../services.ts";
-import { filledWithin, MAX_FILLED_BYTES } from "../tasks/contents.ts";
+import { digestOfParts } from "../tasks/contents.ts";
 import { foldOf } from "../tasks/events.ts";
 import { readTask, type TaskRow } from "../tasks/tasks.ts";
 import { taskStates } from "../tasks/views.ts";
@@ -50,14 +49,11 @@ const due = (now: number) =>
     )
     .limit(AT_A_TIME);
 
-/** Past what may be in memory, both hubs digest the stubs, which hold the digests of the parts. */
-async function partsOf(sql: Sql, { id }: TaskRow, holders: { parts: Part[] }[]): Promise<Part[][]> {
-  return ((await filledWithin(sql, id, holders, MAX_FILLED_BYTES)) ?? holders).map(({ parts }) => parts);
-}
+type Context = Uses<"store" | "config" | "limits" | "closing">;
 
-async function requestDigest(sql: Sql, { salt }: FederatedDelegation, task: TaskRow): Promise<string> {
-  const [message] = (await foldOf(sql, task.id, 1)).view({}).history ?? [];
-  return contentDigest([salt, message && (await partsOf(sql, task, [message]))[0]]);
+async function requestDigest(context: Context, { salt }: FederatedDelegation, task: TaskRow): Promise<string> {
+  const [message] = (await foldOf(context.store, task.id, 1)).view({}).history ?? [];
+  return digestOfParts(context, task.id, message ? [message.parts] : [], ([parts]) => [salt, parts]);
 }
 
 /** No erasure reaches a receipt, so the digest of what was approved is salted like the others. */
@@ -67,11 +63,11 @@ function termsOnRecord({ salt, terms }: FederatedDelegation): FederationTerms {
 }
 
 /** Many an agent gives its result as its last message. In any other state, that may be a hub's word, which stays there. */
-async function resultDigest(sql: Sql, { salt }: FederatedDelegation, task: TaskRow): Promise<string> {
-  const { artifacts = [], status } = (await foldOf(sql, task.id, task.last_event)).view({ historyLength: 0 });
+async function resultDigest(context: Context, { salt }: FederatedDelegation, task: TaskRow): Promise<string> {
+  const { artifacts = [], status } = (await foldOf(context.store, task.id, task.last_event)).view({ historyLength: 0 });
   const reply = status.state === "TASK_STATE_COMPLETED" ? status.message?.parts : undefined;
-  const [said, ...made] = await partsOf(sql, task, [{ parts: reply ?? [] }, ...artifacts]);
-  return contentDigest([salt, made, said]);
+  const lists = [reply ?? [], ...artifacts.map(({ parts }) => parts)];
+  return digestOfParts(context, task.id, lists, ([said, ...made]) => [salt, made, said]);
 }
 
 /** How far a federated delegation has come. */
@@ -97,19 +93,19 @@ async function progressOf(sql: Sql, key: FederationKey): Promise<Progress | unde
 const stageOf = ({ federated, delegation, task, ended, over }: Progress): string =>
   JSON.stringify([federated.told, delegation?.id, task?.id, ended, over, over && task?.last_event]);
 
-async function receiptsFor(sql: Sql, home: string, progress: Progress): Promise<Receipt[]> {
+async function receiptsFor(context: Context, home: string, progress: Progress): Promise<Receipt[]> {
   const { federated, delegation, task, ended, over } = progress;
   const about = { home, handoff: federated.id };
   const receipts: Receipt[] = [];
   if (federated.told < 1) {
-    const request = task ? await requestDigest(sql, federated, task) : null;
+    const request = task ? await requestDigest(context, federated, task) : null;
     receipts.push({ ...about, stage: "handoff", terms: termsOnRecord(federated), request });
   }
   // An agent may take long to stop, and the other hub's part of the chain must not wait for that.
   if (federated.told < 2 && delegation && ended && (!over || delegation.status === "revoked"))
     receipts.push({ ...about, stage: "end", status: delegation.status as "revoked" });
   if (over) {
-    const [state, result] = task ? [stateName(task.state), await resultDigest(sql, federated, task)] : [null, null];
+    const [state, result] = task ? [stateName(task.state), await resultDigest(context, federated, task)] : [null, null];
     receipts.push({ ...about, stage: "result", state, result });
   }
   return receipts;
@@ -122,12 +118,13 @@ interface Draft {
 }
 
 /** Made before the journal's lock is taken, since a digest reads the whole task. */
-async function draftFor({ store, config }: Uses<"store" | "config">, key: FederationKey): Promise<Draft | undefined> {
+async function draftFor(context: Context, key: FederationKey): Promise<Draft | undefined> {
+  const { store, config } = context;
   const progress = await progressOf(store, key);
   const peer = await store.one(query.selectFrom("peers").select("issuer").where("id", "=", key.peer));
   if (!progress || !peer) return undefined;
   const { issuer } = peer;
-  return { progress, issuer, receipts: await receiptsFor(store, key.side === "out" ? config.url : issuer, progress) };
+  return { progress, issuer, receipts: await receiptsFor(context, key.side === "out" ? config.url : issuer, progress) };
 }
 
 async function issue(batch: Batch, { progress, issuer, receipts }: Draft): Promise<void> {
@@ -149,7 +146,7 @@ async function issue(batch: Batch, { progress, issuer, receipts }: Draft): Promi
   }
 }
 
-export async function issueReceipts(context: Uses<"store" | "config">): Promise<void> {
+export async function issueReceipts(context: Context): Promise<void> {
   const { store } = context;
   const outcomes: Promise<unknown>[] = [];
   for (const key of await store.all(due(Date.now()))) {

@@ -1,13 +1,15 @@
 import { randomUUID } from "node:crypto";
 import type { Part, StreamEvent } from "../../../a2a/model.ts";
+import { canonicalText, contentDigest, digest as digestOf, digestOfPieces } from "../../../authority/claims.ts";
 import { parseExact } from "../../../authority/exact-json.ts";
 import type { Expand } from "../../../net/body.ts";
 import type { Sql } from "../../platform/store/index.ts";
+import type { Uses } from "../services.ts";
 import { bytesApart, partsIn, piecesOf, type StoredPart, type Stub } from "./parts.ts";
 
 /** The two ways from a stub back to its content: into memory, or through a placeholder straight into a JSON body. */
 
-/** The most that is read into memory for a digest or a notification. */
+/** The most bytes of large parts in one digest, notification or download. */
 export const MAX_FILLED_BYTES = 72 * 1024 * 1024;
 
 /** A copy of an event, with something else in place of each stub. */
@@ -71,10 +73,12 @@ const PLACEHOLDER = new RegExp(`(\\{"${MARK} [^"]+":0\\}|"${MARK} [^"]+")`);
 
 /** A placeholder passes through every version's form as its content would: A2A 0.3 wraps data that is no object. */
 export const withPlaceholders = (task: string, event: StreamEvent): StreamEvent =>
-  replaceStubs(event, (part, { field, digest, bytes, isObject }) => {
-    const placeholder = `${MARK} ${task} ${digest} ${bytes}`;
-    return { [field]: isObject ? { [placeholder]: 0 } : placeholder, ...part };
-  });
+  replaceStubs(event, (part, stub) => withPlaceholder(task, part, stub));
+
+function withPlaceholder(task: string, part: Part, { field, digest, bytes, isObject }: Stub): Part {
+  const placeholder = `${MARK} ${task} ${digest} ${bytes}`;
+  return { [field]: isObject ? { [placeholder]: 0 } : placeholder, ...part };
+}
 
 /** Puts each placeholder's content in a JSON text as that is written, so a body of any size takes one piece of memory. */
 export const expanding =
@@ -96,3 +100,30 @@ export const expanding =
       },
     };
   };
+
+/**
+ * The `contentDigest` of what `arrange` makes of these lists of parts. A file's base64 is canonical as it is stored, so
+ * it is hashed a piece at a time. Large text and data are read within the budget. Past `MAX_FILLED_BYTES` the digest is
+ * of the stubs, which hold the digests of the parts.
+ */
+export async function digestOfParts(
+  { store: sql, limits, closing }: Uses<"store" | "limits" | "closing">,
+  task: string,
+  lists: StoredPart[][],
+  arrange: (lists: Part[][]) => unknown,
+): Promise<string> {
+  const apart = bytesApart(lists.flat());
+  if (apart === 0 || apart > MAX_FILLED_BYTES) return contentDigest(arrange(lists));
+  const inMemory = lists.flat().filter(({ stub }) => stub && stub.field !== "raw");
+  const free = inMemory.length > 0 ? await limits.bytes.reserve("digests", bytesApart(inMemory), closing) : undefined;
+  try {
+    const fill = await contentsOf(sql, task, inMemory);
+    const whole = ({ stub, ...part }: StoredPart): Part =>
+      !stub ? part : stub.field === "raw" ? withPlaceholder(task, part, stub) : fill(part, stub);
+    const text = canonicalText(arrange(lists.map((parts) => parts.map(whole))));
+    const pieces = expanding(sql)(text);
+    return pieces ? await digestOfPieces(pieces) : digestOf(text);
+  } finally {
+    free?.();
+  }
+}

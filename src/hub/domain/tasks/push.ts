@@ -11,16 +11,16 @@ import { type Delegation, findDelegation, under } from "../delegation/delegation
 import { memberOf } from "../federation/federated.ts";
 import type { Uses } from "../services.ts";
 import { type ApprovalView, approvalsAsWork } from "./approval-view.ts";
-import { filled, MAX_FILLED_BYTES, replaceStubs, trimmed } from "./contents.ts";
+import { expanding, MAX_FILLED_BYTES, replaceStubs, trimmed, withPlaceholders } from "./contents.ts";
 import { eventsOf, foldOf } from "./events.ts";
 import { bytesApart, partsIn } from "./parts.ts";
 import { hasLapsed, PUSH, removePushConfig } from "./push-configs.ts";
 import { readTask } from "./tasks.ts";
 
-/** A notification is signed, so it is made in memory. A task that is too large for that only names its large parts. */
-async function withContent(store: Sql, task: string, whole: StreamEvent): Promise<StreamEvent> {
+/** Large parts go from the store to the receiver. A task that is too large for one delivery only names them. */
+function withContent(task: string, whole: StreamEvent): StreamEvent {
   const event = trimmed(whole, MAX_FILLED_BYTES);
-  if (bytesApart(partsIn(event)) <= MAX_FILLED_BYTES) return filled(store, task, event);
+  if (bytesApart(partsIn(event)) <= MAX_FILLED_BYTES) return withPlaceholders(task, event);
   return replaceStubs(event, (part) => ({ ...part, text: "[too large for a notification; get the task]" }));
 }
 
@@ -38,11 +38,11 @@ async function nextNotification(
         task,
         event: id,
         contentType: "application/a2a+json",
-        body: await withContent(store, task, view?.event(event) ?? event),
+        body: withContent(task, view?.event(event) ?? event),
       };
     // In 0.3 a notification is the whole task, so one goes for each change of status and not for each chunk.
     if (event.artifactUpdate) continue;
-    const whole = (await withContent(store, task, { task: (await foldOf(store, task, id)).view() })).task as Task;
+    const whole = withContent(task, { task: (await foldOf(store, task, id)).view() }).task as Task;
     const body = legacyTask(view?.task(whole) ?? whole);
     return { task, event: id, contentType: "application/json", body };
   }
@@ -58,6 +58,7 @@ export function pushSender({
   closing,
 }: Uses<"store" | "keys" | "config" | "tracer" | "closing">): Sender {
   const dispatcher = guardedDispatcher(config.outbound);
+  const expand = expanding(store);
 
   async function next({ subject: taskId, recipient: id }: Destination): Promise<Message | undefined> {
     const stored = query.selectFrom("push_configs").selectAll().where("task_id", "=", taskId).where("id", "=", id);
@@ -90,7 +91,13 @@ export function pushSender({
 
     const receiver = JSON.parse(keys.decrypt(row.encrypted));
     const post = () =>
-      notify(receiver, notification, { signer: keys.signer, dispatcher, signal: closing, trace: traceHeaders() });
+      notify(receiver, notification, {
+        signer: keys.signer,
+        dispatcher,
+        signal: closing,
+        expand,
+        trace: traceHeaders(),
+      });
     return {
       send: () => spanFor(tracer, "push", delegation, post, Boolean),
       sent: advanceTo(notification.event),

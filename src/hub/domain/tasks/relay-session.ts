@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Fold } from "../../../a2a/fold.ts";
 import type { CallOptions } from "../../../a2a/remote.ts";
+import type { Transfer } from "../../../net/body.ts";
 import { ORPHANS } from "../../platform/cluster/lease.ts";
 import { Allowance } from "../../platform/limits/bytes.ts";
 import { traceHeaders } from "../../platform/monitoring/span.ts";
@@ -131,12 +132,18 @@ export class RelaySession {
     const options = Object.assign({}, own, {
       signal,
       maxAnswerBytes: this.context.config.gateway.maxAnswerBytes,
-      admit: (bytes: number) => this.allowance.take(bytes, signal),
+      admit: (bytes: number, transfer?: Transfer) => this.#admit(bytes, signal, transfer),
+      release: () => this.allowance.free(),
       expand: expanding(this.context.store),
     });
     const trace = traceHeaders();
     if (trace) options.headers = { ...options.headers, ...trace };
     return { upstream, options, replica };
+  }
+
+  async #admit(bytes: number, signal: AbortSignal, transfer?: Transfer): Promise<void> {
+    await this.allowance.take(bytes, signal);
+    if (transfer) this.context.limits.watchAgentsPace(this.allowance.key, transfer);
   }
 
   /** From here on, the task's calls go to this replica alone; or, with none, to any. */

@@ -279,7 +279,8 @@ async function attempt(relay: RelaySession, outgoing: Outgoing): Promise<Failure
       relay.pinTo(connection.replica);
       await relay.recorder.flush();
     }
-    const request = bytesApart(stored.message.parts) > 0 ? await withContent(relay, connection, stored) : stored;
+    const isLarge = bytesApart(stored.message.parts) > 0;
+    let request = isLarge ? await withContent(relay, connection, stored) : stored;
     // Connecting may have taken long.
     const withdrawn = followUp && (await whyWithdrawn(relay.context.store, relay.recorder.row, outgoing));
     if (withdrawn) return notSent(withdrawn);
@@ -304,6 +305,7 @@ async function attempt(relay: RelaySession, outgoing: Outgoing): Promise<Failure
         if (answered && isAgentsFailure(error) && !isLegate(connection)) await takeFailure(relay, connection, error);
         else if (answered || (isAgentsFailure(error) && !refusesStreams(error))) throw error;
         else if (!refusesStreams(error)) await takeFound(error, connection);
+        else if (isLarge) request = await withContent(relay, connection, stored);
       }
     }
     if (!answered) {
@@ -347,7 +349,7 @@ async function attempt(relay: RelaySession, outgoing: Outgoing): Promise<Failure
   return undefined;
 }
 
-/** Over HTTP, large parts go from the store to the socket. gRPC needs its whole message in memory. */
+/** Over HTTP, large parts go from the store to the socket. gRPC needs its whole message in memory, until it has gone. */
 async function withContent(
   { context, intake, allowance }: RelaySession,
   { upstream, options }: Connection,
@@ -355,8 +357,18 @@ async function withContent(
 ): Promise<SendRequest> {
   const [id, event] = [intake.ids.taskId, { message: request.message }];
   if (upstream.endpoint.protocolBinding !== "GRPC") return { ...request, ...withPlaceholders(id, event) };
-  await allowance.take(bytesApart(request.message.parts), options.signal as AbortSignal);
-  return { ...request, ...(await filled(context.store, id, event)) };
+  const bytes = bytesApart(request.message.parts);
+  await allowance.take(bytes, options.signal as AbortSignal);
+  const message = (await filled(context.store, id, event)).message as Message;
+  options.onSending = (transfer) => {
+    transfer.opaqueBytes = bytes;
+    context.limits.watchAgentsPace(allowance.key, transfer);
+    return () => {
+      message.parts = request.message.parts;
+      allowance.free();
+    };
+  };
+  return { ...request, message };
 }
 
 /** An error that the agent itself sent in its stream, and not one of the way there. */

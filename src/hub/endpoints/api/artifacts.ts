@@ -1,15 +1,21 @@
 import { z } from "zod";
 import { parseExact, writeExact } from "../../../authority/exact-json.ts";
+import type { Transfer } from "../../../net/body.ts";
 import { isObject } from "../../../net/json.ts";
+import { closeSignal } from "../../../net/sse.ts";
 import type { Caller } from "../../domain/access/caller.ts";
 import { enter } from "../../domain/rooms/rooms.ts";
 import type { Uses } from "../../domain/services.ts";
 import { filledWithin, MAX_FILLED_BYTES } from "../../domain/tasks/contents.ts";
 import { foldOf } from "../../domain/tasks/events.ts";
+import { bytesApart } from "../../domain/tasks/parts.ts";
 import { readTask } from "../../domain/tasks/tasks.ts";
 import { readEntry } from "../../platform/journal/read.ts";
 import { redactJson, redactSaid } from "../../platform/journal/redact.ts";
+import { Allowance } from "../../platform/limits/bytes.ts";
+import { keyOf } from "../../platform/limits/key.ts";
 import { notFound, Problem } from "../../platform/problem.ts";
+import { limitKeyOf } from "../http/admission.ts";
 import { type Attachment, sendAttachment } from "./attachment.ts";
 import { type Api, idParams } from "./route.ts";
 
@@ -41,6 +47,7 @@ async function findArtifact(
   { store }: Uses<"store">,
   caller: Caller,
   params: z.output<typeof artifactParams>,
+  admit: (bytes: number) => Promise<void>,
 ): Promise<unknown> {
   const since = await enter(store, params.id, caller);
   const entry = params.entry >= since ? await readEntry(store, params.entry) : undefined;
@@ -60,8 +67,11 @@ async function findArtifact(
   const { artifacts } = (await foldOf(store, task.id, task.last_event)).view({ historyLength: 0 });
   if (!artifacts) throw erased();
   if (params.artifact >= artifacts.length) throw notFound("artifact");
-  const [artifact] =
-    (await filledWithin(store, task.id, artifacts.slice(params.artifact, params.artifact + 1), MAX_FILLED_BYTES)) ?? [];
+  const wanted = artifacts.slice(params.artifact, params.artifact + 1);
+  const bytes = bytesApart(wanted.flatMap(({ parts }) => parts));
+  // Secrets are masked in the whole, so it cannot go out a piece at a time.
+  if (bytes > 0 && bytes <= MAX_FILLED_BYTES) await admit(bytes);
+  const [artifact] = (await filledWithin(store, task.id, wanted, MAX_FILLED_BYTES)) ?? [];
   if (!artifact)
     throw new Problem(
       "unprocessable",
@@ -103,7 +113,7 @@ function fileOfArtifact(artifact: unknown): Attachment {
   return sole ?? asJson(`${nameOf(artifact, undefined).replace(/\.json$/, "")}.json`, artifact);
 }
 
-export function artifactRoutes(api: Api, context: Uses<"store">): void {
+export function artifactRoutes(api: Api, context: Uses<"store" | "limits">): void {
   const bytes = z.unknown().meta({ type: "string", format: "binary" });
   const schema = {
     tags: ["rooms"],
@@ -111,7 +121,29 @@ export function artifactRoutes(api: Api, context: Uses<"store">): void {
     params: artifactParams,
     response: { 200: { description: "An attachment", content: { "application/octet-stream": { schema: bytes } } } },
   };
-  api.get("/rooms/:id/entries/:entry/artifacts/:artifact", { schema }, async ({ caller, params }, reply) =>
-    sendAttachment(reply, fileOfArtifact(await findArtifact(context, caller, params))),
-  );
+  api.get("/rooms/:id/entries/:entry/artifacts/:artifact", { schema }, async ({ caller, params }, reply) => {
+    const { limits } = context;
+    const [limitKey, closed] = [limitKeyOf(caller), closeSignal(reply.raw)];
+    const allowance = new Allowance(limits.bytes, keyOf(limitKey));
+    const transfer: Transfer = { bytes: 0, isOver: false, refuse: () => void reply.raw.destroy() };
+    function free(): void {
+      transfer.isOver = true;
+      allowance.free();
+    }
+    try {
+      const admit = (bytes: number) => limits.admitBytes(allowance, limitKey, bytes, closed);
+      const file = fileOfArtifact(await findArtifact(context, caller, params, admit));
+      if (!allowance.isHeld) return sendAttachment(reply, file);
+      limits.watchPace(limitKey, transfer, transfer.refuse);
+      return sendAttachment(reply, file, transfer);
+    } catch (error) {
+      // A caller who leaves the queue is no failure of the hub's.
+      if (error === closed.reason) return reply.hijack();
+      throw error;
+    } finally {
+      // Not before the artifact is read, or callers who hang up would leave their copies uncounted.
+      if (closed.aborted) free();
+      else closed.addEventListener("abort", free);
+    }
+  });
 }

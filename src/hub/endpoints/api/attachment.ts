@@ -1,4 +1,6 @@
+import { Readable } from "node:stream";
 import type { FastifyReply } from "fastify";
+import { LARGE_BODY, type Transfer } from "../../../net/body.ts";
 
 /** @limit Rooms and the journal: A download keeps the last {MAX_NAME_LENGTH} characters of its file name. */
 const MAX_NAME_LENGTH = 120;
@@ -25,10 +27,20 @@ export interface Attachment {
   bytes: Buffer;
 }
 
-/** Whatever type its author claims for it, a browser is to save it and never to show it. */
-export function sendAttachment(reply: FastifyReply, { name, extension, bytes }: Attachment): FastifyReply {
+function* counted(bytes: Buffer, transfer: Transfer): Generator<Buffer> {
+  for (; transfer.bytes < bytes.length; transfer.bytes += LARGE_BODY)
+    yield bytes.subarray(transfer.bytes, transfer.bytes + LARGE_BODY);
+}
+
+/** Whatever type its author claims for it, a browser is to save it and never to show it. `transfer` is told how far it has gone. */
+export function sendAttachment(
+  reply: FastifyReply,
+  { name, extension, bytes }: Attachment,
+  transfer?: Transfer,
+): FastifyReply {
   return reply
     .type("application/octet-stream")
     .header("content-disposition", dispositionOf(name, extension))
-    .send(bytes);
+    .header("content-length", bytes.length)
+    .send(transfer ? Readable.from(counted(bytes, transfer), { objectMode: false }) : bytes);
 }

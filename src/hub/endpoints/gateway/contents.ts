@@ -1,7 +1,7 @@
 import { A2AError } from "../../../a2a/errors.ts";
 import type { StreamEvent } from "../../../a2a/model.ts";
 import type { Call } from "../../../a2a/operations.ts";
-import type { Upload } from "../../../net/body.ts";
+import type { Transfer } from "../../../net/body.ts";
 import type { Caller } from "../../domain/access/caller.ts";
 import type { Uses } from "../../domain/services.ts";
 import { filled, trimmed, withPlaceholders } from "../../domain/tasks/contents.ts";
@@ -14,13 +14,14 @@ import { limitKeyOf } from "../http/admission.ts";
 
 /** A call's place in `limits.bytesInFlight`. */
 export interface Memory {
-  take(bytes: number, call: Pick<Call, "signal">, upload?: Upload): Promise<void>;
+  take(bytes: number, call: Pick<Call, "signal">, upload?: Transfer): Promise<void>;
   free(): void;
 }
 
 /** `callerOf` is asked only when a body turns out large, by which time the caller is known. */
 export function memoryFor({ limits }: Uses<"limits">, callerOf: () => Caller): Memory {
   let allowance: Allowance | undefined;
+  let watched: Transfer | undefined;
   return {
     async take(bytes, { signal }, upload) {
       const limitKey = limitKeyOf(callerOf());
@@ -28,9 +29,14 @@ export function memoryFor({ limits }: Uses<"limits">, callerOf: () => Caller): M
       await limits.admitBytes(allowance, limitKey, bytes, signal).catch((error: unknown) => {
         throw error instanceof Problem ? limitError(error) : error;
       });
-      if (upload) limits.watchPace(limitKey, upload, (problem) => upload.refuse(limitError(problem)));
+      if (!upload) return;
+      watched = upload;
+      limits.watchPace(limitKey, upload, (problem) => upload.refuse(limitError(problem)));
     },
-    free: () => allowance?.free(),
+    free() {
+      if (watched) watched.isOver = true;
+      allowance?.free();
+    },
   };
 }
 
@@ -49,6 +55,11 @@ export async function withContents(
   if (bytes === 0) return event;
   if (bytes > maxAnswerBytes)
     throw new A2AError("TOO_LARGE", `the task's files have more than ${maxAnswerBytes} bytes; get it over HTTP`);
-  await memory.take(bytes, call);
+  await memory.take(bytes, call, {
+    bytes: 0,
+    opaqueBytes: bytes,
+    isOver: false,
+    refuse: (why) => call.breakOff?.(why),
+  });
   return filled(store, task, event);
 }

@@ -5,7 +5,7 @@ import { gatewayUrl } from "../../../a2a/extension.ts";
 import type { Call, Operations, Service } from "../../../a2a/operations.ts";
 import { ANY_ID_PATTERN } from "../../../authority/ids.ts";
 import { whenAborted } from "../../../net/abort.ts";
-import type { Upload } from "../../../net/body.ts";
+import type { Transfer } from "../../../net/body.ts";
 import type { Caller } from "../../domain/access/caller.ts";
 import { recordRefusal } from "../../domain/access/refusals.ts";
 import type { Agent } from "../../domain/directory/principal.ts";
@@ -97,7 +97,7 @@ export async function admitUnread(
   context: Uses<"store" | "config" | "keys" | "limits" | "log">,
   call: Pick<Call, "headers" | "peer" | "signal">,
   bytes: number,
-  upload: Upload,
+  upload: Transfer,
 ): Promise<Admitted> {
   const audience = claimedAudience(context.config.url, call.headers.authorization);
   try {

@@ -1,7 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { z } from "zod";
 import { ROOM_KEY, SCOPE_KEY, SHARE_KEY, SKILL_KEY } from "../../../a2a/extension.ts";
-import { isSettled, isTerminal, type Metadata, stateName, textOf } from "../../../a2a/model.ts";
+import { isSettled, isTerminal, type Message, type Metadata, stateName, textOf } from "../../../a2a/model.ts";
 import { type Call, type Operation, perform, type ResultOf, refusalOf } from "../../../a2a/operations.ts";
 import { writeExact } from "../../../authority/exact-json.ts";
 import { MAX_ANY_ID } from "../../../authority/ids.ts";
@@ -10,13 +10,16 @@ import { describeQuestion, mayAnswer, openQuestions } from "../../domain/rooms/q
 import { filledWithin } from "../../domain/tasks/contents.ts";
 import { foldOf } from "../../domain/tasks/events.ts";
 import { refuseIfCutOff } from "../../domain/tasks/follow.ts";
-import type { StoredPart } from "../../domain/tasks/parts.ts";
+import { bytesApart, type StoredPart } from "../../domain/tasks/parts.ts";
 import { isUndelivered } from "../../domain/tasks/relay-state.ts";
 import { answerOf, readTask, type TaskRow } from "../../domain/tasks/tasks.ts";
 import { waitUntil } from "../../platform/cluster/long-poll.ts";
 import { text } from "../../platform/config/fields.ts";
 import { roomTopic } from "../../platform/journal/append.ts";
+import { Allowance } from "../../platform/limits/bytes.ts";
+import { keyOf } from "../../platform/limits/key.ts";
 import { gatewayService } from "../gateway/service.ts";
+import { limitKeyOf } from "../http/admission.ts";
 import { type Invocation, MAX_RESULT_LENGTH, tool, waitField } from "./tool.ts";
 
 const agent = text(MAX_ANY_ID).describe("The agent's id");
@@ -58,6 +61,17 @@ async function isCallersTurn({ context: { store }, caller }: Invocation, id: str
   return (await Promise.all(questions.map((question) => mayAnswer(store, caller, question)))).includes(true);
 }
 
+/** As much of a status message's text as a result holds. A large one is read within `limits.bytesInFlight`. */
+async function wordsOf({ context, caller, signal }: Invocation, id: string, message: Message): Promise<string> {
+  const { store, limits } = context;
+  const parts = message.parts.filter((part: StoredPart) => !part.stub || part.stub.field === "text");
+  const [limitKey, bytes] = [limitKeyOf(caller), bytesApart(parts)];
+  const allowance = new Allowance(limits.bytes, keyOf(limitKey));
+  if (bytes > 0) await limits.admitBytes(allowance, limitKey, bytes, signal);
+  const said = await filledWithin(store, id, [{ ...message, parts }], Infinity).finally(() => allowance.free());
+  return textOf(said?.[0]).slice(0, MAX_RESULT_LENGTH);
+}
+
 /** The task as it stands after the wait. Its owner has been checked. */
 async function report(invocation: Invocation, id: string, seconds: number): Promise<object> {
   const { context, caller } = invocation;
@@ -71,17 +85,13 @@ async function report(invocation: Invocation, id: string, seconds: number): Prom
   const { status, artifacts: stored = [] } = (await foldOf(store, id, row.last_event)).view({ historyLength: 0 });
   const questions = await openQuestions(store, delegation_id);
   const artifacts = await filledWithin(store, id, stored, 3 * MAX_RESULT_LENGTH);
-  const words = status.message && {
-    ...status.message,
-    parts: status.message.parts.filter((part: StoredPart) => !part.stub || part.stub.field === "text"),
-  };
-  const [said] = (words && (await filledWithin(store, id, [words], Infinity))) ?? [];
+  const said = status.message && (await wordsOf(invocation, id, status.message));
   const fits = artifacts && writeExact(artifacts).length <= MAX_RESULT_LENGTH;
   return {
     agent: agent_id,
     task: id,
     state: stateName(status.state),
-    text: textOf(said).slice(0, MAX_RESULT_LENGTH) || undefined,
+    text: said || undefined,
     refusal: answerOf(row).error?.message,
     room,
     delegation: delegation_id,

@@ -89,12 +89,12 @@ export class ByteBudget {
 /** One request's or one relay's place in the budget. It holds one reservation at most, so it never waits while it holds. */
 export class Allowance {
   readonly #budget: ByteBudget;
-  readonly #key: string;
+  readonly key: string;
   #free: (() => void) | undefined;
 
   constructor(budget: ByteBudget, key: string) {
     this.#budget = budget;
-    this.#key = key;
+    this.key = key;
   }
 
   get isHeld(): boolean {
@@ -103,7 +103,7 @@ export class Allowance {
 
   async take(bytes: number, signal: AbortSignal): Promise<void> {
     if (this.#free) return;
-    const free = await this.#budget.reserve(this.#key, bytes, signal);
+    const free = await this.#budget.reserve(this.key, bytes, signal);
     if (this.isHeld) free();
     else this.#free = free;
   }

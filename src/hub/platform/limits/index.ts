@@ -1,5 +1,5 @@
 import type { Logger } from "pino";
-import type { Upload } from "../../../net/body.ts";
+import type { Transfer } from "../../../net/body.ts";
 import { Problem } from "../problem.ts";
 import type { Store } from "../store/index.ts";
 import { Buckets } from "./buckets.ts";
@@ -16,9 +16,11 @@ const SHARES = 4;
 /** A tenth of the writes at which a node, by default, sheds. */
 const MAX_STOPPING = 1_000;
 
-/** @limit Gateway: While others wait for `limits.bytesInFlight`, a large request must bring {PACE_BYTES} in each {PACE_MS}. */
+/** @limit Gateway: While others wait for `limits.bytesInFlight`, a large request, answer or download must move {PACE_BYTES} in each {PACE_MS}. */
 const PACE_BYTES = 2 * 1024 * 1024;
 const PACE_MS = 2_000;
+/** @limit Gateway: A large gRPC message from the hub gets the time that this pace allows it, but at most {MAX_OPAQUE_MS}. */
+const MAX_OPAQUE_MS = 10_000;
 
 /** A request that was let in. */
 export interface Permit {
@@ -149,19 +151,35 @@ export class Limits {
     await allowance.take(bytes, AbortSignal.any([signal, over.signal])).finally(() => clearTimeout(timer));
   }
 
-  /** Takes the room back from an admitted request that trickles while others wait. A slow link alone is no fault. */
-  watchPace(limitKey: RateLimitKey, upload: Upload, refuse: (problem: Problem) => void): void {
-    const before = upload.bytes;
-    const check = (): void => {
-      if (upload.isOver) return;
-      if (!this.bytes.isShort || upload.bytes - before >= PACE_BYTES)
-        return void this.watchPace(limitKey, upload, refuse);
-      // Or its next request would take the room at once.
-      this.bytes.sendBack(keyOf(limitKey));
-      refuse(this.#refuse(limitKey, "too_slow", "sent a large body too slowly while others were waiting", 5));
+  /** Takes the room back from a caller whose large body trickles, in either direction, while others wait. */
+  watchPace(limitKey: RateLimitKey, transfer: Transfer, refuse: (problem: Problem) => void): void {
+    this.#whenTooSlow(keyOf(limitKey), transfer, () =>
+      refuse(this.#refuse(limitKey, "too_slow", "moved a large body too slowly while others were waiting", 5)),
+    );
+  }
+
+  /** The same for what passes between the hub and an agent, under this key of the budget. */
+  watchAgentsPace(key: string, transfer: Transfer): void {
+    this.#whenTooSlow(key, transfer, () =>
+      transfer.refuse(new Error("the agent moved a large body too slowly while others were waiting")),
+    );
+  }
+
+  /** A slow link alone is no fault: somebody else must be waiting. */
+  #whenTooSlow(key: string, transfer: Transfer, refuse: () => void): void {
+    const checkAfter = (ms: number): void => {
+      const before = transfer.bytes;
+      const check = (): void => {
+        if (transfer.isOver) return;
+        if (!this.bytes.isShort || transfer.bytes - before >= PACE_BYTES) return void checkAfter(PACE_MS);
+        // Or its next body would take the room at once.
+        this.bytes.sendBack(key);
+        refuse();
+      };
+      // What arrived while the event loop was busy is read first.
+      setTimeout(() => setImmediate(check), ms).unref();
     };
-    // What arrived while the event loop was busy is read first.
-    setTimeout(() => setImmediate(check), PACE_MS).unref();
+    checkAfter(Math.min(Math.ceil((transfer.opaqueBytes || 1) / PACE_BYTES) * PACE_MS, MAX_OPAQUE_MS));
   }
 
   /** The refusal for a new task, if its agent or its owner has too many in flight. */

@@ -27,7 +27,7 @@ export const loadLimits = {
   bytesInFlight: count(2 ** 20, 2 ** 36)
     .default(120 * 2 ** 20)
     .describe(
-      "The bytes of large A2A requests and answers that one node reads at once. Others wait unread. Keep it below a quarter of the heap.",
+      "The bytes of large A2A requests, answers and artifact downloads that one node holds at once. Others wait unread. Keep it below a quarter of the heap.",
     ),
   bytesPerCaller: count(2 ** 16, 2 ** 36)
     .default(40 * 2 ** 20)
