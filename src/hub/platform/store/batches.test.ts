@@ -1,5 +1,5 @@
 import Database from "better-sqlite3";
-import { expect, onTestFinished, test } from "vitest";
+import { expect, onTestFinished, test, vi } from "vitest";
 import { batches } from "./batches.ts";
 import { DirectoryCache } from "./directory-cache.ts";
 import { DiskFull, StoreError } from "./driver.ts";
@@ -111,7 +111,14 @@ test("draining finishes what waits and refuses anything new", async () => {
   await expect(write(adding("b"))).rejects.toThrow(StoreError);
 });
 
+function stopClock() {
+  const now = vi.spyOn(performance, "now").mockReturnValue(0);
+  onTestFinished(() => now.mockRestore());
+  return now;
+}
+
 test("with other nodes, a repeat that changes nothing is not acknowledged before the change that it found", async () => {
+  stopClock();
   const { write } = open(true);
   const order = [];
   const told = (name, work) => write(work).finally(() => order.push(name));
@@ -126,11 +133,14 @@ test("with other nodes, a repeat that changes nothing is not acknowledged before
 });
 
 test("a repeat waits as well for a change that another node made", async () => {
+  const now = stopClock();
   const { write, db } = open(true);
   await write(counting);
+  now.mockReturnValue(1_000);
   db.exec("update journal_head set directory = directory + 1");
   const [repeat, other] = [write(async () => "repeat"), write(async (batch) => batch.nextSeq() && "other work")];
   expect(await Promise.race([repeat, other])).toBe("other work");
   await repeat;
+  now.mockReturnValue(2_000);
   expect(await Promise.race([write(async () => "repeat"), write(async (batch) => batch.nextSeq())])).toBe("repeat");
 });
