@@ -1,6 +1,5 @@
 import { createGuard } from "legate/guard";
-import { expect, onTestFinished, test, vi } from "vitest";
-import { HubLink } from "../../src/sdk/hub-link.ts";
+import { expect, test } from "vitest";
 import { testHub } from "../support/hub.ts";
 
 const hub = await testHub();
@@ -66,19 +65,6 @@ test("a burst of long paths that need escaping fits the hub's limit on a body", 
     entries.push(...body.items.filter(({ type }) => type.startsWith("resource.")));
     cursor = body.next;
   }
-  expect(byPath(accessesIn(entries))).toEqual(byPath(burst));
-});
-
-test("a hub that takes no groups gets each access by itself", async () => {
-  const { api } = HubLink.prototype;
-  const spy = vi.spyOn(HubLink.prototype, "api").mockImplementation(function (method, path, body, ...rest) {
-    return api.call(this, method, path, body?.groups ? { ...body, unknown: true } : body, ...rest);
-  });
-  onTestFinished(() => spy.mockRestore());
-  const [busy, burst] = [await holder(), requests(210)];
-  await make([busy, burst]);
-  const entries = await reported(busy);
-  expect(entries).toHaveLength(210);
   expect(byPath(accessesIn(entries))).toEqual(byPath(burst));
 });
 

@@ -64,15 +64,6 @@ function takeGroup(queue: Queue): { group: AccessGroup; bytes: number } {
   return { group: { ...headOf(queue, first as number), accesses }, bytes };
 }
 
-function ungrouped({ id, at, accesses, ...head }: AccessGroup): AccessReport[] {
-  return accesses.map(({ afterMs, ...access }, nth) => ({
-    ...head,
-    ...access,
-    id: `${id}.${nth}`,
-    at: new Date(Date.parse(at) + afterMs).toISOString(),
-  }));
-}
-
 /**
  * Tells the hub of each access, off the request's path. Like accesses that wait together go as one, with a count, and a
  * burst under one delegation goes in groups.
@@ -167,18 +158,11 @@ export class Reporter {
       try {
         return await this.#link.api("POST", "accesses", reports);
       } catch (error) {
-        const rejected = (error as LegateError).status === 400;
-        if (!rejected && !this.#closing) {
-          await sleep(backoffMs(HUB_BACKOFF, failures));
-          continue;
+        if (this.#closing || (error as LegateError).status === 400) {
+          const lost = reports.accesses.length + (reports.groups ?? []).flatMap(({ accesses }) => accesses).length;
+          return process.emitWarning(`${lost} access reports did not reach the hub: ${(error as Error).message}`);
         }
-        const all = reports.accesses.concat(reports.groups?.flatMap(ungrouped) ?? []);
-        if (!rejected || !reports.groups)
-          return process.emitWarning(`${all.length} access reports did not reach the hub: ${(error as Error).message}`);
-        // A guard may be upgraded before its hub, which then takes no groups.
-        for (let from = 0; from < all.length; from += REPORTS_A_REQUEST)
-          await this.#deliver({ accesses: all.slice(from, from + REPORTS_A_REQUEST) });
-        return;
+        await sleep(backoffMs(HUB_BACKOFF, failures));
       }
     }
   }
