@@ -83,7 +83,8 @@ export class Reporter {
   /** Returns false if too much is waiting: an access that cannot be put on record must be refused. */
   add({ delegation, kind }: Access, method: string, path: string, scope: string[], refused?: string): boolean {
     const name = `${delegation} ${kind} ${refused === undefined}`;
-    const key = `${method} ${scope.join(" ")}\n${refused ?? ""}\n${path}`;
+    // One flat string, where a template would keep each of its pieces alive for as long as the access waits.
+    const key = [method, scope.join(" "), refused, path].join("\n");
     let queue = this.#queues.get(name);
     const known = queue?.waiting.get(key);
     if (known) {
