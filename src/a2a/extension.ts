@@ -12,6 +12,7 @@ export const LEGATE_EXTENSION = "urn:legate:delegation:v1";
 /** A caller may set these. */
 export const SKILL_KEY = "legate/skill";
 export const SCOPE_KEY = "legate/scope";
+export const BUDGET_KEY = "legate/budget";
 export const ROOM_KEY = "legate/room";
 export const WORDING_KEY = "legate/wording";
 

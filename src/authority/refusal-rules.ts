@@ -37,6 +37,14 @@ export const RULES: Record<string, Record<string, [cause: string, advice: string
       "Return a result or ask a question instead of handing the work back.",
     ],
     too_deep: ["The chain would have too many agents.", "Shorten the chain, or raise `limits.depth`."],
+    budget_exceeded: [
+      "A call or a handoff needs more than a budget above it has left, or a handoff asked for a larger budget than that.",
+      "Start the task with a larger budget, ask the user for more, or wait for the next period.",
+    ],
+    budget_not_enforceable: [
+      "A handoff to another hub's agent was given a budget, which this hub could not enforce.",
+      "Leave the budget out, and agree on limits with that hub's operator.",
+    ],
     fan_out: [
       "The delegation has too many live or pending handoffs.",
       "Wait for some to end, or raise `limits.fanOut`.",

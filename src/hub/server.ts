@@ -5,6 +5,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { FastifyInstance } from "fastify";
 import { approvalSenders } from "./domain/approvals/notify.ts";
 import { sweepOverdue } from "./domain/approvals/votes.ts";
+import { sweepCounters } from "./domain/budgets/counters.ts";
 import { forwardedJob } from "./domain/calls/connected/forward.ts";
 import { CallsInFlight } from "./domain/calls/in-flight.ts";
 import { callJobs } from "./domain/calls/jobs.ts";
@@ -85,6 +86,7 @@ async function jobsOf(context: Services): Promise<Job[]> {
     { topic: "expiry", everyMs: 500, run: () => allSteps(sweepExpired(store), sweepOverdue(store)) },
     { topic: REVOCATIONS, everyMs: 1_000, run: () => finishRevocations(store, context.closing) },
     { topic: "sign-ins", everyMs: 10_000, run: () => allSteps(sweepSignIns(context), sweepUsed(store)) },
+    { topic: "budgets", everyMs: 60_000, run: () => sweepCounters(store) },
     { topic: "refusals", everyMs: 2_000, run: async () => limits.refusals.sweep() },
     outboxJob(context, [pushSender(context), receiptSender(context), ...approvalSenders(context)]),
     lapseJob(context),

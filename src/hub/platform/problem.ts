@@ -23,12 +23,15 @@ export class Problem extends Error {
   readonly rule: string;
   /** Seconds until it is worth trying again. */
   readonly retryAfter: number | undefined;
+  /** Extension members (RFC 9457 §3.2). */
+  readonly members: object | undefined;
 
-  constructor(kind: ProblemKind, rule: string, detail: string, retryAfter?: number) {
+  constructor(kind: ProblemKind, rule: string, detail: string, retryAfter?: number, members?: object) {
     super(detail);
     this.kind = kind;
     this.rule = rule;
     this.retryAfter = retryAfter;
+    this.members = members;
   }
 }
 

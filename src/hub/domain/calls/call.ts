@@ -7,6 +7,8 @@ import { Problem, type ProblemKind } from "../../platform/problem.ts";
 import { StoreError } from "../../platform/store/index.ts";
 import type { Caller } from "../access/caller.ts";
 import { APPROVALS, findApproval, giveBack, waitingText } from "../approvals/approvals.ts";
+import { count, countersOf } from "../budgets/counters.ts";
+import { chargeFor, journaled } from "../budgets/prices.ts";
 import { putToDecision } from "../delegation/decide.ts";
 import { type Delegation, findDelegation } from "../delegation/delegations.ts";
 import type { Allow, CallRequest } from "../delegation/request.ts";
@@ -62,7 +64,7 @@ export class NotSent extends Error {
 export async function makeCall<T>(services: Services, call: ProxiedCall, send: Send<T>): Promise<T> {
   const { caller, resource, operation, details } = call;
 
-  // 1. Validate the arguments, and find the scope that they need.
+  // 1. Validate the arguments, and find the scope that they need and their price.
   const checked = checkInput(operation, call.input, call.textual);
   if ("outcome" in checked) throw await refuseCall(services, caller, resource, checked, operation.name);
 
@@ -90,6 +92,7 @@ export async function makeCall<T>(services: Services, call: ProxiedCall, send: S
       scope: checked.scope,
       paths: checked.paths,
       input: checked.input,
+      price: checked.price,
       details,
     };
     const holdUntil = Date.now() + services.config.calls.hold;
@@ -120,7 +123,8 @@ const KINDS: Partial<Record<Rule, ProblemKind>> = {
   approval_used: "conflict",
 };
 
-const problemOf = ({ rule, reason }: Denial): Problem => new Problem(KINDS[rule] ?? "forbidden", rule, reason);
+const problemOf = ({ rule, reason, members }: Denial): Problem =>
+  new Problem(KINDS[rule] ?? "forbidden", rule, reason, undefined, members);
 
 /** Journals the refusal of a call that could not be put to the decision, and gives what to tell the caller. */
 export async function refuseCall(
@@ -174,8 +178,8 @@ async function allowedWithin(
 async function sendAllowed<T>(
   services: Services,
   resource: Resource,
-  { id, node, operation, input }: CallRequest,
-  { allowed: { delegation, used }, term, signal }: { allowed: Allow; term: number; signal: AbortSignal },
+  { id, node, operation, input, price }: CallRequest,
+  { allowed: { delegation, used, chargedAt }, term, signal }: { allowed: Allow; term: number; signal: AbortSignal },
   send: Send<T>,
 ): Promise<T> {
   const { store, lease } = services;
@@ -186,12 +190,15 @@ async function sendAllowed<T>(
   const safe = (text: string): string => sanitize(credential?.masker.text(text) ?? text);
 
   async function record({ outcome, status, text }: CallOutcome): Promise<void> {
-    const ending = { outcome, status, text: text && safe(text) };
+    const refund = outcome === "not_sent" ? journaled(price) : undefined;
+    const ending = { outcome, status, text: text && safe(text), refund };
     await store.write(async (batch) => {
       // After a pause, another node may have recorded that the outcome is unknown.
       if (!lease.isHeldSince(term) && !(await isOpen(batch, id))) return;
       await recordCallEnd(batch, delegation, row, ending);
-      if (outcome === "not_sent" && used) await giveBack(batch, used);
+      if (outcome !== "not_sent") return;
+      count(batch, await countersOf(batch, delegation, chargedAt as number), chargeFor(price), "refunded");
+      if (used) await giveBack(batch, used);
     });
     recorded = ending;
   }

@@ -1,6 +1,8 @@
+import type { Amounts } from "../../../authority/budget.ts";
 import { decimalOf, isNumber, Numeral, numberOf, parseExact, writeExact } from "../../../authority/exact-json.ts";
 import { argumentsIn, fillScope, type Needs } from "../../../authority/scope-template.ts";
 import { isObject, MAX_JSON_DEPTH } from "../../../net/json.ts";
+import { pricedArguments, priceOf } from "../budgets/prices.ts";
 import { type Denial, deny } from "../delegation/rules.ts";
 import { inputSchema } from "./input-schema.ts";
 import type { Input, Operation } from "./operations.ts";
@@ -48,9 +50,13 @@ function checkNames(given: string[], declared: Set<string>, path: (string | numb
   }
 }
 
-/** A server could take the other spelling's value in place of the one that the scope was made from. */
-function checkScopeNames({ scope, route, query }: Operation, given: Input, declared: Set<string> | undefined): void {
-  const names = argumentsIn(scope);
+/** A server could take the other spelling's value in place of the one that the scope or the price was made from. */
+function checkScopeNames(
+  { scope, charge, route, query }: Operation,
+  given: Input,
+  declared: Set<string> | undefined,
+): void {
+  const names = [...argumentsIn(scope), ...pricedArguments(charge)];
   const spellings = new Map(
     names.filter((name) => !route?.includes(`{${name}}`)).map((name) => [looseName(name), name]),
   );
@@ -129,7 +135,7 @@ export function checkInput(
   operation: Operation,
   given: Input,
   textual: string[] = [],
-): (Needs & { input: Input }) | Denial {
+): (Needs & { input: Input; price: Amounts }) | Denial {
   const invalid = (reason: string): Denial => deny("invalid_input", reason);
   const schema = operation.input && inputSchema(operation.input);
   if (schema && "fault" in schema)
@@ -150,5 +156,7 @@ export function checkInput(
   const unfit = isComplete ? undefined : schema?.faultIn(input);
   if (unfit) return invalid(unfit);
   const filled = fillScope(operation.scope, isComplete ? completed : input);
-  return "fault" in filled ? invalid(filled.fault) : filled;
+  if ("fault" in filled) return invalid(filled.fault);
+  const priced = priceOf(operation.charge, filled.input);
+  return "fault" in priced ? invalid(priced.fault) : Object.assign(filled, priced);
 }

@@ -1,8 +1,10 @@
+import type { Budget } from "../../../authority/budget.ts";
 import { digest } from "../../../authority/claims.ts";
 import { writeExact } from "../../../authority/exact-json.ts";
 import { living, ownLease } from "../../platform/cluster/lease.ts";
 import { append, excerpt, MAX_EXCERPT } from "../../platform/journal/append.ts";
 import { type Batch, query, type Sql, type Tables, table } from "../../platform/store/index.ts";
+import { journaled } from "../budgets/prices.ts";
 import { type Delegation, under } from "../delegation/delegations.ts";
 import type { CallRequest } from "../delegation/request.ts";
 import type { Input } from "./operations.ts";
@@ -18,6 +20,8 @@ export interface CallOutcome {
   status?: number;
   /** Why it did not succeed. These may be the resource's words, so they can be erased. */
   text?: string;
+  /** The price of a call that was not sent. */
+  refund?: Budget;
 }
 
 const calls = table("calls", { key: ["id"] });
@@ -41,7 +45,7 @@ function argumentsOf(input: Input): Record<string, unknown> {
 export async function recordCallStart(
   batch: Batch,
   delegation: Delegation,
-  { id, node, resource, operation: { name: operation }, scope, input, details }: CallRequest,
+  { id, node, resource, operation: { name: operation }, scope, input, price, details }: CallRequest,
   facts: Record<string, unknown>,
 ): Promise<void> {
   calls.insert(batch, { id, node, delegation_id: delegation.id, resource_id: resource, operation });
@@ -50,7 +54,7 @@ export async function recordCallStart(
     actor: delegation.to,
     target: resource,
     ...under(delegation),
-    data: { call: id, operation, scope, ...facts },
+    data: { call: id, operation, scope, charge: journaled(price), ...facts },
     content: Object.assign(argumentsOf(input), details),
   });
 }
@@ -59,7 +63,7 @@ export async function recordCallEnd(
   batch: Batch,
   delegation: Delegation,
   row: CallRow,
-  { outcome, status, text }: CallOutcome,
+  { outcome, status, text, refund }: CallOutcome,
   type: "call.ended" | "call.interrupted" = "call.ended",
 ): Promise<void> {
   const { id, resource_id, operation } = row;
@@ -68,7 +72,7 @@ export async function recordCallEnd(
     type,
     target: resource_id,
     ...under(delegation),
-    data: { call: id, operation, outcome, status },
+    data: { call: id, operation, outcome, status, refund },
     content: text === undefined ? null : { text },
   });
 }

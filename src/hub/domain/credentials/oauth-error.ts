@@ -74,8 +74,8 @@ const CODES: Partial<Record<Rule, Code>> = {
   content_has_token: "invalid_request",
 };
 
-export const denied = ({ rule, reason }: Denial): OAuthError =>
-  new OAuthError(CODES[rule] ?? "invalid_request", reason, rule, { recorded: true });
+export const denied = ({ rule, reason, members }: Denial): OAuthError =>
+  new OAuthError(CODES[rule] ?? "invalid_request", reason, rule, { recorded: true, members });
 
 /** As in RFC 8628 §3.5, the client makes the same request again until it gets another answer. */
 export const pending = (description: string, members?: object): OAuthError =>

@@ -13,6 +13,9 @@ import {
   tooManyPending,
 } from "../approvals/approvals.ts";
 import { cannotShow, earlierAsking, requestDigest } from "../approvals/gates.ts";
+import { count, countersOf } from "../budgets/counters.ts";
+import { chargeFor } from "../budgets/prices.ts";
+import { overdrawn, shortfall } from "../budgets/rules.ts";
 import { recordCallStart } from "../calls/record.ts";
 import type { Resource } from "../directory/principal.ts";
 import { activePrincipal } from "../directory/principals.ts";
@@ -62,6 +65,7 @@ export async function decideCall(
   if (refusal) return refusal;
 
   // 3. Policy: access to the resource, and then the operation with its input.
+  const counters = await countersOf(batch, parent, batch.now);
   const verdict = await evaluateCall(
     batch,
     policyInputOf(parent, principal, resource, scope),
@@ -71,18 +75,31 @@ export async function decideCall(
   );
   if (verdict.outcome === "deny") return verdict;
 
-  // 4. The root user has an account there, if the resource takes each user's own.
+  // 4. The call fits in every budget above it. Nobody is asked to approve one that does not.
+  const charge = chargeFor(request.price);
+  const over = overdrawn(counters) ?? shortfall(counters, charge, "this call needs");
+  if (over) return over;
+
+  // 5. The root user has an account there, if the resource takes each user's own.
   const unconnected = usesAccounts(resource) && (await needsAccount(batch, config, parent, resource, scope));
   if (unconnected) return unconnected;
 
-  // 5. An approval of this very call is used up in the transaction that starts it.
+  // 6. An approval of this very call is used up, and the call is charged, in the transaction that starts it.
   const approved =
     verdict.outcome === "wait" ? await approvalFor(batch, config, parent, request, verdict.gates) : undefined;
   if (approved && "outcome" in approved) return approved;
   if (approved) await collect(batch, approved);
+  count(batch, counters, charge, "charged");
 
   await recordCallStart(batch, parent, request, { approval: approved?.id, ...verdict.determining });
-  return { outcome: "allow", delegation: parent, scope, resources: [resource.id], used: approved };
+  return {
+    outcome: "allow",
+    delegation: parent,
+    scope,
+    resources: [resource.id],
+    used: approved,
+    chargedAt: batch.now,
+  };
 }
 
 /** Asks the root user to connect their account, once for all of a delegation's calls. */

@@ -8,6 +8,9 @@ import { usesAccounts } from "../accounts/accounts.ts";
 import { findAccount } from "../accounts/stored.ts";
 import { askApproval, collect, gatesPassedBy } from "../approvals/approvals.ts";
 import { cannotShow, earlierAsking, gatesBeyond, requestDigest } from "../approvals/gates.ts";
+import { loadCounters } from "../budgets/counters.ts";
+import { beyondBudget, countersOfNew, openBudget } from "../budgets/handoffs.ts";
+import type { Spender } from "../budgets/holders.ts";
 import { recordRefusedCall } from "../calls/record.ts";
 import { findGrant } from "../credentials/find-grant.ts";
 import { credentialEnd } from "../credentials/started-work.ts";
@@ -20,7 +23,7 @@ import { memberSince, scopeOfRoom, widenRoom } from "../rooms/rooms.ts";
 import type { Uses } from "../services.ts";
 import { decideCall } from "./calls.ts";
 import { type Delegation, findDelegation, rootIntent, rootOf, under } from "./delegations.ts";
-import { openDelegation, placeInTree } from "./open.ts";
+import { openDelegation, placeFor, placeInTree } from "./open.ts";
 import type { ContinueRequest, Decision, DecisionRequest, DelegateRequest, Subject } from "./request.ts";
 import {
   type Bounds,
@@ -58,6 +61,12 @@ export async function decide(batch: Batch, config: Config, request: DecisionRequ
 
 type Foreseen = { room?: string; asRead?: Resource; to?: string; resource?: string };
 
+/** Near enough for loading ahead: a new delegation's own counters are never read. */
+function spenderOf({ principal }: Authority, parent: Delegation | undefined, to: string | undefined): Spender {
+  const above = parent ?? { id: "", ancestors: [], chain: [principal], intentId: null, drawsOn: null };
+  return to === undefined ? above : Object.assign({}, above, { chain: above.chain.concat(to) });
+}
+
 /** What `decide` looks up for most requests, so that a batch loads it for all of its members at once. */
 export async function loadDecision(
   rows: Loading,
@@ -76,6 +85,7 @@ export async function loadDecision(
   const target = id === undefined ? undefined : { type: agent === undefined ? "Resource" : "Agent", id };
   return Promise.all([
     history !== undefined && loadHistory(rows, history, target),
+    (action === "call" || action === "delegate") && loadCounters(rows, spenderOf(by, parent, to)),
     parent && action === "delegate" && placeInTree(rows, config, parent),
     parent && action === "delegate" && rootIntent(rows, parent),
     parent && asRead && usesAccounts(asRead) && findAccount(rows, parent.chain[0] as string, asRead),
@@ -164,6 +174,8 @@ async function decideHandoff(
   if (misplaced) return misplaced;
 
   // 3. Policy.
+  const place = placeFor(parent, chain, request);
+  const counters = await countersOfNew(batch, place);
   const room = parent?.room ?? request.room;
   const input = { by: from, target: to, chain, depth, scope, skill, room, tree: parent && rootOf(parent) };
   const verdict = await evaluatePolicy(batch, input);
@@ -185,14 +197,18 @@ async function decideHandoff(
   }
   if (earlier) return earlier;
 
-  // 5. An approver can be shown all of it, and the tree has room.
-  const nth = (gated && cannotShow(request.content)) || (await placeInTree(batch, config, parent));
+  // 5. An approver can be shown all of it, and the budgets and the tree have room.
+  const nth =
+    (gated && cannotShow(request.content)) ||
+    beyondBudget(counters, place, request.budget) ||
+    (await placeInTree(batch, config, parent));
   if (typeof nth !== "number") return nth;
 
-  // 6. The delegation is stored, and behind a gate its approval is asked for.
+  // 6. The delegation is stored and charged, and behind a gate its approval is asked for.
   const resources = alsoAtResources && !gated ? await resourcesAccepting(batch, input, unbound) : [];
   const facts = { resources, ...determining };
-  const delegation = await openDelegation(batch, { subject, request, bounds, nth, gated, facts });
+  const delegation = await openDelegation(batch, { subject, request, bounds, place, nth, gated, facts });
+  openBudget(batch, counters, place, request.budget);
   if (!gated) return { outcome: "allow", delegation, scope, resources };
   const content = { intent: delegation.intent, skill, content: request.content ?? null };
   const asking = { delegation, requester: from.id, target: to.id, scope, gates, digest, content };
@@ -273,7 +289,7 @@ async function outsideRoom(
 function handoffDigest(request: DelegateRequest): string {
   const { alsoAtResources, unbound, action, endpoint: door, by, to, scope, intent, skill, content, share } = request;
   const asked = { alsoAtResources, unbound, action, door, by, to, scope, intent, skill, content, share };
-  return requestDigest({ ...asked, room: request.room, ttl: request.ttl });
+  return requestDigest({ ...asked, room: request.room, ttl: request.ttl, budget: request.budget });
 }
 
 async function recordDenial(

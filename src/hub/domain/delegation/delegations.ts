@@ -13,6 +13,7 @@ import {
 import { coversWork, enforce, participatesFrom, type WorkNoun } from "../access/authorize.ts";
 import { type Caller, isNarrowed } from "../access/caller.ts";
 import { approvalStates } from "../approvals/views.ts";
+import type { DrawsOn } from "../budgets/holders.ts";
 import { standingIn } from "../rooms/rooms.ts";
 import { listedTo, readPageInRooms } from "../rooms/visible.ts";
 import { endingDue, revocationsInForce, type StoredRevocation } from "./revocations.ts";
@@ -65,6 +66,7 @@ export interface Delegation {
   intentId: string | null;
   /** Of a root: the grant or issued API key with which it was opened. */
   credential: string | null;
+  drawsOn: DrawsOn | null;
   /** The one task that it opened. */
   task: string | null;
   /** How that task ended, if that is what ended the delegation. */
@@ -110,6 +112,7 @@ export function delegationFrom(row: Row, now: number): Delegation {
     horizon: row.horizon_seq,
     intentId: row.intent_id,
     credential: row.credential_id,
+    drawsOn: row.draws_on === null ? null : JSON.parse(row.draws_on),
     task: row.task_id,
     outcome: row.outcome,
     status: row.ended_seq === null && row.expires_at <= now ? "expired" : row.status,
@@ -145,6 +148,7 @@ export function insertDelegation(batch: Batch, delegation: Delegation): void {
     horizon_seq: delegation.horizon,
     intent_id: delegation.intentId,
     credential_id: delegation.credential,
+    draws_on: delegation.drawsOn && JSON.stringify(delegation.drawsOn),
     task_id: delegation.task,
     outcome: null,
     status: delegation.status,

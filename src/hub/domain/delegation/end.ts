@@ -3,6 +3,7 @@ import { type Batch, type Finder, query, type Sql, type Store, type Tables } fro
 import { authorize, enforce } from "../access/authorize.ts";
 import type { Caller } from "../access/caller.ts";
 import { grantedUnder, pendingUnder, withdrawApprovals } from "../approvals/approvals.ts";
+import { refundHandoff } from "../budgets/handoffs.ts";
 import { allowanceOf } from "../directory/principal.ts";
 import { activePrincipal } from "../directory/principals.ts";
 import { type FederatedDelegation, updateFederated } from "../federation/federated.ts";
@@ -92,12 +93,14 @@ export async function endDelegation(batch: Batch, top: Delegation, asked: Ending
     const delegation = delegationFrom(row, batch.now);
     const status = delegation.status === "expired" ? "expired" : ending.status;
     const { actor, cause, ancestor, comment, outcome } = row.id === top.id ? ending : endingBelow(ending, top.id);
+    const neverApproved = row.status === "pending" || undefined;
+    if (neverApproved) await refundHandoff(batch, delegation);
     const entry = await append(batch, {
       type: "delegation.ended",
       actor,
       target: delegation.to,
       ...under(delegation),
-      data: ancestor ? { status, cause, ancestor } : { status, cause },
+      data: { status, cause, ancestor, neverApproved },
       content: comment ? { comment } : null,
     });
     delegations.update(batch, { ...row, status, ended_at: batch.now, ended_seq: entry, outcome: outcome || null });

@@ -5,6 +5,7 @@ import { append } from "../../platform/journal/append.ts";
 import { redact } from "../../platform/journal/redact.ts";
 import { traceToKeep } from "../../platform/monitoring/span.ts";
 import { type Batch, type Finder, query } from "../../platform/store/index.ts";
+import { drawsOnAfterStepUp, type Spender } from "../budgets/holders.ts";
 import { adoptedCard } from "../directory/card-records.ts";
 import { enforcesSkill } from "../policy/evaluate.ts";
 import { listDelegate, memberSince, openRoom } from "../rooms/rooms.ts";
@@ -17,6 +18,7 @@ interface Opening {
   subject: Subject;
   request: DelegateRequest;
   bounds: Bounds;
+  place: Spender;
   nth: number;
   /** It waits for approval. */
   gated: boolean;
@@ -24,10 +26,26 @@ interface Opening {
   facts: Record<string, unknown>;
 }
 
+/** Where a handoff will stand among delegations and budgets. */
+export function placeFor(
+  parent: Delegation | undefined,
+  chain: string[],
+  { serves, budget, grant }: DelegateRequest,
+): Spender {
+  const own = budget || grant ? { grant } : null;
+  return {
+    id: uuid(),
+    ancestors: parent ? [...parent.ancestors, parent.id] : [],
+    chain,
+    intentId: parent?.intentId ?? (serves ? (serves.intentId ?? rootOf(serves)) : null),
+    drawsOn: parent?.drawsOn ?? (serves ? drawsOnAfterStepUp(serves) : own),
+  };
+}
+
 /** Stores a handoff that the decision has let through, in its parent's room, the one that it names, or a new one. */
 export async function openDelegation(
   batch: Batch,
-  { subject, request, bounds, nth, gated, facts }: Opening,
+  { subject, request, bounds, place, nth, gated, facts }: Opening,
 ): Promise<Delegation> {
   const { principal: from, parent } = subject;
   const { chain, depth, maxDepth, scope, expiresAt } = bounds;
@@ -35,7 +53,7 @@ export async function openDelegation(
   const credential = request.by.credential?.id ?? null;
   // The whole room reads it, and agents are to get the same words as approvers.
   const intent = redact(request.intent ?? "");
-  const id = uuid();
+  const { id, ancestors, intentId, drawsOn } = place;
   const room = parent?.room ?? request.room ?? openRoom(batch, from.id, intent);
   const horizon =
     parent?.horizon ?? (request.room === undefined ? 0 : ((await memberSince(batch, room, from)) as number));
@@ -51,6 +69,7 @@ export async function openDelegation(
       parent: parent?.id ?? null,
       status,
       scope,
+      budget: request.budget,
       skill,
       expiresAt: new Date(expiresAt).toISOString(),
       door: endpoint,
@@ -63,7 +82,7 @@ export async function openDelegation(
     id,
     seq,
     nth,
-    ancestors: parent ? [...parent.ancestors, parent.id] : [],
+    ancestors,
     room,
     from: from.id,
     to,
@@ -75,8 +94,9 @@ export async function openDelegation(
     soleSkill: skill !== null && enforcesSkill((await adoptedCard(batch, to))?.card) ? skill : null,
     intent,
     intentDigest: (parent ?? serves)?.intentDigest ?? digest(intent),
-    intentId: parent?.intentId ?? (serves ? (serves.intentId ?? rootOf(serves)) : null),
+    intentId,
     credential,
+    drawsOn,
     contentDigest:
       gated && endpoint === "token" && request.content !== undefined ? contentDigest(request.content) : null,
     // Being handed a task does not open the room's past, unless the delegator shares it.

@@ -1,5 +1,7 @@
+import type { Amounts, Budget } from "../../../authority/budget.ts";
 import type { Authority } from "../access/caller.ts";
 import type { Approval } from "../approvals/approvals.ts";
+import type { DrawsOn } from "../budgets/holders.ts";
 import type { Input, Operation } from "../calls/operations.ts";
 import type { Principal, Resource } from "../directory/principal.ts";
 import type { DeterminingPolicies } from "../policy/evaluate.ts";
@@ -30,6 +32,9 @@ export interface DelegateRequest extends CommonRequest {
   /** The delegate may read as much of the room's past as the delegator can. */
   share?: boolean;
   ttl?: number;
+  budget?: Budget;
+  /** Of a run of a standing grant. */
+  grant?: DrawsOn["grant"];
   /** Nobody will be there to go on after an approval, so a gate is a refusal. */
   cannotWait?: boolean;
   /** It comes from a consent page, so after a gate it is collected with a code, not by asking again. */
@@ -78,6 +83,8 @@ export interface CallRequest extends CommonRequest {
   paths: string[];
   /** The arguments, exactly as they will be sent. */
   input: Input;
+  /** What the operation charges for these arguments. */
+  price: Amounts;
   /** The rest of what will be sent, which policy does not read and an approval covers all the same. */
   details?: Record<string, unknown>;
   /** The approval that this request has been held for. */
@@ -94,6 +101,8 @@ export interface Allow {
   resources: string[];
   /** The approval that a call has used up. */
   used?: Approval;
+  /** When a call was charged, which names the periods to refund. */
+  chargedAt?: number;
 }
 
 export interface Wait {

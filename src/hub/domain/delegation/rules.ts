@@ -42,12 +42,16 @@ export type Rule =
   | "not_governed"
   | "resource_unavailable"
   | "approval_used"
-  | "account_not_connected";
+  | "account_not_connected"
+  | "budget_exceeded"
+  | "budget_not_enforceable";
 
 export interface Denial {
   outcome: "deny";
   rule: Rule;
   reason: string;
+  /** Further members of the refusal, for programs. */
+  members?: Record<string, unknown>;
 }
 
 export const deny = (rule: Rule, reason: string): Denial => ({ outcome: "deny", rule, reason });

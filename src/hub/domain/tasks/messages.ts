@@ -2,6 +2,7 @@ import { randomUUID } from "node:crypto";
 import { invalidParams } from "../../../a2a/errors.ts";
 import {
   ANSWERS_KEY,
+  BUDGET_KEY,
   CHAIN_KEY,
   INTENT_KEY,
   onlyLegateKeys,
@@ -12,6 +13,7 @@ import {
   WORDING_KEY,
 } from "../../../a2a/extension.ts";
 import { type Message, type Metadata, type SendRequest, textOf } from "../../../a2a/model.ts";
+import { type Budget, readBudget } from "../../../authority/budget.ts";
 import { writeExact } from "../../../authority/exact-json.ts";
 import { isForeign } from "../../../authority/ids.ts";
 import { scopesFault, splitScopes } from "../../../authority/scope.ts";
@@ -46,6 +48,13 @@ function scopeAt(metadata: Metadata): string[] | undefined {
   return scope;
 }
 
+function budgetAt(metadata: Metadata): Budget | undefined {
+  const value = metadata[BUDGET_KEY] ?? undefined;
+  const budget = value === undefined ? undefined : readBudget(value);
+  if (typeof budget === "string") throw wrong(BUDGET_KEY, budget);
+  return budget;
+}
+
 /** The caller's own words for the handoff; else the message's text; else its data. */
 function wordingOf(message: Message): string {
   const data = (): string =>
@@ -60,6 +69,7 @@ function wordingOf(message: Message): string {
 
 export function handoffIn(message: Message): {
   scope?: string[];
+  budget?: Budget;
   skill?: string;
   room?: string;
   share: boolean;
@@ -68,6 +78,7 @@ export function handoffIn(message: Message): {
   const { metadata = {} } = message;
   return {
     scope: scopeAt(metadata),
+    budget: budgetAt(metadata),
     skill: nameAt(metadata, SKILL_KEY),
     room: nameAt(metadata, ROOM_KEY),
     share: nameAt(metadata, SHARE_KEY) === "history",

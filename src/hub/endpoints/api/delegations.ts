@@ -1,5 +1,6 @@
 import { z } from "zod";
 import type { Caller } from "../../domain/access/caller.ts";
+import { balanceOf } from "../../domain/budgets/balance.ts";
 import {
   type Delegation,
   isWorkCovered,
@@ -12,6 +13,7 @@ import { dependentsOf, endOnRequest, mayEnd, STATUS_AFTER } from "../../domain/d
 import type { Uses } from "../../domain/services.ts";
 import { anyId, text } from "../../platform/config/fields.ts";
 import type { Sql } from "../../platform/store/index.ts";
+import { balanceView, viewOfBalance } from "./amounts.ts";
 import { bySeq, page, pageOf } from "./paging.ts";
 import { type Api, idParams } from "./route.ts";
 
@@ -28,6 +30,7 @@ const delegationView = z
     chain: z.array(z.string()),
     depth: z.number(),
     scope: z.array(z.string()),
+    ...balanceView.shape,
     intent: z.string().describe("This handoff's own wording"),
     door: z.string(),
     skill: z.string().nullable(),
@@ -48,10 +51,11 @@ export const detailView = delegationView.extend({
   mayClose: z.boolean().describe("Whether it has yet to end, and the caller may close it"),
 });
 
-function view(delegation: Delegation): z.output<typeof delegationView> {
+async function view(store: Sql, delegation: Delegation): Promise<z.output<typeof delegationView>> {
   const { createdAt, expiresAt, endedAt } = delegation;
   return {
     ...delegation,
+    ...viewOfBalance(await balanceOf(store, delegation)),
     door: delegation.endpoint,
     parent: delegation.ancestors.at(-1) ?? null,
     root: rootOf(delegation),
@@ -68,7 +72,7 @@ export const detail = async (
   caller: Caller,
   delegation: Delegation,
 ): Promise<z.output<typeof detailView>> => ({
-  ...view(delegation),
+  ...(await view(store, delegation)),
   rootIntent: await rootIntentFor(store, caller, delegation),
   mayRevoke: mayEnd("revoke", caller, delegation),
   mayClose: mayEnd("close", caller, delegation),
@@ -76,6 +80,7 @@ export const detail = async (
 
 export function delegationRoutes(api: Api, { store }: Uses<"store">): void {
   const tags = ["delegations"];
+  const views = (items: Delegation[]) => Promise.all(items.map((item) => view(store, item)));
 
   const querystring = bySeq.extend({
     room: text(128).optional(),
@@ -100,7 +105,7 @@ export function delegationRoutes(api: Api, { store }: Uses<"store">): void {
       const read = (limit: number): Promise<Delegation[]> =>
         listDelegations(store, caller, { ...query, tree, before: query.cursor, limit });
       const { items, next } = await page(query.limit, read, (item) => item.seq);
-      return { items: items.map(view), next };
+      return { items: await views(items), next };
     },
   );
 
@@ -120,7 +125,7 @@ export function delegationRoutes(api: Api, { store }: Uses<"store">): void {
     const all = await dependentsOf(store, await visibleDelegation(store, caller, params.id));
     // A step-up grant may be wider than the work that it serves.
     const covered = await Promise.all(all.map(({ id }) => isWorkCovered(store, caller, "delegation", id)));
-    return { items: all.filter((_, index) => covered[index]).map(view), next: null };
+    return { items: await views(all.filter((_, index) => covered[index])), next: null };
   });
 
   for (const verb of ["revoke", "close"] as const) {
@@ -135,7 +140,7 @@ export function delegationRoutes(api: Api, { store }: Uses<"store">): void {
     };
     api.post(`/delegations/:id/${verb}`, { schema }, async ({ caller, params, body }) => {
       const { delegation, ended } = await endOnRequest(store, caller, verb, params.id, body?.reason);
-      return { ...view(delegation), ended: ended.map(({ id }) => id) };
+      return { ...(await view(store, delegation)), ended: ended.map(({ id }) => id) };
     });
   }
 }

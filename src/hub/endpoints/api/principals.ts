@@ -29,6 +29,7 @@ export const principalView = z
     disabled: z.boolean(),
     scope: names,
     groups: names.optional(),
+    budgets: z.array(z.object({ unit: z.string(), limit: z.string(), per: z.string() })).optional(),
     url: z.string().optional(),
     connect: z.boolean().optional(),
     protocol: z.enum(["mcp", "http"]).optional().describe("Set for a resource that the hub serves"),

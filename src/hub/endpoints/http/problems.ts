@@ -1,6 +1,7 @@
 import { STATUS_CODES } from "node:http";
 import type { FastifyError, FastifyReply } from "fastify";
 import { A2AError, ERRORS, ruleOf } from "../../../a2a/errors.ts";
+import { writeExact } from "../../../authority/exact-json.ts";
 import type { Uses } from "../../domain/services.ts";
 import { Problem, type ProblemKind } from "../../platform/problem.ts";
 import { StoreError } from "../../platform/store/index.ts";
@@ -68,8 +69,8 @@ export function problemOf({ log }: Uses<"log">, thrown: unknown): Problem {
 
 /** RFC 9457. */
 export function problemJson(problem: Problem): string {
-  const [{ rule, message }, status] = [problem, statusOf(problem)];
-  return JSON.stringify({ type: "about:blank", title: STATUS_CODES[status], status, detail: message, rule });
+  const [{ rule, message, members }, status] = [problem, statusOf(problem)];
+  return writeExact({ type: "about:blank", title: STATUS_CODES[status], status, detail: message, rule, ...members });
 }
 
 export function sendProblem(reply: FastifyReply, problem: Problem): FastifyReply {

@@ -1,4 +1,5 @@
 import type { FastifyRequest } from "fastify";
+import { type Budget, readBudget } from "../../../authority/budget.ts";
 import { scopesFault, splitScopes } from "../../../authority/scope.ts";
 import { parseExactJson } from "../../../net/json.ts";
 import { OAuthError } from "../../domain/credentials/oauth-error.ts";
@@ -59,8 +60,17 @@ export class Form {
     return scope.length > 0 ? scope : undefined;
   }
 
+  budget(): Budget | undefined {
+    const text = this.get("budget");
+    if (text === undefined) return undefined;
+    const parsed = parseExactJson(text);
+    const budget = "fault" in parsed ? `${parsed.fault}; write it as {"usd": 50}` : readBudget(parsed.value);
+    if (typeof budget === "string") throw new OAuthError("invalid_request", `budget ${budget}`);
+    return budget;
+  }
+
   /** What any grant that opens a delegation may say about it. */
-  handoff(): Pick<DelegateRequest, "intent" | "skill" | "content" | "room" | "share" | "ttl"> {
+  handoff(): Pick<DelegateRequest, "intent" | "skill" | "content" | "room" | "share" | "ttl" | "budget"> {
     const [intent, ttl] = [this.get("intent"), this.get("delegation_ttl")];
     if (intent && intent.length > MAX_INTENT_LENGTH) {
       throw new OAuthError("invalid_request", `intent is longer than ${MAX_INTENT_LENGTH} characters`);
@@ -80,6 +90,7 @@ export class Form {
       content: content.value,
       share: share !== undefined,
       room: this.get("room"),
+      budget: this.budget(),
       ttl: ttl === undefined ? undefined : Number(ttl) * 1000,
     };
   }

@@ -50,9 +50,9 @@ const CAPABILITIES = { tools: {} };
 const UNCACHED = { ttlMs: 0, cacheScope: "private" };
 
 /** It has no `structuredContent`, which clients would check against the tool's `outputSchema`. */
-const refusalOf = ({ rule, message: detail, retryAfter }: Problem): Json => ({
+const refusalOf = ({ rule, message: detail, retryAfter, members }: Problem): Json => ({
   isError: true,
-  content: [{ type: "text", text: JSON.stringify({ rule, detail, retryAfter }) }],
+  content: [{ type: "text", text: writeExact({ rule, detail, retryAfter, ...members }) }],
   _meta: { [RULE_KEY]: rule },
 });
 

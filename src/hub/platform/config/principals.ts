@@ -5,6 +5,7 @@ import { MAX_CARD_BYTES, readCard } from "../../../a2a/card/read.ts";
 import { MAX_KEYS } from "../../../a2a/card/signature.ts";
 import { excess } from "../../../authority/scope.ts";
 import { isObject } from "../../../net/json.ts";
+import { budgets } from "./budgets.ts";
 import { anyId, certificate, checkTls, flag, httpUrl, id, listOf, pem, scopes, secret, text } from "./fields.ts";
 import { perUser } from "./per-user.ts";
 import { redirectUri } from "./redirect-uri.ts";
@@ -189,6 +190,7 @@ export const DEFINITIONS = {
     groups: listOf(id, 256)
       .default([])
       .describe("The groups that policies and approvals see. Members of `admin` manage the hub and read every room."),
+    budgets: budgets.optional().describe("Limits on all the work that the user starts, for each request or period."),
   }),
   agent: z
     .strictObject({
@@ -204,6 +206,9 @@ export const DEFINITIONS = {
       delegatesTo: listOf(z.union([z.literal("*"), anyId]), 1024)
         .default([])
         .describe("The agents to which it may hand work. `*` stands for any agent."),
+      budgets: budgets
+        .optional()
+        .describe("Limits on what the agent and those below it spend, for each request or period."),
       redirectUris: listOf(redirectUri, 16)
         .optional()
         .describe("The URLs to which the hub may send a user who has consented to this agent."),

@@ -1,5 +1,6 @@
 import { z } from "zod";
 import { templateFault } from "../../../authority/scope-template.ts";
+import { charge } from "./budgets.ts";
 import { flag, listOf, text } from "./fields.ts";
 
 /** The parts of a resource's definition that make the hub serve it. */
@@ -23,6 +24,9 @@ const operation = z.strictObject({
     .describe(
       "The scope that a call needs, as a template over its arguments, or a list of those. By default it is `<resource>:<operation>`.",
     ),
+  charge: charge
+    .optional()
+    .describe('What a call costs in each unit: a fixed price, or an argument in braces, as in `{ usd: "{amount}" }`.'),
   route: text(1024)
     .regex(ROUTE, "must be a method and a path, such as GET /repos/{owner}/files/{path*}")
     .optional()

@@ -258,6 +258,10 @@ const MIGRATIONS: Migration[] = [
     alter table tasks add column withdrawn_turn integer;
     alter table api_keys add column successor_id text;
     alter table push_configs add column successor_id text;
+
+    alter table delegations add column draws_on text;
+    create table budget_counters (id text primary key, limits text, spent text, reported text, ends_at bigint);
+    create index budget_counters_by_end on budget_counters (ends_at) where ends_at is not null;
   `,
 ];
 

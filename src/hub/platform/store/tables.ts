@@ -396,8 +396,18 @@ export interface Tables {
   };
   /** A `member` opened the room or was added to it. Anyone else has been a delegate, and reads only while they are one. */
   participants: { principal_id: string; room_id: string; since_seq: number; member: 0 | 1 };
+  /** Each amounts column is JSON, from units to decimal text. Only a delegation's counter has `limits`, and only a period's `ends_at`. */
+  budget_counters: {
+    id: string;
+    limits: string | null;
+    spent: string | null;
+    reported: string | null;
+    ends_at: number | null;
+  };
   delegations: {
     id: string;
+    /** JSON: the budgets that it draws on, if it or one above it was given any. */
+    draws_on: string | null;
     /** The journal entry that opened it. */
     seq: number;
     root_id: string;

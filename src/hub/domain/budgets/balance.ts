@@ -1,0 +1,23 @@
+import type { Amount, Amounts } from "../../../authority/budget.ts";
+import type { Sql } from "../../platform/store/index.ts";
+import { countersOf } from "./counters.ts";
+import type { Spender } from "./holders.ts";
+import { leftOf } from "./rules.ts";
+
+export interface Balance {
+  /** For each unit that is limited for this request: the lowest such limit, and what this hop and those below it have spent. */
+  units: Map<string, { limit: Amount; spent: Amount; reported: Amount }>;
+  /** What can still be spent, once others' spending and every period's budget are counted. */
+  left: Amounts;
+}
+
+export async function balanceOf(sql: Sql, delegation: Spender): Promise<Balance> {
+  const counters = await countersOf(sql, delegation, Date.now());
+  const own = counters.find(({ id }) => id === delegation.id);
+  const units: Balance["units"] = new Map();
+  for (const { kind, limits } of counters)
+    for (const [unit, limit] of kind === "period" ? [] : limits)
+      if (limit <= (units.get(unit)?.limit ?? limit))
+        units.set(unit, { limit, spent: own?.spent.get(unit) ?? 0n, reported: own?.reported.get(unit) ?? 0n });
+  return { units, left: leftOf(counters) };
+}

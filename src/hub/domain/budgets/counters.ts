@@ -1,0 +1,80 @@
+import { type Amounts, amountsIn, budgetFrom } from "../../../authority/budget.ts";
+import {
+  type Batch,
+  type Finder,
+  type Loading,
+  query,
+  type Sql,
+  type Store,
+  table,
+} from "../../platform/store/index.ts";
+import type { Principal } from "../directory/principal.ts";
+import { findPrincipal } from "../directory/principals.ts";
+import { type Counter, NOTHING, principalsOf, type Spender, unreadCounters } from "./holders.ts";
+import { counted, type Movement } from "./rules.ts";
+
+/** Counters are read and changed under the journal's lock, in the transaction of the decision, so no two charges race. */
+
+const rows = table("budget_counters", { key: ["id"], mutable: ["limits", "spent", "reported"] });
+const byId = rows.by(["id"]);
+
+export type StoredCounter = Counter & { isStored?: boolean };
+
+const amountsOf = (json: string | null): Amounts => (json === null ? NOTHING : amountsIn(JSON.parse(json)));
+const jsonOf = (amounts: Amounts): string | null => (amounts.size === 0 ? null : JSON.stringify(budgetFrom(amounts)));
+
+export async function readCounter(finder: Finder, unread: Counter): Promise<StoredCounter> {
+  const [row] = await byId(finder, unread.id);
+  if (!row) return unread;
+  const limits = unread.kind === "delegation" ? amountsOf(row.limits) : unread.limits;
+  const stored = { limits, spent: amountsOf(row.spent), reported: amountsOf(row.reported), isStored: true };
+  return Object.assign({}, unread, stored);
+}
+
+export async function unreadCountersOf(sql: Sql, spender: Spender, at: number): Promise<Counter[]> {
+  const principals: (Principal | undefined)[] = [];
+  for (const id of principalsOf(spender)) principals.push(await findPrincipal(sql, id));
+  return unreadCounters(spender, principals, at);
+}
+
+/** All that a charge under this delegation counts against. Work with no budget has none, and costs no query. */
+export async function countersOf(sql: Sql, spender: Spender, at: number): Promise<StoredCounter[]> {
+  const unread = await unreadCountersOf(sql, spender, at);
+  return unread.length === 0 ? unread : Promise.all(unread.map((counter) => readCounter(sql, counter)));
+}
+
+/** What `countersOf` looks up, so that a batch loads it for all of its members at once. */
+export async function loadCounters(loading: Loading, spender: Spender): Promise<unknown> {
+  const principals: (Principal | undefined)[] = [];
+  for (const id of principalsOf(spender)) principals.push(await loading.peek<Principal>("principals", id));
+  return Promise.all(unreadCounters(spender, principals, Date.now()).map(({ id }) => byId(loading, id)));
+}
+
+export function storeCounter(batch: Batch, counter: StoredCounter): void {
+  const { id, kind, limits, spent, reported, endsAt } = counter;
+  rows[counter.isStored ? "update" : "insert"](batch, {
+    id,
+    limits: kind === "delegation" ? jsonOf(limits) : null,
+    spent: jsonOf(spent),
+    reported: jsonOf(reported),
+    ends_at: endsAt,
+  });
+}
+
+/** The counters must have been read in this batch, and not changed since. */
+export function count(batch: Batch, counters: readonly StoredCounter[], amounts: Amounts, how: Movement): void {
+  for (const counter of counted(counters, amounts, how)) storeCounter(batch, counter);
+}
+
+/** Kept for a day, since a node whose clock is behind still charges to a period that has ended. */
+const KEPT_MS = 86_400_000;
+
+export async function sweepCounters(store: Store): Promise<void> {
+  const over = query
+    .selectFrom("budget_counters")
+    .select("id")
+    .where("ends_at", "<", Date.now() - KEPT_MS)
+    .limit(2_000);
+  if (await store.one(over))
+    await store.write((batch) => batch.all(query.deleteFrom("budget_counters").where("id", "in", over)));
+}
