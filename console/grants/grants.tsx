@@ -73,11 +73,25 @@ interface Row extends Revocable {
 const WORK_STOPS =
   "It loses this authority at once, and so does every agent that it passed the work to. Their tasks end.";
 
+function budgetText({ unit, limit, per, spent }: Schemas["Grant"]["budgets"][number]): string {
+  if (per === "request") return `At most ${limit} ${unit} in each run`;
+  return `Spent ${spent} of ${limit} ${unit} ${per === "grant" ? "in all" : `per ${per}`}`;
+}
+
 function grantRow(grant: Schemas["Grant"]): Row {
   const { id, client, scope } = grant;
   const common = {
     ...grant,
-    allows: <Chips of={scope} />,
+    allows: (
+      <>
+        <Chips of={scope} />
+        {[...new Set(grant.budgets.map(budgetText))].map((text) => (
+          <p key={text} className="soft small">
+            {text}
+          </p>
+        ))}
+      </>
+    ),
     revoke: () => api.POST("/api/v1/grants/{id}/revoke", at(id)),
   };
   if (grant.kind === "delegation")

@@ -9,6 +9,8 @@ import { defineAgent } from "legate/agent";
 import { createClient } from "legate/client";
 import { createGuard } from "legate/guard";
 import { beforeEach, expect, test, vi } from "vitest";
+import { bin } from "../../package.json";
+import { CALLBACK, PASSWORD, visitor } from "../identity/sign-in-parties.ts";
 import { mcpClient } from "../mcp/client.ts";
 import { post, serve } from "../support/agents.ts";
 import { signedIn } from "../support/cli.ts";
@@ -29,8 +31,10 @@ const [specialist, careful, repos, notes] = [await loopback(), await loopback(),
 const [reporter, shop] = [await loopback(), await loopback()];
 const hub = await testHub({
   approvals: { webhook: `http://127.0.0.1:${hookPort}/hook` },
+  delegations: { maxTtl: "90d" },
   users: [
     { id: "user", scope: ["*"] },
+    { id: "owner", scope: ["*"], password: PASSWORD },
     { id: "lead", groups: ["admin", "security"] },
   ],
   agents: [
@@ -38,6 +42,7 @@ const hub = await testHub({
     { id: "specialist", url: specialist, scope: ["*"] },
     { id: "careful", url: careful, scope: ["*"] },
     { id: "summarizer", url: summarizer.url, scope: ["*"] },
+    { id: "nightly", scope: ["*"], delegatesTo: ["summarizer"], redirectUris: [CALLBACK] },
     { id: "notes", url: notes, scope: ["*"] },
     { id: "reporter", url: reporter, scope: ["*"] },
   ],
@@ -53,6 +58,7 @@ const hub = await testHub({
   ],
 });
 const portOf = (url) => Number(new URL(url).port);
+await serve((request, response) => response.end(JSON.stringify(`read ${request.url}`)), portOf(shop));
 
 let logged;
 beforeEach(() => {
@@ -100,9 +106,23 @@ const CHECKS = {
   },
 
   async "Giving a subprocess a token"(text) {
-    await serve((request, response) => response.end(`read ${request.url}`), portOf(shop));
     closeAfter(await (await run(text, "reporter")).reporter.listen());
-    expect(await createClient(hub.as("user")).delegate("report", {}, { to: "reporter" })).toBe("read /orders/7");
+    expect(await createClient(hub.as("user")).delegate("report", {}, { to: "reporter" })).toBe('"read /orders/7"');
+  },
+
+  async "Ask once, and run many times"(text) {
+    const [{ ask, remember }, browser, file] = [await run(text, "nightly"), visitor(hub), join(tempFolder(), "grant")];
+    await browser.signIn("owner");
+    const request = ask();
+    await remember(request, await browser.answer(request.url), file);
+    expect(JSON.stringify(await (await run(text, "nightly")).nightly(file))).toContain("read /orders/7");
+    const env = signedIn(hub.as("owner"));
+    const grants = (...args) =>
+      promisify(execFile)(process.execPath, [resolve(bin.legate), "grants", ...args], { env });
+    const { stdout } = await grants("list");
+    expect(stdout).toContain("20 calls per run, 1 of 500 calls per month");
+    await grants("revoke", /^[\da-f-]{36}/m.exec(stdout)[0]);
+    await expect((await run(text, "nightly")).nightly(file)).rejects.toMatchObject({ code: "parent_ended" });
   },
 
   async "Exchange a task's token"(text) {

@@ -14,7 +14,7 @@ import { type ApprovalOptions, type Approved, approval, type RoomEntry, readRoom
 import type { Run } from "./run.ts";
 
 /** What a task can do under one delegation: its own, or one that it was granted in a step-up. */
-interface Authority extends Delegator {
+export interface Authority extends Delegator {
   /** A protected API or MCP server. Its token is got and renewed as needed. */
   resource(id: string, options?: ResourceOptions): Resource;
   /**
@@ -24,29 +24,41 @@ interface Authority extends Delegator {
   token(options?: { resource?: string; scope?: string }): Promise<string>;
 }
 
+/** What an authority needs of the task, or of the run of a grant, that uses it. */
+interface Holder extends Pick<DelegateOptions, "onQuestion"> {
+  signal: AbortSignal;
+  onWaiting?: OnWaiting;
+  /** A run was handed no token. */
+  assignment?: Run["assignment"];
+}
+
+const holderOf = (run: Run): Holder => ({
+  signal: run.signal,
+  assignment: run.assignment,
+  onWaiting: (text) => run.waitAtGate(text),
+  onQuestion: (question) => askOnce(run, question),
+});
+
 /** A token that is renewed as needed. While it waits at a gate, the task shows as auth-required. */
-function tokenOnceApproved(link: HubLink, run: Run, first: () => Promise<TokenReply>): () => Promise<string> {
-  const token = link.renewing(first, (request) =>
-    untilApproved(request, { signal: run.signal, onWaiting: (text) => run.waitAtGate(text) }),
-  );
+function tokenOnceApproved(link: HubLink, holder: Holder, first: () => Promise<TokenReply>): () => Promise<string> {
+  const token = link.renewing(first, (request) => untilApproved(request, holder));
   return () => token.get();
 }
 
-function authorityOf(link: HubLink, run: Run, heldToken: () => Promise<string>): Authority {
-  const { assignment, signal } = run;
-  const onWaiting: OnWaiting = (text) => run.waitAtGate(text);
+export function authorityOf(link: HubLink, holder: Holder, heldToken: () => Promise<string>): Authority {
+  const { assignment, signal, onQuestion, onWaiting = () => () => {} } = holder;
   const onward = delegator(link, heldToken, onWaiting);
   const withTask = (own?: AbortSignal): AbortSignal => (own ? AbortSignal.any([signal, own]) : signal);
   const resources = new Map<string, Resource>();
 
   function open(id: string, { scope, token }: ResourceOptions): Resource {
-    const exchanged = tokenOnceApproved(link, run, async () =>
+    const exchanged = tokenOnceApproved(link, holder, async () =>
       link.exchange(await heldToken(), { audience: id, scope }),
     );
     async function tokenFor(proxied: boolean): Promise<string> {
       // The hub decides each call that it serves, so only a narrower scope needs another token.
       if (proxied && scope === undefined) return heldToken();
-      return token === "handoff" && !proxied ? assignment.handoffToken : exchanged();
+      return token === "handoff" && !proxied && assignment ? assignment.handoffToken : exchanged();
     }
     return resourceAt(link, id, { token: tokenFor, signal, onWaiting });
   }
@@ -56,7 +68,7 @@ function authorityOf(link: HubLink, run: Run, heldToken: () => Promise<string>):
     delegate: <Output>(skill: string, input: object | string, options: DelegateOptions = {}) =>
       onward.delegate<Output>(skill, input, {
         ...options,
-        onQuestion: options.onQuestion ?? ((question) => askOnce(run, question)),
+        onQuestion: options.onQuestion ?? onQuestion,
         signal: withTask(options.signal),
       }),
     handoff: (agent, options = {}) => onward.handoff(agent, { ...options, signal: withTask(options.signal) }),
@@ -64,7 +76,7 @@ function authorityOf(link: HubLink, run: Run, heldToken: () => Promise<string>):
       signal.throwIfAborted();
       const held = await heldToken();
       // The gateway's token lasts as long as the task. Any other is got anew, so that it has its whole lifetime left.
-      const lasts = assignment.relayed && held === assignment.handoffToken && (audience ?? scope) === undefined;
+      const lasts = assignment?.relayed && held === assignment.handoffToken && (audience ?? scope) === undefined;
       const exchange = async (): Promise<TokenReply> => link.exchange(await heldToken(), { audience, scope });
       const token = lasts ? held : (await untilApproved(exchange, { signal, onWaiting })).access_token;
       if (!isDpopBound(token)) return token;
@@ -160,7 +172,7 @@ export function contextFor(link: HubLink, run: Run, message: Message, extensions
     link.apiAs<T>(await heldToken(), "POST", `rooms/${access.room}/${path}`, body);
 
   return {
-    ...authorityOf(link, run, heldToken),
+    ...authorityOf(link, holderOf(run), heldToken),
     id: log.id,
     contextId,
     message: { ...message, contextId },
@@ -192,9 +204,11 @@ export function contextFor(link: HubLink, run: Run, message: Message, extensions
     },
     async stepUp(scope, reason) {
       const delegation_id = await stepUp(link, run, [scope].flat(), reason);
-      const granted = tokenOnceApproved(link, run, async () => link.exchange(await heldToken(), { delegation_id }));
+      const granted = tokenOnceApproved(link, holderOf(run), async () =>
+        link.exchange(await heldToken(), { delegation_id }),
+      );
       await granted();
-      return authorityOf(link, run, granted);
+      return authorityOf(link, holderOf(run), granted);
     },
   };
 }

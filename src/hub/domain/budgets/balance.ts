@@ -1,7 +1,7 @@
 import type { Amount, Amounts } from "../../../authority/budget.ts";
 import type { Sql } from "../../platform/store/index.ts";
 import { countersOf } from "./counters.ts";
-import type { Spender } from "./holders.ts";
+import { grantBehind, type Spender } from "./holders.ts";
 import { leftOf } from "./rules.ts";
 
 export interface Balance {
@@ -15,9 +15,12 @@ export async function balanceOf(sql: Sql, delegation: Spender): Promise<Balance>
   const counters = await countersOf(sql, delegation, Date.now());
   const own = counters.find(({ id }) => id === delegation.id);
   const units: Balance["units"] = new Map();
-  for (const { kind, limits } of counters)
-    for (const [unit, limit] of kind === "period" ? [] : limits)
+  for (const counter of counters) {
+    // A grant's delegation also counts what its runs spend, which a limit for one request does not.
+    const share = counter.kind === "request" && grantBehind(delegation) ? counter : own;
+    for (const [unit, limit] of counter.kind === "period" ? [] : counter.limits)
       if (limit <= (units.get(unit)?.limit ?? limit))
-        units.set(unit, { limit, spent: own?.spent.get(unit) ?? 0n, reported: own?.reported.get(unit) ?? 0n });
+        units.set(unit, { limit, spent: share?.spent.get(unit) ?? 0n, reported: share?.reported.get(unit) ?? 0n });
+  }
   return { units, left: leftOf(counters) };
 }

@@ -3,7 +3,7 @@ import { isForeign } from "../../../authority/ids.ts";
 import type { Batch } from "../../platform/store/index.ts";
 import { type Denial, deny } from "../delegation/rules.ts";
 import { count, countersOf, readCounter, type StoredCounter, storeCounter, unreadCountersOf } from "./counters.ts";
-import type { Counter, Spender } from "./holders.ts";
+import { type Counter, grantBehind, type Spender } from "./holders.ts";
 import { overdrawn, shortfall } from "./rules.ts";
 
 /** What a handoff costs, and the budget that it may be given. */
@@ -20,7 +20,11 @@ function payers<C extends Counter>(counters: C[], { id, ancestors, chain, intent
 
 /** The counters of a delegation that is about to be opened. Those that begin with it need no query. */
 export async function countersOfNew(batch: Batch, opening: Spender): Promise<StoredCounter[]> {
-  const unread = await unreadCountersOf(batch, opening, batch.now);
+  const all = await unreadCountersOf(batch, opening, batch.now);
+  // A consent is not charged to the grant that it makes, and its budget is for many requests.
+  const unread = grantBehind(opening)
+    ? all.filter(({ kind, holder }) => kind === "delegation" || (kind === "period" && opening.chain.includes(holder)))
+    : all;
   return unread.length === 0
     ? unread
     : Promise.all(unread.map((counter) => (counter.id.endsWith(opening.id) ? counter : readCounter(batch, counter))));

@@ -22,10 +22,10 @@ export interface Counter {
 
 /** What a delegation draws on besides its ancestors and its chain. Those below it inherit this. */
 export interface DrawsOn {
-  /** In a step-up: the delegations and principals of the work that asked for it. */
+  /** In a step-up: the delegations and principals of the work that asked for it. In a run: the grant's delegation. */
   delegations?: string[];
   principals?: string[];
-  /** In a run of a standing grant: that grant, with its budgets. */
+  /** Under a user's consent to an agent, or in a run of it: that grant, with its budgets. */
   grant?: { id: string; budgets: PrincipalBudget[] };
 }
 
@@ -57,6 +57,10 @@ export const drawsOnAfterStepUp = (served: Spender): DrawsOn => ({
   principals: principalsOf(served),
   grant: served.drawsOn?.grant,
 });
+
+/** The grant whose own delegation this is: the one that the user consented to, and no run or step-up. */
+export const grantBehind = ({ ancestors, drawsOn }: Pick<Spender, "ancestors" | "drawsOn">): DrawsOn["grant"] =>
+  ancestors.length === 0 && !drawsOn?.delegations ? drawsOn?.grant : undefined;
 
 type Period = "request" | "month" | number;
 

@@ -1,8 +1,10 @@
 import { v7 as uuid } from "uuid";
+import type { Budget } from "../../../authority/budget.ts";
 import { digest } from "../../../authority/claims.ts";
 import { ID_PATTERN, proxiedMcpUrl } from "../../../authority/ids.ts";
 import { type Power, splitPowers } from "../../../authority/powers.ts";
 import { sameUrl } from "../../../net/same-url.ts";
+import type { PrincipalBudget } from "../../platform/config/budgets.ts";
 import type { Config } from "../../platform/config/schema.ts";
 import { append } from "../../platform/journal/append.ts";
 import { type Batch, query } from "../../platform/store/index.ts";
@@ -30,6 +32,10 @@ export interface ConsentRequest {
   /** For an agent. */
   intent?: string;
   ttl?: number;
+  /** For the whole of the grant's life. */
+  budget?: Budget;
+  /** For each period, or for each run. */
+  budgets?: PrincipalBudget[];
 }
 
 /** The same, made exact for one user. It is what the page shows, and what consent gives. */
@@ -61,11 +67,11 @@ export function audienceOf({ url }: Config, resource: string | undefined, fallba
 export function requestOfAgent(
   { url, delegations: { maxTtl } }: Config,
   request: ConsentRequest,
-  { intent, ttl }: Pick<ConsentRequest, "intent" | "ttl">,
+  { intent, ttl, budget, budgets }: Pick<ConsentRequest, "intent" | "ttl" | "budget" | "budgets">,
 ): ConsentRequest {
   if (ttl !== undefined && ttl > maxTtl)
     throw new OAuthError("invalid_request", `delegation_ttl must be at most ${maxTtl / 1000}`, "ttl_too_long");
-  return { ...request, audience: url, intent, ttl };
+  return { ...request, audience: url, intent, ttl, budget, budgets };
 }
 
 export function consentFor({ signIn, delegations }: Config, request: ConsentRequest, user: User): Consent {
@@ -80,30 +86,33 @@ export function consentFor({ signIn, delegations }: Config, request: ConsentRequ
 }
 
 /** By which the answer to a page is held to what that page showed. */
-export const digestOfConsent = ({ client, user, scope, powers, audience, intent, ttl }: Consent): string =>
-  digest(JSON.stringify([client.id, user.id, scope, powers, audience, intent, ttl]));
+export function digestOfConsent(consent: Consent): string {
+  const { client, user, scope, powers, audience, intent, ttl, budget, budgets } = consent;
+  return digest(JSON.stringify([client.id, user.id, scope, powers, audience, intent, ttl, budget, budgets]));
+}
 
 /** Stores a user's consent. For an agent it is a handoff like any other, so the decision may refuse it or hold it. */
 export async function storeGrant(
   batch: Batch,
   config: Config,
-  { client, user, scope, powers, audience, intent, ttl }: Consent,
+  { client, user, scope, powers, audience, intent, ttl, budget, budgets }: Consent,
   code: CodeBinding,
 ): Promise<Grant | OAuthError> {
   if ((await grantsOf(batch, user.id, { limit: MAX_GRANTS })).length >= MAX_GRANTS)
     return new OAuthError("access_denied", `${user.id} has ${MAX_GRANTS} grants; revoke some first`, "too_many");
-  const handoff = { by: { principal: user.id, scope: user.scope }, to: client.id, scope, intent, ttl };
+  const [id, granted] = [uuid(), [...scope, ...powers]];
+  const by = { principal: user.id, scope: user.scope };
+  const handoff = { by, to: client.id, scope, intent, ttl, budget, grant: { id, budgets: budgets ?? [] } };
   const decision =
     client.agent &&
     (await decide(batch, config, { action: "delegate", endpoint: "token", consented: true, ...handoff }));
   if (decision?.outcome === "deny") return denied(decision);
-  const [id, granted] = [uuid(), [...scope, ...powers]];
   const [delegation, ends] = [decision?.delegation.id ?? null, batch.now + ttl];
   const seq = await append(batch, {
     type: "grant.given",
     actor: user.id,
     target: client.agent?.id,
-    data: { grant: id, scope: granted, audience, delegation, expiresAt: new Date(ends).toISOString() },
+    data: { grant: id, scope: granted, audience, delegation, budgets, expiresAt: new Date(ends).toISOString() },
     content: client.agent ? null : { client: client.name, redirectUri: code.redirect_uri },
   });
   const grant: Grant = {

@@ -35,6 +35,7 @@ import {
   tooWide,
   unknownDelegate,
 } from "./rules.ts";
+import { tooManyRuns } from "./runs.ts";
 import { decideAccess, decideRenewal, resourcesAccepting } from "./tokens.ts";
 
 /**
@@ -149,9 +150,11 @@ async function decideHandoff(
   request: DelegateRequest,
 ): Promise<Decision> {
   const { principal: from, parent, above = parent, effectiveScope, until } = subject;
-  const { ttl, skill = null, unbound, alsoAtResources } = request;
+  const { ttl, skill = null, unbound, alsoAtResources, runOf } = request;
 
-  // 1. The delegate exists, and authority only shrinks.
+  // 1. The delegate exists, a run's grant stands, and authority only shrinks.
+  const noRun = runOf && (parentEnded(runOf) ?? (await tooManyRuns(batch, config, runOf)));
+  if (noRun) return noRun;
   const to = await activePrincipal(batch, request.to);
   if (to?.kind !== "agent") return unknownDelegate(request.to);
   const proposal = {
@@ -181,7 +184,12 @@ async function decideHandoff(
   const verdict = await evaluatePolicy(batch, input);
   if (verdict.outcome === "deny") return verdict;
   const { gates, determining } = verdict;
-  const gated = verdict.outcome === "wait";
+  // What was approved with the consent holds for its runs. Nobody is there to wait at any other gate.
+  if (runOf && gates.length > 0 && gatesBeyond(await gatesPassedBy(batch, runOf), gates).length > 0) {
+    const reason = `${to.id} now needs an approval that this grant was not given; ask ${from.id} to consent again`;
+    return { ...deny("approval_needed", reason), determining };
+  }
+  const gated = verdict.outcome === "wait" && !runOf;
   if (gated && request.cannotWait)
     return { ...deny("approval_needed", `${to.id} is behind a gate, which only a task can wait at`), determining };
 

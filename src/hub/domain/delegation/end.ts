@@ -4,6 +4,7 @@ import { authorize, enforce } from "../access/authorize.ts";
 import type { Caller } from "../access/caller.ts";
 import { grantedUnder, pendingUnder, withdrawApprovals } from "../approvals/approvals.ts";
 import { refundHandoff } from "../budgets/handoffs.ts";
+import { grantBehind } from "../budgets/holders.ts";
 import { allowanceOf } from "../directory/principal.ts";
 import { activePrincipal } from "../directory/principals.ts";
 import { type FederatedDelegation, updateFederated } from "../federation/federated.ts";
@@ -22,6 +23,7 @@ import {
   storeRevocation,
 } from "./revocations.ts";
 import { byId, delegations, liveChildren } from "./rows.ts";
+import { openRuns } from "./runs.ts";
 
 /** Announced when any delegation ends. */
 export const ENDINGS = "endings";
@@ -70,6 +72,7 @@ export async function dependentsOf(store: Sql, top: Delegation): Promise<Delegat
   const now = Date.now();
   const found = new Map<string, Delegation>();
   const tops = [top];
+  for (const run of await openRuns(store, top)) tops.push(delegationFrom(run, now));
   for (const next of tops) {
     for (const row of await unendedFrom(store, next.id, Infinity)) {
       if (found.has(row.id)) continue;
@@ -111,6 +114,8 @@ export async function endDelegation(batch: Batch, top: Delegation, asked: Ending
         ended.push(...(await endDelegation(batch, delegationFrom(grant, batch.now), endingOfGrant({ status, actor }))));
       await withdrawQuestion(batch, row.id);
     }
+    const consent = grantBehind(delegation);
+    if (consent) await revoke(batch, { of: "credential", id: consent.id, actor, cause: `its grant ended: ${cause}` });
     ended.push(over);
   }
   if (rows.length === SLICE) {

@@ -30,9 +30,9 @@ interface Opening {
 export function placeFor(
   parent: Delegation | undefined,
   chain: string[],
-  { serves, budget, grant }: DelegateRequest,
+  { serves, budget, grant, runOf }: DelegateRequest,
 ): Spender {
-  const own = budget || grant ? { grant } : null;
+  const own = budget || grant ? { grant, delegations: runOf && [runOf.id] } : null;
   return {
     id: uuid(),
     ancestors: parent ? [...parent.ancestors, parent.id] : [],
@@ -74,6 +74,7 @@ export async function openDelegation(
       expiresAt: new Date(expiresAt).toISOString(),
       door: endpoint,
       credential: credential ?? undefined,
+      runOf: request.runOf?.id,
       ...facts,
     },
     content: intent === "" ? null : { intent },

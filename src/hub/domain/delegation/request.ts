@@ -33,8 +33,10 @@ export interface DelegateRequest extends CommonRequest {
   share?: boolean;
   ttl?: number;
   budget?: Budget;
-  /** Of a run of a standing grant. */
+  /** Of a consent, or of a run of it. */
   grant?: DrawsOn["grant"];
+  /** Of a run: the delegation that the user consented to. */
+  runOf?: Delegation;
   /** Nobody will be there to go on after an approval, so a gate is a refusal. */
   cannotWait?: boolean;
   /** It comes from a consent page, so after a gate it is collected with a code, not by asking again. */

@@ -126,7 +126,9 @@ async function coveredBy(rows: Finder, revocations: StoredRevocation[], row: Row
       if (ending) return from(link, ending);
     }
   const [stepUp] = root.door === "step-up" ? await grantingApproval(rows, root.id) : [];
-  const [task] = stepUp ? await byId(rows, stepUp.delegation_id) : [];
+  // A step-up rests on the work that asked for it, and a run on its grant's delegation.
+  const restsOn: string | undefined = stepUp?.delegation_id ?? JSON.parse(root.draws_on ?? "{}").delegations?.at(-1);
+  const [task] = restsOn ? await byId(rows, restsOn) : [];
   const ending = task && (await coveredBy(rows, revocations, task));
   return ending && from(root, endingOfGrant(ending));
 }

@@ -146,7 +146,8 @@ function expiry({ parent, ttl, until = Infinity, now, config }: Proposal): numbe
   if (ttl === undefined) return parent?.expiresAt ?? Math.min(now + config.delegations.ttl, until);
   const most = parent ? parent.expiresAt - now : Math.min(config.delegations.maxTtl, until - now);
   if (ttl <= most) return now + ttl;
-  const limit = most < config.delegations.maxTtl ? "that your sign-in has left" : "that delegations.maxTtl allows";
+  const limit =
+    most < config.delegations.maxTtl ? "that your sign-in or grant has left" : "that delegations.maxTtl allows";
   const bound = parent ? "its parent has left" : limit;
   return deny("ttl_too_long", `the delegation would last longer than the ${Math.floor(most / 1000)} s ${bound}`);
 }

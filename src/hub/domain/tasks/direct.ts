@@ -14,7 +14,11 @@ import { OUTCOME_UNKNOWN } from "./tasks.ts";
 
 /** In a direct call the hub does not see the task, so the agent tells it. */
 
-const leaseSeconds = z.int().min(1).max(3_600).describe("In seconds. The task fails unless its lease is renewed.");
+export const leaseSeconds = z
+  .int()
+  .min(1)
+  .max(3_600)
+  .describe("In seconds. The task fails unless its lease is renewed.");
 
 export const taskReport = z.discriminatedUnion("event", [
   z.strictObject({
@@ -63,7 +67,7 @@ function whyNotReportable(delegation: Delegation, { event, task }: TaskReport): 
   return undefined;
 }
 
-async function recordReport(batch: Batch, delegation: Delegation, report: TaskReport): Promise<void> {
+export async function recordReport(batch: Batch, delegation: Delegation, report: TaskReport): Promise<void> {
   const [{ task }, witness] = [report, reportedBy(delegation)];
   if (report.event === "started") {
     if (delegation.task !== null) return;

@@ -1,11 +1,16 @@
 import { z } from "zod";
+import { amountNumber } from "../../../authority/budget.ts";
 import { splitScopes } from "../../../authority/scope.ts";
 import { enforce } from "../../domain/access/authorize.ts";
+import { budgetsOfGrant } from "../../domain/budgets/grants.ts";
 import { findGrant } from "../../domain/credentials/find-grant.ts";
 import { type Grant, grantsOf, revokeGrant } from "../../domain/credentials/grants.ts";
+import { findDelegation } from "../../domain/delegation/delegations.ts";
 import type { Uses } from "../../domain/services.ts";
 import { text } from "../../platform/config/fields.ts";
 import { notFound } from "../../platform/problem.ts";
+import type { Sql } from "../../platform/store/index.ts";
+import { amountView } from "./amounts.ts";
 import { bySeq, page, pageOf } from "./paging.ts";
 import { type Api, idParams } from "./route.ts";
 
@@ -18,12 +23,23 @@ const grantView = z
     scope: z.array(z.string()),
     audience: z.string(),
     delegation: z.string().nullable(),
+    budgets: z.array(
+      z.object({
+        unit: z.string(),
+        limit: amountView,
+        per: z.string().describe("`request` for each run, a period, or `grant` for the whole of its life"),
+        spent: amountView.optional().describe("In this period, or in all. Each run shows its own."),
+        resetsAt: z.string().optional().describe("When this period ends"),
+      }),
+    ),
     createdAt: z.string(),
     expiresAt: z.string(),
   })
   .meta({ id: "Grant" });
 
-function view(grant: Grant): z.output<typeof grantView> {
+async function view(store: Sql, grant: Grant): Promise<z.output<typeof grantView>> {
+  const delegation = grant.delegation_id === null ? undefined : await findDelegation(store, grant.delegation_id);
+  const budgets = delegation ? await budgetsOfGrant(store, delegation) : [];
   return {
     id: grant.id,
     user: grant.user_id,
@@ -32,6 +48,13 @@ function view(grant: Grant): z.output<typeof grantView> {
     scope: splitScopes(grant.scope),
     audience: grant.audience,
     delegation: grant.delegation_id,
+    budgets: budgets.map(({ unit, limit, per, spent, endsAt }) => ({
+      unit,
+      limit: amountNumber(limit),
+      per,
+      spent: spent === null ? undefined : amountNumber(spent),
+      resetsAt: endsAt === null ? undefined : new Date(endsAt).toISOString(),
+    })),
     createdAt: new Date(grant.created_at).toISOString(),
     expiresAt: new Date(grant.ends_at).toISOString(),
   };
@@ -49,7 +72,7 @@ export function grantRoutes(api: Api, { store }: Uses<"store">): void {
       enforce(caller, "credentials.manage", { holder: user, noun: "user" });
       const read = (limit: number): Promise<Grant[]> => grantsOf(store, user, { before: cursor, limit });
       const { items, next } = await page(limit, read, (item) => item.seq);
-      return { items: items.map(view), next };
+      return { items: await Promise.all(items.map((item) => view(store, item))), next };
     },
   );
 
@@ -69,7 +92,7 @@ export function grantRoutes(api: Api, { store }: Uses<"store">): void {
       if (!grant) throw notFound("grant");
       enforce(caller, "credentials.manage", { holder: grant.user_id, noun: "grant" });
       await store.write((batch) => revokeGrant(batch, grant, `${principal.id} revoked the grant`, principal.id));
-      return view(grant);
+      return view(store, grant);
     },
   );
 }

@@ -5,6 +5,7 @@ import { parseExactJson } from "../../../net/json.ts";
 import { OAuthError } from "../../domain/credentials/oauth-error.ts";
 import { MAX_INTENT_LENGTH } from "../../domain/delegation/delegations.ts";
 import type { DelegateRequest } from "../../domain/delegation/request.ts";
+import { budgets, type PrincipalBudget } from "../../platform/config/budgets.ts";
 
 /** In a garbled form, a name may be part of a secret. */
 const named = (name: string): string => (/^[a-z_]{1,24}$/.test(name) ? name : "a parameter");
@@ -67,6 +68,20 @@ export class Form {
     const budget = "fault" in parsed ? `${parsed.fault}; write it as {"usd": 50}` : readBudget(parsed.value);
     if (typeof budget === "string") throw new OAuthError("invalid_request", `budget ${budget}`);
     return budget;
+  }
+
+  /** A consent's budgets, in the shape of a principal's. */
+  budgets(): PrincipalBudget[] | undefined {
+    const text = this.get("budgets");
+    if (text === undefined) return undefined;
+    const parsed = parseExactJson(text);
+    const read = budgets.safeParse("fault" in parsed ? undefined : parsed.value);
+    if (read.success) return read.data;
+    const [issue] = read.error.issues;
+    const fault = issue?.path.length
+      ? `.${issue.path.join(".")}: ${issue.message}`
+      : ` must be a JSON list such as [{"unit": "usd", "limit": 50, "per": "1d"}]: ${issue?.message}`;
+    throw new OAuthError("invalid_request", `budgets${fault.slice(0, 256)}`);
   }
 
   /** What any grant that opens a delegation may say about it. */

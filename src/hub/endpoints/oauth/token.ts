@@ -12,6 +12,7 @@ import { deviceCode } from "./grants/device-code.ts";
 import { type GrantType, JWT_TYPE } from "./grants/grant-type.ts";
 import { jwtBearer } from "./grants/jwt-bearer.ts";
 import { refreshToken } from "./grants/refresh-token.ts";
+import { run } from "./grants/run.ts";
 import { tokenExchange } from "./grants/token-exchange.ts";
 import { admitClient, admitOnce, authenticateRequest, recordFailure } from "./request.ts";
 
@@ -24,6 +25,7 @@ export const GRANT_TYPES = new Map<string, GrantType>([
   ["refresh_token", refreshToken],
   ["authorization_code", authorizationCode],
   ["urn:ietf:params:oauth:grant-type:device_code", deviceCode],
+  ["run", run],
 ]);
 
 /** The token endpoint (RFC 6749 §3.2): every step of a request, in order. */

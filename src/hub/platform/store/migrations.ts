@@ -262,6 +262,11 @@ const MIGRATIONS: Migration[] = [
     alter table delegations add column draws_on text;
     create table budget_counters (id text primary key, limits text, spent text, reported text, ends_at bigint);
     create index budget_counters_by_end on budget_counters (ends_at) where ends_at is not null;
+
+    create index delegations_open_by_credential on delegations (credential_id, expires_at)
+      where credential_id is not null and ended_seq is null;
+    update delegations set draws_on = '{"grant":{"id":"' || grants.id || '","budgets":[]}}'
+      from grants where grants.delegation_id = delegations.id;
   `,
 ];
 

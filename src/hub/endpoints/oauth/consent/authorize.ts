@@ -79,7 +79,11 @@ async function authorize(browser: BrowserRequest, query: string, answer?: Form):
       redirect_implied: form.get("redirect_uri") ? 0 : 1,
     };
     const asked = { client, scope: form.signInScope(), audience: audienceOf(config, form.get("resource")) };
-    const request = client.agent ? requestOfAgent(config, asked, form.handoff()) : asked;
+    if (!client.agent && (form.get("budget") ?? form.get("budgets")))
+      throw new OAuthError("invalid_request", "only a consent to an agent takes budget or budgets");
+    const request = client.agent
+      ? requestOfAgent(config, asked, { ...form.handoff(), budgets: form.budgets() })
+      : asked;
     if (!user) return browser.toSignIn(`${PATH}?${query}`);
     if (answer && answer.get("decision") !== "allow") throw new OAuthError("access_denied", "the user said no");
     const consent = consentFor(config, request, user);

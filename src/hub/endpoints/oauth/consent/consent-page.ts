@@ -2,6 +2,7 @@ import type { FastifyReply } from "fastify";
 import { APPROVE, type Power } from "../../../../authority/powers.ts";
 import { type Consent, digestOfConsent } from "../../../domain/credentials/consent.ts";
 import { isAdmin, type User } from "../../../domain/directory/principal.ts";
+import { lengthOf } from "../../../platform/config/budgets.ts";
 import { isLoopbackUri, isPrivateUseUri } from "../../../platform/config/redirect-uri.ts";
 import { type Html, html } from "../pages/html.ts";
 import { sendPage } from "../pages/page.ts";
@@ -27,6 +28,20 @@ function inPlainWords(power: Power, user: User): string {
   return isAdmin(user)
     ? `Administer this hub: read every room, add users and agents, issue API keys, ${own}. What it creates remains after you revoke this sign-in.`
     : `It can ${own}. If you become an admin, it can administer this hub.`;
+}
+
+function periodInWords(per: string): string {
+  if (per === "request") return "in each run";
+  if (per === "month") return "in each calendar month";
+  return `every ${inWords(lengthOf(per)).replace(/^1 (?=\w+$)/, "")}`;
+}
+
+function spendingOf({ budget = {}, budgets = [] }: Consent): Html | string {
+  const limits = [
+    ...budgets.map(({ limit, unit, per }) => html`<li>At most ${limit} ${unit} ${periodInWords(per)}</li>`),
+    ...Object.entries(budget).map(([unit, limit]) => html`<li>At most ${limit} ${unit} in all</li>`),
+  ];
+  return limits.length > 0 ? html`<ul>${limits}</ul>` : "This grant sets no limit";
 }
 
 function whoAsks({ client, audience }: Consent, hub: string): Html {
@@ -62,6 +77,7 @@ export function consentPage(
       ${userCode && html`<dt>Your device must show this code</dt><dd><code>${userCode}</code></dd>`}
       <dt>Scope</dt><dd>${scopes.length > 0 ? html`<ul>${scopes}</ul>` : "None, so it can hand no work to agents"}</dd>
       ${more.length > 0 ? html`<dt>It also asks for these powers</dt><dd><ul>${more}</ul></dd>` : undefined}
+      ${client.agent && html`<dt>How much it may spend</dt><dd>${spendingOf(consent)}</dd>`}
       <dt>For how long</dt><dd>${inWords(ttl)}, unless you revoke it sooner</dd>
       ${intent && html`<dt>Why, in the agent's own words</dt><dd><bdi>${intent}</bdi></dd>`}
       ${place && html`<dt>Your answer goes to</dt><dd>${place}</dd>`}
