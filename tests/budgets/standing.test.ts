@@ -18,9 +18,9 @@ onEachDatabase("standing grants", (engine) => {
   let client: ReturnType<typeof createClient>;
   let browser: ReturnType<typeof visitor>;
   const agent = (id, more?) => ({ id, scope: ["*"], delegatesTo: ["*"], redirectUris: [CALLBACK], ...more });
-  const user = { id: "user", scope: ["*"], password: PASSWORD, disabled: false };
+  const user = { id: "user", scope: ["*"], password: PASSWORD };
   const lead = { id: "lead", groups: ["admin", "finance"] };
-  const agents = [agent("orchestrator", { disabled: false }), agent("specialist")];
+  const agents = [agent("orchestrator"), agent("specialist")];
   beforeAll(async () => {
     const limits = { tree: 3, fanOut: 3 };
     hub = await shop({ engine, limits, delegations: { maxTtl: "90d" }, users: [user, lead], agents });
@@ -196,7 +196,7 @@ onEachDatabase("standing grants", (engine) => {
     const child = (await hub.delegate(runs[0].access_token, "specialist")).body;
     await end(await listed());
     if (/^(narrowing|disabling)/.test(name)) {
-      await hub.restart({ users: [user, lead], agents });
+      await hub.restart({ users: [user, lead], agents }, { reload: true });
       if (!(await browser.isSignedIn())) await browser.signIn();
     }
     for (const { delegation_id } of [...runs, child]) expect((await view(delegation_id)).status).toBe("revoked");

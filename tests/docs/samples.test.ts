@@ -115,7 +115,7 @@ const CHECKS = {
     await browser.signIn("owner");
     const request = ask();
     await remember(request, await browser.answer(request.url), file);
-    expect(JSON.stringify(await (await run(text, "nightly")).nightly(file))).toContain("read /orders/7");
+    expect(await (await run(text, "nightly")).nightly(file)).toEqual({ findings: 2 });
     const env = signedIn(hub.as("owner"));
     const grants = (...args) =>
       promisify(execFile)(process.execPath, [resolve(bin.legate), "grants", ...args], { env });
