@@ -27,6 +27,7 @@ const OWNERS = {
   "domain/policy": ["policies"],
   "domain/delegation": ["delegations", "revocations"],
   "domain/budgets": ["budget_counters"],
+  "domain/usage": ["usage_cursor", "usage_totals"],
   "domain/approvals": ["approvals"],
   "domain/calls": ["calls", "tool_definitions", "call_cancels", "forwarded"],
   "domain/rooms": ["rooms", "participants", "questions"],

@@ -13,6 +13,7 @@ const Room = lazy(() => import("../rooms/room.tsx"));
 const Registry = lazy(() => import("../registry/registry.tsx"));
 const Agent = lazy(() => import("../registry/agent.tsx"));
 const Audit = lazy(() => import("../audit/audit.tsx"));
+const Usage = lazy(() => import("../usage/usage.tsx"));
 const Policies = lazy(() => import("../policies/policies.tsx"));
 const Grants = lazy(() => import("../grants/grants.tsx"));
 const Accounts = lazy(() => import("../accounts/accounts.tsx"));
@@ -45,6 +46,7 @@ export function Pages(): ReactNode {
         <Route path="registry" element={<Registry />} />
         <Route path="registry/:agent" element={<Agent />} />
         <Route path="audit" element={<Audit />} />
+        <Route path="usage" element={<Usage />} />
         <Route path="policies" element={<Policies />} />
         <Route path="grants" element={<Grants />} />
         <Route path="accounts" element={<Accounts />} />

@@ -1,5 +1,5 @@
 import { useMutation } from "@tanstack/react-query";
-import { Bot, Inbox, KeyRound, LogOut, MessagesSquare, Plug, Scale, ScrollText } from "lucide-react";
+import { Bot, ChartColumn, Inbox, KeyRound, LogOut, MessagesSquare, Plug, Scale, ScrollText } from "lucide-react";
 import { type ReactNode, Suspense, useEffect, useRef } from "react";
 import { Link, NavLink, Outlet, useLocation } from "react-router";
 import { useWaiting } from "../inbox/waiting.ts";
@@ -14,6 +14,7 @@ const SECTIONS = [
   { to: "/inbox", name: "Inbox", icon: Inbox },
   { to: "/registry", name: "Agents", icon: Bot },
   { to: "/audit", name: "Audit", icon: ScrollText },
+  { to: "/usage", name: "Usage", icon: ChartColumn },
   { to: "/policies", name: "Policies", icon: Scale },
   { to: "/grants", name: "My grants", icon: KeyRound },
   { to: "/accounts", name: "Accounts", icon: Plug },

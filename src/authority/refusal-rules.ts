@@ -461,6 +461,10 @@ export const RULES: Record<string, Record<string, [cause: string, advice: string
       "Subscribe again, or retry with the same `messageId`.",
     ],
     unavailable: ["The hub or the agent cannot serve the request now.", "Try again shortly."],
+    usage_not_ready: [
+      "The hub is still adding up its journal, as after an upgrade, and gives no total that is incomplete.",
+      "Try again shortly.",
+    ],
     store_unavailable: [
       "The database is out of reach, or its disk is full.",
       "Run `legate doctor` on the hub's machine.",

@@ -24,6 +24,7 @@ import { registerRun } from "./commands/run.ts";
 import { registerSend } from "./commands/send.ts";
 import { registerServe } from "./commands/serve.ts";
 import { registerToken } from "./commands/token.ts";
+import { registerUsage } from "./commands/usage.ts";
 import { complain } from "./failure.ts";
 import { examples } from "./layout.ts";
 
@@ -56,6 +57,7 @@ registerPolicy(program);
 registerRooms(program);
 registerQuestions(program);
 registerAudit(program);
+registerUsage(program);
 registerKeys(program);
 registerApiKeys(program);
 registerToken(program);

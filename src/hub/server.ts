@@ -32,6 +32,7 @@ import { lapseJob } from "./domain/tasks/direct.ts";
 import { nodeCallJob } from "./domain/tasks/node-rpc.ts";
 import { loosePartsJob } from "./domain/tasks/parts.ts";
 import { pushSender } from "./domain/tasks/push.ts";
+import { usageJob } from "./domain/usage/rollup.ts";
 import { type Gateway, startGateway } from "./endpoints/gateway/index.ts";
 import { createApp, idleCloser } from "./endpoints/http/app.ts";
 import { keyJob } from "./maintenance/key-rotation.ts";
@@ -100,6 +101,7 @@ async function jobsOf(context: Services): Promise<Job[]> {
     maskingJob(store, keys),
     sealJob(context),
     retentionJob(context),
+    usageJob(context),
     ...(federates ? [{ topic: FEDERATED, alsoOn: ENDINGS, everyMs: 500, run: () => issueReceipts(context) }] : []),
     ...config.peers.filter(({ outbound }) => outbound).map((peer) => offersJob(context, peer)),
   ];

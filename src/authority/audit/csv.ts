@@ -6,7 +6,7 @@ const COLUMNS = "id at type source actor target room delegation chain data conte
 /** Spreadsheets skip blanks before a formula, and some take the full-width signs too. */
 const FORMULA = /^\s*[=+\-@＝＋－＠]/;
 
-function cell(value: unknown): string {
+export function csvCell(value: unknown): string {
   if (value === null || value === undefined) return "";
   // Where the list separator is a semicolon, a spreadsheet would start a cell there, even inside these quotes.
   const text = printable(typeof value === "object" ? writeExact(value) : String(value)).replace(/[;\p{Cc}]/gu, escaped);
@@ -17,5 +17,5 @@ export const CSV_HEADER = `${COLUMNS.join(",")}\r\n`;
 
 /** An entry as a row of RFC 4180, in which no cell is a formula. */
 export function csvRow(entry: object): string {
-  return `${COLUMNS.map((column) => cell((entry as Record<string, unknown>)[column])).join(",")}\r\n`;
+  return `${COLUMNS.map((column) => csvCell((entry as Record<string, unknown>)[column])).join(",")}\r\n`;
 }

@@ -252,6 +252,18 @@ function managesAccounts(caller: Caller): Verdict {
   );
 }
 
+/** A total mixes work of every scope and room, so it takes all of its user's authority. With no user, it is everyone's. */
+function readsUsage(caller: Caller, { user }: { user: string | undefined }): Verdict {
+  if (!isPerson(caller) || !isLogin(caller)) return forbidden("only a person, signed in, may read usage");
+  if (user !== caller.principal.id) return needsAdmin(caller);
+  return isNarrowed(caller)
+    ? {
+        rule: "insufficient_scope",
+        reason: "a token with a narrowed scope cannot read usage; get one with all of yours",
+      }
+    : undefined;
+}
+
 /** Each action, as `<object>.<verb>`, with the rule for it. */
 const RULES = {
   "hub.administer": needsAdmin,
@@ -288,6 +300,8 @@ const RULES = {
   /** Their entry in the directory, and what policy would say to a chain of theirs. */
   "user.read": (caller: Caller, { id }: { id: string }): Verdict =>
     isPerson(caller) && id === caller.principal.id ? undefined : needsAdmin(caller),
+
+  "usage.read": readsUsage,
 
   /** List or revoke a principal's grants and API keys. */
   "credentials.manage": (caller: Caller, { holder, noun }: { holder: string; noun: string }): Verdict =>

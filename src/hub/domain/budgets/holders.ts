@@ -12,6 +12,8 @@ export interface Counter {
   holder: string;
   /** Whose budget it is, for a refusal. */
   name: string;
+  /** The period of a principal's or a grant's budget, as it was written. */
+  per?: string;
   /** When a period ends. */
   endsAt: number | null;
   limits: Amounts;
@@ -97,7 +99,7 @@ function countersFor(
   return [...byPeriod(budgets)].map(([period, { per, limits }]) => {
     const endsAt = period === "request" ? null : endOf(period, at);
     const [id, name] = [`${holder} ${period} ${endsAt ?? request}`, `${whose} budget per ${per}`];
-    return { id, kind: endsAt === null ? "request" : "period", holder, name, endsAt, limits, ...UNSPENT };
+    return { id, kind: endsAt === null ? "request" : "period", holder, name, per, endsAt, limits, ...UNSPENT };
   });
 }
 

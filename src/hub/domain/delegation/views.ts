@@ -11,6 +11,9 @@ export const delegationStates = query
   .select(["outcome", "ended_at", "ended_seq"])
   .as("delegations");
 
+/** When and how each delegation was opened. */
+export const delegationOpenings = query.selectFrom("delegations").select(["id", "created_at", "door"]).as("openings");
+
 /** First handoffs and step-ups. All other work lies within the scope of one of these. */
 export const rootDelegations = query.selectFrom("delegations as root").where("root.parent_id", "is", null);
 

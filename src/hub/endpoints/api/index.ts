@@ -38,6 +38,7 @@ import { reportRoutes } from "./reports.ts";
 import { roomRoutes } from "./rooms.ts";
 import { linkSignInRoute, sessionRoutes } from "./session.ts";
 import { taskRoutes } from "./tasks.ts";
+import { usageRoutes } from "./usage.ts";
 import { verifierRoutes } from "./verifiers.ts";
 
 /** Replies hold agents' words, and share an origin with the console: a browser is to run, frame and embed none. */
@@ -87,6 +88,7 @@ async function guardedRoutes(app: FastifyInstance, context: Services, relays: Re
   policyRoutes(api, context);
   entryRoutes(api, context);
   auditRoutes(api, context);
+  usageRoutes(api, context);
   verifierRoutes(api, context);
 }
 

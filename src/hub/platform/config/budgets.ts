@@ -23,7 +23,7 @@ function asText(given: unknown, context: z.RefinementCtx): string {
 
 const amount = z.unknown().meta(AMOUNT).transform(asText) as z.ZodType<string, number | string>;
 
-const unit = z.string().superRefine((given, context) => {
+export const unit = z.string().superRefine((given, context) => {
   const fault = unitFault(given);
   if (fault) context.addIssue(fault);
 });

@@ -55,6 +55,7 @@ export const ENTRY_TYPES = [
   "call.ended",
   "call.interrupted",
   "call.refused",
+  "usage.reported",
   "definition.pinned",
   "definition.changed",
   "definition.restored",

@@ -34,6 +34,12 @@ export const entryHeads = query
   .select(["seq", "at", "type", "source", "room_id", "delegation_id", "data", "salt"])
   .as("entries");
 
+/** The same for totals, which need to know whom an entry concerns. */
+export const entryFacts = query
+  .selectFrom("entries")
+  .select(["seq", "at", "type", "target", "room_id", "delegation_id", "chain", "data"])
+  .as("entries");
+
 /**
  * @limit Rooms and the journal: A page of entries holds at most {MAX_PAGE_BYTES}, unless its first entry alone is
  * larger.

@@ -262,6 +262,13 @@ const MIGRATIONS: Migration[] = [
     alter table delegations add column draws_on text;
     create table budget_counters (id text primary key, limits text, spent text, reported text, ends_at bigint);
     create index budget_counters_by_end on budget_counters (ends_at) where ends_at is not null;
+
+    create table usage_cursor (seq bigint not null, upgraded_at bigint not null);
+    insert into usage_cursor select 0, seq from journal_head;
+    create table usage_totals (
+      span text not null, starts_at bigint not null, user_id text not null, agent_id text not null,
+      resource_id text not null, unit text not null, enforced text not null, reported text not null,
+      primary key (span, starts_at, user_id, agent_id, resource_id, unit)) ${clustered};
   `,
 ];
 

@@ -113,6 +113,19 @@ export interface Tables {
   retention_cursors: { rule: string; seq: number };
   /** Entries behind that, which were old enough but still needed. */
   retention_deferred: { rule: string; seq: number };
+  /** One row: the last entry that `usage_totals` counts, and the last that was written in format 1. */
+  usage_cursor: { seq: number; upgraded_at: number };
+  /** Amounts are decimal text. An agent or a resource is empty where there is none. */
+  usage_totals: {
+    span: "hour" | "day";
+    starts_at: number;
+    user_id: string;
+    agent_id: string;
+    resource_id: string;
+    unit: string;
+    enforced: string;
+    reported: string;
+  };
   /** Calls that one node asks of another, which holds the agent's socket. `errand` and `outcome` are JSON. */
   errands: { id: string; node: string; agent_id: string; errand: string; outcome: string | null; expires_at: number };
   /** A request to a connected resource on its way to another node, then the parts of its reply. `body` is encrypted. */
