@@ -72,4 +72,5 @@ export const TYPES: Record<Entry["type"], Tone> = {
   "token.issued": "plain",
   "token.refused": "bad",
   "token.revoked": "warn",
+  "usage.reported": "plain",
 };

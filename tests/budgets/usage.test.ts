@@ -50,7 +50,8 @@ onEachDatabase("usage", (engine) => {
   test("a person reads their own, and an agent or a narrowed token nothing", async () => {
     expect(await rows("user", "by=user&unit=calls")).toEqual(["user,calls,3,0,3"]);
     expect(await rows("lead", "user=other&unit=calls")).toEqual(["calls,1,0,1"]);
-    const narrowed = await hub.login("user", "billing:read");
+    const asked = { grant_type: "client_credentials", scope: "billing:read" };
+    const narrowed = (await hub.form("/token", asked, { client: "user" })).body.access_token;
     for (const path of ["usage", "usage.csv", "usage/budgets"]) {
       expect((await get("specialist", path)).status).toBe(403);
       expect((await hub.api(narrowed, "GET", path)).body.rule).toBe("insufficient_scope");
