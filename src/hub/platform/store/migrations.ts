@@ -267,6 +267,12 @@ const MIGRATIONS: Migration[] = [
       where credential_id is not null and ended_seq is null;
     update delegations set draws_on = '{"grant":{"id":"' || grants.id || '","budgets":[]}}'
       from grants where grants.delegation_id = delegations.id;
+    create table usage_cursor (seq bigint not null, upgraded_at bigint not null);
+    insert into usage_cursor select 0, seq from journal_head;
+    create table usage_totals (
+      span text not null, starts_at bigint not null, user_id text not null, agent_id text not null,
+      resource_id text not null, unit text not null, enforced text not null, reported text not null,
+      primary key (span, starts_at, user_id, agent_id, resource_id, unit)) ${clustered};
   `,
 ];
 
