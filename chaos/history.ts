@@ -30,6 +30,15 @@ export interface Sent {
   replay?: Seen[];
 }
 
+/** A delegation in a tree that has a budget. */
+export interface Budgeted {
+  delegation: string;
+  /** Its own limit, if it was given one. */
+  cents?: number;
+  /** In usd, as the hub gave it once the faults were over. */
+  spent?: number;
+}
+
 /** What clients were told, what agents received, and the journal. `at` is a count of events in the harness, not a time. */
 export interface History {
   sent: Sent[];
@@ -50,6 +59,11 @@ export interface History {
   paid: string[];
   /** The `key` of each call that reached the resource. */
   payments: string[];
+  budgeted: Budgeted[];
+  /** The roots that went on buying until they were refused a cent. */
+  drained: string[];
+  /** Each charged call that reached the resource, in usd. */
+  purchases: { delegation: string; amount: number }[];
   /** Processes that ended unasked, and answers that no client should get. */
   surprises: string[];
   /** The lines of the export. */
@@ -70,6 +84,9 @@ export function emptyHistory(): History {
     received: [],
     paid: [],
     payments: [],
+    budgeted: [],
+    drained: [],
+    purchases: [],
     surprises: [],
     journal: [],
     jwks: undefined,

@@ -63,6 +63,7 @@ export function reportOf(
       notes: notes.length,
       tokens: grants.length,
       "proxied calls": load.history.payments.length,
+      "budgets spent": load.history.drained.length,
       "revocations and cancels": revocations.length,
       "streamed events": sent.flatMap(({ stream = [] }) => stream).length,
       "pushed events": sent.flatMap(({ pushed = [] }) => pushed).length,

@@ -6,7 +6,7 @@ import { check, mayBeLate, type Violation } from "./check/index.ts";
 import { Faults } from "./faults.ts";
 import { emptyHistory } from "./history.ts";
 import { Load } from "./load/load.ts";
-import { readJournal, readTasksBack } from "./load/read-back.ts";
+import { readBudgetsBack, readJournal, readTasksBack } from "./load/read-back.ts";
 import { planFaults } from "./plan.ts";
 import { type Report, reportOf } from "./report.ts";
 import type { Settings } from "./settings.ts";
@@ -26,6 +26,8 @@ async function settle(system: System, load: Load, hopeless: boolean): Promise<Vi
   // Each pass has another export, perhaps from another node, and a good one does not make up for a bad one.
   const lasting = new Map<string, Violation>();
   for (;;) {
+    history.purchases = [...system.purchases];
+    await readBudgetsBack(load);
     await readJournal(load);
     history.received = system.received();
     history.payments = [...system.payments];

@@ -7,6 +7,7 @@ import { freePort } from "../../tests/support/ports.ts";
 import type { History } from "../history.ts";
 import { Random } from "../random.ts";
 import type { Site, System } from "../system/system.ts";
+import { budgetedTree } from "./budgeted.ts";
 import { bodyOf, Client, TryAgain } from "./client.ts";
 import { directTask, revocationRace } from "./direct.ts";
 import { gatewayTask } from "./gateway-task.ts";
@@ -29,6 +30,7 @@ const OPERATIONS = [
   directTask,
   revocationRace,
   proxiedCalls,
+  budgetedTree,
   note,
   note,
 ];

@@ -27,6 +27,13 @@ export async function readTasksBack({ client, history }: Load): Promise<void> {
   await Promise.all(Array.from({ length: AT_ONCE }, reader));
 }
 
+export async function readBudgetsBack({ client, history }: Load): Promise<void> {
+  for (const hop of history.budgeted) {
+    const view = await client.api<{ budget?: { usd?: { spent: number } } }>("lead", `delegations/${hop.delegation}`);
+    hop.spent = view.body.budget?.usd?.spent;
+  }
+}
+
 export async function readJournal({ client, history }: Load): Promise<void> {
   history.jwks = bodyOf(
     await client.persist(async () => client.read(await client.open({ url: `${client.hub}/.well-known/jwks.json` }))),

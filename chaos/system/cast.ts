@@ -39,7 +39,10 @@ export function castOf(
         url: urls.ledger,
         scope,
         auth: { bearer: secretOf("ledger") },
-        operations: { pay: { route: "POST /payments", scope: "work:{op}:{name}" } },
+        operations: {
+          pay: { route: "POST /payments", scope: "work:{op}:{name}" },
+          buy: { route: "POST /purchases", scope: "work:{op}:{name}", charge: { usd: "{amount}" } },
+        },
       },
     ],
   };

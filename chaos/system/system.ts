@@ -7,7 +7,7 @@ import { freePort } from "../../tests/support/ports.ts";
 import { type Cluster, findPostgres, startPostgres } from "../../tests/support/postgres.ts";
 import { type AgentName, castOf, POLICY } from "./cast.ts";
 import { Child, type Program } from "./child.ts";
-import { startLedger } from "./ledger.ts";
+import { type Ledger, startLedger } from "./ledger.ts";
 import { Wire } from "./wire.ts";
 
 const CLI = new URL("../../src/cli/main.js", import.meta.url);
@@ -30,6 +30,7 @@ export interface System {
   secretOf(id: string): string;
   received(): string[];
   payments: string[];
+  purchases: Ledger["purchases"];
 }
 
 /** All that a run sets up, so that it can be taken down again. */
@@ -116,5 +117,15 @@ export async function startSystem(
   const agents = { stock: agentOf("stock"), library: agentOf("library"), connected: agentOf("connected") };
   await Promise.all([...Object.values(agents), ...nodes.map(({ child }) => child)].map((child) => child.start()));
   const received = (): string[] => readFileSync(receipts, "utf8").split("\n").filter(Boolean);
-  return { nodes, agents, postgres, wires, data, secretOf, received, payments: ledger.payments };
+  return {
+    nodes,
+    agents,
+    postgres,
+    wires,
+    data,
+    secretOf,
+    received,
+    payments: ledger.payments,
+    purchases: ledger.purchases,
+  };
 }

@@ -217,3 +217,44 @@ describe.each(Object.entries(PLANTED))("%s fails when", (property, faults) => {
     expect(await check(history)).toContainEqual({ property, detail: expect.stringMatching(words) });
   });
 });
+
+describe("budgeted", () => {
+  // What the history of `--seed 3 --database postgres --nodes 2 --kills 10` has on its budgeted trees.
+  const trees = gunzipSync(readFileSync(new URL("./budgets.json.gz", import.meta.url))).toString();
+  async function violations(plant) {
+    const history = { ...JSON.parse(recorded), ...JSON.parse(trees) };
+    plant(history);
+    return (await check(history)).filter(({ property }) => property === "budgeted");
+  }
+  const root = ({ budgeted, drained }) => budgeted.find(({ delegation }) => delegation === drained[0]);
+  const child = ({ budgeted, drained }) => budgeted.find((hop) => hop.cents && !drained.includes(hop.delegation));
+  const bought = (h) => h.purchases.find(({ delegation }) => delegation === h.drained[0]).delegation;
+
+  test("holds for a recorded history", async () => expect(await violations(() => {})).toEqual([]));
+
+  test.each([
+    [
+      "a tool runs a cent more than the limit",
+      (h) => h.purchases.push({ delegation: h.drained[0], amount: 0.01 }),
+      /ran under .*, whose limit/,
+    ],
+    [
+      "a child overspends its own limit",
+      (h) => h.purchases.push({ delegation: child(h).delegation, amount: (child(h).cents + 1) / 100 }),
+      /ran under .*, whose limit/,
+    ],
+    ["a call is charged twice", (h) => repeat(h, "call.started", bought(h)), /was once charged/],
+    [
+      "a call that ran is refunded",
+      (h) => rewrite(h, "call.ended", bought(h), '"outcome"', '"refund":{"usd":"1"},"outcome"'),
+      /and only \d+ were charged/,
+    ],
+    ["a counter loses a cent", (h) => Object.assign(root(h), { spent: root(h).spent - 0.01 }), /^the counter/],
+    ["a counter is gone", (h) => delete child(h).spent, /^the counter/],
+    ["a cent is left and refused", (h) => root(h).cents++, /was refused a cent/],
+  ])("fails when %s", async (_, plant, words) => {
+    const found = (await violations(plant)).find(({ detail }) => words.test(detail));
+    expect(found).toBeDefined();
+    expect(mayBeLate(found)).toBe(found.detail.startsWith("the counter"));
+  });
+});
