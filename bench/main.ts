@@ -15,7 +15,7 @@ import { memory, openStreams } from "./memory.ts";
 import { POSTGRES } from "./postgres.ts";
 import { clearHistories, SCALE } from "./scale.ts";
 import { token, tokenFresh } from "./token.ts";
-import { toolCall, toolCallPolicy } from "./tool-call.ts";
+import { toolCall, toolCallBudget, toolCallPolicy } from "./tool-call.ts";
 
 const BENCHMARKS: (Benchmark | Gauge)[] = [
   ...[
@@ -31,7 +31,7 @@ const BENCHMARKS: (Benchmark | Gauge)[] = [
     streamLength,
     connect,
   ],
-  ...[toolCall, toolCallPolicy],
+  ...[toolCall, toolCallPolicy, toolCallBudget],
   ...[...SCALE, openStreams, memory, ...POSTGRES, latency],
   ...[...FILES, ...REQUESTS, ...BACKLOG],
 ];

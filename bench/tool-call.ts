@@ -79,3 +79,35 @@ export const toolCallPolicy: Benchmark = {
   unit: "calls/s",
   setUp: (stage) => setUp(stage, ON_ARGUMENTS),
 };
+
+/** No run comes near it. */
+const LIMIT = "1000000000000000";
+
+async function setUpBudget(stage: Stage): Promise<{ ours: Contender; peer: Contender }> {
+  const billing = billingAt(await cheapTool(stage));
+  async function contender(label: string, limited: boolean): Promise<Contender> {
+    const refund = { ...billing.operations?.refund, charge: limited ? { usd: "{amount}" } : undefined };
+    const resources = [
+      { id: "repos", scope: [CEILING] },
+      { ...billing, operations: { refund } },
+    ];
+    const budgets = limited ? [{ unit: "usd", limit: LIMIT, per: "month" }] : undefined;
+    const database = stage.file(`${limited ? "budget" : "plain"}.db`);
+    const hub = await serveHub(stage, undefined, { resources, database }, { users: [], agents: [], budgets });
+    const budget = limited ? { usd: LIMIT, calls: LIMIT } : undefined;
+    const token = await hub.heldToken(["orchestrator", "specialist"], undefined, CEILING, budget);
+    const load = { ...toolCallsAt(hub, token), label };
+    if (!limited) return load;
+    // A budget that the hub had ignored would cost nothing.
+    const probe = await fetch(`${hub.url}/resources/billing/mcp`, {
+      method: "POST",
+      headers: { "content-type": "application/json", authorization: `Bearer ${token}` },
+      body: body({ nth: 2 * Number(LIMIT) } as Work),
+    });
+    if (!(await probe.text()).includes("budget_exceeded")) throw new Error("the hub let a call pass its budget");
+    return load;
+  }
+  return { ours: await contender("With budgets", true), peer: await contender("With none", false) };
+}
+
+export const toolCallBudget: Benchmark = { name: "tool-call-budget", unit: "calls/s", target: 0.9, setUp: setUpBudget };

@@ -2,6 +2,7 @@ import { randomBytes } from "node:crypto";
 import { cpSync, writeFileSync } from "node:fs";
 import { fileURLToPath } from "node:url";
 import type { HubConfig } from "../../src/hub/index.ts";
+import type { PrincipalBudget } from "../../src/hub/platform/config/budgets.ts";
 import type { Credentials } from "../../src/sdk/credentials.ts";
 import { HubLink } from "../../src/sdk/hub-link.ts";
 import { freePort } from "../../tests/support/ports.ts";
@@ -36,8 +37,8 @@ export interface BenchHub extends Server {
   metric(name: string): Promise<number>;
   /** Runs `legate connect` beside an agent, which is then the agent `connected`. */
   connect(agent: string): Promise<Server>;
-  /** Delegates from the user down through `agents`, and gives the last one's held token. */
-  heldToken(agents: string[], audience?: string, scope?: string): Promise<string>;
+  /** Delegates from the user down through `agents`, and gives the last one's held token. `budget` is the root's. */
+  heldToken(agents: string[], audience?: string, scope?: string, budget?: object): Promise<string>;
 }
 
 /** `legate serve`, by default on SQLite, with ten policies, the cast of the reference flow and any `more`. */
@@ -45,7 +46,10 @@ export async function serveHub(
   stage: Stage,
   specialistUrl?: string,
   settings: Partial<HubConfig> = {},
-  more: { users: string[]; agents: string[]; nodeFlags?: string[] } = { users: [], agents: [] },
+  more: { users: string[]; agents: string[]; nodeFlags?: string[]; budgets?: PrincipalBudget[] } = {
+    users: [],
+    agents: [],
+  },
 ): Promise<BenchHub> {
   const url = `http://${settings.listen ?? `127.0.0.1:${await freePort()}`}`;
   const file = stage.file(`${new URL(url).port}.yaml`);
@@ -69,7 +73,7 @@ export async function serveHub(
       overload: { writeAge: "1h", loopDelay: "1h" },
     },
     users: [
-      ...["user", ...more.users].map((id) => ({ id, apiKey: secretOf(id), scope })),
+      ...["user", ...more.users].map((id) => ({ id, apiKey: secretOf(id), scope, budgets: more.budgets })),
       { id: "lead", apiKey: secretOf("lead"), groups: ["admin", "security"] },
     ],
     agents: [
@@ -85,11 +89,22 @@ export async function serveHub(
   const server = await stage.start(CLI, ["serve", "--config", file], more.nodeFlags);
   const as = (id: string): Credentials => ({ hub: url, id, secret: secretOf(id) });
 
-  async function heldToken(agents: string[], audience?: string, scope: string = CEILING): Promise<string> {
+  async function heldToken(
+    agents: string[],
+    audience?: string,
+    scope: string = CEILING,
+    budget?: object,
+  ): Promise<string> {
     let holder = new HubLink(as("user"));
     let token = await holder.login.get();
     for (const agent of agents) {
-      const handoff = await holder.exchange(token, { audience: agent, scope, intent: "Review the open PRs" });
+      const limits = budget && agent === agents[0] ? { budget: JSON.stringify(budget) } : undefined;
+      const handoff = await holder.exchange(token, {
+        audience: agent,
+        scope,
+        intent: "Review the open PRs",
+        ...limits,
+      });
       holder = new HubLink(as(agent));
       token = (await holder.exchange(handoff.access_token)).access_token;
     }
