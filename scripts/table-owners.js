@@ -26,7 +26,7 @@ const OWNERS = {
   "domain/accounts": ["accounts", "account_visits"],
   "domain/policy": ["policies"],
   "domain/delegation": ["delegations", "revocations"],
-  "domain/budgets": ["budget_counters"],
+  "domain/budgets": ["budget_counters", "budget_retries"],
   "domain/approvals": ["approvals"],
   "domain/calls": ["calls", "tool_definitions", "call_cancels", "forwarded"],
   "domain/rooms": ["rooms", "participants", "questions"],

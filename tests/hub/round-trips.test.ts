@@ -1,5 +1,6 @@
 import pg from "pg";
 import { expect, inject, onTestFinished, test, vi } from "vitest";
+import { shop } from "../budgets/scene.ts";
 import { hubOver } from "../gateway/caller.ts";
 import { completes, mockAgent } from "../support/mock-agent.ts";
 import { example, policyFolder } from "../support/policies.ts";
@@ -7,7 +8,7 @@ import { example, policyFolder } from "../support/policies.ts";
 const COUNT = 64;
 
 /** The transactions in which the hub stored COUNT requests that were made at once. */
-async function transactionsOf(request) {
+async function transactionsOf(request, table = "delegations") {
   await request(-1);
   const [original, open, committed] = [pg.Client.prototype.query, new Map(), []];
   const spy = vi.spyOn(pg.Client.prototype, "query").mockImplementation(function (given, ...rest) {
@@ -21,8 +22,8 @@ async function transactionsOf(request) {
   await Promise.all(Array.from({ length: COUNT }, (_, at) => request(at)));
   spy.mockRestore();
   return committed.flatMap((statements) => {
-    const stored = statements.find(({ text }) => text?.startsWith('insert into "delegations"'));
-    return stored ? { statements: statements.length, delegations: JSON.parse(stored.values[0]).length } : [];
+    const stored = statements.find(({ text }) => text?.startsWith(`insert into "${table}"`));
+    return stored ? { statements: statements.length, rows: JSON.parse(stored.values[0]).length } : [];
   });
 }
 
@@ -43,9 +44,28 @@ test.skipIf(!inject("postgres"))(
       expect(result.task.status.state).toBe("TASK_STATE_COMPLETED");
     });
     for (const batches of [grants, tasks]) {
-      expect(Math.max(...batches.map(({ delegations }) => delegations))).toBeGreaterThan(8);
+      expect(Math.max(...batches.map(({ rows }) => rows))).toBeGreaterThan(8);
       // Background work, such as the lease's renewal, may share a batch.
       expect(Math.max(...batches.map(({ statements }) => statements))).toBeLessThan(40);
     }
   },
 );
+
+test.skipIf(!inject("postgres"))("nor do they grow with its budgets, charges or refunds [postgres]", async () => {
+  const periods = [{ unit: "usd", limit: 1e6, per: "month" }];
+  const limits = { rate: 1e6, burst: 1e6, concurrency: 1e6 };
+  const hub = await shop({ engine: "postgres", budgets: { user: periods }, limits });
+  const roots = await Promise.all(Array.from({ length: COUNT + 1 }, () => hub.start()));
+  const children = [];
+  const handoffs = await transactionsOf(async (at) => {
+    children[at + 1] = await roots[at + 1].hand("specialist", { usd: 5 });
+  });
+  const refunds = await transactionsOf(
+    async (at) => expect((await children[at + 1].call("down/refund", { amount: 1 })).rule).toBe("resource_unavailable"),
+    "entries",
+  );
+  for (const batches of [handoffs, refunds]) {
+    expect(Math.max(...batches.map(({ rows }) => rows))).toBeGreaterThan(8);
+    expect(Math.max(...batches.map(({ statements }) => statements))).toBeLessThan(25);
+  }
+});

@@ -70,11 +70,12 @@ export function count(batch: Batch, counters: readonly StoredCounter[], amounts:
 const KEPT_MS = 86_400_000;
 
 export async function sweepCounters(store: Store): Promise<void> {
-  const over = query
-    .selectFrom("budget_counters")
-    .select("id")
-    .where("ends_at", "<", Date.now() - KEPT_MS)
-    .limit(2_000);
-  if (await store.one(over))
-    await store.write((batch) => batch.all(query.deleteFrom("budget_counters").where("id", "in", over)));
+  for (const name of ["budget_counters", "budget_retries"] as const) {
+    const over = query
+      .selectFrom(name)
+      .select("id")
+      .where("ends_at", "<", Date.now() - KEPT_MS)
+      .limit(2_000);
+    if (await store.one(over)) await store.write((batch) => batch.all(query.deleteFrom(name).where("id", "in", over)));
+  }
 }

@@ -11,10 +11,13 @@ import { overdrawn, shortfall } from "./rules.ts";
 const HANDOFF: Amounts = new Map([["handoffs", ONE]]);
 
 /** The delegator pays. A request's own budget counts the handoffs that follow its first, and a step-up is free. */
-function payers<C extends Counter>(counters: C[], { id, ancestors, chain, intentId }: Spender): C[] {
+function payers<C extends Counter>(counters: C[], { id, ancestors, chain, intentId, drawsOn }: Spender): C[] {
   if (ancestors.length === 0 && intentId !== null) return [];
+  // After a step-up, the delegate may also be among those whose work asked for it.
+  const delegate = chain.at(-1) as string;
+  const exempt = drawsOn?.principals?.includes(delegate) ? undefined : delegate;
   return counters.filter(
-    ({ kind, holder }) => holder !== id && holder !== chain.at(-1) && (ancestors.length > 0 || kind === "period"),
+    ({ kind, holder }) => holder !== id && holder !== exempt && (ancestors.length > 0 || kind === "period"),
   );
 }
 

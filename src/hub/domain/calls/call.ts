@@ -4,11 +4,13 @@ import { NetworkError } from "../../../net/network-error.ts";
 import { waitUntil } from "../../platform/cluster/long-poll.ts";
 import { sanitize } from "../../platform/journal/redact.ts";
 import { Problem, type ProblemKind } from "../../platform/problem.ts";
-import { StoreError } from "../../platform/store/index.ts";
+import { type Batch, type Loading, StoreError } from "../../platform/store/index.ts";
 import type { Caller } from "../access/caller.ts";
 import { APPROVALS, findApproval, giveBack, waitingText } from "../approvals/approvals.ts";
-import { count, countersOf } from "../budgets/counters.ts";
+import { count, countersOf, loadCounters } from "../budgets/counters.ts";
+import { NOTHING } from "../budgets/holders.ts";
 import { chargeFor, journaled } from "../budgets/prices.ts";
+import { dropAttempt, loadRetry, retryIdOf } from "../budgets/retries.ts";
 import { putToDecision } from "../delegation/decide.ts";
 import { type Delegation, findDelegation } from "../delegation/delegations.ts";
 import type { Allow, CallRequest } from "../delegation/request.ts";
@@ -30,6 +32,8 @@ export interface ProxiedCall {
   textual?: string[];
   /** The rest of what will be sent, for the record and for approvers. */
   details?: Record<string, unknown>;
+  /** The `Idempotency-Key` that will be sent. */
+  idempotencyKey?: string;
   /** Aborts when the caller cancels. */
   signal: AbortSignal;
 }
@@ -95,6 +99,7 @@ export async function makeCall<T>(services: Services, call: ProxiedCall, send: S
       price: checked.price,
       details,
     };
+    request.retryId = retryIdOf(request, call.idempotencyKey);
     const holdUntil = Date.now() + services.config.calls.hold;
     for (let tries = 1; ; tries++) {
       // 3. The decision. It journals the call before anything is sent.
@@ -178,8 +183,12 @@ async function allowedWithin(
 async function sendAllowed<T>(
   services: Services,
   resource: Resource,
-  { id, node, operation, input, price }: CallRequest,
-  { allowed: { delegation, used, chargedAt }, term, signal }: { allowed: Allow; term: number; signal: AbortSignal },
+  { id, node, operation, input, price, retryId }: CallRequest,
+  {
+    allowed: { delegation, used, chargedAt, paidBy },
+    term,
+    signal,
+  }: { allowed: Allow; term: number; signal: AbortSignal },
   send: Send<T>,
 ): Promise<T> {
   const { store, lease } = services;
@@ -189,17 +198,29 @@ async function sendAllowed<T>(
   let sent = false;
   const safe = (text: string): string => sanitize(credential?.masker.text(text) ?? text);
 
+  /** Gives the price that was refunded. One that attempts share comes back only when none of them can have run. */
+  async function refund(batch: Batch): Promise<CallOutcome["refund"]> {
+    const pricedAt = retryId ? await dropAttempt(batch, retryId, paidBy as string) : chargedAt;
+    count(batch, await countersOf(batch, delegation, chargedAt as number), chargeFor(NOTHING), "refunded");
+    if (pricedAt === undefined) return undefined;
+    count(batch, await countersOf(batch, delegation, pricedAt), price, "refunded");
+    return journaled(price);
+  }
+  const loadRefund = (rows: Loading): Promise<unknown> =>
+    Promise.all([loadCounters(rows, delegation), retryId && loadRetry(rows, retryId)]);
+
   async function record({ outcome, status, text }: CallOutcome): Promise<void> {
-    const refund = outcome === "not_sent" ? journaled(price) : undefined;
-    const ending = { outcome, status, text: text && safe(text), refund };
-    await store.write(async (batch) => {
-      // After a pause, another node may have recorded that the outcome is unknown.
-      if (!lease.isHeldSince(term) && !(await isOpen(batch, id))) return;
-      await recordCallEnd(batch, delegation, row, ending);
-      if (outcome !== "not_sent") return;
-      count(batch, await countersOf(batch, delegation, chargedAt as number), chargeFor(price), "refunded");
-      if (used) await giveBack(batch, used);
-    });
+    const ending = { outcome, status, text: text && safe(text) };
+    const isUnsent = outcome === "not_sent";
+    await store.write(
+      async (batch) => {
+        // After a pause, another node may have recorded that the outcome is unknown.
+        if (!lease.isHeldSince(term) && !(await isOpen(batch, id))) return;
+        await recordCallEnd(batch, delegation, row, isUnsent ? { ...ending, refund: await refund(batch) } : ending);
+        if (isUnsent && used) await giveBack(batch, used);
+      },
+      isUnsent ? loadRefund : undefined,
+    );
     recorded = ending;
   }
 

@@ -2,10 +2,10 @@ import type { Amounts } from "../../../authority/budget.ts";
 import { decimalOf, isNumber, Numeral, numberOf, parseExact, writeExact } from "../../../authority/exact-json.ts";
 import { argumentsIn, fillScope, type Needs } from "../../../authority/scope-template.ts";
 import { isObject, MAX_JSON_DEPTH } from "../../../net/json.ts";
-import { pricedArguments, priceOf } from "../budgets/prices.ts";
 import { type Denial, deny } from "../delegation/rules.ts";
 import { inputSchema } from "./input-schema.ts";
 import type { Input, Operation } from "./operations.ts";
+import { priceOf } from "./priced.ts";
 import { foldName, looseName, type Shape } from "./shape.ts";
 
 class Unfit extends Error {}
@@ -50,13 +50,9 @@ function checkNames(given: string[], declared: Set<string>, path: (string | numb
   }
 }
 
-/** A server could take the other spelling's value in place of the one that the scope or the price was made from. */
-function checkScopeNames(
-  { scope, charge, route, query }: Operation,
-  given: Input,
-  declared: Set<string> | undefined,
-): void {
-  const names = [...argumentsIn(scope), ...pricedArguments(charge)];
+/** A server could take the other spelling's value in place of the one that the scope was made from. */
+function checkScopeNames({ scope, route, query }: Operation, given: Input, declared: Set<string> | undefined): void {
+  const names = argumentsIn(scope);
   const spellings = new Map(
     names.filter((name) => !route?.includes(`{${name}}`)).map((name) => [looseName(name), name]),
   );
@@ -157,6 +153,6 @@ export function checkInput(
   if (unfit) return invalid(unfit);
   const filled = fillScope(operation.scope, isComplete ? completed : input);
   if ("fault" in filled) return invalid(filled.fault);
-  const priced = priceOf(operation.charge, filled.input);
+  const priced = priceOf(operation, filled.input, schema?.shape);
   return "fault" in priced ? invalid(priced.fault) : Object.assign(filled, priced);
 }

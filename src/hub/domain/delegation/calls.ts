@@ -14,7 +14,9 @@ import {
 } from "../approvals/approvals.ts";
 import { cannotShow, earlierAsking, requestDigest } from "../approvals/gates.ts";
 import { count, countersOf } from "../budgets/counters.ts";
+import { NOTHING } from "../budgets/holders.ts";
 import { chargeFor } from "../budgets/prices.ts";
+import { addAttempt, paidBefore } from "../budgets/retries.ts";
 import { overdrawn, shortfall } from "../budgets/rules.ts";
 import { recordCallStart } from "../calls/record.ts";
 import type { Resource } from "../directory/principal.ts";
@@ -42,7 +44,7 @@ export async function decideCall(
   { principal, parent, effectiveScope }: Subject,
   request: CallRequest,
 ): Promise<Decision> {
-  const { operation, scope, input } = request;
+  const { operation, scope, input, retryId } = request;
 
   // 1. The resource exists as it did when the call was read, and the caller acts under a delegation.
   const resource = await activePrincipal(batch, request.resource);
@@ -76,7 +78,8 @@ export async function decideCall(
   if (verdict.outcome === "deny") return verdict;
 
   // 4. The call fits in every budget above it. Nobody is asked to approve one that does not.
-  const charge = chargeFor(request.price);
+  const retryOf = retryId && (await paidBefore(batch, retryId))?.call_id;
+  const charge = chargeFor(retryOf ? NOTHING : request.price);
   const over = overdrawn(counters) ?? shortfall(counters, charge, "this call needs");
   if (over) return over;
 
@@ -90,8 +93,10 @@ export async function decideCall(
   if (approved && "outcome" in approved) return approved;
   if (approved) await collect(batch, approved);
   count(batch, counters, charge, "charged");
+  const paidBy = retryId && (await addAttempt(batch, retryId, request));
 
-  await recordCallStart(batch, parent, request, { approval: approved?.id, ...verdict.determining });
+  const priced = retryOf ? { ...request, price: NOTHING } : request;
+  await recordCallStart(batch, parent, priced, { approval: approved?.id, retryOf, ...verdict.determining });
   return {
     outcome: "allow",
     delegation: parent,
@@ -99,6 +104,7 @@ export async function decideCall(
     resources: [resource.id],
     used: approved,
     chargedAt: batch.now,
+    paidBy,
   };
 }
 

@@ -11,6 +11,7 @@ import { cannotShow, earlierAsking, gatesBeyond, requestDigest } from "../approv
 import { loadCounters } from "../budgets/counters.ts";
 import { beyondBudget, countersOfNew, openBudget } from "../budgets/handoffs.ts";
 import type { Spender } from "../budgets/holders.ts";
+import { loadRetry } from "../budgets/retries.ts";
 import { recordRefusedCall } from "../calls/record.ts";
 import { findGrant } from "../credentials/find-grant.ts";
 import { credentialEnd } from "../credentials/started-work.ts";
@@ -59,19 +60,28 @@ export async function decide(batch: Batch, config: Config, request: DecisionRequ
   return decision;
 }
 
-type Foreseen = { room?: string; asRead?: Resource; to?: string; resource?: string };
+type Foreseen = {
+  room?: string;
+  asRead?: Resource;
+  to?: string;
+  resource?: string;
+  retryId?: string;
+  budget?: unknown;
+};
 
 /** Near enough for loading ahead: a new delegation's own counters are never read. */
-function spenderOf({ principal }: Authority, parent: Delegation | undefined, to: string | undefined): Spender {
+function spenderOf({ principal }: Authority, parent: Delegation | undefined, to?: string, budget?: unknown): Spender {
   const above = parent ?? { id: "", ancestors: [], chain: [principal], intentId: null, drawsOn: null };
-  return to === undefined ? above : Object.assign({}, above, { chain: above.chain.concat(to) });
+  // A child that is given a budget reads its ancestors' counters, even where they have none.
+  const drawsOn = above.drawsOn ?? (parent && budget ? {} : null);
+  return to === undefined ? above : Object.assign({}, above, { chain: above.chain.concat(to), drawsOn });
 }
 
 /** What `decide` looks up for most requests, so that a batch loads it for all of its members at once. */
 export async function loadDecision(
   rows: Loading,
   config: Config,
-  { by, action, room, asRead, to, resource }: Pick<DecisionRequest, "by" | "action"> & Foreseen,
+  { by, action, room, asRead, to, resource, retryId, budget }: Pick<DecisionRequest, "by" | "action"> & Foreseen,
   principal?: Principal,
 ): Promise<unknown> {
   const [parent] = await Promise.all([
@@ -85,7 +95,8 @@ export async function loadDecision(
   const target = id === undefined ? undefined : { type: agent === undefined ? "Resource" : "Agent", id };
   return Promise.all([
     history !== undefined && loadHistory(rows, history, target),
-    (action === "call" || action === "delegate") && loadCounters(rows, spenderOf(by, parent, to)),
+    (action === "call" || action === "delegate") && loadCounters(rows, spenderOf(by, parent, to, budget)),
+    retryId !== undefined && loadRetry(rows, retryId),
     parent && action === "delegate" && placeInTree(rows, config, parent),
     parent && action === "delegate" && rootIntent(rows, parent),
     parent && asRead && usesAccounts(asRead) && findAccount(rows, parent.chain[0] as string, asRead),

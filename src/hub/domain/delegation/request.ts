@@ -87,6 +87,8 @@ export interface CallRequest extends CommonRequest {
   price: Amounts;
   /** The rest of what will be sent, which policy does not read and an approval covers all the same. */
   details?: Record<string, unknown>;
+  /** Shared by the attempts of a call that its API runs only once. */
+  retryId?: string;
   /** The approval that this request has been held for. */
   joined?: string;
 }
@@ -103,6 +105,8 @@ export interface Allow {
   used?: Approval;
   /** When a call was charged, which names the periods to refund. */
   chargedAt?: number;
+  /** Of a call with a `retryId`: the attempt that paid its price. */
+  paidBy?: string;
 }
 
 export interface Wait {

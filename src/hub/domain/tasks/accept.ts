@@ -1,6 +1,6 @@
 import { v7 as uuid } from "uuid";
 import { A2AError } from "../../../a2a/errors.ts";
-import { ANSWERS_KEY, DELEGATION_KEY, ROOM_KEY, SCOPE_KEY } from "../../../a2a/extension.ts";
+import { ANSWERS_KEY, BUDGET_KEY, DELEGATION_KEY, ROOM_KEY, SCOPE_KEY } from "../../../a2a/extension.ts";
 import { Fold } from "../../../a2a/fold.ts";
 import {
   answerIn,
@@ -256,7 +256,13 @@ function loadSending(
           loadDecision(
             rows,
             config,
-            { action: "delegate", by, to: agent.id, room: typeof room === "string" ? room : undefined },
+            {
+              action: "delegate",
+              by,
+              to: agent.id,
+              room: typeof room === "string" ? room : undefined,
+              budget: message.metadata?.[BUDGET_KEY],
+            },
             principal,
           ),
         ])

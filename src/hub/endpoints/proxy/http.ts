@@ -101,6 +101,7 @@ export async function serveHttpCall(
   const extra = resource.headers && picked(given, resource.headers);
   const details = extra && Object.keys(extra).length > 0 ? { ...read.details, headers: extra } : read.details;
   const upstream = base.origin + base.pathname.replace(/\/+$/, "");
+  const idempotencyKey = headerOf(given, "idempotency-key");
   const response = reply.raw;
 
   async function forward({ input, credential, signal, record }: Attempt): Promise<void> {
@@ -155,7 +156,7 @@ export async function serveHttpCall(
 
   await makeCall(
     context,
-    { caller, resource, operation, input, textual, details, signal: closeSignal(response) },
+    { caller, resource, operation, input, textual, details, idempotencyKey, signal: closeSignal(response) },
     forward,
   ).catch((error: unknown) => {
     if (!response.headersSent) throw error;

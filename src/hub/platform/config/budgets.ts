@@ -43,6 +43,10 @@ const length = duration("1m", "366d");
 /** How long a period is, in milliseconds, unless it is a month. */
 export const lengthOf = (period: string): number => length.parse(period);
 
+export const timeSpan = z
+  .string()
+  .refine((given) => length.safeParse(given).success, "must be a time from 1m to 366d, such as 12h");
+
 const isPeriod = (given: string): boolean => given === "month" || length.safeParse(given).success;
 
 export const period = z.string().refine(isPeriod, "must be month, or a time from 1m to 366d, such as 1d");
@@ -67,7 +71,7 @@ const MAX_BUDGETS = 64;
 export const budgets = z.array(principalBudget).max(MAX_BUDGETS);
 
 /** The argument that a price such as `{amount}` or `{order.total}` names. */
-export const argumentOf = (price: string): string | undefined => /^\{([^{}*:]{1,256})\}$/.exec(price)?.[1];
+export const argumentOf = (price: string): string | undefined => /^\{([^{}*:\s]{1,256})\}$/.exec(price)?.[1];
 
 const price = z
   .unknown()

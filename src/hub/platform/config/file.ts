@@ -13,6 +13,7 @@ import {
   type YAMLError,
 } from "yaml";
 import { z } from "zod";
+import { Numeral, numberOf } from "../../../authority/exact-json.ts";
 import { isObject, MAX_JSON_DEPTH } from "../../../net/json.ts";
 import { parseTypedJson, readTextFile } from "../../../net/text-file.ts";
 import { variable } from "../../../net/variable.ts";
@@ -37,12 +38,28 @@ const HINTS: [RegExp, string][] = [
 
 type Environment = Record<string, string | undefined>;
 
+/** Where an amount of a budget or a price stands. */
+const isAmount = (path: PropertyKey[]): boolean =>
+  (path.at(-1) === "limit" && path.at(-3) === "budgets") || (path.at(-2) === "charge" && path.at(-4) === "operations");
+
+/** Holds apart each number that a double would change. */
+function keepDigits(document: Document): void {
+  visit(document, {
+    Scalar(place, node) {
+      if (place === "key" || !Number.isFinite(node.value) || node.source === undefined) return;
+      const digits = /^0[xo]/.test(node.source) ? String(BigInt(node.source)) : node.source.replace(/^\+/, "");
+      if (Number(digits) === node.value && numberOf(digits) instanceof Numeral) node.value = new Numeral(digits);
+    },
+  });
+}
+
 /** Fills in `${NAME}` after parsing, so that a value from the environment can never change the file's structure. */
 function expand(value: unknown, path: PropertyKey[], env: Environment, faults: Fault[]): unknown {
+  if (value instanceof Numeral) return isAmount(path) ? value.digits : Number(value.digits);
   if (Array.isArray(value)) return value.map((item, index) => expand(item, [...path, index], env, faults));
   if (typeof value === "object" && value !== null) {
-    // A key with nothing after it, as when all its items are commented out, counts as absent.
-    const entries = Object.entries(value).filter(([, item]) => item !== null);
+    // A key with nothing after it, as when all its items are commented out, counts as absent. A blank price is not free.
+    const entries = Object.entries(value).filter(([key, item]) => item !== null || isAmount([...path, key]));
     return Object.fromEntries(entries.map(([key, item]) => [key, expand(item, [...path, key], env, faults)]));
   }
   if (typeof value !== "string") return value;
@@ -174,12 +191,15 @@ function readSettings<Checked extends object>(
 
   const stray = strayWord(document);
   if (stray !== undefined) {
-    const advice = "put a space after each colon, a list in [ ], and a value that holds a comma in quotes";
+    const advice = /^\{[\w.]+\}/.test(source.slice(stray - 1))
+      ? 'put an argument in braces in quotes, as in "{amount}"'
+      : "put a space after each colon, a list in [ ], and a value that holds a comma in quotes";
     throw new ConfigError(at(stray, `column ${lines.linePos(stray).col}: expected "key: value"; ${advice}`));
   }
 
   let parsed: unknown;
   try {
+    keepDigits(document);
     parsed = document.toJS();
     JSON.stringify(parsed);
   } catch {

@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { templateFault } from "../../../authority/scope-template.ts";
-import { charge } from "./budgets.ts";
+import { argumentOf, charge, timeSpan } from "./budgets.ts";
 import { flag, listOf, text } from "./fields.ts";
 
 /** The parts of a resource's definition that make the hub serve it. */
@@ -27,6 +27,11 @@ const operation = z.strictObject({
   charge: charge
     .optional()
     .describe('What a call costs in each unit: a fixed price, or an argument in braces, as in `{ usd: "{amount}" }`.'),
+  idempotentFor: timeSpan
+    .optional()
+    .describe(
+      "For an HTTP API that runs a repeated `Idempotency-Key` only once: a time for which it surely remembers a key, such as `12h`. A repeat within that time is not charged its price again.",
+    ),
   route: text(1024)
     .regex(ROUTE, "must be a method and a path, such as GET /repos/{owner}/files/{path*}")
     .optional()
@@ -89,9 +94,18 @@ export function checkProxied(resource: Proxied, context: z.RefinementCtx): void 
   for (const name of headers) if (NEVER_PASSED.test(name)) fault(`cannot pass ${name} on`, "headers");
   const routes = new Map<string, string>();
   for (const [name, settings] of Object.entries(operations)) {
-    for (const key of ["route", "input", "query", "rawBody", "encodedSlashes"] as const)
+    for (const key of ["route", "input", "query", "rawBody", "encodedSlashes", "idempotentFor"] as const)
       if (protocol === "mcp" && settings[key]) fault("is only for protocol: http", "operations", name, key);
     if (protocol === "mcp") continue;
+    // Many servers let a form in the body override the query.
+    for (const argument of settings.rawBody ? Object.values(settings.charge ?? {}).map(argumentOf) : [])
+      if (argument !== undefined && !settings.route?.includes(`{${argument}}`))
+        fault(
+          `cannot go with a charge by ${argument}, which an unread body could override`,
+          "operations",
+          name,
+          "rawBody",
+        );
     const shape = settings.route?.replace(/\{[^}*]+/g, "{");
     if (shape === undefined) fault("is required, such as GET /orders/{id}", "operations", name, "route");
     else if (routes.has(shape)) fault(`is also the route of ${routes.get(shape)}`, "operations", name, "route");

@@ -262,6 +262,10 @@ const MIGRATIONS: Migration[] = [
     alter table delegations add column draws_on text;
     create table budget_counters (id text primary key, limits text, spent text, reported text, ends_at bigint);
     create index budget_counters_by_end on budget_counters (ends_at) where ends_at is not null;
+    create table budget_retries (
+      id text primary key, call_id text not null, attempts integer not null, charged_at bigint not null, ends_at bigint not null
+    );
+    create index budget_retries_by_end on budget_retries (ends_at);
   `,
 ];
 

@@ -404,6 +404,8 @@ export interface Tables {
     reported: string | null;
     ends_at: number | null;
   };
+  /** A price that `call_id` paid. `attempts` counts the calls that share it and may have run. */
+  budget_retries: { id: string; call_id: string; attempts: number; charged_at: number; ends_at: number };
   delegations: {
     id: string;
     /** JSON: the budgets that it draws on, if it or one above it was given any. */

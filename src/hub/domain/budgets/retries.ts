@@ -1,0 +1,52 @@
+import canonicalize from "canonicalize";
+import { budgetFrom } from "../../../authority/budget.ts";
+import { digest } from "../../../authority/claims.ts";
+import { exactly } from "../../../authority/exact-json.ts";
+import { lengthOf } from "../../platform/config/budgets.ts";
+import { type Batch, type Finder, type Tables, table } from "../../platform/store/index.ts";
+import type { CallRequest } from "../delegation/request.ts";
+
+/** An API that honours `Idempotency-Key` runs a repeated call once, so all of its attempts share one price. */
+
+const rows = table("budget_retries", { key: ["id"], mutable: ["call_id", "attempts", "charged_at", "ends_at"] });
+const byId = rows.by(["id"]);
+
+type Paid = Tables["budget_retries"];
+
+/** What the attempts of one call have in common, or nothing if each would run. */
+export function retryIdOf(
+  { by, asRead, operation, input, details, price }: CallRequest,
+  key: string | undefined,
+): string | undefined {
+  if (!key || operation.idempotentFor === undefined || price.size === 0) return undefined;
+  const call = [by.delegation, asRead.id, asRead.url, operation.name, key, input, details, budgetFrom(price)];
+  return digest(exactly(() => canonicalize(call.map((part) => part ?? null)) as string));
+}
+
+export const loadRetry = (finder: Finder, id: string): Promise<readonly Paid[]> => byId(finder, id);
+
+/** The earlier attempt that paid for this one, while the API still remembers its key. */
+export async function paidBefore(batch: Batch, id: string): Promise<Paid | undefined> {
+  return (await byId(batch, id)).find(({ ends_at }) => ends_at > batch.now);
+}
+
+/** Gives the id of the attempt that paid. */
+export async function addAttempt(batch: Batch, id: string, { id: call, operation }: CallRequest): Promise<string> {
+  const [stored] = await byId(batch, id);
+  if (stored && stored.ends_at > batch.now) {
+    rows.update(batch, { ...stored, attempts: stored.attempts + 1 });
+    return stored.call_id;
+  }
+  const ends_at = batch.now + lengthOf(operation.idempotentFor as string);
+  rows[stored ? "update" : "insert"](batch, { id, call_id: call, attempts: 1, charged_at: batch.now, ends_at });
+  return call;
+}
+
+/** Takes out an attempt that was not sent. If no other may have run, it gives when the price to refund was charged. */
+export async function dropAttempt(batch: Batch, id: string, paidBy: string): Promise<number | undefined> {
+  const [stored] = await byId(batch, id);
+  if (stored?.call_id !== paidBy) return undefined;
+  const attempts = stored.attempts - 1;
+  rows.update(batch, { ...stored, attempts, ends_at: attempts === 0 ? batch.now : stored.ends_at });
+  return attempts === 0 ? stored.charged_at : undefined;
+}
