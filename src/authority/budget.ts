@@ -41,9 +41,10 @@ export function readAmount(value: unknown): Amount | string {
 }
 
 export function amountText(amount: Amount): string {
+  if (amount % ONE === 0n) return String(amount / ONE);
   const digits = String(amount).padStart(BUDGET_LIMITS.digits + 1, "0");
   const fraction = digits.slice(-BUDGET_LIMITS.digits).replace(/0+$/, "");
-  return digits.slice(0, -BUDGET_LIMITS.digits) + (fraction && `.${fraction}`);
+  return `${digits.slice(0, -BUDGET_LIMITS.digits)}.${fraction}`;
 }
 
 /** For JSON that is written with `writeExact`. */
@@ -74,5 +75,8 @@ export function amountOf(text: string): Amount {
 export const amountsIn = (budget: Budget): Amounts =>
   new Map(Object.entries(budget).map(([unit, text]) => [unit, amountOf(text)]));
 
-export const budgetFrom = (amounts: Amounts): Budget =>
-  Object.fromEntries([...amounts].map(([unit, amount]) => [unit, amountText(amount)]));
+export function budgetFrom(amounts: Amounts): Budget {
+  const budget: Budget = {};
+  for (const [unit, amount] of amounts) budget[unit] = amountText(amount);
+  return budget;
+}

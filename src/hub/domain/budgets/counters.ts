@@ -21,14 +21,38 @@ const byId = rows.by(["id"]);
 export type StoredCounter = Counter & { isStored?: boolean };
 
 const amountsOf = (json: string | null): Amounts => (json === null ? NOTHING : amountsIn(JSON.parse(json)));
+
+/** Each charge of a batch reads what the one before it wrote, so amounts are kept beside their rows and their text. */
+const amountsOfRow = new WeakMap<object, Pick<Counter, "limits" | "spent" | "reported">>();
+const limitTexts = new WeakMap<Amounts, string | null>();
+
 const jsonOf = (amounts: Amounts): string | null => (amounts.size === 0 ? null : JSON.stringify(budgetFrom(amounts)));
+
+function jsonOfLimits(limits: Amounts): string | null {
+  if (!limitTexts.has(limits)) limitTexts.set(limits, jsonOf(limits));
+  return limitTexts.get(limits) as string | null;
+}
 
 export async function readCounter(finder: Finder, unread: Counter): Promise<StoredCounter> {
   const [row] = await byId(finder, unread.id);
   if (!row) return unread;
-  const limits = unread.kind === "delegation" ? amountsOf(row.limits) : unread.limits;
-  const stored = { limits, spent: amountsOf(row.spent), reported: amountsOf(row.reported), isStored: true };
-  return Object.assign({}, unread, stored);
+  const { limits, spent, reported } = amountsOfRow.get(row) ?? {
+    limits: amountsOf(row.limits),
+    spent: amountsOf(row.spent),
+    reported: amountsOf(row.reported),
+  };
+  const { id, kind, holder, name, endsAt } = unread;
+  return {
+    id,
+    kind,
+    holder,
+    name,
+    endsAt,
+    limits: kind === "delegation" ? limits : unread.limits,
+    spent,
+    reported,
+    isStored: true,
+  };
 }
 
 export async function unreadCountersOf(sql: Sql, spender: Spender, at: number): Promise<Counter[]> {
@@ -52,13 +76,15 @@ export async function loadCounters(loading: Loading, spender: Spender): Promise<
 
 export function storeCounter(batch: Batch, counter: StoredCounter): void {
   const { id, kind, limits, spent, reported, endsAt } = counter;
-  rows[counter.isStored ? "update" : "insert"](batch, {
+  const row = {
     id,
-    limits: kind === "delegation" ? jsonOf(limits) : null,
+    limits: kind === "delegation" ? jsonOfLimits(limits) : null,
     spent: jsonOf(spent),
     reported: jsonOf(reported),
     ends_at: endsAt,
-  });
+  };
+  amountsOfRow.set(row, counter);
+  rows[counter.isStored ? "update" : "insert"](batch, row);
 }
 
 /** The counters must have been read in this batch, and not changed since. */

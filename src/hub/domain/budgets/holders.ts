@@ -85,8 +85,6 @@ function endOf(period: "month" | number, at: number): number {
   return Date.UTC(date.getUTCFullYear(), date.getUTCMonth() + 1);
 }
 
-const UNSPENT = { spent: NOTHING, reported: NOTHING };
-
 function countersFor(
   holder: string,
   whose: string,
@@ -97,7 +95,16 @@ function countersFor(
   return [...byPeriod(budgets)].map(([period, { per, limits }]) => {
     const endsAt = period === "request" ? null : endOf(period, at);
     const [id, name] = [`${holder} ${period} ${endsAt ?? request}`, `${whose} budget per ${per}`];
-    return { id, kind: endsAt === null ? "request" : "period", holder, name, endsAt, limits, ...UNSPENT };
+    return {
+      id,
+      kind: endsAt === null ? "request" : "period",
+      holder,
+      name,
+      endsAt,
+      limits,
+      spent: NOTHING,
+      reported: NOTHING,
+    };
   });
 }
 
@@ -114,7 +121,16 @@ export function unreadCounters(spender: Spender, principals: (Principal | undefi
   for (const holder of lineOf(spender)) {
     const name =
       holder === id ? "this task's budget" : holder === request ? "the request's budget" : "a budget above it";
-    counters.push({ id: holder, kind: "delegation", holder, name, endsAt: null, limits: NOTHING, ...UNSPENT });
+    counters.push({
+      id: holder,
+      kind: "delegation",
+      holder,
+      name,
+      endsAt: null,
+      limits: NOTHING,
+      spent: NOTHING,
+      reported: NOTHING,
+    });
   }
   return counters;
 }
