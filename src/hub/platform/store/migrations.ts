@@ -273,6 +273,10 @@ const MIGRATIONS: Migration[] = [
       span text not null, starts_at bigint not null, user_id text not null, agent_id text not null,
       resource_id text not null, unit text not null, enforced text not null, reported text not null,
       primary key (span, starts_at, user_id, agent_id, resource_id, unit)) ${clustered};
+    create table budget_retries (
+      id text primary key, call_id text not null, attempts integer not null, charged_at bigint not null, ends_at bigint not null
+    );
+    create index budget_retries_by_end on budget_retries (ends_at);
   `,
 ];
 
