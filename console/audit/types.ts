@@ -14,6 +14,7 @@ export const TYPES: Record<Entry["type"], Tone> = {
   "approval.decided": "plain",
   "approval.requested": "plain",
   "approval.settled": "plain",
+  "budget.raised": "warn",
   "call.ended": "plain",
   "call.interrupted": "warn",
   "call.refused": "bad",
@@ -72,4 +73,5 @@ export const TYPES: Record<Entry["type"], Tone> = {
   "token.issued": "plain",
   "token.refused": "bad",
   "token.revoked": "warn",
+  "usage.reported": "plain",
 };

@@ -1,3 +1,4 @@
+import { amountsInWords } from "../../src/authority/budget.ts";
 import { Numeral } from "../../src/authority/exact-json.ts";
 
 /** What agents and people wrote has no schema, so each use says what it can take. */
@@ -11,3 +12,5 @@ export const asRecord = (value: unknown): Loose => (isRecord(value) ? value : {}
 export const asList = (value: unknown): unknown[] => (Array.isArray(value) ? value : []);
 export const asText = (value: unknown): string => (typeof value === "string" ? value : "");
 export const asTexts = (value: unknown): string[] => asList(value).filter((item) => typeof item === "string");
+
+export const amountsText = (amounts: unknown): string => amountsInWords(asRecord(amounts));

@@ -3,7 +3,7 @@ import type { ReactNode } from "react";
 import { api, at, body, type Schemas } from "../api/client.ts";
 import { POLL_MS, queries, refresh } from "../api/queries.ts";
 import { ExactJson, Plain, Quoted } from "../content/quoted.tsx";
-import { asList, asRecord, isRecord, type Loose } from "../content/shapes.ts";
+import { amountsText, asList, asRecord, isRecord, type Loose } from "../content/shapes.ts";
 import { Value } from "../content/value.tsx";
 import { useMe } from "../shell/session.tsx";
 import { Badge, toneOf } from "../ui/badge.tsx";
@@ -90,7 +90,7 @@ function Decide({ approval: { id } }: { approval: Found }): ReactNode {
 function statusText({ status, reason, votes, chain, kind, user }: Found, me: string): string {
   if (status !== "pending") return `This is ${status}${reason ? `: ${reason}` : ""}.`;
   if (votes.some(({ by }) => by === me)) return "You have approved it. It waits for others to approve too.";
-  if (kind === "scope") return `Only ${user} can grant this.`;
+  if (kind === "scope" || kind === "budget") return `Only ${user} can grant this.`;
   if (kind === "account") return `Only ${user} can connect their account.`;
   if (chain.includes(me)) return "You are in its chain, so someone else must decide it.";
   return "You are not among those who are asked to decide it.";
@@ -118,6 +118,7 @@ function Shown({ approval, next }: { approval: Found; next?: string }): ReactNod
       <Facts
         of={{
           Chain: <Chain of={chain} />,
+          "Could spend": approval.budget && <b>{amountsText(approval.budget)} more</b>,
           [kind === "scope" ? "Would gain" : "Scope"]: <Chips of={scope} />,
           Needs: approvers.length > 0 && approvers,
           Asked: <Relative at={approval.createdAt} />,
@@ -130,6 +131,12 @@ function Shown({ approval, next }: { approval: Found; next?: string }): ReactNod
         <RequestedCall by={approval.requester} request={approval.request} />
       ) : (
         <Requested by={approval.requester} request={approval.request} />
+      )}
+      {kind === "budget" && status === "pending" && (
+        <p className="notice warn">
+          Approving raises the limits of this task, and of those above it, until it can spend that much more. Other
+          tasks under those limits share what is added.
+        </p>
       )}
       {kind === "access" && (
         <p className="notice warn">

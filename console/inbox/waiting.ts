@@ -37,6 +37,7 @@ export function approvalTitle({
     account: `${requester} needs your account at ${target}`,
     action: `${requester} wants to take an action`,
     scope: `${requester} asks for more authority`,
+    budget: `${requester} asks for a larger budget`,
   }[kind];
 }
 

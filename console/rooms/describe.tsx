@@ -1,6 +1,6 @@
 import type { ReactNode } from "react";
 import type { Entry } from "../api/client.ts";
-import { asList, asRecord, asText, asTexts } from "../content/shapes.ts";
+import { amountsText, asList, asRecord, asText, asTexts } from "../content/shapes.ts";
 import { visible } from "../content/visible.ts";
 import { Badge } from "../ui/badge.tsx";
 import { Chips, counted } from "../ui/names.tsx";
@@ -77,6 +77,11 @@ function token({ actor, target, data }: Entry): ReactNode[] {
   return [who(actor), "got a token", target && "for", target && who(target), chips(data.scope)];
 }
 
+const raisedLimits = (raised: unknown): ReactNode[] =>
+  asList(raised)
+    .map(asRecord)
+    .map(({ unit, from, to }) => chips(`${asText(unit)}: ${asText(from)} → ${asText(to)}`));
+
 function words(entry: Entry): ReactNode[] {
   const { type, actor, target, chain, data } = entry;
   const delegate = who(chain?.at(-1));
@@ -115,6 +120,7 @@ function words(entry: Entry): ReactNode[] {
       return ["A webhook for the task of", delegate, "failed"];
     case "approval.requested": {
       if (data.kind === "account") return [who(actor), "needs the account of", who(chain?.[0]), "at", who(target)];
+      if (data.kind === "budget") return [who(actor), "asked", who(target), `for ${amountsText(data.budget)} more`];
       const groups = asList(data.gates).map((gate) => asText(asRecord(gate).group));
       return [who(actor), "needs the approval of", who([...new Set(groups)].join(" and ") || target)];
     }
@@ -122,6 +128,10 @@ function words(entry: Entry): ReactNode[] {
       return [who(actor), data.decision === "approve" ? "approved" : "denied", "the request"];
     case "approval.settled":
       return ["The request is", badge(data.status)];
+    case "budget.raised":
+      return [who(actor), "let", who(target), `spend ${amountsText(data.budget)} more`, ...raisedLimits(data.raised)];
+    case "usage.reported":
+      return [who(actor), `reported using ${amountsText(data.usage)}`];
     case "question.asked":
       return [who(actor), "asked", who(target)];
     case "question.passed":

@@ -76,3 +76,9 @@ export const amountsIn = (budget: Budget): Amounts =>
 
 export const budgetFrom = (amounts: Amounts): Budget =>
   Object.fromEntries([...amounts].map(([unit, amount]) => [unit, amountText(amount)]));
+
+/** As in "50 usd and 200 calls". */
+export const amountsInWords = (amounts: Record<string, unknown>): string =>
+  Object.entries(amounts)
+    .map(([unit, amount]) => `${amount} ${unit}`)
+    .join(" and ");

@@ -45,6 +45,10 @@ export const RULES: Record<string, Record<string, [cause: string, advice: string
       "A handoff to another hub's agent was given a budget, which this hub could not enforce.",
       "Leave the budget out, and agree on limits with that hub's operator.",
     ],
+    report_changed: [
+      "A report of usage has the id of an earlier one, and other amounts.",
+      "Give each report its own id, and repeat an id only to retry.",
+    ],
     fan_out: [
       "The delegation has too many live or pending handoffs.",
       "Wait for some to end, or raise `limits.fanOut`.",

@@ -1,4 +1,5 @@
 import { type Command, Option } from "commander";
+import { amountsInWords } from "../../authority/budget.ts";
 import { writeExact } from "../../authority/exact-json.ts";
 import { notEmpty, wholeNumber } from "../input.ts";
 import { chainText, examples, fields, fromNow, shorten, table } from "../layout.ts";
@@ -10,6 +11,7 @@ const STATUSES = ["pending", "approved", "denied", "expired", "withdrawn", "all"
 const COVERS: Record<string, string> = {
   call: "this one call, with exactly these arguments",
   access: "any number of calls within the scope, with any arguments, until the task ends",
+  budget: "raising the limits of this task, and of those above it, until it can spend that much more",
 };
 
 export interface Gate {
@@ -29,6 +31,7 @@ interface Approval {
   target: string;
   chain: string[];
   scope: string[];
+  budget: Record<string, unknown> | null;
   room: string;
   rootIntent: string;
   request: Record<string, unknown> | null;
@@ -40,6 +43,10 @@ interface Approval {
 type Options = SignInOptions & { json?: boolean };
 
 const pathOf = (id: string): string => `approvals/${encodeURIComponent(id)}`;
+
+function whatText({ kind, target, budget }: Approval): string {
+  return budget ? `${kind}: ${amountsInWords(budget)} more` : `${kind} ${target}`;
+}
 
 export function gatesText(gates: Gate[]): string {
   return gates.map(({ policy, group, quorum }) => `${quorum} of ${group} (${policy})`).join(" and ");
@@ -55,7 +62,7 @@ async function list(options: Options & { status: string; room?: string; limit: n
   const rows = shown.map((approval) => [
     approval.id,
     approval.status,
-    `${approval.kind} ${approval.target}`,
+    whatText(approval),
     chainText(approval.chain),
     approval.status === "pending" ? fromNow(approval.deadline) : "",
     shorten(approval.rootIntent, 40),
@@ -72,14 +79,14 @@ async function show(id: string, options: Options): Promise<void> {
   const { kind, status, reason, request, votes } = approval;
   const facts = fields({
     Status: status === "pending" ? `pending, until ${approval.deadline}` : `${status}: ${reason}`,
-    What: `${kind} ${approval.target}`,
+    What: whatText(approval),
     "Asked by": `${approval.requester}, for ${approval.user}`,
     Chain: chainText(approval.chain),
     Scope: approval.scope.join(" "),
     Needs:
       kind === "account"
         ? `${approval.user} to run \`legate accounts connect ${approval.target}\``
-        : gatesText(approval.gates),
+        : gatesText(approval.gates) || `the approval of ${approval.user}`,
     Room: approval.room,
     Intent: approval.rootIntent,
     Covers: COVERS[kind] ?? null,

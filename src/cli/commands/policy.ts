@@ -84,9 +84,22 @@ function jsonObject(text: string): object {
   throw new InvalidArgumentError(`It must be a JSON object, such as '{"amount": 900}'.`);
 }
 
+function amountLeft(given: string, earlier?: Record<string, string>): Record<string, string> {
+  const [, unit, amount] = /^([^=]+)=(.+)$/.exec(given) ?? [];
+  if (!unit || !amount) throw new InvalidArgumentError("Give a unit and an amount, such as usd=50.");
+  return { ...earlier, [unit]: amount };
+}
+
 async function explain(
   chain: string[],
-  options: Options & { scope?: string[]; skill?: string; room?: string; operation?: string; input?: object },
+  options: Options & {
+    scope?: string[];
+    skill?: string;
+    room?: string;
+    operation?: string;
+    input?: object;
+    budget?: Record<string, string>;
+  },
 ): Promise<void> {
   if (chain.length < 2) throw new UsageError("name a chain: who starts it, then at least one agent");
   const { scope, skill, room, operation, input } = options;
@@ -99,6 +112,7 @@ async function explain(
     room,
     operation,
     input,
+    budget: options.budget,
   });
   if (answer.outcome === "deny") process.exitCode = 1;
   if (options.json) return printJson(answer);
@@ -151,6 +165,7 @@ export function registerPolicy(program: Command): void {
     .option("--room <id>", "a room whose history counts", notEmpty)
     .option("--operation <name>", "a call at the resource; --scope is then the last agent's", notEmpty)
     .option("--input <json>", "the arguments of that call", jsonObject)
+    .option("--budget <unit=amount>", "what the work has left, such as usd=50; repeat it for more units", amountLeft)
     .option("--json", "print {outcome, hops}")
     .addHelpText("after", examples("legate policy explain requester orchestrator deployer --scope deploy:prod"))
     .action(explain);

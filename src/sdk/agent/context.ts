@@ -9,6 +9,7 @@ import type { HubLink } from "../hub-link.ts";
 import { type OnWaiting, untilApproved } from "../polling.ts";
 import type { TokenReply } from "../renewing-token.ts";
 import { type AskOptions, ask, askOnce } from "./ask.ts";
+import { type Balance, readBalance, reportUsage, requestBudget, type Usage } from "./budget.ts";
 import { type Resource, type ResourceOptions, resourceAt } from "./resource.ts";
 import { type ApprovalOptions, type Approved, approval, type RoomEntry, readRoom, stepUp } from "./room.ts";
 import type { Run } from "./run.ts";
@@ -150,6 +151,15 @@ export interface TaskContext extends Authority {
   reject(reason: string): never;
   /** Asks the root user for a scope that the task lacks, and waits. What it gives acts with that scope, until the task ends. */
   stepUp(scope: string | string[], reason: string): Promise<Authority>;
+  /** The task's limits, and what it can still spend. */
+  budget(): Promise<Balance>;
+  /**
+   * Counts use that the hub cannot see, such as `{ tokens: 1200 }`, against the budget. It also works just after the task
+   * has ended. If `overdrawn`, a limit has been passed, and the hub refuses the task's calls and handoffs.
+   */
+  reportUsage(usage: Usage): Promise<Balance & { overdrawn: boolean }>;
+  /** Asks the root user to let the task spend this much more, and waits. Throws a `LegateError` unless they approve. */
+  requestBudget(budget: Usage, reason: string): Promise<Balance>;
 }
 
 export function contextFor(link: HubLink, run: Run, message: Message, extensions: string[]): TaskContext {
@@ -173,6 +183,9 @@ export function contextFor(link: HubLink, run: Run, message: Message, extensions
     approval: (action, options) => approval(link, run, action, options),
     note: async (kind, text, data) => void (await post("notes", { kind, text, data })),
     say: async (text, options) => (await post<{ tasks: Mentioned[] }>("messages", { text, ...options })).tasks,
+    budget: () => readBalance(link, run),
+    reportUsage: (usage) => reportUsage(link, run, usage),
+    requestBudget: (budget, reason) => requestBudget(link, run, budget, reason),
     readRoom: () => readRoom(link, run.assignment),
     progress(text) {
       if (signal.aborted) return;

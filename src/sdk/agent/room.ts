@@ -32,7 +32,7 @@ export interface RoomEntry {
 type Settled = Approved & { status: string; reason: string; granted: string | null };
 
 /** Asks at `route`, shows the task as auth-required, and throws unless the answer is yes. */
-async function askAndWait(
+export async function askAndWait(
   link: HubLink,
   run: Run,
   route: string,

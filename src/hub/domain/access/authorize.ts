@@ -54,7 +54,7 @@ export interface QuestionFacts {
 
 export interface ApprovalFacts {
   delegation: DelegationFacts;
-  /** The scope that it asks the root user for, if it is a step-up. */
+  /** If it is a step-up: the scope that it asks the root user for, or in which it asks to spend more. */
   stepUp?: string[];
   /** It asks the root user to connect an account. */
   account?: boolean;

@@ -1,4 +1,5 @@
 import { v7 as uuid } from "uuid";
+import { amountsInWords, type Budget } from "../../../authority/budget.ts";
 import type { Config } from "../../platform/config/schema.ts";
 import { append } from "../../platform/journal/append.ts";
 import { type Batch, NOT_NULL, query, type Sql, type Tables, table } from "../../platform/store/index.ts";
@@ -36,14 +37,16 @@ export interface Vote {
   seq: number;
 }
 
-export interface Approval extends Omit<Row, "gates" | "votes" | "scope"> {
+export interface Approval extends Omit<Row, "gates" | "votes" | "scope" | "budget"> {
+  budget: Budget | null;
   gates: Gate[];
   votes: Vote[];
   scope: string[];
 }
 
 export function approvalFrom(row: Row): Approval {
-  return { ...row, gates: JSON.parse(row.gates), votes: JSON.parse(row.votes), scope: JSON.parse(row.scope) };
+  const budget = JSON.parse(row.budget ?? "null");
+  return { ...row, gates: JSON.parse(row.gates), votes: JSON.parse(row.votes), scope: JSON.parse(row.scope), budget };
 }
 
 export async function findApproval(sql: Sql, id: string): Promise<Approval | undefined> {
@@ -74,6 +77,8 @@ interface Asking extends Pick<Approval, "kind" | "requester" | "target" | "scope
   digest?: string;
   /** The grant or issued API key with which a further message was sent. */
   credential?: string;
+  /** How much more a delegate asks to spend. */
+  budget?: Budget;
   /** Exactly what is to be approved. */
   content: Record<string, unknown>;
 }
@@ -89,7 +94,7 @@ export async function admitApprovers(
 }
 
 export async function askApproval(batch: Batch, config: Config, asking: Asking): Promise<Approval> {
-  const { delegation, kind, requester, target, scope, gates, content } = asking;
+  const { delegation, kind, requester, target, scope, gates, budget, content } = asking;
   const id = uuid();
   const deadline = Math.min(
     delegation.expiresAt,
@@ -97,7 +102,7 @@ export async function askApproval(batch: Batch, config: Config, asking: Asking):
       (gate) => batch.now + (gate.deadline ?? config.approvals.deadline),
     ),
   );
-  const data = { approval: id, kind, scope, gates, deadline: new Date(deadline).toISOString() };
+  const data = { approval: id, kind, scope, budget, gates, deadline: new Date(deadline).toISOString() };
   const seq = await append(batch, {
     type: "approval.requested",
     actor: requester,
@@ -115,6 +120,7 @@ export async function askApproval(batch: Batch, config: Config, asking: Asking):
     requester,
     target,
     scope: JSON.stringify(scope),
+    budget: budget ? JSON.stringify(budget) : null,
     request_digest: asking.digest ?? null,
     gates: JSON.stringify(gates),
     votes: "[]",
@@ -222,8 +228,9 @@ export async function forgetRequestDigests(batch: Batch, room: string, delegatio
 }
 
 /** What a waiting party is told. */
-export function waitingText({ kind, gates, target, scope }: Approval): string {
+export function waitingText({ kind, gates, target, scope, budget }: Approval): string {
   if (kind === "scope") return `waiting for ${target} to grant ${scope.join(" ")}`;
+  if (budget) return `waiting for ${target} to allow ${amountsInWords(budget)} more`;
   if (kind === "account") return `waiting for the user to connect their account at ${target}`;
   return `waiting for approval by ${[...new Set(gates.map(({ group }) => group))].join(" and ")}`;
 }

@@ -41,6 +41,7 @@ export function approvalSenders(services: Uses<"store" | "config" | "keys" | "lo
       target: row.target,
       chain: delegation.chain,
       scope: JSON.parse(row.scope),
+      ...(row.budget !== null && { budget: JSON.parse(row.budget) }),
       gates: JSON.parse(row.gates),
       room: row.room_id,
       deadline: new Date(row.deadline).toISOString(),

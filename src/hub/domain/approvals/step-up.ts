@@ -1,7 +1,10 @@
+import type { Budget } from "../../../authority/budget.ts";
 import type { Config } from "../../platform/config/schema.ts";
 import { Problem } from "../../platform/problem.ts";
 import { type Batch, query, type Sql } from "../../platform/store/index.ts";
 import type { Authority, Caller } from "../access/caller.ts";
+import { countersOf } from "../budgets/counters.ts";
+import { beyondRaising } from "../budgets/raise.ts";
 import { credentialEnd } from "../credentials/started-work.ts";
 import { decide } from "../delegation/decide.ts";
 import { type Delegation, findDelegation } from "../delegation/delegations.ts";
@@ -14,9 +17,35 @@ import { type Approval, askApproval, tooManyPending } from "./approvals.ts";
 import { cannotShow } from "./gates.ts";
 
 /**
- * What a delegate asks for in mid-task: more scope, or approval of an action. No delegation is ever widened: the root
- * user gives the agent a new one, out of their own authority, which ends when the task's does.
+ * What a delegate asks for in mid-task: more scope, more budget, or approval of an action. No delegation's scope is
+ * ever widened: the root user gives the agent a new one, out of their own authority, which ends when the task's does.
  */
+
+const noPerson = (): Problem =>
+  new Problem("forbidden", "may_not_delegate", "this chain has no person at its root to grant more");
+
+/** Asks the root user to let a delegation spend more. What they could never grant is refused at once. */
+export function askForBudget(
+  { store, config }: Uses<"store" | "config">,
+  caller: Caller,
+  id: string,
+  { budget, reason }: { budget: Budget; reason: string },
+): Promise<Approval> {
+  return asDelegate(store, caller, id, async (batch, delegation) => {
+    const { to, chain, scope } = delegation;
+    const user = await activePrincipal(batch, chain[0] as string);
+    if (user?.kind !== "user") return noPerson();
+    const refusal =
+      beyondRaising(await countersOf(batch, delegation, batch.now), budget) ??
+      (await tooManyPending(batch, delegation));
+    if (refusal) return problemOfDenial(refusal);
+    const asking = { delegation, requester: to, target: user.id, scope, budget, gates: [], content: { reason } };
+    return askApproval(batch, config, { kind: "budget", ...asking });
+  });
+}
+
+export const problemOfDenial = ({ rule, reason, members }: Denial): Problem =>
+  new Problem("forbidden", rule, reason, undefined, members);
 
 /** Asks the root user for a scope. What they could never grant is refused at once. */
 export function askForScope(
@@ -28,13 +57,12 @@ export function askForScope(
   return asDelegate(store, caller, id, async (batch, delegation) => {
     const { to, chain } = delegation;
     const [user, agent] = [await activePrincipal(batch, chain[0] as string), await activePrincipal(batch, to)];
-    if (user?.kind !== "user")
-      return new Problem("forbidden", "may_not_delegate", "this chain has no person at its root to grant more");
+    if (user?.kind !== "user") return noPerson();
     const refusal =
       tooWide(scope, user.scope, `what ${user.id} holds`) ??
       tooWide(scope, agent?.scope ?? [], `the ceiling of ${to}`) ??
       (await tooManyPending(batch, delegation));
-    if (refusal) return new Problem("forbidden", refusal.rule, refusal.reason);
+    if (refusal) return problemOfDenial(refusal);
     const asking = { delegation, requester: to, target: user.id, scope, gates: [], content: { reason } };
     return askApproval(batch, config, { kind: "scope", ...asking });
   });

@@ -4,6 +4,7 @@ import { Problem } from "../../platform/problem.ts";
 import { type Batch, query, type Store } from "../../platform/store/index.ts";
 import { type ApprovalFacts, authorize, problemFor } from "../access/authorize.ts";
 import type { Caller } from "../access/caller.ts";
+import { raiseBudget } from "../budgets/raise.ts";
 import { type Delegation, findDelegation, under } from "../delegation/delegations.ts";
 import { endDelegation } from "../delegation/end.ts";
 import { activate } from "../delegation/open.ts";
@@ -14,13 +15,13 @@ import { evaluatePolicy, policyInputOf } from "../policy/evaluate.ts";
 import type { Gate } from "../policy/policy.ts";
 import { APPROVALS, type Approval, admitApprovers, findApproval, markSettled, type Vote } from "./approvals.ts";
 import { gatesBeyond } from "./gates.ts";
-import { grantScope } from "./step-up.ts";
+import { grantScope, problemOfDenial } from "./step-up.ts";
 
 /** What `authorize` needs to know of an approval. */
 function approvalFacts({ kind, gates, scope }: Approval, delegation: Delegation): ApprovalFacts {
   return {
     delegation,
-    stepUp: kind === "scope" ? scope : undefined,
+    stepUp: kind === "scope" || kind === "budget" ? scope : undefined,
     account: kind === "account",
     groups: [...new Set(gates.map(({ group }) => group))],
   };
@@ -61,7 +62,7 @@ async function isPassed(batch: Batch, { group, quorum }: Gate, votes: Vote[]): P
 
 /** Policy may have changed while the request waited: gives the gates as they now are, or why it is now forbidden. */
 async function gatesNow(batch: Batch, approval: Approval, delegation: Delegation): Promise<Gate[] | string> {
-  if (approval.kind === "action" || approval.kind === "scope") return approval.gates;
+  if (["action", "scope", "budget"].includes(approval.kind)) return approval.gates;
   // Whoever sends a task a message, policy is asked about its owner.
   const requester = approval.kind === "message" ? delegation.from : approval.requester;
   const [by, target] = [await memberOf(batch, requester, delegation), await activePrincipal(batch, approval.target)];
@@ -110,10 +111,11 @@ export async function vote(
     );
 
   const refused =
-    approval.kind === "scope" &&
     decision === "approve" &&
-    (await grantScope(batch, config, approval, delegation, authority));
-  if (refused) return new Problem("forbidden", refused.rule, refused.reason);
+    (approval.budget
+      ? await raiseBudget(batch, delegation, approval.budget, { actor: voter.id, approval: id })
+      : approval.kind === "scope" && (await grantScope(batch, config, approval, delegation, authority)));
+  if (refused) return problemOfDenial(refused);
 
   const groups = approval.gates
     .map(({ group }) => group)

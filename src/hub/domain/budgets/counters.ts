@@ -66,6 +66,19 @@ export function count(batch: Batch, counters: readonly StoredCounter[], amounts:
   for (const counter of counted(counters, amounts, how)) storeCounter(batch, counter);
 }
 
+/** A report with an id is kept as a counter of its own, which no charge draws on. */
+const reportId = (delegation: string, report: string): string => `report ${delegation} ${report}`;
+
+export async function earlierReport(finder: Finder, delegation: string, report: string): Promise<Amounts | undefined> {
+  const [row] = await byId(finder, reportId(delegation, report));
+  return row && amountsOf(row.reported);
+}
+
+export function rememberReport(batch: Batch, delegation: string, report: string, usage: Amounts, until: number): void {
+  const id = reportId(delegation, report);
+  rows.insert(batch, { id, limits: null, spent: null, reported: jsonOf(usage), ends_at: until });
+}
+
 /** Kept for a day, since a node whose clock is behind still charges to a period that has ended. */
 const KEPT_MS = 86_400_000;
 

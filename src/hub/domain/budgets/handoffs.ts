@@ -4,7 +4,7 @@ import type { Batch } from "../../platform/store/index.ts";
 import { type Denial, deny } from "../delegation/rules.ts";
 import { count, countersOf, readCounter, type StoredCounter, storeCounter, unreadCountersOf } from "./counters.ts";
 import type { Counter, Spender } from "./holders.ts";
-import { overdrawn, shortfall } from "./rules.ts";
+import { counted, leftOf, overdrawn, shortfall, within } from "./rules.ts";
 
 /** What a handoff costs, and the budget that it may be given. */
 
@@ -41,6 +41,11 @@ export function beyondBudget(counters: Counter[], opening: Spender, budget: Budg
     shortfall(payers(counters, opening), HANDOFF, "this handoff needs") ??
     (budget && shortfall(above, amountsIn(budget), `${to} was to be given`))
   );
+}
+
+/** What the delegate will have left as it starts, which is also what policy reads when it is asked again at a gate. */
+export function leftAfterHandoff(counters: Counter[], opening: Spender, budget: Budget = {}): Amounts {
+  return within(leftOf([...counters, ...counted(payers(counters, opening), HANDOFF, "charged")]), amountsIn(budget));
 }
 
 /** Charges a handoff, and stores the budget that it was given. */

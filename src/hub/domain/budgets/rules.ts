@@ -24,6 +24,11 @@ function tightest(counters: readonly Counter[]): Map<string, Counter> {
 export const leftOf = (counters: readonly Counter[]): Amounts =>
   new Map([...tightest(counters)].map(([unit, counter]) => [unit, leftIn(counter, unit)]));
 
+/** What is left once work is given a budget of its own. */
+export function within(left: Amounts, given: Amounts): Amounts {
+  return new Map([...left, ...[...given].filter(([unit, amount]) => amount <= (left.get(unit) ?? amount))]);
+}
+
 function exceeded(counter: Counter, unit: string, cause: string): Denial {
   const [limit, left] = [counter.limits.get(unit) as Amount, leftIn(counter, unit)];
   const next = counter.endsAt === null ? "" : `; it starts afresh at ${new Date(counter.endsAt).toISOString()}`;

@@ -15,7 +15,7 @@ import {
 import { cannotShow, earlierAsking, requestDigest } from "../approvals/gates.ts";
 import { count, countersOf } from "../budgets/counters.ts";
 import { chargeFor } from "../budgets/prices.ts";
-import { overdrawn, shortfall } from "../budgets/rules.ts";
+import { leftOf, overdrawn, shortfall } from "../budgets/rules.ts";
 import { recordCallStart } from "../calls/record.ts";
 import type { Resource } from "../directory/principal.ts";
 import { activePrincipal } from "../directory/principals.ts";
@@ -68,7 +68,7 @@ export async function decideCall(
   const counters = await countersOf(batch, parent, batch.now);
   const verdict = await evaluateCall(
     batch,
-    policyInputOf(parent, principal, resource, scope),
+    Object.assign(policyInputOf(parent, principal, resource, scope), { left: () => leftOf(counters) }),
     operation,
     input,
     request.paths,

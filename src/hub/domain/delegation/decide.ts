@@ -9,7 +9,7 @@ import { findAccount } from "../accounts/stored.ts";
 import { askApproval, collect, gatesPassedBy } from "../approvals/approvals.ts";
 import { cannotShow, earlierAsking, gatesBeyond, requestDigest } from "../approvals/gates.ts";
 import { loadCounters } from "../budgets/counters.ts";
-import { beyondBudget, countersOfNew, openBudget } from "../budgets/handoffs.ts";
+import { beyondBudget, countersOfNew, leftAfterHandoff, openBudget } from "../budgets/handoffs.ts";
 import type { Spender } from "../budgets/holders.ts";
 import { recordRefusedCall } from "../calls/record.ts";
 import { findGrant } from "../credentials/find-grant.ts";
@@ -177,7 +177,8 @@ async function decideHandoff(
   const place = placeFor(parent, chain, request);
   const counters = await countersOfNew(batch, place);
   const room = parent?.room ?? request.room;
-  const input = { by: from, target: to, chain, depth, scope, skill, room, tree: parent && rootOf(parent) };
+  const left = () => leftAfterHandoff(counters, place, request.budget);
+  const input = { by: from, target: to, chain, depth, scope, skill, room, tree: parent && rootOf(parent), left };
   const verdict = await evaluatePolicy(batch, input);
   if (verdict.outcome === "deny") return verdict;
   const { gates, determining } = verdict;

@@ -225,7 +225,8 @@ export async function rootIntentFor(sql: Sql, caller: Caller, delegation: Delega
   return since !== undefined && since <= origin.seq ? origin.intent : "";
 }
 
-async function wasWithheld(sql: Sql, { id, room, status }: Delegation): Promise<boolean> {
+/** It has never been approved, so its delegate was given nothing. */
+export async function wasWithheld(sql: Sql, { id, room, status }: Delegation): Promise<boolean> {
   if (status === "active" || status === "pending") return status === "pending";
   const asked = query
     .selectFrom(approvalStates)

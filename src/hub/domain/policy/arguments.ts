@@ -13,7 +13,9 @@ export type Scalar = "String" | "Long" | "Bool";
 export type SlotType = Scalar | `Set<${Scalar}>`;
 export type Path = string[];
 
-export type Term = { path: Path } | { number: string } | { operator: string; left: Term; right: Term };
+/** An argument, what is left of a unit of the budget, a number, or arithmetic on those. */
+export type Term =
+  { path: Path } | { unit: string } | { number: string } | { operator: string; left: Term; right: Term };
 
 export type Slot =
   | { kind: "value"; path: Path; type: SlotType }
@@ -41,10 +43,10 @@ const ATTRIBUTES = new Map<unknown, SlotType>([
   ...TEXT_SETS.map((name) => [name, "Set<String>"] as const),
 ]);
 const LITERALS: Record<string, Scalar> = { string: "String", number: "Long", boolean: "Bool" };
-const CONTEXT = { Var: "context" };
+export const CONTEXT = { Var: "context" };
 
 /** The names below `context` that an expression reads. */
-function contextPath(node: unknown): Path | undefined {
+export function contextPath(node: unknown): Path | undefined {
   if (isObject(node) && node.Var === "context") return [];
   const [operator, { left, attr }] = parts(node);
   return operator === "." ? contextPath(left)?.concat(attr as string) : undefined;
@@ -64,6 +66,8 @@ export function mentionsInput(node: unknown): boolean {
 function termOf(node: unknown): Term | undefined {
   const path = argumentAt(node);
   if (path) return path.length > 0 ? { path } : undefined;
+  const [field, unit, below] = contextPath(node) ?? [];
+  if (field === "budget" && unit !== undefined && below === undefined) return { unit };
   if (isObject(node) && typeof node.Value === "number") return { number: String(node.Value) };
   const [operator, operands] = parts(node);
   const decimal = operator === "decimal" && (operands[0] as { Value?: unknown } | undefined)?.Value;
@@ -117,11 +121,27 @@ function testOf(node: unknown): Slot | undefined {
     const [first, ...path] = holder.concat(operands.attr as string | string[]);
     return first === "input" && path.length > 0 ? { kind: "has", path, from: holder.length - 1 } : undefined;
   }
-  if ((operator !== "==" && !ORDERS.has(operator)) || !mentionsInput(node)) return undefined;
-  const [left, right] = Object.values(operands).map(termOf);
-  if (!left || !right) return undefined;
+  const compared = comparisonOf(node);
+  if (!compared || !mentionsInput(node)) return undefined;
+  const { left, right } = compared;
   if (operator === "==" && "path" in left && "path" in right) return { kind: "same", paths: [left.path, right.path] };
-  return { kind: "compare", operator: ORDERS.get(operator) ?? operator, left, right };
+  return compared;
+}
+
+export function comparisonOf(node: unknown): (Slot & { kind: "compare" }) | undefined {
+  const [operator, operands] = parts(node);
+  if (operator !== "==" && !ORDERS.has(operator)) return undefined;
+  const [left, right] = Object.values(operands).map(termOf);
+  return left && right && { kind: "compare", operator: ORDERS.get(operator) ?? operator, left, right };
+}
+
+export const unitsIn = (term: Term): string[] =>
+  "operator" in term ? [term.left, term.right].flatMap(unitsIn) : "unit" in term ? [term.unit] : [];
+
+/** Such a number has lost digits on its way out of Cedar, so its policy cannot be rewritten. */
+export function hasLongNumber(node: unknown): boolean {
+  if (typeof node === "number") return !Number.isSafeInteger(node);
+  return typeof node === "object" && node !== null && Object.values(node).some(hasLongNumber);
 }
 
 /** The policy with a slot in place of each use of `context.input`, and those slots by name. */
@@ -157,10 +177,6 @@ export function withSlots(policy: PolicyJson): { json: PolicyJson; slots: Map<st
   }
 
   const conditions = policy.conditions.map(({ kind, body }) => ({ kind, body: rewrite(body, "Bool") }));
-  JSON.stringify(policy.conditions, (_, value) => {
-    if (typeof value === "number" && !Number.isSafeInteger(value))
-      faults.add(`a number in a policy on an operation is at most ${Number.MAX_SAFE_INTEGER}`);
-    return value;
-  });
+  if (hasLongNumber(policy)) faults.add(`a number in a policy on an operation is at most ${Number.MAX_SAFE_INTEGER}`);
   return { json: { ...policy, conditions } as PolicyJson, slots, faults: [...faults] };
 }

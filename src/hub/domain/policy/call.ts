@@ -4,6 +4,7 @@ import { inputSchema } from "../calls/input-schema.ts";
 import type { Input, Operation } from "../calls/operations.ts";
 import type { Shape } from "../calls/shape.ts";
 import { deny } from "../delegation/rules.ts";
+import { allBudgetReads } from "./budget.ts";
 import {
   answerTo,
   type Needs,
@@ -47,6 +48,7 @@ const needsOf = (access: Needs, operation: Needs): Needs => ({
   skills: access.skills.concat(operation.skills),
   readsHistory: access.readsHistory || operation.readsHistory,
   readsPeers: access.readsPeers || operation.readsPeers,
+  budget: access.budget ? allBudgetReads([access.budget, operation.budget]) : operation.budget,
 });
 
 /**
@@ -85,7 +87,7 @@ export async function evaluateCall(
   }
 
   // 3. The operation. A slot that cannot be filled is left out, and is an error only to a policy that gets that far.
-  const read = slotReader(input, shape);
+  const read = slotReader(input, shape, onOperation.budget && (await access.left(sql)));
   const [values, unread]: [Record<string, SlotValue>, Map<string, string>] = [{}, new Map()];
   for (const [name, slot] of onOperation.slots) {
     const filled = read(slot);

@@ -3,10 +3,11 @@ import canonicalize from "canonicalize";
 import { digest } from "../../../authority/claims.ts";
 import { count, duration, id as groupName } from "../../platform/config/fields.ts";
 import { slotType, withSlots } from "./arguments.ts";
+import { budgetMembers, withBudgetTests } from "./budget.ts";
 import { literalsIn, mentionsIn } from "./conditions.ts";
 import { type Cedar, wellFormed, withCedar } from "./engine.ts";
 import type { Gate, Parsed, Policy, PolicyRequest } from "./policy.ts";
-import { operationAction, POLICY_SCHEMA } from "./schema.ts";
+import { operationAction, POLICY_SCHEMA, schemaWithBudget } from "./schema.ts";
 import { historyReaders, type ReadsHistory, type Select, type Selection, selector } from "./select.ts";
 
 /**
@@ -133,24 +134,26 @@ const actionsIn = (node: unknown): string[] => [
   ...new Set(mentionsIn(node).flatMap(({ of, name }) => (of === "Action" ? [name] : []))),
 ];
 const isOperation = (action: string): boolean => action.includes("/");
+const isRewritten = ({ operations, budget }: Pick<Parsed, "operations" | "budget">): boolean =>
+  operations.length > 0 || budget !== undefined;
 
 /**
  * A policy is validated against the operations that it names, taken to have the arguments that it reads. So a stored
  * set compiles whatever becomes of the resources; `review` and each call compare it with the real operations.
  */
 function readPolicy(
-  json: PolicyJson,
-): Pick<Parsed, "json" | "operations" | "slots"> & { schema: string; faults: string[] } {
+  written: PolicyJson,
+): Pick<Parsed, "json" | "operations" | "slots" | "budget"> & { schema: string; faults: string[] } {
+  const { json, budget, faults } = withBudgetTests(written);
+  const general = budget ? schemaWithBudget(budgetMembers(budget)) : POLICY_SCHEMA;
   const operations = actionsIn(json.action).filter(isOperation);
   const stray = actionsIn(json.conditions).find((action) => isOperation(action) && !operations.includes(action));
-  const faults = stray
-    ? [`name the operation in the policy's head, as in action == Action::${JSON.stringify(stray)}`]
-    : [];
-  if (operations.length === 0) return { json, operations, slots: new Map(), schema: POLICY_SCHEMA, faults };
+  if (stray) faults.push(`name the operation in the policy's head, as in action == Action::${JSON.stringify(stray)}`);
+  if (operations.length === 0) return { json, operations, slots: new Map(), budget, schema: general, faults };
   const slotted = withSlots(json);
   const input = `{ ${[...slotted.slots].map(([name, slot]) => `${name}: ${slotType(slot)}`).join(", ")} }`;
-  const schema = POLICY_SCHEMA + operationAction(operations, input);
-  return { ...slotted, operations, schema, faults: [...faults, ...slotted.faults] };
+  const schema = general + operationAction(operations, input);
+  return { ...slotted, operations, budget, schema, faults: [...faults, ...slotted.faults] };
 }
 
 function readFile(cedar: Cedar, file: PolicyFile, found: Findings): void {
@@ -189,13 +192,12 @@ function readFile(cedar: Cedar, file: PolicyFile, found: Findings): void {
       found.faults.push(...faults.map(at));
       continue;
     }
-    const isRewritten = read.operations.length > 0;
     const checked = cedar.validate({
       schema,
-      policies: { staticPolicies: { [id]: isRewritten ? read.json : source } },
+      policies: { staticPolicies: { [id]: isRewritten(read) ? read.json : source } },
     });
     const described = (error: DetailedError): string =>
-      describe(name, source, line, isRewritten ? { ...error, sourceLocations: [] } : error) +
+      describe(name, source, line, isRewritten(read) ? { ...error, sourceLocations: [] } : error) +
       (/attribute `input/.test(error.message) ? `; ${INPUT_ADVICE}` : "");
     const errors = checked.type === "failure" ? checked.errors : checked.validationErrors.map(({ error }) => error);
     found.faults.push(...errors.map(described));
@@ -270,7 +272,7 @@ export function compile(files: PolicyFile[]): PolicySet | { faults: string[] } {
     if (prepared.get(setId) === mark) return setId;
     const staticPolicies = Object.fromEntries([
       [BASE, "permit (principal, action, resource);"],
-      ...members.map(({ policy, json, operations }) => [policy.id, operations.length > 0 ? json : policy.text]),
+      ...members.map((one) => [one.policy.id, isRewritten(one) ? one.json : one.policy.text]),
     ]);
     const answer = cedar.preparsePolicySet(setId, { staticPolicies });
     if (answer.type === "failure") throw new Error(answer.errors[0]?.message);

@@ -1,15 +1,19 @@
 import { LRUCache } from "lru-cache";
 import type { AgentCard } from "../../../a2a/card/model.ts";
 import { extensionOf } from "../../../a2a/extension.ts";
+import type { Amounts } from "../../../authority/budget.ts";
 import { digest } from "../../../authority/claims.ts";
 import { peersIn } from "../../../authority/ids.ts";
 import { overlaps } from "../../../authority/scope.ts";
 import type { Sql } from "../../platform/store/index.ts";
+import { countersOf } from "../budgets/counters.ts";
+import { leftOf } from "../budgets/rules.ts";
 import { type Delegation, rootOf } from "../delegation/delegations.ts";
 import { type Denial, deny } from "../delegation/rules.ts";
 import { adoptedCard } from "../directory/card-records.ts";
 import type { Agent, Principal, Resource } from "../directory/principal.ts";
 import { findPrincipal } from "../directory/principals.ts";
+import { budgetContext } from "./budget.ts";
 import { BASE, type PolicySet } from "./compile.ts";
 import { historyIn, NO_HISTORY } from "./history.ts";
 import { policiesInForce } from "./in-force.ts";
@@ -29,6 +33,8 @@ export interface PolicyInput {
   room?: string;
   /** The root delegation, unless this handoff is to be one. */
   tree?: string;
+  /** What is left of the budget. It is asked for only if a policy reads it. */
+  left(sql: Sql): Amounts | Promise<Amounts>;
 }
 
 /** The policies that decided, and the digest of their set. */
@@ -78,12 +84,14 @@ export const selectionFor = (set: PolicySet, { by, target }: PolicyInput, action
   set.select(action, entityOf(by), entityOf(target));
 
 /** What a request must hold. The rest of it may be left out, since no policy that is asked could tell. */
-export type Needs = Pick<Selection, "scopes" | "skills" | "readsHistory" | "readsPeers">;
+export type Needs = Pick<Selection, "scopes" | "skills" | "readsHistory" | "readsPeers" | "budget">;
+
+const UNREAD = {};
 
 export async function requestFor(
   sql: Sql,
   needs: Needs,
-  { by, target, chain, depth, scope, skill, room, tree }: PolicyInput,
+  { by, target, chain, depth, scope, skill, room, tree, left }: PolicyInput,
   alsoTouched: string[] = [],
 ): Promise<PolicyRequest> {
   const [rootId, lastId] = [chain[0] as string, chain[chain.length - 1] as string];
@@ -110,6 +118,7 @@ export async function requestFor(
       skills: possibleSkills(last?.card, skill, needs.skills),
       room: history?.room ?? NO_HISTORY,
       tree: history?.tree ?? NO_HISTORY,
+      budget: needs.budget ? budgetContext(needs.budget, await left(sql)) : UNREAD,
     },
   };
 }
@@ -182,5 +191,6 @@ export function policyInputOf(
   scope: string[],
 ): PolicyInput {
   const { chain, depth, skill, room } = delegation;
-  return { by, target, chain, depth, scope, skill, room, tree: rootOf(delegation) };
+  const left = async (sql: Sql): Promise<Amounts> => leftOf(await countersOf(sql, delegation, Date.now()));
+  return { by, target, chain, depth, scope, skill, room, tree: rootOf(delegation), left };
 }

@@ -1,6 +1,9 @@
+import { amountsIn, type Budget } from "../../../authority/budget.ts";
 import type { Config } from "../../platform/config/schema.ts";
 import type { Sql } from "../../platform/store/index.ts";
 import { usesAccounts } from "../accounts/accounts.ts";
+import { countersOf } from "../budgets/counters.ts";
+import { leftOf, within } from "../budgets/rules.ts";
 import { checkInput } from "../calls/input.ts";
 import { findDefinition } from "../calls/mcp/definitions.ts";
 import { allOperations, type Input } from "../calls/operations.ts";
@@ -19,6 +22,8 @@ interface HypotheticalChain {
   skill?: string;
   /** A room whose history is to count. The tree's own is empty. */
   room?: string;
+  /** What the work has left, for policies to read. The budgets of those in the chain count too. */
+  budget?: Budget;
   /** A call at the resource that ends the chain, and its arguments. */
   operation?: string;
   input?: Input;
@@ -72,7 +77,16 @@ async function explainCall(
 export async function explain(
   sql: Sql,
   config: Config,
-  { chain: [root = "", ...onward], scope, skill, room, operation, input = {}, forAdmin = false }: HypotheticalChain,
+  {
+    chain: [root = "", ...onward],
+    scope,
+    skill,
+    room,
+    budget = {},
+    operation,
+    input = {},
+    forAdmin = false,
+  }: HypotheticalChain,
 ): Promise<Hop[]> {
   const hops: Hop[] = [];
   let from = await activePrincipal(sql, root);
@@ -112,7 +126,12 @@ export async function explain(
     const [target, last] = [await activePrincipal(sql, id), index === onward.length - 1];
     const isScoped = operation === undefined ? last : index === lastAgent;
     const bounds = boundsFor(from, target, id, last, isScoped ? scope : undefined);
-    const asked = { ...bounds, by: from, target, skill: index >= lastAgent ? skill : undefined, room } as PolicyInput;
+    const left = async () => {
+      const spender = { id: "", ancestors: [], chain: (bounds as Bounds).chain, intentId: null, drawsOn: null };
+      return within(leftOf(await countersOf(sql, spender, Date.now())), amountsIn(budget));
+    };
+    const named = index >= lastAgent ? skill : undefined;
+    const asked = { ...bounds, by: from, target, skill: named, room, left } as PolicyInput;
     const verdict: Verdict & { scope?: string[] } =
       "outcome" in bounds
         ? bounds

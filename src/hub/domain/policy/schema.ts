@@ -1,3 +1,4 @@
+import { COUNTED_UNITS } from "../../../authority/budget.ts";
 import type { Operation } from "../calls/operations.ts";
 import { type Shape, shapeOf } from "../calls/shape.ts";
 import { actionOf } from "./fit.ts";
@@ -15,6 +16,10 @@ type Approval = { by: String, agent: String, action: String };
 
 // completed holds "agent" for each agent that completed a task, and "agent:skill" if it enforces the skill named.
 type History = { completed: Set<String>, approved: Set<Approval> };
+
+// What is left of each unit that has a limit. Any unit may be named, after a test with has.
+// An amount may have a fraction. The hub compares it exactly.
+type Budget = { calls?: Long, handoffs?: Long };
 
 type Request = {
   // The principal at the top of the chain.
@@ -34,11 +39,15 @@ type Request = {
   // What has happened in this room under the same root principal, and in this tree of delegations alone.
   room: History,
   tree: History,
+  budget: Budget,
 };
 
 action delegate appliesTo { principal: [User, Agent], resource: Agent, context: Request };
 action access appliesTo { principal: [User, Agent], resource: Resource, context: Request };
 `;
+
+export const schemaWithBudget = (members: string[]): string =>
+  POLICY_SCHEMA.replace(/^type Budget = .*/m, `type Budget = { ${members.join(", ")} };`);
 
 /** Cedar cannot extend a record type, so these are the fields of `Request` again. */
 const REQUEST_FIELDS = (/type Request = \{(.*?)\n\};/s.exec(POLICY_SCHEMA)?.[1] ?? "")
@@ -88,5 +97,7 @@ export function policySchema(operations: Operation[]): string {
     );
   });
   const note = "\n// A Long in an input may have a fraction. The hub compares it exactly.\n";
-  return POLICY_SCHEMA + (actions.length > 0 ? note : "") + actions.join("");
+  const charged = new Set(operations.flatMap(({ charge }) => Object.keys(charge ?? {})));
+  const units = [...COUNTED_UNITS, ...[...charged].map(quoted)].map((unit) => `${unit}?: Long`);
+  return schemaWithBudget(units) + (actions.length > 0 ? note : "") + actions.join("");
 }

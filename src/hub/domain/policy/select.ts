@@ -1,10 +1,11 @@
 import { LRUCache } from "lru-cache";
 import { scopeFault } from "../../../authority/scope.ts";
 import type { Slot } from "./arguments.ts";
+import { allBudgetReads } from "./budget.ts";
 import { mentionsIn } from "./conditions.ts";
 import { wellFormed } from "./engine.ts";
 import { type Entity, meets, type Observed, observedBy, type Probe } from "./observe.ts";
-import type { Parsed } from "./policy.ts";
+import type { BudgetReads, Parsed } from "./policy.ts";
 
 /** The policies whose head matches a request, and what they need to be told. */
 export interface Selection {
@@ -19,6 +20,7 @@ export interface Selection {
   skills: string[];
   readsHistory: boolean;
   readsPeers: boolean;
+  budget: BudgetReads | undefined;
 }
 
 type Party = Pick<Entity, "uid" | "parents">;
@@ -49,6 +51,7 @@ function selectionOf(policies: Parsed[], observed: (Observed | undefined)[], lit
     skills: noticed("skills"),
     readsHistory: reads("room") || reads("tree"),
     readsPeers: reads("peers"),
+    budget: allBudgetReads(policies.map(({ budget }) => budget)),
   };
 }
 

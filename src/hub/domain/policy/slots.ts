@@ -1,3 +1,4 @@
+import { type Amounts, amountText } from "../../../authority/budget.ts";
 import { decimalOf, Numeral } from "../../../authority/exact-json.ts";
 import { isObject } from "../../../net/json.ts";
 import type { Input } from "../calls/operations.ts";
@@ -62,10 +63,11 @@ function scalarOf(value: unknown, type: Scalar, path: Path): string | number | b
   throw new Unreadable(path, type === "Bool" ? "must be true or false" : "must be text");
 }
 
-/** Gives the value of a slot, or which argument cannot be read and why. */
+/** Gives the value of a slot, or which argument cannot be read and why. `budget` is what is left. */
 export function slotReader(
   input: Input,
   root: Shape | undefined,
+  budget?: Amounts,
 ): (slot: Slot) => { value: SlotValue } | { unread: string } {
   const spellings = new Map<object, Map<string, string[]>>();
 
@@ -112,6 +114,11 @@ export function slotReader(
 
   function evaluate(term: Term, read: (path: Path) => unknown): Exact {
     if ("operator" in term) return calculate(term.operator, evaluate(term.left, read), evaluate(term.right, read));
+    if ("unit" in term) {
+      const amount = budget?.get(term.unit);
+      if (amount === undefined) throw new Unreadable(["budget", term.unit], "has no limit");
+      return exactOf(amountText(amount));
+    }
     return exactOf("path" in term ? numeralOf(read(term.path), term.path) : term.number);
   }
 

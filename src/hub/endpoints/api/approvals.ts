@@ -1,7 +1,8 @@
 import { z } from "zod";
+import { amountsIn } from "../../../authority/budget.ts";
 import { type Caller, isNarrowed } from "../../domain/access/caller.ts";
 import { APPROVALS, type Approval, approvalFrom, findApproval } from "../../domain/approvals/approvals.ts";
-import { askForAction, askForScope } from "../../domain/approvals/step-up.ts";
+import { askForAction, askForBudget, askForScope } from "../../domain/approvals/step-up.ts";
 import { mayDecide, vote } from "../../domain/approvals/votes.ts";
 import {
   type Delegation,
@@ -13,9 +14,11 @@ import {
 import { groupMember, namesOf } from "../../domain/rooms/rooms.ts";
 import { listWaiting } from "../../domain/rooms/waiting.ts";
 import type { Services } from "../../domain/services.ts";
+import { budget } from "../../platform/config/budgets.ts";
 import { flag, id, scopes, text } from "../../platform/config/fields.ts";
 import { contentOf } from "../../platform/journal/read.ts";
 import type { Tables } from "../../platform/store/index.ts";
+import { amountsView, viewOfAmounts } from "./amounts.ts";
 import { bySeq, page, pageOf } from "./paging.ts";
 import { type Api, awaited, idParams, waitQuery } from "./route.ts";
 
@@ -33,7 +36,7 @@ export const gateView = z.object({ policy: z.string(), group: z.string(), quorum
 const approvalView = z
   .object({
     id: z.string(),
-    kind: z.enum(["handoff", "message", "access", "action", "scope", "call", "account"]),
+    kind: z.enum(["handoff", "message", "access", "action", "scope", "call", "account", "budget"]),
     status,
     reason: z.string().nullable(),
     requester: z.string().describe("Who asks"),
@@ -41,6 +44,7 @@ const approvalView = z
     target: z.string(),
     chain: names,
     scope: names,
+    budget: amountsView.nullable().describe("Of the kind budget: how much more the delegate asks to spend"),
     room: z.string(),
     delegation: z.string(),
     granted: z.string().nullable().describe("The delegation that a step-up was granted"),
@@ -81,6 +85,7 @@ export function approvalRoutes(api: Api, context: Services): void {
       chain: delegation.chain,
       room: delegation.room,
       delegation: delegation.id,
+      budget: approval.budget && viewOfAmounts(amountsIn(approval.budget)),
       granted: approval.granted_id,
       rootIntent: await (asked ? rootIntent(store, delegation) : rootIntentFor(store, caller, delegation)),
       request: await contentOf(store, approval.seq),
@@ -151,19 +156,31 @@ export function approvalRoutes(api: Api, context: Services): void {
     return view(caller, (await findApproval(store, params.id)) as Approval);
   });
 
-  const wanted = z.strictObject({
-    scope: scopes.refine((list) => list.length > 0, "must name a scope"),
-    reason: text(4096).min(1),
-  });
+  const wanted = z
+    .strictObject({
+      scope: scopes.refine((list) => list.length > 0, "must name a scope").optional(),
+      budget: budget
+        .refine(
+          (more) => Object.keys(more).length > 0 && !Object.values(more).includes("0"),
+          'must ask for more than 0 of each unit, as in {"usd": 50}',
+        )
+        .optional()
+        .describe("In place of a scope: how much the task is to be able to spend from now on"),
+      reason: text(4096).min(1),
+    })
+    .refine(({ scope, budget }) => !scope !== !budget, "give either scope or budget; ask twice for both");
   const stepping = {
     tags,
-    summary: "As the delegate, ask the root user for a scope that the task lacks",
+    summary: "As the delegate, ask the root user for a scope that the task lacks, or for more budget",
     params: idParams,
     body: wanted,
     response: { 201: approvalView },
   };
   api.post("/delegations/:id/step-up", { schema: stepping }, async ({ caller, params, body }, reply) => {
-    const approval = await askForScope(context, caller, params.id, body);
+    const { scope = [], budget, reason } = body;
+    const approval = await (budget
+      ? askForBudget(context, caller, params.id, { budget, reason })
+      : askForScope(context, caller, params.id, { scope, reason }));
     return reply.code(201).send(await view(caller, approval));
   });
 

@@ -34,6 +34,7 @@ import { peerRoutes } from "./peers.ts";
 import { policyRoutes } from "./policies.ts";
 import { principalRoutes } from "./principals.ts";
 import { questionRoutes } from "./questions.ts";
+import { reportedUsageRoutes, USAGE_REPORT_PATH } from "./reported-usage.ts";
 import { reportRoutes } from "./reports.ts";
 import { roomRoutes } from "./rooms.ts";
 import { linkSignInRoute, sessionRoutes } from "./session.ts";
@@ -55,7 +56,8 @@ async function guardedRoutes(app: FastifyInstance, context: Services, relays: Re
     const { authorization, "x-api-key": apiKey } = request.headers;
     const signedIn =
       (authorization ?? apiKey) === undefined && (await callerByCookie(new BrowserRequest(context, reply), route));
-    request.caller = signedIn || (await authenticateCaller(context, request.raw, { route }));
+    const outlastsTask = route.endsWith(USAGE_REPORT_PATH);
+    request.caller = signedIn || (await authenticateCaller(context, request.raw, { route, outlastsTask }));
   });
   limitCallers(app, context);
 
@@ -77,6 +79,7 @@ async function guardedRoutes(app: FastifyInstance, context: Services, relays: Re
   agentRoutes(api, context);
   delegationRoutes(api, context);
   reportRoutes(api, context);
+  reportedUsageRoutes(api, context);
   grantRoutes(api, context);
   accountRoutes(api, context);
   roomRoutes(api, context, relays);

@@ -8,6 +8,7 @@ import { policiesInForce, reloadPolicies, reviewInForce } from "../../domain/pol
 import { policySchema } from "../../domain/policy/schema.ts";
 import { enter } from "../../domain/rooms/rooms.ts";
 import type { Uses } from "../../domain/services.ts";
+import { budget } from "../../platform/config/budgets.ts";
 import { anyId, scopes, text } from "../../platform/config/fields.ts";
 import { Problem, type ProblemKind } from "../../platform/problem.ts";
 import { gateView } from "./approvals.ts";
@@ -85,6 +86,7 @@ export function policyRoutes(api: Api, context: Uses<"store" | "config" | "log">
       scope: scopes.optional(),
       skill: text(128).optional(),
       room: text(128).optional(),
+      budget: budget.optional().describe("What the work has left, for policies that read context.budget"),
       operation: text(128)
         .optional()
         .describe("A call at the resource that ends the chain. `scope` is then the last agent's."),

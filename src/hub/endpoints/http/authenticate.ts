@@ -17,6 +17,8 @@ interface Endpoint {
   audience?: string;
   /** It is for a principal's own token, so neither an API key nor a task's reference counts there. */
   tokenOnly?: boolean;
+  /** An agent whose reference is to a task that has ended is taken as itself, as if it had sent none. */
+  outlastsTask?: boolean;
   /** More parameters for its challenge. */
   challenge?: Record<string, string>;
   /** Whether a refused token of this subject gets a journal entry. By default each does. */
@@ -52,6 +54,7 @@ export async function authenticateCaller(
     : callerOfToken(context, presented, audience));
   const found = "rule" in own || tokenOnly ? own : await underReference(context, own, from.headers);
   if (!("rule" in found)) return found;
+  if (endpoint.outlastsTask && found.rule === "parent_ended" && !("rule" in own)) return own;
 
   // A failure counts against the address that it came from, and not against whomever the token names.
   const { rule, reason, claims, unproved } = found;

@@ -24,6 +24,8 @@ export const ENTRY_TYPES = [
   "approval.requested",
   "approval.decided",
   "approval.settled",
+  "budget.raised",
+  "usage.reported",
   "question.asked",
   "question.passed",
   "question.answered",

@@ -262,6 +262,7 @@ const MIGRATIONS: Migration[] = [
     alter table delegations add column draws_on text;
     create table budget_counters (id text primary key, limits text, spent text, reported text, ends_at bigint);
     create index budget_counters_by_end on budget_counters (ends_at) where ends_at is not null;
+    alter table approvals add column budget text;
   `,
 ];
 

@@ -232,9 +232,11 @@ export interface Tables {
     seq: number;
     /**
      * Of a handoff, a further message to a task, a token for a resource, what an agent is about to do, a step-up, one
-     * proxied call, or the connecting of a user's account at a resource.
+     * proxied call, the connecting of a user's account at a resource, or more budget.
      */
-    kind: "handoff" | "message" | "access" | "action" | "scope" | "call" | "account";
+    kind: "handoff" | "message" | "access" | "action" | "scope" | "call" | "account" | "budget";
+    /** JSON. Of the kind `budget`: how much more is asked for. */
+    budget: string | null;
     /** The delegation that a step-up was granted. */
     granted_id: string | null;
     delegation_id: string;

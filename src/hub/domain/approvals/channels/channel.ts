@@ -1,3 +1,4 @@
+import type { Budget } from "../../../../authority/budget.ts";
 import type { Config } from "../../../platform/config/schema.ts";
 import type { Gate } from "../../policy/policy.ts";
 import type { Uses } from "../../services.ts";
@@ -11,6 +12,8 @@ export interface Announcement {
   target: string;
   chain: string[];
   scope: string[];
+  /** Of the kind `budget`: how much more is asked for. */
+  budget?: Budget;
   gates: Gate[];
   room: string;
   deadline: string;
