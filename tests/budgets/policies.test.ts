@@ -104,9 +104,9 @@ test("a further message is judged by what its task has left", async () => {
     mock.job((task) => task.status("input-required", "Which?")),
     caller(hub, "payer", await hub.login("user")),
   ];
-  const { task } = await gateway.send(job.message({ metadata: { "legate/budget": { usd: 1 } } }));
+  const { task } = (await gateway.send(job.message({ metadata: { "legate/budget": { usd: 1 } } }))).result;
   const path = `delegations/${task.metadata["legate/delegation"]}/usage`;
   await hub.apiAs("payer", "POST", path, { usage: { usd: 0.01 } });
-  const refused = await gateway.send(job.message({ taskId: task.id })).catch((error) => error);
+  const refused = await gateway.send(job.message({ taskId: task.id }));
   expect(JSON.stringify(refused)).toContain("policy_forbids");
 });

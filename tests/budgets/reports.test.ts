@@ -84,7 +84,7 @@ onEachDatabase("reported usage", (engine) => {
   test("for five minutes after the end, the agent's own credentials report, and the task's token does not", async () => {
     const root = await hub.start({ tokens: 100 });
     const [job, gateway] = [mock.job((task) => task.status("working")), caller(hub, "specialist", root.token)];
-    const { task } = await gateway.send(job.message(), { returnImmediately: true });
+    const { task } = (await gateway.send(job.message(), { returnImmediately: true })).result;
     await expect.poll(() => job.calls.length).toBeGreaterThan(0);
     const { authorization, "legate-reference": reference } = job.calls[0].headers;
     const child = { id: task.metadata["legate/delegation"], token: authorization.slice("Bearer ".length) };
