@@ -277,6 +277,7 @@ const MIGRATIONS: Migration[] = [
       id text primary key, call_id text not null, attempts integer not null, charged_at bigint not null, ends_at bigint not null
     );
     create index budget_retries_by_end on budget_retries (ends_at);
+    alter table approvals add column budget text;
   `,
 ];
 
