@@ -1,3 +1,5 @@
+import { readBudget, unitFault } from "../authority/budget.ts";
+
 /** Each error's JSON-RPC code, gRPC status and HTTP status (§5.4, §9.5). */
 export const ERRORS = {
   TASK_NOT_FOUND: [-32001, "NOT_FOUND", 404],
@@ -34,11 +36,24 @@ export const TRANSPORT_REASONS: Reason[] = [
   "UNAVAILABLE",
 ];
 
+/** The budget that a request did not fit in. Its amounts are decimal text, as ErrorInfo's metadata must be. */
+export type Shortfall = Record<"unit" | "limit" | "left", string>;
+
+/** Reads it from the members of a refusal, in any of the hub's protocols. */
+export function shortfallIn(members: unknown): Shortfall | undefined {
+  const { unit, limit, left } = Object(members);
+  const read = readBudget({ limit, left });
+  return typeof unit !== "string" || unitFault(unit) || typeof read === "string"
+    ? undefined
+    : ({ unit, ...read } as Shortfall);
+}
+
 interface Particulars {
   /** The fields of the request that are wrong. */
   violations?: { field: string; description: string }[];
   /** Legate's stable name for the exact cause. */
   rule?: string;
+  shortfall?: Shortfall;
   /** The task that the request opened before it failed. */
   task?: string;
   /** Seconds until it is worth trying again. */
@@ -62,14 +77,14 @@ export class A2AError extends Error {
 
   /** In the google.rpc error model (§3.3.2). */
   get details(): object[] {
-    const { violations, rule, task } = this.particulars;
+    const { violations, rule, task, shortfall } = this.particulars;
     const type = "type.googleapis.com/google.rpc.";
     return [
       {
         "@type": `${type}ErrorInfo`,
         reason: this.reason,
         domain: "a2a-protocol.org",
-        ...((rule || task) && { metadata: { ...(rule && { rule }), ...(task && { taskId: task }) } }),
+        ...((rule || task) && { metadata: { ...(rule && { rule }), ...(task && { taskId: task }), ...shortfall } }),
       },
       ...(violations ? [{ "@type": `${type}BadRequest`, fieldViolations: violations }] : []),
     ];
@@ -126,7 +141,10 @@ export function errorFrom(
     "INTERNAL";
   const message = typeof sent.message === "string" ? sent.message.slice(0, 1000) : reason;
   const rule = info?.metadata?.rule;
-  return new A2AError(reason, message, { rule: typeof rule === "string" ? rule.slice(0, 64) : undefined });
+  return new A2AError(reason, message, {
+    rule: typeof rule === "string" ? rule.slice(0, 64) : undefined,
+    shortfall: shortfallIn(info?.metadata),
+  });
 }
 
 /** The stable name of an error's cause. */

@@ -1,6 +1,7 @@
 import type { AgentExtension } from "./card/model.ts";
 import { A2AError, invalidParams } from "./errors.ts";
-import { ANSWERS_KEY } from "./extension.ts";
+import { ANSWERS_KEY, BUDGET_KEY } from "./extension.ts";
+import type { Metadata, SendRequest } from "./model.ts";
 import { isTerminal, type Message, stateName, type TaskState, type TaskStatus } from "./model.ts";
 
 /** What the specification asks of any server, whether it runs a task or brokers it. */
@@ -67,4 +68,25 @@ export function checkAnswers({ metadata }: Message, { state, message: asked }: T
   const named = metadata?.[ANSWERS_KEY];
   if (named === undefined || (state === "TASK_STATE_INPUT_REQUIRED" && named === asked?.messageId)) return;
   throw new A2AError("UNSUPPORTED_OPERATION", "the question is no longer open", { rule: "already_settled" });
+}
+
+/** Why a budget in a message cannot apply, and where it can. */
+export const MISPLACED_BUDGET = {
+  request: "is not read here; put the budget in the metadata of the message",
+  followUp:
+    "is read only in a task's first message; start a new task with that budget, or let the agent ask the user for more",
+  direct:
+    "cannot limit a direct handoff, whose delegation is already open; give the budget when you ask for the token (the library's budget option), or send the message through the gateway",
+} as const;
+
+export const hasBudget = (metadata: Metadata | undefined): boolean => (metadata?.[BUDGET_KEY] ?? null) !== null;
+
+/** A budget that cannot apply is refused, or its sender would take the work for limited. */
+export function checkBudgetPlace({ message, metadata }: SendRequest, via: "gateway" | "direct"): void {
+  const refuse = (field: string, why: keyof typeof MISPLACED_BUDGET): never => {
+    throw invalidParams({ field: `${field}["${BUDGET_KEY}"]`, description: MISPLACED_BUDGET[why] });
+  };
+  const why = message.taskId !== undefined ? "followUp" : via === "direct" ? "direct" : undefined;
+  if (hasBudget(metadata)) refuse("metadata", why ?? "request");
+  if (why && hasBudget(message.metadata)) refuse("message.metadata", why);
 }

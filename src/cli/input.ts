@@ -1,5 +1,7 @@
 import { createReadStream } from "node:fs";
 import { InvalidArgumentError } from "commander";
+import type { Budget } from "../authority/budget.ts";
+import { parseBudget } from "../authority/budget-text.ts";
 import { readChunks, TooLarge } from "../net/body.ts";
 import { isObject } from "../net/json.ts";
 import { cannotRead, parseTypedJson, readTextFile } from "../net/text-file.ts";
@@ -24,6 +26,15 @@ export function wholeNumber(min: number, max: number): (value: string) => number
 export function notEmpty(value: string): string {
   if (value.trim() === "") throw new InvalidArgumentError("It must not be empty.");
   return value;
+}
+
+/** The parser of an option that may be repeated. */
+export function budgetOption(value: string, earlier: Budget = {}): Budget {
+  const before = Object.entries(earlier).map((pair) => pair.join("="));
+  const alone = parseBudget(value);
+  const budget = typeof alone === "string" ? alone : parseBudget([...before, value].join(","));
+  if (typeof budget === "string") throw new InvalidArgumentError(budget);
+  return budget;
 }
 
 /** "-" is standard input. */

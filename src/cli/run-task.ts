@@ -1,6 +1,8 @@
 import { createInterface } from "node:readline";
 import { NOT_RUN_KEY, scopeFor, TO_KEY } from "../a2a/extension.ts";
 import { isTerminal, type Part, type SendResult, stateName, textOf } from "../a2a/model.ts";
+import type { Budget } from "../authority/budget.ts";
+import { budgetText, type Priced, unitWarnings } from "../authority/budget-text.ts";
 import { writeExact } from "../authority/exact-json.ts";
 import { parseExactJson } from "../net/json.ts";
 import { type ConverseOptions, converse } from "../sdk/client/converse.ts";
@@ -49,7 +51,14 @@ interface Request {
   skill?: string;
   input?: object;
   scope?: string[];
+  budget?: Budget;
   room?: string;
+}
+
+async function warnOfUnits(link: HubLink, budget: Budget): Promise<void> {
+  const resources: Priced[] = [];
+  for await (const resource of link.list<Priced>("resources", { limit: "500" })) resources.push(resource);
+  for (const warning of unitWarnings(budget, resources)) note(`warning: ${warning}`);
 }
 
 function partText({ text, data, url, raw = "", filename = "a file" }: Part): string {
@@ -107,7 +116,7 @@ async function follow(
 
 /** Hands a task to an agent and shows it: progress on standard error, the result on standard output. */
 export async function runTask(credentials: Credentials, request: Request, json: boolean): Promise<void> {
-  const { text, input, room } = request;
+  const { text, input, budget, room } = request;
   const link = new HubLink(credentials, { exactNumbers: true });
   const show = progressOf(json);
   const onWaiting = (reason: string): (() => void) => {
@@ -120,13 +129,15 @@ export async function runTask(credentials: Credentials, request: Request, json: 
   const skill = request.skill ?? (skills.length === 1 ? skills[0]?.id : undefined);
   const scope = request.scope ?? (skill && scopeFor(agent.card, skill, { text, ...input }));
   const intent = wordingOf(skill ?? agent.id, text || (input ?? {}));
+  if (budget) await warnOfUnits(link, budget);
 
   const [work, signal] = [{ skill, input, text }, interruption()];
-  const handoff = await client.handoff(agent, { scope, room, intent, work, signal });
+  const handoff = await client.handoff(agent, { scope, budget, room, intent, work, signal });
   let introduced = json;
   function introduce(): void {
     if (introduced || !handoff.id) return;
-    note(`delegation ${handoff.id}, in room ${handoff.room}, with scope ${handoff.scope?.join(" ")}`);
+    const limited = budget ? ` and a budget of ${budgetText(budget)}` : "";
+    note(`delegation ${handoff.id}, in room ${handoff.room}, with scope ${handoff.scope?.join(" ")}${limited}`);
     introduced = true;
   }
   introduce();

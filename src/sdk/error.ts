@@ -1,4 +1,4 @@
-import { A2AError } from "../a2a/errors.ts";
+import { A2AError, shortfallIn } from "../a2a/errors.ts";
 import { NetworkError } from "../net/network-error.ts";
 
 /** Every refusal and failure that the library reports. */
@@ -16,6 +16,12 @@ export class LegateError extends Error {
   readonly delegation: string | undefined;
   /** The reply's `Retry-After`, in seconds. */
   retryAfter: number | undefined;
+  /** For `budget_exceeded`: the unit of the budget that had too little left. */
+  declare unit?: string;
+  /** For `budget_exceeded`: that budget's limit. */
+  declare limit?: number;
+  /** For `budget_exceeded`: what it has left. */
+  declare left?: number;
 
   constructor(code: string, message: string, status?: number, delegation?: string) {
     super(message);
@@ -23,6 +29,12 @@ export class LegateError extends Error {
     this.status = status;
     this.delegation = delegation;
   }
+}
+
+/** Gives a `budget_exceeded` the figures that are among the members of the hub's refusal. */
+export function withShortfall(error: LegateError, members: unknown): LegateError {
+  const over = error.code === "budget_exceeded" ? shortfallIn(members) : undefined;
+  return Object.assign(error, over && { unit: over.unit, limit: Number(over.limit), left: Number(over.left) });
 }
 
 /** Whether trying again later could help. */
@@ -36,9 +48,9 @@ export function isTransient(error: unknown): boolean {
 export function rethrow(error: unknown): never {
   if (error instanceof NetworkError)
     throw Object.assign(new LegateError("unreachable", error.message), { cause: error });
-  if (error instanceof A2AError)
-    throw Object.assign(new LegateError(error.particulars.rule ?? error.reason.toLowerCase(), error.message), {
-      retryAfter: error.particulars.retryAfter,
-    });
+  if (error instanceof A2AError) {
+    const { rule = error.reason.toLowerCase(), retryAfter, shortfall } = error.particulars;
+    throw Object.assign(withShortfall(new LegateError(rule, error.message), shortfall), { retryAfter });
+  }
   throw error;
 }

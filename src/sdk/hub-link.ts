@@ -6,7 +6,7 @@ import { NO_REFERENCE } from "../net/reference.ts";
 import type { Reply } from "../net/reply.ts";
 import { readEvents, type ServerEvent } from "../net/sse.ts";
 import { type Credentials, Identity } from "./credentials.ts";
-import { LegateError, rethrow } from "./error.ts";
+import { LegateError, rethrow, withShortfall } from "./error.ts";
 import { RenewingToken, type TokenReply } from "./renewing-token.ts";
 import { withinLimits } from "./retry-after.ts";
 import { traceHeaders } from "./trace.ts";
@@ -39,7 +39,7 @@ async function resultOf<T>(url: string, reply: Reply, exact = false): Promise<T>
     body.delegation_id as string | undefined,
   );
   error.retryAfter = retryAfterIn(reply.headers);
-  throw error;
+  throw withShortfall(error, body);
 }
 
 /** One principal's client of its hub: the token endpoint, and the API under a login token. */

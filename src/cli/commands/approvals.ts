@@ -1,4 +1,5 @@
 import { type Command, Option } from "commander";
+import { budgetText, type GivenAmount } from "../../authority/budget-text.ts";
 import { writeExact } from "../../authority/exact-json.ts";
 import { notEmpty, wholeNumber } from "../input.ts";
 import { chainText, examples, fields, fromNow, shorten, table } from "../layout.ts";
@@ -29,6 +30,8 @@ interface Approval {
   target: string;
   chain: string[];
   scope: string[];
+  handoffBudget?: Record<string, GivenAmount>;
+  charge?: Record<string, GivenAmount>;
   room: string;
   rootIntent: string;
   request: Record<string, unknown> | null;
@@ -76,6 +79,8 @@ async function show(id: string, options: Options): Promise<void> {
     "Asked by": `${approval.requester}, for ${approval.user}`,
     Chain: chainText(approval.chain),
     Scope: approval.scope.join(" "),
+    Budget: approval.handoffBudget && budgetText(approval.handoffBudget),
+    Price: approval.charge && budgetText(approval.charge),
     Needs:
       kind === "account"
         ? `${approval.user} to run \`legate accounts connect ${approval.target}\``

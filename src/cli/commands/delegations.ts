@@ -1,4 +1,5 @@
 import { type Command, Option } from "commander";
+import { budgetText, type GivenAmount, type Spending, spendingText } from "../../authority/budget-text.ts";
 import { notEmpty, wholeNumber } from "../input.ts";
 import { chainText, examples, fields, fromNow, shorten, table, tree } from "../layout.ts";
 import { note, print, printJson } from "../output.ts";
@@ -17,6 +18,8 @@ interface Delegation {
   to: string;
   chain: string[];
   scope: string[];
+  budget: Record<string, Spending>;
+  budgetLeft: Record<string, GivenAmount>;
   intent: string;
   status: string;
   createdAt: string;
@@ -29,6 +32,11 @@ type Options = SignInOptions & { json?: boolean };
 
 const pathOf = (id: string): string => `delegations/${encodeURIComponent(id)}`;
 
+const spentText = ({ budget }: Delegation): string =>
+  Object.entries(budget)
+    .map(([unit, spending]) => spendingText(unit, spending))
+    .join(", ");
+
 async function list(options: Options & { status?: string; room?: string; limit: number }): Promise<void> {
   const { status, room, limit } = options;
   const hub = await signIn(options);
@@ -36,17 +44,19 @@ async function list(options: Options & { status?: string; room?: string; limit: 
   const found: Delegation[] = [];
   for await (const delegation of hub.list<Delegation>("delegations", query)) if (found.push(delegation) > limit) break;
   const shown = found.slice(0, limit);
-  const rows = shown.map(({ id, status, createdAt, chain, scope, intent }) => [
-    id,
-    status,
-    fromNow(createdAt),
-    chainText(chain),
-    shorten(scope.join(" "), 40),
-    shorten(intent, 40),
+  const limited = shown.some(spentText);
+  const rows = shown.map((one) => [
+    one.id,
+    one.status,
+    fromNow(one.createdAt),
+    chainText(one.chain),
+    shorten(one.scope.join(" "), 40),
+    ...(limited ? [spentText(one)] : []),
+    shorten(one.intent, 40),
   ]);
   if (options.json) printJson(shown);
   else if (rows.length === 0) note("No delegations.");
-  else print(table([["ID", "STATUS", "OPENED", "CHAIN", "SCOPE", "INTENT"], ...rows]));
+  else print(table([["ID", "STATUS", "OPENED", "CHAIN", "SCOPE", ...(limited ? ["SPENT"] : []), "INTENT"], ...rows]));
   if (found.length > limit) note(`These are the newest ${limit}; raise --limit for more.`);
 }
 
@@ -64,9 +74,12 @@ async function show(id: string, options: Options): Promise<void> {
 
   const describe = (node: Branch): string[] => {
     const time = node.status === "active" ? `, expires ${fromNow(node.expiresAt)}` : "";
+    const [spent, left] = [spentText(node), node.endedAt === null && budgetText(node.budgetLeft)];
     return [
       `${chainText([node.from, node.to])}  ${node.status}${time}  ${node.id}${node.id === asked.id ? "  *" : ""}`,
       `scope: ${node.scope.join(" ")}`,
+      ...(spent ? [`spent: ${spent}`] : []),
+      ...(left ? [`left: ${left}`] : []),
       ...(node.intent && node.parent ? [`intent: ${shorten(node.intent, 100)}`] : []),
     ];
   };

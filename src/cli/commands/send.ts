@@ -1,7 +1,9 @@
 import { type Command, InvalidArgumentError } from "commander";
+import type { Budget } from "../../authority/budget.ts";
+import { parseBudget } from "../../authority/budget-text.ts";
 import { isObject, parseExactJson } from "../../net/json.ts";
 import { UsageError } from "../failure.ts";
-import { notEmpty, readStandardInput } from "../input.ts";
+import { budgetOption, notEmpty, readStandardInput } from "../input.ts";
 import { examples } from "../layout.ts";
 import { credentialsFor, type SignInOptions, withSignIn } from "../sign-in.ts";
 
@@ -12,6 +14,7 @@ interface Options extends SignInOptions {
   skill?: string;
   data?: object;
   scope?: string[];
+  budget?: Budget;
   room?: string;
   json?: boolean;
 }
@@ -24,12 +27,15 @@ function jsonObject(text: string): object {
 }
 
 async function send(agent: string, given: string | undefined, options: Options): Promise<void> {
-  const { skill, data, scope, room, json } = options;
+  const { skill, data, scope, budget, room, json } = options;
+  // In `--budget usd=50 calls=200`, the shell makes the second limit the message.
+  if (budget && given?.includes("=") && typeof parseBudget(given) !== "string")
+    throw new UsageError(`${given} would be sent as the message; join the limits with commas, or repeat --budget`);
   const text = given === "-" ? await readStandardInput("the text", MAX_TEXT_BYTES) : given;
   if (!text?.trim() && !skill && !data) throw new UsageError("there is nothing to send: give text, --data or --skill");
   const credentials = await credentialsFor(options);
   const { runTask } = await import("../run-task.ts");
-  await runTask(credentials, { agent, text, skill, input: data, scope, room }, json === true);
+  await runTask(credentials, { agent, text, skill, input: data, scope, budget, room }, json === true);
 }
 
 export function registerSend(program: Command): void {
@@ -45,6 +51,11 @@ export function registerSend(program: Command): void {
       "the authority to hand over; may be repeated (default: what the skill's card asks for, or else all that you and the agent have in common)",
       (scope, earlier: string[] = []) => [...earlier, notEmpty(scope)],
     )
+    .option(
+      "--budget <unit=amount>",
+      "the most that the task and all below it may spend, such as usd=50,calls=200; may be repeated",
+      budgetOption,
+    )
     .option("--room <id>", "a room that you are in (default: a new one)", notEmpty)
     .option("--json", "print only {delegation, room, scope, state, task or message}, at the end");
   withSignIn(command)
@@ -52,6 +63,7 @@ export function registerSend(program: Command): void {
       "after",
       examples(
         'legate send assistant "Summarise the open incidents"',
+        'legate send support "Settle the open complaints" --budget usd=50,calls=200',
         `legate send specialist --skill security-scan --data '{"target": "pr-123"}'`,
       ),
     )

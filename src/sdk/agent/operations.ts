@@ -15,6 +15,7 @@ import {
 import { asA2AError, type Call, type Numbered, type Operations, only, type Service } from "../../a2a/operations.ts";
 import { pushConfigNotFound, pushConfigPage } from "../../a2a/push.ts";
 import {
+  checkBudgetPlace,
   checkExtensions,
   checkFollowUp,
   checkSubscribable,
@@ -81,7 +82,9 @@ export function operationsFor(
     return run;
   }
 
-  async function accept({ message, configuration }: SendRequest): Promise<Run> {
+  async function accept(request: SendRequest): Promise<Run> {
+    const { message, configuration } = request;
+    checkBudgetPlace(request, "direct");
     checkExtensions(definition.extensions, call.extensions);
     checkMediaTypes(definition, message);
     call.activated = call.extensions.filter((asked) => definition.extensions?.some(({ uri }) => uri === asked));

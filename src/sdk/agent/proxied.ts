@@ -4,7 +4,7 @@ import { readChunks } from "../../net/body.ts";
 import { retryAfterIn } from "../../net/http.ts";
 import { isObject, parseJson } from "../../net/json.ts";
 import { NetworkError } from "../../net/network-error.ts";
-import { LegateError } from "../error.ts";
+import { LegateError, withShortfall } from "../error.ts";
 import { HUB_BACKOFF } from "../hub-link.ts";
 import type { OnWaiting } from "../polling.ts";
 
@@ -21,7 +21,7 @@ export async function unlessRefused(response: Response): Promise<Response> {
   const detail = body.detail ?? (isObject(body.error) ? body.error.message : `the hub refused the call: ${rule}`);
   const error = new LegateError(rule, String(detail), response.status);
   error.retryAfter = retryAfterIn(Object.fromEntries(response.headers));
-  throw error;
+  throw withShortfall(error, body);
 }
 
 /** An account that the user has declined to connect has the same rule, but no time to come back at. */

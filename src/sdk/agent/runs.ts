@@ -1,4 +1,5 @@
 import { randomUUID } from "node:crypto";
+import { isDeepStrictEqual } from "node:util";
 import { isSpanContextValid, SpanKind, SpanStatusCode } from "@opentelemetry/api";
 import { LRUCache } from "lru-cache";
 import { A2AError, invalidParams, taskNotFound } from "../../a2a/errors.ts";
@@ -53,6 +54,25 @@ function repeated({ access }: Caller, { opener, run }: Opening): Promise<Run> {
     "this message has opened a task that the token's scope does not cover; for new work, send a new messageId",
     { rule: "insufficient_scope" },
   );
+}
+
+/** A direct handoff's budget is in its delegation and not in its message, so the digest does not tell two budgets apart. */
+async function withSameBudget(link: HubLink, { access }: Caller, run: Run): Promise<Run> {
+  async function limitsOf({ delegation }: Access): Promise<Map<string, unknown>> {
+    const { budget } = await link.api<{ budget: Record<string, { limit: unknown }> }>(
+      "GET",
+      `delegations/${delegation}`,
+    );
+    return new Map(Object.entries(budget).map(([unit, { limit }]) => [unit, limit]));
+  }
+  const [first, again] = await Promise.all([run.assignment.access, access].map(limitsOf)).catch((error: Error) => {
+    throw new A2AError("UNAVAILABLE", `the hub could not say whether this is a retry: ${error.message}`);
+  });
+  if (isDeepStrictEqual(first, again)) return run;
+  throw invalidParams({
+    field: "message.messageId",
+    description: "has opened a task with another budget; for new work, send a new messageId",
+  });
 }
 
 /** An agent's tasks, kept apart by owner, scope and delegation. */
@@ -122,7 +142,7 @@ export class Runs {
     if (this.#byRequest.has(request)) this.#finished.purgeStale();
     // The gateway has its own rule for repeats, and has already applied it.
     const retried = this.#definition.deduplicate !== false && !claims.relayed && this.#byRequest.get(request);
-    if (retried) return repeated(caller, retried);
+    if (retried) return repeated(caller, retried).then((run) => withSameBudget(this.#link, caller, run));
 
     const forget = (): void => {
       this.#byDelegation.delete(delegation);

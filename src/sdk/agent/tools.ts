@@ -1,6 +1,6 @@
 import type { Client } from "@modelcontextprotocol/client";
 import { RULE_KEY } from "../../a2a/extension.ts";
-import { LegateError } from "../error.ts";
+import { LegateError, withShortfall } from "../error.ts";
 
 /** A task's connection to one MCP server, through the official client. */
 
@@ -53,8 +53,8 @@ export class ToolClient {
   ): Promise<ToolResult> {
     const result = await this.#use(url, signal, (client) => client.callTool(params, { signal, onprogress, timeout }));
     if (!proxied || result._meta?.[RULE_KEY] === undefined) return result;
-    const { rule, detail, retryAfter } = JSON.parse((result.content[0] as { text: string }).text);
-    throw Object.assign(new LegateError(rule, detail), { retryAfter });
+    const { rule, detail, retryAfter, ...members } = JSON.parse((result.content[0] as { text: string }).text);
+    throw Object.assign(withShortfall(new LegateError(rule, detail), members), { retryAfter });
   }
 
   async #use<T>(url: string, signal: AbortSignal, request: (client: Client) => Promise<T>): Promise<T> {

@@ -1,12 +1,12 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { AgentInterface } from "../../a2a/card/model.ts";
 import { A2AError, errorFrom } from "../../a2a/errors.ts";
-import { ANSWERS_KEY, APPROVAL_HEADER, DELEGATION_KEY, ROOM_KEY, SCOPE_KEY } from "../../a2a/extension.ts";
+import { ANSWERS_KEY, APPROVAL_HEADER, BUDGET_KEY, DELEGATION_KEY, ROOM_KEY, SCOPE_KEY } from "../../a2a/extension.ts";
 import { Fold } from "../../a2a/fold.ts";
 import { isTerminal, type Message, type SendResult, type StreamEvent, type Task, textOf } from "../../a2a/model.ts";
 import type { Numbered } from "../../a2a/operations.ts";
 import { type CallOptions, callAgent, MAX_ANSWER_BYTES, sendToAgent, streamAgent } from "../../a2a/remote.ts";
-import { endsSendStream } from "../../a2a/task-rules.ts";
+import { endsSendStream, hasBudget, MISPLACED_BUDGET } from "../../a2a/task-rules.ts";
 import { type Backoff, backoffMs } from "../../net/backoff.ts";
 import { send } from "../../net/http.ts";
 import { isObject, parseJson } from "../../net/json.ts";
@@ -96,10 +96,17 @@ export class Handoff {
   stream(work: Work, { signal }: { signal?: AbortSignal } = {}): AsyncGenerator<StreamEvent> {
     const given = messageFor(work);
     const added = this.#taskId === undefined ? this.#route.metadata : undefined;
+    // An agent that is not on the library would ignore it.
+    if (this.#route.via === "direct" && hasBudget(given.metadata))
+      throw new LegateError("invalid_request", `${BUDGET_KEY} ${MISPLACED_BUDGET.direct}`);
+    if (hasBudget(added) && hasBudget(given.metadata))
+      throw new LegateError("invalid_request", `give the budget option or ${BUDGET_KEY}, not both`);
     const message = {
       ...given,
       taskId: this.#taskId,
-      metadata: added ? { ...added, ...given.metadata } : given.metadata,
+      metadata: added
+        ? { ...added, ...given.metadata, ...(hasBudget(added) && { [BUDGET_KEY]: added[BUDGET_KEY] }) }
+        : given.metadata,
     };
     return this.#events(message, signal);
   }
@@ -138,7 +145,7 @@ export class Handoff {
   }
 
   /** Like `stream`, but gives only the outcome: the task, or the agent's direct reply. */
-  send(work: Work, options: Watching = {}): Promise<SendResult> {
+  async send(work: Work, options: Watching = {}): Promise<SendResult> {
     return this.#outcome(this.stream(work, options), options);
   }
 

@@ -1,7 +1,16 @@
 import type { AgentCard, AgentInterface } from "../../a2a/card/model.ts";
-import { extensionOf, gatewayUrl, ROOM_KEY, SCOPE_KEY, SHARE_KEY, WORDING_KEY } from "../../a2a/extension.ts";
+import {
+  BUDGET_KEY,
+  extensionOf,
+  gatewayUrl,
+  ROOM_KEY,
+  SCOPE_KEY,
+  SHARE_KEY,
+  WORDING_KEY,
+} from "../../a2a/extension.ts";
 import type { Metadata } from "../../a2a/model.ts";
 import { canCall } from "../../a2a/remote.ts";
+import { type Budget, readBudget } from "../../authority/budget.ts";
 import { writeExact } from "../../authority/exact-json.ts";
 import { isForeign } from "../../authority/ids.ts";
 import { LegateError } from "../error.ts";
@@ -16,6 +25,8 @@ const MAX_DECLARED_BYTES = 32 * 1024;
 export interface HandoffOptions {
   /** Default: all that the caller and the agent's ceiling have in common. */
   scope?: string | string[];
+  /** The most that the agent and all below it may spend, such as `{ usd: 50 }`. Decimal text keeps long amounts exact. */
+  budget?: Record<string, number | string>;
   /** What is being asked, in words. A first handoff's is the intent that every later hop can read. */
   intent?: string;
   /** For a first handoff: a room that the caller is in. Default: a new one. */
@@ -67,6 +78,14 @@ function declared(work: Work | undefined): { skill?: string; content?: string } 
   };
 }
 
+/** Read here, since JSON would drop an amount that is `undefined`, and all that a `Map` holds. */
+function budgetOf({ budget: given }: HandoffOptions): Budget | undefined {
+  if (given === undefined) return undefined;
+  const budget = readBudget(Symbol.iterator in Object(given) ? undefined : given);
+  if (typeof budget === "string") throw new LegateError("invalid_request", `budget ${budget}`);
+  return budget;
+}
+
 function endpointOf(id: string, card: AgentCard): AgentInterface {
   const endpoint = card.supportedInterfaces.find(canCall);
   if (!endpoint)
@@ -87,6 +106,7 @@ export async function routeTo(
   const scope = Array.isArray(options.scope) ? options.scope.join(" ") : options.scope;
   // The token endpoint reads an empty scope as none named, which would give more, not less.
   if (scope === "") throw new LegateError("invalid_scope", "scope is empty; name one, or leave it out");
+  const budget = budgetOf(options);
   const needsDirect = grant !== undefined || ttl !== undefined;
   const own = agentAuthFor(link.identity, agent.id, agent.card);
   const unmet = typeof own === "object";
@@ -105,7 +125,13 @@ export async function routeTo(
       native: true,
       token: parent,
       onWaiting,
-      metadata: { [SCOPE_KEY]: scope, [ROOM_KEY]: room, [SHARE_KEY]: share, [WORDING_KEY]: intent },
+      metadata: {
+        [SCOPE_KEY]: scope,
+        [BUDGET_KEY]: budget,
+        [ROOM_KEY]: room,
+        [SHARE_KEY]: share,
+        [WORDING_KEY]: intent,
+      },
     };
   }
 
@@ -118,7 +144,15 @@ export async function routeTo(
     );
   if (unmet) throw new LegateError("security_not_met", own.fault);
   const endpoint = endpointOf(agent.id, agent.card);
-  const fields = { scope, intent, room, share, ...declared(work), delegation_ttl: ttl?.toString() };
+  const fields = {
+    scope,
+    budget: budget && writeExact(budget),
+    intent,
+    room,
+    share,
+    ...declared(work),
+    delegation_ttl: ttl?.toString(),
+  };
   const token = link.renewing(
     async () =>
       grant === "delegation"

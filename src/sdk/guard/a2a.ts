@@ -1,4 +1,6 @@
 import { randomUUID } from "node:crypto";
+import { BUDGET_KEY } from "../../a2a/extension.ts";
+import { hasBudget, MISPLACED_BUDGET } from "../../a2a/task-rules.ts";
 import { contentDigest, digest } from "../../authority/claims.ts";
 import { readBody, TooLarge } from "../../net/body.ts";
 import { isObject, parseExactJson, withPlainNumbers } from "../../net/json.ts";
@@ -58,6 +60,14 @@ function refersElsewhere(body: unknown): Refusal | undefined {
   );
   const reason = "a direct handoff reaches only its own task; to refer to another, call through the gateway";
   return refers ? { status: 403, error: "insufficient_scope", reason } : undefined;
+}
+
+/** The agent would ignore it, and its sender would take the work for limited. */
+function misplacedBudget(body: Record<string, unknown>): Refusal | undefined {
+  const holders = [body, body.params, ...messagesIn(body)].filter(isObject);
+  return holders.some(({ metadata }) => isObject(metadata) && hasBudget(metadata))
+    ? { status: 400, error: "invalid_request", reason: `${BUDGET_KEY} ${MISPLACED_BUDGET.direct}` }
+    : undefined;
 }
 
 const WIND_DOWN = ["GetTask", "CancelTask", "SubscribeToTask", "tasks/get", "tasks/cancel", "tasks/resubscribe"];
@@ -123,7 +133,9 @@ export function forA2A<Request extends ParsedRequest>(
     if (verdict.reason !== undefined) return verdict;
     const unapproved = notApproved(asSent.get(request) ?? body, verdict.claims.content_digest);
     if (unapproved || verdict.claims.relayed) return unapproved;
-    return refersElsewhere(body) ?? (opensTask(body) ? claim(guard, verdict.access) : undefined);
+    return (
+      refersElsewhere(body) ?? misplacedBudget(body) ?? (opensTask(body) ? claim(guard, verdict.access) : undefined)
+    );
   }
   /** The access of a token whose delegation has ended, for a request that may still use it. */
   async function ended(request: Request): Promise<Access | undefined> {

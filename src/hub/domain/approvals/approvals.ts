@@ -1,4 +1,5 @@
 import { v7 as uuid } from "uuid";
+import type { Budget } from "../../../authority/budget.ts";
 import type { Config } from "../../platform/config/schema.ts";
 import { append } from "../../platform/journal/append.ts";
 import { type Batch, NOT_NULL, query, type Sql, type Tables, table } from "../../platform/store/index.ts";
@@ -74,6 +75,10 @@ interface Asking extends Pick<Approval, "kind" | "requester" | "target" | "scope
   digest?: string;
   /** The grant or issued API key with which a further message was sent. */
   credential?: string;
+  /** The budget that a handoff is to be given. */
+  handoffBudget?: Budget;
+  /** The price of a call. */
+  charge?: Budget;
   /** Exactly what is to be approved. */
   content: Record<string, unknown>;
 }
@@ -103,7 +108,7 @@ export async function askApproval(batch: Batch, config: Config, asking: Asking):
     actor: requester,
     target,
     ...under(delegation),
-    data,
+    data: { ...data, handoffBudget: asking.handoffBudget, charge: asking.charge },
     content,
   });
   const row: Row = {

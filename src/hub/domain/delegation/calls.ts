@@ -14,7 +14,7 @@ import {
 } from "../approvals/approvals.ts";
 import { cannotShow, earlierAsking, requestDigest } from "../approvals/gates.ts";
 import { count, countersOf } from "../budgets/counters.ts";
-import { chargeFor } from "../budgets/prices.ts";
+import { chargeFor, journaled } from "../budgets/prices.ts";
 import { overdrawn, shortfall } from "../budgets/rules.ts";
 import { recordCallStart } from "../calls/record.ts";
 import type { Resource } from "../directory/principal.ts";
@@ -142,7 +142,7 @@ async function approvalFor(
   batch: Batch,
   config: Config,
   delegation: Delegation,
-  { resource, operation, scope, input, details, joined }: CallRequest,
+  { resource, operation, scope, input, price, details, joined }: CallRequest,
   gates: Gate[],
 ): Promise<Approval | Wait | Denial> {
   const digest = requestDigest(
@@ -168,7 +168,7 @@ async function approvalFor(
     (await tooManyPending(batch, delegation)) ?? {
       outcome: "wait",
       delegation,
-      approval: await askApproval(batch, config, { kind: "call", ...asking }),
+      approval: await askApproval(batch, config, { kind: "call", charge: journaled(price), ...asking }),
     }
   );
 }

@@ -212,7 +212,11 @@ async function decideHandoff(
   if (!gated) return { outcome: "allow", delegation, scope, resources };
   const content = { intent: delegation.intent, skill, content: request.content ?? null };
   const asking = { delegation, requester: from.id, target: to.id, scope, gates, digest, content };
-  return { outcome: "wait", delegation, approval: await askApproval(batch, config, { kind: "handoff", ...asking }) };
+  return {
+    outcome: "wait",
+    delegation,
+    approval: await askApproval(batch, config, { kind: "handoff", handoffBudget: request.budget, ...asking }),
+  };
 }
 
 /** A peer's handoff is decided anew, and once, as a root whose chain and bounds continue those that were admitted. */

@@ -12,7 +12,7 @@ import {
   type Task,
 } from "../../../a2a/model.ts";
 import type { Call } from "../../../a2a/operations.ts";
-import { checkAnswers, checkExtensions, checkFollowUp } from "../../../a2a/task-rules.ts";
+import { checkAnswers, checkBudgetPlace, checkExtensions, checkFollowUp } from "../../../a2a/task-rules.ts";
 import { writeExact } from "../../../authority/exact-json.ts";
 import { beforeSlowStep, paced } from "../../../net/pacing.ts";
 import { excerpt } from "../../platform/journal/append.ts";
@@ -118,6 +118,7 @@ export async function accept(context: Services, relays: Relays, sending: Sending
   const { federated } = caller.authority;
   const { message, configuration } = request;
   const account = accountOf(caller, agent.id);
+  checkBudgetPlace(request, "gateway");
 
   // 1. Find how to reach the agent.
   const upstream = await upstreamOf(context, agent);

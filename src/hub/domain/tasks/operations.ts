@@ -1,9 +1,10 @@
 import { randomUUID } from "node:crypto";
 import type { AgentCard } from "../../../a2a/card/model.ts";
 import { A2AError } from "../../../a2a/errors.ts";
-import { ROOM_KEY, SCOPE_KEY, SKILL_KEY } from "../../../a2a/extension.ts";
+import { BUDGET_KEY, ROOM_KEY, SCOPE_KEY, SKILL_KEY } from "../../../a2a/extension.ts";
 import { isTerminal, type ListTasksRequest, type Message, type Task, type TaskPage } from "../../../a2a/model.ts";
 import { DEFAULT_PAGE_SIZE, notCancelable, readPageToken, writePageToken } from "../../../a2a/task-rules.ts";
+import type { Budget } from "../../../authority/budget.ts";
 import type { Sql } from "../../platform/store/index.ts";
 import { type Caller, holdsAll } from "../access/caller.ts";
 import { decide } from "../delegation/decide.ts";
@@ -116,6 +117,7 @@ interface Work {
   data?: Record<string, unknown>;
   skill?: string;
   scope?: string[];
+  budget?: Budget;
   room?: string;
 }
 
@@ -128,9 +130,9 @@ export async function startTask(
   relays: Relays,
   caller: Caller,
   agent: Agent,
-  { text, data, skill, scope, room }: Work,
+  { text, data, skill, scope, budget, room }: Work,
 ): Promise<string> {
-  const handoff = Object.entries({ [SKILL_KEY]: skill, [SCOPE_KEY]: scope, [ROOM_KEY]: room });
+  const handoff = Object.entries({ [SKILL_KEY]: skill, [SCOPE_KEY]: scope, [BUDGET_KEY]: budget, [ROOM_KEY]: room });
   const message: Message = {
     messageId: randomUUID(),
     role: "ROLE_USER",

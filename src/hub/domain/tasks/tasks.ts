@@ -1,4 +1,4 @@
-import { A2AError, type Reason, taskNotFound } from "../../../a2a/errors.ts";
+import { A2AError, type Reason, shortfallIn, taskNotFound } from "../../../a2a/errors.ts";
 import { isSettled, type Message, type SendRequest } from "../../../a2a/model.ts";
 import { parseExact } from "../../../authority/exact-json.ts";
 import { splitScopes } from "../../../authority/scope.ts";
@@ -171,8 +171,8 @@ export function limitError({ kind, rule, message, retryAfter }: Problem): A2AErr
   return new A2AError(kind === "rate_limited" ? "RATE_LIMITED" : "UNAVAILABLE", message, { rule, retryAfter, headers });
 }
 
-export function deniedError({ rule, reason }: Denial): A2AError {
-  return new A2AError("PERMISSION_DENIED", reason, { rule });
+export function deniedError({ rule, reason, members }: Denial): A2AError {
+  return new A2AError("PERMISSION_DENIED", reason, { rule, shortfall: shortfallIn(members) });
 }
 
 /** How the hub's word on a task begins, if its message may or may not have run. */

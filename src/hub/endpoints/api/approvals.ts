@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { amountsIn, type Budget } from "../../../authority/budget.ts";
 import { type Caller, isNarrowed } from "../../domain/access/caller.ts";
 import { APPROVALS, type Approval, approvalFrom, findApproval } from "../../domain/approvals/approvals.ts";
 import { askForAction, askForScope } from "../../domain/approvals/step-up.ts";
@@ -14,8 +15,9 @@ import { groupMember, namesOf } from "../../domain/rooms/rooms.ts";
 import { listWaiting } from "../../domain/rooms/waiting.ts";
 import type { Services } from "../../domain/services.ts";
 import { flag, id, scopes, text } from "../../platform/config/fields.ts";
-import { contentOf } from "../../platform/journal/read.ts";
+import { contentOf, readEntry } from "../../platform/journal/read.ts";
 import type { Tables } from "../../platform/store/index.ts";
+import { amountsView, viewOfAmounts } from "./amounts.ts";
 import { bySeq, page, pageOf } from "./paging.ts";
 import { type Api, awaited, idParams, waitQuery } from "./route.ts";
 
@@ -41,6 +43,8 @@ const approvalView = z
     target: z.string(),
     chain: names,
     scope: names,
+    handoffBudget: amountsView.optional().describe("The budget that a handoff is to be given"),
+    charge: amountsView.optional().describe("The price of a call"),
     room: z.string(),
     delegation: z.string(),
     granted: z.string().nullable().describe("The delegation that a step-up was granted"),
@@ -75,15 +79,19 @@ export function approvalRoutes(api: Api, context: Services): void {
     const ownAndNarrowed = isNarrowed(caller) && delegation.chain.includes(caller.principal.id);
     const asked =
       !ownAndNarrowed && approval.gates.some(({ group }) => namesOf(caller.principal).includes(groupMember(group)));
+    const entry = await readEntry(store, approval.seq);
+    const amounts = (given: unknown) => (given ? viewOfAmounts(amountsIn(given as Budget)) : undefined);
     return {
       ...approval,
+      handoffBudget: amounts(entry?.data.handoffBudget),
+      charge: amounts(entry?.data.charge),
       user: delegation.chain[0] as string,
       chain: delegation.chain,
       room: delegation.room,
       delegation: delegation.id,
       granted: approval.granted_id,
       rootIntent: await (asked ? rootIntent(store, delegation) : rootIntentFor(store, caller, delegation)),
-      request: await contentOf(store, approval.seq),
+      request: entry?.content ?? null,
       votes: await Promise.all(approval.votes.map(withComment)),
       mayDecide: mayDecide(caller, approval, delegation),
       createdAt: new Date(approval.created_at).toISOString(),

@@ -4,6 +4,7 @@ import type { Services } from "../../domain/services.ts";
 import { startTask } from "../../domain/tasks/operations.ts";
 import type { Relays } from "../../domain/tasks/relays.ts";
 import { readTask, type TaskRow } from "../../domain/tasks/tasks.ts";
+import { budget } from "../../platform/config/budgets.ts";
 import { anyId, scopes, text } from "../../platform/config/fields.ts";
 import { agentNamed } from "../gateway/service.ts";
 import type { Api } from "./route.ts";
@@ -17,6 +18,7 @@ const work = z.strictObject({
     .refine((list) => list.length > 0, "must name a scope")
     .optional()
     .describe("Default: all that the caller and the agent have in common"),
+  budget: budget.optional().describe("The most that the task and all below it may spend, by unit"),
   room: text(128).min(1).optional().describe("A room that the caller is in. Default: a new one."),
 });
 

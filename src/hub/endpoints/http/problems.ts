@@ -1,7 +1,7 @@
 import { STATUS_CODES } from "node:http";
 import type { FastifyError, FastifyReply } from "fastify";
 import { A2AError, ERRORS, ruleOf } from "../../../a2a/errors.ts";
-import { writeExact } from "../../../authority/exact-json.ts";
+import { numberOf, writeExact } from "../../../authority/exact-json.ts";
 import type { Uses } from "../../domain/services.ts";
 import { Problem, type ProblemKind } from "../../platform/problem.ts";
 import { StoreError } from "../../platform/store/index.ts";
@@ -50,8 +50,11 @@ export function retryHeaders(problem: Problem): Record<string, string> {
 /** What a caller is told of an error, at every endpoint but A2A's and OAuth's. The cause of an unforeseen one goes only to the log. */
 export function problemOf({ log }: Uses<"log">, thrown: unknown): Problem {
   if (thrown instanceof Problem) return thrown;
-  if (thrown instanceof A2AError)
-    return new Problem(kindOf(ERRORS[thrown.reason][2]), ruleOf(thrown), thrown.message, thrown.particulars.retryAfter);
+  if (thrown instanceof A2AError) {
+    const { retryAfter, shortfall: over } = thrown.particulars;
+    const members = over && { unit: over.unit, limit: numberOf(over.limit), left: numberOf(over.left) };
+    return new Problem(kindOf(ERRORS[thrown.reason][2]), ruleOf(thrown), thrown.message, retryAfter, members);
+  }
   const error = thrown as FastifyError;
   if (error.validation) {
     const faults = error.validation.map(

@@ -39,8 +39,8 @@ function serverFor(invocation: Invocation, resultOf: (value: object) => CallTool
   for (const [name, { description, input, readOnly = false, run }] of Object.entries(TOOLS)) {
     server.registerTool(name, { description, inputSchema: input, annotations: { readOnlyHint: readOnly } }, (given) =>
       run(given, invocation).then(resultOf, async (error) => {
-        const { rule, message: reason } = await refusalFor(invocation, name, error);
-        return { ...resultOf({ rule, reason }), isError: true };
+        const { rule, message: reason, members } = await refusalFor(invocation, name, error);
+        return { ...resultOf({ rule, reason, ...members }), isError: true };
       }),
     );
   }

@@ -1,10 +1,11 @@
 import { randomUUID } from "node:crypto";
 import { z } from "zod";
-import { ROOM_KEY, SCOPE_KEY, SHARE_KEY, SKILL_KEY } from "../../../a2a/extension.ts";
+import { BUDGET_KEY, ROOM_KEY, SCOPE_KEY, SHARE_KEY, SKILL_KEY } from "../../../a2a/extension.ts";
 import { isSettled, isTerminal, type Message, type Metadata, stateName, textOf } from "../../../a2a/model.ts";
 import { type Call, type Operation, perform, type ResultOf, refusalOf } from "../../../a2a/operations.ts";
 import { writeExact } from "../../../authority/exact-json.ts";
 import { MAX_ANY_ID } from "../../../authority/ids.ts";
+import { balanceOf } from "../../domain/budgets/balance.ts";
 import { type Delegation, findDelegation } from "../../domain/delegation/delegations.ts";
 import { describeQuestion, mayAnswer, openQuestions } from "../../domain/rooms/questions.ts";
 import { filledWithin } from "../../domain/tasks/contents.ts";
@@ -14,10 +15,12 @@ import { bytesApart, type StoredPart } from "../../domain/tasks/parts.ts";
 import { isUndelivered } from "../../domain/tasks/relay-state.ts";
 import { answerOf, readTask, type TaskRow } from "../../domain/tasks/tasks.ts";
 import { waitUntil } from "../../platform/cluster/long-poll.ts";
+import { budget } from "../../platform/config/budgets.ts";
 import { text } from "../../platform/config/fields.ts";
 import { roomTopic } from "../../platform/journal/append.ts";
 import { Allowance } from "../../platform/limits/bytes.ts";
 import { keyOf } from "../../platform/limits/key.ts";
+import { viewOfBalance } from "../api/amounts.ts";
 import { gatewayService } from "../gateway/service.ts";
 import { limitKeyOf } from "../http/admission.ts";
 import { type Invocation, MAX_RESULT_LENGTH, tool, waitField } from "./tool.ts";
@@ -77,7 +80,8 @@ async function report(invocation: Invocation, id: string, seconds: number): Prom
   const { context, caller } = invocation;
   const { store } = context;
   const { agent_id, delegation_id } = (await readTask(store, id)) as TaskRow;
-  const { room, scope } = (await findDelegation(store, delegation_id)) as Delegation;
+  const delegation = (await findDelegation(store, delegation_id)) as Delegation;
+  const { room, scope } = delegation;
   await waitUntil(invocation, roomTopic(room), seconds, () => isCallersTurn(invocation, id));
 
   const row = (await readTask(store, id)) as TaskRow;
@@ -86,6 +90,7 @@ async function report(invocation: Invocation, id: string, seconds: number): Prom
   const questions = await openQuestions(store, delegation_id);
   const artifacts = await filledWithin(store, id, stored, 3 * MAX_RESULT_LENGTH);
   const said = status.message && (await wordsOf(invocation, id, status.message));
+  const balance = await balanceOf(store, delegation);
   const fits = artifacts && writeExact(artifacts).length <= MAX_RESULT_LENGTH;
   return {
     agent: agent_id,
@@ -96,6 +101,7 @@ async function report(invocation: Invocation, id: string, seconds: number): Prom
     room,
     delegation: delegation_id,
     scope,
+    ...(balance.left.size > 0 && viewOfBalance(balance)),
     questions: await Promise.all(questions.map((question) => describeQuestion(store, caller, question))),
     ...(fits ? { artifacts } : { omitted: `the artifacts are too large; get the task at /agents/${agent_id}/` }),
   };
@@ -129,14 +135,18 @@ export const taskTools = {
       ...said,
       skill: z.string().optional(),
       scope: z.array(z.string()).optional().describe("Default: all that you and the agent have in common"),
+      budget: budget
+        .optional()
+        .describe('The most that the task and all below it may spend, by unit, such as {"usd": 50, "calls": 200}'),
       room: z.string().optional().describe("For a first handoff, a room that you are in. Default: a new one."),
       shareHistory: z.boolean().optional().describe("Let the agent read as much of the room's past as you can"),
       wait,
     }),
-    run({ skill, scope, room, shareHistory, ...given }, invocation) {
+    run({ skill, scope, budget, room, shareHistory, ...given }, invocation) {
       const handoff = Object.entries({
         [SKILL_KEY]: skill,
         [SCOPE_KEY]: scope,
+        [BUDGET_KEY]: budget,
         [ROOM_KEY]: room,
         [SHARE_KEY]: shareHistory ? "history" : undefined,
       }).filter(([, value]) => value !== undefined);

@@ -69,6 +69,15 @@ export class Form {
     return budget;
   }
 
+  /** For a request that opens no delegation. To ignore a budget would leave its sender taking the token for limited. */
+  refuseBudget(): void {
+    if (this.get("budget") === undefined) return;
+    throw new OAuthError(
+      "invalid_request",
+      "budget limits a new delegation, and this request opens none; give it in the request that hands work to an agent",
+    );
+  }
+
   /** What any grant that opens a delegation may say about it. */
   handoff(): Pick<DelegateRequest, "intent" | "skill" | "content" | "room" | "share" | "ttl" | "budget"> {
     const [intent, ttl] = [this.get("intent"), this.get("delegation_ttl")];

@@ -42,6 +42,7 @@ export async function serveToken(context: Services, reply: FastifyReply): Promis
     form.require("grant_type");
     if (!grantType)
       throw new OAuthError("unsupported_grant_type", `grant_type must be one of ${[...GRANT_TYPES.keys()].join(", ")}`);
+    if (!grantType.readsBudget) form.refuseBudget();
 
     // 4. Verify what the grant presents: a parent token, a peer's assertion or a refresh token.
     const verified = await grantType.verify(context, request);

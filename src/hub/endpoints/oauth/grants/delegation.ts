@@ -4,6 +4,7 @@ import { type GrantType, type Parent, verifyParent, verifyReference } from "./gr
 
 /** Legate's own grant: the parent token is the Bearer, and the new token's `sub` is the delegate. */
 export const delegation: GrantType<Parent> = {
+  readsBudget: true,
   verify(context, request) {
     if (request.bearer !== undefined) return verifyParent(context, request, request.bearer);
     const referenced = verifyReference(context, request);

@@ -24,6 +24,8 @@ export interface GrantType<Found extends Verified = Verified> {
   verify(context: Services, request: OAuthRequest): Promise<Found>;
   /** Reads the rest of the form, and gets the token from the domain. */
   issue(context: Services, request: OAuthRequest, found: Found): Promise<IssuedToken & { issuedTokenType?: string }>;
+  /** It may open a delegation, so it reads `budget` or refuses it. With any other grant, a budget is refused. */
+  readsBudget?: true;
   /** The error code that its RFC uses in place of `invalid_grant`. */
   invalidGrantCode?: OAuthError["code"];
 }

@@ -73,6 +73,7 @@ async function exchangeOwn(
   const stepUp = form.get("delegation_id");
   if (stepUp !== undefined) {
     requireClient(client, "a held token");
+    form.refuseBudget();
     return issueAfterStepUp(context, possession, by, stepUp);
   }
   const [scope, target] = [form.scope(), await targetOf(context, form)];
@@ -83,6 +84,7 @@ async function exchangeOwn(
     return issueDelegated(context, possession, { action: "delegate", endpoint: "token", ...handoff }, "handoff-nested");
   }
   requireClient(client, "a held token");
+  form.refuseBudget();
   if (target === undefined) return issueHeld(context, possession, by, scope);
   return issueDelegated(context, possession, { action: "access", resource: target, by, scope }, "held");
 }
@@ -94,6 +96,7 @@ async function exchangeProviders(
 ): Promise<IssuedToken> {
   if (form.get("actor_token") !== undefined)
     throw new OAuthError("invalid_request", "actor_token is refused: a provider's token is its own user's to exchange");
+  form.refuseBudget();
   const [token, targets] = [form.require("subject_token"), [form.get("audience"), form.get("resource")]];
   const verified = await userOfProviderToken(context, possession, provider, { token, client, targets });
   return issueForProviderUser(context, possession, verified, form.scope());
@@ -103,6 +106,7 @@ async function exchangeProviders(
 export const tokenExchange: GrantType<Parent | (Verified & { provider: Provider })> = {
   // RFC 8693 §2.2.2, for a subject token that is invalid or unacceptable.
   invalidGrantCode: "invalid_request",
+  readsBudget: true,
   async verify(context, request) {
     const referenced = request.form.get("subject_token") === undefined && (await verifyReference(context, request));
     checkTypes(request.form, Boolean(referenced));
