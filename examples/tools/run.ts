@@ -8,10 +8,12 @@ import { perform } from "../stage/perform.ts";
 import { readRecord, showRecord } from "../stage/record.ts";
 
 const POLL_MS = 200;
-const SCOPE = ["support:refunds", "billing:refund:A-1001", "billing:refund:A-1002"];
+const SCOPE = ["support:refunds", "billing:refund:A-1001", "billing:refund:A-1002", "billing:refund:A-1003"];
+const BUDGET = { usd: 1000 };
 const REFUNDS = [
   { order: "A-1001", amount: 40 },
   { order: "A-1002", amount: 900 },
+  { order: "A-1003", amount: 75 },
   { order: "B-2001", amount: 15 },
 ];
 
@@ -45,7 +47,7 @@ await perform(async (stage, terminal, options) => {
             url: `${billing.url}/mcp`,
             scope,
             auth: { bearer: key },
-            operations: { refund: { scope: "billing:refund:{order}" } },
+            operations: { refund: { scope: "billing:refund:{order}", charge: { usd: "{amount}" } } },
           },
         ],
       },
@@ -82,10 +84,11 @@ await perform(async (stage, terminal, options) => {
       }
   }
 
-  tell(user.id, `hands support the refunds, with the scope ${SCOPE.join(" ")}`);
+  tell(user.id, `hands support the refunds, with the scope ${SCOPE.join(" ")} and a budget of ${BUDGET.usd} usd`);
   const handoff = await createClient(user).handoff(support.id, {
     via: "gateway",
     scope: SCOPE,
+    budget: BUDGET,
     intent: "Settle this week's complaints",
   });
   const over = new AbortController();
@@ -106,5 +109,13 @@ await perform(async (stage, terminal, options) => {
     ...(outcome.task?.artifacts?.[0]?.parts[0]?.data as object),
     answered_by: "script",
   });
-  return { user, room, commands: ["legate resources show billing", "legate approvals list --status all"] };
+  return {
+    user,
+    room,
+    commands: [
+      `legate delegations show ${handoff.id}`,
+      "legate resources show billing",
+      "legate approvals list --status all",
+    ],
+  };
 });

@@ -23,7 +23,8 @@ const support = defineAgent({
           } catch (error) {
             if (!(error instanceof LegateError)) throw error;
             await log(`is refused: ${error.message}`);
-            outcomes[order] = error.code;
+            const { code, left, limit, unit } = error;
+            outcomes[order] = code === "budget_exceeded" ? `${code}: ${left} of ${limit} ${unit} left` : code;
           }
         }
         return { outcomes };
