@@ -116,6 +116,7 @@ describe("a budget that cannot apply is refused", () => {
     for (const { status, body } of [
       await hub.form("/token", { grant_type: "client_credentials", budget }, { client: "user" }),
       await hub.form("/token", { grant_type: "refresh_token", refresh_token, budget }, { client: "user" }),
+      await hub.form("/device_authorization", { client_id: "legate:cli", budget }),
       await hub.exchange(access_token, { client: "specialist", budget }),
       await hub.exchange(access_token, { client: "specialist", audience: "vault", budget }),
       await hub.exchange(access_token, { client: "specialist", delegation_id, budget }),

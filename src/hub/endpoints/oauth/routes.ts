@@ -131,6 +131,7 @@ async function serveDeviceAuthorization(context: Services, request: OAuthRequest
   const [{ config }, { form, address }] = [context, request];
   const client = await clientOf(context, request);
   checkDeviceClient(client);
+  form.refuseBudget();
   const asked = { client, scope: form.signInScope(), audience: audienceOf(config, form.get("resource")) };
   const { deviceCode, userCode } = await issueDeviceCode(context, asked, address);
   return {
