@@ -12,8 +12,10 @@ import { Chain, Chips } from "../ui/names.tsx";
 import { Facts } from "../ui/page.tsx";
 import { Loaded, Refusal } from "../ui/states.tsx";
 import { duration, Exact, Relative, useNow } from "../ui/time.tsx";
+import type { Balance } from "./balances.ts";
 import { Dependents } from "./dependents.tsx";
 import { firstWording } from "./federation.ts";
+import { SpendingDetails } from "./spending.tsx";
 import { type Hop, statusOf } from "./tree.ts";
 
 type Verb = "close" | "revoke";
@@ -75,7 +77,7 @@ function Wording({ caption, text }: { caption: string; text: string }): ReactNod
   );
 }
 
-export function HopPanel({ hop, onClose }: { hop: Hop; onClose(): void }): ReactNode {
+export function HopPanel({ hop, balance, onClose }: { hop: Hop; balance?: Balance; onClose(): void }): ReactNode {
   const [verb, setVerb] = useState<Verb>();
   const query = useQuery(delegationQuery(hop.id));
   const { state, text } = statusOf(hop);
@@ -106,6 +108,7 @@ export function HopPanel({ hop, onClose }: { hop: Hop; onClose(): void }): React
             <Facts
               of={{
                 Scope: <Chips of={hop.scope} />,
+                Budget: balance && <SpendingDetails of={balance} live={live} />,
                 Skill: skill && <Chips of={[skill]} />,
                 "Decided by": policies.length > 0 && <span className="row">{policies}</span>,
                 Timing: <Timing hop={hop} />,

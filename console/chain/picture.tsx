@@ -32,7 +32,9 @@ import {
 import { homeOf } from "../../src/authority/ids.ts";
 import { Badge, toneOf } from "../ui/badge.tsx";
 import { Empty } from "../ui/states.tsx";
+import type { Balances } from "./balances.ts";
 import { layOut, NODE, type Placed } from "./layout.ts";
+import { Meters } from "./spending.tsx";
 import type { Tree } from "./tree.ts";
 
 const MIN_ZOOM = 0.01;
@@ -48,7 +50,8 @@ interface Size {
 function around(figures: Placed[], size: Size): Viewport {
   const [xs, ys] = [figures.map(({ x }) => x), figures.map(({ y }) => y)];
   const [x, y] = [Math.min(...xs), Math.min(...ys)];
-  const bounds = { x, y, width: Math.max(...xs) + NODE.width - x, height: Math.max(...ys) + NODE.height - y };
+  const bottom = Math.max(...figures.map((figure) => figure.y + figure.height));
+  const bounds = { x, y, width: Math.max(...xs) + NODE.width - x, height: bottom - y };
   return getViewportForBounds(bounds, size.width, size.height, MIN_ZOOM, MAX_ZOOM, 0.14);
 }
 
@@ -63,7 +66,7 @@ function bestView(placed: Placed[], selected: string, size: Size): Viewport {
   return {
     zoom,
     x: size.width / 2 - (focus.x + NODE.width / 2) * zoom,
-    y: size.height * height - (focus.y + NODE.height / 2) * zoom,
+    y: size.height * height - (focus.y + focus.height / 2) * zoom,
   };
 }
 
@@ -80,9 +83,10 @@ interface FramingProps {
 function Framing({ placed, selected, size, following, onMove }: FramingProps): ReactNode {
   const flow = useReactFlow();
   const frame = useEffectEvent(() => flow.setViewport(bestView(placed, selected, size)));
+  const heights = placed.reduce((sum, { height }) => sum + height, 0);
   useEffect(() => {
     if (following && size.width > 0 && flow.viewportInitialized) void frame();
-  }, [following, placed.length, selected, size, flow.viewportInitialized]);
+  }, [following, heights, selected, size, flow.viewportInitialized]);
 
   function tool(label: string, Icon: LucideIcon, act: () => unknown): ReactNode {
     function click(): void {
@@ -108,9 +112,9 @@ function Framing({ placed, selected, size, following, onMove }: FramingProps): R
 const MOST_DRAWN = 300;
 const SCOPES_SHOWN = 2;
 const ICONS = { root: UserRound, member: Bot, hop: Bot, agent: Bot, resource: Database };
-const HANDLES: Node["handles"] = [
+const handlesOf = (height: number): Node["handles"] => [
   { type: "target", position: Position.Top, x: NODE.width / 2, y: 0, width: 0, height: 0 },
-  { type: "source", position: Position.Bottom, x: NODE.width / 2, y: NODE.height, width: 0, height: 0 },
+  { type: "source", position: Position.Bottom, x: NODE.width / 2, y: height, width: 0, height: 0 },
 ];
 
 type Data = { figure: Placed; selected: boolean };
@@ -118,7 +122,7 @@ type Data = { figure: Placed; selected: boolean };
 const Select = createContext<(hop: string) => void>(() => {});
 
 const Box = memo(({ data: { figure, selected } }: NodeProps<Node<Data>>): ReactNode => {
-  const { id, kind, name, state, text, scope, x, y } = figure;
+  const { id, kind, name, state, text, scope, spending, x, y } = figure;
   const [select, flow] = [use(Select), useReactFlow()];
   const Icon = ICONS[kind];
   const home = homeOf(name);
@@ -145,6 +149,7 @@ const Box = memo(({ data: { figure, selected } }: NodeProps<Node<Data>>): ReactN
       }
     >
       {inside}
+      {spending.length > 0 && <Meters of={spending} />}
       <span className="unseen">with {scope.join(" ")}</span>
     </button>
   );
@@ -181,10 +186,11 @@ function useGraph(placed: Placed[], selected: string): { nodes: Node<Data>[]; ed
   const known = useRef(new Map<string, { node: Node<Data>; edge?: Edge<Data> }>());
   return useMemo(() => {
     const drawn = placed.map((figure) => {
-      const { id, from, x, y } = figure;
+      const { id, from, x, y, height } = figure;
+      const size = { width: NODE.width, height };
       const data = { figure, selected: id === selected };
       const key = JSON.stringify(data);
-      const node = { id, type: "box", position: { x, y }, ...NODE, measured: NODE, handles: HANDLES, data };
+      const node = { id, type: "box", position: { x, y }, ...size, measured: size, handles: handlesOf(height), data };
       const edge =
         from === undefined
           ? undefined
@@ -207,13 +213,14 @@ function useGraph(placed: Placed[], selected: string): { nodes: Node<Data>[]; ed
 
 interface Props {
   tree: Tree;
+  balances: Balances;
   selected: string;
   onSelect(hop: string): void;
 }
 
 /** People, agents and resources from the top down. Each edge bears the scope that was passed along it. */
-export function Picture({ tree, selected, onSelect }: Props): ReactNode {
-  const placed = useMemo(() => layOut(tree), [tree]);
+export function Picture({ tree, balances, selected, onSelect }: Props): ReactNode {
+  const placed = useMemo(() => layOut(tree, balances), [tree, balances]);
   const graph = useGraph(placed, selected);
   const [movedAt, setMovedAt] = useState<string>();
   const [size, setSize] = useState<Size>({ width: 0, height: 0 });

@@ -1,5 +1,6 @@
 import { useMutation, useQuery } from "@tanstack/react-query";
 import type { ReactNode } from "react";
+import { budgetText } from "../../src/authority/budget-text.ts";
 import { api, at, body, type Schemas } from "../api/client.ts";
 import { POLL_MS, queries, refresh } from "../api/queries.ts";
 import { ExactJson, Plain, Quoted } from "../content/quoted.tsx";
@@ -119,6 +120,8 @@ function Shown({ approval, next }: { approval: Found; next?: string }): ReactNod
         of={{
           Chain: <Chain of={chain} />,
           [kind === "scope" ? "Would gain" : "Scope"]: <Chips of={scope} />,
+          Budget: approval.handoffBudget && budgetText(approval.handoffBudget),
+          Price: approval.charge && budgetText(approval.charge),
           Needs: approvers.length > 0 && approvers,
           Asked: <Relative at={approval.createdAt} />,
           Expires: status === "pending" && <Relative at={approval.deadline} />,

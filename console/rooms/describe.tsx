@@ -1,4 +1,6 @@
 import type { ReactNode } from "react";
+import type { Budget } from "../../src/authority/budget.ts";
+import { budgetText } from "../../src/authority/budget-text.ts";
 import type { Entry } from "../api/client.ts";
 import { asList, asRecord, asText, asTexts } from "../content/shapes.ts";
 import { visible } from "../content/visible.ts";
@@ -12,6 +14,12 @@ const chips = (names: unknown): ReactNode => {
   const given = asTexts([names].flat());
   return given.length > 0 && <Chips of={given} />;
 };
+
+/** Amounts are the hub's own text: checked units, and decimal digits. */
+function amounts(lead: string, given: unknown): ReactNode {
+  const text = budgetText(asRecord(given) as Budget);
+  return text && `${lead} ${text}`;
+}
 
 const NOTES: Record<string, string> = { believed: "a belief", assumed: "an assumption", decided: "a decision" };
 
@@ -40,12 +48,19 @@ const OUTCOMES: Record<string, string> = { not_sent: "not sent", unknown: "outco
 
 function call({ type, actor, target, data }: Entry): ReactNode[] {
   const what = [data.operation !== undefined && chips(data.operation), "at", who(target)];
-  if (type === "call.started") return [who(actor), "called", ...what, data.approval !== undefined && "with approval"];
+  if (type === "call.started")
+    return [who(actor), "called", ...what, data.approval !== undefined && "with approval", amounts("for", data.charge)];
   if (type === "call.refused") return [who(actor), "was refused a call", ...what, chips(data.rule)];
   if (type === "call.interrupted") return ["The answer to the call", ...what, "was cut short"];
   const outcome = asText(data.outcome);
   const badge = <Badge state={outcome}>{OUTCOMES[outcome] ?? outcome}</Badge>;
-  return ["The call", ...what, badge, data.status !== undefined && `HTTP ${Number(data.status)}`];
+  return [
+    "The call",
+    ...what,
+    badge,
+    data.status !== undefined && `HTTP ${Number(data.status)}`,
+    amounts("with a refund of", data.refund),
+  ];
 }
 
 function roomChange({ actor, target, data, content }: Entry): ReactNode[] {
@@ -88,6 +103,7 @@ function words(entry: Entry): ReactNode[] {
         data.status === "pending" ? "asked to hand work to" : "handed work to",
         who(target),
         chips(data.scope),
+        amounts("with a budget of", data.budget),
       ];
     case "delegation.refused":
       return [who(actor), "was refused a handoff", target && "to", target && who(target)];

@@ -6,6 +6,7 @@ import { type ReactNode, useCallback, useMemo, useRef, useState } from "react";
 import { Link, useParams, useSearchParams } from "react-router";
 import { api, at, body, type Entry, isTransient, type Schemas } from "../api/client.ts";
 import { queries } from "../api/queries.ts";
+import { useBalances } from "../chain/balances.ts";
 import { HopPanel } from "../chain/hop-panel.tsx";
 import { Picture } from "../chain/picture.tsx";
 import { treeOf } from "../chain/tree.ts";
@@ -123,6 +124,7 @@ function Body({ room, entries }: { room: string; entries: Entry[] }): ReactNode 
   const select = useCallback((id: string) => open("hop", id), [open]);
 
   const tree = useMemo(() => treeOf(entries), [entries]);
+  const balances = useBalances(room, entries);
   const selected = tree.hops.get(hop);
   const onMe = useWaiting().data?.items.filter((item) => item.room === room) ?? [];
   const [first] = onMe;
@@ -177,8 +179,10 @@ function Body({ room, entries }: { room: string; entries: Entry[] }): ReactNode 
           {joinedLate && (
             <p className="notice warn on-me">You were added without the room's past, so earlier hops are not shown.</p>
           )}
-          {(!joinedLate || tree.hops.size > 0) && <Picture tree={tree} selected={hop} onSelect={select} />}
-          {selected && <HopPanel key={hop} hop={selected} onClose={() => select("")} />}
+          {(!joinedLate || tree.hops.size > 0) && (
+            <Picture tree={tree} balances={balances} selected={hop} onSelect={select} />
+          )}
+          {selected && <HopPanel key={hop} hop={selected} balance={balances.get(hop)} onClose={() => select("")} />}
         </section>
       </div>
       {approval && (

@@ -12,6 +12,7 @@ import { visible } from "../content/visible.ts";
 import { Field, submitting, typed, typedList } from "../ui/fields.tsx";
 import { Modal } from "../ui/modal.tsx";
 import { Empty, Loaded, Refusal } from "../ui/states.tsx";
+import { BudgetField, budgetIn } from "./budget-field.tsx";
 
 type Agent = Schemas["Agent"];
 
@@ -52,6 +53,7 @@ function Form({ agents, agent: given, room, onClose }: Props & { agents: Agent[]
         skill: skill || undefined,
         text: typed(form, "text") ?? "",
         scope: typedList(form, "scope"),
+        budget: budgetIn(form),
         data: input && asRecord(valueIn(form, input)),
       };
       return body(api.POST("/api/v1/tasks", { body: task }));
@@ -98,6 +100,7 @@ function Form({ agents, agent: given, room, onClose }: Props & { agents: Agent[]
       <Field label="Scope (optional)" hint="Left empty, it is all that you and the agent have in common.">
         <input name="scope" placeholder={agent?.scope.join(" ")} autoCapitalize="none" spellCheck={false} />
       </Field>
+      <BudgetField />
       <Refusal error={starting.error} />
       <div className="row end">
         <button type="submit" className="button primary" disabled={starting.isPending}>
