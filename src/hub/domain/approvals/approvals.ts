@@ -79,6 +79,10 @@ interface Asking extends Pick<Approval, "kind" | "requester" | "target" | "scope
   credential?: string;
   /** How much more a delegate asks to spend. */
   budget?: Budget;
+  /** The budget that a handoff is to be given. */
+  handoffBudget?: Budget;
+  /** The price of a call. */
+  charge?: Budget;
   /** Exactly what is to be approved. */
   content: Record<string, unknown>;
 }
@@ -108,7 +112,7 @@ export async function askApproval(batch: Batch, config: Config, asking: Asking):
     actor: requester,
     target,
     ...under(delegation),
-    data,
+    data: { ...data, handoffBudget: asking.handoffBudget, charge: asking.charge },
     content,
   });
   const row: Row = {

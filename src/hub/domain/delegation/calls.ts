@@ -15,7 +15,7 @@ import {
 import { cannotShow, earlierAsking, requestDigest } from "../approvals/gates.ts";
 import { count, countersOf } from "../budgets/counters.ts";
 import { NOTHING } from "../budgets/holders.ts";
-import { chargeFor } from "../budgets/prices.ts";
+import { chargeFor, journaled } from "../budgets/prices.ts";
 import { addAttempt, paidBefore } from "../budgets/retries.ts";
 import { leftOf, overdrawn, shortfall } from "../budgets/rules.ts";
 import { recordCallStart } from "../calls/record.ts";
@@ -148,7 +148,7 @@ async function approvalFor(
   batch: Batch,
   config: Config,
   delegation: Delegation,
-  { resource, operation, scope, input, details, joined }: CallRequest,
+  { resource, operation, scope, input, price, details, joined }: CallRequest,
   gates: Gate[],
 ): Promise<Approval | Wait | Denial> {
   const digest = requestDigest(
@@ -174,7 +174,7 @@ async function approvalFor(
     (await tooManyPending(batch, delegation)) ?? {
       outcome: "wait",
       delegation,
-      approval: await askApproval(batch, config, { kind: "call", ...asking }),
+      approval: await askApproval(batch, config, { kind: "call", charge: journaled(price), ...asking }),
     }
   );
 }
