@@ -1,4 +1,4 @@
-import { amountsInWords } from "../../src/authority/budget.ts";
+import { budgetText, type GivenAmount } from "../../src/authority/budget-text.ts";
 import { Numeral } from "../../src/authority/exact-json.ts";
 
 /** What agents and people wrote has no schema, so each use says what it can take. */
@@ -13,4 +13,4 @@ export const asList = (value: unknown): unknown[] => (Array.isArray(value) ? val
 export const asText = (value: unknown): string => (typeof value === "string" ? value : "");
 export const asTexts = (value: unknown): string[] => asList(value).filter((item) => typeof item === "string");
 
-export const amountsText = (amounts: unknown): string => amountsInWords(asRecord(amounts));
+export const amountsText = (amounts: unknown): string => budgetText(asRecord(amounts) as Record<string, GivenAmount>);

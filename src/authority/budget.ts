@@ -80,9 +80,3 @@ export function budgetFrom(amounts: Amounts): Budget {
   for (const [unit, amount] of amounts) budget[unit] = amountText(amount);
   return budget;
 }
-
-/** As in "50 usd and 200 calls". */
-export const amountsInWords = (amounts: Record<string, unknown>): string =>
-  Object.entries(amounts)
-    .map(([unit, amount]) => `${amount} ${unit}`)
-    .join(" and ");

@@ -1,5 +1,7 @@
 import { beforeAll, expect, test } from "vitest";
 import { onEachDatabase } from "../support/databases.ts";
+import { secretOf } from "../support/hub.ts";
+import { onAgent } from "../support/policies.ts";
 import { shop } from "./scene.ts";
 
 const allowed = (replies) => replies.filter(({ status }) => status === 200).length;
@@ -114,4 +116,15 @@ onEachDatabase("budgets", (engine) => {
     const description = expect.stringMatching(/^budget /);
     expect(await hub.start(budget)).toMatchObject({ error: "invalid_request", error_description: description });
   });
+});
+
+test("a refund takes nothing from a limit that was added after its charge", async () => {
+  const hub = await shop({ policy: onAgent("payer", '@id("pay") @approval("finance")') });
+  const apiKey = secretOf("late");
+  await hub.apiAs("lead", "POST", "users", { id: "late", scope: ["*"], apiKey });
+  const { approval_id } = await hub.start(undefined, "payer", "late");
+  await hub.apiAs("lead", "PATCH", "users/late", { budgets: [{ unit: "handoffs", limit: 1, per: "366d" }] });
+  expect(await hub.start(undefined, "specialist", "late")).toHaveProperty("id");
+  expect((await hub.decide(approval_id, "lead", "deny")).status).toBe(200);
+  expect(await hub.start(undefined, "specialist", "late")).toMatchObject({ rule: "budget_exceeded" });
 });

@@ -1,5 +1,4 @@
 import { type Command, Option } from "commander";
-import { amountsInWords } from "../../authority/budget.ts";
 import { budgetText, type GivenAmount } from "../../authority/budget-text.ts";
 import { writeExact } from "../../authority/exact-json.ts";
 import { notEmpty, wholeNumber } from "../input.ts";
@@ -32,7 +31,7 @@ interface Approval {
   target: string;
   chain: string[];
   scope: string[];
-  budget: Record<string, unknown> | null;
+  budget: Record<string, GivenAmount> | null;
   handoffBudget?: Record<string, GivenAmount>;
   charge?: Record<string, GivenAmount>;
   room: string;
@@ -48,7 +47,7 @@ type Options = SignInOptions & { json?: boolean };
 const pathOf = (id: string): string => `approvals/${encodeURIComponent(id)}`;
 
 function whatText({ kind, target, budget }: Approval): string {
-  return budget ? `${kind}: ${amountsInWords(budget)} more` : `${kind} ${target}`;
+  return budget ? `${kind}: ${budgetText(budget)} more` : `${kind} ${target}`;
 }
 
 export function gatesText(gates: Gate[]): string {

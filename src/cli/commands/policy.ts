@@ -3,7 +3,7 @@ import { type Command, InvalidArgumentError } from "commander";
 import type { Config } from "../../hub/platform/config/schema.ts";
 import { isObject, parseExactJson } from "../../net/json.ts";
 import { complain, UsageError } from "../failure.ts";
-import { notEmpty } from "../input.ts";
+import { budgetOption, notEmpty } from "../input.ts";
 import { chainText, examples, table } from "../layout.ts";
 import { note, print, printJson } from "../output.ts";
 import { DEFAULT_CONFIG, type SignInOptions, signIn, withSignIn } from "../sign-in.ts";
@@ -84,12 +84,6 @@ function jsonObject(text: string): object {
   throw new InvalidArgumentError(`It must be a JSON object, such as '{"amount": 900}'.`);
 }
 
-function amountLeft(given: string, earlier?: Record<string, string>): Record<string, string> {
-  const [, unit, amount] = /^([^=]+)=(.+)$/.exec(given) ?? [];
-  if (!unit || !amount) throw new InvalidArgumentError("Give a unit and an amount, such as usd=50.");
-  return { ...earlier, [unit]: amount };
-}
-
 async function explain(
   chain: string[],
   options: Options & {
@@ -165,7 +159,7 @@ export function registerPolicy(program: Command): void {
     .option("--room <id>", "a room whose history counts", notEmpty)
     .option("--operation <name>", "a call at the resource; --scope is then the last agent's", notEmpty)
     .option("--input <json>", "the arguments of that call", jsonObject)
-    .option("--budget <unit=amount>", "what the work has left, such as usd=50; repeat it for more units", amountLeft)
+    .option("--budget <unit=amount>", "what the work has left, such as usd=50; repeat it for more units", budgetOption)
     .option("--json", "print {outcome, hops}")
     .addHelpText("after", examples("legate policy explain requester orchestrator deployer --scope deploy:prod"))
     .action(explain);

@@ -1,6 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
-import { amountsInWords } from "../../authority/budget.ts";
+import { budgetText } from "../../authority/budget-text.ts";
 import { backoffMs } from "../../net/backoff.ts";
 import { isTransient } from "../error.ts";
 import { HUB_BACKOFF, type HubLink } from "../hub-link.ts";
@@ -20,19 +20,21 @@ export interface Balance {
 /** @limit Library and CLI: While the hub is away, a report of usage is sent again for {REPORT_RETRY_MS}. */
 const REPORT_RETRY_MS = 60_000;
 
-const pathOf = (run: Run): string => `delegations/${run.assignment.access.delegation}`;
-
-export async function readBalance(link: HubLink, run: Run): Promise<Balance> {
-  const { budget, budgetLeft } = await link.api<Balance>("GET", pathOf(run));
+export async function readBalance(link: HubLink, delegation: string): Promise<Balance> {
+  const { budget, budgetLeft } = await link.api<Balance>("GET", `delegations/${delegation}`);
   return { budget, budgetLeft };
 }
 
 /** Under the agent's own login and without the task's signal, so that what a cancelled task has used still counts. */
-export async function reportUsage(link: HubLink, run: Run, usage: Usage): Promise<Balance & { overdrawn: boolean }> {
+export async function reportUsage(
+  link: HubLink,
+  delegation: string,
+  usage: Usage,
+): Promise<Balance & { overdrawn: boolean }> {
   const [report, until] = [{ id: randomUUID(), usage: { ...usage } }, Date.now() + REPORT_RETRY_MS];
   for (let failures = 0; ; failures++) {
     try {
-      return await link.api("POST", `${pathOf(run)}/usage`, report);
+      return await link.api("POST", `delegations/${delegation}/usage`, report);
     } catch (error) {
       if (!isTransient(error) || Date.now() >= until) throw error;
       await sleep(backoffMs(HUB_BACKOFF, failures));
@@ -41,11 +43,11 @@ export async function reportUsage(link: HubLink, run: Run, usage: Usage): Promis
 }
 
 export async function requestBudget(link: HubLink, run: Run, budget: Usage, reason: string): Promise<Balance> {
-  const wanted = amountsInWords(budget);
+  const wanted = budgetText(budget);
   const words = {
     waiting: `waiting for ${run.assignment.access.chain[0]} to allow ${wanted} more`,
     refused: `${wanted} more was not granted`,
   };
   await askAndWait(link, run, "step-up", { budget, reason }, words);
-  return readBalance(link, run);
+  return readBalance(link, run.assignment.access.delegation);
 }

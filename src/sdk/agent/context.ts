@@ -195,8 +195,8 @@ export function contextFor(link: HubLink, run: Run, message: Message, extensions
     approval: (action, options) => approval(link, run, action, options),
     note: async (kind, text, data) => void (await post("notes", { kind, text, data })),
     say: async (text, options) => (await post<{ tasks: Mentioned[] }>("messages", { text, ...options })).tasks,
-    budget: () => readBalance(link, run),
-    reportUsage: (usage) => reportUsage(link, run, usage),
+    budget: () => readBalance(link, access.delegation),
+    reportUsage: (usage) => reportUsage(link, access.delegation, usage),
     requestBudget: (budget, reason) => requestBudget(link, run, budget, reason),
     readRoom: () => readRoom(link, run.assignment),
     progress(text) {

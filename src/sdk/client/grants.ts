@@ -4,7 +4,8 @@ import { decodeJwt } from "jose";
 import { digest } from "../../authority/claims.ts";
 import { writeExact } from "../../authority/exact-json.ts";
 import { backoffMs } from "../../net/backoff.ts";
-import { type Authority, authorityOf } from "../agent/context.ts";
+import { readBalance, reportUsage } from "../agent/budget.ts";
+import { type Authority, authorityOf, type TaskContext } from "../agent/context.ts";
 import { Leases } from "../agent/leases.ts";
 import { isTransient, LegateError } from "../error.ts";
 import { HUB_BACKOFF, type HubLink } from "../hub-link.ts";
@@ -54,7 +55,7 @@ export interface RunOptions extends Terms {
 }
 
 /** What a run can do for the user. */
-export interface RunContext extends Authority {
+export interface RunContext extends Authority, Pick<TaskContext, "budget" | "reportUsage"> {
   readonly delegation: string;
   readonly room: string;
   readonly scope: readonly string[];
@@ -149,7 +150,15 @@ async function run<Result>(link: HubLink, grant: Grant, job: Job<Result>, option
   try {
     signal.throwIfAborted();
     const authority = authorityOf(link, { signal }, () => held.get());
-    return await job({ ...authority, delegation, room, scope: started.scope.split(" "), signal });
+    return await job({
+      ...authority,
+      delegation,
+      room,
+      scope: started.scope.split(" "),
+      signal,
+      budget: () => readBalance(link, delegation),
+      reportUsage: (usage) => reportUsage(link, delegation, usage),
+    });
   } catch (error) {
     const text = (error instanceof Error ? error.message : String(error)).slice(0, MAX_TEXT);
     outcome = { state: signal.aborted ? "canceled" : "failed", text };

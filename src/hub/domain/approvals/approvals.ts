@@ -1,5 +1,6 @@
 import { v7 as uuid } from "uuid";
-import { amountsInWords, type Budget } from "../../../authority/budget.ts";
+import type { Budget } from "../../../authority/budget.ts";
+import { budgetText } from "../../../authority/budget-text.ts";
 import type { Config } from "../../platform/config/schema.ts";
 import { append } from "../../platform/journal/append.ts";
 import { type Batch, NOT_NULL, query, type Sql, type Tables, table } from "../../platform/store/index.ts";
@@ -234,7 +235,7 @@ export async function forgetRequestDigests(batch: Batch, room: string, delegatio
 /** What a waiting party is told. */
 export function waitingText({ kind, gates, target, scope, budget }: Approval): string {
   if (kind === "scope") return `waiting for ${target} to grant ${scope.join(" ")}`;
-  if (budget) return `waiting for ${target} to allow ${amountsInWords(budget)} more`;
+  if (budget) return `waiting for ${target} to allow ${budgetText(budget)} more`;
   if (kind === "account") return `waiting for the user to connect their account at ${target}`;
   return `waiting for approval by ${[...new Set(gates.map(({ group }) => group))].join(" and ")}`;
 }

@@ -15,10 +15,14 @@ import { counted, type Movement } from "./rules.ts";
 
 /** Counters are read and changed under the journal's lock, in the transaction of the decision, so no two charges race. */
 
-const rows = table("budget_counters", { key: ["id"], mutable: ["limits", "spent", "reported"] });
+const rows = table("budget_counters", { key: ["id"], mutable: ["limits", "spent", "reported", "counted_since"] });
 const byId = rows.by(["id"]);
 
-export type StoredCounter = Counter & { isStored?: boolean };
+export interface StoredCounter extends Counter {
+  isStored?: boolean;
+  /** JSON: the time of each unit's first charge. A limit may be added while work is under way, and counts none of that. */
+  since?: string | null;
+}
 
 const amountsOf = (json: string | null): Amounts => (json === null ? NOTHING : amountsIn(JSON.parse(json)));
 
@@ -41,17 +45,19 @@ export async function readCounter(finder: Finder, unread: Counter): Promise<Stor
     spent: amountsOf(row.spent),
     reported: amountsOf(row.reported),
   };
-  const { id, kind, holder, name, endsAt } = unread;
+  const { id, kind, holder, name, per, endsAt } = unread;
   return {
     id,
     kind,
     holder,
     name,
+    per,
     endsAt,
     limits: kind === "delegation" ? limits : unread.limits,
     spent,
     reported,
     isStored: true,
+    since: row.counted_since,
   };
 }
 
@@ -82,14 +88,38 @@ export function storeCounter(batch: Batch, counter: StoredCounter): void {
     spent: jsonOf(spent),
     reported: jsonOf(reported),
     ends_at: endsAt,
+    counted_since: counter.since ?? null,
   };
   amountsOfRow.set(row, counter);
   rows[counter.isStored ? "update" : "insert"](batch, row);
 }
 
+const timesIn = ({ since }: StoredCounter): Map<string, number> => new Map(JSON.parse(since ?? "[]"));
+
 /** The counters must have been read in this batch, and not changed since. */
-export function count(batch: Batch, counters: readonly StoredCounter[], amounts: Amounts, how: Movement): void {
-  for (const counter of counted(counters, amounts, how)) storeCounter(batch, counter);
+export function count(
+  batch: Batch,
+  counters: readonly StoredCounter[],
+  amounts: Amounts,
+  how: Exclude<Movement, "refunded">,
+): void {
+  for (const counter of counted(counters, amounts, how) as StoredCounter[]) {
+    const times = timesIn(counter);
+    const first = [...counter.spent.keys()].filter((unit) => batch.now < (times.get(unit) ?? Infinity));
+    for (const unit of first) times.set(unit, batch.now);
+    if (first.length > 0) counter.since = JSON.stringify([...times]);
+    storeCounter(batch, counter);
+  }
+}
+
+/** Gives amounts back to those of the counters that were counting them when they were charged. */
+export function refund(batch: Batch, counters: readonly StoredCounter[], amounts: Amounts, chargedAt: number): void {
+  for (const counter of counted(counters, amounts, "refunded") as StoredCounter[]) {
+    const [before, times] = [counters.find(({ id }) => id === counter.id) as Counter, timesIn(counter)];
+    const spent = new Map(before.spent);
+    for (const [unit, amount] of counter.spent) if ((times.get(unit) ?? Infinity) <= chargedAt) spent.set(unit, amount);
+    storeCounter(batch, { ...counter, spent });
+  }
 }
 
 /** A report with an id is kept as a counter of its own, which no charge draws on. */
@@ -102,7 +132,7 @@ export async function earlierReport(finder: Finder, delegation: string, report: 
 
 export function rememberReport(batch: Batch, delegation: string, report: string, usage: Amounts, until: number): void {
   const id = reportId(delegation, report);
-  rows.insert(batch, { id, limits: null, spent: null, reported: jsonOf(usage), ends_at: until });
+  rows.insert(batch, { id, limits: null, spent: null, reported: jsonOf(usage), counted_since: null, ends_at: until });
 }
 
 /** Kept for a day, since a node whose clock is behind still charges to a period that has ended. */

@@ -2,7 +2,15 @@ import { type Amounts, amountsIn, type Budget, ONE } from "../../../authority/bu
 import { isForeign } from "../../../authority/ids.ts";
 import type { Batch } from "../../platform/store/index.ts";
 import { type Denial, deny } from "../delegation/rules.ts";
-import { count, countersOf, readCounter, type StoredCounter, storeCounter, unreadCountersOf } from "./counters.ts";
+import {
+  count,
+  countersOf,
+  readCounter,
+  refund,
+  type StoredCounter,
+  storeCounter,
+  unreadCountersOf,
+} from "./counters.ts";
 import { type Counter, grantBehind, type Spender } from "./holders.ts";
 import { counted, leftOf, overdrawn, shortfall, within } from "./rules.ts";
 
@@ -68,5 +76,6 @@ export function openBudget(
 
 /** A handoff that was never approved certainly did not run. */
 export async function refundHandoff(batch: Batch, delegation: Spender & { createdAt: number }): Promise<void> {
-  count(batch, payers(await countersOf(batch, delegation, delegation.createdAt), delegation), HANDOFF, "refunded");
+  const { createdAt } = delegation;
+  refund(batch, payers(await countersOf(batch, delegation, createdAt), delegation), HANDOFF, createdAt);
 }

@@ -7,7 +7,7 @@ import { Problem, type ProblemKind } from "../../platform/problem.ts";
 import { type Batch, type Loading, StoreError } from "../../platform/store/index.ts";
 import type { Caller } from "../access/caller.ts";
 import { APPROVALS, findApproval, giveBack, waitingText } from "../approvals/approvals.ts";
-import { count, countersOf, loadCounters } from "../budgets/counters.ts";
+import { countersOf, loadCounters, refund } from "../budgets/counters.ts";
 import { NOTHING } from "../budgets/holders.ts";
 import { chargeFor, journaled } from "../budgets/prices.ts";
 import { dropAttempt, loadRetry, retryIdOf } from "../budgets/retries.ts";
@@ -199,11 +199,11 @@ async function sendAllowed<T>(
   const safe = (text: string): string => sanitize(credential?.masker.text(text) ?? text);
 
   /** Gives the price that was refunded. One that attempts share comes back only when none of them can have run. */
-  async function refund(batch: Batch): Promise<CallOutcome["refund"]> {
+  async function refundCall(batch: Batch): Promise<CallOutcome["refund"]> {
     const pricedAt = retryId ? await dropAttempt(batch, retryId, paidBy as string) : chargedAt;
-    count(batch, await countersOf(batch, delegation, chargedAt as number), chargeFor(NOTHING), "refunded");
+    refund(batch, await countersOf(batch, delegation, chargedAt as number), chargeFor(NOTHING), chargedAt as number);
     if (pricedAt === undefined) return undefined;
-    count(batch, await countersOf(batch, delegation, pricedAt), price, "refunded");
+    refund(batch, await countersOf(batch, delegation, pricedAt), price, pricedAt);
     return journaled(price);
   }
   const loadRefund = (rows: Loading): Promise<unknown> =>
@@ -216,7 +216,7 @@ async function sendAllowed<T>(
       async (batch) => {
         // After a pause, another node may have recorded that the outcome is unknown.
         if (!lease.isHeldSince(term) && !(await isOpen(batch, id))) return;
-        await recordCallEnd(batch, delegation, row, isUnsent ? { ...ending, refund: await refund(batch) } : ending);
+        await recordCallEnd(batch, delegation, row, isUnsent ? { ...ending, refund: await refundCall(batch) } : ending);
         if (isUnsent && used) await giveBack(batch, used);
       },
       isUnsent ? loadRefund : undefined,

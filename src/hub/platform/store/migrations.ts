@@ -260,7 +260,8 @@ const MIGRATIONS: Migration[] = [
     alter table push_configs add column successor_id text;
 
     alter table delegations add column draws_on text;
-    create table budget_counters (id text primary key, limits text, spent text, reported text, ends_at bigint);
+    create table budget_counters (
+      id text primary key, limits text, spent text, reported text, counted_since text, ends_at bigint);
     create index budget_counters_by_end on budget_counters (ends_at) where ends_at is not null;
 
     create index delegations_open_by_credential on delegations (credential_id, expires_at)

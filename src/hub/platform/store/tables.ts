@@ -417,6 +417,7 @@ export interface Tables {
     limits: string | null;
     spent: string | null;
     reported: string | null;
+    counted_since: string | null;
     ends_at: number | null;
   };
   /** A price that `call_id` paid. `attempts` counts the calls that share it and may have run. */

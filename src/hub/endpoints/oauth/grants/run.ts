@@ -22,6 +22,7 @@ function runIn(form: Form): RunRequest {
 
 /** Legate's own grant: an agent starts one run of the work that a user consented to. */
 export const run: GrantType = {
+  readsBudget: true,
   async verify(_, { client }) {
     requireClient(client, "a run");
     return {};
