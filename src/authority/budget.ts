@@ -21,6 +21,8 @@ export const COUNTED_UNITS: readonly string[] = ["calls", "handoffs"];
 
 export const ONE: Amount = 10n ** BigInt(BUDGET_LIMITS.digits);
 
+const POWERS = Array.from({ length: 2 * BUDGET_LIMITS.digits + 1 }, (_, power) => 10n ** BigInt(power));
+
 const UNIT = /^[a-z][a-z0-9_]{0,31}$/;
 /** Text that every reader takes for the same number. */
 const DECIMAL = /^-?(0|[1-9]\d*)(\.\d+)?$/;
@@ -37,14 +39,15 @@ export function readAmount(value: unknown): Amount | string {
   if (digits !== "" && String(value).startsWith("-")) return "must not be negative";
   if (-power > BUDGET_LIMITS.digits || digits.length + power > BUDGET_LIMITS.digits)
     return `must have at most ${BUDGET_LIMITS.digits} digits on each side of the point`;
-  return BigInt(digits + "0".repeat(power + BUDGET_LIMITS.digits));
+  return BigInt(digits) * (POWERS[power + BUDGET_LIMITS.digits] as bigint);
 }
 
 export function amountText(amount: Amount): string {
-  if (amount % ONE === 0n) return String(amount / ONE);
   const digits = String(amount).padStart(BUDGET_LIMITS.digits + 1, "0");
-  const fraction = digits.slice(-BUDGET_LIMITS.digits).replace(/0+$/, "");
-  return `${digits.slice(0, -BUDGET_LIMITS.digits)}.${fraction}`;
+  const point = digits.length - BUDGET_LIMITS.digits;
+  let end = digits.length;
+  while (end > point && digits[end - 1] === "0") end--;
+  return end === point ? digits.slice(0, point) : `${digits.slice(0, point)}.${digits.slice(point, end)}`;
 }
 
 /** For JSON that is written with `writeExact`. */

@@ -6,6 +6,7 @@ import {
   query,
   type Sql,
   type Store,
+  type Tables,
   table,
 } from "../../platform/store/index.ts";
 import type { Principal } from "../directory/principal.ts";
@@ -18,48 +19,41 @@ import { counted, type Movement } from "./rules.ts";
 const rows = table("budget_counters", { key: ["id"], mutable: ["limits", "spent", "reported", "counted_since"] });
 const byId = rows.by(["id"]);
 
-export interface StoredCounter extends Counter {
-  isStored?: boolean;
-  /** JSON: the time of each unit's first charge. A limit may be added while work is under way, and counts none of that. */
-  since?: string | null;
+/** What a counter's row says. The limits of any but a delegation's counter come from the directory. */
+interface Stored extends Pick<Counter, "limits" | "spent" | "reported"> {
+  /** The time of each unit's first charge. A limit may be added while work is under way, and counts none of that. */
+  since: ReadonlyMap<string, number>;
+  row: Row;
 }
+
+export interface StoredCounter extends Counter {
+  stored?: Stored;
+}
+
+/** Each charge of a batch reads what the one before it wrote, so a row keeps its parsed form under this key. */
+const PARSED = Symbol("parsed");
+
+type Row = Tables["budget_counters"] & { [PARSED]?: Stored };
 
 const amountsOf = (json: string | null): Amounts => (json === null ? NOTHING : amountsIn(JSON.parse(json)));
-
-/** Each charge of a batch reads what the one before it wrote, so amounts are kept beside their rows and their text. */
-const amountsOfRow = new WeakMap<object, Pick<Counter, "limits" | "spent" | "reported">>();
-const limitTexts = new WeakMap<Amounts, string | null>();
-
 const jsonOf = (amounts: Amounts): string | null => (amounts.size === 0 ? null : JSON.stringify(budgetFrom(amounts)));
 
-function jsonOfLimits(limits: Amounts): string | null {
-  if (!limitTexts.has(limits)) limitTexts.set(limits, jsonOf(limits));
-  return limitTexts.get(limits) as string | null;
-}
-
-export async function readCounter(finder: Finder, unread: Counter): Promise<StoredCounter> {
-  const [row] = await byId(finder, unread.id);
+function withRow(unread: Counter, row: Row | undefined): StoredCounter {
   if (!row) return unread;
-  const { limits, spent, reported } = amountsOfRow.get(row) ?? {
+  const stored = row[PARSED] ?? {
     limits: amountsOf(row.limits),
     spent: amountsOf(row.spent),
     reported: amountsOf(row.reported),
+    since: new Map(JSON.parse(row.counted_since ?? "[]")),
+    row,
   };
   const { id, kind, holder, name, per, endsAt } = unread;
-  return {
-    id,
-    kind,
-    holder,
-    name,
-    per,
-    endsAt,
-    limits: kind === "delegation" ? limits : unread.limits,
-    spent,
-    reported,
-    isStored: true,
-    since: row.counted_since,
-  };
+  const limits = kind === "delegation" ? stored.limits : unread.limits;
+  return { id, kind, holder, name, per, endsAt, limits, spent: stored.spent, reported: stored.reported, stored };
 }
+
+export const readCounter = (finder: Finder, unread: Counter): Promise<StoredCounter> =>
+  byId(finder, unread.id).then(([row]) => withRow(unread, row));
 
 export async function unreadCountersOf(sql: Sql, spender: Spender, at: number): Promise<Counter[]> {
   const principals: (Principal | undefined)[] = [];
@@ -80,21 +74,24 @@ export async function loadCounters(loading: Loading, spender: Spender): Promise<
   return Promise.all(unreadCounters(spender, principals, Date.now()).map(({ id }) => byId(loading, id)));
 }
 
-export function storeCounter(batch: Batch, counter: StoredCounter): void {
-  const { id, kind, limits, spent, reported, endsAt } = counter;
-  const row = {
-    id,
-    limits: kind === "delegation" ? jsonOfLimits(limits) : null,
-    spent: jsonOf(spent),
-    reported: jsonOf(reported),
-    ends_at: endsAt,
-    counted_since: counter.since ?? null,
-  };
-  amountsOfRow.set(row, counter);
-  rows[counter.isStored ? "update" : "insert"](batch, row);
-}
+const NEVER: Stored["since"] = new Map();
 
-const timesIn = ({ since }: StoredCounter): Map<string, number> => new Map(JSON.parse(since ?? "[]"));
+/** Only what has changed is written out anew. */
+export function storeCounter(batch: Batch, counter: StoredCounter, since = counter.stored?.since ?? NEVER): void {
+  const { id, kind, spent, reported, endsAt, stored } = counter;
+  const limits = kind === "delegation" ? counter.limits : NOTHING;
+  const row: Row = {
+    id,
+    limits: limits === stored?.limits ? stored.row.limits : jsonOf(limits),
+    spent: jsonOf(spent),
+    reported: reported === stored?.reported ? stored.row.reported : jsonOf(reported),
+    counted_since: since === stored?.since ? stored.row.counted_since : JSON.stringify([...since]),
+    ends_at: endsAt,
+    [PARSED]: undefined,
+  };
+  row[PARSED] = { limits, spent, reported, since, row };
+  rows[stored ? "update" : "insert"](batch, row);
+}
 
 /** The counters must have been read in this batch, and not changed since. */
 export function count(
@@ -104,18 +101,17 @@ export function count(
   how: Exclude<Movement, "refunded">,
 ): void {
   for (const counter of counted(counters, amounts, how) as StoredCounter[]) {
-    const times = timesIn(counter);
-    const first = [...counter.spent.keys()].filter((unit) => batch.now < (times.get(unit) ?? Infinity));
-    for (const unit of first) times.set(unit, batch.now);
-    if (first.length > 0) counter.since = JSON.stringify([...times]);
-    storeCounter(batch, counter);
+    let since = counter.stored?.since ?? NEVER;
+    for (const unit of counter.spent.keys())
+      if (batch.now < (since.get(unit) ?? Infinity)) since = new Map(since).set(unit, batch.now);
+    storeCounter(batch, counter, since);
   }
 }
 
 /** Gives amounts back to those of the counters that were counting them when they were charged. */
 export function refund(batch: Batch, counters: readonly StoredCounter[], amounts: Amounts, chargedAt: number): void {
   for (const counter of counted(counters, amounts, "refunded") as StoredCounter[]) {
-    const [before, times] = [counters.find(({ id }) => id === counter.id) as Counter, timesIn(counter)];
+    const [before, times] = [counters.find(({ id }) => id === counter.id) as Counter, counter.stored?.since ?? NEVER];
     const spent = new Map(before.spent);
     for (const [unit, amount] of counter.spent) if ((times.get(unit) ?? Infinity) <= chargedAt) spent.set(unit, amount);
     storeCounter(batch, { ...counter, spent });
