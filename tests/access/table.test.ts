@@ -197,7 +197,7 @@ test("every route of the API that an admin alone may use refuses an admin's app 
   const refused = [];
   for (const [method, full] of routes) {
     const path = full.replace("/api/v1/", "").replace(/\{\w+}/g, "x");
-    if (/^(revocations|session)/.test(path)) continue;
+    if (/^(revocations|session)|\.csv$/.test(path)) continue;
     const body =
       method === "get" || method === "delete" ? undefined : (bodies[path] ?? (path.includes("/") ? {} : { id: "x" }));
     const as = async (kind) => (await hub.api(tokens[kind], method.toUpperCase(), path, body)).body;

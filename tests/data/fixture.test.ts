@@ -39,6 +39,10 @@ describe.each(formats)("%s", (name) => {
   const kept = JSON.parse(readFileSync(inFixture("kept.json"), "utf8"));
   const encryptionKey = readFileSync(inFixture("throwaway.key"), "utf8").trim();
 
+  // Cedar's schema is made by the code, and a release may add to it.
+  const stored = structuredClone(kept.answers);
+  delete stored.policies.body.schema;
+
   async function start(database) {
     const [port, policies] = [await freePort(), policyFolder(kept.policy)];
     const agents = kept.settings.agents.map((agent) => ({ ...agent, url: mock.url }));
@@ -78,7 +82,7 @@ describe.each(formats)("%s", (name) => {
     test("reads back whole on the day it was written, and its tokens and open work go on", async () => {
       setClock(kept.at + 1_000);
       const hub = await open();
-      expect(await readBack(hub, kept.paths, kept.tasks)).toMatchObject(kept.answers);
+      expect(await readBack(hub, kept.paths, kept.tasks)).toMatchObject(stored);
       await verifies(hub);
 
       const { login, live, revoked, revokedLogin, apiKey, refreshToken, cookie } = kept.tokens;
