@@ -97,7 +97,10 @@ function Form({ agents, agent: given, room, onClose }: Props & { agents: Agent[]
           otherwise="Input"
         />
       )}
-      <Field label="Scope (optional)" hint="Left empty, it is all that you and the agent have in common.">
+      <Field
+        label="Scope (optional)"
+        hint="Left empty, it is what the skill needs and passes on, if it declares both, or else all that you and the agent have in common."
+      >
         <input name="scope" placeholder={agent?.scope.join(" ")} autoCapitalize="none" spellCheck={false} />
       </Field>
       <BudgetField />

@@ -1,5 +1,5 @@
 import { isNumber } from "../authority/exact-json.ts";
-import { literalSegment } from "../authority/scope.ts";
+import { literalSegment, scopesFault, splitScopes } from "../authority/scope.ts";
 import { isObject } from "../net/json.ts";
 import type { AgentCard } from "./card/model.ts";
 import type { Metadata } from "./model.ts";
@@ -64,6 +64,8 @@ export interface SkillParams {
   scope?: string;
   /** The agent works the scope out by itself, so it is neither `scope` nor the default. */
   computed?: boolean;
+  /** The scopes that the skill passes on to other agents and to tools, as templates like `scope`. */
+  delegates?: string[];
   inputSchema?: Record<string, unknown>;
 }
 
@@ -81,9 +83,11 @@ export function extensionOf(card: AgentCard): Partial<ExtensionParams> | undefin
 export function skillTerms(card: AgentCard, skill: string): SkillParams | undefined {
   const params: unknown = extensionOf(card)?.skills?.[skill];
   if (!isObject(params)) return undefined;
+  const delegates = Array.isArray(params.delegates) ? params.delegates.filter((one) => typeof one === "string") : [];
   return {
     scope: typeof params.scope === "string" ? params.scope : undefined,
     computed: params.computed === true,
+    delegates: delegates.length > 0 ? delegates : undefined,
     inputSchema: isObject(params.inputSchema) ? params.inputSchema : undefined,
   };
 }
@@ -105,11 +109,30 @@ export function fillScope(template: string, input: unknown): { scope: string } |
   return missing === undefined ? { scope } : { missing };
 }
 
-/** The narrowest scope that a skill is known to need for an input. */
+/** Why a skill may not declare that it passes these on. A card must say what it wants, so it cannot ask for everything. */
+export function delegatesFault(templates: readonly string[]): string | undefined {
+  const samples = templates.map((template) => template.replace(/\{\w+\}/g, "x"));
+  if (samples.some((sample) => /[{}]/.test(sample))) return "write a field of the input as {name}";
+  if (samples.some((sample) => sample.split(":")[0] === "*"))
+    return "a scope must start with a name, not with a wildcard";
+  return scopesFault(samples);
+}
+
+/** What a skill passes on for an input. It is not `complete` if the input lacks a field that a template names. */
+export function delegatedBy(templates: readonly string[], input: object): { scope: string[]; complete: boolean } {
+  const scope = templates.map((one) => fillScope(one, input)).flatMap((one) => ("scope" in one ? one.scope : []));
+  return { scope, complete: scope.length === templates.length };
+}
+
+/** The narrowest scope that a skill is known to need for an input, with what it passes on. */
 export function scopeFor(card: AgentCard, skill: string, input: object): string | undefined {
   const params = skillTerms(card, skill);
   const byDefault = params ? !params.computed : "target" in input;
   const template = params?.scope ?? (byDefault ? defaultScope(skill, input) : undefined);
   const filled = template === undefined ? undefined : fillScope(template, input);
-  return filled && "scope" in filled ? filled.scope : undefined;
+  if (!filled || "missing" in filled) return undefined;
+  if (!params?.delegates) return filled.scope;
+  if (delegatesFault(params.delegates)) return undefined;
+  const { scope, complete } = delegatedBy(params.delegates, input);
+  return complete ? splitScopes([filled.scope, ...scope].join(" ")).join(" ") : undefined;
 }

@@ -12,11 +12,11 @@ interface CardLocation {
   security: Pick<AgentCard, "securitySchemes" | "securityRequirements">;
 }
 
-function paramsOf(id: string, { scope, input }: Skill): SkillParams {
+function paramsOf(id: string, { scope, delegates, input }: Skill): SkillParams {
   const inputSchema = jsonSchemaOf(input);
-  if (typeof scope === "function") return { computed: true, inputSchema };
+  if (typeof scope === "function") return { computed: true, delegates, inputSchema };
   const alwaysTargeted = Array.isArray(inputSchema?.required) && inputSchema.required.includes("target");
-  return { scope: scope ?? (alwaysTargeted ? `${id}:{target}` : undefined), inputSchema };
+  return { scope: scope ?? (alwaysTargeted ? `${id}:{target}` : undefined), delegates, inputSchema };
 }
 
 export function cardFor(

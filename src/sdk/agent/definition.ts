@@ -24,6 +24,11 @@ export interface Skill<Input = unknown> {
    * that callers ask for just that. Default: "<skill id>:{target}", or the skill's id if the input has no target.
    */
   scope?: string | ((input: InputOf<NoInfer<Input>>) => string | string[]);
+  /**
+   * The scopes that the skill passes on to other agents and to tools, which may name fields as `scope` does. They are
+   * published, and a caller who names no scope hands them over too, or is refused at once if it does not hold them all.
+   */
+  delegates?: string[];
   /** What it returns becomes the task's artifact. The message of what it throws is told to the caller. */
   run(input: InputOf<NoInfer<Input>>, task: TaskContext): unknown;
 }

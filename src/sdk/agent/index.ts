@@ -1,3 +1,4 @@
+import { delegatesFault } from "../../a2a/extension.ts";
 import { LegateError } from "../error.ts";
 import type { AgentDefinition, Definition, Skill } from "./definition.ts";
 import { type ListenOptions, listen, type RunningAgent } from "./server.ts";
@@ -19,5 +20,10 @@ export function defineAgent<Inputs>(definition: AgentDefinition<Inputs>): Agent 
   const odd = ids.find((id) => !/^[\w./-]{1,128}$/.test(id));
   if (odd !== undefined)
     throw new LegateError("not_configured", `the skill id "${odd}" must be 1 to 128 letters, digits or . _ / -`);
+  for (const [id, { delegates = [] }] of Object.entries((definition as Definition).skills)) {
+    const isList = Array.isArray(delegates) && delegates.every((one) => typeof one === "string");
+    const fault = isList ? delegatesFault(delegates) : "it must be a list of scopes";
+    if (fault) throw new LegateError("not_configured", `the delegates of the skill ${id}: ${fault}`);
+  }
   return { listen: (options = {}) => listen(definition as Definition, options) };
 }

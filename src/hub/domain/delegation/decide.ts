@@ -15,6 +15,7 @@ import { loadRetry } from "../budgets/retries.ts";
 import { recordRefusedCall } from "../calls/record.ts";
 import { findGrant } from "../credentials/find-grant.ts";
 import { credentialEnd } from "../credentials/started-work.ts";
+import { adoptedCard } from "../directory/card-records.ts";
 import { type Agent, type Principal, type Resource, startingScope } from "../directory/principal.ts";
 import { activePrincipal } from "../directory/principals.ts";
 import { type FederatedDelegation, findFederated, guest, memberOf, updateFederated } from "../federation/federated.ts";
@@ -23,6 +24,7 @@ import { loadHistory } from "../policy/history.ts";
 import { memberSince, scopeOfRoom, widenRoom } from "../rooms/rooms.ts";
 import type { Uses } from "../services.ts";
 import { decideCall } from "./calls.ts";
+import { declaredIn, lacksDeclared } from "./declared.ts";
 import { type Delegation, findDelegation, rootIntent, rootOf, under } from "./delegations.ts";
 import { openDelegation, placeFor, placeInTree } from "./open.ts";
 import type { ContinueRequest, Decision, DecisionRequest, DelegateRequest, Subject } from "./request.ts";
@@ -168,18 +170,25 @@ async function decideHandoff(
   if (noRun) return noRun;
   const to = await activePrincipal(batch, request.to);
   if (to?.kind !== "agent") return unknownDelegate(request.to);
+  const declared =
+    request.endpoint === "token" && skill !== null
+      ? declaredIn((await adoptedCard(batch, to.id))?.card, skill, request.content)
+      : request.declared;
   const proposal = {
     from,
     to,
     parent: above,
     effectiveScope,
-    wanted: request.scope,
+    wanted: request.scope ?? (declared?.fault ? undefined : declared?.scope),
     ttl,
     until,
     now: batch.now,
     config,
   };
   const bounds = boundsOf(proposal);
+  if ("outcome" in bounds && bounds.rule !== "scope_too_wide") return bounds;
+  const lacking = declared && lacksDeclared(declared, request.scope, { id: from.id, holds: effectiveScope }, to);
+  if (lacking) return lacking;
   if ("outcome" in bounds) return bounds;
   const { chain, depth, scope } = bounds;
 
@@ -251,7 +260,7 @@ async function decideFederated(
   if (federated.ended || above.expiresAt <= batch.now) return deny("parent_ended", "this handoff has ended");
   const { scope } = above;
   const subject = { principal: guest(request.by.principal, above), parent: undefined, above, effectiveScope: scope };
-  const bounded = { ...request, to: agent, scope, skill, room: undefined, share: false };
+  const bounded = { ...request, to: agent, scope, skill, declared: undefined, room: undefined, share: false };
   const decision = await decideHandoff(batch, config, subject, bounded);
   const change = decision.outcome === "deny" ? ({ ended: 1 } as const) : { delegation_id: decision.delegation.id };
   await updateFederated(batch, federated, change);

@@ -5,6 +5,7 @@ import type { DrawsOn } from "../budgets/holders.ts";
 import type { Input, Operation } from "../calls/operations.ts";
 import type { Principal, Resource } from "../directory/principal.ts";
 import type { DeterminingPolicies } from "../policy/evaluate.ts";
+import type { Declared } from "./declared.ts";
 import type { Delegation, Endpoint } from "./delegations.ts";
 import type { Bounds, Denial } from "./rules.ts";
 
@@ -26,6 +27,8 @@ export interface DelegateRequest extends CommonRequest {
   to: string;
   intent?: string;
   skill?: string;
+  /** What the skill passes on, from the gateway, which has the card and the message at hand. */
+  declared?: Declared;
   /** What the agent is to be sent. It is kept only if someone must approve it. */
   content?: unknown;
   room?: string;

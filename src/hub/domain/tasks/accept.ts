@@ -132,7 +132,7 @@ export async function accept(context: Services, relays: Relays, sending: Sending
   const opening =
     message.taskId === undefined ? await remoteIdsFor(context.store, context.keys, caller, agent, message) : undefined;
   if (slow) await beforeSlowStep();
-  const handoff = message.taskId === undefined ? handoffIn(message) : undefined;
+  const handoff = message.taskId === undefined ? handoffIn(message, upstream.card) : undefined;
   const prepared = await paced(() => prepare(message));
   const { contents } = prepared;
   // Nothing is stored under a task that is not the caller's.

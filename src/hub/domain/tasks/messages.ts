@@ -1,4 +1,5 @@
 import { randomUUID } from "node:crypto";
+import type { AgentCard } from "../../../a2a/card/model.ts";
 import { invalidParams } from "../../../a2a/errors.ts";
 import {
   ANSWERS_KEY,
@@ -21,6 +22,7 @@ import { redact } from "../../platform/journal/redact.ts";
 import type { Keys } from "../../platform/keys/index.ts";
 import type { Sql } from "../../platform/store/index.ts";
 import type { Caller } from "../access/caller.ts";
+import { type Declared, declaredIn } from "../delegation/declared.ts";
 import { type Delegation, MAX_INTENT_LENGTH, rootIntent } from "../delegation/delegations.ts";
 import type { Agent } from "../directory/principal.ts";
 import { accountOf, mayReadTask, type TaskRow, taskFor, tasksOf } from "./tasks.ts";
@@ -67,7 +69,11 @@ function wordingOf(message: Message): string {
     .toWellFormed();
 }
 
-export function handoffIn(message: Message): {
+export function handoffIn(
+  message: Message,
+  card: AgentCard,
+): {
+  declared?: Declared;
   scope?: string[];
   budget?: Budget;
   skill?: string;
@@ -76,10 +82,12 @@ export function handoffIn(message: Message): {
   intent: string;
 } {
   const { metadata = {} } = message;
+  const skill = nameAt(metadata, SKILL_KEY);
   return {
+    declared: declaredIn(card, skill, message.parts),
     scope: scopeAt(metadata),
     budget: budgetAt(metadata),
-    skill: nameAt(metadata, SKILL_KEY),
+    skill,
     room: nameAt(metadata, ROOM_KEY),
     share: nameAt(metadata, SHARE_KEY) === "history",
     intent: wordingOf(message),

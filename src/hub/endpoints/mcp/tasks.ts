@@ -134,7 +134,10 @@ export const taskTools = {
       agent,
       ...said,
       skill: z.string().optional(),
-      scope: z.array(z.string()).optional().describe("Default: all that you and the agent have in common"),
+      scope: z
+        .array(z.string())
+        .optional()
+        .describe("Default: what a skill with `delegates` declares, or else all that you and the agent have in common"),
       budget: budget
         .optional()
         .describe('The most that the task and all below it may spend, by unit, such as {"usd": 50, "calls": 200}'),
