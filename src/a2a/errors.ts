@@ -56,6 +56,8 @@ interface Particulars {
   shortfall?: Shortfall;
   /** The task that the request opened before it failed. */
   task?: string;
+  /** Of `TASK_NOT_FOUND`: the replica of a library agent that says so. Another may have the task. */
+  replica?: string;
   /** Seconds until it is worth trying again. */
   retryAfter?: number;
   /** The HTTP status of an answer that was a web server's or a proxy's, with no A2A error in it. */
@@ -77,14 +79,16 @@ export class A2AError extends Error {
 
   /** In the google.rpc error model (§3.3.2). */
   get details(): object[] {
-    const { violations, rule, task, shortfall } = this.particulars;
+    const { violations, rule, task, shortfall, replica } = this.particulars;
     const type = "type.googleapis.com/google.rpc.";
     return [
       {
         "@type": `${type}ErrorInfo`,
         reason: this.reason,
         domain: "a2a-protocol.org",
-        ...((rule || task) && { metadata: { ...(rule && { rule }), ...(task && { taskId: task }), ...shortfall } }),
+        ...((rule || task || replica) && {
+          metadata: { ...(rule && { rule }), ...(task && { taskId: task }), ...(replica && { replica }), ...shortfall },
+        }),
       },
       ...(violations ? [{ "@type": `${type}BadRequest`, fieldViolations: violations }] : []),
     ];
@@ -140,9 +144,10 @@ export function errorFrom(
     byStatus[sent.status ?? 0] ??
     "INTERNAL";
   const message = typeof sent.message === "string" ? sent.message.slice(0, 1000) : reason;
-  const rule = info?.metadata?.rule;
+  const { rule, replica } = Object(info?.metadata);
   return new A2AError(reason, message, {
     rule: typeof rule === "string" ? rule.slice(0, 64) : undefined,
+    replica: typeof replica === "string" ? replica.slice(0, 64) : undefined,
     shortfall: shortfallIn(info?.metadata),
   });
 }

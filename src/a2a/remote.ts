@@ -10,6 +10,7 @@ import { legacyRestDialect } from "./bindings/legacy-rest.ts";
 import { restDialect } from "./bindings/rest.ts";
 import type { AgentInterface } from "./card/model.ts";
 import { A2AError } from "./errors.ts";
+import type { Message } from "./model.ts";
 import {
   type Numbered,
   type Operation,
@@ -18,6 +19,7 @@ import {
   type ResultOf,
   type StreamingOperation,
 } from "./operations.ts";
+import { atItsReplica, streamAtItsReplica } from "./replicas.ts";
 import { protoObject, pushConfig, readResponse, streamEvent, task } from "./schemas.ts";
 import { readTurn, type TurnEvent } from "./turn.ts";
 
@@ -66,6 +68,16 @@ const TURN_OVER = new Error("the turn is over");
 /** Loaded on first use, since most programs never need it. */
 const grpc = () => import("./bindings/grpc-client.ts");
 
+/**
+ * The request to send, as often as needed, if it names a task that only one replica may have. A message is copied, since
+ * its sender may empty it once it has gone. The hub itself picks the replica of an agent that is connected to it.
+ */
+function aboutTask({ connected }: AgentInterface, params: object): object | undefined {
+  const { id, taskId, message } = params as { id?: string; taskId?: string; message?: Message };
+  if (connected || !(id ?? taskId ?? message?.taskId ?? message?.referenceTaskIds?.length)) return undefined;
+  return message ? { ...params, message: { ...message } } : params;
+}
+
 export async function callAgent<Name extends Exclude<Operation, StreamingOperation>>(
   endpoint: AgentInterface,
   operation: Name,
@@ -73,10 +85,12 @@ export async function callAgent<Name extends Exclude<Operation, StreamingOperati
   options: CallOptions = {},
 ): Promise<ResultOf<Name>> {
   const binding = bindingOf(endpoint);
-  const answer =
+  const call = (request: object, own: CallOptions): Promise<unknown> =>
     binding === "grpc"
-      ? await (await grpc()).callGrpc(endpoint, operation, params, options)
-      : await callHttp(endpoint, binding, operation, params, options);
+      ? grpc().then(({ callGrpc }) => callGrpc(endpoint, operation, request, own))
+      : callHttp(endpoint, binding, operation, request, own);
+  const repeatable = aboutTask(endpoint, params);
+  const answer = await (repeatable ? atItsReplica(options, (own) => call(repeatable, own)) : call(params, options));
   return readResponse(
     RESULTS[operation] ?? anyObject,
     options.plainNumbers ? withPlainNumbers(answer) : answer,
@@ -157,7 +171,10 @@ export function streamAgent<Name extends StreamingOperation>(
   options: CallOptions = {},
 ): AsyncGenerator<Numbered> {
   const binding = bindingOf(endpoint);
-  return binding === "grpc"
-    ? streamOverGrpc(endpoint, operation, params, options)
-    : streamHttp(endpoint, binding, operation, params, options);
+  const open = (request: object, own: CallOptions): AsyncGenerator<Numbered> =>
+    binding === "grpc"
+      ? streamOverGrpc(endpoint, operation, request, own)
+      : streamHttp(endpoint, binding, operation, request, own);
+  const repeatable = aboutTask(endpoint, params);
+  return repeatable ? streamAtItsReplica(options, (own) => open(repeatable, own)) : open(params, options);
 }

@@ -13,6 +13,8 @@ export interface OutboundRequest {
   /** The longest silence, before the reply's head or within its body. 0 waits for ever. */
   timeoutMs?: number;
   dispatcher?: Dispatcher;
+  /** Opens a connection for this request alone. */
+  newConnection?: boolean;
   /** Adds a DPoP proof, for `token` if the request presents one. */
   dpop?: { prover: Prover; token?: string };
 }
@@ -66,13 +68,15 @@ function dispatched(body: OutboundRequest["body"]): Buffer | Readable | undefine
 
 /** Sends one request. Redirects are not followed, so a credential goes only where it was addressed. */
 function sendOnce(outbound: OutboundRequest): Promise<Reply> {
-  const { url, method = "GET", headers, body, signal, timeoutMs = 30_000, dispatcher } = outbound;
+  const { url, method = "GET", headers, body, signal, timeoutMs = 30_000, dispatcher, newConnection } = outbound;
   return new Promise((resolve, reject) => {
     signal?.throwIfAborted();
     const { origin, pathname, search } = new URL(url);
     (dispatcher ?? getGlobalDispatcher()).dispatch(
       {
-        origin,
+        // undici keeps a pool for each spelling of an origin. This one's connections are all closed after one use.
+        origin: newConnection ? `${origin}/` : origin,
+        reset: newConnection,
         path: pathname + search,
         method,
         headers: isStreamed(body) ? { ...headers, "content-length": String(body.bytes) } : headers,

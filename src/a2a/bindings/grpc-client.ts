@@ -79,7 +79,7 @@ async function prepare(
   const { origin, target, secure } = addressOf(endpoint.url, tls);
   const key = JSON.stringify([origin, tls, maxAnswerBytes]);
   const metadata = new Metadata();
-  let client = clients.get(key);
+  let client = options.newConnection ? undefined : clients.get(key);
   try {
     for (const [name, value] of Object.entries({ ...options.query, ...options.headers, "a2a-version": "1.0" }))
       metadata.set(name, value);
@@ -89,9 +89,14 @@ async function prepare(
     // The library's own message quotes the value, which may be a credential.
     throw notSent(origin, "a header or the TLS settings cannot be used with gRPC");
   }
-  clients.set(key, client);
-  if (await isConnected(client, Date.now() + Math.min(options.timeoutMs || CONNECT_MS, CONNECT_MS), signal))
-    return { origin, client, metadata };
+  if (!options.newConnection) clients.set(key, client);
+  let connected = false;
+  try {
+    connected = await isConnected(client, Date.now() + Math.min(options.timeoutMs || CONNECT_MS, CONNECT_MS), signal);
+  } finally {
+    if (options.newConnection && (!connected || signal?.aborted)) client.close();
+  }
+  if (connected) return { origin, client, metadata };
   // A channel that failed would refuse calls until its backoff ends, even if the agent is back.
   if (clients.peek(key) === client) clients.delete(key);
   throw notSent(origin, `no gRPC connection could be made${secure ? " over TLS" : ""}`);
@@ -229,6 +234,7 @@ async function* exchange(
   } finally {
     forget?.();
     if (!ended) call.cancel();
+    if (options.newConnection) client.close();
   }
 }
 

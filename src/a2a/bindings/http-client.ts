@@ -96,6 +96,7 @@ async function request(
       signal,
       timeoutMs,
       dpop: options.dpop,
+      newConnection: options.newConnection,
       dispatcher: options.dispatcher ?? (tls && poolFor(tls)),
     },
     query,

@@ -1,3 +1,4 @@
+import { randomUUID } from "node:crypto";
 import { once } from "node:events";
 import { createServer, type IncomingMessage, type ServerResponse } from "node:http";
 import { createServer as createTlsServer } from "node:https";
@@ -128,9 +129,14 @@ export async function listen(definition: Definition, given: ListenOptions): Prom
   const identifyOverGrpc = ({ headers, peer = {} }: Call): Promise<Caller> =>
     admit({ headers, certificate: () => clientCertificate({ socket: peer, headers }, options.proxies) });
   const { maxRequestBytes } = options;
+  const replica = randomUUID();
   const service: Service = {
     maxRequestBytes,
     open: async (call) => operationsFor(parts, await (call.http ? identify(call.http) : identifyOverGrpc(call)), call),
+    // Another replica may have the task, and the caller can tell by this name whether it has met them all.
+    async refused(_, { reason, particulars }) {
+      if (reason === "TASK_NOT_FOUND" && !options.connect) particulars.replica = replica;
+    },
     explain(error) {
       console.error(error);
       return new A2AError("INTERNAL", "the agent failed; its log has the cause");

@@ -10,6 +10,7 @@ import {
   type Task,
 } from "../../../a2a/model.ts";
 import { callAgent, StreamedTurn, sendToAgent, streamAgent } from "../../../a2a/remote.ts";
+import { ReplicaNotReached } from "../../../a2a/replicas.ts";
 import { endsSendStream } from "../../../a2a/task-rules.ts";
 import type { TurnEvent } from "../../../a2a/turn.ts";
 import { parseExact, writeExact } from "../../../authority/exact-json.ts";
@@ -493,7 +494,11 @@ async function track(relay: RelaySession): Promise<void> {
         intake.abandoned = !toCancel;
         return intake.setStatus("TASK_STATE_FAILED", message);
       }
-      if (reason === "TASK_NOT_FOUND") return giveUp(relay, "the agent no longer knows the task");
+      if (reason === "TASK_NOT_FOUND")
+        return giveUp(
+          relay,
+          `the agent no longer knows the task${error instanceof ReplicaNotReached ? `: ${message}` : ""}`,
+        );
       if (reason === "UNAUTHENTICATED") connection?.upstream.forget();
       relay.forgetUpstream();
       failingSince ??= Date.now();
@@ -534,12 +539,13 @@ async function callAboutTask(
 ): Promise<Task> {
   const { endpoint } = connection.upstream;
   const options = { ...connection.options, timeoutMs: relay.context.config.gateway.patience };
-  // Replicas behind one URL may each have a task store of their own.
+  // Replicas behind one URL may each have a task store of their own. For a library agent, `callAgent` does the search.
   for (let left = endpoint.connected || isLegate(connection) ? 1 : LOOKUPS; ; ) {
     try {
       return await callAgent(endpoint, operation, { id: relay.intake.remoteId as string }, options);
     } catch (error) {
       if ((error as A2AError).reason !== "TASK_NOT_FOUND" || --left === 0) throw error;
+      options.newConnection = true;
       await relay.pause(LOOKUP_PAUSE_MS);
     }
   }
