@@ -1,47 +1,34 @@
-import { createInterface } from "node:readline";
 import { NOT_RUN_KEY, scopeFor, TO_KEY } from "../a2a/extension.ts";
 import { isTerminal, type Part, type SendResult, stateName, textOf } from "../a2a/model.ts";
 import type { Budget } from "../authority/budget.ts";
 import { budgetText, type Priced, unitWarnings } from "../authority/budget-text.ts";
 import { writeExact } from "../authority/exact-json.ts";
-import { parseExactJson } from "../net/json.ts";
 import { type ConverseOptions, converse } from "../sdk/client/converse.ts";
 import { delegator } from "../sdk/client/delegator.ts";
 import type { Handoff, Question, Work } from "../sdk/client/index.ts";
 import { wordingOf } from "../sdk/client/work.ts";
 import type { Credentials } from "../sdk/credentials.ts";
 import { HubLink, type Page } from "../sdk/hub-link.ts";
+import { answerCommand, noteSchema, Prompts } from "./answers.ts";
 import { note, print, printJson } from "./output.ts";
 import { interruption } from "./signals.ts";
-
-/** A line that is not blank; undefined at the end of input, or once the question is over. */
-async function readLine(signal: AbortSignal): Promise<string | undefined> {
-  // The terminal edits the line itself, so Ctrl-C stays a signal.
-  const lines = createInterface({ input: process.stdin, terminal: false, signal });
-  process.stderr.write("> ");
-  try {
-    for await (const line of lines) if (line.trim() !== "") return line;
-  } finally {
-    lines.close();
-  }
-  process.stderr.write("\n");
-  return undefined;
-}
+import { WorkWatch } from "./watch-work.ts";
 
 /** Prompts in a terminal. Elsewhere it says how to answer, and leaves the question to the room. */
-async function answerOrExplain(link: HubLink, handoff: Handoff, { schema, signal }: Question): Promise<unknown> {
-  const structured = schema !== undefined && schema.type !== "string";
-  if (structured) note(`The answer is JSON that fits ${writeExact({ ...schema, $schema: undefined })}`);
-  if (process.stdin.isTTY && process.stderr.isTTY && !process.stdin.readableEnded) {
-    const line = await readLine(signal);
-    const parsed = structured && line !== undefined ? parseExactJson(line) : undefined;
-    if (line !== undefined || signal.aborted) return parsed && "value" in parsed ? (parsed.value ?? line) : line;
-  }
+async function answerOrExplain(
+  link: HubLink,
+  handoff: Handoff,
+  { schema, signal }: Question,
+  prompt: () => Promise<unknown>,
+): Promise<unknown> {
+  noteSchema(schema);
+  const answer = await prompt();
+  if (answer !== undefined || signal.aborted) return answer;
   const open = await link
     .api<Page<{ id: string; delegation: string }>>("GET", `questions?status=open&room=${handoff.room}`)
     .catch(() => undefined);
   const id = open?.items.find(({ delegation }) => delegation === handoff.id)?.id ?? "ID";
-  if (!signal.aborted) note(`Waiting for: legate questions answer ${id} ${structured ? "--data JSON" : "TEXT"}`);
+  if (!signal.aborted) note(`Waiting for: ${answerCommand(id, schema)}`);
   return undefined;
 }
 
@@ -79,11 +66,11 @@ function printResult({ task, message }: SendResult): void {
 }
 
 /** Shows each change of the task once. A wait for someone is shown even where progress is not. */
-function progressOf(json: boolean): (state: string, text: string) => void {
+function progressOf(json: boolean, prompts: Prompts): (state: string, text: string) => void {
   let told = "";
   return (state, text) => {
     const line = [state, text].filter(Boolean).join(": ");
-    if (line !== told && (!json || state.endsWith("-required"))) note(line);
+    if (line !== told && (!json || state.endsWith("-required"))) prompts.interject(line);
     told = line;
   };
 }
@@ -118,8 +105,11 @@ async function follow(
 export async function runTask(credentials: Credentials, request: Request, json: boolean): Promise<void> {
   const { text, input, budget, room } = request;
   const link = new HubLink(credentials, { exactNumbers: true });
-  const show = progressOf(json);
-  const onWaiting = (reason: string): (() => void) => {
+  const prompts = new Prompts();
+  const watch = new WorkWatch(link, prompts, !json);
+  const show = progressOf(json, prompts);
+  const onWaiting = (reason: string, delegation?: string): (() => void) => {
+    if (delegation) watch.start(delegation);
     show("auth-required", reason);
     return () => {};
   };
@@ -132,9 +122,15 @@ export async function runTask(credentials: Credentials, request: Request, json: 
   if (budget) await warnOfUnits(link, budget);
 
   const [work, signal] = [{ skill, input, text }, interruption()];
-  const handoff = await client.handoff(agent, { scope, budget, room, intent, work, signal });
+  const handoff = await client
+    .handoff(agent, { scope, budget, room, intent, work, signal })
+    .catch(async (error: unknown) => {
+      await watch.stop();
+      throw error;
+    });
   let introduced = json;
   function introduce(): void {
+    if (handoff.id) watch.start(handoff.id, handoff.room);
     if (introduced || !handoff.id) return;
     const limited = budget ? ` and a budget of ${budgetText(budget)}` : "";
     note(`delegation ${handoff.id}, in room ${handoff.room}, with scope ${handoff.scope?.join(" ")}${limited}`);
@@ -150,8 +146,11 @@ export async function runTask(credentials: Credentials, request: Request, json: 
       const to = status.message?.metadata?.[TO_KEY];
       show(stateName(status.state), textOf(status.message) + (typeof to === "string" ? ` (for ${to})` : ""));
     },
-    onQuestion: (question) => answerOrExplain(link, handoff, question),
-  });
+    onQuestion(question) {
+      watch.shownElsewhere = question.text;
+      return answerOrExplain(link, handoff, question, () => prompts.ask(agent.id, question));
+    },
+  }).finally(() => watch.stop());
 
   const state = result.task ? stateName(result.task.status.state) : "completed";
   if (json) printJson({ delegation: handoff.id, room: handoff.room, scope: handoff.scope, state, ...result });

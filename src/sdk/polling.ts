@@ -7,8 +7,8 @@ import { HUB_BACKOFF, type HubLink } from "./hub-link.ts";
 
 const LONG_POLL_SECONDS = 20;
 
-/** Told that someone's approval is awaited. Returns what to call when the wait is over. */
-export type OnWaiting = (text: string) => () => void;
+/** Told that someone's approval is awaited, and for which delegation if that is known. Returns what to call when the wait is over. */
+export type OnWaiting = (text: string, delegation?: string) => () => void;
 
 /** Makes a token request again for as long as the hub answers `authorization_pending`. */
 export async function untilApproved<T>(
@@ -26,7 +26,7 @@ export async function untilApproved<T>(
         if (error instanceof LegateError && error.code === "authorization_pending") pending = error;
         else if (!pending || !isTransient(error)) throw error;
       }
-      over ??= onWaiting?.(pending.message);
+      over ??= onWaiting?.(pending.message, pending.delegation);
       await sleep(backoffMs(HUB_BACKOFF, attempts), undefined, { signal }).catch(async () => {
         await abandon?.(pending as LegateError).catch(() => {});
         throw signal?.reason;

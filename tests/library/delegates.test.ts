@@ -1,6 +1,7 @@
 import { defineAgent } from "legate/agent";
 import { createClient } from "legate/client";
 import { describe, expect, test, vi } from "vitest";
+import { mcpClient } from "../mcp/client.ts";
 import { messageOn, rpc, serve } from "../support/agents.ts";
 import { legate, signedIn } from "../support/cli.ts";
 import { closeAfter, testHub } from "../support/hub.ts";
@@ -76,6 +77,10 @@ const WAYS = {
     const ended = async () => (await hub.api(token, "GET", `delegations/${body.delegation}`)).body;
     await expect.poll(ended).toMatchObject({ status: "closed" });
     return (await ended()).scope;
+  },
+  async "the MCP tool"(id) {
+    const { call } = await mcpClient(`${hub.url}/mcp`, await hub.login(id));
+    return (await call("delegate", { agent: "planner", input: { target } })).scope;
   },
   async "legate send"(id) {
     const args = ["send", "planner", "Go", "--data", JSON.stringify({ target })];

@@ -1,16 +1,12 @@
-import { setTimeout as sleep } from "node:timers/promises";
 import type { Command } from "commander";
-import { parseExact, writeExact } from "../../authority/exact-json.ts";
+import { writeExact } from "../../authority/exact-json.ts";
 import type { HubLink, Page } from "../../sdk/hub-link.ts";
 import { notEmpty, wholeNumber } from "../input.ts";
 import { examples, fields, fromNow, shorten, table } from "../layout.ts";
 import { note, oneLine, print, printJson } from "../output.ts";
+import { followRoom } from "../room-feed.ts";
 import { type SignInOptions, signIn, withSignIn } from "../sign-in.ts";
 import { interruption } from "../signals.ts";
-
-/** The feed sends keep-alives, so a longer silence is a dead connection. */
-const SILENCE_MS = 60_000;
-const RECONNECT_MS = 500;
 
 /** The fields of the API's `Room` and `Entry` that are shown. `--json` passes on all. */
 interface Room {
@@ -66,21 +62,11 @@ function lineOf({ at, type, actor, target, data, content }: Entry): string {
   return oneLine(`${at}  ${type}  ${who}  ${fact ? `[${fact}] ` : ""}${shorten(words, 2_000)}`);
 }
 
-/** Until Ctrl-C. A feed ends with its token or its hub, and is then resumed where it stopped. */
+/** Until Ctrl-C. */
 async function follow(hub: HubLink, id: string, show: (entry: Entry) => void): Promise<void> {
-  const { isTransient, LegateError } = await import("../../sdk/error.ts");
-  const signal = interruption();
-  for (let cursor = 0; !signal.aborted; await sleep(RECONNECT_MS, undefined, { signal }).catch(() => {})) {
-    try {
-      for await (const event of hub.events(`${pathOf(id)}/feed?cursor=${cursor}`, signal, SILENCE_MS)) {
-        const entry: Entry = parseExact(event.data);
-        show(entry);
-        cursor = entry.id;
-        if (process.stdout.destroyed || process.stdout.errored) return;
-      }
-    } catch (error) {
-      if (error instanceof LegateError && !isTransient(error)) throw error;
-    }
+  for await (const entry of followRoom<Entry>(hub, id, interruption())) {
+    show(entry);
+    if (process.stdout.destroyed || process.stdout.errored) return;
   }
 }
 
