@@ -24,9 +24,8 @@ const BALANCERS = {
     });
     return Number(new URL(url).port);
   },
-  async connection(ports) {
+  async connection(ports, sockets = new Set()) {
     let turn = 0;
-    const sockets = new Set();
     const server = createServer({ noDelay: true }, (near) => {
       const far = connect({ host, port: ports[turn++ % ports.length], noDelay: true });
       for (const [from, to] of [
@@ -49,6 +48,7 @@ const BALANCERS = {
 };
 
 const fleets = [];
+const grpcSockets = new Set();
 for (const [id, per, count] of [
   ["request-2", "request", 2],
   ["request-5", "request", 5],
@@ -58,7 +58,7 @@ for (const [id, per, count] of [
   ["shrinking", "request", 3],
 ]) {
   const [ports, grpcPorts] = [[], []];
-  const grpc = id.startsWith("grpc") ? `${host}:${await BALANCERS.connection(grpcPorts)}` : undefined;
+  const grpc = id.startsWith("grpc") ? `${host}:${await BALANCERS.connection(grpcPorts, grpcSockets)}` : undefined;
   fleets.push({ id, count, ports, grpcPorts, grpc, url: `http://${host}:${await BALANCERS[per](ports)}` });
 }
 
@@ -87,9 +87,7 @@ const client = createClient(hub.as("user"));
 for (const { id } of fleets) await vi.waitFor(() => client.discover(id), 30_000);
 
 const many = (count, name, converse) => Promise.all(Array.from({ length: count }, (_, n) => converse(`${n} ${name}`)));
-const routes = fleets
-  .slice(0, -1)
-  .flatMap(({ id, grpc }) => (grpc ? ["gateway"] : ["direct", "gateway"]).map((via) => [id, via]));
+const routes = fleets.slice(0, 4).flatMap(({ id }) => ["direct", "gateway"].map((via) => [id, via]));
 
 describe.each(routes)("%s, via %s", (to, via) => {
   test("conversations that run at once each stay with their replica, and run once", async () => {
@@ -103,8 +101,7 @@ describe.each(routes)("%s, via %s", (to, via) => {
       expect(runs.get(name)).toHaveLength(1);
       return runs.get(name)[0].port;
     });
-    // A gRPC channel opens all of its tasks on one connection.
-    if (to !== "grpc-5") expect(new Set(used).size).toBeGreaterThan(1);
+    expect(new Set(used).size).toBeGreaterThan(1);
   });
 
   test("a get, a subscription and a cancel reach the task", () =>
@@ -133,4 +130,14 @@ test.each(["direct", "gateway"])("via %s, a replica that is never reached is nam
     code: "task_not_found",
     message: expect.stringMatching(/60 tries reached 2 replicas.*resumable: true.*connect: true.*sticky sessions/),
   });
+});
+
+test("over gRPC, the gateway finds a task again once its channel leads to another replica", async () => {
+  const handoff = await client.handoff("grpc-5", { via: "gateway" });
+  await handoff.send("moved");
+  for (const socket of grpcSockets) socket.destroy();
+  grpcSockets.clear();
+  await expect.poll(() => grpcSockets.size).toBeGreaterThan(0);
+  await handoff.send("a");
+  expect((await handoff.send("b")).task.artifacts[0].parts[0].data).toEqual(["moved", "a", "b"]);
 });

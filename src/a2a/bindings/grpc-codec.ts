@@ -133,7 +133,7 @@ const clipped = (text: string, bytes: number): string => Buffer.from(text).toStr
 export function grpcStatus({
   reason,
   message,
-  particulars: { rule, task, shortfall, violations, headers },
+  particulars: { rule, task, replica, shortfall, violations, headers },
 }: A2AError): StatusObject {
   const code = status[ERRORS[reason][1]];
   const details = clipped(message, 800);
@@ -150,6 +150,7 @@ export function grpcStatus({
   ];
   if (rule) info.push(pair(3, "rule", rule));
   if (task) info.push(pair(3, "taskId", task));
+  if (replica) info.push(pair(3, "replica", replica));
   for (const [name, value] of Object.entries(shortfall ?? {})) info.push(pair(3, name, value));
   const fields: Fields = [[2, details], pair(3, `${TYPE}ErrorInfo`, info)];
   const wrong = violations?.map(({ field, description }) => pair(1, clipped(field, 100), clipped(description, 120)));
