@@ -16,7 +16,7 @@ export function* withinBudget({ budgeted, drained, purchases }: History, journal
   for (const { type, delegation, data } of journal.entries) {
     if (type === "call.refused" && data.rule === "budget_exceeded")
       atLastRefusal.set(delegation, charged.get(delegation) ?? 0);
-    const cents = type === "call.started" ? usdIn(data.charge) : type === "call.ended" ? -usdIn(data.refund) : 0;
+    const cents = type === "call.started" ? usdIn(data.charge) : -usdIn(data.refund);
     if (cents === 0) continue;
     const line = journal.lineOf(delegation);
     add(charged, line, cents);

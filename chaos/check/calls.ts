@@ -5,7 +5,8 @@ const keyOf = ({ content }: Line): unknown => (content?.input as { key?: string 
 
 /** Each payment was on record before it was made, was made once for each entry, and is recorded as it was answered. */
 export function* callsKept({ paid, payments }: History, journal: Journal): Generator<string> {
-  const outcomeOf = ({ data }: Line): unknown => journal.of("call.ended", data.call)[0]?.data.outcome;
+  const outcomeOf = ({ data }: Line): unknown =>
+    (journal.of("call.resolved", data.call)[0] ?? journal.of("call.ended", data.call)[0])?.data.outcome;
   const mayHaveRun = journal.of("call.started").filter((call) => outcomeOf(call) !== "not_sent");
   for (const key of new Set([...paid, ...payments])) {
     const calls = mayHaveRun.filter((call) => keyOf(call) === key);

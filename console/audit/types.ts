@@ -18,6 +18,7 @@ export const TYPES: Record<Entry["type"], Tone> = {
   "call.ended": "plain",
   "call.interrupted": "warn",
   "call.refused": "bad",
+  "call.resolved": "warn",
   "call.started": "plain",
   "card.adopted": "plain",
   "card.changed": "warn",

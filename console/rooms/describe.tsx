@@ -55,7 +55,7 @@ function call({ type, actor, target, data }: Entry): ReactNode[] {
   const outcome = asText(data.outcome);
   const badge = <Badge state={outcome}>{OUTCOMES[outcome] ?? outcome}</Badge>;
   return [
-    "The call",
+    type === "call.resolved" ? "The outcome is now known of the call" : "The call",
     ...what,
     badge,
     data.status !== undefined && `HTTP ${Number(data.status)}`,
@@ -181,6 +181,7 @@ function words(entry: Entry): ReactNode[] {
     case "call.started":
     case "call.ended":
     case "call.interrupted":
+    case "call.resolved":
     case "call.refused":
       return call(entry);
     case "account.connected":

@@ -77,22 +77,19 @@ onEachDatabase("usage", (engine) => {
     expect(await csv("lead", "by=agent")).toBe(before);
   });
 
-  test.runIf(engine === "sqlite")(
-    "the command prints a table with bars, CSV, JSON, and why a period is bad",
-    async () => {
-      const { hub: url, id, secret } = hub.as("lead");
-      const run = (...args) =>
-        legate(["usage", ...args], { env: { LEGATE_HUB: url, LEGATE_ID: id, LEGATE_SECRET: secret } });
-      const [table, asCsv, json, bad] = await Promise.all([
-        run("--since", "7d"),
-        run("--by", "user", "--by", "agent", "--csv"),
-        run("--interval", "month", "--unit", "usd", "--user", "other", "--json"),
-        run("--since", "2026-02-30"),
-      ]);
-      expect(table.stdout).toMatch(/calls +user +3 +0 +3 +█{20}\ncalls +other +1 +0 +1 +█{7}\n/);
-      expect(asCsv.stdout.replaceAll('"', "")).toBe(await csv("lead", "by=user,agent"));
-      expect(json.stdout).toContain('-01T00:00:00.000Z","unit":"usd","enforced":9007199254740993,');
-      expect([bad.code, bad.stdout, bad.stderr]).toEqual([1, "", expect.stringContaining("since must be a time ago")]);
-    },
-  );
+  test("the command prints a table with bars, CSV, JSON, and why a period is bad", async () => {
+    const { hub: url, id, secret } = hub.as("lead");
+    const run = (...args) =>
+      legate(["usage", ...args], { env: { LEGATE_HUB: url, LEGATE_ID: id, LEGATE_SECRET: secret } });
+    const [table, asCsv, json, bad] = await Promise.all([
+      run("--since", "7d"),
+      run("--by", "user", "--by", "agent", "--csv"),
+      run("--interval", "month", "--unit", "usd", "--user", "other", "--json"),
+      run("--since", "2026-02-30"),
+    ]);
+    expect(table.stdout).toMatch(/calls +user +3 +0 +3 +█{20}\ncalls +other +1 +0 +1 +█{7}\n/);
+    expect(asCsv.stdout.replaceAll('"', "")).toBe(await csv("lead", "by=user,agent"));
+    expect(json.stdout).toContain('-01T00:00:00.000Z","unit":"usd","enforced":9007199254740993,');
+    expect([bad.code, bad.stdout, bad.stderr]).toEqual([1, "", expect.stringContaining("since must be a time ago")]);
+  });
 });

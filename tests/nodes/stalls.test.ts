@@ -44,6 +44,34 @@ describe.skipIf(!inject("postgres")).concurrent("stalls [postgres]", () => {
     await sleeper.close();
   });
 
+  test("a node that was paused during a tool call puts the answer on record before it gives it", async ({ expect }) => {
+    let sleeper;
+    const url = await serve((_, response) => {
+      sleeper.child.kill("SIGSTOP");
+      response.end("paid");
+    });
+    const scope = ["security-scan:*"];
+    const operations = { pay: { route: "POST /pay", scope: "security-scan:pay" } };
+    const nodes = await cluster({
+      agents: [{ id: "agent", scope }],
+      resources: [{ id: "bank", protocol: "http", url, scope, operations }],
+    });
+    const awake = await nodes.node();
+    const { access_token, room } = (await awake.delegate(await awake.login("user"), "agent")).body;
+    const held = (await awake.exchange(access_token, { client: "agent" })).body.access_token;
+    sleeper = await nodes.process(held);
+    const headers = { authorization: `Bearer ${held}` };
+    const paying = fetch(`${sleeper.url}/resources/bank/pay`, { method: "POST", headers });
+    const outcomes = async () =>
+      (await awake.entries(room)).filter(({ data }) => data.outcome).map(({ type, data }) => `${type} ${data.outcome}`);
+    await expect.poll(outcomes, { timeout: 40_000 }).toEqual(["call.ended unknown"]);
+
+    sleeper.child.kill("SIGCONT");
+    expect(await (await paying).text()).toBe("paid");
+    expect(await outcomes()).toEqual(["call.ended unknown", "call.resolved succeeded"]);
+    await sleeper.close();
+  });
+
   test("a node that freezes while it reads a large result in a write holds up the others only briefly", async ({
     expect,
   }) => {

@@ -215,8 +215,10 @@ async function sendAllowed<T>(
     await store.write(
       async (batch) => {
         // After a pause, another node may have recorded that the outcome is unknown.
-        if (!lease.isHeldSince(term) && !(await isOpen(batch, id))) return;
-        await recordCallEnd(batch, delegation, row, isUnsent ? { ...ending, refund: await refundCall(batch) } : ending);
+        const type = lease.isHeldSince(term) || (await isOpen(batch, id)) ? "call.ended" : "call.resolved";
+        if (type === "call.resolved" && outcome === "unknown") return;
+        const refunded = isUnsent ? { ...ending, refund: await refundCall(batch) } : ending;
+        await recordCallEnd(batch, delegation, row, refunded, type);
         if (isUnsent && used) await giveBack(batch, used);
       },
       isUnsent ? loadRefund : undefined,

@@ -64,7 +64,7 @@ export async function recordCallEnd(
   delegation: Delegation,
   row: CallRow,
   { outcome, status, text, refund }: CallOutcome,
-  type: "call.ended" | "call.interrupted" = "call.ended",
+  type: "call.ended" | "call.interrupted" | "call.resolved" = "call.ended",
 ): Promise<void> {
   const { id, resource_id, operation } = row;
   calls.delete(batch, row);

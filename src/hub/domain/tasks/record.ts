@@ -392,7 +392,9 @@ export class Recorder {
           for (const also of update.also) await also(batch);
           if (update.contents) await claimParts(batch, id, update.contents);
           // Not from the stored relay state, which a try that was committed but never acknowledged has moved already.
-          return advance(batch, this.#delegation, { ...this.row, has_push: stored.has_push }, update, known);
+          // Such a try has also put the request on record as sent, which must not happen twice.
+          const { has_push, request_seq } = stored;
+          return advance(batch, this.#delegation, { ...this.row, has_push, request_seq }, update, known);
         }, load);
         if (row === "unprepared") continue;
         if (!row) throw new Fenced();

@@ -89,7 +89,7 @@ async function itemized(store: Sql, stretch: Stretch): Promise<Use[]> {
       .where(
         sql<SqlBool>`(type = 'usage.reported'
           or type = 'call.started' and ${has('"charge":{')}
-          or type = 'call.ended' and ${has('"outcome":"not_sent"')}
+          or type in ('call.ended', 'call.resolved') and ${has('"outcome":"not_sent"')}
           or type = 'delegation.ended' and ${has('"neverApproved":true')}
           or type = 'approval.settled' and seq <= ${stretch.upgradedAt} and not ${has('"status":"approved"')})`,
       ),
@@ -99,7 +99,7 @@ async function itemized(store: Sql, stretch: Stretch): Promise<Use[]> {
     const [chain, data] = [JSON.parse(texts.chain as string), JSON.parse(texts.data)];
     if (type === "usage.reported") uses.push(...usesBy(chain, at, "", data.usage, 1n));
     else if (type === "call.started") uses.push(...usesBy(chain, at, target as string, data.charge ?? {}, 1n));
-    else if (type === "call.ended") {
+    else if (type === "call.ended" || type === "call.resolved") {
       const charged = await startOf(store, room_id as string, seq, data.call);
       if (charged !== undefined)
         uses.push(...usesBy(chain, charged, target as string, { ...data.refund, calls: "1" }, -1n));

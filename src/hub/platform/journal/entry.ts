@@ -56,6 +56,7 @@ export const ENTRY_TYPES = [
   "call.started",
   "call.ended",
   "call.interrupted",
+  "call.resolved",
   "call.refused",
   "usage.reported",
   "definition.pinned",
