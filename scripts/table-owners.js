@@ -38,6 +38,8 @@ const OWNERS = {
     "task_parts",
     "task_pieces",
     "task_requests",
+    "task_attempts",
+    "task_steps",
     "push_configs",
     "errands",
   ],

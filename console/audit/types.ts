@@ -68,6 +68,8 @@ export const TYPES: Record<Entry["type"], Tone> = {
   "task.not_sent": "warn",
   "task.progress": "plain",
   "task.requested": "plain",
+  "task.resumed": "plain",
+  "task.step": "plain",
   "task.started": "plain",
   "tasks.removed": "plain",
   "token.issued": "plain",

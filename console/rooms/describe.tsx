@@ -128,6 +128,15 @@ function words(entry: Entry): ReactNode[] {
         : [delegate, "is at work"];
     case "task.ended":
       return ["The task of", delegate, "ended", badge(data.outcome ?? data.state), ...notRun(data.notRun)];
+    case "task.step":
+      return [
+        delegate,
+        data.status === "started" ? "started a step" : "finished a step",
+        chips(data.kind),
+        chips(entry.content?.name),
+      ];
+    case "task.resumed":
+      return [delegate, "resumed its task"];
     case "task.gap":
       return ["The hub lost sight of", delegate, "for a while"];
     case "task.cancel_refused":

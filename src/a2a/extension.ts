@@ -66,6 +66,8 @@ export interface SkillParams {
   computed?: boolean;
   /** The scopes that the skill passes on to other agents and to tools, as templates like `scope`. */
   delegates?: string[];
+  /** Through the gateway, its task outlives the process that runs it, and acts once on a message that comes twice. */
+  resumable?: boolean;
   inputSchema?: Record<string, unknown>;
 }
 
@@ -87,9 +89,17 @@ export function skillTerms(card: AgentCard, skill: string): SkillParams | undefi
   return {
     scope: typeof params.scope === "string" ? params.scope : undefined,
     computed: params.computed === true,
+    resumable: params.resumable === true || undefined,
     delegates: delegates.length > 0 ? delegates : undefined,
     inputSchema: isObject(params.inputSchema) ? params.inputSchema : undefined,
   };
+}
+
+/** Whether a skill is resumable. With none named, whether all are that a message could go to. */
+export function resumes(card: AgentCard, skill: string | undefined): boolean {
+  if (skill !== undefined) return skillTerms(card, skill)?.resumable === true;
+  const { skills, capabilities } = card;
+  return !capabilities.extendedAgentCard && skills.length > 0 && skills.every(({ id }) => resumes(card, id));
 }
 
 /** `<skill id>:<target>`, or the skill's id alone for an input that has no target. */

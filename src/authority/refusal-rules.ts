@@ -216,6 +216,23 @@ export const RULES: Record<string, Record<string, [cause: string, advice: string
       "An agent reported on a task that came through the gateway.",
       "Use A2A's own updates, which the hub records.",
     ],
+    not_resumable: [
+      "The task did not come through the gateway, or no resumable skill has begun it.",
+      "Send the task through the gateway, to a skill with `resumable: true`.",
+    ],
+    task_held: ["Another replica holds the resumable task.", "Claim it again once that replica's lease has run out."],
+    attempt_superseded: ["A later attempt has taken over the resumable task.", "Stop working on it in this process."],
+    task_moved: ["The resumable task goes on in another process.", "Let the skill return. It needs no cleaning up."],
+    steps_too_large: [
+      "A resumable task has too many steps, or their results are too large.",
+      "Keep large results elsewhere, and split long work into several tasks.",
+    ],
+    invalid_step_result: [
+      "A step has run, but its result is too large or is not JSON.",
+      "Keep the result elsewhere, and return a reference to it.",
+    ],
+    nested_step: ["A step's function asked, delegated, sent an artifact or began a step.", "Do that outside the step."],
+    step_required: ["A resumable skill was about to cause an effect outside a step.", "Put the call in `task.step`."],
     not_started: ["An agent reported on a task before reporting its start.", "Send the `started` report first."],
     erased: ["The content has been erased.", "Look for it in an export from before the erasure."],
     not_reported: ["The agent of a direct call reported only the artifact's name.", "Get the artifact from the agent."],

@@ -57,3 +57,20 @@ export async function untilSettled<T extends { status: string }>(
     await sleep(backoffMs(HUB_BACKOFF, failures), undefined, { signal }).catch(() => {});
   }
 }
+
+/** Makes a request that is safe to repeat, until it succeeds or fails for good. */
+export async function untilAnswered<T>(
+  request: () => Promise<T>,
+  signal: AbortSignal,
+  mayRetry: (error: unknown) => boolean,
+): Promise<T> {
+  for (let failures = 0; ; failures++) {
+    signal.throwIfAborted();
+    try {
+      return await request();
+    } catch (error) {
+      if (!mayRetry(error)) throw error;
+    }
+    await sleep(backoffMs(HUB_BACKOFF, failures), undefined, { signal }).catch(() => {});
+  }
+}

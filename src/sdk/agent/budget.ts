@@ -4,6 +4,7 @@ import { budgetText } from "../../authority/budget-text.ts";
 import { backoffMs } from "../../net/backoff.ts";
 import { isTransient } from "../error.ts";
 import { HUB_BACKOFF, type HubLink } from "../hub-link.ts";
+import { untilAnswered } from "../polling.ts";
 import { askAndWait } from "./room.ts";
 import type { Run } from "./run.ts";
 
@@ -30,8 +31,9 @@ export async function reportUsage(
   link: HubLink,
   delegation: string,
   usage: Usage,
+  id: string = randomUUID(),
 ): Promise<Balance & { overdrawn: boolean }> {
-  const [report, until] = [{ id: randomUUID(), usage: { ...usage } }, Date.now() + REPORT_RETRY_MS];
+  const [report, until] = [{ id, usage: { ...usage } }, Date.now() + REPORT_RETRY_MS];
   for (let failures = 0; ; failures++) {
     try {
       return await link.api("POST", `delegations/${delegation}/usage`, report);
@@ -48,6 +50,6 @@ export async function requestBudget(link: HubLink, run: Run, budget: Usage, reas
     waiting: `waiting for ${run.assignment.access.chain[0]} to allow ${wanted} more`,
     refused: `${wanted} more was not granted`,
   };
-  await askAndWait(link, run, "step-up", { budget, reason }, words);
-  return readBalance(link, run.assignment.access.delegation);
+  await askAndWait(link, run, { kind: "budget", name: wanted, body: { budget, reason }, words });
+  return untilAnswered(() => readBalance(link, run.assignment.access.delegation), run.signal, isTransient);
 }

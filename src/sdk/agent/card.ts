@@ -12,11 +12,11 @@ interface CardLocation {
   security: Pick<AgentCard, "securitySchemes" | "securityRequirements">;
 }
 
-function paramsOf(id: string, { scope, delegates, input }: Skill): SkillParams {
+function paramsOf(id: string, { scope, delegates, input, resumable }: Skill): SkillParams {
   const inputSchema = jsonSchemaOf(input);
-  if (typeof scope === "function") return { computed: true, delegates, inputSchema };
+  if (typeof scope === "function") return { computed: true, delegates, resumable, inputSchema };
   const alwaysTargeted = Array.isArray(inputSchema?.required) && inputSchema.required.includes("target");
-  return { scope: scope ?? (alwaysTargeted ? `${id}:{target}` : undefined), delegates, inputSchema };
+  return { scope: scope ?? (alwaysTargeted ? `${id}:{target}` : undefined), delegates, resumable, inputSchema };
 }
 
 export function cardFor(

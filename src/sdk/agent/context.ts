@@ -1,16 +1,19 @@
 import { randomUUID } from "node:crypto";
 import type { ArtifactUpdate, Message, Part } from "../../a2a/model.ts";
 import { digest } from "../../authority/claims.ts";
+import { STEP_LIMITS } from "../../authority/steps.ts";
 import { type DelegateOptions, type Delegator, delegator } from "../client/delegator.ts";
 import { isDpopBound } from "../credentials.ts";
-import { LegateError } from "../error.ts";
+import { isTransient, LegateError } from "../error.ts";
 import { ownerOf } from "../guard/verifier.ts";
 import type { HubLink } from "../hub-link.ts";
-import { type OnWaiting, untilApproved } from "../polling.ts";
+import { type OnWaiting, untilAnswered, untilApproved } from "../polling.ts";
 import type { TokenReply } from "../renewing-token.ts";
 import { type AskOptions, ask, askOnce } from "./ask.ts";
 import { type Balance, readBalance, reportUsage, requestBudget, type Usage } from "./budget.ts";
+import { failed, resultOf, succeeded } from "./outcome.ts";
 import { type Resource, type ResourceOptions, resourceAt } from "./resource.ts";
+import { changedInSteps, rejoining, requireStep } from "./resumable.ts";
 import { type ApprovalOptions, type Approved, approval, type RoomEntry, readRoom, stepUp } from "./room.ts";
 import type { Run } from "./run.ts";
 
@@ -31,11 +34,13 @@ interface Holder extends Pick<DelegateOptions, "onQuestion"> {
   onWaiting?: OnWaiting;
   /** A run was handed no token. */
   assignment?: Run["assignment"];
+  steps?: Run["steps"];
 }
 
 const holderOf = (run: Run): Holder => ({
   signal: run.signal,
   assignment: run.assignment,
+  steps: run.steps,
   onWaiting: (text) => run.waitAtGate(text),
   onQuestion: (question) => askOnce(run, question),
 });
@@ -47,7 +52,7 @@ function tokenOnceApproved(link: HubLink, holder: Holder, first: () => Promise<T
 }
 
 export function authorityOf(link: HubLink, holder: Holder, heldToken: () => Promise<string>): Authority {
-  const { assignment, signal, onQuestion, onWaiting = () => () => {} } = holder;
+  const { assignment, steps, signal, onQuestion, onWaiting = () => () => {} } = holder;
   const onward = delegator(link, heldToken, onWaiting);
   const withTask = (own?: AbortSignal): AbortSignal => (own ? AbortSignal.any([signal, own]) : signal);
   const resources = new Map<string, Resource>();
@@ -61,18 +66,24 @@ export function authorityOf(link: HubLink, holder: Holder, heldToken: () => Prom
       if (proxied && scope === undefined) return heldToken();
       return token === "handoff" && !proxied && assignment ? assignment.handoffToken : exchanged();
     }
-    return resourceAt(link, id, { token: tokenFor, signal, onWaiting });
+    const resource = resourceAt(link, id, { token: tokenFor, signal, onWaiting });
+    return steps ? changedInSteps(steps, resource) : resource;
   }
+
+  const delegate = <Output>(skill: string, input: object | string, options: DelegateOptions = {}): Promise<Output> =>
+    onward.delegate<Output>(skill, input, {
+      ...options,
+      onQuestion: options.onQuestion ?? onQuestion,
+      signal: withTask(options.signal),
+    });
 
   return {
     discover: onward.discover,
-    delegate: <Output>(skill: string, input: object | string, options: DelegateOptions = {}) =>
-      onward.delegate<Output>(skill, input, {
-        ...options,
-        onQuestion: options.onQuestion ?? onQuestion,
-        signal: withTask(options.signal),
-      }),
-    handoff: (agent, options = {}) => onward.handoff(agent, { ...options, signal: withTask(options.signal) }),
+    delegate: steps ? rejoining(steps, signal, delegate) : delegate,
+    async handoff(agent, options = {}) {
+      if (steps) requireStep(steps, "task.handoff");
+      return onward.handoff(agent, { ...options, signal: withTask(options.signal) });
+    },
     async token({ resource: audience, scope } = {}) {
       signal.throwIfAborted();
       const held = await heldToken();
@@ -116,9 +127,10 @@ function partOf(content: unknown): Part {
 function artifactUpdate(
   content: unknown,
   { name, filename, mediaType, appendTo, more }: ArtifactOptions,
+  id: string = randomUUID(),
 ): Omit<ArtifactUpdate, "taskId"> {
   const part = { ...partOf(content), ...(filename && { filename }), ...(mediaType && { mediaType }) };
-  const artifact = { artifactId: appendTo ?? randomUUID(), ...(name && { name }), parts: [part] };
+  const artifact = { artifactId: appendTo ?? id, ...(name && { name }), parts: [part] };
   return { artifact, ...(appendTo && { append: true }), ...(!more && { lastChunk: true }) };
 }
 
@@ -143,7 +155,7 @@ export interface TaskContext extends Authority {
   readonly room: string;
   /** The A2A extensions that the caller asked for and this agent supports. */
   readonly extensions: readonly string[];
-  /** Aborts when the task is cancelled or its delegation ends. */
+  /** Aborts when the task is cancelled, its delegation ends, or it goes on in another process. */
   readonly signal: AbortSignal;
   /** Tells the caller and the room how the work is going. */
   progress(text: string): void;
@@ -153,6 +165,15 @@ export interface TaskContext extends Authority {
   ask<Answer = string>(question: string, options?: AskOptions<Answer>): Promise<Answer>;
   /** Asks a group to approve what the task is about to do, and waits. Throws a `LegateError` unless they approve. */
   approval(action: string, options: ApprovalOptions): Promise<Approved>;
+  /**
+   * Runs an effect once, and gives its result as JSON would. A resumed task gets the recorded result or error instead. A
+   * step that was cut short runs again only if it is `repeatable`, and then with the same `key`.
+   */
+  step<Result>(
+    name: string,
+    run: (step: { key: string }) => Result | Promise<Result>,
+    options?: { repeatable?: boolean },
+  ): Promise<Result>;
   /** Shares with the room what the agent believed, assumed or decided, or context that it wants to pass on. */
   note(kind: "believed" | "assumed" | "decided" | "context", text: string, data?: unknown): Promise<void>;
   /** Posts a message in the room. Each agent in `mentions` is given a task, under this one. */
@@ -175,7 +196,7 @@ export interface TaskContext extends Authority {
 }
 
 export function contextFor(link: HubLink, run: Run, message: Message, extensions: string[]): TaskContext {
-  const { assignment, log, signal } = run;
+  const { assignment, log, signal, steps } = run;
   const { access, heldToken } = assignment;
   const contextId = digest(`${ownerOf(access)}\n${log.contextId}`);
   const post = async <T>(path: string, body: object): Promise<T> =>
@@ -193,20 +214,45 @@ export function contextFor(link: HubLink, run: Run, message: Message, extensions
     extensions,
     signal,
     approval: (action, options) => approval(link, run, action, options),
-    note: async (kind, text, data) => void (await post("notes", { kind, text, data })),
-    say: async (text, options) => (await post<{ tasks: Mentioned[] }>("messages", { text, ...options })).tasks,
+    async step<Result>(
+      name: string,
+      work: (step: { key: string }) => Result | Promise<Result>,
+      { repeatable = false } = {},
+    ) {
+      if (typeof name !== "string" || name === "" || name.length > STEP_LIMITS.name || typeof work !== "function")
+        throw new LegateError(
+          "invalid_request",
+          `task.step takes a name of 1 to ${STEP_LIMITS.name} characters, and a function`,
+        );
+      if (steps) return steps.run({ kind: "step", name, repeatable }, ({ key }) => work({ key }));
+      signal.throwIfAborted();
+      return resultOf<Result>(
+        await (async () => succeeded(name, await work({ key: digest(randomUUID()) })))().catch(failed),
+      );
+    },
+    note: async (kind, text, data) =>
+      void (await (steps && !steps.isInEffect
+        ? steps.note({ kind, text, data })
+        : post("notes", { kind, text, data }))),
+    say(text, options) {
+      const say = async () => (await post<{ tasks: Mentioned[] }>("messages", { text, ...options })).tasks;
+      return steps && !steps.isInEffect ? steps.run({ kind: "say", name: "message", repeatable: false }, say) : say();
+    },
     budget: () => readBalance(link, access.delegation),
-    reportUsage: (usage) => reportUsage(link, access.delegation, usage),
+    // Outside a step, a replay makes the same report again. Inside one, each run has used its own.
+    reportUsage: (usage) =>
+      reportUsage(link, access.delegation, usage, steps?.isInEffect ? undefined : steps?.idFor("usage", usage)),
     requestBudget: (budget, reason) => requestBudget(link, run, budget, reason),
     readRoom: () => readRoom(link, run.assignment),
     progress(text) {
-      if (signal.aborted) return;
+      if (signal.aborted || steps?.isReplaying) return;
       if (!run.isPaused) log.setStatus("TASK_STATE_WORKING", { text });
       assignment.progress(text);
     },
     artifact(content, options = {}) {
       signal.throwIfAborted();
-      const update = artifactUpdate(content, options);
+      steps?.requireOutside("task.artifact");
+      const update = artifactUpdate(content, options, options.appendTo ?? steps?.idFor("artifact", options.name));
       log.addArtifact(update);
       return update.artifact.artifactId;
     },
@@ -220,7 +266,7 @@ export function contextFor(link: HubLink, run: Run, message: Message, extensions
       const granted = tokenOnceApproved(link, holderOf(run), async () =>
         link.exchange(await heldToken(), { delegation_id }),
       );
-      await granted();
+      await (steps ? untilAnswered(granted, signal, isTransient) : granted());
       return authorityOf(link, holderOf(run), granted);
     },
   };

@@ -17,6 +17,11 @@ export interface Skill<Input = unknown> {
   hidden?: boolean;
   /** Answer with a direct message, not with a task. For short work. */
   reply?: boolean;
+  /**
+   * Its gateway tasks outlive this process. After a restart, or at another replica, `run` starts again and gets the
+   * recorded results of its questions, approvals, handoffs and steps. Every effect of its own must be in a `task.step`.
+   */
+  resumable?: boolean;
   /** Checked before the skill runs, and published in the card. A message with only text is `{ text }`. */
   input?: Schema<Input>;
   /**

@@ -9,11 +9,17 @@ const ANSWER_MS = 4_000;
  */
 const AT_ONCE = 1_000;
 
-/** Tells the hub that this process still has its direct tasks. Each replica speaks for its own. */
+/** Of a resumable task: the attempt that runs here, and what to do once another has taken over. */
+interface Fence {
+  attempt: number;
+  onLost(): void;
+}
+
+/** Tells the hub that this process still has its direct and its resumable tasks. Each replica speaks for its own. */
 export class Leases {
   readonly seconds: number;
   readonly #link: HubLink;
-  readonly #delegations = new Set<string>();
+  readonly #delegations = new Map<string, Fence | undefined>();
   #timer: NodeJS.Timeout | undefined;
 
   constructor(link: HubLink, seconds: number = 30) {
@@ -23,8 +29,8 @@ export class Leases {
     this.#link = link;
   }
 
-  hold(delegation: string): void {
-    this.#delegations.add(delegation);
+  hold(delegation: string, fence?: Fence): void {
+    this.#delegations.set(delegation, fence);
     if (!this.#timer) this.#renewIn(this.#everyMs);
   }
 
@@ -59,8 +65,17 @@ export class Leases {
 
   async #renew(): Promise<void> {
     for (const left = [...this.#delegations]; left.length > 0; ) {
-      const body = { delegations: left.splice(0, AT_ONCE), lease: this.seconds };
-      await this.#link.api("POST", "leases", body, AbortSignal.timeout(ANSWER_MS));
+      const some = left.splice(0, AT_ONCE);
+      const attempts = some.flatMap(([delegation, fence]) => (fence ? { delegation, attempt: fence.attempt } : []));
+      const delegations = some.flatMap(([delegation, fence]) => (fence ? [] : delegation));
+      const body = { delegations, attempts: attempts.length > 0 ? attempts : undefined, lease: this.seconds };
+      const { renewed } = await this.#link.api<{ renewed: string[] }>(
+        "POST",
+        "leases",
+        body,
+        AbortSignal.timeout(ANSWER_MS),
+      );
+      for (const [delegation, fence] of some) if (fence && !renewed.includes(delegation)) fence.onLost();
     }
   }
 }

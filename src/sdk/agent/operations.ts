@@ -10,6 +10,7 @@ import {
   type ListTasksRequest,
   type Message,
   type SendRequest,
+  type Task,
   type TaskPage,
 } from "../../a2a/model.ts";
 import { asA2AError, type Call, type Numbered, type Operations, only, type Service } from "../../a2a/operations.ts";
@@ -74,8 +75,12 @@ export function operationsFor(
   call: Call,
 ): Operations {
   async function continueTask(message: Message, id: string): Promise<Run> {
+    await runs.resume(caller, id);
     const run = runs.findOwn(caller, id);
-    if (run.log.fold.remembers(message.messageId) && definition.deduplicate !== false) return run;
+    if (run.log.fold.remembers(message.messageId) && (run.steps || definition.deduplicate !== false)) return run;
+    if (run.steps?.hasTaken(message.messageId)) return run;
+    // The gateway follows the task after this, and so learns why it could not be resumed.
+    if (run.steps && isTerminal(run.log.state)) return run;
     checkFollowUp(message, run.log.contextId, run.log.state);
     requireLive(caller);
     await run.answer(withPlainNumbers(message));
@@ -94,6 +99,7 @@ export function operationsFor(
       message.taskId === undefined
         ? await runs.open(caller, message, { extensions: call.activated })
         : await continueTask(message, message.taskId);
+    if (message.taskId === undefined) await runs.resume(caller, run.log.id);
     const isRetry = webhooks.of(run.log).some(({ url }) => url === push?.url);
     if (push && !isRetry) {
       requireOpener(caller, run.assignment.access);
@@ -126,6 +132,9 @@ export function operationsFor(
     return parts && { messageId: randomUUID(), role: "ROLE_AGENT", contextId: log.contextId, parts };
   }
 
+  /** A resumable task whose delegation has ended is not resumed, and a replica that runs it stops by itself. */
+  const canceled = (id: string): Task => ({ id, contextId: id, status: { state: "TASK_STATE_CANCELED" } });
+
   return {
     async SendMessage(request) {
       const run = await accept(request);
@@ -139,15 +148,21 @@ export function operationsFor(
       const message = request.message.taskId === undefined ? await directReply(run) : undefined;
       return message ? only({ message }) : whileReader(run, run.log.follow(call.after, call.signal, endsSendStream));
     },
-    GetTask: async ({ id, historyLength }) => runs.find(caller, id).log.fold.view({ historyLength }),
+    async GetTask({ id, historyLength }) {
+      await runs.resume(caller, id);
+      return runs.isElsewhere(caller, id) ? canceled(id) : runs.find(caller, id).log.fold.view({ historyLength });
+    },
     ListTasks: async (request) => listPage(runs.all(caller), request),
     async CancelTask({ id }) {
+      if (runs.isElsewhere(caller, id)) return canceled(id);
+      await runs.resume(caller, id);
       const run = runs.findOwn(caller, id);
       await run.end("TASK_STATE_CANCELED");
       if (run.log.state !== "TASK_STATE_CANCELED") throw notCancelable(run.log.state);
       return run.log.fold.view();
     },
     async SubscribeToTask({ id }) {
+      await runs.resume(caller, id);
       const run = runs.find(caller, id);
       checkSubscribable(run.log.state, call.after);
       return whileReader(run, run.log.follow(call.after, call.signal, isTerminal));

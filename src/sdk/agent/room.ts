@@ -1,6 +1,6 @@
-import { LegateError } from "../error.ts";
+import { isTransient, LegateError } from "../error.ts";
 import type { HubLink } from "../hub-link.ts";
-import { untilSettled } from "../polling.ts";
+import { untilAnswered, untilSettled } from "../polling.ts";
 import type { Assignment } from "./assignment.ts";
 import type { Run } from "./run.ts";
 
@@ -29,21 +29,32 @@ export interface RoomEntry {
   content: Record<string, unknown> | null;
 }
 
-type Settled = Approved & { status: string; reason: string; granted: string | null };
+type Granted = Approved & { granted: string | null };
+type Settled = Granted & { status: string; reason: string };
 
-/** Asks at `route`, shows the task as auth-required, and throws unless the answer is yes. */
-export async function askAndWait(
-  link: HubLink,
-  run: Run,
-  route: string,
-  body: object,
-  words: { waiting: string; refused: string },
-): Promise<Settled> {
-  const { id } = await link.api<Approved>("POST", `delegations/${run.assignment.access.delegation}/${route}`, body);
+interface Request {
+  kind: "approval" | "step-up" | "budget";
+  name: string;
+  body: object;
+  words: { waiting: string; refused: string };
+}
+
+/** Asks the hub, shows the task as auth-required, and throws unless the answer is yes. A resumed task joins the wait. */
+export function askAndWait(link: HubLink, run: Run, request: Request): Promise<Granted> {
+  const { kind, name, body } = request;
+  const path = `delegations/${run.assignment.access.delegation}/${kind === "approval" ? "approvals" : "step-up"}`;
+  const ask = (key?: string): Promise<Approved> => link.api("POST", path, { ...body, key });
+  if (!run.steps) return ask().then((asked) => waitFor(link, run, asked, request));
+  return run.steps.run({ kind, name, args: body }, async ({ key }) =>
+    waitFor(link, run, await untilAnswered(() => ask(key), run.signal, isTransient), request),
+  );
+}
+
+async function waitFor(link: HubLink, run: Run, { id }: Approved, { words }: Request): Promise<Granted> {
   const over = run.waitAtGate(words.waiting);
   try {
     const settled = await untilSettled<Settled>(link, `approvals/${id}`, "pending", run.signal);
-    if (settled.status === "approved") return settled;
+    if (settled.status === "approved") return { id, votes: settled.votes, granted: settled.granted };
     const comment = settled.votes.at(-1)?.comment;
     throw new LegateError(
       `approval_${settled.status}`,
@@ -56,7 +67,12 @@ export async function askAndWait(
 
 export async function approval(link: HubLink, run: Run, action: string, options: ApprovalOptions): Promise<Approved> {
   const words = { waiting: `waiting for approval by ${options.group}`, refused: `${action} was not approved` };
-  const { id, votes } = await askAndWait(link, run, "approvals", { action, ...options }, words);
+  const { id, votes } = await askAndWait(link, run, {
+    kind: "approval",
+    name: action,
+    body: { action, ...options },
+    words,
+  });
   return { id, votes };
 }
 
@@ -67,7 +83,8 @@ export async function stepUp(link: HubLink, run: Run, scope: string[], reason: s
     waiting: `waiting for ${run.assignment.access.chain[0]} to grant ${wanted}`,
     refused: `${wanted} was not granted`,
   };
-  return (await askAndWait(link, run, "step-up", { scope, reason }, words)).granted as string;
+  return (await askAndWait(link, run, { kind: "step-up", name: wanted, body: { scope, reason }, words }))
+    .granted as string;
 }
 
 /** Reads with the task's own token, so that the task sees no more than the person that it works for. */

@@ -2,7 +2,10 @@ import { A2AError } from "../../a2a/errors.ts";
 import { WAITING_KEY } from "../../a2a/extension.ts";
 import type { Message, TaskState } from "../../a2a/model.ts";
 import { checkAnswers } from "../../a2a/task-rules.ts";
+import { LegateError } from "../error.ts";
 import type { Assignment } from "./assignment.ts";
+import { notHere } from "./resumable.ts";
+import type { Steps } from "./steps.ts";
 import type { StatusText, TaskLog } from "./task-log.ts";
 
 /** One task, from the start of its skill to its one outcome. */
@@ -11,6 +14,10 @@ export class Run {
   readonly assignment: Assignment;
   /** Its result is given as a direct message. */
   readonly replies: boolean;
+  /** Set if the task can be resumed. */
+  steps: Steps | undefined;
+  /** This process has let go of the task, which is still open. */
+  isLeft = false;
   readonly #stop = new AbortController();
   readonly #onEnd: () => void;
   #ending: Promise<void> | undefined;
@@ -27,7 +34,7 @@ export class Run {
     this.#onEnd = onEnd;
   }
 
-  /** Aborts once the outcome is decided. */
+  /** Aborts once the outcome is decided, or the task is left. */
   get signal(): AbortSignal {
     return this.#stop.signal;
   }
@@ -42,8 +49,10 @@ export class Run {
     this.log.setStatus("TASK_STATE_WORKING");
     try {
       await work();
+      this.steps?.requireReplayed("it returned");
       await this.end("TASK_STATE_COMPLETED");
     } catch (error) {
+      this.steps?.requireReplayed(`it failed (${error instanceof Error ? error.message : String(error)})`);
       // A refusal or a cancelled child can bring the news of a revocation before the feed does.
       const status = this.#ending ? undefined : await this.assignment.ending();
       if (status) await this.loseAuthority(status);
@@ -71,6 +80,7 @@ export class Run {
 
   async answer(message: Message): Promise<void> {
     checkAnswers(message, this.log.fold.status);
+    if (this.isLeft) throw notHere("the task has passed to another replica");
     const take = this.#ending ? undefined : this.#onAnswer;
     if (!take) throw new A2AError("UNSUPPORTED_OPERATION", "the task is not waiting for input");
     await take(message);
@@ -95,6 +105,16 @@ export class Run {
 
   loseAuthority(status: string): Promise<void> {
     return this.end("TASK_STATE_CANCELED", `the delegation has ended: it is ${status}`);
+  }
+
+  /** Stops the skill, and gives the task no outcome: another attempt goes on with it. */
+  leave(): void {
+    if (this.#ending) return;
+    this.#ending = Promise.resolve();
+    this.isLeft = true;
+    this.log.leave();
+    this.#stop.abort(new LegateError("task_moved", "the task goes on in another process"));
+    this.#onEnd();
   }
 
   /** The first outcome stands. The hub hears of it before the caller does, so the authority is gone by then. */

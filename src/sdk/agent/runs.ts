@@ -17,7 +17,9 @@ import { contextFor } from "./context.ts";
 import { type Definition, type Skill, scopeOf, skillFor } from "./definition.ts";
 import { askUntilValid, inputIn } from "./input.ts";
 import type { Leases } from "./leases.ts";
+import { claimant, notHere } from "./resumable.ts";
 import { Run } from "./run.ts";
+import { type Claim, changed, Steps } from "./steps.ts";
 import { TaskLog } from "./task-log.ts";
 
 /**
@@ -33,16 +35,25 @@ const TASK_LIMITS = {
 
 const SHUT_DOWN = "the agent was shut down";
 
+/** Stands in for the skill of a resumed task, if the agent can no longer resume it. */
+const gone = (id: string): Skill => ({
+  description: id,
+  scope: () => [],
+  run: () => Promise.reject(new Error(changed(`the agent has no resumable skill ${id}`))),
+});
+
 interface OpenOptions {
   extensions?: string[];
   /** The caller cannot be asked for what its input lacks, so that is a refusal. */
   cannotAsk?: boolean;
+  /** The task was begun by an earlier attempt, which checked its message. */
+  resumed?: Claim;
 }
 
 interface Opening {
   opener: Access;
-  /** The digest of the message. */
-  digest: string;
+  /** The digest of the message. A resumed task has none: whatever the gateway sends under its delegation is a retry. */
+  digest?: string;
   run: Promise<Run>;
 }
 
@@ -91,6 +102,7 @@ export class Runs {
   readonly #byDelegation = new Map<string, Opening>();
   /** By the owner, the parent delegation and the digest of the message. */
   readonly #byRequest = new Map<string, Opening>();
+  readonly #claim: ReturnType<typeof claimant>;
   #starting = 0;
   #closed = false;
 
@@ -99,6 +111,30 @@ export class Runs {
     this.#verifier = verifier;
     this.#leases = leases;
     this.#definition = definition;
+    this.#claim = claimant(link, leases.seconds);
+  }
+
+  /** A resumable task has the id of its delegation. Whether this is one that no attempt here has. */
+  isElsewhere({ access, live }: Caller, id: string): boolean {
+    return id === access.delegation && (!live || live.claims.relayed === true) && !this.#byDelegation.has(id);
+  }
+
+  /** If the gateway asks about a resumable task, waits until an attempt here has caught up with it. */
+  async resume(caller: Caller, id: string): Promise<void> {
+    if (id !== caller.access.delegation) return;
+    if (caller.live && this.isElsewhere(caller, id)) {
+      if (this.#closed) throw notHere(SHUT_DOWN);
+      const forget = (): void => void this.#byDelegation.delete(id);
+      this.#starting++;
+      const run = this.#claim(id)
+        .then((resumed) => this.#start(caller, resumed.message as Message, { resumed }, forget))
+        .finally(() => this.#starting--);
+      this.#byDelegation.set(id, { opener: caller.access, run });
+      run.catch(forget);
+    }
+    const run = await this.#byDelegation.get(id)?.run;
+    await run?.steps?.caughtUp();
+    if (run?.isLeft) throw notHere("the task has passed to another replica");
   }
 
   /** A task that the caller may read or, with `allows`, stands in another relation to. Any other is unknown. */
@@ -133,7 +169,7 @@ export class Runs {
     const { delegation } = caller.access;
     const digest = contentDigest(message);
     const earlier = this.#byDelegation.get(delegation);
-    if (earlier?.digest === digest) return repeated(caller, earlier);
+    if (earlier && (earlier.digest ?? digest) === digest) return repeated(caller, earlier);
     const { claims } = requireLive(caller);
     if (earlier)
       throw new A2AError("PERMISSION_DENIED", "this delegation has already opened a task", { rule: "replayed" });
@@ -157,11 +193,11 @@ export class Runs {
     return run;
   }
 
-  /** Fails every running task, so that none is left working for ever. */
-  async close(): Promise<void> {
+  /** Leaves each resumable task to another process. Fails every other, so that none is left working for ever. */
+  async close(graceMs: number): Promise<void> {
     this.#closed = true;
     await Promise.allSettled([
-      ...[...this.#running.values()].map((run) => run.end("TASK_STATE_FAILED", SHUT_DOWN)),
+      ...[...this.#running.values()].map((run) => run.steps?.close(graceMs) ?? run.end("TASK_STATE_FAILED", SHUT_DOWN)),
       ...[...this.#byDelegation.values()].map(({ run }) => run),
     ]);
     this.#leases.close();
@@ -170,7 +206,7 @@ export class Runs {
   async #start(
     caller: Caller,
     sent: Message,
-    { extensions = [], cannotAsk }: OpenOptions,
+    { extensions = [], cannotAsk, resumed }: OpenOptions,
     forget: () => void,
   ): Promise<Run> {
     if (this.#running.size + this.#starting > TASK_LIMITS.running) {
@@ -181,16 +217,27 @@ export class Runs {
     const { token, claims } = requireLive(caller);
     const message = withPlainNumbers(sent);
     // A reference shows the skill nothing but the id, so it needs no scope.
-    for (const id of message.referenceTaskIds ?? []) this.find(caller, id, isOwner);
-    if (claims.content_digest !== undefined && claims.content_digest !== contentDigest(sent.parts)) {
+    for (const id of (resumed ? undefined : message.referenceTaskIds) ?? []) this.find(caller, id, isOwner);
+    if (!resumed && claims.content_digest !== undefined && claims.content_digest !== contentDigest(sent.parts)) {
       throw new A2AError("PERMISSION_DENIED", "this is not the request that was approved", { rule: "not_approved" });
     }
-    const id = skillFor(this.#definition, message, claims.skill);
-    const skill = this.#definition.skills[id] as Skill;
+    const { delegation } = caller.access;
+    const id = resumed?.skill ?? skillFor(this.#definition, message, claims.skill);
+    const defined = this.#definition.skills[id];
+    const skill = resumed && !defined?.resumable ? gone(id) : (defined as Skill);
     const given = await inputIn(skill, message);
-    if ("input" in given) requireScope(caller, scopeOf(id, skill, given.input));
-    else if (cannotAsk) throw invalidParams(...given.violations);
-    const log = new TaskLog(randomUUID(), message);
+    if ("input" in given && !resumed) requireScope(caller, scopeOf(id, skill, given.input));
+    if (!("input" in given) && cannotAsk) throw invalidParams(...given.violations);
+    const contextId = message.contextId ?? randomUUID();
+    const claim =
+      resumed ??
+      (skill.resumable && claims.relayed
+        ? await this.#claim(delegation, { skill: id, contextId, extensions })
+        : undefined);
+    const log = new TaskLog(claim ? delegation : randomUUID(), {
+      ...message,
+      contextId: claim?.contextId ?? contextId,
+    });
     const assignment = new Assignment(this.#link, this.#leases, caller.access, { token, claims }, log.id);
     const span = startSpan(`skill ${id}`, SpanKind.SERVER, caller.trace ?? currentTrace(), {
       "legate.agent.id": this.#link.id,
@@ -208,16 +255,23 @@ export class Runs {
       if (log.fold.status.state === "TASK_STATE_FAILED") span.setStatus({ code: SpanStatusCode.ERROR });
       span.end();
       this.#running.delete(log.id);
+      if (claim) this.#leases.release(delegation);
+      if (run.isLeft) return forget();
       const size = Math.min(2 * JSON.stringify(log.fold.view()).length + 200 * log.length, TASK_LIMITS.finishedBytes);
       this.#finished.set(log.id, { run, forget }, { size });
     });
     const unwatch = this.#verifier.watch(claims, (status) => void run.loseAuthority(status));
     this.#running.set(log.id, run);
-    if (this.#closed) await run.end("TASK_STATE_FAILED", SHUT_DOWN);
+    if (claim) {
+      run.steps = new Steps(this.#link, delegation, claim, run, this.#leases.seconds);
+      this.#leases.hold(delegation, { attempt: claim.attempt, onLost: () => run.leave() });
+      run.steps.requireKnown();
+    }
+    if (this.#closed) await (run.steps?.close(0) ?? run.end("TASK_STATE_FAILED", SHUT_DOWN));
     // Whoever opened the task sees it as submitted before the skill runs.
     const start = (): Promise<void> =>
       run.start(async () => {
-        const task = contextFor(this.#link, run, message, extensions);
+        const task = contextFor(this.#link, run, message, claim?.extensions ?? extensions);
         const input = "input" in given ? given.input : await askUntilValid(run, skill, given);
         // An input that was corrected has only now said what scope it needs.
         const refusal = scopeRefusal(caller.access, scopeOf(id, skill, input));

@@ -46,15 +46,17 @@ export interface ListenOptions extends VerifierOptions {
   signingKey?: string;
   /** The private hosts or ranges that a caller's webhook may name. Default: none. */
   outbound?: OutboundRules;
-  /** How long after this process was last heard from the hub fails its direct tasks: 1 to 3600. Default: 30. */
+  /** How long after this process was last heard from the hub fails its direct tasks, and lets another resume its resumable ones: 1 to 3600. Default: 30. */
   leaseSeconds?: number;
+  /** How long `close` waits for the running steps of resumable tasks: 0 to 3600. Default: 20. */
+  graceSeconds?: number;
   /** The largest A2A request. Default: 36 MiB, which holds a file of 25 MiB. */
   maxRequestBytes?: number;
 }
 
 export interface RunningAgent {
   readonly url: string;
-  /** Fails the tasks that are still running, tells the hub, and stops. */
+  /** Leaves resumable tasks to another process, fails the others that are still running, tells the hub, and stops. */
   close(): Promise<void>;
 }
 
@@ -80,6 +82,9 @@ export async function listen(definition: Definition, given: ListenOptions): Prom
   const link = new HubLink(given);
   const options = given.connect ? asConnected(link, given) : given;
   const leases = new Leases(link, options.leaseSeconds);
+  const { graceSeconds = 20 } = options;
+  if (typeof graceSeconds !== "number" || !(graceSeconds >= 0 && graceSeconds <= 3_600))
+    throw new LegateError("not_configured", "graceSeconds must be a number from 0 to 3600");
   const security = new Security(options.security ?? []);
   if (options.security?.some(({ type }) => type === "mutualTLS") && !options.https && !options.proxies) {
     throw new LegateError("not_configured", "security: mutualTLS needs https, or proxies that terminate TLS");
@@ -190,7 +195,7 @@ export async function listen(definition: Definition, given: ListenOptions): Prom
       const closed = new Promise((resolve) => server.close(resolve));
       const hungUp = hangUp?.();
       verifier.close();
-      await runs.close();
+      await runs.close(graceSeconds * 1000);
       // Open streams send their last event in the next turn.
       await new Promise(setImmediate);
       server.closeAllConnections();

@@ -1,6 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { EventEmitter, once } from "node:events";
 import type { SpanContext } from "@opentelemetry/api";
+import { A2AError } from "../../a2a/errors.ts";
 import { Fold } from "../../a2a/fold.ts";
 import {
   type ArtifactUpdate,
@@ -18,6 +19,7 @@ const MAX_EVENTS = 200_000;
 /** What the agent says with a change of state. */
 export interface StatusText {
   text: string;
+  messageId?: string;
   metadata?: Message["metadata"];
 }
 
@@ -30,6 +32,7 @@ export class TaskLog {
   readonly fold: Fold;
   readonly #events: StreamEvent[];
   readonly #changes = new EventEmitter().setMaxListeners(0);
+  #left = false;
 
   constructor(id: string, message: Message) {
     this.id = id;
@@ -58,7 +61,7 @@ export class TaskLog {
     const ids = { taskId: this.id, contextId: this.contextId };
     const message: Message | undefined = statusText && {
       ...ids,
-      messageId: randomUUID(),
+      messageId: statusText.messageId ?? randomUUID(),
       role: "ROLE_AGENT",
       parts: [{ text: statusText.text }],
       metadata: statusText.metadata,
@@ -70,9 +73,18 @@ export class TaskLog {
     this.#add({ artifactUpdate: { taskId: this.id, contextId: this.contextId, ...update } });
   }
 
+  /** The task goes on elsewhere, so its readers here are let go with no last state. */
+  leave(): void {
+    this.#left = true;
+    this.#changes.emit("event");
+  }
+
   /** Resolves when the task's state passes `test`. */
   async reaches(test: (state: TaskState) => boolean, signal: AbortSignal): Promise<void> {
-    while (!test(this.state)) await once(this.#changes, "event", { signal });
+    while (!test(this.state)) {
+      if (this.#left) throw new A2AError("UNAVAILABLE", "the task has passed to another replica");
+      await once(this.#changes, "event", { signal });
+    }
   }
 
   /** The events after number `after`; without it, the task as it stands and then what follows. */
@@ -101,13 +113,13 @@ export class TaskLog {
       if (event) {
         yield { id: ++id, event };
         if (ends(event)) return;
-      } else if (isTerminal(this.state)) return;
+      } else if (isTerminal(this.state) || this.#left) return;
       else await once(this.#changes, "event", { signal }).catch(() => {});
     }
   }
 
   #add(event: StreamEvent): void {
-    if (isTerminal(this.state)) return;
+    if (isTerminal(this.state) || this.#left) return;
     if (this.length >= MAX_EVENTS && !isTerminal(stateOf(event) ?? this.state))
       throw new Error(`a task has at most ${MAX_EVENTS} events`);
     this.#events.push(event);

@@ -6,6 +6,11 @@ import type { Handoff } from "./handoff.ts";
 import type { Work } from "./work.ts";
 
 export interface Question {
+  /**
+   * The id of the message that asks.
+   * @internal
+   */
+  id?: string;
   text: string;
   /** The JSON Schema of the answer. */
   schema?: Record<string, unknown>;
@@ -38,6 +43,7 @@ async function settleQuestion(handoff: Handoff, { status }: Task, options: Conve
   });
   const schema = status.message?.metadata?.[SCHEMA_KEY];
   const question = {
+    id: status.message?.messageId,
     text: textOf(status.message),
     schema: isObject(schema) ? schema : undefined,
     signal: moved.signal,
@@ -71,9 +77,13 @@ async function settleQuestion(handoff: Handoff, { status }: Task, options: Conve
   }
 }
 
-/** Sends work, and sees each question answered, until the task is over or asks one that nobody here can answer. */
-export async function converse(handoff: Handoff, work: Work, options: ConverseOptions): Promise<SendResult> {
-  let result = await handoff.send(work, options);
+/** Sends work, and sees each question answered, until the task is over or asks one that nobody here can answer. With no work, it follows the handoff's task. */
+export async function converse(
+  handoff: Handoff,
+  work: Work | undefined,
+  options: ConverseOptions,
+): Promise<SendResult> {
+  let result = await (work === undefined ? handoff.wait(options) : handoff.send(work, options));
   while (result.task?.status.state === "TASK_STATE_INPUT_REQUIRED") {
     // A question for a named person is theirs alone.
     const to = result.task.status.message?.metadata?.[TO_KEY] ?? handoff.from;

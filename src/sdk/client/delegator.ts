@@ -10,6 +10,11 @@ import { Handoff } from "./handoff.ts";
 import { type HandoffOptions, routeTo } from "./route.ts";
 import { outputOf, wordingOf } from "./work.ts";
 
+export interface Child {
+  agent: string;
+  task: string;
+}
+
 export interface DelegateOptions extends Omit<HandoffOptions, "work"> {
   /** Default: the scope that the skill's card asks for, which is usually `<skill>:<input.target>`. */
   scope?: string | string[];
@@ -20,6 +25,11 @@ export interface DelegateOptions extends Omit<HandoffOptions, "work"> {
   onEvent?(event: StreamEvent): void;
   /** Answers the agent's questions, with text or data; `undefined` leaves one to the room. Inside a skill, the default passes them up; for a client, they fail the call. */
   onQuestion?(question: Question): unknown;
+  /**
+   * How a resumable skill finds its child again, and after which errors the child is left running.
+   * @internal
+   */
+  rejoin?: { messageId: string; task?: string; onOpened(child: Child): void; keeps(error: unknown): boolean };
 }
 
 /** Hands work to agents: for a user, with their own authority; inside a skill, with the task's. */
@@ -47,7 +57,8 @@ export function delegator(link: HubLink, parent: () => Promise<string>, onWaitin
   ): Promise<Output> {
     options.signal?.throwIfAborted();
     const agent = await discover(link, options.to ?? { skill });
-    const work = typeof input === "string" ? { skill, text: input } : { skill, input };
+    const { rejoin } = options;
+    const work = { skill, messageId: rejoin?.messageId, ...(typeof input === "string" ? { text: input } : { input }) };
     const opened = await handoff(agent, {
       ...options,
       work,
@@ -56,9 +67,19 @@ export function delegator(link: HubLink, parent: () => Promise<string>, onWaitin
     });
     let result: SendResult | undefined;
     try {
-      result = await converse(opened, work, options);
+      let known = rejoin?.task;
+      if (known) opened.join(known);
+      result = await converse(opened, known ? undefined : work, {
+        ...options,
+        onEvent(event) {
+          if (event.task && !known) rejoin?.onOpened({ agent: agent.id, task: event.task.id });
+          known ??= event.task?.id;
+          options.onEvent?.(event);
+        },
+      });
       return outputOf(agent.id, result) as Output;
     } catch (error) {
+      if (rejoin?.keeps(error)) throw error;
       // Nobody is left to follow the task, so neither it nor its authority may stay.
       const close = (): Promise<void> => opened.close().catch(() => {});
       await (result?.task && isTerminal(result.task.status.state) ? close() : opened.cancel().catch(close));

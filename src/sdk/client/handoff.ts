@@ -149,6 +149,14 @@ export class Handoff {
     return this.#outcome(this.stream(work, options), options);
   }
 
+  /**
+   * Takes up a gateway task that an earlier process opened.
+   * @internal
+   */
+  join(task: string): void {
+    this.#taskId = task;
+  }
+
   /** Sends nothing, and follows the task until it ends or asks a new question: for when someone else is to answer. */
   wait(options: Watching = {}): Promise<SendResult> {
     return this.#outcome(this.#events(undefined, options.signal), options);

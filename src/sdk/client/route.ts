@@ -4,6 +4,7 @@ import {
   extensionOf,
   gatewayUrl,
   ROOM_KEY,
+  resumes,
   SCOPE_KEY,
   SHARE_KEY,
   WORDING_KEY,
@@ -37,7 +38,7 @@ export interface HandoffOptions {
   work?: Work;
   /** Aborting gives up a wait for approval. */
   signal?: AbortSignal;
-  /** Default: direct to a library agent that can be reached, or when `grant` or `ttl` is given; else the gateway. */
+  /** Default: direct to a library agent that can be reached, unless the skill is resumable, or when `grant` or `ttl` is given; else the gateway. */
   via?: "direct" | "gateway";
   /** How long the delegation lasts, in seconds. Default: as long as its parent, or the hub's `delegations.ttl`. */
   ttl?: number;
@@ -110,7 +111,8 @@ export async function routeTo(
   const needsDirect = grant !== undefined || ttl !== undefined;
   const own = agentAuthFor(link.identity, agent.id, agent.card);
   const unmet = typeof own === "object";
-  const via = options.via ?? (needsDirect ? "direct" : unmet ? "gateway" : agent.via);
+  const resumable = resumes(agent.card, typeof work === "string" ? undefined : work?.skill);
+  const via = options.via ?? (needsDirect ? "direct" : unmet || resumable ? "gateway" : agent.via);
   if (via === "gateway") {
     if (needsDirect) throw new LegateError("invalid_request", "grant and ttl are for direct calls");
     const endpoint = {

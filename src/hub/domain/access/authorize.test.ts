@@ -120,6 +120,8 @@ test.each([
   ["delegation.close", "forbidden", delegation, held(b, "second"), held(b, "sibling")],
   ["delegation.act", "forbidden", delegation, login(b), above],
   ["delegation.act", "forbidden", delegation, held(b, "second"), held(b, "sibling")],
+  ["delegation.resume", "forbidden", delegation, login(b), login(a)],
+  ["delegation.resume", "forbidden", delegation, login(b), held(b, "second")],
   ["task.read", "not_found", task, beside, narrow],
   ["task.read", "not_found", task, above, login(a)],
   ["task.change", "forbidden", task, above, beside],

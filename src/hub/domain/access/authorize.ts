@@ -353,6 +353,11 @@ const RULES = {
     caller.principal.id === delegation.to && reaches(caller, delegation)
       ? undefined
       : forbidden("only the delegate may do this"),
+  /** Claim its task, and read and write its steps. A held token may be in the hands of a tool, which gets none of that. */
+  "delegation.resume": (caller: Caller, delegation: DelegationFacts): Verdict =>
+    caller.principal.id === delegation.to && isLogin(caller)
+      ? undefined
+      : forbidden("only the delegate may do this, with its own login token"),
 
   "task.read": readsTask,
   /** Cancel it, or manage its push configs. */

@@ -1,7 +1,7 @@
 import type { Budget } from "../../../authority/budget.ts";
 import type { Config } from "../../platform/config/schema.ts";
 import { Problem } from "../../platform/problem.ts";
-import { type Batch, query, type Sql } from "../../platform/store/index.ts";
+import { type Batch, query, type Sql, type Store } from "../../platform/store/index.ts";
 import type { Authority, Caller } from "../access/caller.ts";
 import { countersOf } from "../budgets/counters.ts";
 import { beyondRaising } from "../budgets/raise.ts";
@@ -13,7 +13,7 @@ import { activePrincipal } from "../directory/principals.ts";
 import { policiesInForce } from "../policy/in-force.ts";
 import type { Uses } from "../services.ts";
 import { asDelegate } from "../tasks/lifecycle.ts";
-import { type Approval, askApproval, tooManyPending } from "./approvals.ts";
+import { type Approval, approvalOfRequest, askApproval, tooManyPending } from "./approvals.ts";
 import { cannotShow } from "./gates.ts";
 
 /**
@@ -24,14 +24,29 @@ import { cannotShow } from "./gates.ts";
 const noPerson = (): Problem =>
   new Problem("forbidden", "may_not_delegate", "this chain has no person at its root to grant more");
 
+/** A request that repeats a key under its delegation gets the approval of the first. */
+function askOnce(
+  store: Store,
+  caller: Caller,
+  id: string,
+  key: string | undefined,
+  ask: (batch: Batch, delegation: Delegation, digest: string | undefined) => Promise<Approval | Problem>,
+): Promise<Approval> {
+  const digest = key && `key ${id} ${key}`;
+  return asDelegate(store, caller, id, async (batch, delegation) => {
+    const earlier = digest === undefined ? undefined : await approvalOfRequest(batch, digest);
+    return earlier ?? ask(batch, delegation, digest);
+  });
+}
+
 /** Asks the root user to let a delegation spend more. What they could never grant is refused at once. */
 export function askForBudget(
   { store, config }: Uses<"store" | "config">,
   caller: Caller,
   id: string,
-  { budget, reason }: { budget: Budget; reason: string },
+  { budget, reason, key }: { budget: Budget; reason: string; key?: string },
 ): Promise<Approval> {
-  return asDelegate(store, caller, id, async (batch, delegation) => {
+  return askOnce(store, caller, id, key, async (batch, delegation, digest) => {
     const { to, chain, scope } = delegation;
     const user = await activePrincipal(batch, chain[0] as string);
     if (user?.kind !== "user") return noPerson();
@@ -39,7 +54,16 @@ export function askForBudget(
       beyondRaising(await countersOf(batch, delegation, batch.now), budget) ??
       (await tooManyPending(batch, delegation));
     if (refusal) return problemOfDenial(refusal);
-    const asking = { delegation, requester: to, target: user.id, scope, budget, gates: [], content: { reason } };
+    const asking = {
+      delegation,
+      digest,
+      requester: to,
+      target: user.id,
+      scope,
+      budget,
+      gates: [],
+      content: { reason },
+    };
     return askApproval(batch, config, { kind: "budget", ...asking });
   });
 }
@@ -52,9 +76,9 @@ export function askForScope(
   { store, config }: Uses<"store" | "config">,
   caller: Caller,
   id: string,
-  { scope, reason }: { scope: string[]; reason: string },
+  { scope, reason, key }: { scope: string[]; reason: string; key?: string },
 ): Promise<Approval> {
-  return asDelegate(store, caller, id, async (batch, delegation) => {
+  return askOnce(store, caller, id, key, async (batch, delegation, digest) => {
     const { to, chain } = delegation;
     const [user, agent] = [await activePrincipal(batch, chain[0] as string), await activePrincipal(batch, to)];
     if (user?.kind !== "user") return noPerson();
@@ -63,7 +87,7 @@ export function askForScope(
       tooWide(scope, agent?.scope ?? [], `the ceiling of ${to}`) ??
       (await tooManyPending(batch, delegation));
     if (refusal) return problemOfDenial(refusal);
-    const asking = { delegation, requester: to, target: user.id, scope, gates: [], content: { reason } };
+    const asking = { delegation, digest, requester: to, target: user.id, scope, gates: [], content: { reason } };
     return askApproval(batch, config, { kind: "scope", ...asking });
   });
 }
@@ -113,12 +137,18 @@ export async function askForAction(
   { store, config }: Uses<"store" | "config">,
   caller: Caller,
   id: string,
-  { action, group, quorum, content = null }: { action: string; group: string; quorum: number; content?: unknown },
+  {
+    action,
+    group,
+    quorum,
+    content = null,
+    key,
+  }: { action: string; group: string; quorum: number; content?: unknown; key?: string },
 ): Promise<Approval> {
   const unseen = cannotShow(content);
   if (unseen)
     throw new Problem(unseen.rule === "content_too_large" ? "too_large" : "invalid", unseen.rule, unseen.reason);
-  return asDelegate(store, caller, id, async (batch, delegation) => {
+  return askOnce(store, caller, id, key, async (batch, delegation, digest) => {
     const refusal = await tooManyPending(batch, delegation);
     if (refusal) return new Problem("conflict", refusal.rule, refusal.reason);
     // Policies see both kinds of approval under one name, and the agent chooses this one's quorum.
@@ -127,7 +157,7 @@ export async function askForAction(
       return new Problem("conflict", "reserved_action", `${action} is the id of a gate; give the action another name`);
     const { to, scope } = delegation;
     const gates = [{ policy: action, group, quorum }];
-    const asking = { delegation, requester: to, target: to, scope, gates, content: { action, content } };
+    const asking = { delegation, digest, requester: to, target: to, scope, gates, content: { action, content } };
     return askApproval(batch, config, { kind: "action", ...asking });
   });
 }

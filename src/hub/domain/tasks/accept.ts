@@ -1,6 +1,15 @@
 import { v7 as uuid } from "uuid";
+import type { AgentCard } from "../../../a2a/card/model.ts";
 import { A2AError } from "../../../a2a/errors.ts";
-import { ANSWERS_KEY, BUDGET_KEY, DELEGATION_KEY, ROOM_KEY, SCOPE_KEY } from "../../../a2a/extension.ts";
+import {
+  ANSWERS_KEY,
+  BUDGET_KEY,
+  DELEGATION_KEY,
+  extensionOf,
+  ROOM_KEY,
+  resumes,
+  SCOPE_KEY,
+} from "../../../a2a/extension.ts";
 import { Fold } from "../../../a2a/fold.ts";
 import {
   answerIn,
@@ -14,6 +23,7 @@ import {
 import type { Call } from "../../../a2a/operations.ts";
 import { checkAnswers, checkBudgetPlace, checkExtensions, checkFollowUp } from "../../../a2a/task-rules.ts";
 import { writeExact } from "../../../authority/exact-json.ts";
+import { STEP_MESSAGE } from "../../../authority/steps.ts";
 import { beforeSlowStep, paced } from "../../../net/pacing.ts";
 import { excerpt } from "../../platform/journal/append.ts";
 import type { Batch, Loading } from "../../platform/store/index.ts";
@@ -27,6 +37,7 @@ import type { Agent } from "../directory/principal.ts";
 import { updateFederated } from "../federation/federated.ts";
 import { openQuestion, recordAnswer, whyNotAnswerable } from "../rooms/questions.ts";
 import type { Services, Uses } from "../services.ts";
+import { isResumable, markResumable } from "./attempts.ts";
 import { addEvents, statusOf } from "./events.ts";
 import { recordStep } from "./lifecycle.ts";
 import { callersOwn, handoffIn, type RemoteIds, remoteIdsFor, requestFor } from "./messages.ts";
@@ -127,7 +138,8 @@ export async function accept(context: Services, relays: Relays, sending: Sending
   // 2. Reserve a slot for a new task. Another hub sends again whatever it is in doubt about, so its retries are always known.
   const slow = isSlow(message.parts);
   if (slow) await beforeSlowStep();
-  const key = federated || agent.deduplicate ? await retryKey(caller, account, message) : undefined;
+  const knowsRetries = federated || agent.deduplicate || message.messageId.startsWith(STEP_MESSAGE);
+  const key = knowsRetries ? await retryKey(caller, account, message) : undefined;
   const digest = key?.digest ?? null;
   const opening =
     message.taskId === undefined ? await remoteIdsFor(context.store, context.keys, caller, agent, message) : undefined;
@@ -158,7 +170,7 @@ export async function accept(context: Services, relays: Relays, sending: Sending
         if ("outcome" in admitted) return admitted;
 
         // 5. Store the turn, with what will tell its retries, and the caller's webhook.
-        const row = await storeTurn(batch, context.node, sending, prepared, admitted, digest);
+        const row = await storeTurn(batch, context.node, sending, prepared, admitted, digest, upstream.card);
         const { id, turn } = row;
         if (key) insertRequest(batch, { digest: key.digest, parent_id: key.parent_id, task_id: id, turn });
         if (federated && message.taskId === undefined) await updateFederated(batch, federated, { opening: digest });
@@ -404,6 +416,7 @@ async function storeTurn(
   { task, message, contents, excerpt }: Prepared,
   { decision, before, events, remote }: Admitted,
   digest: string | null,
+  card: AgentCard,
 ): Promise<TaskRow> {
   const { delegation } = decision;
   const isFirst = before.turn === 0;
@@ -436,8 +449,15 @@ async function storeTurn(
     begun,
     approval ? [...events, waitingStatus(taskIds(before), approval)] : events,
   );
+  const resumable = isFirst
+    ? resumes(card, delegation.skill ?? undefined)
+    : extensionOf(card) !== undefined && (await isResumable(batch, task));
+  if (isFirst && resumable) markResumable(batch, task);
   // No other relay may send this message, unless this one queues it again. It stores `outgoing` if it does.
-  await (isFirst ? insertTask : saveTask)(batch, approval || agent.idempotent ? added : { ...added, outgoing: null });
+  await (isFirst ? insertTask : saveTask)(
+    batch,
+    approval || agent.idempotent || resumable ? added : { ...added, outgoing: null },
+  );
   const row = await recordMessage(batch, delegation, added, caller.authority.principal, excerpt);
   // The relay before is fenced off, along with whatever the agent was just telling it.
   if (!isFirst && !isSettled(before.state)) {

@@ -97,7 +97,7 @@ const GRACE_MS = 8_000;
 /** A longer time between two sweeps is an outage. */
 const BREAK_MS = 2_500;
 
-export const leaseRenewal = z.strictObject({ delegations: z.array(text(64)).min(1).max(1_000), lease: leaseSeconds });
+export const leaseRenewal = z.strictObject({ delegations: z.array(text(64)).max(1_000), lease: leaseSeconds });
 
 export function renewLeases(
   store: Store,
@@ -105,6 +105,7 @@ export function renewLeases(
   { delegations, lease }: z.output<typeof leaseRenewal>,
 ): Promise<string[]> {
   enforce(caller, "hub.renewLeases");
+  if (delegations.length === 0) return Promise.resolve([]);
   return store.write((batch) => extendLeases(batch, caller.principal.id, delegations, lease * 1000));
 }
 

@@ -9,7 +9,14 @@ import { addToCount } from "./tasks.ts";
 
 /** The digests of messages are not salted, so they go with the words. */
 async function deleteWords(batch: Batch, tasks: string[], delegations: string[]): Promise<void> {
-  for (const table of ["task_requests", "task_events", "task_parts", "task_pieces"] as const)
+  for (const table of [
+    "task_requests",
+    "task_events",
+    "task_parts",
+    "task_pieces",
+    "task_attempts",
+    "task_steps",
+  ] as const)
     await batch.all(query.deleteFrom(table).where("task_id", "in", tasks));
   await removePushConfigsOf(batch, tasks);
   await forgetOpenings(batch, delegations);

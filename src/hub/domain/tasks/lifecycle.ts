@@ -27,7 +27,7 @@ export const isDirect = ({ endpoint }: Delegation): boolean => endpoint === "tok
 export function recordStep(
   batch: Batch,
   delegation: Delegation,
-  step: "requested" | "not_sent" | "started" | "continued" | "progress" | "gap" | "cancel_refused",
+  step: "requested" | "not_sent" | "started" | "continued" | "progress" | "resumed" | "gap" | "cancel_refused",
   entry: Witness & Pick<NewEntry, "data" | "content">,
 ): Promise<number> {
   return append(batch, { type: `task.${step}`, ...under(delegation), ...entry });

@@ -24,6 +24,7 @@ import { type Delegation, under } from "../delegation/delegations.ts";
 import { unendedFrom } from "../delegation/end.ts";
 import { type Asked, withdrawQuestion } from "../rooms/questions.ts";
 import type { Uses } from "../services.ts";
+import { isResumable } from "./attempts.ts";
 import { filledWithin } from "./contents.ts";
 import { addEvents, foldOf, statusOf } from "./events.ts";
 import { askForInput, endTask, recordStep } from "./lifecycle.ts";
@@ -195,9 +196,13 @@ export async function advance(
   const data = { task: row.id, state: stateName(row.state) };
 
   if (isOver(row)) {
+    // A resumable skill says so of a step that was cut short.
+    const isUnknown =
+      text?.startsWith(OUTCOME_UNKNOWN) &&
+      (byHub || (row.state === "TASK_STATE_FAILED" && (await isResumable(batch, row.id))));
     await endTask(batch, delegation, witness, {
       ...data,
-      outcome: byHub && text?.startsWith(OUTCOME_UNKNOWN) ? "unknown" : undefined,
+      outcome: isUnknown ? "unknown" : undefined,
       content: { text, artifacts: redactSaid(row.agent_id, known.artifacts ?? []) },
       notRun,
       neverStarted: request !== undefined && row.turn === 1,

@@ -13,6 +13,7 @@ import type { Agent } from "../directory/principal.ts";
 import { findEvenIfRemoved } from "../directory/principals.ts";
 import { replicasTopic } from "../directory/replicas.ts";
 import type { Services, Uses } from "../services.ts";
+import { isResumable } from "./attempts.ts";
 import { expanding } from "./contents.ts";
 import { recordStep } from "./lifecycle.ts";
 import { Recorder } from "./record.ts";
@@ -115,6 +116,10 @@ export class RelaySession {
 
   get isInterrupted(): boolean {
     return this.stopped || this.endedAt !== undefined;
+  }
+
+  isResumable(): Promise<boolean> {
+    return isResumable(this.context.store, this.intake.ids.taskId);
   }
 
   async agent(): Promise<Agent> {
@@ -239,13 +244,16 @@ async function lastInContext(store: Sql, row: TaskRow): Promise<string | undefin
   return (await store.one(earlier.orderBy("tasks.id", "desc").limit(1)))?.replica ?? undefined;
 }
 
-/** The one that must be called, if any: the task's own; else its context's, unless that has stayed away. */
+/** The one that must be called, if any: the task's own, unless that is gone and the task can be resumed; else its context's, unless that has stayed away. */
 async function boundTo(
   context: Uses<"store" | "config" | "node" | "replicas">,
   agent: Agent,
   row: TaskRow,
 ): Promise<string | undefined> {
-  if (row.replica !== null) return row.replica;
+  if (row.replica !== null) {
+    const isFree = !(await isReachable(context, agent, row.replica)) && (await isResumable(context.store, row.id));
+    return isFree ? undefined : row.replica;
+  }
   const id = await lastInContext(context.store, row);
   if (id === undefined || (await isReachable(context, agent, id))) return id;
   const { patience, absence } = context.config.gateway;
@@ -257,7 +265,11 @@ async function replicaFor(
   agent: Agent,
   row: TaskRow,
 ): Promise<string | undefined> {
-  return (await boundTo(context, agent, row)) ?? context.replicas.leastBusy(agent)?.id;
+  const bound = await boundTo(context, agent, row);
+  if (bound !== undefined || row.replica === null) return bound ?? context.replicas.leastBusy(agent)?.id;
+  // Any of the others may have resumed the task already, and the least busy could be the wrong one every time.
+  const usable = context.replicas.usable(agent);
+  return usable[Math.floor(Math.random() * usable.length)]?.id;
 }
 
 async function isReachable(

@@ -74,19 +74,19 @@ const streams = ({ agent, card }: Upstream, callerStreams: boolean = false): boo
 const unknown = (message: string): Failure => ({ outcome: "unknown", reason: "INTERNAL", message });
 const notSent = (message: string): Failure => ({ outcome: "not sent", reason: "UNAVAILABLE", message });
 
-/** Sends the turn's message: `queued → sending → sent`. It goes twice only to an agent that is `idempotent`. */
+/** Sends the turn's message: `queued → sending → sent`. It goes twice only to an agent that is `idempotent`, or to a resumable task. */
 async function deliver(relay: RelaySession): Promise<void> {
   const { recorder } = relay;
   const outgoing: Outgoing | null = parseExact(recorder.row.outgoing ?? "null");
   const agent = await relay.agent();
-  const { idempotent } = agent;
+  const mayRepeat = async (): Promise<boolean> => agent.idempotent || relay.isResumable();
   // Once an attempt may have arrived, no later one can show that the message did not run.
   let inDoubt = recorder.row.relay === "sending" && !relay.fresh;
-  if (outgoing === null || (inDoubt && !idempotent)) return recover(relay, agent);
+  if (outgoing === null || (inDoubt && !(await mayRepeat()))) return recover(relay, agent);
 
   if (relay.fresh && agent.connect && (await relay.handOver(agent, { type: "requeued" }))) return;
 
-  const began = performance.now();
+  let began = performance.now();
   const timeLeft = (): number => began + relay.deliveryTimeout(agent) - performance.now();
   for (let failures = 0; ; failures++) {
     if (failures > 0 || !relay.fresh) {
@@ -102,7 +102,10 @@ async function deliver(relay: RelaySession): Promise<void> {
     if (relay.stopped && failure.outcome === "unknown" && failure.reason !== "INTERNAL") return;
     inDoubt ||= failure.outcome === "unknown";
     const again =
-      failure.outcome === "not sent" || (failure.outcome === "unknown" && failure.reason !== "INTERNAL" && idempotent);
+      failure.outcome === "not sent" ||
+      (failure.outcome === "unknown" && failure.reason !== "INTERNAL" && (await mayRepeat()));
+    // A resumable task that may have begun waits for its agent until its delegation ends.
+    if (again && (inDoubt || relay.intake.remoteId !== null) && (await relay.isResumable())) began = performance.now();
     if (!again || (timeLeft() <= 0 && !relay.isInterrupted))
       return fail(relay, inDoubt ? { ...failure, outcome: "unknown" } : failure);
     if (!inDoubt) recorder.dispatch({ type: "requeued" });
@@ -498,7 +501,8 @@ async function track(relay: RelaySession): Promise<void> {
       relay.forgetUpstream();
       failingSince ??= Date.now();
       const agent = await relay.agent();
-      const lost = Date.now() - failingSince >= retryTimeoutFor(relay.context.config, agent);
+      const isAwaited = !ended && !(error instanceof UnreadableAnswer) && (await relay.isResumable());
+      const lost = !isAwaited && Date.now() - failingSince >= retryTimeoutFor(relay.context.config, agent);
       if (lost && error instanceof UnreadableAnswer) {
         intake.abandoned = true;
         return intake.setStatus(
@@ -557,6 +561,8 @@ async function observe(relay: RelaySession, connection: Connection, onHeard: () 
       for await (const { event } of streamAgent(upstream.endpoint, "SubscribeToTask", { id }, options)) {
         // Without the task as it stands first, chunks that were missed could not be told from those that follow.
         if (first && !event.task) break;
+        // A resumable task may have passed to another replica.
+        if (first && connection.replica !== undefined) relay.pinTo(connection.replica);
         first = false;
         onHeard();
         news = (await intake.take(event)) || news;

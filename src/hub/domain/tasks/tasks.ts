@@ -175,8 +175,7 @@ export function deniedError({ rule, reason, members }: Denial): A2AError {
   return new A2AError("PERMISSION_DENIED", reason, { rule, shortfall: shortfallIn(members) });
 }
 
-/** How the hub's word on a task begins, if its message may or may not have run. */
-export const OUTCOME_UNKNOWN = "outcome unknown: ";
+export { OUTCOME_UNKNOWN } from "../../../authority/steps.ts";
 
 /** @limit Gateway: Apart from its large parts, a task has at most {TASK_LIMITS.events} events or {TASK_LIMITS.bytes}. Past that it fails, and its agent is told to cancel. A message is refused from three quarters of that on. */
 export const TASK_LIMITS = { events: 200_000, bytes: 64 * 1024 * 1024 } as const;

@@ -21,6 +21,7 @@ import type { Tables } from "../../platform/store/index.ts";
 import { amountsView, viewOfAmounts } from "./amounts.ts";
 import { bySeq, page, pageOf } from "./paging.ts";
 import { type Api, awaited, idParams, waitQuery } from "./route.ts";
+import { stepKey } from "./steps.ts";
 
 /**
  * Each may carry half a mebibyte of content.
@@ -162,6 +163,7 @@ export function approvalRoutes(api: Api, context: Services): void {
     return view(caller, (await findApproval(store, params.id)) as Approval);
   });
 
+  const key = stepKey.optional().describe("A repeat with the same key gets the same approval");
   const wanted = z
     .strictObject({
       scope: scopes.refine((list) => list.length > 0, "must name a scope").optional(),
@@ -173,6 +175,7 @@ export function approvalRoutes(api: Api, context: Services): void {
         .optional()
         .describe("In place of a scope: how much the task is to be able to spend from now on"),
       reason: text(4096).min(1),
+      key,
     })
     .refine(({ scope, budget }) => !scope !== !budget, "give either scope or budget; ask twice for both");
   const stepping = {
@@ -183,10 +186,10 @@ export function approvalRoutes(api: Api, context: Services): void {
     response: { 201: approvalView },
   };
   api.post("/delegations/:id/step-up", { schema: stepping }, async ({ caller, params, body }, reply) => {
-    const { scope = [], budget, reason } = body;
+    const { scope = [], budget, reason, key } = body;
     const approval = await (budget
-      ? askForBudget(context, caller, params.id, { budget, reason })
-      : askForScope(context, caller, params.id, { scope, reason }));
+      ? askForBudget(context, caller, params.id, { budget, reason, key })
+      : askForScope(context, caller, params.id, { scope, reason, key }));
     return reply.code(201).send(await view(caller, approval));
   });
 
@@ -195,6 +198,7 @@ export function approvalRoutes(api: Api, context: Services): void {
     group: id,
     quorum: z.int().min(1).max(20).default(1),
     content: z.unknown().optional(),
+    key,
   });
   const asking = {
     tags,

@@ -38,6 +38,7 @@ import { reportedUsageRoutes, USAGE_REPORT_PATH } from "./reported-usage.ts";
 import { reportRoutes } from "./reports.ts";
 import { roomRoutes } from "./rooms.ts";
 import { linkSignInRoute, sessionRoutes } from "./session.ts";
+import { stepRoutes } from "./steps.ts";
 import { taskRoutes } from "./tasks.ts";
 import { usageRoutes } from "./usage.ts";
 import { verifierRoutes } from "./verifiers.ts";
@@ -80,6 +81,7 @@ async function guardedRoutes(app: FastifyInstance, context: Services, relays: Re
   agentRoutes(api, context);
   delegationRoutes(api, context);
   reportRoutes(api, context);
+  stepRoutes(api, context);
   reportedUsageRoutes(api, context);
   grantRoutes(api, context);
   accountRoutes(api, context);

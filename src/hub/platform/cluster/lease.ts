@@ -54,6 +54,11 @@ export class Lease {
     return this.#alone || (!this.#isLate && performance.now() - this.#unbrokenSince >= LEASE_MS / 2);
   }
 
+  /** Since when this node has been up and able to write, as a time of day. */
+  get heldSince(): number {
+    return Date.now() - (this.#isLate ? 0 : performance.now() - this.#unbrokenSince);
+  }
+
   async renew(): Promise<void> {
     const first = this.#last === undefined;
     try {

@@ -50,6 +50,8 @@ export const ENTRY_TYPES = [
   "task.started",
   "task.continued",
   "task.progress",
+  "task.step",
+  "task.resumed",
   "task.gap",
   "task.cancel_refused",
   "task.ended",

@@ -279,6 +279,13 @@ const MIGRATIONS: Migration[] = [
     );
     create index budget_retries_by_end on budget_retries (ends_at);
     alter table approvals add column budget text;
+
+    create table task_attempts (
+      task_id text primary key, attempt integer not null, holder text, lease_ms integer not null,
+      lease_until bigint not null, opening text, steps integer not null, bytes integer not null) ${clustered};
+    create table task_steps (
+      task_id text not null, step_key text not null, kind text not null, name text not null,
+      repeatable integer not null, seq bigint not null, outcome text, primary key (task_id, step_key));
   `,
 ];
 

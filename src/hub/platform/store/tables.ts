@@ -188,6 +188,28 @@ export interface Tables {
   task_pieces: { task_id: string; digest: string; piece: number; json: string };
   /** By which a retry is recognised. `parent_id` is the delegation under which a first message was sent, or empty. */
   task_requests: { digest: string; parent_id: string; task_id: string; turn: number };
+  /** `holder` is the process that runs the attempt, until it lets go. `steps` and `bytes` count the task's steps. */
+  task_attempts: {
+    task_id: string;
+    attempt: number;
+    holder: string | null;
+    lease_ms: number;
+    lease_until: number;
+    /** JSON */
+    opening: string | null;
+    steps: number;
+    bytes: number;
+  };
+  /** `seq` is the journal entry of the step's start or, once it has an `outcome`, of its end. */
+  task_steps: {
+    task_id: string;
+    step_key: string;
+    kind: string;
+    name: string;
+    repeatable: 0 | 1;
+    seq: number;
+    outcome: string | null;
+  };
   push_configs: {
     /** 1 if a wait for approval is to be told as work in progress. */
     approvals_as_work: number;
