@@ -15,7 +15,10 @@ const PATIENCE = { timeout: 90_000, interval: 100 };
 const jobs = new Map();
 const processes = {};
 const tokens = {};
-let [hub, settings, ports, points]: any[] = [];
+let hub;
+let settings;
+let ports;
+let points;
 /** While this is pending, each task stops at its own point. */
 let released = Promise.resolve();
 
@@ -33,7 +36,7 @@ async function start(name, what) {
   const gone = once(child, "exit");
   processes[name] = closeAfter({ close: () => child.kill("SIGKILL") && gone });
   await new Promise<void>((ready) => {
-    child.on("message", async ({ id, delegation, point, key }: any) => {
+    child.on("message", async ({ id, delegation, point, key }) => {
       if (id === undefined) return ready();
       await pass(delegation, point, key);
       child.send({ pass: id }, () => {});

@@ -5,7 +5,9 @@ import { beforeAll, expect, test, vi } from "vitest";
 import { closeAfter, testHub } from "../support/hub.ts";
 import { freePort } from "../support/ports.ts";
 
-let [hub, user, lead]: any[] = [];
+let hub;
+let user;
+let lead;
 const running = {};
 let behaviour: (task) => unknown;
 const PATIENCE = { timeout: 20_000 };
@@ -31,7 +33,7 @@ beforeAll(async () => {
     resources: [],
     gateway: { patience: "500ms", absence: "500ms" },
   });
-  closeAfter({ close: () => Promise.all(Object.values(running).map((agent: any) => agent.close())) });
+  closeAfter({ close: () => Promise.all(Object.values(running).map((agent) => agent.close())) });
   for (const id of ["worker", "dialer"]) await deploy(id);
   [user, lead] = [await hub.login("user"), await hub.login("lead")];
   for (const id of ["worker", "dialer"])
@@ -196,7 +198,7 @@ test("what a replay would repeat or lose is refused", async () => {
 
 test("a direct call works, and is not recorded", async () => {
   behaviour = (task) => task.step("once", () => ({ room: task.room, at: new Date(0) }));
-  const { room, at }: any = await call({ via: "direct" });
+  const { room, at } = await call({ via: "direct" });
   expect(at).toBe("1970-01-01T00:00:00.000Z");
   const entries = await hub.entries(room);
   expect(entries.map(({ type }) => type)).not.toContain("task.step");

@@ -102,6 +102,7 @@ export class Runs {
   readonly #byDelegation = new Map<string, Opening>();
   /** By the owner, the parent delegation and the digest of the message. */
   readonly #byRequest = new Map<string, Opening>();
+  readonly #held = new Set<Run>();
   readonly #claim: ReturnType<typeof claimant>;
   #starting = 0;
   #closed = false;
@@ -197,7 +198,7 @@ export class Runs {
   async close(graceMs: number): Promise<void> {
     this.#closed = true;
     await Promise.allSettled([
-      ...[...this.#running.values()].map((run) => run.steps?.close(graceMs) ?? run.end("TASK_STATE_FAILED", SHUT_DOWN)),
+      ...[...new Set([...this.#running.values(), ...this.#held])].map((run) => run.steps?.close(graceMs) ?? run.end("TASK_STATE_FAILED", SHUT_DOWN)),
       ...[...this.#byDelegation.values()].map(({ run }) => run),
     ]);
     this.#leases.close();
@@ -251,20 +252,25 @@ export class Runs {
     });
 
     const run = new Run(log, assignment, skill.reply === true, () => {
-      unwatch();
+      if (!claim || run.isLeft) release();
       if (log.fold.status.state === "TASK_STATE_FAILED") span.setStatus({ code: SpanStatusCode.ERROR });
       span.end();
       this.#running.delete(log.id);
-      if (claim) this.#leases.release(delegation);
       if (run.isLeft) return forget();
       const size = Math.min(2 * JSON.stringify(log.fold.view()).length + 200 * log.length, TASK_LIMITS.finishedBytes);
       this.#finished.set(log.id, { run, forget }, { size });
     });
-    const unwatch = this.#verifier.watch(claims, (status) => void run.loseAuthority(status));
+    // A resumable task is held until the hub has its outcome, or another replica would run it again.
+    const release = (): void => {
+      unwatch();
+      if (this.#held.delete(run)) this.#leases.release(delegation);
+    };
+    const unwatch = this.#verifier.watch(claims, (status) => void run.loseAuthority(status).then(release));
     this.#running.set(log.id, run);
     if (claim) {
       run.steps = new Steps(this.#link, delegation, claim, run, this.#leases.seconds);
       this.#leases.hold(delegation, { attempt: claim.attempt, onLost: () => run.leave() });
+      this.#held.add(run);
       run.steps.requireKnown();
     }
     if (this.#closed) await (run.steps?.close(0) ?? run.end("TASK_STATE_FAILED", SHUT_DOWN));
