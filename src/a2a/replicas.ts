@@ -15,6 +15,8 @@ import { A2AError } from "./errors.ts";
 const SEARCH = { tries: 20, withinMs: 8_000 } as const;
 /** Each pause is random, since callers in step with a round robin would each meet the same replica every time. */
 const MAX_PAUSE_MS = 20;
+/** The replica that holds a resumable task may be dead, so that search is short. The gateway comes back to it. */
+const HELD_TRIES = 4;
 
 export class ReplicaNotReached extends A2AError {
   constructor(tries: number, replicas: number) {
@@ -38,7 +40,9 @@ export async function atItsReplica<T>(options: CallOptions, attempt: (options: C
     } catch (error) {
       if (!(error instanceof A2AError)) throw error;
       const { replica, rule } = error.particulars;
-      if (error.reason === "TASK_NOT_FOUND" && replica !== undefined) others.add(replica);
+      if (rule === "task_held") {
+        if (tries >= HELD_TRIES) throw error;
+      } else if (error.reason === "TASK_NOT_FOUND" && replica !== undefined) others.add(replica);
       // Each replica has DPoP nonces of its own, so a new connection may bring the wrong one.
       else if (others.size === 0 || rule !== "use_dpop_nonce") throw error;
     }

@@ -1,7 +1,9 @@
 import { once } from "node:events";
+import Database from "better-sqlite3";
 import { defineAgent, LegateError } from "legate/agent";
 import { createClient } from "legate/client";
 import { beforeAll, expect, test, vi } from "vitest";
+import { ENGINE } from "../support/databases.ts";
 import { closeAfter, testHub } from "../support/hub.ts";
 import { freePort } from "../support/ports.ts";
 
@@ -248,4 +250,22 @@ test("only the delegate's login claims, not while a lease holds, and a claim fen
   await post(agent, "release", { attempt });
   await hub.api(user, "POST", `questions/${question.id}/answer`, { answer: "yes" });
   expect((await ending(room)).data.state).toBe("completed");
+});
+
+test.runIf(ENGINE === "sqlite")("erasing a room erases its steps' results", async () => {
+  behaviour = (task) => task.step("look up", () => "a private fact").then(() => "done");
+  const { room, task } = await open();
+  await ending(room);
+  const database = closeAfter(new Database(hub.database, { readonly: true }));
+  const kept = () => database.prepare("select outcome from task_steps where task_id = ?").pluck().all(task);
+  expect(kept()).toEqual(['{"value":"a private fact"}']);
+  expect((await hub.api(lead, "POST", "audit/erasures", { room, reason: "asked" })).status).toBe(200);
+  expect(kept()).toEqual([]);
+});
+
+test("a task that records too much fails, whatever the skill catches", async () => {
+  behaviour = async (task) => {
+    for (let n = 0; n < 70; n++) await task.step(`page ${n}`, () => "x".repeat(260_000)).catch(() => {});
+  };
+  await expect(call()).rejects.toThrow(/step "page 64" cannot be recorded/);
 });

@@ -13,8 +13,8 @@ import type { Claim, Steps } from "./steps.ts";
 /** How a resumable task is claimed, and how its handoffs and its calls to resources differ from any other task's. */
 
 /** The gateway takes this to mean that its message was not acted on, and tries again on a new connection. */
-export const notHere = (why: string): A2AError =>
-  new A2AError("UNAVAILABLE", why, { rule: "not_ready", headers: { connection: "close" } });
+export const notHere = (why: string, rule: string = "not_ready"): A2AError =>
+  new A2AError("UNAVAILABLE", why, { rule, headers: { connection: "close" } });
 
 /** Claims tasks in the name of one running agent. */
 export function claimant(link: HubLink, lease: number) {
@@ -24,8 +24,9 @@ export function claimant(link: HubLink, lease: number) {
       .api<Claim>("POST", `delegations/${delegation}/attempts`, { holder, lease, opening })
       .catch((error: LegateError) => {
         if (error.code === "not_resumable") throw taskNotFound();
+        if (error.code === "task_held") throw notHere(error.message, error.code);
         // The gateway will learn of an ending by itself, and then cancel.
-        if (isTransient(error) || ["task_held", "parent_ended"].includes(error.code)) throw notHere(error.message);
+        if (isTransient(error) || error.code === "parent_ended") throw notHere(error.message);
         throw new A2AError("PERMISSION_DENIED", error.message, { rule: error.code });
       });
 }

@@ -198,7 +198,9 @@ export class Runs {
   async close(graceMs: number): Promise<void> {
     this.#closed = true;
     await Promise.allSettled([
-      ...[...new Set([...this.#running.values(), ...this.#held])].map((run) => run.steps?.close(graceMs) ?? run.end("TASK_STATE_FAILED", SHUT_DOWN)),
+      ...[...new Set([...this.#running.values(), ...this.#held])].map(
+        (run) => run.steps?.close(graceMs) ?? run.end("TASK_STATE_FAILED", SHUT_DOWN),
+      ),
       ...[...this.#byDelegation.values()].map(({ run }) => run),
     ]);
     this.#leases.close();

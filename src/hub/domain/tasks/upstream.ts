@@ -220,7 +220,7 @@ export function failureOf(error: unknown, upstream: Upstream | undefined, sentWi
     (bareStatus === 503 ||
       (agent.origin === "peer" && ["overloaded", "draining"].includes(particulars.rule as string)));
   const outcome =
-    reason === "RATE_LIMITED" || particulars.rule === "not_ready" || shed
+    reason === "RATE_LIMITED" || ["not_ready", "task_held"].includes(particulars.rule as string) || shed
       ? "not sent"
       : REFUSALS.includes(reason)
         ? "refused"
