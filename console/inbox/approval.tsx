@@ -88,11 +88,12 @@ function Decide({ approval: { id } }: { approval: Found }): ReactNode {
   );
 }
 
-function statusText({ status, reason, votes, chain, kind, user }: Found, me: string): string {
+function statusText({ status, reason, votes, chain, kind, user, gates }: Found, me: string): string {
   if (status !== "pending") return `This is ${status}${reason ? `: ${reason}` : ""}.`;
   if (votes.some(({ by }) => by === me)) return "You have approved it. It waits for others to approve too.";
   if (kind === "scope" || kind === "budget") return `Only ${user} can grant this.`;
   if (kind === "account") return `Only ${user} can connect their account.`;
+  if (gates.length === 0) return `Only ${user}, who started the work, can decide this.`;
   if (chain.includes(me)) return "You are in its chain, so someone else must decide it.";
   return "You are not among those who are asked to decide it.";
 }
@@ -123,7 +124,14 @@ function Shown({ approval, next }: { approval: Found; next?: string }): ReactNod
           [kind === "scope" ? "Would gain" : "Scope"]: <Chips of={scope} />,
           Budget: approval.handoffBudget && budgetText(approval.handoffBudget),
           Price: approval.charge && budgetText(approval.charge),
-          Needs: approvers.length > 0 && approvers,
+          Needs:
+            approvers.length > 0
+              ? approvers
+              : kind === "action" && (
+                  <>
+                    The approval of <b>{approval.user}</b>
+                  </>
+                ),
           Asked: <Relative at={approval.createdAt} />,
           Expires: status === "pending" && <Relative at={approval.deadline} />,
           Room: <InRoom {...approval} />,

@@ -46,7 +46,8 @@ type Options = SignInOptions & { json?: boolean };
 
 const pathOf = (id: string): string => `approvals/${encodeURIComponent(id)}`;
 
-function whatText({ kind, target, budget }: Approval): string {
+function whatText({ kind, requester, target, budget }: Approval): string {
+  if (kind === "action") return `${kind} ${requester}`;
   return budget ? `${kind}: ${budgetText(budget)} more` : `${kind} ${target}`;
 }
 
@@ -136,7 +137,7 @@ export function registerApprovals(program: Command): void {
 
   for (const decision of ["approve", "deny"]) {
     withSignIn(group.command(decision))
-      .description(`${decision} a request, as a member of a group that it waits for`)
+      .description(`${decision} a request, as the user or a member of a group that it waits for`)
       .argument("<approval>", "the approval's id", notEmpty)
       .option("--comment <text>", "a comment, which goes into the room and the journal")
       .option("--json", "print the approval")

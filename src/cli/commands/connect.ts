@@ -1,8 +1,11 @@
 import { hash } from "node:crypto";
-import { readFileSync } from "node:fs";
+import { readFileSync, statSync } from "node:fs";
 import { hostname } from "node:os";
+import { basename, resolve } from "node:path";
 import type { Command } from "commander";
+import { ID_PATTERN } from "../../authority/ids.ts";
 import { REPLICA_PATTERN } from "../../net/tunnel/frames.ts";
+import type { AcpOptions } from "../../sdk/connector/acp/index.ts";
 import type { Backend, ConnectorEvent } from "../../sdk/connector/index.ts";
 import type { Credentials } from "../../sdk/credentials.ts";
 import { UsageError } from "../failure.ts";
@@ -26,6 +29,8 @@ interface Options extends SignInOptions {
   env?: string[];
   maxProcesses?: number;
   idle?: number;
+  cwd?: string;
+  approvers?: string;
   json?: boolean;
 }
 
@@ -46,6 +51,7 @@ function tlsFrom(cert?: string, key?: string, ca?: string): Credentials["tls"] {
 }
 
 const STDIO_DEFAULTS = { maxProcesses: 32, idle: 600 };
+const ACP_DEFAULTS = { maxProcesses: 8 };
 
 function refuseOptions(options: Options, names: (keyof Options)[], reason: string): void {
   const given = names.find((name) => options[name] !== undefined);
@@ -68,10 +74,17 @@ async function agentAt(url: string, options: Options): Promise<Backend> {
   return new Forwarder({ url, connect, credentials: options.credential });
 }
 
-async function stdioServer(words: string[], options: Options, replica: string, secret?: string): Promise<Backend> {
+type Environment = Awaited<ReturnType<typeof serverEnvironment>>;
+
+async function stdioServer(
+  words: string[],
+  options: Options,
+  replica: string,
+  { env, secrets }: Environment,
+): Promise<Backend> {
+  refuseOptions(options, ["cwd", "approvers"], "is only for a coding agent, and this id is not an agent's");
   const [command, ...args] = words as [string, ...string[]];
   const { maxProcesses, idle } = { ...STDIO_DEFAULTS, ...options };
-  const { env, secrets } = await serverEnvironment(options.env, secret);
   const { Masker } = await import("../../hub/maintenance/masker.ts");
   const { StdioBridge } = await import("../../sdk/connector/stdio/bridge.ts");
   const masker = new Masker(secrets);
@@ -80,30 +93,78 @@ async function stdioServer(words: string[], options: Options, replica: string, s
   return new StdioBridge({ command, args, env, log, mask, maxProcesses, idleMs: idle * 1000 }, replica);
 }
 
+function folderAt(given: string): string {
+  try {
+    if (statSync(given).isDirectory()) return resolve(given);
+  } catch {
+    // The same advice serves.
+  }
+  throw new UsageError(`--cwd: there is no folder ${given}`);
+}
+
+async function codingAgent(
+  words: string[],
+  options: Options,
+  { env, secrets }: Environment,
+  connection: Pick<AcpOptions, "credentials" | "replica" | "signal" | "report">,
+): Promise<void> {
+  refuseOptions(options, ["idle"], "is only for a stdio MCP server; a coding agent's process ends with its task");
+  const [program, ...args] = words as [string, ...string[]];
+  const { maxProcesses, approvers, cwd = process.cwd() } = { ...ACP_DEFAULTS, ...options };
+  const { Masker } = await import("../../hub/maintenance/masker.ts");
+  const { serveAcpAgent } = await import("../../sdk/connector/acp/index.ts");
+  const log = (line: string): void => note(`agent: ${line}`);
+  // A path means what it meant where it was typed, and never a file in the folder that the agent changes.
+  const command = { command: basename(program) === program ? program : resolve(program), args, env, cwd, log };
+  const maskWith = (more: string[]) => new Masker([...secrets, ...more]);
+  await serveAcpAgent({ ...connection, command, approvers, maxProcesses, maskWith });
+}
+
 async function connect(words: string[], options: Options): Promise<void> {
   const isCommand = followDashes(words) && !/^https?:\/\//i.test(words[0] as string);
-  if (isCommand) refuseOptions(options, ["credential", "agentCert", "agentKey", "agentCa"], "is only for an agent");
-  else refuseOptions(options, ["env", "maxProcesses", "idle"], "is only for a command, which goes after --");
-  const target = isCommand ? JSON.stringify([process.cwd(), words]) : agentUrl(words);
+  if (isCommand)
+    refuseOptions(options, ["credential", "agentCert", "agentKey", "agentCa"], "is only for an agent at a URL");
+  else
+    refuseOptions(
+      options,
+      ["env", "maxProcesses", "idle", "cwd", "approvers"],
+      "is only for a command, which goes after --",
+    );
+  if (options.approvers !== undefined && !ID_PATTERN.test(options.approvers))
+    throw new UsageError("--approvers takes the name of one group");
+  const target = isCommand ? JSON.stringify([options.cwd ?? process.cwd(), words]) : agentUrl(words);
   // The same at each start, so that a new connector beside the same agent gets that agent's tasks back.
   const { replica = hash("sha256", `${hostname()} ${target}`, "hex").slice(0, 16) } = options;
   if (!REPLICA_PATTERN.test(replica)) throw new UsageError("--replica must be 1 to 64 letters, digits or . _ -");
   const tls = tlsFrom(options.cert, options.key, options.ca);
   const agent = isCommand ? undefined : await agentAt(target, options);
-  const credentials = await credentialsFor(options);
-  const backend = agent ?? (await stdioServer(words, options, replica, credentials.secret));
+  const credentials: Credentials = {
+    ...(await credentialsFor(options)),
+    tls,
+    binding: options.dpop ? "dpop" : undefined,
+  };
+  const environment = await serverEnvironment(options.env, credentials.secret);
   const signal = interruption();
   const { HubLink } = await import("../../sdk/hub-link.ts");
-  const { stayConnected } = await import("../../sdk/connector/index.ts");
-  const link = new HubLink({ ...credentials, tls, binding: options.dpop ? "dpop" : undefined });
+  const { kindAtHub, stayConnected } = await import("../../sdk/connector/index.ts");
+  const link = new HubLink(credentials);
 
   function report(event: ConnectorEvent): void {
     if (options.json) print(JSON.stringify({ ...event, replica }));
     else if (event.event === "connected") print(`${link.id} is connected to ${link.url}, as replica ${replica}`);
     else note(`${event.event === "waiting" ? "Waiting" : "Disconnected"}: ${event.cause}`);
   }
-  await stayConnected({ link, tls, backend, replica, signal, report }).catch((error: Error) => {
-    throw new Error(`${link.id} cannot connect: ${error.message}`);
+  async function serve(): Promise<void> {
+    const kind = isCommand ? await kindAtHub({ link, signal, report }) : undefined;
+    if (signal.aborted) return;
+    if (kind === "user")
+      throw new Error("it is a user; name an agent or a resource that has connect: true, with --id or --as");
+    if (kind === "agent") return codingAgent(words, options, environment, { credentials, replica, signal, report });
+    const backend = agent ?? (await stdioServer(words, options, replica, environment));
+    await stayConnected({ link, tls, backend, replica, signal, report });
+  }
+  await serve().catch((error: Error) => {
+    throw error instanceof UsageError ? error : new Error(`${link.id} cannot connect: ${error.message}`);
   });
 }
 
@@ -111,18 +172,27 @@ export function registerConnect(program: Command): void {
   withServerEnvironment(withSignIn(program.command("connect")))
     .usage("[options] <url> | [options] -- <command...>")
     .description(
-      "make a local agent or a stdio MCP server reachable through the hub, with no inbound port, until SIGINT or SIGTERM",
+      "make a local agent, a coding agent or a stdio MCP server reachable through the hub, with no inbound port, until SIGINT or SIGTERM",
     )
-    .argument("<target...>", "an agent's base URL or its card's; or, after --, the command of a stdio MCP server")
+    .argument(
+      "<target...>",
+      "an agent's base URL or its card's; or, after --, the command of an Agent Client Protocol agent or, for a resource, of a stdio MCP server",
+    )
     .option(
       "--max-processes <count>",
-      `the most server processes at once (default: ${STDIO_DEFAULTS.maxProcesses})`,
+      `the most processes at once (default: ${STDIO_DEFAULTS.maxProcesses} of a server, ${ACP_DEFAULTS.maxProcesses} of a coding agent)`,
       wholeNumber(1, 1_024),
     )
     .option(
       "--idle <seconds>",
       `stop a server process that is unused for this long (default: ${STDIO_DEFAULTS.idle})`,
       wholeNumber(1, 86_400),
+    )
+    .option("--cwd <folder>", "where a coding agent works (default: the current folder)", folderAt)
+    .option(
+      "--approvers <group>",
+      "who decides a coding agent's permission requests (default: the user who started the work)",
+      notEmpty,
     )
     .option("--replica <name>", "names this copy of the agent (default: from the host's name and the URL)", notEmpty)
     .option("--credential <name...>", "a header or query parameter for the agent's API key, if its card names none")
@@ -139,6 +209,7 @@ export function registerConnect(program: Command): void {
       examples(
         "legate connect http://127.0.0.1:9999 --hub https://hub.example.com --id scanner",
         "legate connect --id files -- mcp-server-filesystem /srv/files",
+        "legate connect --id coder --cwd /srv/repo --env GEMINI_API_KEY -- gemini --acp",
       ),
     )
     .action(connect);

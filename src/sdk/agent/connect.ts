@@ -47,7 +47,7 @@ export async function dialOut(
     }
     const backend = new Forwarder({ url, connect: inMemory(server) });
     running = stayConnected({ link, tls, backend, replica, signal: stop.signal, persistent: true, report }).catch(
-      (error: Error) => (tried ? report({ event: "disconnected", cause: error.message }) : reject(error)),
+      (error: Error) => (tried ? report({ event: "disconnected", cause: error.message, final: true }) : reject(error)),
     );
   });
   return () => {

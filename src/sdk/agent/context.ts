@@ -151,8 +151,8 @@ export interface TaskContext extends Authority {
   artifact(content: unknown, options?: ArtifactOptions): string;
   /** Pauses the task as input-required, and resumes it with the answer. */
   ask<Answer = string>(question: string, options?: AskOptions<Answer>): Promise<Answer>;
-  /** Asks a group to approve what the task is about to do, and waits. Throws a `LegateError` unless they approve. */
-  approval(action: string, options: ApprovalOptions): Promise<Approved>;
+  /** Asks a group, or else the root user, to approve what the task is about to do, and waits. Throws a `LegateError` unless they approve. */
+  approval(action: string, options?: ApprovalOptions): Promise<Approved>;
   /** Shares with the room what the agent believed, assumed or decided, or context that it wants to pass on. */
   note(kind: "believed" | "assumed" | "decided" | "context", text: string, data?: unknown): Promise<void>;
   /** Posts a message in the room. Each agent in `mentions` is given a task, under this one. */
@@ -192,7 +192,7 @@ export function contextFor(link: HubLink, run: Run, message: Message, extensions
     room: access.room,
     extensions,
     signal,
-    approval: (action, options) => approval(link, run, action, options),
+    approval: (action, options = {}) => approval(link, run, action, options),
     note: async (kind, text, data) => void (await post("notes", { kind, text, data })),
     say: async (text, options) => (await post<{ tasks: Mentioned[] }>("messages", { text, ...options })).tasks,
     budget: () => readBalance(link, access.delegation),

@@ -5,8 +5,8 @@ import type { Assignment } from "./assignment.ts";
 import type { Run } from "./run.ts";
 
 export interface ApprovalOptions {
-  /** Whose members may approve. */
-  group: string;
+  /** Whose members may approve. Default: no group; the user who started the work decides. */
+  group?: string;
   /** How many of them must. Default: 1. */
   quorum?: number;
   /** Exactly what they are to approve. */
@@ -55,7 +55,8 @@ export async function askAndWait(
 }
 
 export async function approval(link: HubLink, run: Run, action: string, options: ApprovalOptions): Promise<Approved> {
-  const words = { waiting: `waiting for approval by ${options.group}`, refused: `${action} was not approved` };
+  const by = options.group ?? run.assignment.access.chain[0];
+  const words = { waiting: `waiting for approval by ${by}`, refused: `${action} was not approved` };
   const { id, votes } = await askAndWait(link, run, "approvals", { action, ...options }, words);
   return { id, votes };
 }

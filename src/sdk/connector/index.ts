@@ -90,7 +90,11 @@ const STEADY_MS = 10_000;
 /** How long calls under way get to finish when the connector leaves. */
 const LEAVE_MS = 3_000;
 
-export type ConnectorEvent = { event: "connected" } | { event: "disconnected" | "waiting"; cause: string };
+export type ConnectorEvent =
+  | { event: "connected" }
+  | { event: "disconnected" | "waiting"; cause: string }
+  /** It will not dial again. */
+  | { event: "disconnected"; cause: string; final: true };
 
 /** What the hub's calls are passed to: an agent, or a stdio MCP server. */
 export interface Backend {
@@ -112,6 +116,28 @@ export interface ConnectorOptions {
   /** Once it has been connected, a refusal is waited out too, since an operator may lift it. */
   persistent?: boolean;
   report(event: ConnectorEvent): void;
+}
+
+/** Whether the hub knows this principal as an agent or as a resource. It waits for a hub that is away, until `signal` aborts. */
+export async function kindAtHub({
+  link,
+  signal,
+  report,
+}: Pick<ConnectorOptions, "link" | "signal" | "report">): Promise<string | undefined> {
+  let lastCause: string | undefined;
+  for (let failures = 0; !signal.aborted; failures++) {
+    try {
+      return (await link.api<{ kind: string }>("GET", "me", undefined, signal)).kind;
+    } catch (error) {
+      if (signal.aborted) break;
+      if (!isTransient(error)) throw error;
+      const { message: cause } = error as LegateError;
+      if (cause !== lastCause) report({ event: "waiting", cause });
+      lastCause = cause;
+    }
+    await sleep(backoffMs(BACKOFF, failures), undefined, { signal }).catch(() => {});
+  }
+  return undefined;
 }
 
 /** Resolves, with the cause, when the connection has ended. */

@@ -58,6 +58,8 @@ export interface ApprovalFacts {
   stepUp?: string[];
   /** It asks the root user to connect an account. */
   account?: boolean;
+  /** If it is an action that names no group, which the root user decides: the scope of the task that asks. */
+  ownAction?: string[];
   groups: string[];
 }
 
@@ -207,7 +209,10 @@ export function addresseesOf({ delegation: { chain }, to, personal }: QuestionFa
 
 const notAsked = ({ to }: QuestionFacts): Refusal => ({ rule: "not_asked", reason: `this question is for ${to}` });
 
-function decides(caller: Caller, { delegation: { chain }, stepUp, account, groups }: ApprovalFacts): Verdict {
+function decides(
+  caller: Caller,
+  { delegation: { chain }, stepUp, account, ownAction, groups }: ApprovalFacts,
+): Verdict {
   const { principal } = caller;
   if (principal.kind !== "user") return { rule: "not_a_person", reason: "only a person may decide an approval" };
   if (account)
@@ -218,6 +223,11 @@ function decides(caller: Caller, { delegation: { chain }, stepUp, account, group
     if (principal.id !== chain[0])
       return { rule: "not_an_approver", reason: `only ${chain[0]} can grant from their own authority` };
     return needsScope(caller, stepUp) ?? needsPower(caller, APPROVE);
+  }
+  if (ownAction) {
+    if (principal.id !== chain[0])
+      return { rule: "not_an_approver", reason: `only ${chain[0]}, who started the work, may decide this` };
+    return needsScope(caller, ownAction) ?? needsPower(caller, APPROVE);
   }
   if (chain.includes(principal.id))
     return { rule: "own_chain", reason: "you may not decide a request of your own chain" };

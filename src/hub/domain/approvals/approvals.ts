@@ -237,5 +237,5 @@ export function waitingText({ kind, gates, target, scope, budget }: Approval): s
   if (kind === "scope") return `waiting for ${target} to grant ${scope.join(" ")}`;
   if (budget) return `waiting for ${target} to allow ${budgetText(budget)} more`;
   if (kind === "account") return `waiting for the user to connect their account at ${target}`;
-  return `waiting for approval by ${[...new Set(gates.map(({ group }) => group))].join(" and ")}`;
+  return `waiting for approval by ${[...new Set(gates.map(({ group }) => group))].join(" and ") || target}`;
 }

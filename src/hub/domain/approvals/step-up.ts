@@ -108,12 +108,12 @@ export async function grantedTo(sql: Sql, by: Authority, id: string): Promise<De
   return approval && findDelegation(sql, id);
 }
 
-/** An agent asks, in mid-task, that a group approve what it is about to do. */
+/** An agent asks, in mid-task, that a group, or else the root user, approve what it is about to do. */
 export async function askForAction(
   { store, config }: Uses<"store" | "config">,
   caller: Caller,
   id: string,
-  { action, group, quorum, content = null }: { action: string; group: string; quorum: number; content?: unknown },
+  { action, group, quorum, content = null }: { action: string; group?: string; quorum: number; content?: unknown },
 ): Promise<Approval> {
   const unseen = cannotShow(content);
   if (unseen)
@@ -121,13 +121,23 @@ export async function askForAction(
   return asDelegate(store, caller, id, async (batch, delegation) => {
     const refusal = await tooManyPending(batch, delegation);
     if (refusal) return new Problem("conflict", refusal.rule, refusal.reason);
+    const { to, chain, scope } = delegation;
+    const asking = { kind: "action" as const, delegation, requester: to, scope, content: { action, content } };
+    if (group === undefined) {
+      const user = await activePrincipal(batch, chain[0] as string);
+      if (user?.kind !== "user")
+        return new Problem(
+          "forbidden",
+          "may_not_delegate",
+          "this chain has no person at its root to approve an action; name a group",
+        );
+      // Policies read approvals by their gates, so one's own approval never counts as a group's.
+      return askApproval(batch, config, { ...asking, target: user.id, gates: [] });
+    }
     // Policies see both kinds of approval under one name, and the agent chooses this one's quorum.
     const set = await policiesInForce(batch);
     if ("faults" in set || set.policies.some((policy) => policy.gate && policy.id === action))
       return new Problem("conflict", "reserved_action", `${action} is the id of a gate; give the action another name`);
-    const { to, scope } = delegation;
-    const gates = [{ policy: action, group, quorum }];
-    const asking = { delegation, requester: to, target: to, scope, gates, content: { action, content } };
-    return askApproval(batch, config, { kind: "action", ...asking });
+    return askApproval(batch, config, { ...asking, target: to, gates: [{ policy: action, group, quorum }] });
   });
 }

@@ -23,6 +23,7 @@ function approvalFacts({ kind, gates, scope }: Approval, delegation: Delegation)
     delegation,
     stepUp: kind === "scope" || kind === "budget" ? scope : undefined,
     account: kind === "account",
+    ownAction: kind === "action" && gates.length === 0 ? scope : undefined,
     groups: [...new Set(gates.map(({ group }) => group))],
   };
 }

@@ -109,15 +109,27 @@ export class Masker {
     let kept = "";
     for await (const chunk of chunks) {
       const text = kept + chunk.toString("latin1");
-      let cut = this.#unfinishedFrom(text);
-      // A whole secret that lies across the cut is held back with it.
-      if (cut < text.length)
-        for (const { index, 0: found } of text.matchAll(pattern))
-          if (index < cut && cut < index + found.length) cut = index;
+      const cut = this.#cutOf(text, pattern);
       kept = text.slice(cut);
       if (cut > 0) yield Buffer.from(text.slice(0, cut).replace(pattern, MASK), "latin1");
     }
     if (kept) yield Buffer.from(kept.replace(pattern, MASK), "latin1");
+  }
+
+  /** For text that is still arriving: how many characters at its end must be held back, as `stream` would. */
+  unfinished(text: string): number {
+    if (!this.#inBytes) return 0;
+    const bytes = asBytes(text);
+    return Buffer.from(bytes.slice(this.#cutOf(bytes, this.#inBytes)), "latin1").toString().length;
+  }
+
+  #cutOf(text: string, pattern: RegExp): number {
+    let cut = this.#unfinishedFrom(text);
+    // A whole secret that lies across the cut is held back with it.
+    if (cut < text.length)
+      for (const { index, 0: found } of text.matchAll(pattern))
+        if (index < cut && cut < index + found.length) cut = index;
+    return cut;
   }
 
   /** The first position from which the rest of the text is a proper start of some spelling. */

@@ -150,7 +150,8 @@ export function approvalRoutes(api: Api, context: Services): void {
   const decision = z.strictObject({ decision: z.enum(["approve", "deny"]), comment: text(4096).optional() });
   const deciding = {
     tags,
-    summary: "As a person in one of its groups, and not in its chain, decide an approval",
+    summary:
+      "Decide an approval, as a person in one of its groups and not in its chain or, if it has none, as its root user",
     params: idParams,
     body: decision,
     response: { 200: approvalView },
@@ -190,12 +191,14 @@ export function approvalRoutes(api: Api, context: Services): void {
     return reply.code(201).send(await view(caller, approval));
   });
 
-  const action = z.strictObject({
-    action: id.describe("The agent's name for what it is about to do"),
-    group: id,
-    quorum: z.int().min(1).max(20).default(1),
-    content: z.unknown().optional(),
-  });
+  const action = z
+    .strictObject({
+      action: id.describe("The agent's name for what it is about to do"),
+      group: id.optional().describe("Whose members decide. Without it, the user at the root of the chain does."),
+      quorum: z.int().min(1).max(20).default(1),
+      content: z.unknown().optional(),
+    })
+    .refine(({ group, quorum }) => group !== undefined || quorum === 1, "a quorum above 1 needs a group");
   const asking = {
     tags,
     summary: "As the delegate, ask for approval of an action in mid-task",

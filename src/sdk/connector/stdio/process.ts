@@ -31,6 +31,11 @@ export interface ServerCommand {
   args: string[];
   /** The whole of its environment. */
   env: Record<string, string>;
+  cwd?: string;
+  /** What errors call it. Default: "the server". */
+  name?: string;
+  /** Gets the first line of output that is not a message. Default: it is logged. */
+  onJunk?(line: string): void;
   /** Gets what the server logs, and what goes wrong with it. None of the server's own words go to the hub this way. */
   log(line: string): void;
 }
@@ -65,7 +70,7 @@ const SPAWN_FAULTS: Record<string, string> = {
   EACCES: "it is not executable",
 };
 
-/** One run of a stdio MCP server. It leads a process group, so that what it starts ends with it, as under `npx`. */
+/** One run of a stdio JSON-RPC server. It leads a process group, so that what it starts ends with it, as under `npx`. */
 export class ServerProcess {
   /** Resolves, with the cause, once it is gone and its output has been read. */
   readonly ended: Promise<string>;
@@ -74,8 +79,12 @@ export class ServerProcess {
   readonly #child: ChildProcessWithoutNullStreams;
   #cause: string | undefined;
 
-  constructor({ command, args, env, log }: ServerCommand, onMessage: (message: Message) => void) {
-    const child = spawn(command, args, { env, detached: HAS_GROUPS, windowsHide: true });
+  constructor(server: ServerCommand, onMessage: (message: Message) => void) {
+    const { command, args, env, cwd, log, name = "the server" } = server;
+    // Many servers print a banner, and the official clients pass over it too.
+    const { onJunk = (line) => log(`ignored output that is not MCP, and belongs on stderr: ${line.slice(0, 200)}`) } =
+      server;
+    const child = spawn(command, args, { env, cwd, detached: HAS_GROUPS, windowsHide: true });
     this.#child = child;
     // The pipe to this shell closes however the connector ends, even by SIGKILL.
     const watchdog =
@@ -84,7 +93,7 @@ export class ServerProcess {
             env: {},
             detached: true,
             stdio: ["pipe", "ignore", "ignore"],
-          }).on("error", ({ message }) => log(`the server would outlive a connector that is killed: ${message}`))
+          }).on("error", ({ message }) => log(`${name} would outlive a connector that is killed: ${message}`))
         : undefined;
 
     const onLine = (line: string): void => {
@@ -95,20 +104,19 @@ export class ServerProcess {
         return void this.stop((error as Error).message);
       }
       if (message) onMessage(message);
-      // Many servers print a banner, and the official clients pass over it too.
-      else if (!this.printedJunk) log(`ignored output that is not MCP, and belongs on stderr: ${line.slice(0, 200)}`);
+      else if (!this.printedJunk) onJunk(line);
       this.printedJunk ||= !message;
     };
-    const onTooLong = (): void => void this.stop(`the server sent a message of more than ${MAX_MESSAGE_BYTES} bytes`);
+    const onTooLong = (): void => void this.stop(`${name} sent a message of more than ${MAX_MESSAGE_BYTES} bytes`);
     readLines(child.stdout, MAX_MESSAGE_BYTES, onLine, onTooLong);
-    readLines(child.stderr, MAX_LOG_LINE_BYTES, log, () => log("a line of the server's log was too long to show"));
+    readLines(child.stderr, MAX_LOG_LINE_BYTES, log, () => log(`a line of ${name}'s log was too long to show`));
     // The exit says why.
     child.stdin.on("error", () => {});
     child.on("error", ({ code = "", message }: NodeJS.ErrnoException) => {
       this.#cause ??= `cannot start ${command}: ${SPAWN_FAULTS[code] ?? message}`;
     });
     child.on("exit", (code, signal) => {
-      this.#cause ??= signal ? `the server was ended by ${signal}` : `the server exited with code ${code}`;
+      this.#cause ??= signal ? `${name} was ended by ${signal}` : `${name} exited with code ${code}`;
       this.#signal("SIGKILL");
       watchdog?.kill();
       // A process that has left the group may still hold the pipes.
