@@ -362,7 +362,7 @@ describe("a permission request", () => {
     await run.approval();
     await run.cancel();
     await untilGone(await run.pids());
-    expect(run.ledger()).toEqual(expect.arrayContaining(["session/cancel", "cancelled"]));
+    expect(run.ledger().slice(0, 2)).toEqual(["session/cancel", "cancelled"]);
     expect(await run.approvals()).toEqual([]);
   });
 });

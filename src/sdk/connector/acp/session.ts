@@ -16,7 +16,8 @@ import { AgentConnection, type Mask } from "./connection.ts";
 import { approveOnce, rejection, ToolCalls } from "./permission.ts";
 import { Progress } from "./progress.ts";
 import { promptOf } from "./prompt.ts";
-import { mcpServersOf, type Tools } from "./tools.ts";
+import type { Tools } from "./relay.ts";
+import { mcpServersOf } from "./tools.ts";
 import { UsageMeter } from "./usage.ts";
 
 /**
@@ -201,6 +202,8 @@ export class Session {
       return await this.#progress.heldDuring(() => approveOnce(this.#task, approvers, call, options));
     } catch (error) {
       const { code, message } = error as Error & { code?: string };
+      // Its delegation has ended, so the task is about to.
+      if (code === "approval_withdrawn") return this.#stopped;
       // The room already has what became of an approval.
       if (!String(code).startsWith("approval_"))
         await this.#note(`Rejected the tool call "${(call.title ?? call.toolCallId).slice(0, 200)}": ${message}`);

@@ -3,7 +3,9 @@ import type { McpServer } from "@agentclientprotocol/sdk/unstable";
 import { intersect, overlaps } from "../../../authority/scope.ts";
 import { widestScope } from "../../../authority/scope-template.ts";
 import type { TaskContext } from "../../agent/context.ts";
+import type { LegateError } from "../../error.ts";
 import type { HubLink } from "../../hub-link.ts";
+import { relayed, type Tools } from "./relay.ts";
 
 const SHIM = fileURLToPath(new URL("./shim.js", import.meta.url));
 
@@ -13,12 +15,6 @@ interface Listed {
   scope: string[];
   protocol?: string;
   operations?: Record<string, { scope?: string | string[] }>;
-}
-
-/** The MCP servers of one task, and the bearer token that they all take. */
-export interface Tools {
-  servers: { name: string; url: string }[];
-  token: string;
 }
 
 function isReached(held: readonly string[], { id, scope, operations = {} }: Listed): boolean {
@@ -35,7 +31,14 @@ export async function toolsOf(link: HubLink, task: TaskContext): Promise<Tools> 
     if (resource.protocol === "mcp" && !resource.disabled && isReached(task.scope, resource))
       servers.push({ name: resource.id, url: `${link.url}/resources/${encodeURIComponent(resource.id)}/mcp` });
   }
-  return { servers, token: servers.length > 0 ? await task.token() : "" };
+  if (servers.length === 0) return { servers, token: "" };
+  if (link.identity.dispatcher) return relayed(task, servers);
+  try {
+    return { servers, token: await task.token() };
+  } catch (error) {
+    if ((error as LegateError).code !== "binding_required") throw error;
+    return relayed(task, servers);
+  }
 }
 
 /** Every agent takes stdio servers. The token is never in a command line, which other users can read. */
