@@ -13,7 +13,7 @@ export const RULES: Record<string, Record<string, [cause: string, advice: string
       "Give both a `scope` setting that covers this work.",
     ],
     may_not_delegate: [
-      "The caller is disabled, or may not hand work to that agent. For a step-up, the chain has no person at its root.",
+      "The caller is disabled, or may not hand work to that agent. For a step-up, or an action with no group, the chain has no person at its root.",
       "Check that the caller is enabled, and that its `delegatesTo` lists the agent.",
     ],
     unknown_delegate: [
@@ -102,7 +102,7 @@ export const RULES: Record<string, Record<string, [cause: string, advice: string
     not_a_person: ["An agent or a resource tried to decide an approval.", "Sign in as a user."],
     own_chain: ["The approver is in the chain of the request.", "Ask another member of the group to decide."],
     not_an_approver: [
-      "The caller is in none of the groups that were asked. Being an admin does not count.",
+      "The caller is in none of the groups that were asked, or is not the user who was. Being an admin does not count.",
       "Sign in as someone who was asked.",
     ],
     already_decided: ["The caller has already voted on this approval.", "Wait for the other approvers."],

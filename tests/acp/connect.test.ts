@@ -331,6 +331,20 @@ describe("a permission request", () => {
     expect(run.ledger()).toEqual(["allow_once!", "reject_once!"]);
   });
 
+  test("keeps the digits of a long number", async () => {
+    const params =
+      '{"sessionId":"one","toolCall":{"toolCallId":"n","rawInput":{"id":9007199254740993}},"options":[{"kind":"allow_once","name":"Yes","optionId":"y"}]}';
+    const run = await start([
+      ["print", `{"jsonrpc":"2.0","id":"raw","method":"session/request_permission","params":${params}}`],
+      ["untilCancelled"],
+    ]);
+    const shown = await fetch(`${hub.url}/api/v1/approvals/${(await run.approval()).id}`, {
+      headers: { authorization: `Bearer ${user}` },
+    });
+    expect(await shown.text()).toContain('"rawInput":{"id":9007199254740993}');
+    await run.cancel();
+  });
+
   test("goes to --approvers", async () => {
     const run = await start([ask()], { id: "able" });
     const approval = await run.approval();
@@ -387,6 +401,12 @@ describe.concurrent("an agent that ignores signals ends with all that it started
   });
 });
 
+test("a session is cancelled when its delegation expires", async () => {
+  const run = await start([["untilCancelled"]], { metadata: { "legate/ttl": 4 } });
+  await untilGone(await run.pids());
+  expect(run.ledger()).toContain("session/cancel");
+});
+
 test("a task past --max-processes is refused until a process has ended", async () => {
   await connect("single", scripted(), ["--max-processes", "1"]);
   const first = await start([["untilCancelled"]], { id: "single" });
@@ -434,9 +454,11 @@ test.for([
 ])("%s gets the tools that its task reaches, through %s, until the task ends", async ([id]) => {
   if (id === "bound") await connect(id, scripted({ capabilities: ABLE }), ["--dpop"]);
   const steps = [["show"], ["tool", "probe", "whoami", {}], ["tool", "probe", "die", {}], ["sayServers"]];
+  if (id !== "coder") steps.push(["toolWithoutToken"]);
   const run = await start(steps, { id, metadata: { "legate/scope": "probe:whoami" } });
   const task = await run.until("completed");
-  const [{ session }, allowed, refused] = run.ledger();
+  const [{ session }, allowed, refused, ...statuses] = run.ledger();
+  expect(statuses).toEqual(id === "coder" ? [] : [401]);
   expect(session.mcpServers.map(({ name, type }) => [name, type])).toEqual([
     ["probe", id === "coder" ? undefined : "http"],
   ]);

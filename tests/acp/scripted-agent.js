@@ -61,6 +61,9 @@ async function prompt({ params: { sessionId, prompt }, client }) {
       const { tools } = await mcp.listTools();
       record({ tools: tools.map((tool) => tool.name), result: await mcp.callTool({ name, arguments: input }) });
     },
+    async toolWithoutToken() {
+      record((await fetch(seen.session.mcpServers[0].url, { method: "POST", body: "{}" })).status);
+    },
     ledger(file) {
       seen.ledger = file;
     },

@@ -223,6 +223,27 @@ onEachDatabase("approvals", (engine) => {
       expect([request.intent, body.intent]).toEqual(Array(2).fill("Restart it:\n[token]"));
     });
 
+    test("an action with no group is its user's to decide, and counts for no group of theirs", async () => {
+      await hub.use(
+        onAgent(
+          "gated",
+          "",
+          'unless { context.room.approved.contains({ by: "security", agent: "middle", action: "plan" }) }',
+        ),
+      );
+      const root = await hub.walk(["ann", "middle"]);
+      const ask = (more = {}) =>
+        hub.apiAs("middle", "POST", `delegations/${root.delegation_id}/approvals`, { action: "plan", ...more });
+      const handOn = async () => (await hub.delegate(root.held, "gated")).status;
+      expect((await ask({ quorum: 2 })).status).toBe(400);
+      const { id } = (await ask()).body;
+      await hub.decide(id, "ann");
+      expect(await hub.approval(id, "ann")).toMatchObject({ status: "approved", target: "ann", gates: [] });
+      expect(await handOn()).not.toBe(200);
+      await hub.decide((await ask({ group: "security" })).body.id, "bob");
+      expect(await handOn()).toBe(200);
+    });
+
     test("only a live delegate asks about an action, and not in a gate's name", async () => {
       const { root } = await waiting();
       const ask = async (by, action = "plan") =>

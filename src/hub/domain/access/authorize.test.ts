@@ -44,6 +44,7 @@ const delegation = {
 const task = { owner: "user/a", delegation };
 const question = { delegation, to: "a", personal: false };
 const gate = { delegation, groups: ["leads"] };
+const ownAction = { delegation, groups: [], ownAction: ["s:pay"] };
 const stepUp = { delegation, groups: [], stepUp: ["s:pay"] };
 const account = { delegation, groups: [], account: true };
 const room = { id: "room", member: 3, delegate: 3 };
@@ -136,6 +137,9 @@ test.each([
   ["approval.decide", "own_chain", gate, login(lead), login(person("user", ["leads"]))],
   ["approval.decide", "not_an_approver", gate, login(lead), login(admin)],
   ["approval.decide", "insufficient_scope", gate, login(lead), without(lead, APPROVE)],
+  ["approval.decide", "not_an_approver", ownAction, login(user), login(admin)],
+  ["approval.decide", "scope_too_wide", ownAction, login(user), narrowed],
+  ["approval.decide", "insufficient_scope", ownAction, login(user), without(user, APPROVE)],
   ["approval.decide", "not_an_approver", stepUp, login(user), login(admin)],
   ["approval.decide", "scope_too_wide", stepUp, login(user), narrowed],
   ["approval.decide", "insufficient_scope", stepUp, login(user), without(user, APPROVE)],

@@ -40,6 +40,7 @@ function forSdk(message: Message): AnyMessage {
 export class AgentConnection {
   readonly agent: ClientContext;
   readonly #process: ServerProcess;
+  readonly #closed: Promise<void>;
   readonly #mask: Mask;
   #tail = "";
   #signIns: string[] = [];
@@ -77,7 +78,8 @@ export class AgentConnection {
     });
     void this.#process.ended.then(() => incoming?.close());
     const writable = new WritableStream<AnyMessage>({ write: (message) => this.#process.write(message as Message) });
-    this.agent = client.connect({ readable, writable }).agent;
+    const { agent, closed } = client.connect({ readable, writable });
+    [this.agent, this.#closed] = [agent, closed];
   }
 
   /** Offers neither files nor a terminal. */
@@ -123,8 +125,10 @@ export class AgentConnection {
     return new LegateError("unusable_agent", this.#mask.text(cause).slice(0, MAX_TAIL_LENGTH) + tail);
   }
 
-  stop(cause: string): Promise<void> {
-    return this.#process.stop(cause);
+  /** Resolves once the process is gone, and each message that it sent has been handled. */
+  async stop(cause: string): Promise<void> {
+    await this.#process.stop(cause);
+    await this.#closed;
   }
 
   #refusal(method: string, { code, message, data }: RequestError): string {

@@ -32,7 +32,8 @@ export async function toolsOf(link: HubLink, task: TaskContext): Promise<Tools> 
       servers.push({ name: resource.id, url: `${link.url}/resources/${encodeURIComponent(resource.id)}/mcp` });
   }
   if (servers.length === 0) return { servers, token: "" };
-  if (link.identity.dispatcher) return relayed(task, servers);
+  const hasOwnTls = link.identity.dispatcher || (link.url.startsWith("https:") && process.env.NODE_EXTRA_CA_CERTS);
+  if (hasOwnTls) return relayed(task, servers);
   try {
     return { servers, token: await task.token() };
   } catch (error) {
