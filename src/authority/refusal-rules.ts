@@ -162,6 +162,10 @@ export const RULES: Record<string, Record<string, [cause: string, advice: string
       "Read the outcome in the journal before you make the call again.",
     ],
     cancelled: ["The caller cancelled the call.", "If the call had been sent, check at the resource whether it ran."],
+    unusable_agent: [
+      "The command of a coding agent did not start, failed, or does not speak version 1 of the Agent Client Protocol.",
+      "Run the command by itself, and check that it has its option for that protocol.",
+    ],
     unusable_server: [
       "The command of a stdio server is missing, exits, or does not speak MCP.",
       "Run the command by itself, and pass the variables that it needs with `--env`.",

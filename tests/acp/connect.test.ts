@@ -402,7 +402,9 @@ describe.concurrent("an agent that ignores signals ends with all that it started
 });
 
 test("a session is cancelled when its delegation expires", async () => {
-  const run = await start([["untilCancelled"]], { metadata: { "legate/ttl": 4 } });
+  const brief = (await hub.delegate(user, "robot", { scope: "code:write", delegation_ttl: 5 })).body;
+  const held = (await hub.exchange(brief.access_token, { client: "robot" })).body;
+  const run = await start([["untilCancelled"]], { token: held.access_token });
   await untilGone(await run.pids());
   expect(run.ledger()).toContain("session/cancel");
 });
