@@ -163,8 +163,8 @@ export interface TaskContext extends Authority {
   artifact(content: unknown, options?: ArtifactOptions): string;
   /** Pauses the task as input-required, and resumes it with the answer. */
   ask<Answer = string>(question: string, options?: AskOptions<Answer>): Promise<Answer>;
-  /** Asks a group to approve what the task is about to do, and waits. Throws a `LegateError` unless they approve. */
-  approval(action: string, options: ApprovalOptions): Promise<Approved>;
+  /** Asks a group, or else the root user, to approve what the task is about to do, and waits. Throws a `LegateError` unless they approve. */
+  approval(action: string, options?: ApprovalOptions): Promise<Approved>;
   /**
    * Runs an effect once, and gives its result as JSON would. A resumed task gets the recorded result or error instead. A
    * step that was cut short runs again only if it is `repeatable`, and then with the same `key`.
@@ -213,7 +213,7 @@ export function contextFor(link: HubLink, run: Run, message: Message, extensions
     room: access.room,
     extensions,
     signal,
-    approval: (action, options) => approval(link, run, action, options),
+    approval: (action, options = {}) => approval(link, run, action, options),
     async step<Result>(
       name: string,
       work: (step: { key: string }) => Result | Promise<Result>,
