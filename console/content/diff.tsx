@@ -1,26 +1,22 @@
 import type { ReactNode } from "react";
-import { visible } from "./visible.ts";
+import { diffLines } from "../../src/authority/diff-text.ts";
 
-export const isDiff = (text: string): boolean =>
-  /^--- .*\r?\n\+\+\+ .*\r?\n@@ -\d/m.test(text) && !text.includes("```");
+export { isDiff } from "../../src/authority/diff-text.ts";
 
-function kindOf(line: string): string {
-  if (/^(diff |index |--- |\+\+\+ |@@ )/.test(line)) return "soft";
-  return line.startsWith("+") ? "good" : line.startsWith("-") ? "bad" : "";
-}
+const TONES = { header: "soft", added: "good", removed: "bad", context: "" };
 
 /** Every line is shown, and only coloured: a parser would leave out what it does not understand. */
 export function Diff({ text }: { text: string }): ReactNode {
-  const runs: { start: number; kind: string; lines: string[] }[] = [];
-  for (const [start, line] of visible(text).trimEnd().split("\n").entries()) {
-    const [kind, last] = [kindOf(line), runs.at(-1)];
-    if (last?.kind === kind) last.lines.push(line);
-    else runs.push({ start, kind, lines: [line] });
+  const runs: { start: number; tone: string; lines: string[] }[] = [];
+  for (const [start, line] of diffLines(text).entries()) {
+    const [tone, last] = [TONES[line.kind], runs.at(-1)];
+    if (last?.tone === tone) last.lines.push(line.text);
+    else runs.push({ start, tone, lines: [line.text] });
   }
   return (
     <div className="diff">
-      {runs.map(({ start, kind, lines }) => (
-        <pre key={start} className={kind}>
+      {runs.map(({ start, tone, lines }) => (
+        <pre key={start} className={tone}>
           {`${lines.join("\n")}\n`}
         </pre>
       ))}

@@ -1,9 +1,10 @@
-import type { ReactNode } from "react";
+import { type ReactNode, useMemo } from "react";
+import { liftPassages } from "../../src/authority/diff-text.ts";
 import { writeExact } from "../../src/authority/exact-json.ts";
 import { toneOf } from "../ui/badge.tsx";
 import { Diff, isDiff } from "./diff.tsx";
 import { Json, Plain } from "./quoted.tsx";
-import { asText, isRecord, type Loose } from "./shapes.ts";
+import { asRecord, asText, isRecord, type Loose } from "./shapes.ts";
 import { visible } from "./visible.ts";
 
 const KNOWN = ["severity", "rule", "file", "line", "message"];
@@ -62,12 +63,29 @@ function Verbatim({ text }: { text: string }): ReactNode {
   return isDiff(text) ? <Diff text={text} /> : <Plain text={text} />;
 }
 
+/** JSON, and below it any diffs that it holds. */
+function Nested({ of }: { of: unknown }): ReactNode {
+  const { rest, passages } = useMemo(() => liftPassages(of), [of]);
+  if (!passages.some(({ kind }) => kind === "diff")) return <Json value={of} />;
+  return (
+    <>
+      <Json value={rest} />
+      {passages.map(({ label, kind, text }) => (
+        <div key={label}>
+          <p className="soft">{label}</p>
+          {kind === "diff" ? <Diff text={text} /> : <Plain text={text} />}
+        </div>
+      ))}
+    </>
+  );
+}
+
 /** Any JSON value, with nothing left out: an object as its fields, and its findings as a table. */
 export function Value({ of }: { of: unknown }): ReactNode {
   if (typeof of === "string") return <Verbatim text={of} />;
   if (areFindings(of)) return <Findings of={of} />;
   const fields = isRecord(of) ? Object.entries(of) : [];
-  if (fields.length === 0 || fields.length > MAX_FIELDS) return <Json value={of} />;
+  if (fields.length === 0 || fields.length > MAX_FIELDS || asRecord(of).type === "diff") return <Nested of={of} />;
   const findings = isRecord(of) && areFindings(of.findings) ? of.findings : undefined;
   return (
     <>
@@ -78,7 +96,7 @@ export function Value({ of }: { of: unknown }): ReactNode {
             value !== findings && (
               <div key={name}>
                 <dt>{visible(name)}</dt>
-                <dd>{typeof value === "string" ? <Verbatim text={value} /> : <Json value={value} />}</dd>
+                <dd>{typeof value === "string" ? <Verbatim text={value} /> : <Nested of={value} />}</dd>
               </div>
             ),
         )}

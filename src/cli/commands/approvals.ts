@@ -1,6 +1,7 @@
 import { type Command, Option } from "commander";
 import { budgetText, type GivenAmount } from "../../authority/budget-text.ts";
 import { writeExact } from "../../authority/exact-json.ts";
+import { visible } from "../../authority/visible.ts";
 import { notEmpty, wholeNumber } from "../input.ts";
 import { chainText, examples, fields, fromNow, shorten, table } from "../layout.ts";
 import { note, print, printJson } from "../output.ts";
@@ -75,6 +76,17 @@ async function list(options: Options & { status: string; room?: string; limit: n
   if (found.length > limit) note(`These are the newest ${limit}; raise --limit for more.`);
 }
 
+/** The request as JSON, and then its diffs and longer texts, behind a margin so that no line poses as the hub's. */
+async function requestText(request: unknown): Promise<string[]> {
+  const { diffLines, liftPassages } = await import("../../authority/diff-text.ts");
+  const { rest, passages } = liftPassages(request);
+  const shown = passages.map(({ label, kind, text }) => {
+    const lines = kind === "diff" ? diffLines(text).map((line) => line.text) : text.split("\n").map(visible);
+    return [`${label}:`, ...lines.map((line) => `│ ${line}`)].join("\n");
+  });
+  return [writeExact(rest, undefined, 2), ...shown];
+}
+
 async function show(id: string, options: Options): Promise<void> {
   const approval = await (await signIn(options)).api<Approval>("GET", pathOf(id));
   if (options.json) return printJson(approval);
@@ -98,7 +110,7 @@ async function show(id: string, options: Options): Promise<void> {
   });
   const cast = table(votes.map(({ by, decision, comment }) => [by, decision, comment ?? ""]));
   // Never cut short: the approver must see all that they approve.
-  print([facts, writeExact(request, undefined, 2), cast].filter(Boolean).join("\n\n"));
+  print([facts, ...(await requestText(request)), cast].filter(Boolean).join("\n\n"));
 }
 
 async function decide(decision: string, id: string, options: Options & { comment?: string }): Promise<void> {
