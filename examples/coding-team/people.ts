@@ -1,56 +1,81 @@
+import { execFile } from "node:child_process";
+import { createInterface } from "node:readline";
 import { setTimeout as sleep } from "node:timers/promises";
+import { promisify } from "node:util";
 import { apiAs } from "../stage/api.ts";
-import { prompter } from "../stage/people.ts";
 import type { Login } from "../stage/stage.ts";
 import type { Terminal } from "../stage/terminal.ts";
-import { plan } from "./plan.ts";
+import { signedIn } from "./connectors.ts";
 
 const POLL_MS = 200;
-const DEFAULT_MESSAGE = "Fix the failing tests";
 
-type Approval = { id: string; chain: string[]; rootIntent: string; request: { content: unknown } };
-type Question = { id: string; chain: string[]; text: string };
+type Approval = { id: string; status: string; requester: string; request: { action?: string } | null };
 
 export interface People {
   lead: Login;
-  user: Login;
-  /** Whether the script answers for them. Otherwise whoever is at the terminal does. */
-  scripted: boolean;
+  cli: string;
+  /** Whether the script approves what is asked now. Otherwise a person decides. */
+  isScripted(): boolean;
+  /** Whether a person can answer in this terminal, as well as in the console. */
+  keyboard: boolean;
   tell(who: string, text: string): void;
+  /** Says what must be read even under --json. */
+  alert(text: string): void;
 }
 
-/** Decides approvals as the lead and answers questions as the user, through the API, until `signal` aborts. */
-export async function attend(
-  terminal: Terminal,
-  { lead, user, scripted, tell }: People,
-  signal: AbortSignal,
-): Promise<void> {
-  const [asLead, asUser] = [apiAs(lead), apiAs(user)];
-  const { prompt, agrees, how } = prompter(terminal, scripted, signal);
+/** Puts each approval to the lead, oldest first, until `signal` aborts. */
+export async function attend(terminal: Terminal, people: People, signal: AbortSignal): Promise<void> {
+  const { lead, cli, tell } = people;
+  const api = apiAs(lead);
+  // The terminal keeps its own line editing, so Ctrl-C stays a signal. A line that is typed ahead answers nothing.
+  const keyboard = people.keyboard ? createInterface({ input: process.stdin, terminal: false, signal }) : undefined;
+  const statusOf = async (id: string): Promise<string> => (await api<Approval>(`approvals/${id}`)).status;
 
-  async function decide({ id, chain, rootIntent, request }: Approval): Promise<void> {
-    terminal.detail(["dim", `${chain.join(" -> ")} asks, for "${rootIntent}":`]);
-    for (const { file, before, after, why } of plan.parse(request.content).edits) {
-      terminal.detail(`${file}: ${why}`);
-      terminal.detail(["red", `- ${before}`]);
-      terminal.detail(["green", `+ ${after}`]);
+  async function show(id: string): Promise<void> {
+    const options = { env: signedIn(lead), maxBuffer: Number.POSITIVE_INFINITY, signal };
+    const { stdout } = await promisify(execFile)(process.execPath, [cli, "approvals", "show", id], options);
+    let inDiff = false;
+    for (const line of stdout.trimEnd().replaceAll("\t", "    ").split("\n")) {
+      if (!line.startsWith("│")) inDiff = /^diff \d+:$/.test(line);
+      const colour = inDiff && (line.startsWith("│ +") ? "green" : line.startsWith("│ -") && "red");
+      terminal.detail(colour ? [colour, line] : line);
     }
-    const approves = await agrees(`As ${lead.id}, do you approve this plan?`);
-    tell(lead.id, `${approves ? "approves" : "denies"} the plan${how}`);
-    await asLead(`approvals/${id}/decision`, { decision: approves ? "approve" : "deny" });
   }
 
-  async function reply({ id, chain, text }: Question): Promise<void> {
-    tell(chain.at(-1) as string, `asks ${user.id}: ${text}`);
-    const answer = (await prompt(`As ${user.id}, your answer [${DEFAULT_MESSAGE}]:`, "")) || DEFAULT_MESSAGE;
-    tell(user.id, `answers "${answer}"${how}`);
-    await asUser(`questions/${id}/answer`, { answer });
+  /** Gives the decision that was typed, or none if the approval was settled elsewhere. */
+  async function ask({ id }: Approval, what: string): Promise<string | undefined> {
+    const { url } = await api<{ url: string }>("sign-in-links", { next: "/inbox" });
+    people.alert(`Decide on ${what} ${keyboard ? "here, or " : ""}in the console, as ${lead.id}: ${url}`);
+    let decision: string | undefined;
+    const hear = (line: string): void => {
+      decision ??= /^y(es)?$/i.test(line.trim()) ? "approve" : "deny";
+    };
+    keyboard?.on("line", hear);
+    if (keyboard) terminal.prompt(`Do you approve ${what}? [y/N]`);
+    while (!decision && (await statusOf(id)) === "pending") await sleep(POLL_MS, undefined, { signal });
+    keyboard?.off("line", hear);
+    if (keyboard && !decision) terminal.line();
+    return decision;
   }
 
-  for (; !signal.aborted; await sleep(POLL_MS)) {
-    for (const approval of (await asLead<{ items: Approval[] }>("approvals?status=pending")).items)
-      await decide(approval);
-    const open = `questions?status=open&to=${user.id}`;
-    for (const question of (await asUser<{ items: Question[] }>(open)).items) await reply(question);
+  async function decide(approval: Approval): Promise<void> {
+    const { id, requester, request } = approval;
+    const what = requester === "planner" ? `the ${request?.action}` : `the ${requester}'s request`;
+    const scripted = people.isScripted();
+    if (requester !== "planner") tell(requester, "asks for permission");
+    if (!terminal.isSilent) await show(id);
+    const decision = scripted ? "approve" : await ask(approval, what);
+    if (!decision) return tell("hub", `${what} is ${await statusOf(id)}`);
+    tell(lead.id, `${decision === "approve" ? "approves" : "denies"} ${what}${scripted ? " (the script)" : ""}`);
+    await api(`approvals/${id}/decision`, { decision }).catch(async (error) => {
+      const status = await statusOf(id);
+      if (status === "pending") throw error;
+      tell("hub", `${what} was already ${status}`);
+    });
+  }
+
+  for (; ; await sleep(POLL_MS, undefined, { signal })) {
+    const oldest = (await api<{ items: Approval[] }>("approvals?status=pending")).items.at(-1);
+    if (oldest) await decide(oldest);
   }
 }

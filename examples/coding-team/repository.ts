@@ -1,48 +1,47 @@
-import { execFile } from "node:child_process";
-import { mkdir, writeFile } from "node:fs/promises";
-import { devNull } from "node:os";
-import { join } from "node:path";
-import { promisify } from "node:util";
+import { resolve } from "node:path";
+import { git } from "./git.ts";
 
-/** Two of the three functions have a bug. */
-const FILES = {
-  "stats.mjs": `export const sum = (values) => values.reduce((a, b) => a + b);
-export const median = (values) => [...values].sort()[Math.floor(values.length / 2)];
-export const range = (values) => Math.max(...values) - Math.min(...values);
-`,
-  "stats.test.mjs": `import assert from "node:assert/strict";
-import test from "node:test";
-import { median, range, sum } from "./stats.mjs";
-
-test("sum adds", () => assert.equal(sum([1, 2, 3]), 6));
-test("sum of nothing is 0", () => assert.equal(sum([]), 0));
-test("median orders by value", () => assert.equal(median([100, 9, 10]), 10));
-test("range spans the values", () => assert.equal(range([4, 1, 9]), 8));
-`,
-};
-
-/** Runs git there, apart from the user's settings and hooks, and from any repository that the environment names. */
-export async function git(repository: string, ...args: string[]): Promise<string> {
-  const inherited = Object.entries(process.env).filter(([name]) => !name.startsWith("GIT_"));
-  const env = { ...Object.fromEntries(inherited), GIT_CONFIG_GLOBAL: devNull, GIT_CONFIG_NOSYSTEM: "1" };
-  try {
-    return (await promisify(execFile)("git", args, { cwd: repository, env })).stdout.trimEnd();
-  } catch (error) {
-    throw (error as NodeJS.ErrnoException).code === "ENOENT"
-      ? new Error("git is not installed, or not on PATH")
-      : error;
-  }
+/** The user's repository. It is only read, until a run's commit and branch are added to it. */
+export interface Repository {
+  path: string;
+  /** The folder that all its worktrees share. */
+  gitDir: string;
+  objectFormat: string;
+  author: { name: string; email: string };
+  /** The user's own file of ignore patterns, if the settings name one. */
+  excludesFile: string;
 }
 
-export async function commit(repository: string, author: string, message: string): Promise<string> {
-  await git(repository, "add", "--all");
-  await git(repository, "-c", `user.name=${author}`, "-c", "user.email=", "commit", `--message=${message}`);
-  return git(repository, "rev-parse", "--short", "HEAD");
+export async function openRepository(given: string): Promise<Repository> {
+  const path = resolve(given);
+  const gitDir = await git(path, ["rev-parse", "--path-format=absolute", "--git-common-dir"]).catch((error: Error) => {
+    throw new Error(`cannot read ${path} as a git repository (${error.message})`);
+  });
+  const setting = (...args: string[]): Promise<string> => git(path, ["config", ...args]).catch(() => "");
+  return {
+    path,
+    gitDir,
+    objectFormat: await git(path, ["rev-parse", "--show-object-format"]),
+    author: {
+      name: (await setting("user.name")) || "Legate coding team",
+      email: (await setting("user.email")) || "coding-team@legate.invalid",
+    },
+    excludesFile: await setting("--path", "core.excludesFile"),
+  };
 }
 
-export async function createRepository(repository: string): Promise<void> {
-  await mkdir(repository);
-  for (const [name, text] of Object.entries(FILES)) await writeFile(join(repository, name), text);
-  await git(repository, "init", "--template=");
-  await commit(repository, "user", "Add statistics");
+export function commitAt({ path }: Repository, ref: string): Promise<string> {
+  return git(path, ["rev-parse", "--verify", "--end-of-options", `${ref}^{commit}`]).catch(() => {
+    throw new Error(
+      ref === "HEAD"
+        ? `${path} has no commits on its current branch; commit something, or pass --base`
+        : `--base ${ref} names no commit in ${path}`,
+    );
+  });
+}
+
+/** Adds the objects in `pack`, and a branch that must not exist yet. */
+export async function addBranch({ path }: Repository, branch: string, commit: string, pack: Buffer): Promise<void> {
+  await git(path, ["unpack-objects", "-q"], { input: pack });
+  await git(path, ["update-ref", "-m", "legate coding team", `refs/heads/${branch}`, commit, ""]);
 }

@@ -25,7 +25,7 @@ export interface Invitation {
   at?: { name: string; stage: Stage };
 }
 
-const quoted = (text: string): string => `'${text.replaceAll("'", "'\\''")}'`;
+export const quoted = (text: string): string => `'${text.replaceAll("'", "'\\''")}'`;
 
 /** Prints what can be tried, and gives the console's link. */
 async function offer(stage: Stage, terminal: Terminal, cli: string, invitation: Invitation): Promise<string> {

@@ -34,6 +34,8 @@ export class Stage {
   readonly failure: Promise<never> = once(this.#events, "failure").then(([error]) => Promise.reject(error));
   /** The process that it comes from waits until this has resolved. */
   onHappening: (happening: Happening, from: string) => unknown = () => {};
+  /** Runs first when the stage closes, while its folder is still there. */
+  onClose: () => Promise<void> = async () => {};
   readonly #hubUp = once(this.#events, "hub-up");
   readonly #children: ChildProcess[] = [];
   readonly #listening: Promise<unknown>[] = [];
@@ -51,6 +53,11 @@ export class Stage {
     other.failure.catch((error) => this.#events.emit("failure", error));
     this.#others.push(other);
     return other;
+  }
+
+  /** Ends the run, for a part of it that lives in the runner. */
+  fail(error: Error): void {
+    this.#events.emit("failure", error);
   }
 
   login(id: string): Login {
@@ -82,9 +89,10 @@ export class Stage {
     await Promise.all(this.#listening);
   }
 
-  /** Nothing of a run is kept, so no process needs time to finish. */
+  /** Nothing in the folder is kept, so no process needs time to finish. */
   async close(): Promise<void> {
     this.#closing = true;
+    await this.onClose();
     await Promise.all([
       ...this.#children.map((child) => child.kill("SIGKILL") && once(child, "exit")),
       ...this.#others.map((other) => other.close()),

@@ -33,6 +33,11 @@ export class Terminal {
     this.#json = json;
   }
 
+  /** Whether the story is left out. */
+  get isSilent(): boolean {
+    return this.#json;
+  }
+
   line(...spans: Span[]): void {
     if (!this.#json) process.stdout.write(`${spans.map((span) => this.#paint(span)).join("")}\n`);
   }
