@@ -7,6 +7,7 @@ import { LegateError } from "../../error.ts";
 import { HubLink } from "../../hub-link.ts";
 import type { ConnectorEvent } from "../index.ts";
 import { AgentConnection, type Mask } from "./connection.ts";
+import { folderOf } from "./folder.ts";
 import { Session, type SessionOptions, SKILL } from "./session.ts";
 import { toolsOf } from "./tools.ts";
 
@@ -47,9 +48,18 @@ export async function serveAcpAgent(options: AcpOptions): Promise<void> {
   const running = new Set<Promise<void>>();
 
   async function work(task: TaskContext): Promise<void> {
+    const folder = await folderOf(command.cwd, task.message.parts);
+    if ("refused" in folder) return task.reject(folder.refused);
+    const { cwd, parts } = folder;
     const tools = await toolsOf(link, task);
     task.signal.throwIfAborted();
-    await new Session(task, { command, approvers, tools, mask: maskWith([tools.token]) }).run();
+    await new Session(task, {
+      command: { ...command, cwd },
+      parts,
+      approvers,
+      tools,
+      mask: maskWith([tools.token]),
+    }).run();
   }
 
   async function run(_: unknown, task: TaskContext): Promise<void> {

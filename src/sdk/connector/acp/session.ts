@@ -44,6 +44,8 @@ export interface SessionOptions {
   command: ServerCommand & { cwd: string };
   /** The group that decides permission requests. Default: the user who started the work. */
   approvers?: string;
+  /** What the agent is asked. */
+  parts: TaskContext["message"]["parts"];
   tools: Tools;
   mask: Mask;
 }
@@ -125,7 +127,7 @@ export class Session {
   async #open(): Promise<{ sessionId: string; prompt: ContentBlock[] }> {
     const [connection, { command, tools }] = [this.#connection, this.#options];
     const { agentCapabilities: can } = await connection.initialize();
-    const prompt = promptOf(this.#task.message.parts, can?.promptCapabilities ?? {});
+    const prompt = promptOf(this.#options.parts, can?.promptCapabilities ?? {});
     if ("refused" in prompt) return this.#task.reject(prompt.refused);
     const mcpServers = mcpServersOf(tools, can?.mcpCapabilities?.http === true);
     const request = connection.agent.request(methods.agent.session.new, { cwd: command.cwd, mcpServers });
