@@ -14,7 +14,12 @@ const DEMO = ["demo", "--scenario", "coding-team"];
 const SLOW = { timeout: 150_000 };
 const PLAIN_GIT = { HOME: tempFolder(), XDG_CONFIG_HOME: "", GIT_CONFIG_NOSYSTEM: "1" };
 const sh = (cwd, script) =>
-  execFileSync("/bin/sh", ["-ec", script], { cwd, env: { ...process.env, ...PLAIN_GIT }, encoding: "utf8", stdio: "pipe" });
+  execFileSync("/bin/sh", ["-ec", script], {
+    cwd,
+    env: { ...process.env, ...PLAIN_GIT },
+    encoding: "utf8",
+    stdio: "pipe",
+  });
 const until = (look) => vi.waitUntil(look, { timeout: 120_000, interval: 100 });
 const COMMIT = "git -c user.name=u -c user.email=u@example.com commit -q";
 
@@ -30,11 +35,14 @@ function staying(args, env = {}) {
   }
   let asLead;
   async function signIn() {
-    const [, hub, token] = await printed(/as lead: (\S+)\/enter#(\S+)/);
+    const [, hub, code] = await printed(/as lead: (\S+)\/enter#(\S+)/);
     const headers = { "content-type": "application/json", origin: hub };
-    const entered = await fetch(`${hub}/api/v1/session/link`, { method: "POST", headers, body: JSON.stringify({ token }) });
+    const entered = await fetch(`${hub}/api/v1/session`, { method: "POST", headers, body: JSON.stringify({ code }) });
     expect(entered.status).toBeLessThan(300);
-    const cookie = entered.headers.getSetCookie().map((line) => line.split(";")[0]).join("; ");
+    const cookie = entered.headers
+      .getSetCookie()
+      .map((line) => line.split(";")[0])
+      .join("; ");
     const { csrf } = await (await fetch(`${hub}/api/v1/session`, { headers: { cookie } })).json();
     return async (path, body?) => {
       const init = { method: body ? "POST" : "GET", headers: { ...headers, cookie, "legate-csrf": csrf } };
@@ -57,7 +65,14 @@ function staying(args, env = {}) {
   }
   const run = async (...words) => legate(words, { env: signedIn(await user()) });
   const left = () => readdirSync(TMPDIR);
-  const runs = () => readdirSync(join(TMPDIR, left().find((name) => name.startsWith("legate-demo")), "runs"));
+  const runs = () =>
+    readdirSync(
+      join(
+        TMPDIR,
+        left().find((name) => name.startsWith("legate-demo")),
+        "runs",
+      ),
+    );
   return { ...demo, TMPDIR, printed, user, waiting, run, left, runs };
 }
 
@@ -105,7 +120,7 @@ describe("on the user's repository", SLOW, () => {
     Token: { implementer: `echo ${JWT} > fixture.txt` },
     Mumbling: { implementer: "echo m > m.txt", reviewer: "echo 'VERDICT: APPROVE'; echo 'or perhaps not'" },
     Hanging: { implementer: `cat >> ${outside}/hanging; touch hang` },
-    Nested: { implementer: `cat >> ${outside}/nested; git init -q inner; cd inner; ${COMMIT} --allow-empty -m x` },
+    Nested: { implementer: `cat >> ${outside}/nested; git init -q inner; cd inner; echo work > file; ${COMMIT} --allow-empty -m x` },
     Interrupted: { implementer: `echo half > half.txt; echo $$ > ${outside}/pid; exec sleep 300` },
     Simple: { implementer: "echo simple > simple.txt" },
   };
@@ -113,9 +128,23 @@ describe("on the user's repository", SLOW, () => {
   const AGENT = `'${process.execPath}' '${resolve("tests/support/shell-agent.js")}'`;
   const TEST = `touch coverage.out; echo x >> run.sh; test -z "$MODEL_KEY$OTHER_SECRET" || exit 9
     if test -e hang; then seq 1000000; sleep 300; fi; if test -e broken; then echo FAILED: broken; exit 1; fi`;
-  const job = (request, at = repo) => ["--repo", at, "--agent", AGENT, "--test", TEST, "--request", request, "--env", `SCRIPTS=${SCRIPTS}`];
+  const job = (request, at = repo) => [
+    "--repo",
+    at,
+    "--agent",
+    AGENT,
+    "--test",
+    TEST,
+    "--request",
+    request,
+    "--env",
+    `SCRIPTS=${SCRIPTS}`,
+  ];
   const env = { MODEL_KEY: "a-key-for-the-model", OTHER_SECRET: "not for the agent" };
-  const team = staying([...job("Everything at once"), "--env", "MODEL_KEY", "--rounds", "2", "--test-timeout", "3"], env);
+  const team = staying(
+    [...job("Everything at once"), "--env", "MODEL_KEY", "--rounds", "2", "--test-timeout", "3"],
+    env,
+  );
 
   /** Starts another run, and approves its plan. */
   async function planned(word) {
@@ -123,7 +152,11 @@ describe("on the user's repository", SLOW, () => {
     await (await team.waiting(word, "plan")).approve();
     return { sent };
   }
-  const keptPatch = (word) => join(team.TMPDIR, team.left().find((name) => name.startsWith(`legate-${word}`)));
+  const keptPatch = (word) =>
+    join(
+      team.TMPDIR,
+      team.left().find((name) => name.startsWith(`legate-${word}`)),
+    );
 
   test("the branch has one commit with exactly the approved tree", async () => {
     await (await team.waiting("Everything", "plan")).approve();
@@ -146,7 +179,12 @@ describe("on the user's repository", SLOW, () => {
     expect(team.output.stdout).toMatch(/tests, which fail.*FAILED: broken.*round 2 of 2.*tests, which pass/s);
 
     const { stdout } = await team.run("approvals", "show", id);
-    for (const line of ["new mode 100755", "rename to é name.txt", "-old", "Binary files /dev/null and b/logo.bin differ"])
+    for (const line of [
+      "new mode 100755",
+      "rename to é name.txt",
+      "-old",
+      "Binary files /dev/null and b/logo.bin differ",
+    ])
       expect(stdout).toContain(`\n│ ${line}\n`);
     expect(stdout).not.toMatch(/[^\P{Cc}\t\n]|\u202e/u);
   });
@@ -158,7 +196,10 @@ describe("on the user's repository", SLOW, () => {
     await (await team.waiting("Denied", "diff")).deny();
 
     const big = await team.waiting("Large", "diff");
-    expect(big.content).toMatchObject({ files: expect.stringMatching("large.lock"), diff: expect.stringMatching(/\+small/) });
+    expect(big.content).toMatchObject({
+      files: expect.stringMatching("large.lock"),
+      diff: expect.stringMatching(/\+small/),
+    });
     const [, whole] = /leaves out 1 of the 2 files\. The whole change is in (.*)/.exec(big.content.notShown);
     expect(readFileSync(whole, "utf8")).toContain("\n+100000\n");
     const secret = await team.waiting("Token", "diff");
@@ -178,12 +219,16 @@ describe("on the user's repository", SLOW, () => {
   test("an unreadable review, tests that hang and a nested repository each fail their run", async () => {
     const [mumbling, hanging, nested] = await Promise.all(["Mumbling", "Hanging", "Nested"].map(planned));
     expect(await mumbling.sent).toMatchObject({ code: 1, stderr: expect.stringMatching("gave no verdict") });
-    expect(await hanging.sent).toMatchObject({ code: 1, stderr: expect.stringMatching(/round 2 was the last.*stopped after 3 s/) });
+    expect(await hanging.sent).toMatchObject({
+      code: 1,
+      stderr: expect.stringMatching(/round 2 was the last.*stopped after 3 s/),
+    });
     expect(await nested.sent).toMatchObject({ code: 1, stderr: expect.stringMatching("repository within the change") });
     const prompts = readFileSync(join(outside, "hanging"), "utf8");
     expect([prompts.match(/You are the implementer/g).length, prompts.length < 10_000]).toEqual([2, true]);
     expect(branches("mumbling") + branches("hanging") + branches("nested")).toBe("");
     expect(readFileSync(keptPatch("mumbling"), "utf8")).toContain("+m\n");
+    expect(readFileSync(join(keptPatch("nested"), "files/inner/file"), "utf8")).toBe("work\n");
     expect(team.runs()).toEqual([]);
   });
 
@@ -194,11 +239,13 @@ describe("on the user's repository", SLOW, () => {
 
   test("Ctrl-C ends the agent, removes the worktree and keeps the work; the checkout was never touched", async () => {
     await planned("Interrupted");
-    const pid = await until(() => existsSync(join(outside, "pid")) && Number(readFileSync(join(outside, "pid"), "utf8")));
+    const pid = await until(
+      () => existsSync(join(outside, "pid")) && Number(readFileSync(join(outside, "pid"), "utf8")),
+    );
     team.child.kill("SIGINT");
     expect(await team.done).toMatchObject({ code: 130, stderr: "" });
     expect(readFileSync(keptPatch("interrupted"), "utf8")).toContain("+half\n");
-    expect(team.left().filter((name) => !name.endsWith(".patch"))).toEqual([]);
+    expect(team.left().filter((name) => name.startsWith("legate-demo"))).toEqual([]);
     expect(sh(outside, `ps -o stat= -p ${pid} || true`)).toMatch(/^(Z.*\n)?$/);
     expect(checkout()).toEqual(before);
     expect(existsSync(join(outside, "hook-ran"))).toBe(false);
@@ -206,33 +253,49 @@ describe("on the user's repository", SLOW, () => {
 
   test("--approve-all works from --base in a shallow clone, under the user's name", async () => {
     const clone = join(tempFolder(), "clone");
-    sh(outside, `cd lib; ${COMMIT} --allow-empty -m second; git clone -q --depth 1 "file://$PWD" ${clone}; cd ${clone}
-      git config user.name Zoë; git config user.email z@example.com; git commit -q --allow-empty -m third`);
+    sh(
+      outside,
+      `cd lib; ${COMMIT} --allow-empty -m second; git clone -q --depth 1 "file://$PWD" ${clone}; cd ${clone}
+      git config user.name Zoë; git config user.email z@example.com; git commit -q --allow-empty -m third`,
+    );
     const args = [...DEMO, ...job("Simple", clone), "--base", "HEAD~", "--approve-all", "--json"];
     const { stdout, stderr } = await legate(args, { env: PLAIN_GIT });
     expect(stderr).toBe("");
     const { branch, ...result } = JSON.parse(stdout);
-    expect(result).toMatchObject({ state: "completed", answered_by: "script", chain: ["user", "planner", "architect"] });
+    expect(result).toMatchObject({
+      state: "completed",
+      answered_by: "script",
+      chain: ["user", "planner", "architect"],
+    });
     expect(sh(clone, `git log --format='%an %s' ${branch}`)).toBe("Zoë Simple\nu second\n");
   });
 
-  test.skipIf(process.platform !== "linux")("in a terminal the person answers there, and --once approves nothing", async () => {
-    const quoted = (word) => `'${word.replaceAll("'", "'\\''")}'`;
-    const command = [process.execPath, resolve("dist/src/cli/main.js"), ...DEMO, ...job("Simple"), "--once"];
-    const options = { env: { ...process.env, ...PLAIN_GIT, TMPDIR: tempFolder(), SHELL: "/bin/sh" }, timeout: 120_000 };
-    const child = spawn("script", ["-qec", command.map(quoted).join(" "), "/dev/null"], options);
-    let seen = "";
-    child.stdout.on("data", (text) => {
-      seen += text;
-    });
-    for (const [what, answer] of [["plan", "y"], ["diff", ""]]) {
-      await until(() => seen.includes(`Do you approve the ${what}?`));
-      child.stdin.write(`${answer}\n`);
-    }
-    expect(await once(child, "close")).toEqual([0, null]);
-    expect(seen).toMatch(/\+simple.*denies the diff.*No branch was made.*The task is rejected/s);
-    expect(branches("simple")).toBe("");
-  });
+  test.skipIf(process.platform !== "linux")(
+    "in a terminal the person answers there, and --once approves nothing",
+    async () => {
+      const quoted = (word) => `'${word.replaceAll("'", "'\\''")}'`;
+      const command = [process.execPath, resolve("dist/src/cli/main.js"), ...DEMO, ...job("Simple"), "--once"];
+      const options = {
+        env: { ...process.env, ...PLAIN_GIT, TMPDIR: tempFolder(), SHELL: "/bin/sh" },
+        timeout: 120_000,
+      };
+      const child = spawn("script", ["-qec", command.map(quoted).join(" "), "/dev/null"], options);
+      let seen = "";
+      child.stdout.on("data", (text) => {
+        seen += text;
+      });
+      for (const [what, answer] of [
+        ["plan", "y"],
+        ["diff", ""],
+      ]) {
+        await until(() => seen.includes(`Do you approve the ${what}?`));
+        child.stdin.write(`${answer}\n`);
+      }
+      expect(await once(child, "close")).toEqual([0, null]);
+      expect(seen).toMatch(/\+simple.*denies the diff.*No branch was made.*The task is rejected/s);
+      expect(branches("simple")).toBe("");
+    },
+  );
 
   test("bad input is refused, and nothing is made", async () => {
     const [TMPDIR, empty] = [tempFolder(), tempFolder()];
@@ -250,7 +313,11 @@ describe("on the user's repository", SLOW, () => {
       [["--scenario", "tools", "--rounds", "2"], 2, "--rounds is for the scenario coding-team"],
     ];
     for (const [args, code, said] of cases)
-      expect(await legate([...DEMO, ...args], { env: { TMPDIR } })).toMatchObject({ code, stdout: "", stderr: expect.stringMatching(said) });
+      expect(await legate([...DEMO, ...args], { env: { TMPDIR } })).toMatchObject({
+        code,
+        stdout: "",
+        stderr: expect.stringMatching(said),
+      });
     expect(readdirSync(TMPDIR)).toEqual([]);
   });
 });
@@ -285,7 +352,9 @@ describe("with no options", SLOW, () => {
       const page = await watchedPage(await launchChromium(), user.hub);
       await page.goto((await team.printed(/implementer's request in the console, as lead: (\S+)/))[1]);
       await page.getByRole("link", { name: /implementer wants/ }).click();
-      expect(await page.locator(".diff .bad").innerText()).toMatch(/^-export const sum.*a \+ b\);\n-export const median/);
+      expect(await page.locator(".diff .bad").innerText()).toMatch(
+        /^-export const sum.*a \+ b\);\n-export const median/,
+      );
       expect(await page.locator(".diff .good").innerText()).toMatch(/^\+export const sum.*a \+ b, 0\);/);
       expect(await seriousFindings(page)).toEqual([]);
       await page.getByRole("button", { name: "Approve" }).click();

@@ -108,18 +108,22 @@ export class Workspace {
 
   async #keep(): Promise<string | undefined> {
     const path = join(tmpdir(), this.branch);
-    try {
-      const patch = await this.diff(await this.snapshot("last-index"), "--patch", "--binary");
-      if (patch.length === 0) return undefined;
+    const patch = await this.#patch().catch(() => undefined);
+    if (patch?.length === 0) return undefined;
+    if (patch) {
       await writeFile(`${path}.patch`, patch, { mode: 0o600, flag: "wx" });
       return `${path}.patch`;
-    } catch {
-      // Git cannot read all of it, so the files themselves are kept.
-      await mkdir(path, { mode: 0o700 });
-      await rename(this.worktree, join(path, "files"));
-      await removeFolder(join(path, "files", ".git"));
-      return join(path, "files");
     }
+    await mkdir(path, { mode: 0o700 });
+    await rename(this.worktree, join(path, "files"));
+    await removeFolder(join(path, "files", ".git"));
+    return join(path, "files");
+  }
+
+  /** Gives none if a patch cannot hold all the work. */
+  async #patch(): Promise<Buffer | undefined> {
+    const tree = await this.snapshot("last-index");
+    return (await this.nestedRepositories(tree)).length > 0 ? undefined : this.diff(tree, "--patch", "--binary");
   }
 
   async #init(folder: string, borrowed: string): Promise<void> {

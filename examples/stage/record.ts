@@ -81,7 +81,7 @@ function gistOf({ type, actor, target, data, content }: Entry): string {
 export function showRecord(terminal: Terminal, entries: Entry[], hub: string = "the hub"): void {
   const rows: { type: string; text: string; count: number }[] = [];
   const chainOf = ({ chain, actor }: Entry): string => chain?.join(" -> ") ?? actor ?? "hub";
-  const width = longestChain(entries).join(" -> ").length;
+  const width = entries.reduce((widest, entry) => Math.max(widest, chainOf(entry).length), 0);
   for (const entry of entries) {
     const row = {
       type: entry.type,

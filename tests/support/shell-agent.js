@@ -21,7 +21,11 @@ agent({ name: "shell" })
     const input = prompt.map(({ text }) => text).join("");
     const [, role, name] = /^You are the (\w+).*?## Request\n(\w+)/s.exec(input);
     const script = { ...USUAL, ...JSON.parse(readFileSync(process.env.SCRIPTS, "utf8"))[name] }[role];
-    const text = execFileSync("/bin/sh", ["-ec", 'cat > "$0"; exec < "$0"; rm "$0"; eval "$1"', `${process.env.SCRIPTS}.${process.pid}`, script], { cwd, input, encoding: "utf8" });
+    const text = execFileSync(
+      "/bin/sh",
+      ["-ec", 'cat > "$0"; exec < "$0"; rm "$0"; eval "$1"', `${process.env.SCRIPTS}.${process.pid}`, script],
+      { cwd, input, encoding: "utf8" },
+    );
     const update = { sessionUpdate: "agent_message_chunk", content: { type: "text", text } };
     await client.notify(methods.client.session.update, { sessionId, update });
     return { stopReason: "end_turn" };
