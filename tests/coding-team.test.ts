@@ -58,8 +58,9 @@ function staying(args, env = {}) {
   async function waiting(word, action) {
     asLead ??= signIn();
     const api = await asLead;
+    const pending = () => api("approvals?status=pending").catch(async () => expect.fail((await demo.done).stderr));
     const isIt = ({ rootIntent, request }) => rootIntent.includes(word) && request.action === action;
-    const { id, request } = await until(async () => (await api("approvals?status=pending")).items.find(isIt));
+    const { id, request } = await until(async () => (await pending()).items.find(isIt));
     const decide = (decision) => () => api(`approvals/${id}/decision`, { decision });
     return { id, content: request.content, approve: decide("approve"), deny: decide("deny") };
   }
@@ -106,7 +107,7 @@ describe("on the user's repository", SLOW, () => {
   const scripts = {
     Everything: {
       architect: "echo junk > plan.md; echo Plan it.",
-      implementer: `if grep -q 'FAILED: broken'; then rm broken; exit; fi
+      implementer: `if grep -qx 'FAILED: broken'; then rm broken; exit; fi
         pwd > ${outside}/worktree; test "$MODEL_KEY" = a-key-for-the-model; test -z "$OTHER_SECRET$LEGATE_SECRET"
         test "$(cat src/index.js)" = old; test ! -e untracked.txt
         printf 'new \\342\\200\\256\\033[2J\\n' > src/index.js; git mv 'a name.txt' 'é name.txt'; git commit -qam mine
@@ -120,7 +121,9 @@ describe("on the user's repository", SLOW, () => {
     Token: { implementer: `echo ${JWT} > fixture.txt` },
     Mumbling: { implementer: "echo m > m.txt", reviewer: "echo 'VERDICT: APPROVE'; echo 'or perhaps not'" },
     Hanging: { implementer: `cat >> ${outside}/hanging; touch hang` },
-    Nested: { implementer: `cat >> ${outside}/nested; git init -q inner; cd inner; echo work > file; ${COMMIT} --allow-empty -m x` },
+    Nested: {
+      implementer: `cat >> ${outside}/nested; git init -q inner; cd inner; echo work > file; ${COMMIT} --allow-empty -m x`,
+    },
     Interrupted: { implementer: `echo half > half.txt; echo $$ > ${outside}/pid; exec sleep 300` },
     Simple: { implementer: "echo simple > simple.txt" },
   };

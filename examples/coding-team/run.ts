@@ -109,7 +109,8 @@ await perform<Job>(async (stage, terminal, options) => {
   const outcome = await handoff.send(request);
   isFirstRun = false;
   if (over.signal.aborted) return stage.failure;
-  const { state, ending } = endingOf(outcome);
+  const { state, ending: said } = endingOf(outcome);
+  const ending = said.replace(/\s*\n\s*/g, " ");
   const delivered = outcome.task?.artifacts?.at(-1)?.parts[0]?.data as Delivered | undefined;
   const room = handoff.room as string;
   // After a cancel or a revocation, the task ends before the run has wound up.
