@@ -240,6 +240,17 @@ describe("parts", () => {
     ]);
   });
 
+  test("never start like one of the agent's own commands", async () => {
+    const texts = ["/extensions list", " \n$about", "see /etc"];
+    const file = { raw: base64("list"), filename: "/extensions" };
+    expect((await promptFor("coder", [...texts.map((text) => ({ text })), file])).map(({ text }) => text)).toEqual([
+      "The request says:\n/extensions list",
+      "The request says:\n \n$about",
+      "see /etc",
+      "The request says:\n/extensions:\nlist",
+    ]);
+  });
+
   test("are refused by name", async () => {
     const run = await start([["show"]], { parts: [...binary, { url: `file://${folder}/a` }] });
     expect(wordsOf(await run.until("rejected"))).toMatch(

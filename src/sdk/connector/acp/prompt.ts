@@ -5,6 +5,15 @@ import { writeExact } from "../../../authority/exact-json.ts";
 
 type Refusal = { refused: string };
 
+/**
+ * An agent takes text that starts with a slash, or Gemini CLI with a dollar sign, for a command of its own. It runs that
+ * with no permission request, and some commands install code or change its settings for every later task.
+ */
+const textBlock = (text: string): ContentBlock => ({
+  type: "text",
+  text: /^\s*[/$]/.test(text) ? `The request says:\n${text}` : text,
+});
+
 function blockOf(part: Part, place: number, can: PromptCapabilities): ContentBlock | Refusal {
   const { text, url, raw, data, filename, mediaType: mimeType } = part;
   const name = filename ?? `part ${place}`;
@@ -12,10 +21,10 @@ function blockOf(part: Part, place: number, can: PromptCapabilities): ContentBlo
   const asText = (content: string, type = mimeType): ContentBlock =>
     can.embeddedContext
       ? { type: "resource", resource: { uri, mimeType: type, text: content } }
-      : { type: "text", text: filename ? `${filename}:\n${content}` : content };
+      : textBlock(filename ? `${filename}:\n${content}` : content);
   const refuse = (why: string): Refusal => ({ refused: `${name}${mimeType ? ` (${mimeType})` : ""}: ${why}` });
 
-  if (text !== undefined) return { type: "text", text };
+  if (text !== undefined) return textBlock(text);
   // Agents read a link to a file without asking, so a caller may not name one of the connector's machine.
   if (url !== undefined)
     return /^https?:\/\//i.test(url)
