@@ -95,7 +95,7 @@ const answerOf = (task) => task.artifacts?.find(({ name }) => name === "code")?.
 const call = (toolCallId, fields, sessionUpdate = "tool_call") => ["update", { sessionUpdate, toolCallId, ...fields }];
 const cost = (amount, currency = "USD") => [
   "update",
-  { sessionUpdate: "usage_update", used: 9000, size: 200_000, cost: { amount, currency } },
+  { sessionUpdate: "usage_update", used: 0, size: 200_000, cost: { amount, currency } },
 ];
 const tokens = (totalTokens) => ({ totalTokens, inputTokens: totalTokens - 1, outputTokens: 1 });
 const usageOf = async (run) => (await run.entries("usage.reported")).map(({ data }) => data.usage);
@@ -409,7 +409,7 @@ test("a task past --max-processes is refused until a process has ended", async (
 });
 
 describe("usage", () => {
-  test("running totals count once, and the size of the context not at all", async () => {
+  test("running totals count once", async () => {
     const costs = [0.1, 0.1, 0.1 + 0.2, 0.2].flatMap((amount) => [cost(amount), ["sleep", 30]]);
     const run = await start([...costs, cost(5, "$"), ["respond", { usage: tokens(120) }]], {
       metadata: { "legate/budget": { usd: 1, tokens: 500 } },
@@ -428,6 +428,27 @@ describe("usage", () => {
     expect([wordsOf(task), answerOf(task)]).toEqual([expect.stringMatching(/overdrawn.*1\.5 usd/), "so far"]);
     expect(run.ledger()).toContain("session/cancel");
     expect(await usageOf(run)).toEqual([{ usd: "1.5" }, { tokens: "40" }]);
+  });
+
+  const context = (used) => [
+    ["update", { sessionUpdate: "usage_update", used, size: 200_000 }],
+    ["sleep", 30],
+  ];
+
+  test.for([
+    ["ends with its total", ["respond", { usage: tokens(900) }], "completed", 900],
+    ["fails", ["exit", 1], "failed", 300],
+  ])("the largest context is the least that counts for a turn that %s", async ([, last, state, spent]) => {
+    const run = await start([...[100, 300, 200].flatMap(context), last], {
+      metadata: { "legate/budget": { tokens: 1000 } },
+    });
+    await run.until(state);
+    expect((await hub.api(user, "GET", `delegations/${run.delegation}`)).body.budget.tokens.spent).toBe(spent);
+  });
+
+  test("a context larger than the budget stops the turn", async () => {
+    const run = await start([...context(501), ["untilCancelled"]], { metadata: { "legate/budget": { tokens: 500 } } });
+    expect(wordsOf(await run.until("failed"))).toMatch(/overdrawn.*501 tokens/);
   });
 
   test("a cancelled turn's tokens count", async () => {

@@ -128,7 +128,7 @@ test("an edit is denied and then approved, each for one use, and the turn's toke
   expect(task.artifacts[0].parts).toMatchObject([{ text: "I will read it.\n\nIt greets the world." }]);
   const denied = { error: expect.stringContaining("canceled by the user") };
   expect(results()).toEqual([{ output: "hello\n" }, denied, { output: expect.stringContaining("modified") }, denied]);
-  expect(JSON.stringify(await run.entries("task.progress"))).toContain("greeting.txt: completed");
+  expect(JSON.stringify(await run.entries("task.progress"))).toContain("hello => hello, world: completed");
   expect(await run.tokens()).toBe(5 * PER_REPLY);
 });
 

@@ -157,7 +157,9 @@ export class Session {
         break;
       }
       case "usage_update":
-        // Its `used` is the size of the context, and no count of what has been spent.
+        // The session has spent at least what its context holds. Some agents say no more until the turn is over, and
+        // nothing at all of a turn that is cancelled or fails.
+        this.#count("tokens", update.used);
         if (update.cost) this.#count(update.cost.currency.toLowerCase(), update.cost.amount);
     }
   }
