@@ -161,6 +161,19 @@ onEachDatabase("streams", (engine) => {
   });
 });
 
+test.for(["completed", "auth-required"])("progress is journaled though %s follows it at once", async (next) => {
+  const mock = await mockAgent();
+  const [own, job] = [await hubOver({ mock }), mock.job()];
+  const task = await own.to("mock").start(job.message());
+  await own.to("mock").until(task.id, "working");
+  job.task.status("working", "Reading");
+  job.task.status("working", "Edited a.js");
+  job.task.status(next, "Over to you");
+  await own.to("mock").until(task.id, next.replace("-", "_"));
+  const said = (await own.entriesOf(task, "task.progress")).filter(({ data }) => data.state === "working");
+  expect(said.at(-1)).toMatchObject({ actor: "mock", content: { text: "Edited a.js" } });
+});
+
 test("a wait is journaled once however often the agent tells of it, and so is its end", async () => {
   const mock = await mockAgent();
   const [own, job] = [await hubOver({ mock }), mock.job()];

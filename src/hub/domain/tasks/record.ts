@@ -155,6 +155,16 @@ const namesOf = (artifacts: Artifact[]): Artifact[] =>
   artifacts.slice(0, 100).map(({ artifactId, name }) => ({ artifactId, name, parts: [] }));
 const artifactsOf = (fold: Fold): Artifact[] => fold.view({ historyLength: 0 }).artifacts ?? [];
 const lastStatusIn = (events: StreamEvent[]) => events.findLast((event) => event.statusUpdate)?.statusUpdate?.status;
+
+/** Of the statuses in one write, the last is journaled. A wait or the end must not hide the progress that led to it. */
+function overtakenProgress(events: StreamEvent[], agent: string): string | undefined {
+  const statuses = events.flatMap(({ statusUpdate }) => statusUpdate?.status ?? []);
+  const progress = statuses.findLast(
+    ({ state, message }) => state === "TASK_STATE_WORKING" && message && message.metadata?.[FROM_KEY] !== "hub",
+  );
+  return progress === statuses.at(-1) ? undefined : wordsOf(progress?.message, agent);
+}
+
 const isLargeText = ({ stub }: StoredPart): boolean => stub?.field === "text";
 const ends = ({ events, relayEvents }: Update): boolean =>
   events.some(({ statusUpdate }) => statusUpdate && isTerminal(statusUpdate.status.state)) ||
@@ -193,6 +203,14 @@ export async function advance(
   const byHub = status?.message?.metadata?.[FROM_KEY] === "hub";
   const witness = { actor: byHub ? undefined : delegation.to };
   const data = { task: row.id, state: stateName(row.state) };
+
+  const progress = request === undefined && overtakenProgress(events, row.agent_id);
+  if (progress)
+    await recordStep(batch, delegation, "progress", {
+      actor: delegation.to,
+      data: { task: row.id, state: "working" },
+      content: { text: progress },
+    });
 
   if (isOver(row)) {
     await endTask(batch, delegation, witness, {
