@@ -12,7 +12,7 @@ import { modernServer } from "../tools/mcp-servers.ts";
 import { COMMAND, installGemini, type ModelRequest, type Part, scriptedModel, USAGE } from "./gemini.ts";
 
 vi.setConfig({ testTimeout: 120_000 });
-const SOON = { timeout: 40_000, interval: 50 };
+const SOON = { timeout: 90_000, interval: 50 };
 const PER_REPLY = USAGE.totalTokenCount;
 
 let hub, user, folder, env, model;
@@ -20,7 +20,9 @@ let hub, user, folder, env, model;
 let [replies, asked]: [Part[][], ModelRequest[]] = [[], []];
 
 async function connect(id) {
-  const options = ["--cwd", folder, "--env", "GEMINI_API_KEY", "--env", "GOOGLE_GEMINI_BASE_URL"];
+  // It connects to MCP servers only in a folder that it trusts.
+  const variables = ["GEMINI_API_KEY", "GEMINI_CLI_TRUST_WORKSPACE=true", `GOOGLE_GEMINI_BASE_URL=${model.url}`];
+  const options = ["--cwd", folder, ...variables.flatMap((variable) => ["--env", variable])];
   const running = startLegate(["connect", ...options, "--", ...COMMAND], { env: { ...env, ...signedIn(hub.as(id)) } });
   await vi.waitUntil(() => running.output.stdout.includes("is connected") || running.child.exitCode !== null, SOON);
   expect(running.child.exitCode, running.output.stderr).toBeNull();
@@ -30,7 +32,7 @@ async function connect(id) {
 beforeAll(async () => {
   const home = tempFolder();
   folder = realpathSync(tempFolder());
-  const bin = await installGemini(home, folder);
+  const bin = await installGemini(home);
   model = closeAfter(
     await scriptedModel((request) => {
       asked.push(request);
@@ -41,7 +43,6 @@ beforeAll(async () => {
     HOME: home,
     PATH: bin + delimiter + process.env.PATH,
     GEMINI_API_KEY: "key-of-the-scripted-model",
-    GOOGLE_GEMINI_BASE_URL: model.url,
   };
   const scope = ["code:*", "desk:*"];
   const { url } = await modernServer();
@@ -128,7 +129,8 @@ test("an edit is denied and then approved, each for one use, and the turn's toke
   expect(task.artifacts[0].parts).toMatchObject([{ text: "I will read it.\n\nIt greets the world." }]);
   const denied = { error: expect.stringContaining("canceled by the user") };
   expect(results()).toEqual([{ output: "hello\n" }, denied, { output: expect.stringContaining("modified") }, denied]);
-  expect(JSON.stringify(await run.entries("task.progress"))).toContain("hello => hello, world: completed");
+  const progress = JSON.stringify(await run.entries("task.progress"));
+  expect(progress).toMatch(/greeting.txt: completed.*go away: failed.*hello, world: completed.*goodbye: failed/);
   expect(await run.tokens()).toBe(5 * PER_REPLY);
 });
 

@@ -18,14 +18,10 @@ export const SETTINGS = {
 /** With no model named, it first asks another model which one to use. */
 export const COMMAND = ["gemini", "--acp", "--model", "gemini-2.5-pro"];
 
-/**
- * Installs the program and writes its settings into `home`. It starts MCP servers only in a folder that it trusts.
- * Returns the folder that holds the command `gemini`.
- */
-export async function installGemini(home: string, trusted: string): Promise<string> {
+/** Installs the program and writes its settings into `home`. Returns the folder that holds the command `gemini`. */
+export async function installGemini(home: string): Promise<string> {
   mkdirSync(join(home, ".gemini"), { recursive: true });
   writeFileSync(join(home, ".gemini/settings.json"), JSON.stringify(SETTINGS));
-  writeFileSync(join(home, ".gemini/trustedFolders.json"), JSON.stringify({ [trusted]: "TRUST_FOLDER" }));
   return join(await npm("@google/gemini-cli@0.72.0"), "node_modules/.bin");
 }
 
