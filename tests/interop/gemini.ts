@@ -8,7 +8,7 @@ import { json } from "node:stream/consumers";
 import { npm } from "./programs.ts";
 
 /** Left to its defaults, the program sends usage statistics and looks for updates. */
-export const SETTINGS = {
+const SETTINGS = {
   general: { enableAutoUpdate: false, enableAutoUpdateNotification: false },
   privacy: { usageStatisticsEnabled: false },
   telemetry: { enabled: false },
