@@ -128,7 +128,7 @@ export function registerDemo(program: Command): void {
         "legate demo",
         "legate demo --repo . --base main --head HEAD --once",
         "legate demo --scenario coding-team",
-        'legate demo --scenario coding-team --repo . --agent "opencode acp" --test "make test" --request "Add --quiet"',
+        'legate demo --scenario coding-team --repo . --agent ./my-agent --test "make test" --request "Add --quiet"',
         "legate demo --scenario two-orgs",
         "legate demo --scenario tools",
       ),
