@@ -69,7 +69,10 @@ test.each(blocksIn("cedar"))("the policy in $page, $heading, is valid", async ({
 /** The words of a command line that name no command or option of `legate`. */
 function unknownIn(line) {
   let command = program;
-  const words = line.split(/ (?:--|#|\||&&) /)[0].split(/[\s[\]]+/);
+  const words = line
+    .replace(/"[^"]*"/g, "TEXT")
+    .split(/ (?:--|#|\||&&) /)[0]
+    .split(/[\s[\]]+/);
   while (command.commands.length > 0 && /^[a-z]/.test(words[0] ?? "")) {
     const name = words.shift();
     command = command.commands.find((known) => known.name() === name);
