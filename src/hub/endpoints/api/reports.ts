@@ -14,13 +14,18 @@ export function reportRoutes(api: Api, { store }: Uses<"store">): void {
   const renewing = {
     tags,
     summary: "As an agent, say that these direct or resumable tasks are still running",
-    body: leaseRenewal.extend({
-      attempts: z
-        .array(z.strictObject({ delegation: stepKey, attempt: attemptNumber }))
-        .max(1_000)
-        .default([])
-        .describe("Attempts at resumable tasks. One that is not renewed has lost its task."),
-    }),
+    body: leaseRenewal
+      .extend({
+        attempts: z
+          .array(z.strictObject({ delegation: stepKey, attempt: attemptNumber }))
+          .max(1_000)
+          .default([])
+          .describe("Attempts at resumable tasks. One that is not renewed has lost its task."),
+      })
+      .refine(
+        ({ delegations, attempts }) => delegations.length + attempts.length > 0,
+        "name a delegation or an attempt",
+      ),
     response: { 200: z.object({ renewed: z.array(z.string()) }) },
   };
   api.post("/leases", { schema: renewing }, async ({ caller, body }) => ({
