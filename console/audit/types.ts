@@ -47,6 +47,7 @@ export const TYPES: Record<Entry["type"], Tone> = {
   "policies.refused": "bad",
   "principal.added": "plain",
   "principal.changed": "plain",
+  "notification.failed": "bad",
   "push.failed": "bad",
   "question.answered": "plain",
   "question.asked": "plain",

@@ -143,6 +143,8 @@ function words(entry: Entry): ReactNode[] {
       return [delegate, "refused to cancel its task"];
     case "push.failed":
       return ["A webhook for the task of", delegate, "failed"];
+    case "notification.failed":
+      return [`A notification to ${data.destination} was not delivered`];
     case "approval.requested": {
       if (data.kind === "account") return [who(actor), "needs the account of", who(chain?.[0]), "at", who(target)];
       if (data.kind === "budget") return [who(actor), "asked", who(target), `for ${amountsText(data.budget)} more`];

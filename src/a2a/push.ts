@@ -48,6 +48,23 @@ export interface Notification {
   body: unknown;
 }
 
+/** The value of `SIGNATURE_HEADER`, for a body that goes to `url`. */
+export function pushSignature(
+  signer: Signer,
+  url: string,
+  { task, event }: Pick<Notification, "task" | "event">,
+  bodyDigest: string,
+): Promise<string> {
+  return new SignJWT({ event, body_digest: bodyDigest })
+    .setProtectedHeader({ alg: "ES256", typ: SIGNATURE_TYPE, kid: signer.kid })
+    .setIssuer(signer.issuer)
+    .setSubject(task)
+    .setAudience(url)
+    .setIssuedAt()
+    .setExpirationTime("5m")
+    .sign(signer.privateKey);
+}
+
 /** Makes one attempt, and gives the cause if it failed. The cause never holds the URL's path or a credential. */
 export async function notify(
   config: PushConfig,
@@ -60,14 +77,7 @@ export async function notify(
   const body = via.expand?.(json) ?? json;
   const bodyDigest = typeof body === "string" ? digest(body) : await digestOfPieces(body).catch(() => undefined);
   if (!bodyDigest) return "a large part of the task could not be read";
-  const signature = await new SignJWT({ event: notification.event, body_digest: bodyDigest })
-    .setProtectedHeader({ alg: "ES256", typ: SIGNATURE_TYPE, kid: signer.kid })
-    .setIssuer(signer.issuer)
-    .setSubject(notification.task)
-    .setAudience(config.url)
-    .setIssuedAt()
-    .setExpirationTime("5m")
-    .sign(signer.privateKey);
+  const signature = await pushSignature(signer, config.url, notification, bodyDigest);
   const headers: Record<string, string> = { "content-type": notification.contentType, [SIGNATURE_HEADER]: signature };
   Object.assign(headers, via.trace);
   if (config.token) headers["x-a2a-notification-token"] = config.token;

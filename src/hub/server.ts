@@ -3,7 +3,8 @@ import { once, setMaxListeners } from "node:events";
 import { createServer } from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { FastifyInstance } from "fastify";
-import { approvalSenders } from "./domain/approvals/notify.ts";
+import { warnOfDestinations } from "./domain/approvals/check-destinations.ts";
+import { approvalSenders } from "./domain/approvals/senders.ts";
 import { sweepOverdue } from "./domain/approvals/votes.ts";
 import { sweepCounters } from "./domain/budgets/counters.ts";
 import { forwardedJob } from "./domain/calls/connected/forward.ts";
@@ -161,6 +162,7 @@ export async function startHub(settings: HubConfig, { reload = false }: { reload
     await applyPrincipals(context, reload);
     await applyProviders(context);
     await applyPeers(context);
+    await warnOfDestinations(context);
     await maskingJob(store, keys).run();
     jobs = await jobsOf(context);
     gateway = await startGateway(context);

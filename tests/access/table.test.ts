@@ -169,6 +169,7 @@ test.each([
       (await hub.form("/introspect", { token: work.held }, { bearer: token })).body.active === true,
     "revokes its token": (await hub.statusOf(revocable)) === "revoked",
     "revokes its work": await api(token, "POST", `delegations/${work.delegation}/revoke`),
+    "tests notifications": await api(token, "POST", "notifications/test", {}),
     "reloads policies": await api(token, "POST", "policies/reload"),
   };
   expect(did).toEqual(Object.fromEntries(Object.keys(did).map((deed) => [deed, administers])));

@@ -56,6 +56,7 @@ test.each(blocksIn("yaml"))("the config in $page, $heading, loads", ({ text }) =
   const file = join(folder, "legate.yaml");
   writeFileSync(file, /^url:/m.test(text) ? text : `url: http://127.0.0.1:7420\n${text}`);
   const given = { DATABASE_URL: "postgres://127.0.0.1/legate", ENCRYPTION_KEY: "ab".repeat(32) };
+  Object.assign(given, { SLACK_WEBHOOK_URL: "https://slack.example/hook", TICKETS_SECRET: "A".repeat(32) });
   const env = new Proxy(given, { get: (_, name: string) => given[name] ?? `the-value-of-${name}` });
   expect(() => loadConfig(file, env)).not.toThrow();
 });

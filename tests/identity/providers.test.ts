@@ -39,7 +39,7 @@ async function identityProvider(ending = "") {
     pkce: { required: () => true },
     ttl: { AccessToken: 600, Grant: 600, IdToken: 600, Interaction: 600, Session: 600 },
     // As at Okta, the ID token has the address, and only UserInfo says whether it is verified.
-    claims: { openid: ["sub", "email"], profile: ["preferred_username", "groups", "hd", "email_verified"] },
+    claims: { openid: ["sub", "email"], profile: ["preferred_username", "groups", "hd", "email_verified", "name"] },
     findAccount: (_, sub) => ({ accountId: sub, claims: () => ({ sub, ...people.get(sub) }) }),
     extraTokenClaims: (_, token) => people.get(token.accountId),
     features: {
@@ -130,6 +130,31 @@ describe("sign-in", async () => {
     await expect(finish()).rejects.toThrow("invalid_grant");
     people.set(sub, { preferred_username: "renamed", groups: "owners" });
     expect(await (await begin(sub)).finish()).toMatchObject({ id: user.id, scope: [], groups: ["admin"] });
+  });
+
+  test("takes a name, and an address only while the provider has verified it", async () => {
+    const sub = person({});
+    const after = async (claims) => {
+      people.set(sub, { groups: ["dev"], ...claims });
+      const { name, email } = await (await begin(sub)).finish();
+      return [name, email];
+    };
+    const verified = { email: "dev@acme.example", email_verified: true };
+    expect(await after({ name: "Dev One", email: "lead@acme.example" })).toEqual(["Dev One", undefined]);
+    expect(await after(verified)).toEqual(["Dev One", "dev@acme.example"]);
+    const unusable = { name: "Two\nlines", email: "a@acme.example, b@acme.example", email_verified: true };
+    expect(await after(unusable)).toEqual(["Dev One", "dev@acme.example"]);
+    expect(await after({ email: "lead@acme.example", email_verified: false })).toEqual(["Dev One", undefined]);
+  });
+
+  test("asks UserInfo for an address if the hub mails people", async () => {
+    const mail = { id: "mail", email: { host: "127.0.0.1", from: "hub@acme.example" } };
+    const identityProviders = [{ ...workspace, requiredClaims: {} }];
+    const settings = { url: config.url, identityProviders, approvals: { notify: [mail] } };
+    const context = { store, keys, config: configSchema.parse(settings) };
+    const { url, secrets } = await beginSignIn(context, "corp", { redirectUri: CALLBACK, state: "s" });
+    const back = await visit(url, person({ email: "dev@acme.example", email_verified: true }));
+    expect((await finishSignIn(context, "corp", back, { state: "s", secrets })).email).toBe("dev@acme.example");
   });
 
   test.each([

@@ -8,7 +8,8 @@ import { type Delegation, noteDependent, under } from "../delegation/delegations
 import { type Denial, deny } from "../delegation/rules.ts";
 import type { Gate } from "../policy/policy.ts";
 import { groupMember, join } from "../rooms/rooms.ts";
-import { notifyApprovers, stopNotifying } from "./notify.ts";
+import { destinationsOf } from "./destinations.ts";
+import { notifyOfApproval, stopNotifying } from "./notify.ts";
 
 type Row = Tables["approvals"];
 
@@ -142,7 +143,7 @@ export async function askApproval(batch: Batch, config: Config, asking: Asking):
   await batch.all(query.insertInto("approvals").values(row));
   await noteDependent(batch, delegation.id);
   await admitApprovers(batch, delegation, kind, gates);
-  await notifyApprovers(batch, config, id, gates);
+  if (destinationsOf(config).length > 0) await notifyOfApproval(batch, id);
   batch.notify(APPROVALS);
   return approvalFrom(row);
 }
@@ -154,7 +155,7 @@ export async function markSettled(
   status: Exclude<Row["status"], "pending">,
   reason: string,
 ): Promise<void> {
-  await stopNotifying(batch, approval.id);
+  await stopNotifying(batch, approval.id, status === "expired");
   const changed_seq = await append(batch, {
     type: "approval.settled",
     target: approval.target,

@@ -1,67 +1,49 @@
-import type { Config } from "../../platform/config/schema.ts";
-import { idsOf } from "../../platform/monitoring/log.ts";
-import { spanFor } from "../../platform/monitoring/span.ts";
-import type { Message, Sender } from "../../platform/outbox/deliver.ts";
+import { append } from "../../platform/journal/append.ts";
 import { type Destination, dequeue, enqueue } from "../../platform/outbox/queue.ts";
-import { type Batch, query } from "../../platform/store/index.ts";
-import { type Delegation, findDelegation } from "../delegation/delegations.ts";
-import type { Gate } from "../policy/policy.ts";
-import type { Uses } from "../services.ts";
-import type { Announcement, Channel } from "./channels/channel.ts";
-import { webhook } from "./channels/webhook.ts";
+import type { Batch } from "../../platform/store/index.ts";
 
-/** Each recipient on each channel is told of a new approval at least once, unless it is settled first. */
-const CHANNELS: Channel[] = [webhook];
+/**
+ * People are told of what waits for them at least once, unless it is settled first. The write that asks enqueues one
+ * row. `senders.ts` turns that into a row for each recipient, so that asking never waits for a search of the directory.
+ */
 
-export async function notifyApprovers(batch: Batch, config: Config, approval: string, gates: Gate[]): Promise<void> {
-  for (const { name: sender, recipients } of CHANNELS)
-    for (const recipient of recipients(config, gates))
-      await enqueue(batch, { sender, subject: approval, recipient }, recipient);
+/** The outbox stores these, so they must never change. */
+export const SENDERS = {
+  routing: "approvals routing",
+  slack: "approvals slack",
+  email: "approvals email",
+  webhook: "approvals webhook",
+} as const;
+
+/** `told` is how many of its gates have been announced already. Gates are only ever added. */
+export const notifyOfApproval = (batch: Batch, approval: string, told: number = 0): Promise<void> =>
+  enqueue(batch, { sender: SENDERS.routing, subject: approval, recipient: String(told) }, "approvals");
+
+export const notifyOfQuestion = (batch: Batch, question: string, person: string): Promise<void> =>
+  enqueue(batch, { sender: SENDERS.routing, subject: question, recipient: person }, "questions");
+
+/** A recipient is a destination's id and, for mail to one person, their id. It is stored, so it holds no address. */
+export const recipientOf = (destination: string, user?: string): string =>
+  user === undefined ? destination : `${destination} ${user}`;
+
+export const partsOf = (recipient: string) => recipient.split(" ") as [destination: string, user?: string];
+
+/** Outside any room, since how the hub reaches people is for its admins. */
+export async function recordUndelivered(
+  batch: Batch,
+  { subject, recipient }: Destination,
+  cause: string,
+): Promise<void> {
+  const [destination, target] = partsOf(recipient);
+  await append(batch, { type: "notification.failed", target, data: { destination, about: subject, cause } });
 }
 
-export async function stopNotifying(batch: Batch, approval: string): Promise<void> {
-  for (const { name } of CHANNELS) await dequeue(batch, name, [approval]);
-}
-
-export function approvalSenders(services: Uses<"store" | "config" | "keys" | "log" | "tracer" | "closing">): Sender[] {
-  const { store, config, log, tracer } = services;
-
-  async function next(channel: Channel, { subject: id, recipient }: Destination): Promise<Message | undefined> {
-    const row = await store.one(query.selectFrom("approvals").selectAll().where("id", "=", id));
-    if (!row) return undefined;
-    // It stays owed until it is settled, since another node's config may name the recipient, as in a rolling restart.
-    if (!channel.recipients(config, JSON.parse(row.gates)).includes(recipient))
-      return { send: async () => "this node's config does not name the recipient" };
-    const delegation = (await findDelegation(store, row.delegation_id)) as Delegation;
-    const announcement: Announcement = {
-      type: "approval.requested",
-      id,
-      kind: row.kind,
-      requester: row.requester,
-      target: row.target,
-      chain: delegation.chain,
-      scope: JSON.parse(row.scope),
-      ...(row.budget !== null && { budget: JSON.parse(row.budget) }),
-      gates: JSON.parse(row.gates),
-      room: row.room_id,
-      deadline: new Date(row.deadline).toISOString(),
-      url: `${config.url}/api/v1/approvals/${id}`,
-    };
-    const post = () =>
-      channel.send(services, { recipient, announcement, seq: row.seq }).catch((error: Error) => error.message);
-    return {
-      async send() {
-        const cause = await spanFor(tracer, channel.name, delegation, post, Boolean);
-        if (cause) log.warn({ approval: id, ...idsOf(delegation), cause }, `the ${channel.name} failed`);
-        return cause;
-      },
-    };
+/** Nothing more is sent about this approval or question. One that `expired` may have done so for want of a message. */
+export async function stopNotifying(batch: Batch, id: string, expired: boolean = false): Promise<void> {
+  for (const owed of await dequeue(batch, Object.values(SENDERS), [id])) {
+    if (owed.failures > 0)
+      await recordUndelivered(batch, owed, `it was settled after ${owed.failures} failed attempt(s) to deliver`);
+    else if (expired && owed.sender !== SENDERS.routing)
+      await recordUndelivered(batch, owed, "it expired while its message was held back");
   }
-
-  return CHANNELS.map((channel) => ({
-    name: channel.name,
-    backoff: { firstMs: 500, maxMs: 300_000 },
-    perOwner: 8,
-    next: (destination) => next(channel, destination),
-  }));
 }

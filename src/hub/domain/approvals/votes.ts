@@ -14,7 +14,9 @@ import { memberOf } from "../federation/federated.ts";
 import { evaluatePolicy, policyInputOf } from "../policy/evaluate.ts";
 import type { Gate } from "../policy/policy.ts";
 import { APPROVALS, type Approval, admitApprovers, findApproval, markSettled, type Vote } from "./approvals.ts";
+import { destinationsOf } from "./destinations.ts";
 import { gatesBeyond } from "./gates.ts";
+import { notifyOfApproval } from "./notify.ts";
 import { grantScope, problemOfDenial } from "./step-up.ts";
 
 /** What `authorize` needs to know of an approval. */
@@ -141,6 +143,8 @@ export async function vote(
   if (typeof gates === "string") return settle(batch, approval, delegation, "denied", gates);
 
   await admitApprovers(batch, delegation, approval.kind, gates);
+  if (gates.length > approval.gates.length && destinationsOf(config).length > 0)
+    await notifyOfApproval(batch, id, approval.gates.length);
   for (const gate of gates) if (!(await isPassed(batch, gate, votes))) return undefined;
   return settle(batch, approval, delegation, "approved", `approved by ${votes.map(({ by }) => by).join(", ")}`);
 }

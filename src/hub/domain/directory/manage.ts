@@ -126,8 +126,11 @@ export async function changePrincipal(
   return store.write(async (batch) => {
     const current = await requireEditable(batch, kind, id);
     const { origin } = current;
-    if (origin === "provider" && Object.keys(patch).some((key) => !["id", "disabled", "binding"].includes(key))) {
-      const detail = `${id} comes from an identity provider; only disabled and binding can be changed here`;
+    if (
+      origin === "provider" &&
+      Object.keys(patch).some((key) => !["id", "disabled", "binding", "email"].includes(key))
+    ) {
+      const detail = `${id} comes from an identity provider; only disabled, binding and email can be changed here`;
       throw new Problem("conflict", "from_provider", detail);
     }
     const merged = Object.entries({ ...(await definitionOf(batch, keys, current)), ...patch });

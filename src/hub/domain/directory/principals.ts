@@ -179,7 +179,8 @@ export async function savePrincipal(
       kind,
       status: row.status,
       origin,
-      settings,
+      // An entry's data can never be erased, so a person's name and address stay out of it.
+      settings: { ...settings, name: undefined, email: undefined },
       newPassword: row.password_hash !== (before?.password_hash ?? null),
       newAuth: !sameAuth,
       newSecret: row.secret_digest !== (before?.secret_digest ?? null),

@@ -7,6 +7,7 @@ import { Problem } from "../../platform/problem.ts";
 import { type Batch, type Finder, query, type Sql, type Tables, table } from "../../platform/store/index.ts";
 import { authorize, type DelegationFacts, problemFor, type QuestionFacts } from "../access/authorize.ts";
 import type { Caller, Place } from "../access/caller.ts";
+import { notifyOfQuestion, stopNotifying } from "../approvals/notify.ts";
 import { type Delegation, findDelegation, noteDependent } from "../delegation/delegations.ts";
 import { activePrincipal } from "../directory/principals.ts";
 import { memberSince } from "./rooms.ts";
@@ -50,7 +51,13 @@ export async function openQuestion(sql: Finder, delegation: string): Promise<Que
 
 async function close(batch: Batch, { id }: Question, status: Question["status"], seq: number): Promise<void> {
   await batch.all(query.updateTable("questions").set({ status, closed_seq: seq }).where("id", "=", id));
+  await stopNotifying(batch, id);
   batch.notify(questionTopic(id));
+}
+
+/** A question between agents tells nobody. */
+async function notifyIfPerson(batch: Batch, question: string, to: string): Promise<void> {
+  if ((await activePrincipal(batch, to))?.kind === "user") await notifyOfQuestion(batch, question, to);
 }
 
 /** The task has ended, or has gone on without an answer. */
@@ -111,6 +118,7 @@ export async function askQuestion(
   };
   await batch.all(query.insertInto("questions").values(question));
   await noteDependent(batch, place.delegation);
+  await notifyIfPerson(batch, id, target);
   return question;
 }
 
@@ -168,6 +176,7 @@ export async function passUp(
   if (refusal || above === undefined || isForeign(above))
     return refusal ?? new Problem("conflict", "nobody_above", "there is nobody to pass this question up to");
   await batch.all(query.updateTable("questions").set({ to_id: above }).where("id", "=", question.id));
+  await notifyIfPerson(batch, question.id, above);
   await append(batch, {
     type: "question.passed",
     actor: by.id,

@@ -29,6 +29,7 @@ import { delegationRoutes } from "./delegations.ts";
 import { entryRoutes } from "./entries.ts";
 import { grantRoutes } from "./grants.ts";
 import { keyRoutes } from "./keys.ts";
+import { notificationRoutes } from "./notifications.ts";
 import { operationRoutes } from "./operations.ts";
 import { peerRoutes } from "./peers.ts";
 import { policyRoutes } from "./policies.ts";
@@ -90,6 +91,7 @@ async function guardedRoutes(app: FastifyInstance, context: Services, relays: Re
   artifactRoutes(api, context);
   questionRoutes(api, context, relays);
   approvalRoutes(api, context);
+  notificationRoutes(api, context);
   policyRoutes(api, context);
   entryRoutes(api, context);
   auditRoutes(api, context);

@@ -29,6 +29,8 @@ export const principalView = z
     disabled: z.boolean(),
     scope: names,
     groups: names.optional(),
+    name: z.string().optional().describe("A user's display name"),
+    email: z.string().optional(),
     budgets: z.array(z.object({ unit: z.string(), limit: z.string(), per: z.string() })).optional(),
     url: z.string().optional(),
     connect: z.boolean().optional(),

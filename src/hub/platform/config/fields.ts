@@ -25,6 +25,17 @@ export const text = (max: number): z.ZodString =>
     .max(max, `must be at most ${max} characters`)
     .refine((value) => !/[\0\p{Surrogate}]/u.test(value), "must not hold NUL or an unpaired surrogate");
 
+/** One bare address, so that it can add no recipient or header to a message. */
+export const emailAddress = z
+  .string()
+  .max(254)
+  .regex(z.regexes.html5Email, "must be one email address, such as name@example.com");
+
+export const displayName = text(128).refine(
+  (name) => /^[^\p{Cc}\u2028\u2029]+$/u.test(name),
+  "must be one line of text",
+);
+
 /** A client secret or a user's API key. */
 export const secret = text(512).min(16, "must be at least 16 characters; make one with `openssl rand -base64 32`");
 

@@ -98,6 +98,9 @@ function readFiles(config: Record<string, unknown>, folder: string, faults: Faul
       read(principal, [list, index, "certificate"], "pem");
     }
   }
+  const { notify } = isObject(config.approvals) ? config.approvals : { notify: [] };
+  for (const [index, destination] of (Array.isArray(notify) ? notify : []).entries())
+    read(destination?.email, ["approvals", "notify", index, "email", "ca"], "pem");
   read(config.cards, ["cards", "keys"], "json");
   for (const [index, agent] of (Array.isArray(config.agents) ? config.agents : []).entries()) {
     for (const key of ["card", "cardKeys"]) read(agent, ["agents", index, key], "json");

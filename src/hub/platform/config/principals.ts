@@ -6,7 +6,21 @@ import { MAX_KEYS } from "../../../a2a/card/signature.ts";
 import { excess } from "../../../authority/scope.ts";
 import { isObject } from "../../../net/json.ts";
 import { budgets } from "./budgets.ts";
-import { anyId, certificate, checkTls, flag, httpUrl, id, listOf, pem, scopes, secret, text } from "./fields.ts";
+import {
+  anyId,
+  certificate,
+  checkTls,
+  displayName,
+  emailAddress,
+  flag,
+  httpUrl,
+  id,
+  listOf,
+  pem,
+  scopes,
+  secret,
+  text,
+} from "./fields.ts";
 import { perUser } from "./per-user.ts";
 import { redirectUri } from "./redirect-uri.ts";
 import { checkProxied, proxyFields } from "./resources.ts";
@@ -187,6 +201,8 @@ export const DEFINITIONS = {
       .optional()
       .describe("The user's secret, which also works as `X-API-Key` at the gateway. No two users may share one."),
     password: password.optional().describe("A password of at least 12 characters, for signing in with a browser."),
+    name: displayName.optional().describe("The user's name, which notifications show beside their id."),
+    email: emailAddress.optional().describe("The address at which the user is told of what waits for them."),
     groups: listOf(id, 256)
       .default([])
       .describe("The groups that policies and approvals see. Members of `admin` manage the hub and read every room."),

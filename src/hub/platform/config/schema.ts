@@ -6,6 +6,7 @@ import { loadLimits } from "../limits/settings.ts";
 import { tracing } from "../monitoring/tracing.ts";
 import { certificate, checkTls, count, duration, flag, httpUrl, id, issuerUrl, listOf, pem } from "./fields.ts";
 import { typosInConfig } from "./names.ts";
+import { notify } from "./notify.ts";
 import { peers } from "./peers.ts";
 import { DEFINITIONS, pinnedKeys } from "./principals.ts";
 import { identityProviders } from "./providers.ts";
@@ -74,6 +75,7 @@ const settings = z.strictObject({
         .prefault("24h")
         .describe("How long a request waits for approval, unless its policy has a `@deadline`."),
       webhook: httpUrl.optional().describe("A URL to which the hub posts each request that needs approval."),
+      notify: notify.describe("The Slack, email and webhook destinations that are told of approvals and questions."),
     })
     .prefault({})
     .describe("Requests that wait for a person."),

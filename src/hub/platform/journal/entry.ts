@@ -66,6 +66,7 @@ export const ENTRY_TYPES = [
   "definition.restored",
   "definition.accepted",
   "push.failed",
+  "notification.failed",
   "resource.accessed",
   "resource.refused",
   "peer.added",

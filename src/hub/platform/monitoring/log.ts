@@ -93,6 +93,7 @@ const INFO_TYPES = new Set<string>([
   "task.gap",
   "task.cancel_refused",
   "push.failed",
+  "notification.failed",
   "peer.problem",
   "content.erased",
 ] satisfies EntryType[]);

@@ -25,6 +25,7 @@ export class Metrics {
   readonly latency = this.#histogram("request_seconds", "Time to a reply, or to the start of a stream", ["door"]);
   readonly streams = this.gauge("open_streams", "Event streams that callers hold open", ["door"]);
   readonly jobFailures = this.#counter("job_failures", "Turns of a background job that failed", ["name"]);
+  readonly notifications = this.#counter("notifications", "Attempts to tell people", ["channel", "outcome"]);
   readonly #decisions = this.#counter("decisions", "Decisions committed", ["action", "outcome", "rule"]);
   readonly #ended = this.#counter("tasks_ended", "Tasks whose end was committed", ["state"]);
   readonly #entries = this.#counter("entries", "Journal entries committed", ["type"]);
@@ -35,6 +36,7 @@ export class Metrics {
   constructor() {
     // A rate cannot be taken of a series that first appears with its first event.
     for (const state of END_STATES) this.#ended.inc({ state }, 0);
+    this.#entries.inc({ type: "notification.failed" }, 0);
   }
 
   count({ size, seconds, events }: Commit): void {

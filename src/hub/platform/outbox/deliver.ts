@@ -22,6 +22,8 @@ export interface Sender {
 }
 
 export interface Message {
+  /** It is not to be sent yet, which is no failure. `next` is asked again after this long. */
+  waitMs?: number;
   /**
    * Makes one attempt, within a deadline of its own. It fails by throwing or by giving the cause. `failures` counts the
    * attempts before it that failed in a row. Without it, the message is skipped.
@@ -82,6 +84,10 @@ async function drain({ store, node, closing }: Dependencies, sender: Sender, due
   while (held && !closing.aborted) {
     const seen = held;
     const message = await sender.next(seen);
+    if (message?.waitMs !== undefined) {
+      const due_at = databaseNowPlus(message.waitMs);
+      return void (await store.write((batch) => batch.all(claimed.set({ node: null, due_at }))));
+    }
     const cause = await message?.send?.(seen.failures).catch((error: Error) => error.message);
     // The shutdown cut it short, which is no failure of the receiver's.
     if (cause !== undefined && closing.aborted) break;

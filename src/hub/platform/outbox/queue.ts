@@ -1,4 +1,4 @@
-import { type Batch, databaseNow, prepared, query, type Tables } from "../store/index.ts";
+import { type Batch, databaseNow, databaseNowPlus, prepared, query, type Tables } from "../store/index.ts";
 
 /**
  * The outbox has a row for each destination that is owed something. The messages stay in the sender's own tables, and
@@ -40,10 +40,24 @@ export async function resetBackoff(batch: Batch, destination: Destination): Prom
   await batch.all(updateDestination(destination).set({ due_at: databaseNow, failures: 0, failing_since: null }));
 }
 
-/** Stops deliveries about these subjects, to one recipient or to all. An attempt that is under way may still arrive. */
-export async function dequeue(batch: Batch, sender: string, subjects: string[], recipient?: string): Promise<void> {
-  const rows = query.deleteFrom("outbox").where("sender", "=", sender).where("subject", "in", subjects);
-  await batch.all(recipient === undefined ? rows : rows.where("recipient", "=", recipient));
+/** Sends nothing that an owner is now owed for this long, as when its receiver has asked for a pause. */
+export async function postpone(batch: Batch, sender: string, owner: string, ms: number): Promise<void> {
+  const rows = query.updateTable("outbox").where((where) => where.and({ sender, owner }));
+  await batch.all(rows.where("due_at", "<", databaseNowPlus(ms)).set({ due_at: databaseNowPlus(ms) }));
+}
+
+/**
+ * Stops deliveries about these subjects, to one recipient or to all, and gives what was still owed. An attempt that is
+ * under way may still arrive.
+ */
+export function dequeue(
+  batch: Batch,
+  senders: string | string[],
+  subjects: string[],
+  recipient?: string,
+): Promise<Tables["outbox"][]> {
+  const rows = query.deleteFrom("outbox").where("sender", "in", [senders].flat()).where("subject", "in", subjects);
+  return batch.all((recipient === undefined ? rows : rows.where("recipient", "=", recipient)).returningAll());
 }
 
 /** For another folder's query: a sender's destinations that are owed something and have not been given up on. */

@@ -1,34 +1,40 @@
-import type { Budget } from "../../../../authority/budget.ts";
-import type { Config } from "../../../platform/config/schema.ts";
-import type { Gate } from "../../policy/policy.ts";
 import type { Uses } from "../../services.ts";
+import type { Destination } from "../destinations.ts";
 
-/** What is waiting, and where to decide it. What people and agents wrote stays in the hub. */
-export interface Announcement {
-  type: "approval.requested";
+/** One message. Its title and lines are plain text, each on one short line. */
+export interface Notice {
+  /** The same in every attempt, so that a receiver can drop a repeat. */
   id: string;
-  kind: string;
-  requester: string;
-  target: string;
-  chain: string[];
-  scope: string[];
-  /** Of the kind `budget`: how much more is asked for. */
-  budget?: Budget;
-  gates: Gate[];
-  room: string;
-  deadline: string;
-  url: string;
+  /** The approval or question, and the entry that asked. */
+  about: string;
+  seq: number;
+  title: string;
+  lines: string[];
+  /** The console's page for it. It carries no credential, and opening it decides nothing. */
+  link: string;
+  /** The same, for a program. */
+  event?: Record<string, unknown>;
 }
 
-/** A way to tell people that an approval waits. Each is a file in this folder, and is listed in `../notify.ts`. */
+export interface Outcome {
+  delivered: boolean;
+  /** What the receiver said. It is logged and journaled, so it holds no URL, address or credential. */
+  answer: string;
+  /** Another attempt would be refused too. */
+  permanent?: boolean;
+  /** The receiver wants nothing for this long. */
+  retryAfterMs?: number;
+}
+
+/** A way to tell people. Each is a file in this folder, and is listed in `index.ts`. */
 export interface Channel {
-  /** It names the span, and is stored with what is due, so it must never change. */
-  name: string;
-  /** Whom to tell of an approval with these gates. The names are stored, so they hold no secret. */
-  recipients(config: Config, gates: Gate[]): string[];
-  /** One attempt, within a deadline. It fails by throwing or by giving the cause. `seq` is the approval's entry. */
+  /** How many messages a node has under way to one destination. */
+  atOnce: number;
+  /** The receiver's own limit for one destination. */
+  pace?: { perSecond: number; burst: number };
+  /** One attempt, which ends when `signal` aborts. `address` is that of the person whom it is for, if it is for one. */
   send(
-    services: Uses<"config" | "keys" | "closing">,
-    notice: { recipient: string; announcement: Announcement; seq: number },
-  ): Promise<string | undefined>;
+    services: Uses<"keys">,
+    delivery: { destination: Destination; address?: string; notice: Notice; signal: AbortSignal },
+  ): Promise<Outcome>;
 }

@@ -6,6 +6,7 @@ import type { Keys } from "../../../platform/keys/index.ts";
 import { newSecret } from "../../../platform/keys/secret.ts";
 import { notFound, Problem } from "../../../platform/problem.ts";
 import { query } from "../../../platform/store/index.ts";
+import { destinationsOf, isPersonal } from "../../approvals/destinations.ts";
 import type { User } from "../../directory/principal.ts";
 import { activePrincipal } from "../../directory/principals.ts";
 import type { Uses } from "../../services.ts";
@@ -95,6 +96,7 @@ export async function finishSignIn(
     const needsGroups = Object.keys(provider.groups).length > 0 && !hasOverage(provider, idToken);
     const needed = Object.keys(provider.requiredClaims).map((name) => [name]);
     if ("email" in provider.requiredClaims) needed.push(["email_verified"]);
+    if (destinationsOf(context.config).some(isPersonal)) needed.push(["email"], ["email_verified"]);
     if (needsGroups) needed.push(provider.groupsClaim);
     const thin = needed.some((path) => claimAt(idToken, path) === undefined);
     const ask = thin && client.serverMetadata().userinfo_endpoint !== undefined;

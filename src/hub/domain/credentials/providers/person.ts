@@ -1,5 +1,6 @@
 import { digest } from "../../../../authority/claims.ts";
 import { isObject } from "../../../../net/json.ts";
+import { displayName, emailAddress } from "../../../platform/config/fields.ts";
 import type { Provider } from "../../../platform/config/providers.ts";
 import { Problem } from "../../../platform/problem.ts";
 
@@ -8,6 +9,8 @@ export interface Person {
   subject: string;
   /** Only to make their id readable. */
   name: string;
+  /** How to name and reach them. What the claims are silent on is left out, and an unverified address is null. */
+  profile?: { name?: string; email?: string | null };
   /** Those of their groups that the settings map; or why the token does not list them. */
   groups: string[] | "absent" | "overage";
   /** A digest of each value of `requiredClaims` that they have. */
@@ -52,6 +55,11 @@ function groupsIn(provider: Provider, claims: Record<string, unknown>): Person["
   return Object.keys(provider.groups).filter((group) => [listed].flat().includes(group));
 }
 
+function profileIn({ name, email, email_verified: verified }: Record<string, unknown>): Person["profile"] {
+  const address = String(verified) === "true" ? emailAddress.safeParse(email).data : undefined;
+  return { name: displayName.safeParse(name).data, email: String(verified) === "false" ? null : address };
+}
+
 export function personFrom(provider: Provider, claims: Record<string, unknown>, subjectClaim: string): Person {
   const subject = claimAt(claims, [subjectClaim]);
   if (typeof subject !== "string" || !/^[ -~]{1,255}$/.test(subject))
@@ -60,6 +68,7 @@ export function personFrom(provider: Provider, claims: Record<string, unknown>, 
   return {
     subject,
     name: name ?? "",
+    profile: profileIn(claims),
     groups: groupsIn(provider, claims),
     claims: requiredClaimsIn(provider, claims),
     asOf: Math.floor(Math.min(Number(claims.iat), Date.now() / 1000)),

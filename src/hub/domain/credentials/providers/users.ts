@@ -62,13 +62,15 @@ async function applyClaims(
   id: string,
   provider: Provider | undefined,
   { groups, claims }: ProviderClaims,
+  profile: Person["profile"] = {},
 ): Promise<Refusal | undefined> {
   const before = (await findPrincipal(batch, id)) as User | undefined;
   const mapped = Object.entries(provider?.groups ?? {}).filter(([name]) => groups.includes(name));
   const unmet = provider && unmetClaim(provider, claims);
   const grants = unmet ? [] : [...mapped.map(([, grant]) => grant), ...(provider?.everyone ? [provider.everyone] : [])];
   const union = (key: "scope" | "groups"): string[] => [...new Set(grants.flatMap((grant) => grant[key]))].sort();
-  const kept = { id, disabled: before?.disabled, binding: before?.binding };
+  const { name = before?.name, email = before?.email } = profile;
+  const kept = { id, disabled: before?.disabled, binding: before?.binding, name, email: email ?? undefined };
   const { data } = DEFINITIONS.user.safeParse({ ...kept, scope: union("scope"), groups: union("groups") });
   const reason = !data
     ? "your groups together give more scopes or groups than one user may have"
@@ -118,7 +120,14 @@ async function provisionIn(
   const said = { groups: Array.isArray(person.groups) ? person.groups : [], claims: person.claims };
   const stale = known !== undefined && person.asOf < known.as_of;
   if (!known && person.groups === "overage") return refuse(overage(provider));
-  const fault = await applyClaims(batch, keys, id, provider, stale && stored ? stored : said);
+  const fault = await applyClaims(
+    batch,
+    keys,
+    id,
+    provider,
+    stale && stored ? stored : said,
+    stale ? {} : person.profile,
+  );
   if (!stale && (known || !fault)) {
     const latest = { groups: JSON.stringify(said.groups), claims: JSON.stringify(said.claims), as_of: person.asOf };
     await batch.all(
