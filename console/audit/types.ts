@@ -34,6 +34,7 @@ export const TYPES: Record<Entry["type"], Tone> = {
   "grant.given": "plain",
   "grant.revoked": "warn",
   "hub.moved": "plain",
+  "hub.rekeyed": "plain",
   "hub.restored": "warn",
   "key.added": "plain",
   "key.revoked": "warn",

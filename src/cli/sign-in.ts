@@ -2,6 +2,7 @@ import { existsSync } from "node:fs";
 import { type Command, Option } from "commander";
 import { variable } from "../net/variable.ts";
 import type { Credentials } from "../sdk/credentials.ts";
+import { secretInEnvironment } from "../sdk/files.ts";
 import type { HubLink } from "../sdk/hub-link.ts";
 import { UsageError } from "./failure.ts";
 import { notEmpty } from "./input.ts";
@@ -26,7 +27,12 @@ export function withSignIn(command: Command): Command {
     .addOption(fromFile("-c, --config <file>", `sign in from a hub's config (default: ./${DEFAULT_CONFIG})`))
     .addOption(fromFile("--as <id>", "a principal in that config (default: the first admin user)"))
     .addOption(option("--hub <url>", "a hub's URL, in place of a config (default: LEGATE_HUB)"))
-    .addOption(option("--id <id>", "who you are there (default: LEGATE_ID); the secret is LEGATE_SECRET"));
+    .addOption(
+      option(
+        "--id <id>",
+        "who you are there (default: LEGATE_ID); the secret is LEGATE_SECRET, or in LEGATE_SECRET_FILE",
+      ),
+    );
 }
 
 export async function fromConfig({ config, as }: SignInOptions, env?: NodeJS.ProcessEnv): Promise<Credentials> {
@@ -47,14 +53,15 @@ export async function fromConfig({ config, as }: SignInOptions, env?: NodeJS.Pro
 
 function fromEnvironment(options: SignInOptions): Credentials {
   const { hub = variable("LEGATE_HUB"), id = variable("LEGATE_ID") } = options;
-  const secret = variable("LEGATE_SECRET");
+  const secret = secretInEnvironment();
   if (!hub) throw new UsageError("no hub is named: pass --hub or set LEGATE_HUB (with a config, use --as, not --id)");
   if (!/^https?:$/.test(URL.parse(hub)?.protocol ?? ""))
     throw new UsageError("the hub's URL must start with http:// or https://");
   const saved = secret ? undefined : savedCredentials(hub);
   if (saved && (id || saved.id) === saved.id) return saved;
   if (!id) throw new UsageError("no id is named: pass --id or set LEGATE_ID, or run `legate login`");
-  if (!secret) throw new UsageError(`set LEGATE_SECRET to the API key or secret of ${id}`);
+  if (!secret)
+    throw new UsageError(`set LEGATE_SECRET to the API key or secret of ${id}, or LEGATE_SECRET_FILE to its file`);
   return { hub, id, secret };
 }
 

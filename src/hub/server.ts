@@ -3,6 +3,7 @@ import { once, setMaxListeners } from "node:events";
 import { createServer } from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { FastifyInstance } from "fastify";
+import { followTlsFrom } from "../net/tls-files.ts";
 import { approvalSenders } from "./domain/approvals/notify.ts";
 import { sweepOverdue } from "./domain/approvals/votes.ts";
 import { sweepCounters } from "./domain/budgets/counters.ts";
@@ -139,11 +140,13 @@ export async function startHub(settings: HubConfig, { reload = false }: { reload
     tracing = await startTracing(config.tracing, node, log);
     await lease.renew();
     const limits = new Limits(config.limits, store, log);
+    const { cert, key, clientCa, files } = config.tls;
     context = {
       config,
       limits,
       store,
       keys,
+      tls: followTlsFrom({ cert, key, ca: clientCa }, { ...files, ca: files?.clientCa }, log),
       node,
       lease,
       replicas: new Replicas(),

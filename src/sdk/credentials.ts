@@ -1,11 +1,15 @@
 import { createPrivateKey, generateKeyPairSync, type KeyObject, randomBytes, randomUUID, scrypt } from "node:crypto";
 import { SignJWT } from "jose";
-import { Agent, type Dispatcher } from "undici";
+import type { Dispatcher } from "undici";
 import { Prover } from "../authority/dpop.ts";
+import type { TextOrFile } from "../net/follow-files.ts";
 import type { OutboundRequest } from "../net/http.ts";
 import { NO_REFERENCE } from "../net/reference.ts";
+import type { Tls } from "../net/tls-files.ts";
 import { variable } from "../net/variable.ts";
+import { ClientTls } from "./client-tls.ts";
 import { LegateError } from "./error.ts";
+import { followSecret, secretInEnvironment } from "./files.ts";
 
 /** What one agent's own authentication takes. Its card says where each goes. */
 export interface AgentCredentials {
@@ -22,10 +26,10 @@ export interface Credentials {
   hub?: string;
   /** The principal's id. Default: `LEGATE_ID`. */
   id?: string;
-  /** An agent's or a resource's `secret`, or a user's `apiKey`. Default: `LEGATE_SECRET`. */
-  secret?: string;
+  /** An agent's or a resource's `secret`, or a user's `apiKey`. Default: `LEGATE_SECRET`, or the file that `LEGATE_SECRET_FILE` names. */
+  secret?: TextOrFile;
   /** A private key, as PEM or JWK text, whose public half is in the principal's `jwks`. */
-  privateKey?: string;
+  privateKey?: TextOrFile;
   /**
    * For `legate login`, in place of credentials: gives the user's current login token. It is called as each runs out.
    * @internal
@@ -36,10 +40,10 @@ export interface Credentials {
   /** By agent id, for direct calls. An agent whose security they do not meet is called through the gateway. */
   agentCredentials?: Record<string, AgentCredentials>;
   /** In PEM: the client certificate and its key, and the authorities that servers are checked against. */
-  tls?: { cert?: string; key?: string; ca?: string };
+  tls?: { cert?: TextOrFile; key?: TextOrFile; ca?: TextOrFile };
 }
 
-function setting(name: "hub" | "id" | "secret", given: Credentials): string {
+function setting(name: "hub" | "id", given: Credentials): string {
   const key = `LEGATE_${name.toUpperCase()}`;
   const value = given[name] ?? variable(key);
   if (!value) throw new LegateError("not_configured", `${name} is not set: pass it, or set ${key}`);
@@ -83,9 +87,9 @@ export class Identity {
   readonly dispatcher: Dispatcher | undefined;
   readonly hasCertificate: boolean;
   readonly #agentCredentials: Map<string, AgentCredentials>;
-  readonly #secret: string | undefined;
-  readonly #certificateKey: string | undefined;
-  readonly #assertionKey: { key: KeyObject; alg: string } | undefined;
+  readonly #secret: (() => string) | undefined;
+  readonly #tls: ClientTls | undefined;
+  readonly #assertionKey: (() => { key: KeyObject; alg: string }) | undefined;
 
   constructor(credentials: Credentials) {
     const { privateKey, binding, tls } = credentials;
@@ -96,14 +100,31 @@ export class Identity {
       throw new LegateError("not_configured", 'binding must be "dpop"; for mutual TLS, pass tls');
     this.hub = hub.origin + hub.pathname.replace(/\/+$/, "");
     this.id = setting("id", credentials);
-    this.#assertionKey = privateKey === undefined ? undefined : assertionKey(privateKey);
+    this.#assertionKey = privateKey === undefined ? undefined : followSecret("privateKey", privateKey, assertionKey);
     const needsSecret = !this.#assertionKey && !tls?.cert && !credentials.login;
-    this.#secret = needsSecret ? setting("secret", credentials) : (credentials.secret ?? variable("LEGATE_SECRET"));
+    const secret = credentials.secret ?? secretInEnvironment();
+    if (needsSecret && !secret)
+      throw new LegateError("not_configured", "secret is not set: pass it, or set LEGATE_SECRET or LEGATE_SECRET_FILE");
+    this.#secret = secret ? followSecret("secret", secret, String) : undefined;
     this.prover = binding && new Prover(generateKeyPairSync("ec", { namedCurve: "P-256" }).privateKey);
-    this.#certificateKey = tls?.key;
+    this.#tls = tls && new ClientTls(tls);
     this.hasCertificate = tls?.cert !== undefined;
     this.#agentCredentials = new Map(Object.entries(credentials.agentCredentials ?? {}));
-    this.dispatcher = tls && new Agent({ connect: tls });
+    this.dispatcher = this.#tls?.current.dispatcher;
+  }
+
+  /** The certificate that new tokens are bound to. */
+  get certificate(): string | undefined {
+    return this.#tls?.current.tls().cert;
+  }
+
+  /** For a connection that presents `token`, and that no dispatcher makes. */
+  tlsFor(token: string): Tls | undefined {
+    return this.#tls?.beside(claimsText(token)).tls();
+  }
+
+  dispatcherFor(token: string | undefined): Dispatcher | undefined {
+    return token === undefined ? this.dispatcher : this.#tls?.beside(claimsText(token)).dispatcher;
   }
 
   credentialsFor(agent: string): AgentCredentials | undefined {
@@ -113,7 +134,8 @@ export class Identity {
   /** 32 bytes that every holder of this credential arrives at. scrypt slows guesses at a secret from what is made of them. */
   derive(purpose: string): Promise<Buffer> {
     const credential =
-      this.#assertionKey?.key.export({ format: "jwk" }).d ?? (this.#secret || this.#certificateKey || randomBytes(32));
+      this.#assertionKey?.().key.export({ format: "jwk" }).d ??
+      (this.#secret?.() || this.#tls?.current.tls().key || randomBytes(32));
     return new Promise((resolve, reject) =>
       scrypt(credential, `legate ${purpose}\n${this.hub}\n${this.id}`, 32, (error, bytes) =>
         error ? reject(error) : resolve(bytes),
@@ -123,8 +145,8 @@ export class Identity {
 
   /** The form fields of client authentication. */
   async fields(): Promise<Record<string, string | undefined>> {
-    if (!this.#assertionKey) return { client_id: this.id, client_secret: this.#secret || undefined };
-    const { key, alg } = this.#assertionKey;
+    if (!this.#assertionKey) return { client_id: this.id, client_secret: this.#secret?.() };
+    const { key, alg } = this.#assertionKey();
     const claims = { iss: this.id, sub: this.id, aud: this.hub, jti: randomUUID() };
     return {
       client_id: this.id,
@@ -139,7 +161,7 @@ export class Identity {
 
   /** The gateway gives a bearer token to an agent that is not registered with a `binding`, whatever key it has. */
   present(token: string | undefined): Presentation {
-    const { prover, dispatcher } = this;
+    const [{ prover }, dispatcher] = [this, this.dispatcherFor(token)];
     if (token === undefined) return { headers: {}, dpop: prover && { prover }, dispatcher };
     const bound = prover && isDpopBound(token);
     return {

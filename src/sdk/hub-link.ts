@@ -61,6 +61,7 @@ export class HubLink {
     this.#byLogin = credentials.login !== undefined;
     this.login = new RenewingToken(
       credentials.login ?? (() => this.form("/token", { grant_type: "client_credentials" })),
+      () => this.identity.certificate,
     );
   }
 
@@ -85,7 +86,8 @@ export class HubLink {
     const body = new URLSearchParams(
       given.filter((field): field is [string, string] => field[1] !== undefined),
     ).toString();
-    const { headers, dpop } = this.identity.present(parent ?? (this.#byLogin ? await this.login.get() : undefined));
+    const bearer = parent ?? (this.#byLogin ? await this.login.get() : undefined);
+    const { headers, dpop } = this.identity.present(bearer);
     headers["content-type"] = "application/x-www-form-urlencoded";
     // The token that is asked for is to be bound, also where its parent is not.
     return this.request<T>(path, {
@@ -93,6 +95,7 @@ export class HubLink {
       headers,
       body,
       dpop: dpop ?? this.identity.present(undefined).dpop,
+      dispatcher: this.identity.dispatcherFor(fields.subject_token ?? bearer),
     });
   }
 
@@ -111,12 +114,14 @@ export class HubLink {
     first: () => Promise<TokenReply>,
     around: (request: () => Promise<TokenReply>) => Promise<TokenReply> = (request) => request(),
   ): RenewingToken {
-    return new RenewingToken((previous) =>
-      around(() =>
-        previous
-          ? this.form("/token", { grant_type: "refresh_token", refresh_token: previous.refresh_token })
-          : first(),
-      ),
+    return new RenewingToken(
+      (previous) =>
+        around(() =>
+          previous
+            ? this.form("/token", { grant_type: "refresh_token", refresh_token: previous.refresh_token })
+            : first(),
+        ),
+      () => this.identity.certificate,
     );
   }
 
@@ -145,9 +150,9 @@ export class HubLink {
     body?: object,
     signal?: AbortSignal,
   ): Promise<T> {
-    const { headers, dpop } = this.identity.present(token);
+    const { headers, dpop, dispatcher } = this.identity.present(token);
     if (body) headers["content-type"] = "application/json";
-    const options = { method, headers, dpop, signal, body: body && writeExact(body) };
+    const options = { method, headers, dpop, dispatcher, signal, body: body && writeExact(body) };
     return withinLimits(() => this.request<T>(`/api/v1/${path}`, options), signal);
   }
 

@@ -14,12 +14,16 @@ const MAX_MARGIN_MS = 30_000;
 /** A token that is fetched when first needed, and again shortly before it expires. */
 export class RenewingToken {
   readonly #fetch: (previous?: TokenReply) => Promise<TokenReply>;
+  readonly #certificate: (() => unknown) | undefined;
+  #boundTo: unknown;
   #reply: TokenReply | undefined;
   #renewAt = 0;
   #expiresAt = 0;
   #pending: Promise<TokenReply> | undefined;
 
-  constructor(fetch: (previous?: TokenReply) => Promise<TokenReply>) {
+  /** It is also fetched again when `certificate` gives another, since it is bound to the one that it was fetched with. */
+  constructor(fetch: (previous?: TokenReply) => Promise<TokenReply>, certificate?: () => unknown) {
+    this.#certificate = certificate;
     this.#fetch = fetch;
   }
 
@@ -28,7 +32,7 @@ export class RenewingToken {
   }
 
   async reply(): Promise<TokenReply> {
-    if (this.#reply && Date.now() < this.#renewAt) return this.#reply;
+    if (this.#reply && Date.now() < this.#renewAt && this.#boundTo === this.#certificate?.()) return this.#reply;
     this.#pending ??= this.#renew().finally(() => {
       this.#pending = undefined;
     });
@@ -43,7 +47,9 @@ export class RenewingToken {
 
   async #renew(): Promise<TokenReply> {
     try {
+      const certificate = this.#certificate?.();
       this.#reply = await this.#fetch(this.#reply);
+      this.#boundTo = certificate;
     } catch (error) {
       // A hub that is briefly away has not said no. After a refusal, the old token is never sent again.
       if (this.#reply && isTransient(error) && Date.now() < this.#expiresAt) return this.#reply;

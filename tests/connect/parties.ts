@@ -33,7 +33,7 @@ export async function connector(credentials, url, { replica = "one", ...agent } 
   await new Promise((resolve) => {
     const report = (event) => resolve(events.push(event));
     const backend = new Forwarder({ url, ...agent });
-    const options = { link: new HubLink(credentials), tls: credentials.tls, backend, replica, report };
+    const options = { link: new HubLink(credentials), backend, replica, report };
     ended = stayConnected({ ...options, signal: stop.signal }).catch((error) => error);
     ended.then(resolve);
   });

@@ -14,6 +14,7 @@ import { LARGE_BODY } from "../../net/body.ts";
 import { MAX_JSON_DEPTH } from "../../net/json.ts";
 import type { RemoteEnd } from "../../net/presented.ts";
 import { KEEP_ALIVE_MS } from "../../net/sse.ts";
+import { type CurrentTls, serveCurrent } from "../../net/tls-files.ts";
 import { A2AError } from "../errors.ts";
 import {
   type Call,
@@ -143,6 +144,7 @@ async function listenWithTls(
   server: Server,
   { host, port }: Address,
   tls: TlsOptions,
+  certificate: CurrentTls | undefined,
   peers: Map<string, TLSSocket>,
 ): Promise<() => void> {
   const injector = server.createConnectionInjector(ServerCredentials.createInsecure());
@@ -155,6 +157,7 @@ async function listenWithTls(
     socket.once("close", () => peers.delete(name));
     injector.injectConnection(socket);
   });
+  if (certificate) serveCurrent(listener, certificate);
   const sockets = new Set<Socket>();
   listener.on("connection", (socket: Socket) => sockets.add(socket.once("close", () => sockets.delete(socket))));
   await once(listener.listen(port, host), "listening");
@@ -169,10 +172,17 @@ export async function serveGrpc<Held extends Room>(
     host,
     port,
     tls,
+    certificate,
     keepAliveMs = KEEP_ALIVE_MS,
     maxRequestBytes = A2A_LIMITS.bodyBytes,
     admit,
-  }: Address & { tls?: TlsOptions; keepAliveMs?: number; maxRequestBytes?: number; admit?: Admit<Held> },
+  }: Address & {
+    tls?: TlsOptions;
+    certificate?: CurrentTls;
+    keepAliveMs?: number;
+    maxRequestBytes?: number;
+    admit?: Admit<Held>;
+  },
   serviceFor: (tenant: string, held?: Held) => Service,
   around?: AroundCall,
 ): Promise<{ close(): Promise<void> }> {
@@ -226,7 +236,7 @@ export async function serveGrpc<Held extends Room>(
 
   const address = `${host.includes(":") ? `[${host}]` : host}:${port}`;
   const listening = tls
-    ? listenWithTls(server, { host, port }, tls, peers)
+    ? listenWithTls(server, { host, port }, tls, certificate, peers)
     : new Promise<undefined>((resolve, reject) =>
         server.bindAsync(address, ServerCredentials.createInsecure(), (error) =>
           error ? reject(error) : resolve(undefined),

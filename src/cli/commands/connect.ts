@@ -1,9 +1,12 @@
 import { hash } from "node:crypto";
-import { readFileSync, statSync } from "node:fs";
+import { statSync } from "node:fs";
 import { hostname } from "node:os";
 import { basename, resolve } from "node:path";
 import type { Command } from "commander";
 import { ID_PATTERN } from "../../authority/ids.ts";
+import { isFile } from "../../net/follow-files.ts";
+import { readSecretFile } from "../../net/secret-file.ts";
+import type { CurrentTls, TlsSources } from "../../net/tls-files.ts";
 import { REPLICA_PATTERN } from "../../net/tunnel/frames.ts";
 import type { AcpOptions } from "../../sdk/connector/acp/index.ts";
 import type { Backend, ConnectorEvent } from "../../sdk/connector/index.ts";
@@ -34,20 +37,22 @@ interface Options extends SignInOptions {
   json?: boolean;
 }
 
-function readPem(file: string | undefined): string | undefined {
-  try {
-    return file && readFileSync(file, "utf8");
-  } catch (error) {
-    throw new UsageError(`cannot read ${file}: ${(error as NodeJS.ErrnoException).code}`);
-  }
-}
-
-function tlsFrom(cert?: string, key?: string, ca?: string): Credentials["tls"] {
+function tlsFrom(cert?: string, key?: string, ca?: string): TlsSources | undefined {
   if ((cert === undefined) !== (key === undefined))
     throw new UsageError(
       "a certificate and its key go together; pass --cert with --key, and --agent-cert with --agent-key",
     );
-  return (cert ?? ca) ? { cert: readPem(cert), key: readPem(key), ca: readPem(ca) } : undefined;
+  const named = (file?: string) => (file === undefined ? undefined : { file });
+  return (cert ?? ca) ? { cert: named(cert), key: named(key), ca: named(ca) } : undefined;
+}
+
+async function readTls(sources: TlsSources): Promise<CurrentTls> {
+  const { followTls } = await import("../../net/tls-files.ts");
+  try {
+    return followTls(sources, { info: note, warn: note });
+  } catch (error) {
+    throw new UsageError((error as Error).message);
+  }
 }
 
 const STDIO_DEFAULTS = { maxProcesses: 32, idle: 600 };
@@ -69,9 +74,9 @@ function agentUrl([given = "", ...more]: string[]): string {
 }
 
 async function agentAt(url: string, options: Options): Promise<Backend> {
-  const connect = tlsFrom(options.agentCert, options.agentKey, options.agentCa);
+  const sources = tlsFrom(options.agentCert, options.agentKey, options.agentCa);
   const { Forwarder } = await import("../../sdk/connector/forward.ts");
-  return new Forwarder({ url, connect, credentials: options.credential });
+  return new Forwarder({ url, tls: sources && (await readTls(sources)), credentials: options.credential });
 }
 
 type Environment = Awaited<ReturnType<typeof serverEnvironment>>;
@@ -137,13 +142,15 @@ async function connect(words: string[], options: Options): Promise<void> {
   const { replica = hash("sha256", `${hostname()} ${target}`, "hex").slice(0, 16) } = options;
   if (!REPLICA_PATTERN.test(replica)) throw new UsageError("--replica must be 1 to 64 letters, digits or . _ -");
   const tls = tlsFrom(options.cert, options.key, options.ca);
+  if (tls) await readTls(tls);
   const agent = isCommand ? undefined : await agentAt(target, options);
   const credentials: Credentials = {
     ...(await credentialsFor(options)),
     tls,
     binding: options.dpop ? "dpop" : undefined,
   };
-  const environment = await serverEnvironment(options.env, credentials.secret);
+  const { secret } = credentials;
+  const environment = await serverEnvironment(options.env, isFile(secret) ? readSecretFile(secret.file) : secret);
   const signal = interruption();
   const { HubLink } = await import("../../sdk/hub-link.ts");
   const { kindAtHub, stayConnected } = await import("../../sdk/connector/index.ts");
@@ -161,7 +168,7 @@ async function connect(words: string[], options: Options): Promise<void> {
       throw new Error("it is a user; name an agent or a resource that has connect: true, with --id or --as");
     if (kind === "agent") return codingAgent(words, options, environment, { credentials, replica, signal, report });
     const backend = agent ?? (await stdioServer(words, options, replica, environment));
-    await stayConnected({ link, tls, backend, replica, signal, report });
+    await stayConnected({ link, backend, replica, signal, report });
   }
   await serve().catch((error: Error) => {
     throw error instanceof UsageError ? error : new Error(`${link.id} cannot connect: ${error.message}`);

@@ -57,6 +57,16 @@ async function migrate({ config, json, from }: Options & { from: string }): Prom
   print(`The journal's ${moved.size} entries give the root ${moved.root}. No hub will start on ${from} again.`);
 }
 
+async function rekey(file: string, { config, json, create }: Options & { create?: boolean }): Promise<void> {
+  const [{ configIn }, hub] = await Promise.all([offline(), import("../../hub/maintenance/rekey.ts")]);
+  const done = await hub.rekey(configIn(config), file, create);
+  if (json) printJson({ file, ...done });
+  else if (!done.changed) print(`The database was already under the key in ${file}.`);
+  else print(`The database is now under the ${done.made ? "new " : ""}key in ${file}.`);
+  note("Set encryptionKey to that key on every node, start the hub, and take a backup.");
+  note("Earlier backups need the old key. If it has leaked, see docs/reference/keys.md.");
+}
+
 export function registerData(program: Command): void {
   const command = (name: string, description: string, example: string): Command =>
     program
@@ -80,4 +90,8 @@ export function registerData(program: Command): void {
   command("migrate", "move a stopped hub from SQLite to the config's PostgreSQL", "legate migrate --from legate.db")
     .requiredOption("--from <file>", "the SQLite file", notEmpty)
     .action(migrate);
+  command("rekey", "put a stopped hub's database under a new encryption key", "legate rekey --create new.key")
+    .argument("<file>", "the file that holds the new key; the config names the old one", notEmpty)
+    .option("--create", "make the file, with a random key, if there is none")
+    .action(rekey);
 }

@@ -1,5 +1,6 @@
 import type { Tracer } from "@opentelemetry/api";
 import type { Logger } from "pino";
+import type { CurrentTls } from "../../net/tls-files.ts";
 import type { Drain } from "../platform/cluster/drain.ts";
 import type { Lease } from "../platform/cluster/lease.ts";
 import type { Config } from "../platform/config/schema.ts";
@@ -24,6 +25,8 @@ export interface Services {
   config: Config;
   store: Store;
   keys: Keys;
+  /** The hub's own certificate and key, and as `ca` the authorities of its clients. */
+  tls: CurrentTls;
   limits: Limits;
   log: Logger;
   metrics: Metrics;

@@ -27,8 +27,8 @@ async function reload({ keys, store }: Uses<"store" | "keys">): Promise<void> {
   if (await keys.reload()) store.announce(ENDINGS);
 }
 
-export async function addKey(batch: Batch, key: Tables["keys"], actor?: string): Promise<void> {
-  await insertKey(batch, key);
+export async function addKey(batch: Batch, keys: Keys, key: Tables["keys"], actor?: string): Promise<void> {
+  await insertKey(batch, keys, key);
   const data = { kid: key.id, signsFrom: new Date(key.signs_from).toISOString() };
   await append(batch, { type: "key.added", actor, data });
   batch.notify(KEYS);
@@ -49,7 +49,7 @@ export async function rotateKey(context: Uses<"store" | "config" | "keys">, acto
         "too_many_keys",
         `${MAX_LIVE_KEYS} keys still verify tokens; wait for one to retire`,
       );
-    await addKey(batch, key, actor);
+    await addKey(batch, keys, key, actor);
   });
   await reload(context);
 }
@@ -62,11 +62,11 @@ export async function revokeKey(context: Uses<"store" | "keys">, id: string, act
     const key = (await signingKeys(batch, batch.now)).find((one) => one.id === id);
     if (!key) throw notFound("key");
     if (key.state === "revoked") return;
-    await updateKey(batch, id, { revoked_at: batch.now, secret: keys.withoutPrivateHalf(key) });
+    await updateKey(batch, keys, id, { revoked_at: batch.now, secret: keys.withoutPrivateHalf(key) });
     await endLinkSessions(batch);
     await append(batch, { type: "key.revoked", actor, data: { kid: id } });
     batch.notify(KEYS);
-    if (key.state === "signing") await addKey(batch, { ...successor, signs_from: batch.now }, actor);
+    if (key.state === "signing") await addKey(batch, keys, { ...successor, signs_from: batch.now }, actor);
   });
   await reload(context);
 }
@@ -80,7 +80,7 @@ function superseded(all: SigningKey[], now: number): SigningKey[] {
 
 /** Destroys a key's private half. Its tokens verify `until` then. */
 export async function supersede(batch: Batch, keys: Keys, key: Tables["keys"], until: number): Promise<void> {
-  await updateKey(batch, key.id, { tokens_until: until, secret: keys.withoutPrivateHalf(key) });
+  await updateKey(batch, keys, key.id, { tokens_until: until, secret: keys.withoutPrivateHalf(key) });
   await append(batch, { type: "key.superseded", data: { kid: key.id, tokensUntil: new Date(until).toISOString() } });
 }
 

@@ -32,7 +32,7 @@ function inMemory(server: Server): buildConnector.connector {
 export async function dialOut(
   server: Server,
   url: string,
-  { link, tls }: Pick<ConnectorOptions, "link" | "tls">,
+  { link }: Pick<ConnectorOptions, "link">,
   { replica = randomUUID(), report: given }: ConnectOptions,
 ): Promise<() => Promise<void>> {
   const stop = new AbortController();
@@ -46,7 +46,7 @@ export async function dialOut(
       tell(event);
     }
     const backend = new Forwarder({ url, connect: inMemory(server) });
-    running = stayConnected({ link, tls, backend, replica, signal: stop.signal, persistent: true, report }).catch(
+    running = stayConnected({ link, backend, replica, signal: stop.signal, persistent: true, report }).catch(
       (error: Error) => (tried ? report({ event: "disconnected", cause: error.message, final: true }) : reject(error)),
     );
   });

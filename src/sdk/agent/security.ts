@@ -5,10 +5,13 @@ import type { AgentCard } from "../../a2a/card/model.ts";
 import { A2AError } from "../../a2a/errors.ts";
 import type { Metadata } from "../../a2a/model.ts";
 import { PROOF_ALGORITHMS } from "../../authority/dpop.ts";
+import type { TextOrFile } from "../../net/follow-files.ts";
 import { headerOf, send } from "../../net/http.ts";
 import { isObject, parseJson } from "../../net/json.ts";
 import { isIssuedBy, type Presented } from "../../net/presented.ts";
+import { followTls } from "../../net/tls-files.ts";
 import { LegateError } from "../error.ts";
+import { FILE_LOG, readOption } from "../files.ts";
 
 /** An agent's own authentication, on top of the hub's token. One value makes both the check and the card's entry. */
 
@@ -24,7 +27,7 @@ export type SecurityScheme =
   | { type: "http"; scheme: "bearer"; tokens: string[] }
   | ({ type: "oauth2"; tokenUrl: string; jwksUrl: string } & OutsideTokens)
   | ({ type: "openIdConnect" } & OutsideTokens)
-  | { type: "mutualTLS"; ca: string };
+  | { type: "mutualTLS"; ca: TextOrFile };
 
 type Request = Presented & { query?: URLSearchParams };
 
@@ -133,14 +136,16 @@ function enforce(scheme: SecurityScheme): Enforced {
         declared: { openIdConnectSecurityScheme: { openIdConnectUrl: discoveryUrl(scheme.issuer) } },
         ...outsideTokens(scheme, discoveredKeys(scheme.issuer)),
       };
-    case "mutualTLS":
+    case "mutualTLS": {
+      const trusted = readOption("security", () => followTls({ ca: scheme.ca }, FILE_LOG));
       return {
         declared: { mtlsSecurityScheme: { description: "A client certificate" } },
         admits(request) {
           const certificate = request.certificate?.();
-          return certificate !== undefined && isIssuedBy(certificate, scheme.ca);
+          return certificate !== undefined && isIssuedBy(certificate, trusted().ca ?? "");
         },
       };
+    }
     default:
       throw new LegateError(
         "not_configured",

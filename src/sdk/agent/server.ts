@@ -3,6 +3,7 @@ import { once } from "node:events";
 import { createServer, type IncomingMessage, type ServerResponse } from "node:http";
 import { createServer as createTlsServer } from "node:https";
 import type { AddressInfo } from "node:net";
+import { Server as TlsServer } from "node:tls";
 import { sendJson, serveHttp } from "../../a2a/bindings/http-server.ts";
 import { type AgentCard, CARD_PATHS } from "../../a2a/card/model.ts";
 import { serveCard, signedCard } from "../../a2a/card/serve.ts";
@@ -13,8 +14,11 @@ import { JWKS_PATH, type Signer } from "../../a2a/signer.ts";
 import { MAX_TOKEN_LENGTH } from "../../authority/token.ts";
 import type { OutboundRules } from "../../net/address-guard.ts";
 import { allowAnyOrigin } from "../../net/cors.ts";
+import type { TextOrFile } from "../../net/follow-files.ts";
 import { clientCertificate, type Presented } from "../../net/presented.ts";
+import { followTls, serveCurrent } from "../../net/tls-files.ts";
 import { LegateError } from "../error.ts";
+import { FILE_LOG, readOption } from "../files.ts";
 import { Verifier, type VerifierOptions } from "../guard/verifier.ts";
 import { HubLink } from "../hub-link.ts";
 import { type Caller, callerFrom } from "./caller.ts";
@@ -37,8 +41,8 @@ export interface ListenOptions extends VerifierOptions {
   host?: string;
   /** The agent's public base URL. Default: its `url` at the hub. */
   url?: string;
-  /** Serve HTTPS, with this certificate and key in PEM. */
-  https?: { cert: string; key: string };
+  /** Serve HTTPS, with this certificate and key in PEM. A file is read again when it changes. */
+  https?: { cert: TextOrFile; key: TextOrFile };
   /** The agent's own authentication, on top of the hub's token. A caller must meet any one scheme. The card declares them. */
   security?: SecurityScheme[];
   /** Also serve gRPC, on this port of the same host. `url` is its public address. */
@@ -90,6 +94,8 @@ export async function listen(definition: Definition, given: ListenOptions): Prom
   if (options.security?.some(({ type }) => type === "mutualTLS") && !options.https && !options.proxies) {
     throw new LegateError("not_configured", "security: mutualTLS needs https, or proxies that terminate TLS");
   }
+  const { https } = options;
+  const certificate = https && readOption("https", () => followTls(https, FILE_LOG));
   const port = await portFor(link, options);
   const host = options.host ?? "127.0.0.1";
   const hostInUrl = host.includes(":") ? `[${host}]` : host;
@@ -168,8 +174,9 @@ export async function listen(definition: Definition, given: ListenOptions): Prom
 
   const limits = { maxHeaderSize: 2 * MAX_TOKEN_LENGTH, keepAliveTimeout: 72_000 };
   // A client certificate is asked for and never demanded: whether one counts is checked with each request.
-  const tls = options.https && { ...options.https, requestCert: true, rejectUnauthorized: false };
+  const tls = certificate && { ...certificate(), requestCert: true, rejectUnauthorized: false };
   const server = tls ? createTlsServer({ ...limits, ...tls }) : createServer(limits);
+  if (certificate && server instanceof TlsServer) serveCurrent(server, certificate);
   server.on("request", (request: IncomingMessage, response: ServerResponse) => {
     route(request, response).catch((error: unknown) => response.destroy(service.explain(error)));
   });
@@ -178,14 +185,14 @@ export async function listen(definition: Definition, given: ListenOptions): Prom
   try {
     if (options.connect) {
       const connect = options.connect === true ? {} : options.connect;
-      hangUp = await dialOut(server, publicUrl(), { link, tls: options.tls }, connect);
+      hangUp = await dialOut(server, publicUrl(), { link }, connect);
     } else {
       await once(server.listen(port, host), "listening");
       local = `${options.https ? "https" : "http"}://${hostInUrl}:${(server.address() as AddressInfo).port}`;
     }
     if (options.grpc) {
       const { serveGrpc } = await import("../../a2a/bindings/grpc-server.ts");
-      grpcServer = await serveGrpc({ host, port: options.grpc.port, tls, maxRequestBytes }, () => service);
+      grpcServer = await serveGrpc({ host, port: options.grpc.port, tls, certificate, maxRequestBytes }, () => service);
     }
   } catch (error) {
     verifier.close();

@@ -4,6 +4,7 @@ import { A2A_LIMITS } from "../../a2a/schemas.ts";
 import { headerOf } from "../../net/http.ts";
 import { NetworkError } from "../../net/network-error.ts";
 import { asksToRepeat, withinOrigin } from "../../net/redirect.ts";
+import { type CurrentTls, CurrentTlsDispatcher } from "../../net/tls-files.ts";
 import type { Call, Listener } from "../../net/tunnel/call.ts";
 import type { Headers } from "../../net/tunnel/frames.ts";
 import type { Request } from "../../net/tunnel/tunnel.ts";
@@ -45,6 +46,8 @@ export interface LocalAgent {
   url: string;
   /** TLS settings, or what stands in for dialling. */
   connect?: Pool.Options["connect"];
+  /** TLS settings that may change. */
+  tls?: CurrentTls;
   /** Headers or query parameters that hold its API key, beyond those that its card declares. */
   credentials?: string[];
 }
@@ -64,7 +67,7 @@ export class Forwarder {
   /** Told when the agent cannot be reached. */
   onDown: ((cause: string) => void) | undefined;
   readonly #agent: LocalAgent;
-  readonly #pool: Pool;
+  readonly #pool: Dispatcher;
   #allowlist: Allowlist | undefined;
   /** Where the card has been found. A request for any of them is answered by reading it anew. */
   readonly #cardPaths = new Set<string>();
@@ -73,7 +76,9 @@ export class Forwarder {
   constructor(agent: LocalAgent) {
     this.#agent = agent;
     // The hub times its own calls.
-    this.#pool = new Pool(new URL(agent.url).origin, { connect: agent.connect, headersTimeout: 0, bodyTimeout: 0 });
+    const open = (connect: LocalAgent["connect"]): Pool =>
+      new Pool(new URL(agent.url).origin, { connect, headersTimeout: 0, bodyTimeout: 0 });
+    this.#pool = agent.tls ? new CurrentTlsDispatcher(agent.tls, open) : open(agent.connect);
   }
 
   async ready(signal: AbortSignal): Promise<string> {

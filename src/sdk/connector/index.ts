@@ -5,10 +5,10 @@ import { type Backoff, backoffMs } from "../../net/backoff.ts";
 import { readBody } from "../../net/body.ts";
 import { headerOf, withDpopProof } from "../../net/http.ts";
 import { isObject, parseJson } from "../../net/json.ts";
+import type { Tls } from "../../net/tls-files.ts";
 import type { Call } from "../../net/tunnel/call.ts";
 import { CLOSE, CONNECT_PATH, HANDSHAKE, REPLICA_PATTERN, SUBPROTOCOL } from "../../net/tunnel/frames.ts";
 import { type Request, SOCKET_OPTIONS, Tunnel } from "../../net/tunnel/tunnel.ts";
-import type { Credentials } from "../credentials.ts";
 import { isTransient, LegateError } from "../error.ts";
 import type { HubLink } from "../hub-link.ts";
 
@@ -17,7 +17,6 @@ const HEARTBEAT_MS = { least: 50, most: 60_000 };
 
 interface DialOptions {
   link: HubLink;
-  tls: Credentials["tls"];
   replica: string;
   cardUrl: string;
   serve(request: Request, call: Call): void;
@@ -35,9 +34,14 @@ async function refusalIn(url: string, reply: IncomingMessage): Promise<Outcome> 
   };
 }
 
-async function handshake(url: string, credentials: Record<string, string>, options: DialOptions): Promise<Outcome> {
+async function handshake(
+  url: string,
+  credentials: Record<string, string>,
+  tls: Tls | undefined,
+  options: DialOptions,
+): Promise<Outcome> {
   const { WebSocket } = await import("ws");
-  const { tls, replica, cardUrl, serve } = options;
+  const { replica, cardUrl, serve } = options;
   const headers = { ...credentials, [HANDSHAKE.replica]: replica, [HANDSHAKE.card]: cardUrl };
   const socket = new WebSocket(url, SUBPROTOCOL, {
     ...SOCKET_OPTIONS,
@@ -64,10 +68,11 @@ async function handshake(url: string, credentials: Record<string, string>, optio
 async function signedIn(options: DialOptions): Promise<Outcome> {
   const { link } = options;
   const url = link.url + CONNECT_PATH;
-  const { headers, dpop } = link.identity.present(await link.login.get());
-  if (!dpop) return handshake(url, headers, options);
+  const token = await link.login.get();
+  const [{ headers, dpop }, tls] = [link.identity.present(token), link.identity.tlsFor(token)];
+  if (!dpop) return handshake(url, headers, tls, options);
   return withDpopProof(dpop, "GET", url, async (proof) => {
-    const answer = await handshake(url, { ...headers, dpop: proof }, options);
+    const answer = await handshake(url, { ...headers, dpop: proof }, tls, options);
     const refused = answer instanceof Tunnel ? undefined : answer;
     return { answer, status: refused?.refusal.status ?? 101, nonce: refused?.nonce, discard: () => undefined };
   });
@@ -108,7 +113,6 @@ export interface Backend {
 
 export interface ConnectorOptions {
   link: HubLink;
-  tls?: Credentials["tls"];
   backend: Backend;
   /** Tasks stay with the replica that took them, so it names whatever holds the agent's tasks. */
   replica: string;
@@ -142,10 +146,10 @@ export async function kindAtHub({
 
 /** Resolves, with the cause, when the connection has ended. */
 async function connection(options: ConnectorOptions): Promise<string> {
-  const { link, tls, backend, replica, signal, report } = options;
+  const { link, backend, replica, signal, report } = options;
   // A replica whose agent is down must not take work from the others.
   const url = await backend.ready(signal);
-  const tunnel = await dial({ link, tls, replica, cardUrl: url, serve: (...call) => backend.serve(...call) });
+  const tunnel = await dial({ link, replica, cardUrl: url, serve: (...call) => backend.serve(...call) });
   const leave = (cause: string): void => void (tunnel.isLeaving || tunnel.leave(cause, LEAVE_MS));
   const stop = (): void => void tunnel.leave("the connector was stopped", LEAVE_MS);
   backend.onDown = leave;

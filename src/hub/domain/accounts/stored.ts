@@ -4,8 +4,8 @@ import { maskFetchedToken } from "../../platform/journal/redact.ts";
 import type { Keys } from "../../platform/keys/index.ts";
 import { Problem } from "../../platform/problem.ts";
 import { type Finder, type Tables, table } from "../../platform/store/index.ts";
-import { outboundAuthOf } from "../directory/outbound-auth.ts";
 import type { Resource } from "../directory/principal.ts";
+import { credentialsOf } from "../directory/principals.ts";
 
 /** An account as it is stored. */
 
@@ -20,8 +20,7 @@ export interface Tokens {
   expiresAt?: number;
 }
 
-export const perUserOf = (keys: Keys, resource: Resource): PerUser =>
-  outboundAuthOf(keys, resource).auth.perUser as PerUser;
+export const perUserOf = (keys: Keys, resource: Resource): PerUser => credentialsOf(keys, resource)?.perUser as PerUser;
 
 export const notConnected = (user: string, { id }: Resource): Problem =>
   new Problem("forbidden", "account_not_connected", `${user} has no working account at ${id}, and must connect one`);

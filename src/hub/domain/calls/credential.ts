@@ -18,7 +18,7 @@ export async function credentialFor(
   // A connected server has its secrets where it runs.
   if (resource.connect)
     return { headers: {}, dispatcher: new ConnectedDispatcher(services, resource, delegation), masker: Masker.of({}) };
-  const outbound = outboundAuthOf(services.keys, resource);
+  const outbound = outboundAuthOf(services, resource);
   const { oauth, dispatcher } = outbound;
   const shared = await present(resource.id, outbound);
   const account =

@@ -121,13 +121,13 @@ function namesOn({ subject = "", subjectAltName = "" }: X509Certificate): string
 
 /** Mutual TLS (RFC 8705 §2): a pinned certificate, or a name on one from the client CA. Undefined if the client has neither set. */
 export async function clientOfCertificate(
-  { store, config }: Uses<"store" | "config">,
+  { store, tls }: Uses<"store" | "tls">,
   id: string,
   certificate: X509Certificate | undefined,
 ): Promise<Principal | undefined> {
   const client = ID_PATTERN.test(id) ? await activePrincipal(store, id) : undefined;
   if (!certificate || (client?.certificate === undefined && client?.certificateName === undefined)) return undefined;
-  const { clientCa } = config.tls;
+  const clientCa = tls().ca;
   const pinned =
     client.certificate !== undefined &&
     new X509Certificate(client.certificate).raw.equals(certificate.raw) &&

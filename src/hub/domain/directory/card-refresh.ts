@@ -67,7 +67,7 @@ function cachingOf(row: CardRow, { status, headers }: Download): Pick<Fetched, "
 
 /** The oldest replica is asked, so that the card does not change hands each time that another comes and goes. */
 async function fetchConnected(
-  context: Uses<"config" | "keys" | "replicas" | "closing">,
+  context: Uses<"config" | "keys" | "log" | "replicas" | "closing">,
   agent: Agent,
   row: CardRow,
 ): Promise<Fetched> {
@@ -76,7 +76,7 @@ async function fetchConnected(
   if (!replica) throw new Error(NOT_CONNECTED);
   const credentials = cardCredentials(
     agent,
-    outboundAuthOf(context.keys, agent),
+    outboundAuthOf(context, agent),
     row.card ? JSON.parse(row.card) : undefined,
   );
   const connection = { dispatcher: replicas.dispatcherTo(agent, replica.id), signal: context.closing, credentials };
@@ -94,13 +94,13 @@ async function fetchConnected(
 
 /** A card that has not changed is verified again all the same, since its key may have been withdrawn. */
 async function fetchCard(
-  { config, keys, closing }: Uses<"config" | "keys" | "closing">,
+  { config, keys, log, closing }: Uses<"config" | "keys" | "log" | "closing">,
   agent: Agent,
   row: CardRow,
   force?: boolean,
 ): Promise<Fetched> {
-  const outbound = outboundAuthOf(keys, agent);
-  const { tls } = outbound.auth;
+  const outbound = outboundAuthOf({ keys, log }, agent);
+  const tls = outbound.tls?.();
   const credentials = cardCredentials(agent, outbound, row.card ? JSON.parse(row.card) : undefined);
   const connection = { dispatcher: tls && new Pool({ connect: tls }), signal: closing, credentials };
   const check = (bytes: Buffer, url: string | undefined): Promise<Checked> =>

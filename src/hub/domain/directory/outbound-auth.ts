@@ -3,7 +3,9 @@ import { type Dispatcher, Agent as Pool } from "undici";
 import type { Connection } from "../../../a2a/card/download.ts";
 import type { AgentCard } from "../../../a2a/card/model.ts";
 import { type OAuthClient, oauthClient } from "../../../a2a/oauth-client.ts";
+import type { FileLog } from "../../../net/follow-files.ts";
 import { isObject } from "../../../net/json.ts";
+import { type CurrentTls, CurrentTlsDispatcher, followTlsFrom } from "../../../net/tls-files.ts";
 import type { AnyAuth } from "../../platform/config/principals.ts";
 import { maskFetchedToken } from "../../platform/journal/redact.ts";
 import type { Keys } from "../../platform/keys/index.ts";
@@ -16,6 +18,7 @@ import { credentialsOf } from "./principals.ts";
 interface OutboundAuth {
   auth: AnyAuth;
   oauth?: OAuthClient;
+  tls?: CurrentTls;
   dispatcher?: Dispatcher;
 }
 
@@ -25,16 +28,30 @@ const byCiphertext = new LRUCache<string, OutboundAuth>({
   dispose: ({ dispatcher }) => void dispatcher?.close().catch(() => {}),
 });
 
-export function outboundAuthOf(keys: Keys, principal: Agent | Resource): OutboundAuth {
+/** Each node follows the files by itself, since each may have its own certificate. The stored text is where it starts. */
+function tlsOf(id: string, { files, ...texts }: NonNullable<AnyAuth["tls"]>, log: FileLog): CurrentTls {
+  const current = followTlsFrom(texts, files, log);
+  let masked = texts.key;
+  return () => {
+    const tls = current();
+    if (tls.key !== masked) maskCredentials(id, { tls });
+    masked = tls.key;
+    return tls;
+  };
+}
+
+export function outboundAuthOf({ keys, log }: { keys: Keys; log: FileLog }, principal: Agent | Resource): OutboundAuth {
   if (principal.encrypted === undefined) return { auth: {} };
   let prepared = byCiphertext.get(principal.encrypted);
   if (!prepared) {
     const auth = credentialsOf(keys, principal) ?? {};
     maskCredentials(principal.id, auth);
+    const tls = auth.tls && tlsOf(principal.id, auth.tls, log);
     prepared = {
       auth,
       oauth: auth.oauth && oauthClient(auth.oauth),
-      dispatcher: auth.tls && new Pool({ connect: auth.tls }),
+      tls,
+      dispatcher: tls && new CurrentTlsDispatcher(tls, (connect) => new Pool({ connect })),
     };
     byCiphertext.set(principal.encrypted, prepared);
   }

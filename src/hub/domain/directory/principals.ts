@@ -134,6 +134,9 @@ export async function savePrincipal(
     auth?: AnyAuth;
     card?: object;
   };
+  // Or an admin could have the hub show any key on its disk to a server of their choice.
+  if (auth?.tls?.files && origin !== "config")
+    return { conflict: "auth.tls.files is only for the hub's config; send the PEM text" };
   const accountBinding = accountBindingOf((rest as { url?: string }).url, auth?.perUser);
   const settings = { ...rest, cardDigest: card && digest(writeExact(card)), accountBinding };
   const before = await batch.one(byId({ id }));

@@ -88,7 +88,7 @@ export async function upstreamOf(context: Services, agent: Agent): Promise<Upstr
   if ("fault" in found) throw new A2AError("UNAVAILABLE", `${agent.id} has no usable card: ${found.fault}`);
   const { card, failing } = found;
   if (agent.peer) return peerUpstream(context, agent, agent.peer.issuer, found);
-  const outbound = outboundAuthOf(context.keys, agent);
+  const outbound = outboundAuthOf(context, agent);
   const { auth, oauth, dispatcher } = outbound;
   const endpoint = endpointOf(agent, card);
   const replicas = endpoint.connected && context.replicas;
@@ -114,7 +114,7 @@ export async function upstreamOf(context: Services, agent: Agent): Promise<Upstr
         dpop,
         query,
         dispatcher: through,
-        tls: auth.tls,
+        tls: outbound.tls?.(),
         timeoutMs: context.config.gateway.silence,
       };
     },

@@ -25,6 +25,7 @@ async function listenForGrpc(context: Services, relays: Relays): Promise<{ close
     {
       ...grpc.listen,
       tls: tlsOf(context.config),
+      certificate: context.tls,
       keepAliveMs: context.config.gateway.keepAlive,
       maxRequestBytes: context.config.gateway.maxRequestBytes,
       admit: (call, bytes, upload) => admitUnread(context, call, bytes, upload),

@@ -1,7 +1,9 @@
 import type { Socket } from "node:net";
+import { Server as TlsServer } from "node:tls";
 import Fastify, { type FastifyInstance } from "fastify";
 import { MAX_TOKEN_LENGTH } from "../../../authority/token.ts";
 import { allowAnyOrigin } from "../../../net/cors.ts";
+import { serveCurrent } from "../../../net/tls-files.ts";
 import { CONNECT_PATH } from "../../../net/tunnel/frames.ts";
 import { checkEngine } from "../../domain/policy/in-force.ts";
 import type { Services, Uses } from "../../domain/services.ts";
@@ -43,7 +45,10 @@ function below(basePath: string, url: string): string {
 }
 
 /** What an operator's tools ask: is it alive, and is it ready. */
-function healthRoutes(app: FastifyInstance, { store, lease, leaving }: Uses<"store" | "lease" | "leaving">): void {
+function healthRoutes(
+  app: FastifyInstance,
+  { store, keys, lease, leaving }: Uses<"store" | "keys" | "lease" | "leaving">,
+): void {
   app.get("/healthz", () => ({ status: "alive" }));
   app.get("/readyz", async (_, reply) => {
     try {
@@ -55,6 +60,7 @@ function healthRoutes(app: FastifyInstance, { store, lease, leaving }: Uses<"sto
       if (full !== undefined) throw new Error(full);
       await journalHead(store);
       await checkEngine(store);
+      await keys.checkEncryptionKey(store);
       return { status: "ready" };
     } catch (error) {
       return reply.code(503).send({ status: "not ready", cause: (error as Error).message });
@@ -77,6 +83,7 @@ export function createApp(context: Services, gateway: Gateway): FastifyInstance 
     // A proxy in front may pass the base path on or strip it.
     rewriteUrl: ({ url = "/" }) => (basePath ? below(basePath, url) : url),
   });
+  if (app.server instanceof TlsServer) serveCurrent(app.server, context.tls);
   // Fastify's own JSON parser has no limits, and would run even for a route that does not exist.
   app.removeContentTypeParser("application/json");
   watchRequests(app, context);

@@ -48,7 +48,7 @@ async function replaceSigningKeys(batch: Batch, keys: Keys): Promise<void> {
     if (key.use !== "sign" || key.revoked_at !== null || (key.tokens_until ?? Infinity) <= batch.now) continue;
     await supersede(batch, keys, key, batch.now);
   }
-  await addKey(batch, await keys.newSigningKey(batch.now, batch.now));
+  await addKey(batch, keys, await keys.newSigningKey(batch.now, batch.now));
 }
 
 async function revokeDelegations(batch: Batch): Promise<number> {

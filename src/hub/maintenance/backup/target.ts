@@ -6,7 +6,7 @@ import { layoutOf } from "../../platform/store/dump.ts";
 import { isPostgres } from "../../platform/store/index.ts";
 import { FORMAT, lockFormat } from "../../platform/store/migrations.ts";
 
-const BEGIN = {
+export const BEGIN: Record<Connection["engine"], string[]> = {
   sqlite: ["pragma synchronous = full", "pragma secure_delete = on", "begin immediate"],
   postgres: [
     "begin isolation level read committed",

@@ -38,7 +38,11 @@ async function* checkSettings(config: Config): AsyncGenerator<Finding> {
   const { validTo } = new X509Certificate(config.tls.cert);
   const left = Date.parse(validTo) - Date.now();
   if (left > RENEW_MS) yield ok(`tls.cert is valid until ${validTo}`);
-  else yield (left > 0 ? warn : fail)(`tls.cert is valid only until ${validTo}`, "renew it, and restart the hub");
+  else
+    yield (left > 0 ? warn : fail)(
+      `tls.cert is valid only until ${validTo}`,
+      config.tls.files?.cert ? "renew it" : "renew it, and restart the hub",
+    );
 }
 
 /** Asks this hub, as its callers reach it, or a peer. */

@@ -108,6 +108,19 @@ export const certificate = pem.refine((value) => {
   }
 }, "is not a certificate");
 
+/** The paths behind some keys that hold PEM text. */
+export const pemFiles = <Name extends string>(
+  ...names: Name[]
+): z.ZodOptional<z.ZodType<PemFiles<Name>, PemFiles<Name>>> =>
+  z
+    .partialRecord(z.enum(names), text(4096).min(1))
+    .optional()
+    .describe(
+      "The files that are read again when they change, by the key whose text came from each. `loadConfig` fills it in from the paths, so only a program that builds its own settings sets it. The API refuses it.",
+    ) as z.ZodOptional<z.ZodType<PemFiles<Name>, PemFiles<Name>>>;
+
+type PemFiles<Name extends string> = Partial<Record<Name, string>>;
+
 /** For `superRefine`, on settings that hold a certificate and its key. */
 export function checkTls(
   { cert, key, ca }: { cert?: string; key?: string; ca?: string },

@@ -15,6 +15,7 @@ import {
 import { z } from "zod";
 import { Numeral, numberOf } from "../../../authority/exact-json.ts";
 import { isObject, MAX_JSON_DEPTH } from "../../../net/json.ts";
+import { readSecretFile } from "../../../net/secret-file.ts";
 import { parseTypedJson, readTextFile } from "../../../net/text-file.ts";
 import { variable } from "../../../net/variable.ts";
 import { isPostgres } from "../store/driver.ts";
@@ -53,25 +54,55 @@ function keepDigits(document: Document): void {
   });
 }
 
-/** Fills in `${NAME}` after parsing, so that a value from the environment can never change the file's structure. */
-function expand(value: unknown, path: PropertyKey[], env: Environment, faults: Fault[]): unknown {
+/** `${NAME}`, or `${file:PATH}`, whose path may hold variables. */
+const REFERENCE = /\$\{(?:(\w+)|file:((?:[^${}]|\$(?!\{)|\$\{\w+\})+))\}/g;
+
+/** Whether `readFiles` reads what stands here. */
+const takesPath = (path: PropertyKey[]): boolean =>
+  /^(cards\.keys|tls\.(cert|key|clientCa)|\w+\.\d+\.(jwks|certificate|card|cardKeys|auth\.tls\.\w+))$/.test(
+    path.join("."),
+  );
+
+/** Fills in references after parsing, and once, so that a value can neither change the file's structure nor name another. */
+function expand(
+  value: unknown,
+  path: PropertyKey[],
+  sources: { env: Environment; folder: string },
+  faults: Fault[],
+): unknown {
   if (value instanceof Numeral) return isAmount(path) ? value.digits : Number(value.digits);
-  if (Array.isArray(value)) return value.map((item, index) => expand(item, [...path, index], env, faults));
+  if (Array.isArray(value)) return value.map((item, index) => expand(item, [...path, index], sources, faults));
   if (typeof value === "object" && value !== null) {
     // A key with nothing after it, as when all its items are commented out, counts as absent. A blank price is not free.
     const entries = Object.entries(value).filter(([key, item]) => item !== null || isAmount([...path, key]));
-    return Object.fromEntries(entries.map(([key, item]) => [key, expand(item, [...path, key], env, faults)]));
+    return Object.fromEntries(entries.map(([key, item]) => [key, expand(item, [...path, key], sources, faults)]));
   }
   if (typeof value !== "string") return value;
   // Taken as it stands, a misspelled reference would become a secret that anyone can guess.
-  if (/\$\{(?!\w+\})|^\$[A-Z_][A-Z\d_]*$/.test(value))
-    faults.push({ path, message: `write an environment variable as \${NAME}, with no default` });
+  if (/\$\{|^\$[A-Z_][A-Z\d_]*$/.test(value.replace(REFERENCE, "-")))
+    faults.push({
+      path,
+      message: `write an environment variable as \${NAME}, with no default, and a file as \${file:PATH}`,
+    });
   if (/^[“”„‘’].*[“”‘’]$/.test(value)) faults.push({ path, message: 'is in curly quotes; use straight ones (")' });
-  return value.replace(/\$\{(\w+)\}/g, (_, name: string) => {
-    const set = variable(name, env);
-    if (!set) faults.push({ path, message: `the environment variable ${name} is not set, or is empty` });
-    return set ?? "";
-  });
+  function fill(reference: string, name: string | undefined, file: string | undefined): string {
+    if (name !== undefined) {
+      const set = variable(name, sources.env);
+      if (!set) faults.push({ path, message: `the environment variable ${name} is not set, or is empty` });
+      return set ?? "";
+    }
+    const known = faults.length;
+    const named = (file as string).trim().replace(REFERENCE, fill);
+    // It is read with the other paths, so that a certificate is followed however it is named.
+    if (faults.length > known || (reference === value && takesPath(path))) return named;
+    try {
+      return readSecretFile(resolve(sources.folder, named));
+    } catch (error) {
+      faults.push({ path, message: (error as Error).message });
+      return "";
+    }
+  }
+  return value.replace(REFERENCE, fill);
 }
 
 /** Puts a file's content in the place of its path, for the keys that take either. */
@@ -85,6 +116,7 @@ function readFiles(config: Record<string, unknown>, folder: string, faults: Faul
       const parsed = form === "json" ? parseTypedJson(text) : { value: text };
       if ("fault" in parsed) faults.push({ path, message: `the file ${parsed.fault}` });
       else parent[key] = parsed.value;
+      if (path.at(-2) === "tls") parent.files = { ...(parent.files as object), [key]: resolve(folder, name) };
     } catch (error) {
       // What was taken for a path may be a private key that was pasted badly.
       const cause = /name too long/.test(`${error}`) ? "its name is too long" : `${error}`.split(": ").at(-1);
@@ -96,12 +128,12 @@ function readFiles(config: Record<string, unknown>, folder: string, faults: Faul
     for (const [index, principal] of (Array.isArray(config[list]) ? config[list] : []).entries()) {
       read(principal, [list, index, "jwks"], "json");
       read(principal, [list, index, "certificate"], "pem");
+      for (const key of ["cert", "key", "ca"]) read(principal?.auth?.tls, [list, index, "auth", "tls", key], "pem");
     }
   }
   read(config.cards, ["cards", "keys"], "json");
   for (const [index, agent] of (Array.isArray(config.agents) ? config.agents : []).entries()) {
     for (const key of ["card", "cardKeys"]) read(agent, ["agents", index, key], "json");
-    for (const key of ["cert", "key", "ca"]) read(agent?.auth?.tls, ["agents", index, "auth", "tls", key], "pem");
   }
 }
 
@@ -208,7 +240,7 @@ function readSettings<Checked extends object>(
   }
 
   const unset: Fault[] = [];
-  const config = expand(parsed, [], env, unset) as HubConfig;
+  const config = expand(parsed, [], { env, folder: dirname(file) }, unset) as HubConfig;
   if (unset.length === 0) readFiles(config, dirname(file), unset);
   const checked = unset.length > 0 ? { faults: unset } : check(config);
   if ("faults" in checked) {
@@ -229,13 +261,16 @@ export function loadResources(file: string, env: Environment = process.env): Def
     "resources; `legate resources add` drafts such a file",
     (config) => {
       const { data, error } = onlyResources.safeParse(config);
-      return error ? { faults: error.issues } : { config: data.resources };
+      if (error) return { faults: error.issues };
+      // These go to the API, and the hub follows only its own config's files.
+      for (const { auth } of data.resources) delete auth?.tls?.files;
+      return { config: data.resources };
     },
   ).checked;
 }
 
 /**
- * Reads a config file. `${NAME}` is read from `env`, and paths are made absolute from the file's folder.
+ * Reads a config file. `${NAME}` is read from `env` and `${file:PATH}` from a file, and paths are made absolute from the file's folder.
  * @throws ConfigError naming the file, the line and the key of each fault. It never quotes the file, which holds secrets.
  */
 export function loadConfig(file: string, env: Environment = process.env): HubConfig {

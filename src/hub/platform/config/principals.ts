@@ -6,7 +6,20 @@ import { MAX_KEYS } from "../../../a2a/card/signature.ts";
 import { excess } from "../../../authority/scope.ts";
 import { isObject } from "../../../net/json.ts";
 import { budgets } from "./budgets.ts";
-import { anyId, certificate, checkTls, flag, httpUrl, id, listOf, pem, scopes, secret, text } from "./fields.ts";
+import {
+  anyId,
+  certificate,
+  checkTls,
+  flag,
+  httpUrl,
+  id,
+  listOf,
+  pem,
+  pemFiles,
+  scopes,
+  secret,
+  text,
+} from "./fields.ts";
 import { perUser } from "./per-user.ts";
 import { redirectUri } from "./redirect-uri.ts";
 import { checkProxied, proxyFields } from "./resources.ts";
@@ -97,10 +110,13 @@ const sharedAuth = z
         cert: pem.optional().describe("The client certificate that the hub shows."),
         key: pem.optional().describe("The private key of that certificate."),
         ca: pem.optional().describe("The authorities against which the hub checks the server."),
+        files: pemFiles("cert", "key", "ca"),
       })
       .superRefine(checkTls)
       .optional()
-      .describe("Settings for TLS. Each is PEM text or, in the config file, the path of a file."),
+      .describe(
+        "Settings for TLS. Each is PEM text or, in the config file, the path of a file, which is read again when it changes.",
+      ),
   })
   .refine(
     ({ bearer, basic, oauth }) => [bearer, basic, oauth].filter(Boolean).length <= 1,

@@ -4,7 +4,19 @@ import { isAllowEntry, isLoopback } from "../../../net/address-guard.ts";
 import { encryptionKey } from "../keys/encryption-key.ts";
 import { loadLimits } from "../limits/settings.ts";
 import { tracing } from "../monitoring/tracing.ts";
-import { certificate, checkTls, count, duration, flag, httpUrl, id, issuerUrl, listOf, pem } from "./fields.ts";
+import {
+  certificate,
+  checkTls,
+  count,
+  duration,
+  flag,
+  httpUrl,
+  id,
+  issuerUrl,
+  listOf,
+  pem,
+  pemFiles,
+} from "./fields.ts";
 import { typosInConfig } from "./names.ts";
 import { peers } from "./peers.ts";
 import { DEFINITIONS, pinnedKeys } from "./principals.ts";
@@ -84,6 +96,7 @@ const settings = z.strictObject({
       clientCa: certificate
         .optional()
         .describe("The authorities that issue the certificates which `certificateName` names."),
+      files: pemFiles("cert", "key", "clientCa"),
       clientCertificates: flag
         .optional()
         .describe(
@@ -93,7 +106,7 @@ const settings = z.strictObject({
     .superRefine(checkTls)
     .prefault({})
     .describe(
-      "TLS at the hub itself. Without it, an `https://` URL needs a proxy in front. Certificates and keys are PEM text or the path of a file, and are read at the start.",
+      "TLS at the hub itself. Without it, an `https://` URL needs a proxy in front. Certificates and keys are PEM text or the path of a file, which is read again when it changes.",
     ),
   allowPlainHttp: flag
     .default(false)

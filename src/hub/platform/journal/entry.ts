@@ -75,6 +75,7 @@ export const ENTRY_TYPES = [
   "receipt.received",
   "hub.restored",
   "hub.moved",
+  "hub.rekeyed",
   "tasks.removed",
   "content.erased",
 ] as const;

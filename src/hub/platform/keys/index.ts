@@ -14,6 +14,7 @@ import type { Logger } from "pino";
 import type { Signer } from "../../../a2a/signer.ts";
 import type { Claims } from "../../../authority/claims.ts";
 import { type PublicKey, type TokenChecker, tokenChecker, tokenSigner } from "../../../authority/token.ts";
+import { type Connection, storeWithin } from "../store/connection.ts";
 import { type Batch, query, type Sql, type Store, type Tables } from "../store/index.ts";
 import { decrypt, type EncryptionKey, encrypt, type KeySettings, readEncryptionKey } from "./encryption-key.ts";
 import { nextChange, statesAt } from "./schedule.ts";
@@ -45,6 +46,8 @@ export interface Keys extends InForce {
   publicHalf(row: Row): PublicKey;
   /** The row's `secret`, less the private half. */
   withoutPrivateHalf(row: Row): string;
+  /** Throws if the database has been put under another encryption key since this node started. */
+  checkEncryptionKey(sql: Sql): Promise<void>;
 }
 
 export function sameDigest(left: string, right: string): boolean {
@@ -73,6 +76,29 @@ function jwkOf({ bytes, source }: EncryptionKey, { secret }: Row): PublicKey {
   } catch {
     throw new Error(`${source} does not hold the key that this database's keys were encrypted with`);
   }
+}
+
+export function opensKeys(key: EncryptionKey, rows: Row[]): boolean {
+  try {
+    return rows.some((row) => row.use === "mac" && jwkOf(key, row));
+  } catch {
+    return false;
+  }
+}
+
+/** Encrypts every stored key anew, in the caller's transaction. Gives their number. */
+export async function rewrapKeys(database: Connection, from: EncryptionKey, to: EncryptionKey): Promise<number> {
+  const { engine, execute } = database;
+  const sql = storeWithin(database);
+  const rows = (await storedKeys(sql)).map((row) => ({
+    ...row,
+    secret: encrypt(to.bytes, JSON.stringify(jwkOf(from, row))),
+  }));
+  // On PostgreSQL an update would leave the old rows in the table's file, and samples of them in its statistics.
+  await execute(engine === "postgres" ? "truncate keys" : "delete from keys", []);
+  for (const row of rows) await sql.all(query.insertInto("keys").values(row));
+  if (engine === "postgres") await execute("analyze keys", []);
+  return rows.length;
 }
 
 async function newSigningKey(under: EncryptionKey, now: number, signsFrom: number): Promise<Row> {
@@ -111,6 +137,8 @@ export async function readKeys(store: Store, settings: KeySettings): Promise<Key
 }
 
 const LOST = "the database has lost the hub's keys; restore it from a backup";
+
+const REKEYED = "the database is under another encryption key now; restart this node with that key";
 
 function publicHalf(under: EncryptionKey, row: Row): PublicKey {
   const { d: _, ...half } = jwkOf(under, row);
@@ -160,7 +188,11 @@ function keysFrom(store: Store, first: Row[], under: EncryptionKey, issuer: stri
   const credentialKey = Buffer.from(hkdfSync("sha256", macKey, "", "credentials", 32));
   let [rows, cached] = [first, inForce(first, under, issuer)];
   const reads = { begun: 0, taken: 0 };
+  // A node that was paused or cut off through a change of the key could no longer learn that a signing key is revoked.
+  let isFenced = false;
+  const isRekeyed = (stored: Row[]): boolean => stored.some(({ use }) => use === "mac") && !opensKeys(under, stored);
   function current(): InForce {
+    if (isFenced) throw new Error(REKEYED);
     if (Date.now() >= cached.until) cached = inForce(rows, under, issuer);
     return cached;
   }
@@ -170,7 +202,10 @@ function keysFrom(store: Store, first: Row[], under: EncryptionKey, issuer: stri
     // A slow read must not bring back a key that a later one saw revoked.
     if (nth < reads.taken) return false;
     reads.taken = nth;
-    if (JSON.stringify(stored) === JSON.stringify(rows)) return false;
+    const isSame = JSON.stringify(stored) === JSON.stringify(rows);
+    isFenced = !isSame && isRekeyed(stored);
+    if (isFenced) throw new Error(REKEYED);
+    if (isSame) return false;
     [cached, rows] = [inForce(stored, under, issuer), stored];
     return true;
   }
@@ -196,13 +231,18 @@ function keysFrom(store: Store, first: Row[], under: EncryptionKey, issuer: stri
     newSigningKey: (now, signsFrom) => newSigningKey(under, now, signsFrom),
     publicHalf: (row) => publicHalf(under, row),
     withoutPrivateHalf: (row) => encrypt(under.bytes, JSON.stringify(publicHalf(under, row))),
+    async checkEncryptionKey(sql) {
+      if (isRekeyed(await storedKeys(sql))) throw new Error(REKEYED);
+    },
   };
 }
 
-export async function insertKey(batch: Batch, key: Tables["keys"]): Promise<void> {
+export async function insertKey(batch: Batch, keys: Keys, key: Row): Promise<void> {
+  await keys.checkEncryptionKey(batch);
   await batch.all(query.insertInto("keys").values(key));
 }
 
-export async function updateKey(batch: Batch, id: string, change: Partial<Tables["keys"]>): Promise<void> {
+export async function updateKey(batch: Batch, keys: Keys, id: string, change: Partial<Row>): Promise<void> {
+  await keys.checkEncryptionKey(batch);
   await batch.all(query.updateTable("keys").set(change).where("id", "=", id));
 }
