@@ -1,3 +1,4 @@
+import { outboundFetch } from "../net/http.ts";
 import { A2AError } from "./errors.ts";
 
 interface Settings {
@@ -36,6 +37,7 @@ async function fetchToken({
     ? await client.discovery(new URL(issuer), clientId, undefined, authentication, {
         execute: plain ? [client.allowInsecureRequests] : [],
         timeout: 10,
+        [client.customFetch]: outboundFetch,
       })
     : new client.Configuration(
         { issuer: tokenUrl as string, token_endpoint: tokenUrl },
@@ -44,6 +46,7 @@ async function fetchToken({
         authentication,
       );
   if (plain) client.allowInsecureRequests(configuration);
+  configuration[client.customFetch] = outboundFetch;
   configuration.timeout = 10;
   const reply = await client.clientCredentialsGrant(configuration, {
     ...(scope && { scope }),

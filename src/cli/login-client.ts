@@ -1,6 +1,7 @@
 import { decodeJwt } from "jose";
 import * as oauth from "openid-client";
 import { CLI_CLIENT_ID } from "../authority/cli-client.ts";
+import { outboundFetch } from "../net/http.ts";
 
 /** The command line as a public OAuth client of a hub. */
 
@@ -22,6 +23,7 @@ function clientAt(hub: string): oauth.Configuration {
     revocation_endpoint: `${hub}/revoke`,
   };
   const client = new oauth.Configuration(server, CLI_CLIENT_ID, undefined, oauth.None());
+  client[oauth.customFetch] = outboundFetch;
   if (hub.startsWith("http:")) oauth.allowInsecureRequests(client);
   return client;
 }
@@ -79,7 +81,7 @@ export async function hasLiveWork(saved: SavedLogin): Promise<boolean> {
   const credential = String(decodeJwt(saved.accessToken).grant_id);
   for (const status of ["active", "pending"]) {
     const url = `${saved.hub}/api/v1/delegations?${new URLSearchParams({ credential, status, limit: "1" })}`;
-    const reply = await fetch(url, { headers, signal: AbortSignal.timeout(10_000) }).catch(failure(saved.hub));
+    const reply = await outboundFetch(url, { headers, signal: AbortSignal.timeout(10_000) }).catch(failure(saved.hub));
     if (!reply.ok) throw new Error(`the hub answered HTTP ${reply.status} when asked about its work`);
     if (((await reply.json()) as { items: unknown[] }).items.length > 0) return true;
   }

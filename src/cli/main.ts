@@ -11,6 +11,12 @@ for (const stream of [process.stdout, process.stderr]) {
   });
 }
 
+// This process is Legate's own, so a dependency's plain `fetch` is sent through the proxy too.
+if (Object.entries(process.env).some(([name, value]) => value && /^https?_proxy$/i.test(name))) {
+  const [{ setGlobalDispatcher }, { newDispatcher }] = await Promise.all([import("undici"), import("../net/http.ts")]);
+  setGlobalDispatcher(newDispatcher());
+}
+
 await program.parseAsync().catch((error: unknown) => {
   process.exitCode = reportFailure(error);
 });

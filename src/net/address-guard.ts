@@ -1,6 +1,7 @@
 import { lookup } from "node:dns/promises";
 import ipaddr from "ipaddr.js";
 import { Agent, buildConnector, type Dispatcher } from "undici";
+import { isProxied, throughProxy } from "./proxy.ts";
 import { bare, inRange } from "./ranges.ts";
 
 /** Which addresses a URL that a caller supplied may lead to. */
@@ -55,15 +56,20 @@ export function urlFault(rules: OutboundRules, url: string): string | undefined 
 
 const resolveAll: Resolver = async (host) => (await lookup(host, { all: true })).map(({ address }) => address);
 
-/** Checks at connection time, and dials the very address that it checked, so a name cannot change in between. */
+/**
+ * Checks at connection time, and dials the very address that it checked, so a name cannot change in between. A proxy is
+ * given that address too.
+ */
 export function guardedConnector(
   rules: OutboundRules,
   resolve: Resolver = resolveAll,
-  dial: buildConnector.connector = buildConnector({}),
+  dial: buildConnector.connector = throughProxy(buildConnector({})),
 ): buildConnector.connector {
-  async function permitted(host: string): Promise<string[]> {
+  async function permitted(host: string, viaProxy: boolean): Promise<string[]> {
     // A look-up is traffic too: it carries a name of the caller's choice to that name's servers.
     if (isRuledOut(rules, host)) throw new AddressRefused(notListed(host));
+    // A name on the list may have any address, so the proxy can look it up where this machine cannot.
+    if (viaProxy && rules.allow.some((entry) => bare(entry) === host)) return [host];
     const addresses = ipaddr.isValid(host) ? [host] : await resolve(host);
     const allowed = addresses.filter((address) => !addressFault(rules, host, address));
     if (allowed.length > 0) return allowed;
@@ -76,7 +82,7 @@ export function guardedConnector(
       dial({ ...options, hostname: address as string, servername }, (...outcome) =>
         outcome[0] && others.length > 0 ? attempt(others) : callback(...outcome),
       );
-    permitted(host)
+    permitted(host, isProxied(options))
       .then(attempt)
       .catch((error: Error) => callback(error, null));
   };

@@ -1,7 +1,8 @@
 import { Readable } from "node:stream";
-import { type Dispatcher, getGlobalDispatcher } from "undici";
+import { Agent, buildConnector, type Dispatcher, getGlobalDispatcher, fetch as undiciFetch } from "undici";
 import type { Prover } from "../authority/dpop.ts";
 import type { StreamedBody } from "./body.ts";
+import { isProxied, throughProxy } from "./proxy.ts";
 import { Reply } from "./reply.ts";
 
 export interface OutboundRequest {
@@ -17,6 +18,27 @@ export interface OutboundRequest {
   newConnection?: boolean;
   /** Adds a DPoP proof, for `token` if the request presents one. */
   dpop?: { prover: Prover; token?: string };
+}
+
+/** Every dispatcher is made here, so that each honours the proxy. `connect` is its TLS settings, or a connector. */
+export function newDispatcher(connect: buildConnector.BuildOptions | buildConnector.connector = {}): Dispatcher {
+  if (typeof connect === "function") return new Agent({ connect: throughProxy(connect) });
+  return new Agent({ connect: throughProxy(buildConnector(connect)) });
+}
+
+const proxied = newDispatcher();
+
+/** Without a proxy, the dispatcher that the program has set for its process applies. */
+function dispatcherFor(url: URL, given?: Dispatcher): Dispatcher {
+  const shared = getGlobalDispatcher();
+  if (given && given !== shared) return given;
+  return isProxied(url) ? proxied : shared;
+}
+
+/** `fetch` that honours the proxy, for the libraries that take one. */
+export async function outboundFetch(url: string | URL, init?: object): Promise<Response> {
+  if (!isProxied(new URL(url))) return fetch(url, init);
+  return (await undiciFetch(url, { ...init, dispatcher: proxied })) as unknown as Response;
 }
 
 const NONCE_TRIES = 8;
@@ -71,8 +93,9 @@ function sendOnce(outbound: OutboundRequest): Promise<Reply> {
   const { url, method = "GET", headers, body, signal, timeoutMs = 30_000, dispatcher, newConnection } = outbound;
   return new Promise((resolve, reject) => {
     signal?.throwIfAborted();
-    const { origin, pathname, search } = new URL(url);
-    (dispatcher ?? getGlobalDispatcher()).dispatch(
+    const target = new URL(url);
+    const { origin, pathname, search } = target;
+    dispatcherFor(target, dispatcher).dispatch(
       {
         // undici keeps a pool for each spelling of an origin. This one's connections are all closed after one use.
         origin: newConnection ? `${origin}/` : origin,

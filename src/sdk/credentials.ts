@@ -1,8 +1,8 @@
 import { createPrivateKey, generateKeyPairSync, type KeyObject, randomBytes, randomUUID, scrypt } from "node:crypto";
 import { SignJWT } from "jose";
-import { Agent, type Dispatcher } from "undici";
+import type { Dispatcher } from "undici";
 import { Prover } from "../authority/dpop.ts";
-import type { OutboundRequest } from "../net/http.ts";
+import { newDispatcher, type OutboundRequest } from "../net/http.ts";
 import { NO_REFERENCE } from "../net/reference.ts";
 import { variable } from "../net/variable.ts";
 import { LegateError } from "./error.ts";
@@ -103,7 +103,7 @@ export class Identity {
     this.#certificateKey = tls?.key;
     this.hasCertificate = tls?.cert !== undefined;
     this.#agentCredentials = new Map(Object.entries(credentials.agentCredentials ?? {}));
-    this.dispatcher = tls && new Agent({ connect: tls });
+    this.dispatcher = tls && newDispatcher(tls);
   }
 
   credentialsFor(agent: string): AgentCredentials | undefined {

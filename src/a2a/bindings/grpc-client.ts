@@ -1,9 +1,18 @@
-import { Client, connectivityState, credentials, Metadata, type ServiceError, status } from "@grpc/grpc-js";
+import {
+  type ChannelOptions,
+  Client,
+  connectivityState,
+  credentials,
+  Metadata,
+  type ServiceError,
+  status,
+} from "@grpc/grpc-js";
 import { LRUCache } from "lru-cache";
 import { whenAborted } from "../../net/abort.ts";
 import { LARGE_BODY, type Transfer } from "../../net/body.ts";
 import { MAX_ANSWER_VALUES } from "../../net/json.ts";
 import { NetworkError } from "../../net/network-error.ts";
+import { type OutboundProxy, proxyFor } from "../../net/proxy.ts";
 import { grpcAddress } from "../card/endpoints.ts";
 import type { AgentInterface } from "../card/model.ts";
 import { A2AError, AnswerTooLarge, ERRORS, errorFrom, type Reason } from "../errors.ts";
@@ -31,8 +40,34 @@ function addressOf(url: string, tls: CallOptions["tls"]): { origin: string; targ
   return { origin: `${secure ? "https" : "http"}://${authority}`, target: `dns:${authority}`, secure };
 }
 
+interface Route {
+  target: string;
+  options?: ChannelOptions;
+}
+
+/** The library's own reading of the variables knows only lower case, and would send loopback to the proxy. */
+function routeTo(origin: string, target: string): Route {
+  let proxy: OutboundProxy | undefined;
+  try {
+    proxy = proxyFor(new URL(origin));
+  } catch (error) {
+    throw new NetworkError(origin, error);
+  }
+  if (!proxy) return { target };
+  const { protocol, hostname, port } = new URL(proxy.origin);
+  if (protocol !== "http:") throw notSent(origin, `gRPC needs an http:// proxy, and ${proxy.origin} is not one`);
+  return {
+    target: `dns:${hostname}:${port || 80}`,
+    options: {
+      "grpc.http_connect_target": target,
+      "grpc.default_authority": target.slice("dns:".length),
+      ...(proxy.credentials && { "grpc.http_connect_creds": proxy.credentials }),
+    },
+  };
+}
+
 function newClient(
-  target: string,
+  { target, options }: Route,
   secure: boolean,
   maxBytes: number,
   { ca, key, cert }: CallOptions["tls"] = {},
@@ -49,6 +84,7 @@ function newClient(
       "grpc.use_local_subchannel_pool": 1,
       "grpc.enable_http_proxy": 0,
       "grpc.enable_channelz": 0,
+      ...options,
     },
   );
 }
@@ -77,6 +113,7 @@ async function prepare(
 ): Promise<{ origin: string; client: Client; metadata: Metadata }> {
   const { tls, signal, extensions = [], maxAnswerBytes = MAX_ANSWER_BYTES } = options;
   const { origin, target, secure } = addressOf(endpoint.url, tls);
+  const route = routeTo(origin, target);
   const key = JSON.stringify([origin, tls, maxAnswerBytes]);
   const metadata = new Metadata();
   let client = options.newConnection ? undefined : clients.get(key);
@@ -84,7 +121,7 @@ async function prepare(
     for (const [name, value] of Object.entries({ ...options.query, ...options.headers, "a2a-version": "1.0" }))
       metadata.set(name, value);
     if (extensions.length > 0) metadata.set("a2a-extensions", extensions.join(","));
-    client ??= newClient(target, secure, maxAnswerBytes, tls);
+    client ??= newClient(route, secure, maxAnswerBytes, tls);
   } catch {
     // The library's own message quotes the value, which may be a credential.
     throw notSent(origin, "a header or the TLS settings cannot be used with gRPC");
@@ -99,7 +136,10 @@ async function prepare(
   if (connected) return { origin, client, metadata };
   // A channel that failed would refuse calls until its backoff ends, even if the agent is back.
   if (clients.peek(key) === client) clients.delete(key);
-  throw notSent(origin, `no gRPC connection could be made${secure ? " over TLS" : ""}`);
+  throw notSent(
+    origin,
+    `no gRPC connection could be made${secure ? " over TLS" : ""}${route.options ? " through the proxy" : ""}`,
+  );
 }
 
 const BY_STATUS: Partial<Record<status, Reason>> = {

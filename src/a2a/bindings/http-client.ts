@@ -1,8 +1,8 @@
-import { Agent, type Dispatcher } from "undici";
+import type { Dispatcher } from "undici";
 import { writeExact } from "../../authority/exact-json.ts";
 import { LARGE_BODY, readChunks, TooLarge, type Transfer } from "../../net/body.ts";
 import { decodedBody, Undecodable } from "../../net/content-encoding.ts";
-import { headerOf, type OutboundRequest, retryAfterIn, send } from "../../net/http.ts";
+import { headerOf, newDispatcher, type OutboundRequest, retryAfterIn, send } from "../../net/http.ts";
 import {
   isObject,
   MAX_ANSWER_VALUES,
@@ -31,7 +31,7 @@ const invalid = (fault: string): A2AError => new A2AError("INVALID_AGENT_RESPONS
 const pools = new WeakMap<object, Dispatcher>();
 
 function poolFor(tls: NonNullable<CallOptions["tls"]>): Dispatcher {
-  const pool = pools.get(tls) ?? new Agent({ connect: tls });
+  const pool = pools.get(tls) ?? newDispatcher(tls);
   pools.set(tls, pool);
   return pool;
 }

@@ -1,5 +1,6 @@
 import { Client, StreamableHTTPClientTransport, type Tool, type Transport } from "@modelcontextprotocol/client";
 import { StdioClientTransport } from "@modelcontextprotocol/client/stdio";
+import { outboundFetch } from "../../net/http.ts";
 import { isObject } from "../../net/json.ts";
 import { needsSessions } from "../../sdk/connector/stdio/probe.ts";
 import type { ServerCommand } from "../../sdk/connector/stdio/process.ts";
@@ -24,7 +25,10 @@ async function listTools(transport: Transport, mode: "auto" | "legacy"): Promise
 
 export function toolsAt(url: string, bearer: string | undefined): Promise<Tool[]> {
   const headers = bearer ? { authorization: `Bearer ${bearer}` } : undefined;
-  return listTools(new StreamableHTTPClientTransport(new URL(url), { requestInit: { headers } }), "auto");
+  return listTools(
+    new StreamableHTTPClientTransport(new URL(url), { requestInit: { headers }, fetch: outboundFetch }),
+    "auto",
+  );
 }
 
 export async function toolsOf(server: ServerCommand): Promise<Tool[]> {

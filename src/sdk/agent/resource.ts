@@ -1,8 +1,9 @@
 import { fetch as undiciFetch } from "undici";
 import { readChunks, TooLarge } from "../../net/body.ts";
-import { withDpopProof } from "../../net/http.ts";
+import { outboundFetch, withDpopProof } from "../../net/http.ts";
 import { parseJson } from "../../net/json.ts";
 import { NetworkError } from "../../net/network-error.ts";
+import { isProxied } from "../../net/proxy.ts";
 import { LegateError, rethrow } from "../error.ts";
 import type { HubLink } from "../hub-link.ts";
 import type { OnWaiting } from "../polling.ts";
@@ -103,8 +104,8 @@ export function resourceAt(link: HubLink, id: string, { token, signal, onWaiting
     const url = await locate(path);
     const { headers: credentials, dpop, dispatcher } = link.identity.present(await token((await place()).proxied));
     // Node's own fetch does not take this undici's dispatcher.
-    const fetchWith = (dispatcher ? undiciFetch : fetch) as typeof fetch;
-    const request = dpop || dispatcher ? await buffered(init) : init;
+    const fetchWith = (dispatcher ? undiciFetch : outboundFetch) as typeof fetch;
+    const request = dpop || dispatcher || isProxied(url) ? await buffered(init) : init;
     const headers = { ...traceHeaders(), ...Object.fromEntries(new Headers(request.headers)), ...credentials };
     const attempt = (more?: Record<string, string>): Promise<Response> =>
       fetchWith(url, {

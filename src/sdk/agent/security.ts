@@ -1,11 +1,11 @@
 import { hash, timingSafeEqual } from "node:crypto";
 import { parseCookie } from "cookie";
-import { createRemoteJWKSet, type JWTVerifyGetKey, jwtVerify } from "jose";
+import { createRemoteJWKSet, customFetch, type JWTVerifyGetKey, jwtVerify } from "jose";
 import type { AgentCard } from "../../a2a/card/model.ts";
 import { A2AError } from "../../a2a/errors.ts";
 import type { Metadata } from "../../a2a/model.ts";
 import { PROOF_ALGORITHMS } from "../../authority/dpop.ts";
-import { headerOf, send } from "../../net/http.ts";
+import { headerOf, outboundFetch, send } from "../../net/http.ts";
 import { isObject, parseJson } from "../../net/json.ts";
 import { isIssuedBy, type Presented } from "../../net/presented.ts";
 import { LegateError } from "../error.ts";
@@ -68,7 +68,7 @@ function discoveredKeys(issuer: string): JWTVerifyGetKey {
       // OpenID Connect Discovery §4.3.
       if (!("value" in parsed) || !isObject(parsed.value) || parsed.value.issuer !== issuer)
         throw new Error(`${url} is not the metadata of ${issuer}`);
-      keys = createRemoteJWKSet(new URL(String(parsed.value.jwks_uri)));
+      keys = createRemoteJWKSet(new URL(String(parsed.value.jwks_uri)), { [customFetch]: outboundFetch });
     }
     return keys(...args);
   };
@@ -125,7 +125,7 @@ function enforce(scheme: SecurityScheme): Enforced {
       };
       return {
         declared: { oauth2SecurityScheme: { flows: { clientCredentials } } },
-        ...outsideTokens(scheme, createRemoteJWKSet(new URL(scheme.jwksUrl))),
+        ...outsideTokens(scheme, createRemoteJWKSet(new URL(scheme.jwksUrl), { [customFetch]: outboundFetch })),
       };
     }
     case "openIdConnect":

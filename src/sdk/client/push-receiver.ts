@@ -1,9 +1,9 @@
-import { createRemoteJWKSet, jwtVerify } from "jose";
+import { createRemoteJWKSet, customFetch, jwtVerify } from "jose";
 import type { StreamEvent } from "../../a2a/model.ts";
 import { SIGNATURE_HEADER, SIGNATURE_TYPE } from "../../a2a/push.ts";
 import { JWKS_PATH } from "../../a2a/signer.ts";
 import { digest } from "../../authority/claims.ts";
-import { headerOf } from "../../net/http.ts";
+import { headerOf, outboundFetch } from "../../net/http.ts";
 import { LegateError } from "../error.ts";
 
 interface PushReceiverOptions {
@@ -27,7 +27,10 @@ export interface PushReceiver {
 
 export function createPushReceiver({ sender, url }: PushReceiverOptions): PushReceiver {
   const issuer = sender.replace(/\/+$/, "");
-  const keys = createRemoteJWKSet(new URL(issuer + JWKS_PATH), { cooldownDuration: 1_000 });
+  const keys = createRemoteJWKSet(new URL(issuer + JWKS_PATH), {
+    cooldownDuration: 1_000,
+    [customFetch]: outboundFetch,
+  });
   const refuse = (cause: string): never => {
     throw new LegateError(
       "invalid_signature",

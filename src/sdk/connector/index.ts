@@ -5,6 +5,8 @@ import { type Backoff, backoffMs } from "../../net/backoff.ts";
 import { readBody } from "../../net/body.ts";
 import { headerOf, withDpopProof } from "../../net/http.ts";
 import { isObject, parseJson } from "../../net/json.ts";
+import { proxyAgent } from "../../net/node-agent.ts";
+import { isProxied } from "../../net/proxy.ts";
 import type { Call } from "../../net/tunnel/call.ts";
 import { CLOSE, CONNECT_PATH, HANDSHAKE, REPLICA_PATTERN, SUBPROTOCOL } from "../../net/tunnel/frames.ts";
 import { type Request, SOCKET_OPTIONS, Tunnel } from "../../net/tunnel/tunnel.ts";
@@ -42,6 +44,7 @@ async function handshake(url: string, credentials: Record<string, string>, optio
   const socket = new WebSocket(url, SUBPROTOCOL, {
     ...SOCKET_OPTIONS,
     ...tls,
+    ...(isProxied(new URL(url)) && { agent: proxyAgent(new URL(url), tls) }),
     headers,
     handshakeTimeout: HANDSHAKE_MS,
   });

@@ -1,5 +1,6 @@
 import { LRUCache } from "lru-cache";
 import * as oidc from "openid-client";
+import { outboundFetch } from "../../../net/http.ts";
 import type { AccountProvider } from "../../platform/config/per-user.ts";
 import { bare } from "../../platform/config/providers.ts";
 import { Problem } from "../../platform/problem.ts";
@@ -16,7 +17,11 @@ const MAX_RENEW_AHEAD_MS = 60_000;
 
 async function metadataOf({ issuer, clientId }: AccountProvider, plain: boolean): Promise<oidc.ServerMetadata> {
   const { origin, pathname } = new URL(issuer);
-  const options = { timeout: 10, execute: plain ? [oidc.allowInsecureRequests] : [] };
+  const options = {
+    timeout: 10,
+    execute: plain ? [oidc.allowInsecureRequests] : [],
+    [oidc.customFetch]: outboundFetch,
+  };
   const read = (url: string) => oidc.discovery(new URL(url), clientId, undefined, undefined, options);
   const found = await read(`${bare(issuer)}/.well-known/openid-configuration`).catch(() =>
     read(`${origin}/.well-known/oauth-authorization-server${bare(pathname)}`),
@@ -44,6 +49,7 @@ async function configure(provider: AccountProvider): Promise<oidc.Configuration>
     : (server.token_endpoint_auth_methods_supported?.includes("client_secret_post") ?? true);
   const secret = inForm ? oidc.ClientSecretPost : oidc.ClientSecretBasic;
   const client = new oidc.Configuration(server, clientId, undefined, clientSecret ? secret(clientSecret) : oidc.None());
+  client[oidc.customFetch] = outboundFetch;
   client.timeout = TIMEOUT_SECONDS;
   if (plain) oidc.allowInsecureRequests(client);
   return client;

@@ -1,6 +1,5 @@
 import { isDeepStrictEqual } from "node:util";
 import CachePolicy from "http-cache-semantics";
-import { Agent as Pool } from "undici";
 import { type Checked, checkCard } from "../../../a2a/card/check.ts";
 import { type Download, downloadCard, type Held } from "../../../a2a/card/download.ts";
 import { forwardedInterfaces } from "../../../a2a/card/forwarded.ts";
@@ -8,7 +7,7 @@ import type { AgentCard } from "../../../a2a/card/model.ts";
 import { digest } from "../../../authority/claims.ts";
 import { writeExact } from "../../../authority/exact-json.ts";
 import { backoffMs } from "../../../net/backoff.ts";
-import { headerOf } from "../../../net/http.ts";
+import { headerOf, newDispatcher } from "../../../net/http.ts";
 import { NetworkError } from "../../../net/network-error.ts";
 import { append, excerpt } from "../../platform/journal/append.ts";
 import { sanitize } from "../../platform/journal/redact.ts";
@@ -102,7 +101,7 @@ async function fetchCard(
   const outbound = outboundAuthOf(keys, agent);
   const { tls } = outbound.auth;
   const credentials = cardCredentials(agent, outbound, row.card ? JSON.parse(row.card) : undefined);
-  const connection = { dispatcher: tls && new Pool({ connect: tls }), signal: closing, credentials };
+  const connection = { dispatcher: tls && newDispatcher(tls), signal: closing, credentials };
   const check = (bytes: Buffer, url: string | undefined): Promise<Checked> =>
     checkCard(bytes, trustFor(config.cards, agent, { url, ...connection }));
   try {

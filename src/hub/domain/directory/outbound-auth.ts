@@ -1,8 +1,9 @@
 import { LRUCache } from "lru-cache";
-import { type Dispatcher, Agent as Pool } from "undici";
+import type { Dispatcher } from "undici";
 import type { Connection } from "../../../a2a/card/download.ts";
 import type { AgentCard } from "../../../a2a/card/model.ts";
 import { type OAuthClient, oauthClient } from "../../../a2a/oauth-client.ts";
+import { newDispatcher } from "../../../net/http.ts";
 import { isObject } from "../../../net/json.ts";
 import type { AnyAuth } from "../../platform/config/principals.ts";
 import { maskFetchedToken } from "../../platform/journal/redact.ts";
@@ -34,7 +35,7 @@ export function outboundAuthOf(keys: Keys, principal: Agent | Resource): Outboun
     prepared = {
       auth,
       oauth: auth.oauth && oauthClient(auth.oauth),
-      dispatcher: auth.tls && new Pool({ connect: auth.tls }),
+      dispatcher: auth.tls && newDispatcher(auth.tls),
     };
     byCiphertext.set(principal.encrypted, prepared);
   }

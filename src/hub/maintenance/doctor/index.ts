@@ -1,11 +1,11 @@
 import { X509Certificate } from "node:crypto";
-import { Agent as Pool } from "undici";
+import type { Dispatcher } from "undici";
 import { addressWarnings } from "../../../a2a/card/addresses.ts";
 import { checkCard } from "../../../a2a/card/check.ts";
 import { download, downloadCard, jsonIn } from "../../../a2a/card/download.ts";
 import { oauthClient } from "../../../a2a/oauth-client.ts";
 import { JWKS_PATH } from "../../../a2a/signer.ts";
-import { headerOf } from "../../../net/http.ts";
+import { headerOf, newDispatcher } from "../../../net/http.ts";
 import { isObject } from "../../../net/json.ts";
 import { cardRow } from "../../domain/directory/card-records.ts";
 import { needsSignature, trustFor } from "../../domain/directory/card-trust.ts";
@@ -121,9 +121,9 @@ async function checkAgent({ cards }: Config, { store }: Opened, agent: Agent): P
     const connected = store && (await presenceOf(store, [id])).get(id)?.connected;
     return connected ? ok(`${id} is connected`) : warn(`${id} is not connected`, "start the hub, then its connector");
   }
-  let dispatcher: Pool | undefined;
+  let dispatcher: Dispatcher | undefined;
   try {
-    dispatcher = auth?.tls && new Pool({ connect: auth.tls });
+    dispatcher = auth?.tls && newDispatcher(auth.tls);
     const credentials = cardCredentials(agent, { auth: auth ?? {}, oauth: auth?.oauth && oauthClient(auth.oauth) });
     const { bytes, url } = agent.card
       ? { bytes: Buffer.from(JSON.stringify(agent.card)), url: agent.url }

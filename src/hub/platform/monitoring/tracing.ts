@@ -1,8 +1,12 @@
+import { readFileSync } from "node:fs";
+import type { Agent } from "node:http";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Tracer } from "@opentelemetry/api";
 import type { SpanExporter } from "@opentelemetry/sdk-trace-base";
 import type { Logger } from "pino";
 import { z } from "zod";
+import { proxyAgent } from "../../../net/node-agent.ts";
+import { isProxied } from "../../../net/proxy.ts";
 import { httpUrl } from "../config/fields.ts";
 
 const PROTOCOLS = ["http/protobuf", "http/json"] as const;
@@ -34,6 +38,18 @@ export interface Tracing {
 
 const LAST_EXPORT_MS = 1_000;
 
+/** Undefined without a proxy. An agent of the hub's replaces the exporter's, so it reads the same variables. */
+function agentFor(url: string | undefined): (() => Agent) | undefined {
+  const otlp = (name: string): string | undefined =>
+    process.env[`OTEL_EXPORTER_OTLP_TRACES_${name}`] || process.env[`OTEL_EXPORTER_OTLP_${name}`];
+  const collector = URL.parse(url ?? otlp("ENDPOINT") ?? "");
+  if (!collector || !isProxied(collector)) return undefined;
+  const [ca, cert, key] = ["CERTIFICATE", "CLIENT_CERTIFICATE", "CLIENT_KEY"]
+    .map(otlp)
+    .map((file) => (file ? readFileSync(file) : undefined));
+  return () => proxyAgent(collector, { ca, cert, key });
+}
+
 /** The provider is the hub's own, not the process's, so a program that embeds a hub keeps its SDK as it set it up. */
 async function exportSpans(
   { endpoint, protocol, headers, sample }: TracingSettings,
@@ -50,7 +66,7 @@ async function exportSpans(
     ? import("@opentelemetry/exporter-trace-otlp-http")
     : import("@opentelemetry/exporter-trace-otlp-proto"));
   const url = endpoint?.replace(/(\/v1\/traces)?\/*$/, "/v1/traces");
-  const otlp = new OTLPTraceExporter({ url, headers });
+  const otlp = new OTLPTraceExporter({ url, headers, httpAgentOptions: agentFor(url) });
   const exporter: SpanExporter = {
     export: (spans, done) =>
       otlp.export(spans, (result) => {

@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { createRemoteJWKSet, errors, type JWTVerifyOptions, type JWTVerifyResult, jwtVerify } from "jose";
+import { createRemoteJWKSet, customFetch, errors, type JWTVerifyOptions, type JWTVerifyResult, jwtVerify } from "jose";
 import * as oidc from "openid-client";
+import { outboundFetch } from "../../../../net/http.ts";
 import { bare, type Provider } from "../../../platform/config/providers.ts";
 import { Problem } from "../../../platform/problem.ts";
 
@@ -44,7 +45,11 @@ export const isTokenFault = (error: unknown): error is errors.JOSEError =>
 
 /** A token that fits no cached key may have a new one, so it is refused only by keys that were read after it came. */
 function verifierFor(jwks: URL): Discovered["verify"] {
-  const keys = createRemoteJWKSet(jwks, { timeoutDuration: TIMEOUT_SECONDS * 1000, cooldownDuration: Infinity });
+  const keys = createRemoteJWKSet(jwks, {
+    timeoutDuration: TIMEOUT_SECONDS * 1000,
+    cooldownDuration: Infinity,
+    [customFetch]: outboundFetch,
+  });
   let rereading: Promise<void> | undefined;
   let readAt = 0;
   // Tokens wait together for the next reading, so that forged ones cannot flood the provider.
@@ -71,7 +76,11 @@ async function read({ clientId, clientSecret }: Provider, issuer: string): Promi
   // The settings allow plain HTTP on loopback only.
   const plain = new URL(issuer).protocol === "http:";
   const url = new URL(`${bare(issuer)}/.well-known/openid-configuration`);
-  const options = { timeout: TIMEOUT_SECONDS, execute: plain ? [oidc.allowInsecureRequests] : [] };
+  const options = {
+    timeout: TIMEOUT_SECONDS,
+    execute: plain ? [oidc.allowInsecureRequests] : [],
+    [oidc.customFetch]: outboundFetch,
+  };
   const server = (await oidc.discovery(url, clientId, undefined, undefined, options)).serverMetadata();
   // OpenID Connect Discovery §4.3.
   if (bare(server.issuer) !== bare(issuer)) throw new Error(`its metadata names another issuer than ${issuer}`);
@@ -82,6 +91,7 @@ async function read({ clientId, clientSecret }: Provider, issuer: string): Promi
   const post = server.token_endpoint_auth_methods_supported?.includes("client_secret_post");
   const secret = post ? oidc.ClientSecretPost : oidc.ClientSecretBasic;
   const client = new oidc.Configuration(server, clientId, undefined, clientSecret ? secret(clientSecret) : oidc.None());
+  client[oidc.customFetch] = outboundFetch;
   client.timeout = TIMEOUT_SECONDS;
   if (plain) oidc.allowInsecureRequests(client);
   return { client, verify: verifierFor(jwks) };
