@@ -1,10 +1,9 @@
 import { X509Certificate } from "node:crypto";
-import { Agent, type Dispatcher } from "undici";
+import type { Dispatcher } from "undici";
+import { newDispatcher } from "../net/http.ts";
 import { certificateThumbprint } from "../net/possession.ts";
 import { type CurrentTls, CurrentTlsDispatcher, followTls, type Tls, type TlsSources } from "../net/tls-files.ts";
 import { FILE_LOG, readOption } from "./files.ts";
-
-const poolWith = (tls: Tls): Dispatcher => new Agent({ connect: tls });
 
 interface Shown {
   tls: CurrentTls;
@@ -29,7 +28,7 @@ export class ClientTls {
       if (before.cert && before.cert !== now.cert) this.#retire(before.cert, before.key);
       return now;
     };
-    this.current = { tls, dispatcher: new CurrentTlsDispatcher(tls, poolWith) };
+    this.current = { tls, dispatcher: new CurrentTlsDispatcher(tls, newDispatcher) };
   }
 
   #retire(cert: string, key: string | undefined): void {
@@ -47,7 +46,7 @@ export class ClientTls {
     this.#previous =
       old === now
         ? undefined
-        : { claim: `"x5t#S256":"${old}"`, tls, dispatcher: new CurrentTlsDispatcher(tls, poolWith) };
+        : { claim: `"x5t#S256":"${old}"`, tls, dispatcher: new CurrentTlsDispatcher(tls, newDispatcher) };
   }
 
   /** What to show beside a token with these claims. */

@@ -4,11 +4,12 @@ import { createServer } from "node:http";
 import { join } from "node:path";
 import { afterEach, beforeAll, describe, expect, test, vi } from "vitest";
 import { move, restore } from "../../src/hub/maintenance/backup/index.ts";
+import { rekey } from "../../src/hub/maintenance/rekey.ts";
 import { FORMAT } from "../../src/hub/platform/store/migrations.ts";
 import { download, jwksOf, verify } from "../audit/journal.ts";
 import { PEER_PORT, readBack } from "../fixtures/cast.ts";
 import { caller } from "../gateway/caller.ts";
-import { newDatabase, onEachDatabase } from "../support/databases.ts";
+import { newDatabase, onEachDatabase, tempFolder } from "../support/databases.ts";
 import { closeAfter, testHub } from "../support/hub.ts";
 import { completes, mockAgent } from "../support/mock-agent.ts";
 import { governed, policyFolder } from "../support/policies.ts";
@@ -43,10 +44,10 @@ describe.each(formats)("%s", (name) => {
   const stored = structuredClone(kept.answers);
   delete stored.policies.body.schema;
 
-  async function start(database) {
+  async function start(database, key = encryptionKey) {
     const [port, policies] = [await freePort(), policyFolder(kept.policy)];
     const agents = kept.settings.agents.map((agent) => ({ ...agent, url: mock.url }));
-    const place = { port, url: kept.issuer, listen: `127.0.0.1:${port}`, database, encryptionKey, policies };
+    const place = { port, url: kept.issuer, listen: `127.0.0.1:${port}`, database, encryptionKey: key, policies };
     return governed(await testHub({ ...kept.settings, agents, ...place }), policies);
   }
 
@@ -61,13 +62,16 @@ describe.each(formats)("%s", (name) => {
   }
 
   onEachDatabase("the database", (engine) => {
-    async function open(change?) {
+    async function open(change?, rekeyed = false) {
       const file = await newDatabase();
       copyFileSync(inFixture("hub.sqlite"), file);
       const database = engine === "sqlite" ? file : await newDatabase(engine);
       if (database !== file) await move(configOf(database, encryptionKey), file);
       if (change) await run(database, change);
-      return start(database);
+      if (!rekeyed) return start(database);
+      const key = { file: join(tempFolder(), "new.key") };
+      await rekey(configOf(database, encryptionKey), key.file, true);
+      return start(database, key);
     }
 
     test("a room's export fails if the room's last entry was taken out of it before the hub started", async () => {
@@ -79,33 +83,36 @@ describe.each(formats)("%s", (name) => {
       await hub.close();
     });
 
-    test("reads back whole on the day it was written, and its tokens and open work go on", async () => {
-      setClock(kept.at + 1_000);
-      const hub = await open();
-      expect(await readBack(hub, kept.paths, kept.tasks)).toMatchObject(stored);
-      await verifies(hub);
+    test.each(["its own", "a new"])(
+      "reads back whole under %s key, and its tokens and open work go on",
+      async (key) => {
+        setClock(kept.at + 1_000);
+        const hub = await open(undefined, key === "a new");
+        expect(await readBack(hub, kept.paths, kept.tasks)).toMatchObject(stored);
+        await verifies(hub);
 
-      const { login, live, revoked, revokedLogin, apiKey, refreshToken, cookie } = kept.tokens;
-      const statusOf = async (token) => (await hub.api(token, "GET", "me")).status;
-      expect(await Promise.all([login, live, revoked, revokedLogin].map(statusOf))).toEqual([200, 200, 401, 401]);
-      for (const grant of [
-        { grant_type: "client_credentials", client_id: "user", client_secret: apiKey },
-        { grant_type: "refresh_token", client_id: "legate:cli", refresh_token: refreshToken },
-      ])
-        expect((await hub.form("/token", grant)).status).toBe(200);
-      expect((await fetch(`${hub.url}/sign-in`, { headers: { cookie }, redirect: "manual" })).status).toBe(303);
+        const { login, live, revoked, revokedLogin, apiKey, refreshToken, cookie } = kept.tokens;
+        const statusOf = async (token) => (await hub.api(token, "GET", "me")).status;
+        expect(await Promise.all([login, live, revoked, revokedLogin].map(statusOf))).toEqual([200, 200, 401, 401]);
+        for (const grant of [
+          { grant_type: "client_credentials", client_id: "user", client_secret: apiKey },
+          { grant_type: "refresh_token", client_id: "legate:cli", refresh_token: refreshToken },
+        ])
+          expect((await hub.form("/token", grant)).status).toBe(200);
+        expect((await fetch(`${hub.url}/sign-in`, { headers: { cookie }, redirect: "manual" })).status).toBe(303);
 
-      expect((await caller(hub, "worker", login).send(kept.retry.message)).result.task.id).toBe(kept.retry.task);
-      mock.next = mock.job(completes);
-      await hub.decide(kept.held.approval, "lead");
-      await caller(hub, "gated", login).until(kept.held.task, "completed");
-      const starts = (await hub.entries()).filter(
-        ({ type, data }) => type === "task.started" && data.task === kept.held.task,
-      );
-      expect(starts).toHaveLength(1);
-      expect(mock.next.calls[0].headers.authorization).toBe("Bearer gated-bearer-0123456789");
-      await hub.close();
-    });
+        expect((await caller(hub, "worker", login).send(kept.retry.message)).result.task.id).toBe(kept.retry.task);
+        mock.next = mock.job(completes);
+        await hub.decide(kept.held.approval, "lead");
+        await caller(hub, "gated", login).until(kept.held.task, "completed");
+        const starts = (await hub.entries()).filter(
+          ({ type, data }) => type === "task.started" && data.task === kept.held.task,
+        );
+        expect(starts).toHaveLength(1);
+        expect(mock.next.calls[0].headers.authorization).toBe("Bearer gated-bearer-0123456789");
+        await hub.close();
+      },
+    );
 
     test("opens and verifies ten years on, when all that was live has expired", async () => {
       setClock(kept.at + 10 * YEAR);

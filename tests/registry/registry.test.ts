@@ -215,7 +215,7 @@ test("the config file takes paths for cards, keys and certificates", () => {
       id: "a",
       card: cardWith(),
       cardKeys: { keys: [key.jwk] },
-      auth: { tls: { ca: "-----BEGIN CERTIFICATE-----\n" } },
+      auth: { tls: { ca: "-----BEGIN CERTIFICATE-----\n", files: { ca: join(folder, "ca.pem") } } },
     },
   ]);
   expect(() => load("card: gone.json")).toThrow(/:4: agents\[0\].card: cannot read .*no such file/);

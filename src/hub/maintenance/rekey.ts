@@ -57,6 +57,7 @@ async function change(database: Connection, config: Config, file: string, create
 /** Free pages and the log may hold any earlier form of a row, so the file is written anew and the log emptied. */
 async function scrub({ execute }: Connection): Promise<void> {
   try {
+    await execute("pragma busy_timeout = 1000", []);
     await execute("vacuum", []);
     const [{ busy }] = (await execute("pragma wal_checkpoint(truncate)", [])) as [{ busy: number }];
     if (busy) throw new Error("another process is reading it");

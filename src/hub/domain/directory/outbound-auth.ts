@@ -1,9 +1,10 @@
 import { LRUCache } from "lru-cache";
-import { type Dispatcher, Agent as Pool } from "undici";
+import type { Dispatcher } from "undici";
 import type { Connection } from "../../../a2a/card/download.ts";
 import type { AgentCard } from "../../../a2a/card/model.ts";
 import { type OAuthClient, oauthClient } from "../../../a2a/oauth-client.ts";
 import type { FileLog } from "../../../net/follow-files.ts";
+import { newDispatcher } from "../../../net/http.ts";
 import { isObject } from "../../../net/json.ts";
 import { type CurrentTls, CurrentTlsDispatcher, followTlsFrom } from "../../../net/tls-files.ts";
 import type { AnyAuth } from "../../platform/config/principals.ts";
@@ -51,7 +52,7 @@ export function outboundAuthOf({ keys, log }: { keys: Keys; log: FileLog }, prin
       auth,
       oauth: auth.oauth && oauthClient(auth.oauth),
       tls,
-      dispatcher: tls && new CurrentTlsDispatcher(tls, (connect) => new Pool({ connect })),
+      dispatcher: tls && new CurrentTlsDispatcher(tls, newDispatcher),
     };
     byCiphertext.set(principal.encrypted, prepared);
   }
