@@ -15,9 +15,11 @@ export function readRegularFile(file: string, maxBytes: number): string {
   return readTextFile(file, maxBytes).replace(/\r\n?/g, "\n");
 }
 
-/** The file's text, less a byte order mark and the line ends after it. An error names the file, and never quotes it. */
+/** The file's text, less a byte order mark and the line end and blank lines after it. An error names the file, and never quotes it. */
 export function readSecretFile(file: string): string {
-  const secret = readRegularFile(file, MAX_SECRET_BYTES).replace(/(?<!\n)\n+$/, "");
+  const text = readRegularFile(file, MAX_SECRET_BYTES);
+  const end = text.indexOf("\n", text.trimEnd().length);
+  const secret = end < 0 ? text : text.slice(0, end);
   if (secret.trim() === "") throw new Error(`${file} is empty`);
   if (secret.includes("\0")) throw new Error(`${file} is not UTF-8 text; save it as UTF-8`);
   // Windows' `echo secret > file` leaves a space, and to drop one would be to guess at a password.

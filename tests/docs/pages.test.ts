@@ -4,10 +4,15 @@ import { loadConfig } from "legate/hub";
 import { expect, test } from "vitest";
 import { program } from "../../src/cli/program.ts";
 import { loadPolicies } from "../../src/hub/maintenance/policy-check.ts";
+import { certificateFor } from "../support/certificates.ts";
 import { tempFolder } from "../support/databases.ts";
 import { blocksIn, blocksOf, PAGES, tokensOf } from "./pages.ts";
 
 const folder = tempFolder();
+const { cert, key } = certificateFor("/CN=hub");
+writeFileSync(join(folder, "tls.crt"), cert);
+writeFileSync(join(folder, "tls.key"), key);
+writeFileSync(join(folder, "secret"), "ab".repeat(32));
 const TOKENS = new Map(PAGES.map((page) => [page, tokensOf(page)]));
 const ofType = (page, ...types) => TOKENS.get(page).filter(({ type }) => types.includes(type));
 
@@ -54,7 +59,8 @@ test("every code block is in a language that these tests know", () => {
 
 test.each(blocksIn("yaml"))("the config in $page, $heading, loads", ({ text }) => {
   const file = join(folder, "legate.yaml");
-  writeFileSync(file, /^url:/m.test(text) ? text : `url: http://127.0.0.1:7420\n${text}`);
+  const sample = text.replace(/(?<=\$\{file:)[^}]+/g, "secret");
+  writeFileSync(file, /^url:/m.test(text) ? sample : `url: http://127.0.0.1:7420\n${sample}`);
   const given = { DATABASE_URL: "postgres://127.0.0.1/legate", ENCRYPTION_KEY: "ab".repeat(32) };
   const env = new Proxy(given, { get: (_, name: string) => given[name] ?? `the-value-of-${name}` });
   expect(() => loadConfig(file, env)).not.toThrow();

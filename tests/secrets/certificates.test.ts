@@ -46,7 +46,7 @@ const scope = ["work"];
 const named = (id) => ({ id, scope, certificateName: `URI:urn:${id}`, binding: "mtls" });
 const { cert, key, ca } = volumes.hub.paths;
 const config = join(tempFolder(), "legate.yaml");
-const operations = [{ id: "who", method: "GET", path: "/who", scope: "work" }];
+const operations = { who: { route: "GET /who", scope: "work" } };
 writeFileSync(
   config,
   JSON.stringify({
@@ -114,11 +114,16 @@ async function swapAll(change) {
 }
 
 test("work goes on, with no restart, while every certificate and the authority are replaced", async () => {
-  const [client, link, local] = [createClient(as("user")), new HubLink(as("user")), await mockAgent()];
+  const [client, link] = [createClient(as("user")), new HubLink(as("user"))];
+  const local = await mockAgent({ tls: { ...issue("local", "new"), ca: authorities.new.cert, requestCert: true } });
+  const toLocal = volume({ ...issue("dialler", "old"), ca: authorities.old.cert });
   const flags = Object.entries(volumes.dialler.paths).flatMap(([name, path]) => [`--${name}`, path]);
+  flags.push(...Object.entries(toLocal.paths).flatMap(([name, path]) => [`--agent-${name}`, path]));
   const env = { LEGATE_SECRET_FILE: volume({ secret: `${secretOf("dialler")}\n` }).paths.secret };
   const dialler = startLegate(["connect", local.url, "--hub", urlOf("hub"), "--id", "dialler", ...flags], { env });
   const connections = () => dialler.output.stdout.match(/is connected/g)?.length;
+  await expect.poll(() => dialler.output.stderr, { timeout: 60_000 }).toContain("Waiting");
+  toLocal.swap({ ...issue("dialler", "new"), ca: authorities.new.cert });
   await expect.poll(connections, { timeout: 60_000 }).toBe(1);
   const [oldToken, oldPair] = [await link.login.get(), link.identity.tlsFor("")];
   expect(await allServed()).toEqual(["hub-old", "hub-old", "worker-old", "worker-old"]);

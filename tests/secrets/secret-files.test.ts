@@ -21,7 +21,7 @@ function apiKeyFrom(content, written = `\${file:secret}`) {
 test.each([
   [SECRET, undefined, SECRET],
   [`${SECRET}\n`, undefined, SECRET],
-  [`\ufeff${SECRET}\r\n\r\n`, undefined, SECRET],
+  [`\ufeff${SECRET}\r\n  \r\n`, undefined, SECRET],
   [Buffer.from(`\ufeff${SECRET}\r\n`, "utf16le"), undefined, SECRET],
   [`${SECRET}\n`, `a-\${file:\${DIR}/secret}-\${file:./secret}`, `a-${SECRET}-${SECRET}`],
   [`\${DIR} \${file:secret} $& #: [`, undefined, `\${DIR} \${file:secret} $& #: [`],
