@@ -5,6 +5,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { FastifyInstance } from "fastify";
 import { warnOfDestinations } from "./domain/approvals/check-destinations.ts";
 import { approvalSenders } from "./domain/approvals/senders.ts";
+import { followTlsFrom } from "../net/tls-files.ts";
 import { sweepOverdue } from "./domain/approvals/votes.ts";
 import { sweepCounters } from "./domain/budgets/counters.ts";
 import { forwardedJob } from "./domain/calls/connected/forward.ts";
@@ -140,11 +141,13 @@ export async function startHub(settings: HubConfig, { reload = false }: { reload
     tracing = await startTracing(config.tracing, node, log);
     await lease.renew();
     const limits = new Limits(config.limits, store, log);
+    const { cert, key, clientCa, files } = config.tls;
     context = {
       config,
       limits,
       store,
       keys,
+      tls: followTlsFrom({ cert, key, ca: clientCa }, { ...files, ca: files?.clientCa }, log),
       node,
       lease,
       replicas: new Replicas(),

@@ -1,6 +1,5 @@
 import { isDeepStrictEqual } from "node:util";
 import CachePolicy from "http-cache-semantics";
-import { Agent as Pool } from "undici";
 import { type Checked, checkCard } from "../../../a2a/card/check.ts";
 import { type Download, downloadCard, type Held } from "../../../a2a/card/download.ts";
 import { forwardedInterfaces } from "../../../a2a/card/forwarded.ts";
@@ -8,7 +7,7 @@ import type { AgentCard } from "../../../a2a/card/model.ts";
 import { digest } from "../../../authority/claims.ts";
 import { writeExact } from "../../../authority/exact-json.ts";
 import { backoffMs } from "../../../net/backoff.ts";
-import { headerOf } from "../../../net/http.ts";
+import { headerOf, newDispatcher } from "../../../net/http.ts";
 import { NetworkError } from "../../../net/network-error.ts";
 import { append, excerpt } from "../../platform/journal/append.ts";
 import { sanitize } from "../../platform/journal/redact.ts";
@@ -67,7 +66,7 @@ function cachingOf(row: CardRow, { status, headers }: Download): Pick<Fetched, "
 
 /** The oldest replica is asked, so that the card does not change hands each time that another comes and goes. */
 async function fetchConnected(
-  context: Uses<"config" | "keys" | "replicas" | "closing">,
+  context: Uses<"config" | "keys" | "log" | "replicas" | "closing">,
   agent: Agent,
   row: CardRow,
 ): Promise<Fetched> {
@@ -76,7 +75,7 @@ async function fetchConnected(
   if (!replica) throw new Error(NOT_CONNECTED);
   const credentials = cardCredentials(
     agent,
-    outboundAuthOf(context.keys, agent),
+    outboundAuthOf(context, agent),
     row.card ? JSON.parse(row.card) : undefined,
   );
   const connection = { dispatcher: replicas.dispatcherTo(agent, replica.id), signal: context.closing, credentials };
@@ -94,15 +93,15 @@ async function fetchConnected(
 
 /** A card that has not changed is verified again all the same, since its key may have been withdrawn. */
 async function fetchCard(
-  { config, keys, closing }: Uses<"config" | "keys" | "closing">,
+  { config, keys, log, closing }: Uses<"config" | "keys" | "log" | "closing">,
   agent: Agent,
   row: CardRow,
   force?: boolean,
 ): Promise<Fetched> {
-  const outbound = outboundAuthOf(keys, agent);
-  const { tls } = outbound.auth;
+  const outbound = outboundAuthOf({ keys, log }, agent);
+  const tls = outbound.tls?.();
   const credentials = cardCredentials(agent, outbound, row.card ? JSON.parse(row.card) : undefined);
-  const connection = { dispatcher: tls && new Pool({ connect: tls }), signal: closing, credentials };
+  const connection = { dispatcher: tls && newDispatcher(tls), signal: closing, credentials };
   const check = (bytes: Buffer, url: string | undefined): Promise<Checked> =>
     checkCard(bytes, trustFor(config.cards, agent, { url, ...connection }));
   try {

@@ -69,7 +69,7 @@ function basicCredentials(encoded: string): ClientSecret {
 }
 
 async function clientOfApiKey(
-  context: Uses<"store" | "config" | "keys" | "limits">,
+  context: Uses<"store" | "config" | "keys" | "limits" | "tls">,
   apiKey: string,
   clientId: string | undefined,
   address: string,
@@ -82,7 +82,7 @@ async function clientOfApiKey(
 
 /** The client that the request's credentials prove, or undefined if it has none. Wrong ones are an error, on record. */
 async function authenticateClient(
-  context: Uses<"store" | "config" | "keys" | "limits">,
+  context: Uses<"store" | "config" | "keys" | "limits" | "tls">,
   form: Form,
   presented: Presented,
   { route, address }: Pick<Failure, "route" | "address">,
@@ -124,7 +124,7 @@ async function authenticateClient(
 
 /** The proof comes before the client's credentials, so that being asked for a nonce does not consume an assertion. */
 export async function authenticateRequest(
-  context: Uses<"store" | "config" | "keys" | "limits">,
+  context: Uses<"store" | "config" | "keys" | "limits" | "tls">,
   form: Form,
   reply: FastifyReply,
 ): Promise<OAuthRequest> {
@@ -165,7 +165,7 @@ function clientLimitKey(keys: Keys, id: string, { form, bearer }: OAuthRequest):
 
 /** Holds a client to its limits and consumes its proof. A malformed form is refused only now, so that it is on record. */
 export async function admitClient(
-  context: Uses<"store" | "config" | "keys" | "limits">,
+  context: Uses<"store" | "config" | "keys" | "limits" | "tls">,
   request: OAuthRequest,
 ): Promise<void> {
   const { client, possession, form } = request;

@@ -17,6 +17,7 @@ import {
   id,
   listOf,
   pem,
+  pemFiles,
   scopes,
   secret,
   text,
@@ -111,10 +112,13 @@ const sharedAuth = z
         cert: pem.optional().describe("The client certificate that the hub shows."),
         key: pem.optional().describe("The private key of that certificate."),
         ca: pem.optional().describe("The authorities against which the hub checks the server."),
+        files: pemFiles("cert", "key", "ca"),
       })
       .superRefine(checkTls)
       .optional()
-      .describe("Settings for TLS. Each is PEM text or, in the config file, the path of a file."),
+      .describe(
+        "Settings for TLS. Each is PEM text or, in the config file, the path of a file, which is read again when it changes.",
+      ),
   })
   .refine(
     ({ bearer, basic, oauth }) => [bearer, basic, oauth].filter(Boolean).length <= 1,
