@@ -22,6 +22,7 @@ const OWNERS = {
     "revoked_logins",
     "used_once",
     "outside_users",
+    "confirmations",
   ],
   "domain/accounts": ["accounts", "account_visits"],
   "domain/policy": ["policies"],

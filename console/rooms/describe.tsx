@@ -197,6 +197,14 @@ function words(entry: Entry): ReactNode[] {
       return [who(actor), "connected their account at", who(target)];
     case "account.disconnected":
       return ["The account of", who(asText(data.user)), "at", who(target), `was disconnected: ${asText(data.cause)}`];
+    case "user.logged_out":
+      return [who(target), `logged out at ${asText(data.provider)}`];
+    case "user.unconfirmed":
+      return [who(target), `could not be confirmed: ${asText(data.problem)}`];
+    case "user.suspended":
+      return [who(target), `lost their access: ${asText(data.cause)}`];
+    case "user.reinstated":
+      return [who(target), `was confirmed again by ${asText(data.provider)}`];
     case "room.changed":
       return roomChange(entry);
     case "content.erased":

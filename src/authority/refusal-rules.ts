@@ -318,6 +318,15 @@ export const RULES: Record<string, Record<string, [cause: string, advice: string
       "The identity provider refused the sign-in, or its reply was not valid.",
       "Check the provider's settings, and try again.",
     ],
+    invalid_logout_token: [
+      "An identity provider's logout token is not valid, or was used before.",
+      "The reply names the check that failed. Compare `issuer`, `clientId` and the clocks.",
+    ],
+    not_confirmed: [
+      "The provider's token is from before the provider refused its user, or is older than `recheck.maxUnconfirmed`.",
+      "Get a new token from the provider, or sign in again.",
+    ],
+    not_from_provider: ["The user does not come from an identity provider.", "To end their access, disable them."],
     wrong_state: ["The sign-in began in another browser, or took too long.", "Start again from the sign-in page."],
     provider_unavailable: [
       "The hub cannot use the identity provider.",

@@ -11,6 +11,7 @@ import { CallsInFlight } from "./domain/calls/in-flight.ts";
 import { callJobs } from "./domain/calls/jobs.ts";
 import { mcpJobs } from "./domain/calls/mcp/jobs.ts";
 import { McpState } from "./domain/calls/mcp/state.ts";
+import { recheckJobs } from "./domain/credentials/providers/recheck.ts";
 import { applyProviders } from "./domain/credentials/providers/users.ts";
 import { sweepUsed } from "./domain/credentials/replay-cache.ts";
 import { sweepSignIns } from "./domain/credentials/sweep.ts";
@@ -91,6 +92,7 @@ async function jobsOf(context: Services): Promise<Job[]> {
     { topic: "refusals", everyMs: 2_000, run: async () => limits.refusals.sweep() },
     outboxJob(context, [pushSender(context), receiptSender(context), ...approvalSenders(context)]),
     lapseJob(context),
+    ...recheckJobs(context),
     loosePartsJob(store),
     ...callJobs(context),
     ...mcpJobs(context),

@@ -3,7 +3,7 @@ import type { PerUser } from "../../platform/config/per-user.ts";
 import { maskFetchedToken } from "../../platform/journal/redact.ts";
 import type { Keys } from "../../platform/keys/index.ts";
 import { Problem } from "../../platform/problem.ts";
-import { type Finder, type Tables, table } from "../../platform/store/index.ts";
+import { type Finder, query, type Sql, type Tables, table } from "../../platform/store/index.ts";
 import { outboundAuthOf } from "../directory/outbound-auth.ts";
 import type { Resource } from "../directory/principal.ts";
 
@@ -33,6 +33,10 @@ export async function findAccount(rows: Finder, user: string, resource: Resource
   const [account] = await byOwner(rows, user, resource.id);
   return account?.binding === resource.accountBinding ? account : undefined;
 }
+
+export const hasAnyAccount = async (sql: Sql, user: string): Promise<boolean> =>
+  (await sql.one(query.selectFrom("accounts").select("resource_id").where("user_id", "=", user).limit(1))) !==
+  undefined;
 
 const nameOf = ({ user_id, resource_id, binding }: Owner): string => JSON.stringify([user_id, resource_id, binding]);
 

@@ -97,6 +97,7 @@ export async function storeGrant(
   config: Config,
   { client, user, scope, powers, audience, intent, ttl, budget, budgets }: Consent,
   code: CodeBinding,
+  providerSid: string | null,
 ): Promise<Grant | OAuthError> {
   if ((await grantsOf(batch, user.id, { limit: MAX_GRANTS })).length >= MAX_GRANTS)
     return new OAuthError("access_denied", `${user.id} has ${MAX_GRANTS} grants; revoke some first`, "too_many");
@@ -125,6 +126,7 @@ export async function storeGrant(
     audience,
     delegation_id: delegation,
     ...code,
+    provider_sid: providerSid,
     turn: 0,
     rotated_at: null,
     bound_from: 0,
@@ -147,8 +149,8 @@ export async function issueCode(
   code: CodeBinding,
 ): Promise<string> {
   const grant = await store.write(async (batch) => {
-    await requireSession(batch, session);
-    return storeGrant(batch, config, consent, code);
+    const { providerSid } = await requireSession(batch, session);
+    return storeGrant(batch, config, consent, code, providerSid);
   });
   if (grant instanceof OAuthError) throw grant;
   return authorizationCodeFor(keys, grant.id);

@@ -106,17 +106,23 @@ export function answerDevice(
   consent: Consent | undefined,
 ): Promise<Problem | undefined> {
   return store.write(async (batch) => {
-    await requireSession(batch, session);
+    const { providerSid } = await requireSession(batch, session);
     const request = await waitingRequest(batch, userCode);
     if (!request) return new Problem("invalid", "wrong_user_code", UNKNOWN_USER_CODE);
     const grant =
       consent &&
-      (await storeGrant(batch, config, consent, {
-        redirect_uri: null,
-        redirect_implied: 0,
-        challenge: null,
-        cnf: null,
-      }));
+      (await storeGrant(
+        batch,
+        config,
+        consent,
+        {
+          redirect_uri: null,
+          redirect_implied: 0,
+          challenge: null,
+          cnf: null,
+        },
+        providerSid,
+      ));
     if (grant instanceof OAuthError) return grant;
     const answer = { status: grant ? "allowed" : "denied", grant_id: grant?.id ?? null } as const;
     await batch.all(query.updateTable("device_requests").set(answer).where("digest", "=", request.digest));

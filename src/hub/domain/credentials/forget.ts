@@ -24,3 +24,12 @@ export async function endAllSessions(batch: Batch): Promise<void> {
   for (const table of ["sessions", "sign_in_links", "device_requests", "provider_visits"] as const)
     await batch.all(query.deleteFrom(table));
 }
+
+/** The columns of `confirmations` for a user whose refresh token is gone. A check that is under way loses its claim. */
+export const NO_REFRESH_TOKEN = { encrypted: null, offline: 0, doubt: null, claim: null, claimed_until: null } as const;
+
+/** Drops the identity providers' refresh tokens: one user's, or all. */
+export async function forgetRefreshTokens(batch: Batch, user?: string): Promise<void> {
+  const all = query.updateTable("confirmations").set(NO_REFRESH_TOKEN);
+  await batch.all(user === undefined ? all : all.where("user_id", "=", user));
+}

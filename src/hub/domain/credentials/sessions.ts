@@ -26,13 +26,18 @@ export async function openSession(
   batch: Batch,
   { config }: Uses<"config">,
   user: string,
-  { method, address, link }: { method: string; address: string; link?: Tables["sign_in_links"] },
+  {
+    method,
+    address,
+    link,
+    providerSid,
+  }: { method: string; address: string; link?: Tables["sign_in_links"]; providerSid?: string | null },
 ): Promise<string> {
   const secret = newSecret();
   const theirs = query.selectFrom("sessions").select("digest").where("user_id", "=", user);
   const kept = theirs.orderBy("expires_at", "desc").limit(MAX_SESSIONS - 1);
   await batch.all(query.deleteFrom("sessions").where("user_id", "=", user).where("digest", "not in", kept));
-  const source = { jti: link?.jti ?? null, key_id: link?.key_id ?? null };
+  const source = { jti: link?.jti ?? null, key_id: link?.key_id ?? null, provider_sid: providerSid ?? null };
   const row = { digest: digest(secret), user_id: user, ...source, expires_at: batch.now + config.signIn.sessionTtl };
   await batch.all(query.insertInto("sessions").values(row));
   await append(batch, { type: "session.opened", actor: user, data: { method, link: link?.seq }, content: { address } });
@@ -49,11 +54,19 @@ async function holderOf(sql: Sql, row: Tables["sessions"]): Promise<User | undef
 export async function findSession(
   sql: Sql,
   secret: string | undefined,
-): Promise<{ user: User; expiresAt: number; byLink: boolean; keyId?: string } | undefined> {
+): Promise<{ user: User; expiresAt: number; byLink: boolean; keyId?: string; providerSid: string | null } | undefined> {
   if (secret === undefined) return undefined;
   const row = await sql.one(query.selectFrom("sessions").selectAll().where("digest", "=", digest(secret)));
   const user = row && (await holderOf(sql, row));
-  return user && { user, expiresAt: row.expires_at, byLink: row.jti !== null, keyId: row.key_id ?? undefined };
+  return (
+    user && {
+      user,
+      expiresAt: row.expires_at,
+      byLink: row.jti !== null,
+      keyId: row.key_id ?? undefined,
+      providerSid: row.provider_sid ?? null,
+    }
+  );
 }
 
 /** A link's session is for the console alone: by consenting, it could buy a grant that outlasts its API key. */
@@ -63,9 +76,13 @@ export async function userOfSession(sql: Sql, secret: string | undefined): Promi
 }
 
 /** For a change in the user's name, which must not slip past a sign-out or a new password. */
-export async function requireSession(batch: Batch, secret: string | undefined): Promise<void> {
-  if (!(await userOfSession(batch, secret)))
-    throw new Problem("forbidden", "signed_out", "You are no longer signed in.");
+export async function requireSession(
+  batch: Batch,
+  secret: string | undefined,
+): Promise<{ providerSid: string | null }> {
+  const session = await findSession(batch, secret);
+  if (!session || session.byLink) throw new Problem("forbidden", "signed_out", "You are no longer signed in.");
+  return session;
 }
 
 export async function closeSession(batch: Batch, secret: string | undefined): Promise<void> {

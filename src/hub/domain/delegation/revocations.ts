@@ -34,7 +34,11 @@ export interface Ending {
 }
 
 export type Revocation = { id: string; actor?: string } & (
-  | { of: "principal" /** What it may still have; nothing if it was disabled or removed. */; allowance?: Allowance }
+  | {
+      of: "principal" /** What it may still have; nothing if it was disabled or removed. */;
+      allowance?: Allowance;
+      cause?: string;
+    }
   | { of: "credential"; cause: string }
   | { of: "descendants"; room: string; root: string; status: Ending["status"] }
 );
@@ -74,7 +78,7 @@ export function endingBy(revocation: Revocation, row: Judged): Ending | undefine
     revocation.of === "principal"
       ? whyOutOfBounds(id, revocation.allowance, row)
       : row.credential_id === id && revocation.cause;
-  return cause ? { status: "revoked", actor, cause } : undefined;
+  return cause ? { status: "revoked", actor, cause: revocation.cause ?? cause } : undefined;
 }
 
 /** The delegations that have yet to end, and that a revocation may end by itself. */

@@ -46,3 +46,9 @@ export const taskIdsOf = (delegations: string[]) =>
 
 export const rootIdsOf = (delegations: string[]) =>
   query.selectFrom("delegations").select("root_id").where("id", "in", delegations);
+
+/** Whether a principal has handed over any work that has yet to end. */
+export async function hasLiveWork(sql: Sql, principal: string): Promise<boolean> {
+  const live = query.selectFrom("delegations").select("id").where("ended_seq", "is", null);
+  return (await sql.one(live.where("from_id", "=", principal).limit(1))) !== undefined;
+}

@@ -7,7 +7,7 @@ import { type Batch, prepared, query, type Sql, type Tables } from "../../platfo
 import { accountBindingOf } from "../accounts/binding.ts";
 import { forgetAccounts } from "../accounts/forget.ts";
 import { issuedKey } from "../credentials/api-keys.ts";
-import { deleteApiKeysOf, endSignIns } from "../credentials/forget.ts";
+import { deleteApiKeysOf, endSignIns, forgetRefreshTokens } from "../credentials/forget.ts";
 import { followSettings } from "./card-records.ts";
 import { CREDENTIALS, maskCredentials } from "./masking.ts";
 import { isNarrowed, type Principal } from "./principal.ts";
@@ -197,6 +197,7 @@ export async function removePrincipal(batch: Batch, { id, kind }: Principal, act
   );
   await endSignIns(batch, id);
   await deleteApiKeysOf(batch, id);
+  await forgetRefreshTokens(batch, id);
   if (kind !== "agent") await forgetAccounts(batch, { [kind]: id }, `the ${kind} was removed`, actor);
   await append(batch, { type: "principal.changed", actor, target: id, data: { kind, status: "removed" } });
 }

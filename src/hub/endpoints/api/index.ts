@@ -25,6 +25,7 @@ import { apiKeyRoutes } from "./api-keys.ts";
 import { approvalRoutes } from "./approvals.ts";
 import { artifactRoutes } from "./artifacts.ts";
 import { auditRoutes } from "./audit.ts";
+import { confirmationRoutes } from "./confirmations.ts";
 import { delegationRoutes } from "./delegations.ts";
 import { entryRoutes } from "./entries.ts";
 import { grantRoutes } from "./grants.ts";
@@ -74,6 +75,7 @@ async function guardedRoutes(app: FastifyInstance, context: Services, relays: Re
   const api = app.withTypeProvider<ZodTypeProvider>();
   sessionRoutes(api, context);
   principalRoutes(api, context);
+  confirmationRoutes(api, context);
   operationRoutes(api, context);
   apiKeyRoutes(api, context);
   keyRoutes(api, context);

@@ -24,6 +24,7 @@ import { Problem } from "../../platform/problem.ts";
 import { DiskFull, StoreError } from "../../platform/store/index.ts";
 import { problemOf, retryHeaders, statusOf } from "../http/problems.ts";
 import { accountCallbackRoute } from "./account-callback.ts";
+import { backChannelLogoutRoute } from "./back-channel-logout.ts";
 import { authorizeRoutes } from "./consent/authorize.ts";
 import { deviceRoutes } from "./consent/device-page.ts";
 import { formOf } from "./form.ts";
@@ -251,6 +252,8 @@ export async function oauthRoutes(app: FastifyInstance, context: Services): Prom
 
   const options = { bodyLimit: MAX_FORM_BYTES };
   app.post("/token", options, (_, reply) => serveToken(context, reply.headers(UNCACHED)));
+
+  backChannelLogoutRoute(app, context);
 
   function endpoint(path: string, serve: (context: Services, request: OAuthRequest) => Promise<unknown>): void {
     app.post(path, options, async (_, reply) => {

@@ -1,6 +1,6 @@
 import { forgetAccounts } from "../../domain/accounts/forget.ts";
 import { endApiKey, someApiKeys } from "../../domain/credentials/api-keys.ts";
-import { endAllSessions } from "../../domain/credentials/forget.ts";
+import { endAllSessions, forgetRefreshTokens } from "../../domain/credentials/forget.ts";
 import { revokeGrant, someGrants } from "../../domain/credentials/grants.ts";
 import { endDelegation, unendedDelegations } from "../../domain/delegation/end.ts";
 import { disableAdded } from "../../domain/directory/principals.ts";
@@ -69,6 +69,7 @@ export async function rewind(batch: Batch, keys: Keys, keepCredentials: boolean)
   await endAllSessions(batch);
   // An account may have been disconnected since, and a provider takes an old refresh token for a stolen one.
   await forgetAccounts(batch, {}, CAUSE);
+  await forgetRefreshTokens(batch);
   const delegations = await revokeDelegations(batch);
   // One that has yet to open a delegation may have opened it since.
   await endAllFederated(batch);

@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { isLoopback } from "../../../net/address-guard.ts";
-import { httpUrl, id, listOf, scopes, text } from "./fields.ts";
+import { duration, httpUrl, id, listOf, scopes, text } from "./fields.ts";
 
 const word = text(512).min(1, "must not be empty");
 
@@ -42,6 +42,28 @@ function identifyingClaims(issuer: string): string[] | undefined {
 
 const claimValue = z.union([word, z.boolean(), z.int()], { error: "must be text, a whole number, true or false" });
 
+const recheck = z
+  .strictObject({
+    interval: duration("1s", "24h")
+      .prefault("15m")
+      .describe("How often the hub asks about a user who has a session, a grant, a connected account or live work."),
+    maxUnconfirmed: duration("1s", "365d")
+      .prefault("7d")
+      .describe("How long a user keeps their access while the provider cannot be asked, or gives no answer."),
+    offlineAccess: z
+      .enum(["auto", "always", "never"])
+      .default("auto")
+      .describe(
+        "Whether to ask for `offline_access`. `auto` asks if the provider's metadata lists it. `always` asks in any case, and takes every refresh token for one that outlasts its session.",
+      ),
+  })
+  .refine(({ interval, maxUnconfirmed }) => maxUnconfirmed >= 2 * interval, {
+    path: ["maxUnconfirmed"],
+    error: "must be at least twice the interval, so that one failed check ends nobody's work",
+  })
+  .prefault({})
+  .describe("How the hub learns that the provider no longer vouches for someone.");
+
 const provider = z
   .strictObject({
     id: z
@@ -81,6 +103,7 @@ const provider = z
       .describe(
         "What everyone gets whom the provider vouches for. It cannot give `admin`. At an issuer where anyone can make an account, it needs `requiredClaims`.",
       ),
+    recheck,
     accessTokens: z
       .strictObject({
         audience: word.describe("The audience that such a token must have. It must differ from `clientId`."),

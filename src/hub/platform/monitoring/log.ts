@@ -94,6 +94,8 @@ const INFO_TYPES = new Set<string>([
   "task.cancel_refused",
   "push.failed",
   "peer.problem",
+  "user.suspended",
+  "user.reinstated",
   "content.erased",
 ] satisfies EntryType[]);
 

@@ -286,6 +286,19 @@ const MIGRATIONS: Migration[] = [
     create table task_steps (
       task_id text not null, step_key text not null, kind text not null, name text not null,
       repeatable integer not null, seq bigint not null, outcome text, primary key (task_id, step_key));
+
+    alter table sessions add column provider_sid text;
+    create index sessions_by_provider_sid on sessions (provider_sid) where provider_sid is not null;
+    alter table grants add column provider_sid text;
+    create index grants_by_provider_sid on grants (provider_sid) where provider_sid is not null;
+    create table confirmations (
+      user_id text primary key, issuer text not null, sub text, provider_sid text, encrypted text,
+      offline integer not null, doubt text, refreshed_at bigint, consent_asked_at bigint,
+      confirmed_at bigint not null, counted_from bigint not null, active_until bigint not null, check_at bigint,
+      claim text, claimed_until bigint, problem text, suspended_at bigint, suspended_as text);
+    create index confirmations_by_check on confirmations (check_at) where check_at is not null;
+    create index confirmations_by_sub on confirmations (sub);
+    create index confirmations_by_provider_sid on confirmations (provider_sid);
   `,
 ];
 

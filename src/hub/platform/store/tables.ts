@@ -67,6 +67,36 @@ export interface Tables {
     claims: string;
     as_of: number;
   };
+  /** When an identity provider last vouched for one of its users, and how the hub can ask it again. */
+  confirmations: {
+    user_id: string;
+    issuer: string;
+    /** The `sub` of their ID tokens, and a digest of the `sid` of the latest. */
+    sub: string | null;
+    provider_sid: string | null;
+    /** JSON: their refresh token, with the user and the client that it is for. */
+    encrypted: string | null;
+    /** 1 if that token outlasts the user's session at the provider. */
+    offline: 0 | 1;
+    /** What that token may be, so that its refusal would not show that the user is refused. */
+    doubt: "spent" | "expired" | null;
+    refreshed_at: number | null;
+    consent_asked_at: number | null;
+    confirmed_at: number;
+    /** When `recheck.maxUnconfirmed` began to run: `confirmed_at`, or the upgrade for a user from before it. */
+    counted_from: number;
+    /** Until then they may hold a login token, of which there is no record. */
+    active_until: number;
+    /** Null while they have nothing that could be ended. */
+    check_at: number | null;
+    /** The check that is under way. One that outlives `claimed_until` has lost its answer. */
+    claim: string | null;
+    claimed_until: number | null;
+    /** Why the last check gave no answer. */
+    problem: string | null;
+    suspended_at: number | null;
+    suspended_as: "refused" | "lapsed" | null;
+  };
   api_keys: {
     id: string;
     principal_id: string;
@@ -316,7 +346,15 @@ export interface Tables {
   /** DPoP proofs and client assertions that have been used. `nth` numbers each owner's. */
   used_once: { digest: string; owner: string; nth: number; expires_at: number };
   /** One that a link opened has that link's `jti` and `key_id`. */
-  sessions: { digest: string; user_id: string; jti: string | null; key_id: string | null; expires_at: number };
+  sessions: {
+    digest: string;
+    user_id: string;
+    jti: string | null;
+    key_id: string | null;
+    expires_at: number;
+    /** A digest of the session at an identity provider that it came from. */
+    provider_sid?: string | null;
+  };
   sign_in_links: {
     digest: string;
     /** The entry that records it. */
@@ -361,6 +399,8 @@ export interface Tables {
     redirect_uri: string | null;
     /** 1 if the authorization request named none, and so got the client's only one. */
     redirect_implied: number;
+    /** That of the session in which it was given. */
+    provider_sid?: string | null;
     challenge: string | null;
     /** JSON: the key that its code or refresh token is bound to. */
     cnf: string | null;

@@ -11,15 +11,30 @@ import { activePrincipal } from "../../directory/principals.ts";
 import type { Uses } from "../../services.ts";
 import { type Allowance, countAttempt, refundAttempt } from "../attempts.ts";
 import { openSession } from "../sessions.ts";
+import { noteSignIn, type ProviderSession, sidDigest } from "./confirmations.ts";
 import { discover, isTokenFault, unavailable } from "./discovery.ts";
-import { claimAt, hasOverage, personFrom } from "./person.ts";
+import { personFrom } from "./person.ts";
+import { withUserInfo } from "./user-info.ts";
 import { provisionUser } from "./users.ts";
 
 /** Sign-in through an outside OpenID Connect provider: the code flow, with PKCE and a nonce (RFC 9700 §2.1.1). */
 
 const VISIT_LIFETIME_MS = 10 * 60_000;
 
+const OFFLINE_ACCESS = "offline_access";
+
+/**
+ * How a trip to the provider asks for a refresh token. The `first` asks without a prompt, which most providers take.
+ * If that is refused, a `plain` one does not ask. If it is ignored, the user is signed in, and one more asks for their
+ * `consent`, as OpenID Connect Core §11 has it.
+ */
+type Trip = "first" | "plain" | "consent";
+
+/** The provider refused a sign-in that asked for offline access, and may take one that does not. */
+class OfflineRefused extends Problem {}
+
 interface Secrets {
+  askedOffline: boolean;
   provider: string;
   redirectUri: string;
   verifier: string;
@@ -30,7 +45,7 @@ export function providersOf({ config }: Uses<"config">): { id: string; name: str
   return config.identityProviders.map(({ id, name = id }) => ({ id, name }));
 }
 
-function providerNamed({ config }: Uses<"config">, id: string): Provider {
+export function providerNamed({ config }: Uses<"config">, id: string): Provider {
   const provider = config.identityProviders.find((one) => one.id === id);
   if (!provider) throw notFound("identity provider");
   return provider;
@@ -40,29 +55,47 @@ function providerNamed({ config }: Uses<"config">, id: string): Provider {
 export async function beginSignIn(
   context: Uses<"config">,
   providerId: string,
-  { redirectUri, state }: { redirectUri: string; state: string },
+  { redirectUri, state, trip = "first" }: { redirectUri: string; state: string; trip?: Trip },
 ): Promise<{ url: string; secrets: string }> {
   const provider = providerNamed(context, providerId);
   const { client } = await discover(provider);
   const [verifier, nonce] = [oidc.randomPKCECodeVerifier(), oidc.randomNonce()];
+  const { offlineAccess } = provider.recheck;
+  const offered = offlineAccess === "auto" && client.serverMetadata().scopes_supported?.includes(OFFLINE_ACCESS);
+  const scope = new Set(["openid", ...provider.request]);
+  if (offered || offlineAccess === "always") scope.add(OFFLINE_ACCESS);
+  if (trip === "plain") scope.delete(OFFLINE_ACCESS);
   const url = oidc.buildAuthorizationUrl(client, {
+    ...(trip === "consent" && { prompt: "consent" }),
     redirect_uri: redirectUri,
-    scope: [...new Set(["openid", ...provider.request])].join(" "),
+    scope: [...scope].join(" "),
     state,
     nonce,
     code_challenge: await oidc.calculatePKCECodeChallenge(verifier),
     code_challenge_method: "S256",
   });
-  const secrets: Secrets = { provider: providerId, redirectUri, verifier, nonce };
+  const secrets: Secrets = {
+    provider: providerId,
+    redirectUri,
+    verifier,
+    nonce,
+    askedOffline: scope.has(OFFLINE_ACCESS),
+  };
   return { url: url.href, secrets: JSON.stringify(secrets) };
 }
 
-function failure(provider: Provider, error: unknown): Problem {
+function failure(provider: Provider, error: unknown, { askedOffline }: Secrets): Problem {
+  const answered = error instanceof oidc.AuthorizationResponseError || error instanceof oidc.ResponseBodyError;
+  // Providers have no common code for refusing a scope.
+  const mayBeScope = askedOffline && answered && !["invalid_client", "invalid_grant"].includes(error.error);
   const failed = (why: string): Problem =>
-    new Problem("invalid", "sign_in_failed", `signing in with ${provider.id} failed: ${why}`);
+    new (mayBeScope ? OfflineRefused : Problem)(
+      "invalid",
+      "sign_in_failed",
+      `signing in with ${provider.id} failed: ${why}`,
+    );
   // Whoever makes the callback URL writes the description, so only the code is repeated.
-  if (error instanceof oidc.AuthorizationResponseError || error instanceof oidc.ResponseBodyError)
-    return failed(/^[a-z_]{1,64}$/.test(error.error) ? error.error : "the provider refused");
+  if (answered) return failed(/^[a-z_]{1,64}$/.test(error.error) ? error.error : "the provider refused");
   if (isTokenFault(error)) return failed(error.message);
   if (!(error instanceof oidc.ClientError) || error.code === "OAUTH_TIMEOUT") return unavailable(provider, error);
   return failed(error.cause instanceof Error ? error.cause.message : error.message);
@@ -74,7 +107,7 @@ export async function finishSignIn(
   providerId: string,
   callbackUrl: URL,
   { state, secrets }: { state: string; secrets: string },
-): Promise<User> {
+): Promise<User & { at: ProviderSession }> {
   const provider = providerNamed(context, providerId);
   const begun: Secrets = JSON.parse(secrets);
   // RFC 9700 §4.4.2: against a mix-up, the answer must come to the callback of the provider that was asked.
@@ -82,6 +115,7 @@ export async function finishSignIn(
     throw new Problem("invalid", "sign_in_failed", "the sign-in began at another provider");
   const { client, verify } = await discover(provider);
   let claims: Record<string, unknown>;
+  let at: ProviderSession;
   try {
     const tokens = await oidc.authorizationCodeGrant(client, new URL(callbackUrl.search, begun.redirectUri), {
       expectedState: state,
@@ -91,18 +125,21 @@ export async function finishSignIn(
     // The library has checked its claims. Its own check of the signature would refuse a new key for a minute.
     await verify(tokens.id_token as string);
     const idToken = tokens.claims() as oidc.IDToken;
-    // OpenID Connect Core §5.4 lets a provider keep claims for its UserInfo endpoint.
-    const needsGroups = Object.keys(provider.groups).length > 0 && !hasOverage(provider, idToken);
-    const needed = Object.keys(provider.requiredClaims).map((name) => [name]);
-    if ("email" in provider.requiredClaims) needed.push(["email_verified"]);
-    if (needsGroups) needed.push(provider.groupsClaim);
-    const thin = needed.some((path) => claimAt(idToken, path) === undefined);
-    const ask = thin && client.serverMetadata().userinfo_endpoint !== undefined;
-    claims = { ...(ask && (await oidc.fetchUserInfo(client, tokens.access_token, idToken.sub))), ...idToken };
+    claims = await withUserInfo(provider, client, tokens.access_token, idToken);
+    // RFC 6749 §5.1: a reply that names no scope grants what was asked for.
+    const granted = tokens.scope?.split(" ").includes(OFFLINE_ACCESS) ?? begun.askedOffline;
+    at = {
+      sub: idToken.sub,
+      sid: typeof idToken.sid === "string" ? sidDigest(provider, idToken.sid) : null,
+      refreshToken: tokens.refresh_token,
+      offline: granted || (begun.askedOffline && provider.recheck.offlineAccess === "always"),
+      askedOffline: begun.askedOffline,
+    };
   } catch (error) {
-    throw failure(provider, error);
+    throw failure(provider, error, begun);
   }
-  return provisionUser(context, provider, personFrom(provider, claims, provider.subjectClaim), "sign-in");
+  const user = await provisionUser(context, provider, personFrom(provider, claims, provider.subjectClaim), "sign-in");
+  return { ...user, at };
 }
 
 /** A browser on its way to a provider, or back from it. */
@@ -130,27 +167,32 @@ export async function leaveForProvider(
   context: Uses<"store" | "config" | "keys">,
   visit: ProviderVisit,
   next: string,
+  trip: Trip = "first",
 ): Promise<string> {
   const { store, keys, config } = context;
   const { provider, address } = visit;
   await countAttempt(context, "unfinished sign-ins", allowancesOf(config, address));
   const state = newSecret();
-  const { url, secrets } = await beginSignIn(context, provider, { redirectUri: callbackOf(config, provider), state });
+  const { url, secrets } = await beginSignIn(context, provider, {
+    redirectUri: callbackOf(config, provider),
+    state,
+    trip,
+  });
   const row = {
     digest: digestOf(keys, visit, state),
-    encrypted: keys.encrypt(JSON.stringify({ secrets, next })),
+    encrypted: keys.encrypt(JSON.stringify({ secrets, next, trip })),
     expires_at: Date.now() + VISIT_LIFETIME_MS,
   };
   await store.write((batch) => batch.all(query.insertInto("provider_visits").values(row)));
   return url;
 }
 
-/** Opens a session for whoever the provider vouches for. */
+/** Opens a session for whoever the provider vouches for, and says where the browser goes next. */
 export async function returnFromProvider(
   context: Uses<"store" | "config" | "keys">,
   visit: ProviderVisit,
   responseQuery: string,
-): Promise<{ session: string; next: string }> {
+): Promise<{ session?: string; location: string }> {
   const { store, keys, config } = context;
   const { provider, address } = visit;
   const callback = new URL(`${callbackOf(config, provider)}?${responseQuery}`);
@@ -162,18 +204,37 @@ export async function returnFromProvider(
   const row = (await store.one(known)) && (await store.write((batch) => batch.one(taken)));
   if (!row || row.expires_at <= Date.now())
     throw new Problem("invalid", "wrong_state", "This sign-in was not begun in this browser, or it took too long.");
-  const { secrets, next } = JSON.parse(keys.decrypt(row.encrypted));
-  const { id } = await finishSignIn(context, provider, callback, { state, secrets }).catch(async (error: unknown) => {
+  const { secrets, next, trip }: { secrets: string; next: string; trip?: Trip } = JSON.parse(
+    keys.decrypt(row.encrypted),
+  );
+  let user: Awaited<ReturnType<typeof finishSignIn>>;
+  try {
+    user = await finishSignIn(context, provider, callback, { state, secrets });
+  } catch (error) {
+    if (error instanceof OfflineRefused) {
+      await store.write((batch) => refundAttempt(batch, context, allowancesOf(config, address)));
+      // Someone who declines to consent is signed in already.
+      return {
+        location: trip === "consent" ? config.url + next : await leaveForProvider(context, visit, next, "plain"),
+      };
+    }
     if (error instanceof Problem) {
       const data = { rule: error.rule, provider };
       await store.write((batch) => append(batch, { type: "sign_in.refused", data, content: { address } }));
     }
     throw error;
-  });
-  const session = await store.write(async (batch) => {
-    if (!(await activePrincipal(batch, id))) throw new Problem("forbidden", "disabled", `${id} is disabled.`);
+  }
+  const { id, epoch, at } = user;
+  const { session, needsConsent } = await store.write(async (batch) => {
+    const current = await activePrincipal(batch, id);
+    if (!current) throw new Problem("forbidden", "disabled", `${id} is disabled.`);
+    if (current.epoch !== epoch) throw new Problem("forbidden", "signed_out", "You were signed out meanwhile.");
     await refundAttempt(batch, context, allowancesOf(config, address));
-    return openSession(batch, context, id, { method: `provider ${provider}`, address });
+    return {
+      needsConsent: await noteSignIn(batch, keys, providerNamed(context, provider), id, at),
+      session: await openSession(batch, context, id, { method: `provider ${provider}`, address, providerSid: at.sid }),
+    };
   });
-  return { session, next };
+  const again = needsConsent && (await leaveForProvider(context, visit, next, "consent").catch(() => undefined));
+  return { session, location: again || config.url + next };
 }

@@ -22,9 +22,9 @@ const ALGORITHMS = [
   "EdDSA",
   "Ed25519",
 ];
-const CLOCK_SKEW_SECONDS = 30;
+export const CLOCK_SKEW_SECONDS = 30;
 
-interface Discovered {
+export interface Discovered {
   client: oidc.Configuration;
   /** Verifies a JWT with the provider's keys. */
   verify(token: string, expected?: JWTVerifyOptions): Promise<JWTVerifyResult>;

@@ -9,6 +9,8 @@ import { revokeOutOfBounds } from "../../delegation/end.ts";
 import type { User } from "../../directory/principal.ts";
 import { endLogins, findEvenIfRemoved, findPrincipal, savePrincipal } from "../../directory/principals.ts";
 import type { Uses } from "../../services.ts";
+import { forgetRefreshTokens } from "../forget.ts";
+import { confirm, findConfirmation, schedule, whyTooOld } from "./confirmations.ts";
 import { type Person, unmetClaim } from "./person.ts";
 
 /** People often choose their own name, so the digest keeps one from taking an id that a policy means for another. */
@@ -91,7 +93,7 @@ const storedClaims = ({ groups, claims }: Tables["outside_users"]): ProviderClai
 
 async function provisionIn(
   batch: Batch,
-  keys: Keys,
+  { keys, config }: Uses<"keys" | "config">,
   provider: Provider,
   person: Person,
   source: Source,
@@ -113,6 +115,9 @@ async function provisionIn(
   const stored = known && storedClaims(known);
   const inconclusive = source === "exchange" && whyInconclusive(provider, person, stored?.groups ?? []);
   if (inconclusive) return refuse(inconclusive);
+  const confirmation = await findConfirmation(batch, id);
+  const tooOld = source === "exchange" && whyTooOld(provider, confirmation, person.asOf * 1000, batch.now);
+  if (tooOld) return refuse({ rule: "not_confirmed", reason: tooOld });
 
   // An older token does not bring back a group that a newer one has taken away.
   const said = { groups: Array.isArray(person.groups) ? person.groups : [], claims: person.claims };
@@ -129,17 +134,49 @@ async function provisionIn(
     );
   }
   if (person.groups === "overage") return refuse(overage(provider));
-  return fault ? refuse(fault) : ((await findPrincipal(batch, id)) as User);
+  if (fault) return refuse(fault);
+  const at = source === "exchange" ? person.asOf * 1000 : batch.now;
+  await confirm(batch, provider, id, confirmation, { at, activeFor: config.tokens.ttl });
+  return (await findPrincipal(batch, id)) as User;
+}
+
+/**
+ * Applies what a provider said when the hub asked it again, and gives the reason if that no longer admits the user.
+ * Claims that are `partial` may lack what a sign-in would have, so their silence takes nothing away.
+ */
+export async function applyAnswer(
+  batch: Batch,
+  keys: Keys,
+  provider: Provider,
+  id: string,
+  { groups, claims, asOf }: Omit<Person, "subject" | "name">,
+  partial: boolean,
+): Promise<string | undefined> {
+  const known = await batch.one(query.selectFrom("outside_users").selectAll().where("principal_id", "=", id));
+  if (!known || asOf < known.as_of) return undefined;
+  const stored = storedClaims(known);
+  const said = {
+    groups: Array.isArray(groups) ? groups : partial ? stored.groups : [],
+    claims: partial && unmetClaim(provider, claims) !== undefined ? stored.claims : claims,
+  };
+  const latest = { groups: JSON.stringify(said.groups), claims: JSON.stringify(said.claims), as_of: asOf };
+  await batch.all(query.updateTable("outside_users").set(latest).where("principal_id", "=", id));
+  return (await applyClaims(batch, keys, id, provider, said))?.rule;
+}
+
+/** Leaves a user with no scope and no group. What their provider last said of them is kept. */
+export async function withdrawClaims(batch: Batch, keys: Keys, id: string): Promise<void> {
+  await applyClaims(batch, keys, id, undefined, { groups: [], claims: [] });
 }
 
 /** The user that a provider vouches for, made or brought up to date. A refused sign-in still takes away what was lost. */
 export async function provisionUser(
-  { store, keys }: Uses<"store" | "keys">,
+  context: Uses<"store" | "keys" | "config">,
   provider: Provider,
   person: Person,
   source: Source,
 ): Promise<User> {
-  const user = await store.write((batch) => provisionIn(batch, keys, provider, person, source));
+  const user = await context.store.write((batch) => provisionIn(batch, context, provider, person, source));
   if (user instanceof Problem) throw user;
   return user;
 }
@@ -150,8 +187,12 @@ export async function applyProviders({ store, keys, config }: Uses<"store" | "ke
     for (const row of await batch.all(query.selectFrom("outside_users").selectAll())) {
       const { issuer, principal_id: id } = row;
       const provider = config.identityProviders.find((one) => bare(one.issuer) === issuer);
-      if ((await findPrincipal(batch, id))?.origin === "provider")
-        await applyClaims(batch, keys, id, provider, storedClaims(row));
+      if ((await findPrincipal(batch, id))?.origin !== "provider") continue;
+      const confirmation = await findConfirmation(batch, id);
+      if (confirmation?.suspended_as) continue;
+      await applyClaims(batch, keys, id, provider, storedClaims(row));
+      if (provider) await schedule(batch, provider, row, confirmation, config.tokens.ttl);
+      else if (confirmation?.encrypted) await forgetRefreshTokens(batch, id);
     }
   });
 }

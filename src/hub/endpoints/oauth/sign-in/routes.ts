@@ -46,12 +46,12 @@ function signInPage(browser: BrowserRequest, next: string, failed?: { id: string
 }
 
 /** The cookie is always new, so that one planted before the sign-in is worth nothing after it. */
-async function enter(browser: BrowserRequest, session: string, next: string): Promise<FastifyReply> {
-  const { store, config } = browser.context;
+async function enter(browser: BrowserRequest, session: string, location: string): Promise<FastifyReply> {
+  const { store } = browser.context;
   const earlier = browser.cookie("session");
   if (earlier) await store.write((batch) => closeSession(batch, earlier));
   browser.setCookie("session", session);
-  return browser.redirect(config.url + next);
+  return browser.redirect(location);
 }
 
 export function signInRoutes(app: FastifyInstance, context: Services): void {
@@ -80,7 +80,7 @@ export function signInRoutes(app: FastifyInstance, context: Services): void {
       const cookies = await signInByPassword(context, attempt);
       if (!cookies) throw new Problem("forbidden", "wrong_password", "The user name or the password is wrong.");
       browser.setCookie("device", cookies.device, DEVICE_COOKIE_SECONDS);
-      return await enter(browser, cookies.session, next);
+      return await enter(browser, cookies.session, context.config.url + next);
     } catch (problem) {
       if (!(problem instanceof Problem)) throw problem;
       return signInPage(browser, next, { id, problem });
@@ -94,8 +94,8 @@ export function signInRoutes(app: FastifyInstance, context: Services): void {
 
   app.get("/sign-in/callback/:provider", async (_, reply) => {
     const browser = new BrowserRequest(context, reply);
-    const { session, next } = await returnFromProvider(context, visitOf(browser), browser.query);
-    return enter(browser, session, next);
+    const { session, location } = await returnFromProvider(context, visitOf(browser), browser.query);
+    return session === undefined ? browser.redirect(location) : enter(browser, session, location);
   });
 
   app.post("/sign-out", async (_, reply) => {
