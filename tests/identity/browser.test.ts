@@ -72,7 +72,12 @@ inChromium("the pages", () => {
 
     await sees("Let orchestrator act for you?");
     const shown = await page.getByRole("definition").allInnerTexts();
-    expect(shown.slice(0, 3)).toEqual([asked.scope, "1 hour 30 minutes, unless you revoke it sooner", intent]);
+    expect(shown.slice(0, 4)).toEqual([
+      asked.scope,
+      "This grant sets no limit",
+      "1 hour 30 minutes, unless you revoke it sooner",
+      intent,
+    ]);
     expect(await page.locator("img, script").count()).toBe(0);
     expect(await page.context().cookies()).toMatchObject([1, 2, 3].map(() => ({ httpOnly: true, sameSite: "Lax" })));
     await press("Allow");

@@ -95,6 +95,8 @@ const INFO_TYPES = new Set<string>([
   "push.failed",
   "notification.failed",
   "peer.problem",
+  "user.suspended",
+  "user.reinstated",
   "content.erased",
 ] satisfies EntryType[]);
 
