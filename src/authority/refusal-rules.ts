@@ -293,6 +293,14 @@ export const RULES: Record<string, Record<string, [cause: string, advice: string
   "Signing in": {
     wrong_secret: ["The client's secret is wrong.", "Check the id and the secret."],
     wrong_assertion: ["The client assertion is not valid.", "Sign a new one with a key in the principal's `jwks`."],
+    wrong_workload_token: [
+      "The platform's token does not sign this principal in. The message names the cause.",
+      "Check the principal's `workload`, and that the token's only audience is the hub's `url`.",
+    ],
+    workload_issuer_unavailable: [
+      "The hub cannot read the keys of a workload issuer.",
+      "Check that issuer's `jwks`, `ca` and `tokenFile`, and that the hub can reach it.",
+    ],
     wrong_certificate: [
       "The client certificate is not the principal's.",
       "Check its `certificate` or `certificateName`.",

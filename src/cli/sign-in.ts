@@ -12,6 +12,7 @@ export const DEFAULT_CONFIG = "legate.yaml";
 export interface SignInOptions {
   hub?: string;
   id?: string;
+  tokenFile?: string;
   config?: string;
   as?: string;
 }
@@ -21,12 +22,13 @@ export function withSignIn(command: Command): Command {
   const option = (flags: string, text: string): Option =>
     new Option(flags, text).argParser(notEmpty).helpGroup("Sign-in:");
   // A file's secrets go to that file's hub only.
-  const fromFile = (flags: string, text: string): Option => option(flags, text).conflicts(["hub", "id"]);
+  const fromFile = (flags: string, text: string): Option => option(flags, text).conflicts(["hub", "id", "tokenFile"]);
   return command
     .addOption(fromFile("-c, --config <file>", `sign in from a hub's config (default: ./${DEFAULT_CONFIG})`))
     .addOption(fromFile("--as <id>", "a principal in that config (default: the first admin user)"))
     .addOption(option("--hub <url>", "a hub's URL, in place of a config (default: LEGATE_HUB)"))
-    .addOption(option("--id <id>", "who you are there (default: LEGATE_ID); the secret is LEGATE_SECRET"));
+    .addOption(option("--id <id>", "who you are there (default: LEGATE_ID); the secret is LEGATE_SECRET"))
+    .addOption(option("--token-file <file>", "a platform's token, in place of a secret (default: LEGATE_TOKEN_FILE)"));
 }
 
 export async function fromConfig({ config, as }: SignInOptions, env?: NodeJS.ProcessEnv): Promise<Credentials> {
@@ -51,17 +53,20 @@ function fromEnvironment(options: SignInOptions): Credentials {
   if (!hub) throw new UsageError("no hub is named: pass --hub or set LEGATE_HUB (with a config, use --as, not --id)");
   if (!/^https?:$/.test(URL.parse(hub)?.protocol ?? ""))
     throw new UsageError("the hub's URL must start with http:// or https://");
-  const saved = secret ? undefined : savedCredentials(hub);
+  const byToken = options.tokenFile ?? variable("LEGATE_TOKEN_FILE");
+  const saved = secret || byToken ? undefined : savedCredentials(hub);
   if (saved && (id || saved.id) === saved.id) return saved;
   if (!id) throw new UsageError("no id is named: pass --id or set LEGATE_ID, or run `legate login`");
-  if (!secret) throw new UsageError(`set LEGATE_SECRET to the API key or secret of ${id}`);
+  // The library reads the variable, and refuses it beside LEGATE_SECRET.
+  if (byToken) return { hub, id, tokenFile: options.tokenFile };
+  if (!secret) throw new UsageError(`set LEGATE_SECRET to the API key or secret of ${id}, or pass --token-file`);
   return { hub, id, secret };
 }
 
 /** Options come first, then the environment, then the config in the current folder. A login serves its own hub only. */
 function sourceOf(options: SignInOptions): "config" | "environment" | undefined {
   if (options.config || options.as) return "config";
-  if (options.hub || options.id || variable("LEGATE_HUB")) return "environment";
+  if (options.hub || options.id || options.tokenFile || variable("LEGATE_HUB")) return "environment";
   return existsSync(DEFAULT_CONFIG) ? "config" : undefined;
 }
 

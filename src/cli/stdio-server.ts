@@ -28,7 +28,7 @@ export async function serverEnvironment(
     if (name === undefined) throw new UsageError("--env takes NAME or NAME=VALUE");
     const value = given ?? process.env[name];
     if (value === undefined) throw new UsageError(`--env ${name}: that variable is not set`);
-    if (name === "LEGATE_SECRET" || (ownSecret && value.includes(ownSecret)))
+    if (name === "LEGATE_SECRET" || name === "LEGATE_TOKEN_FILE" || (ownSecret && value.includes(ownSecret)))
       throw new UsageError(`--env ${name}: the secret for the hub is never given to the server`);
     env[name] = value;
     if (given === undefined) secrets.push(value);

@@ -14,6 +14,7 @@ import { McpState } from "./domain/calls/mcp/state.ts";
 import { applyProviders } from "./domain/credentials/providers/users.ts";
 import { sweepUsed } from "./domain/credentials/replay-cache.ts";
 import { sweepSignIns } from "./domain/credentials/sweep.ts";
+import { workloadKeysJob } from "./domain/credentials/workload/keys.ts";
 import { ENDINGS, finishRevocations, sweepExpired } from "./domain/delegation/end.ts";
 import { REVOCATIONS } from "./domain/delegation/revocations.ts";
 import { applyPrincipals } from "./domain/directory/apply-config.ts";
@@ -27,6 +28,7 @@ import { offersJob } from "./domain/federation/peer-agents.ts";
 import { storedPeers } from "./domain/federation/peers.ts";
 import { receiptSender } from "./domain/federation/send-receipts.ts";
 import { reloadPolicies, startPolicies } from "./domain/policy/in-force.ts";
+import { policyWatchJobs } from "./domain/policy/watch.ts";
 import type { Services } from "./domain/services.ts";
 import { lapseJob } from "./domain/tasks/direct.ts";
 import { nodeCallJob } from "./domain/tasks/node-rpc.ts";
@@ -35,6 +37,7 @@ import { pushSender } from "./domain/tasks/push.ts";
 import { usageJob } from "./domain/usage/rollup.ts";
 import { type Gateway, startGateway } from "./endpoints/gateway/index.ts";
 import { createApp, idleCloser } from "./endpoints/http/app.ts";
+import { serveMetrics } from "./endpoints/http/metrics.ts";
 import { keyJob } from "./maintenance/key-rotation.ts";
 import { retentionJob } from "./maintenance/retention.ts";
 import { Drain } from "./platform/cluster/drain.ts";
@@ -97,6 +100,8 @@ async function jobsOf(context: Services): Promise<Job[]> {
     nodeCallJob(context),
     forwardedJob(context),
     keyJob(context),
+    ...config.workloadIssuers.map((issuer) => workloadKeysJob(issuer, context.closing)),
+    ...policyWatchJobs(context),
     cardJob(context),
     maskingJob(store, keys),
     sealJob(context),
@@ -129,9 +134,11 @@ export async function startHub(settings: HubConfig, { reload = false }: { reload
   let jobs: Job[];
   let closeIdle: () => void;
   let gateway: Gateway | undefined;
+  let metricsApp: FastifyInstance | undefined;
   let tracing: Tracing | undefined;
   try {
     await refuseIfTaken(config.listen);
+    if (config.metrics) await refuseIfTaken(config.metrics.listen);
     const keys = await loadKeys(store, config, log);
     const node = randomUUID();
     const lease = new Lease(store, node, !isPostgres(config.database));
@@ -166,8 +173,10 @@ export async function startHub(settings: HubConfig, { reload = false }: { reload
     gateway = await startGateway(context);
     app = createApp(context, gateway);
     closeIdle = idleCloser(app);
+    metricsApp = await serveMetrics(context, gateway.relays);
     await app.listen(config.listen);
   } catch (error) {
+    await metricsApp?.close();
     await gateway?.close();
     await Promise.all([store.close(), tracing?.close()]);
     throw error;
@@ -191,7 +200,7 @@ export async function startHub(settings: HubConfig, { reload = false }: { reload
     closing.abort(leaving.signal.reason);
     const idle = setInterval(closeIdle, 20);
     const cutOff = setTimeout(() => app.server.closeAllConnections(), LAST_REQUESTS_MS);
-    await Promise.all([app.close(), working.then(() => gateway?.close())]);
+    await Promise.all([app.close(), metricsApp?.close(), working.then(() => gateway?.close())]);
     await context.calls.idle();
     context.limits.refusals.close();
     await context.lease.leave().catch(() => {});

@@ -6,6 +6,7 @@ import type { OutboundRequest } from "../net/http.ts";
 import { NO_REFERENCE } from "../net/reference.ts";
 import { variable } from "../net/variable.ts";
 import { LegateError } from "./error.ts";
+import { readTokenFile, tokenFileOf } from "./token-file.ts";
 
 /** What one agent's own authentication takes. Its card says where each goes. */
 export interface AgentCredentials {
@@ -16,7 +17,7 @@ export interface AgentCredentials {
   oauth?: { clientId: string; clientSecret: string; audience?: string };
 }
 
-/** Who is calling which hub. It signs in with `secret`, with `privateKey`, or else with the certificate in `tls`. */
+/** Who is calling which hub. It signs in with `secret`, `privateKey` or `tokenFile`, or else with the certificate in `tls`. */
 export interface Credentials {
   /** The hub's `url`. Default: the environment's `LEGATE_HUB`. */
   hub?: string;
@@ -26,6 +27,8 @@ export interface Credentials {
   secret?: string;
   /** A private key, as PEM or JWK text, whose public half is in the principal's `jwks`. */
   privateKey?: string;
+  /** A file with the token that its platform gives the principal's `workload`. It is read again at each use. Default: `LEGATE_TOKEN_FILE`. */
+  tokenFile?: string;
   /**
    * For `legate login`, in place of credentials: gives the user's current login token. It is called as each runs out.
    * @internal
@@ -38,6 +41,8 @@ export interface Credentials {
   /** In PEM: the client certificate and its key, and the authorities that servers are checked against. */
   tls?: { cert?: string; key?: string; ca?: string };
 }
+
+const ASSERTION_TYPE = "urn:ietf:params:oauth:client-assertion-type:jwt-bearer";
 
 function setting(name: "hub" | "id" | "secret", given: Credentials): string {
   const key = `LEGATE_${name.toUpperCase()}`;
@@ -84,6 +89,7 @@ export class Identity {
   readonly hasCertificate: boolean;
   readonly #agentCredentials: Map<string, AgentCredentials>;
   readonly #secret: string | undefined;
+  readonly #tokenFile: string | undefined;
   readonly #certificateKey: string | undefined;
   readonly #assertionKey: { key: KeyObject; alg: string } | undefined;
 
@@ -97,8 +103,10 @@ export class Identity {
     this.hub = hub.origin + hub.pathname.replace(/\/+$/, "");
     this.id = setting("id", credentials);
     this.#assertionKey = privateKey === undefined ? undefined : assertionKey(privateKey);
-    const needsSecret = !this.#assertionKey && !tls?.cert && !credentials.login;
-    this.#secret = needsSecret ? setting("secret", credentials) : (credentials.secret ?? variable("LEGATE_SECRET"));
+    this.#tokenFile = tokenFileOf(credentials);
+    const needsSecret = !this.#assertionKey && !this.#tokenFile && !tls?.cert && !credentials.login;
+    if (!this.#tokenFile)
+      this.#secret = needsSecret ? setting("secret", credentials) : (credentials.secret ?? variable("LEGATE_SECRET"));
     this.prover = binding && new Prover(generateKeyPairSync("ec", { namedCurve: "P-256" }).privateKey);
     this.#certificateKey = tls?.key;
     this.hasCertificate = tls?.cert !== undefined;
@@ -123,12 +131,18 @@ export class Identity {
 
   /** The form fields of client authentication. */
   async fields(): Promise<Record<string, string | undefined>> {
+    if (this.#tokenFile)
+      return {
+        client_id: this.id,
+        client_assertion_type: ASSERTION_TYPE,
+        client_assertion: await readTokenFile(this.#tokenFile),
+      };
     if (!this.#assertionKey) return { client_id: this.id, client_secret: this.#secret || undefined };
     const { key, alg } = this.#assertionKey;
     const claims = { iss: this.id, sub: this.id, aud: this.hub, jti: randomUUID() };
     return {
       client_id: this.id,
-      client_assertion_type: "urn:ietf:params:oauth:client-assertion-type:jwt-bearer",
+      client_assertion_type: ASSERTION_TYPE,
       client_assertion: await new SignJWT(claims)
         .setProtectedHeader({ alg })
         .setIssuedAt()

@@ -16,6 +16,7 @@ interface Agent {
   url?: string;
   scope: string[];
   delegatesTo: string[];
+  workload?: Workload;
   card: AgentCard | null;
   signature: string;
   health: { status: string; problems: string[]; checkedAt: string | null };
@@ -31,6 +32,8 @@ interface Agent {
 type Options = SignInOptions & { json?: boolean };
 type Filters = { skill?: string; tag?: string; mediaType?: string; limit: number };
 
+type Workload = { issuer: string; subject: string };
+
 interface Settings {
   connect?: boolean;
   url?: string;
@@ -39,6 +42,7 @@ interface Settings {
   requireSignature?: boolean;
   scope?: string[];
   delegatesTo?: string[];
+  workload?: Workload;
   settings?: string;
 }
 
@@ -105,6 +109,7 @@ function describe(agent: Agent & { secret?: string }, { json }: Options): void {
     Signature: [agent.signature],
     Scope: [agent.scope.join(" ") || "none, so it can be given no work"],
     "Delegates to": [agent.delegatesTo.join(" ")],
+    Workload: [agent.workload && `${agent.workload.issuer}=${agent.workload.subject}`],
     Interface: card?.supportedInterfaces.map((at) => `${at.protocolBinding} ${at.protocolVersion} ${at.url}`) ?? [],
     Skill: card?.skills.map(({ id, description }) => shorten(`${id}: ${description}`, 120)) ?? [],
     Warning: agent.warnings,
@@ -119,7 +124,7 @@ function describe(agent: Agent & { secret?: string }, { json }: Options): void {
 
 /** Secrets, such as `auth`, come only from a file: other users can read a command line. */
 function definitionOf(options: Settings): object {
-  const { url, connect, card, cardKeys, requireSignature, scope, delegatesTo, settings } = options;
+  const { url, connect, card, cardKeys, requireSignature, scope, delegatesTo, workload, settings } = options;
   const fromFile = (file: string | undefined): object | undefined =>
     file === undefined ? undefined : readJsonFile(file);
   const given = {
@@ -130,6 +135,7 @@ function definitionOf(options: Settings): object {
     requireSignature,
     scope,
     delegatesTo,
+    workload,
   };
   return {
     ...fromFile(settings),
@@ -181,6 +187,12 @@ const withFilters = (command: Command): Command =>
     .option("--media-type <type>", "list only the agents that take or give this type", notEmpty)
     .option("--limit <count>", "the most agents to list", wholeNumber(1, 100_000), 100);
 
+function workloadIn(text: string): Workload {
+  const [, issuer, subject] = /^([^=]+)=(.+)$/.exec(text) ?? [];
+  if (issuer && subject) return { issuer, subject };
+  throw new UsageError("--workload takes ISSUER=SUBJECT, as in cluster=system:serviceaccount:agents:scanner");
+}
+
 const withSettings = (command: Command): Command =>
   command
     .addOption(
@@ -192,6 +204,7 @@ const withSettings = (command: Command): Command =>
     .option("--require-signature", "adopt only a validly signed card")
     .option("--scope <scope...>", "the most that the agent may be handed")
     .option("--delegates-to <id...>", "the agents that this agent may hand work to")
+    .option("--workload <issuer=subject>", "the workload whose platform's token signs the agent in", workloadIn)
     .option("--settings <file>", "any of an agent's keys, such as auth or pin, as JSON", notEmpty);
 
 export function registerAgents(program: Command): void {

@@ -19,7 +19,7 @@ async function run(as: string, program: string, args: string[], { config }: { co
     },
   });
   const { hub, id, secret } = await fromConfig({ config, as }, taken);
-  const env = { ...left, LEGATE_HUB: hub, LEGATE_ID: id, LEGATE_SECRET: secret };
+  const env = { ...left, LEGATE_HUB: hub, LEGATE_ID: id, LEGATE_SECRET: secret, LEGATE_TOKEN_FILE: undefined };
   // A terminal sends Ctrl-C to the program too, and many take a second one as an order to quit without winding up.
   const hears = [0, 1, 2].some(isatty) ? "SIGINT" : undefined;
   await standInFor(spawn(program, args, { env, stdio: "inherit" }), hears).catch((error: NodeJS.ErrnoException) => {

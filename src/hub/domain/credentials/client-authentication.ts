@@ -19,7 +19,7 @@ import { isFirstUse } from "./replay-cache.ts";
 
 /** The ways in which a client proves who it is: a secret, a signed assertion or a certificate. */
 
-const ASSERTION_TYPE = "urn:ietf:params:oauth:client-assertion-type:jwt-bearer";
+export const ASSERTION_TYPE = "urn:ietf:params:oauth:client-assertion-type:jwt-bearer";
 const MAX_LIFETIME_SECONDS = 600;
 const CLOCK_SKEW_SECONDS = 30;
 

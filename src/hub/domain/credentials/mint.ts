@@ -32,12 +32,12 @@ export function loginClaims(
   { scope, powers }: LoginScope = { scope: startingScope(principal), powers: [...POWERS] },
   until: number = Number.POSITIVE_INFINITY,
 ): LoginClaims {
-  const { id, epoch, keyId } = principal;
+  const { id, epoch, keyId, provenUntil = until } = principal;
   return {
     iss: url,
     sub: id,
     aud: url,
-    ...times(Math.min(Date.now() + tokens.ttl, until)),
+    ...times(Math.min(Date.now() + tokens.ttl, until, provenUntil)),
     client_id: id,
     scope: scope.join(" "),
     kind: "login",

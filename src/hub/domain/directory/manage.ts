@@ -1,6 +1,7 @@
 import { parseExact } from "../../../authority/exact-json.ts";
 import { DEFINITIONS, type Definition, type Kind } from "../../platform/config/principals.ts";
 import { describeFault } from "../../platform/config/schema.ts";
+import { workloadFault } from "../../platform/config/workload.ts";
 import type { Keys } from "../../platform/keys/index.ts";
 import { newSecret } from "../../platform/keys/secret.ts";
 import { notFound, Problem } from "../../platform/problem.ts";
@@ -61,6 +62,11 @@ async function passwordHashOf(
   return typeof password === "string" ? hashPassword(sql, id, password) : undefined;
 }
 
+function checkWorkload({ config }: Uses<"config">, { workload }: Definition): void {
+  const fault = workload && workloadFault(config.workloadIssuers, workload);
+  if (fault) throw invalid(`workload: ${fault}`);
+}
+
 /** Delegations that no longer fit the principal are revoked. */
 async function save(
   batch: Batch,
@@ -79,7 +85,7 @@ async function save(
   return requirePrincipal(batch, kind, definition.id);
 }
 
-/** One that has neither a secret nor a password is given a secret, which is returned this once. */
+/** One that has no secret, password or workload is given a secret, which is returned this once. */
 export async function addPrincipal(
   services: Dependencies,
   kind: Kind,
@@ -87,8 +93,10 @@ export async function addPrincipal(
   actor: string,
 ): Promise<Principal & { apiKey?: string; secret?: string }> {
   const { store } = services;
+  checkWorkload(services, given);
   const passwordHash = await passwordHashOf(store, given.id, given);
-  const generated = secretKeyOf(kind) in given || passwordHash ? {} : { [secretKeyOf(kind)]: `lgs_${newSecret()}` };
+  const generated =
+    secretKeyOf(kind) in given || passwordHash || given.workload ? {} : { [secretKeyOf(kind)]: `lgs_${newSecret()}` };
   const principal = await store.write(async (batch) => {
     // Rooms, tasks and the journal name principals by id alone, so a newcomer would inherit them.
     if (await findEvenIfRemoved(batch, given.id))
@@ -120,8 +128,7 @@ export async function changePrincipal(
 ): Promise<Principal> {
   const { store, keys } = services;
   if ("id" in patch && patch.id !== id) throw invalid("id: cannot be changed");
-  if (patch[secretKeyOf(kind)] === null)
-    throw invalid(`${secretKeyOf(kind)}: cannot be reset; give a new one, or disable the ${kind}`);
+  const dropSecret = patch[secretKeyOf(kind)] === null;
   const passwordHash = await passwordHashOf(store, id, patch);
   return store.write(async (batch) => {
     const current = await requireEditable(batch, kind, id);
@@ -135,7 +142,11 @@ export async function changePrincipal(
       Object.fromEntries(merged.filter(([, value]) => value !== null)),
     );
     if (error) throw invalid(error.issues.map(describeFault).join("; "));
-    return save(batch, services, { kind, definition: data, passwordHash, origin, actor });
+    if (dropSecret && !data.workload)
+      throw invalid(`${secretKeyOf(kind)}: cannot be reset; give a new one or a workload, or disable the ${kind}`);
+    // One whose issuer has left the config can still be disabled.
+    if ("workload" in patch) checkWorkload(services, data);
+    return save(batch, services, { kind, definition: data, passwordHash, dropSecret, origin, actor });
   });
 }
 

@@ -8,6 +8,8 @@ type Stored<K extends Kind> = Omit<Definition<K>, "secret" | "apiKey" | "passwor
   epoch: number;
   /** The issued API key that it has just authenticated with. */
   keyId?: string;
+  /** When the platform's token that it has just authenticated with expires. */
+  provenUntil?: number;
 };
 
 export type User = Stored<"user">;

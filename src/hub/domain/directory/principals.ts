@@ -84,8 +84,8 @@ export async function allPrincipals(sql: Sql): Promise<Principal[]> {
 
 /** What a login rests on. When any of it changes, the login tokens of before stop counting, for good. */
 function proofOf({ status, secret_digest, password_hash, settings }: Row): string {
-  const { jwks, certificate, certificateName } = JSON.parse(settings);
-  return JSON.stringify([status, secret_digest, password_hash, jwks, certificate, certificateName]);
+  const { jwks, certificate, certificateName, workload } = JSON.parse(settings);
+  return JSON.stringify([status, secret_digest, password_hash, jwks, certificate, certificateName, workload]);
 }
 
 export async function endLogins(batch: Batch, id: string): Promise<void> {
@@ -103,6 +103,8 @@ export interface PrincipalChange {
   definition: Definition;
   /** Stands for the definition's `password`, since hashing takes too long for a batch. Null removes the stored one. */
   passwordHash?: string | null;
+  /** Removes the stored secret, which a definition without one would keep. */
+  dropSecret?: boolean;
   origin: Principal["origin"];
   /** Who made the change; none for the config file. */
   actor?: string;
@@ -116,7 +118,7 @@ export interface PrincipalChange {
 export async function savePrincipal(
   batch: Batch,
   keys: Keys,
-  { kind, definition, passwordHash, origin, actor }: PrincipalChange,
+  { kind, definition, passwordHash, dropSecret, origin, actor }: PrincipalChange,
 ): Promise<{ narrowed: boolean } | { conflict: string }> {
   const {
     id,
@@ -142,7 +144,7 @@ export async function savePrincipal(
   const given = secret ?? apiKey;
   maskCredentials(id, auth, given);
   if (auth) batch.notify(CREDENTIALS);
-  const kept = origin === "api" ? (before?.secret_digest ?? null) : null;
+  const kept = origin === "api" && !dropSecret ? (before?.secret_digest ?? null) : null;
   const sameAuth = JSON.stringify(auth) === JSON.stringify(before && credentialsOf(keys, before));
   const row: Row = {
     id,

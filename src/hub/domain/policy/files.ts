@@ -11,6 +11,28 @@ const MAX_FILE_BYTES = 256 * 1024;
 
 const isHidden = (path: string): boolean => /(^|[\\/])\./.test(path);
 
+/** @throws Error with a line for each fault. */
+export function readPolicyFiles(path: string | undefined): PolicyFile[] {
+  if (path === undefined) return [];
+  const stats = statSync(path, { throwIfNoEntry: false });
+  if (!stats) throw new Error(`${path}: there is no such folder`);
+  const found = stats.isDirectory()
+    ? readdirSync(path, { recursive: true, encoding: "utf8" })
+        .filter((name) => !isHidden(name))
+        .sort()
+    : [""];
+  // An editor may add its own ending, and the rules in that file would then be missed in silence.
+  const strays = found.filter((name) => /\.cedar\.(txt|rtf)$/i.test(name));
+  if (strays.length > 0)
+    throw new Error(strays.map((name) => `${name}: a policy file's name must end in .cedar`).join("\n"));
+  return found
+    .filter((name) => name === "" || /\.cedar$/i.test(name))
+    .map((name) => ({
+      name: name || path,
+      text: readTextFile(join(path, name), MAX_FILE_BYTES).replace(/\r\n?/g, "\n"),
+    }));
+}
+
 type Loaded = { files: PolicyFile[]; set: PolicySet; warnings: string[] } | { faults: string[] };
 
 /**
@@ -23,31 +45,13 @@ export function loadPolicies(
   inForce?: PolicySet,
   operations?: Operation[],
 ): Loaded {
-  let files: PolicyFile[] = [];
+  let files: PolicyFile[];
   let set: ReturnType<typeof compile>;
   try {
-    if (path !== undefined) {
-      const stats = statSync(path, { throwIfNoEntry: false });
-      if (!stats) return { faults: [`${path}: there is no such folder`] };
-      const found = stats.isDirectory()
-        ? readdirSync(path, { recursive: true, encoding: "utf8" })
-            .filter((name) => !isHidden(name))
-            .sort()
-        : [""];
-      // An editor may add its own ending, and the rules in that file would then be missed in silence.
-      const strays = found.filter((name) => /\.cedar\.(txt|rtf)$/i.test(name));
-      if (strays.length > 0)
-        return { faults: strays.map((name) => `${name}: a policy file's name must end in .cedar`) };
-      files = found
-        .filter((name) => name === "" || /\.cedar$/i.test(name))
-        .map((name) => ({
-          name: name || path,
-          text: readTextFile(join(path, name), MAX_FILE_BYTES).replace(/\r\n?/g, "\n"),
-        }));
-    }
+    files = readPolicyFiles(path);
     set = compile(files);
   } catch (error) {
-    return { faults: [(error as Error).message] };
+    return { faults: (error as Error).message.split("\n") };
   }
   if ("faults" in set) return set;
   const { faults, warnings } = review(set, names, inForce, operations);

@@ -38,6 +38,7 @@ export const principalView = z
     ownScope: names.optional(),
     delegatesTo: names.optional(),
     labels: z.array(z.string()).optional(),
+    workload: z.object({ issuer: z.string(), subject: z.string() }).optional(),
     binding: z.enum(["dpop", "mtls"]).optional(),
     acceptsHandoff: z.boolean().optional(),
     pin: z
@@ -118,7 +119,7 @@ function writeRoutes(api: Api, context: Uses<"store" | "config" | "keys">, kind:
     {
       schema: {
         tags,
-        summary: `Add one ${kind}. Without ${secretKeyOf(kind)}, one is made and shown once.`,
+        summary: `Add one ${kind}. Without ${secretKeyOf(kind)} or workload, one is made and shown once.`,
         body: DEFINITIONS[kind],
         response: { 201: created },
       },

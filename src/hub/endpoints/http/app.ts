@@ -87,7 +87,7 @@ export function createApp(context: Services, gateway: Gateway): FastifyInstance 
   app.setNotFoundHandler((_, reply) =>
     sendProblem(reply, new Problem("not_found", "not_found", "the hub has no such route")),
   );
-  metricsRoute(app, context, gateway.relays);
+  if (!context.config.metrics) metricsRoute(app, context, gateway.relays);
   healthRoutes(app, context);
   shedOverload(app, context.limits.overload);
   app.register((scope) => oauthRoutes(scope, context));

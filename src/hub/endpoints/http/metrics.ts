@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import type { FastifyInstance } from "fastify";
+import Fastify, { type FastifyInstance } from "fastify";
 import type { Uses } from "../../domain/services.ts";
 import { type StoredCounts, storedCounts } from "../../maintenance/counts.ts";
 
@@ -56,4 +56,16 @@ export function metricsRoute(
     queue.set(store.backlog().writes);
     return reply.type(metrics.registry.contentType).send(await metrics.registry.metrics());
   });
+}
+
+/** Serves `/metrics`, and nothing else, at `metrics.listen` if that is set. */
+export async function serveMetrics(
+  context: Uses<"store" | "metrics" | "config">,
+  relays: { count: number },
+): Promise<FastifyInstance | undefined> {
+  if (!context.config.metrics) return undefined;
+  const app = Fastify({ requestTimeout: 10_000, forceCloseConnections: true });
+  metricsRoute(app, context, relays);
+  await app.listen(context.config.metrics.listen);
+  return app;
 }

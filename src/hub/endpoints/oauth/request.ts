@@ -15,6 +15,7 @@ import {
 import { type Client, findClient } from "../../domain/credentials/clients.ts";
 import { OAuthError } from "../../domain/credentials/oauth-error.ts";
 import { noncesOf, Possession } from "../../domain/credentials/possession.ts";
+import { clientOfWorkload, isWorkloadToken } from "../../domain/credentials/workload/sign-in.ts";
 import type { Principal } from "../../domain/directory/principal.ts";
 import { findPrincipal } from "../../domain/directory/principals.ts";
 import type { Uses } from "../../domain/services.ts";
@@ -105,6 +106,10 @@ async function authenticateClient(
     throw error;
   }
 
+  if (assertion !== undefined && isWorkloadToken(context.config, assertion, formId))
+    return clientOfWorkload(context, { type: form.get("client_assertion_type"), assertion }, formId).catch((error) =>
+      failed(error, "wrong_workload_token", idIn(formId ?? "")),
+    );
   if (assertion !== undefined)
     return clientOfAssertion(context, { type: form.get("client_assertion_type"), assertion }, formId).catch((error) =>
       failed(error, "wrong_assertion", subjectOf(assertion)),

@@ -20,6 +20,7 @@ import { variable } from "../../../net/variable.ts";
 import { isPostgres } from "../store/driver.ts";
 import { DEFINITIONS, type Definition } from "./principals.ts";
 import { ConfigError, checkConfig, describeFault, type Fault, type HubConfig } from "./schema.ts";
+import { withPathsFrom } from "./workload.ts";
 
 /**
  * @limit Config file: The config file, and each file that it names, is at most {MAX_BYTES}. One map has at most
@@ -246,6 +247,9 @@ export function loadConfig(file: string, env: Environment = process.env): HubCon
   return {
     ...config,
     ...(typeof key === "object" && { encryptionKey: { ...key, file: resolve(dirname(file), key.file) } }),
+    ...(config.workloadIssuers && {
+      workloadIssuers: config.workloadIssuers.map((issuer) => withPathsFrom(dirname(file), issuer)),
+    }),
     ...(policies && { policies: resolve(dirname(file), policies) }),
     database: isPostgres(database) ? database : resolve(dirname(file), database),
   };

@@ -10,6 +10,7 @@ import { anyId, certificate, checkTls, flag, httpUrl, id, listOf, pem, scopes, s
 import { perUser } from "./per-user.ts";
 import { redirectUri } from "./redirect-uri.ts";
 import { checkProxied, proxyFields } from "./resources.ts";
+import { workload } from "./workload.ts";
 
 /** What the hub shows an agent that has authentication of its own. It is stored encrypted, and never shown again. */
 
@@ -176,6 +177,7 @@ const shared = {
     .min(1)
     .optional()
     .describe("Its name on a client certificate that `tls.clientCa` issued."),
+  workload: workload.optional().describe("The workload whose token, from its platform, signs this principal in."),
   binding: z.enum(["dpop", "mtls"]).optional().describe("Makes it get and accept only tokens that are bound to a key."),
 };
 

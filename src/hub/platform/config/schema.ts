@@ -9,6 +9,7 @@ import { typosInConfig } from "./names.ts";
 import { peers } from "./peers.ts";
 import { DEFINITIONS, pinnedKeys } from "./principals.ts";
 import { identityProviders } from "./providers.ts";
+import { checkWorkloads, workloadIssuers } from "./workload.ts";
 
 const age = duration("1h", "36500d").optional();
 
@@ -68,6 +69,19 @@ const settings = z.strictObject({
     .prefault({})
     .describe("The rotation of signing keys."),
   policies: z.string().min(1).optional().describe("A folder of `.cedar` policy files."),
+  watchPolicies: z
+    .strictObject({
+      interval: duration("10ms", "1h").prefault("2s").describe("How often the folder is read."),
+      settle: duration("0s", "1h")
+        .prefault("2m")
+        .describe(
+          "How long after its start a node takes an unchanged folder for current, and removes the policies that it lacks. Keep it above the time that a change takes to reach every node.",
+        ),
+    })
+    .optional()
+    .describe(
+      "Puts `policies` in force whenever it changes, whatever that removes. It is for a folder that is kept the same at every node, such as a mounted ConfigMap. `{}` turns it on.",
+    ),
   approvals: z
     .strictObject({
       deadline: duration("1s", "30d")
@@ -124,6 +138,10 @@ const settings = z.strictObject({
     .enum(["debug", "info", "warn", "error", "silent"])
     .default("info")
     .describe("The level of the log, which is JSON lines on standard error."),
+  metrics: z
+    .strictObject({ listen: address.describe("The `HOST:PORT` to listen on, in plain HTTP.") })
+    .optional()
+    .describe("Serves `/metrics` on a port of its own, and no longer on the hub's."),
   tracing: tracing.optional().describe("The export of traces to an OpenTelemetry collector."),
   outbound: z
     .strictObject({
@@ -308,6 +326,7 @@ const settings = z.strictObject({
     .prefault({})
     .describe("How long work may last. A handoff never outlasts its parent."),
   identityProviders: identityProviders.describe("The OpenID Connect providers through which people sign in."),
+  workloadIssuers: workloadIssuers.describe("The platforms, such as Kubernetes, with whose tokens principals sign in."),
   peers: peers.describe("The other hubs that this one works with."),
   users: z.array(DEFINITIONS.user).default([]).describe("The people who hand out work and approve it."),
   agents: z.array(DEFINITIONS.agent).default([]).describe("The A2A agents that may be handed work."),
@@ -359,6 +378,11 @@ export const configSchema = settings
   .superRefine(checkPrincipals)
   .superRefine(checkTransport)
   .superRefine(checkPeers)
+  .superRefine(checkWorkloads)
+  .refine(({ policies, watchPolicies }) => !watchPolicies || policies, {
+    path: ["watchPolicies"],
+    error: "needs policies",
+  })
   .superRefine(
     (config, context) => {
       for (const typo of typosInConfig(config)) context.addIssue({ code: "custom", ...typo });

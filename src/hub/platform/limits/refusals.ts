@@ -10,7 +10,13 @@ const MINUTE = 60_000;
 
 /** A credential that proved nothing. No member holds text that the sender chose. */
 export interface Failure {
-  rule: "wrong_secret" | "wrong_assertion" | "wrong_certificate" | "invalid_api_key" | "too_many_guesses";
+  rule:
+    | "wrong_secret"
+    | "wrong_assertion"
+    | "wrong_workload_token"
+    | "wrong_certificate"
+    | "invalid_api_key"
+    | "too_many_guesses";
   route: string;
   address: string;
   /** The principal that it named, if there is one of that name. */

@@ -1,0 +1,41 @@
+import type { Job } from "../../platform/cluster/scheduler.ts";
+import type { Uses } from "../services.ts";
+import { digestOf } from "./compile.ts";
+import { readPolicyFiles } from "./files.ts";
+import { reloadPolicies } from "./in-force.ts";
+
+/** Differs whenever the folder does, also in why it cannot be read. */
+function stateOf(folder: string | undefined): string {
+  try {
+    return digestOf(readPolicyFiles(folder));
+  } catch (error) {
+    return (error as Error).message;
+  }
+}
+
+/**
+ * Follows a folder that something else keeps current at every node, as Kubernetes does a ConfigMap. A change that this
+ * node sees is an edit, and is put in force. What it finds at its start may be a copy that is about to be replaced, so
+ * that removes nothing until it has lasted for `settle`.
+ */
+export function policyWatchJobs(context: Uses<"store" | "config" | "log">): Job[] {
+  const { policies: folder, watchPolicies } = context.config;
+  if (!watchPolicies) return [];
+  const settledAt = performance.now() + watchPolicies.settle;
+  const atStart = stateOf(folder);
+  let seen = atStart;
+  let applied: string | undefined;
+
+  async function run(): Promise<void> {
+    const before = seen;
+    seen = stateOf(folder);
+    // A folder that is being written may lack a file, so it must read the same twice.
+    if (seen !== before || seen === applied) return;
+    if (applied === undefined && seen === atStart && performance.now() < settledAt) return;
+    const outcome = await reloadPolicies(context);
+    applied = seen;
+    if ("faults" in outcome)
+      context.log.error({ faults: outcome.faults }, "the policy folder is refused, and the old policies stay in force");
+  }
+  return [{ topic: "policy folder", everyMs: watchPolicies.interval, run }];
+}
