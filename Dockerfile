@@ -1,4 +1,4 @@
-ARG NODE=20
+ARG NODE=24
 
 # The full image has the compiler that SQLite's addon needs where no prebuilt one can be had.
 FROM node:${NODE}-bookworm AS build

@@ -17,6 +17,7 @@ x-node: &node
     HUB_URL: ${HUB_URL:-http://127.0.0.1:7420}
   volumes:
     - ./hub.yaml:/data/legate.yaml:ro
+    - ./policies:/etc/legate/policies:ro
     - backups:/data
   depends_on:
     postgres: { condition: service_healthy }

@@ -2,6 +2,7 @@ import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { parse } from "yaml";
+import { loadPolicies } from "../../src/hub/domain/policy/files.ts";
 import { loadConfig } from "../../src/hub/platform/config/file.ts";
 import { configSchema } from "../../src/hub/platform/config/schema.ts";
 import { KEY } from "./parts.ts";
@@ -16,6 +17,8 @@ test("the nodes' config loads with what Compose gives them, and trusts the balan
   ]);
   const config = configSchema.parse(loadConfig(inDeploy("hub.yaml"), Object.fromEntries(given)));
   expect(config.proxies.trusted).toEqual([services.balancer.networks.default.ipv4_address]);
+  const [source] = services.node1.volumes.find((volume) => volume.endsWith(`:${config.policies}:ro`)).split(":");
+  expect(loadPolicies(inDeploy(source))).toMatchObject({ files: [{ name: "rules.cedar" }], warnings: [] });
   expect(Number.parseInt(services.node1.stop_grace_period, 10) * 1000).toBeGreaterThan(
     config.shutdown.delay + config.shutdown.timeout + 10_000,
   );
