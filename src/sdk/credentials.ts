@@ -10,6 +10,7 @@ import { variable } from "../net/variable.ts";
 import { ClientTls } from "./client-tls.ts";
 import { LegateError } from "./error.ts";
 import { followSecret, secretInEnvironment } from "./files.ts";
+import { readTokenFile, tokenFileOf } from "./token-file.ts";
 
 /** What one agent's own authentication takes. Its card says where each goes. */
 export interface AgentCredentials {
@@ -20,7 +21,7 @@ export interface AgentCredentials {
   oauth?: { clientId: string; clientSecret: string; audience?: string };
 }
 
-/** Who is calling which hub. It signs in with `secret`, with `privateKey`, or else with the certificate in `tls`. */
+/** Who is calling which hub. It signs in with `secret`, `privateKey` or `tokenFile`, or else with the certificate in `tls`. */
 export interface Credentials {
   /** The hub's `url`. Default: the environment's `LEGATE_HUB`. */
   hub?: string;
@@ -30,6 +31,8 @@ export interface Credentials {
   secret?: TextOrFile;
   /** A private key, as PEM or JWK text, whose public half is in the principal's `jwks`. */
   privateKey?: TextOrFile;
+  /** A file with the token that its platform gives the principal's `workload`. It is read again at each use. Default: `LEGATE_TOKEN_FILE`. */
+  tokenFile?: string;
   /**
    * For `legate login`, in place of credentials: gives the user's current login token. It is called as each runs out.
    * @internal
@@ -42,6 +45,8 @@ export interface Credentials {
   /** In PEM: the client certificate and its key, and the authorities that servers are checked against. */
   tls?: { cert?: TextOrFile; key?: TextOrFile; ca?: TextOrFile };
 }
+
+const ASSERTION_TYPE = "urn:ietf:params:oauth:client-assertion-type:jwt-bearer";
 
 function setting(name: "hub" | "id", given: Credentials): string {
   const key = `LEGATE_${name.toUpperCase()}`;
@@ -90,6 +95,7 @@ export class Identity {
   readonly #secret: (() => string) | undefined;
   readonly #tls: ClientTls | undefined;
   readonly #assertionKey: (() => { key: KeyObject; alg: string }) | undefined;
+  readonly #tokenFile: string | undefined;
 
   constructor(credentials: Credentials) {
     const { privateKey, binding, tls } = credentials;
@@ -101,8 +107,9 @@ export class Identity {
     this.hub = hub.origin + hub.pathname.replace(/\/+$/, "");
     this.id = setting("id", credentials);
     this.#assertionKey = privateKey === undefined ? undefined : followSecret("privateKey", privateKey, assertionKey);
-    const needsSecret = !this.#assertionKey && !tls?.cert && !credentials.login;
-    const secret = credentials.secret ?? secretInEnvironment();
+    this.#tokenFile = tokenFileOf(credentials);
+    const needsSecret = !this.#assertionKey && !this.#tokenFile && !tls?.cert && !credentials.login;
+    const secret = this.#tokenFile ? undefined : (credentials.secret ?? secretInEnvironment());
     if (needsSecret && !secret)
       throw new LegateError("not_configured", "secret is not set: pass it, or set LEGATE_SECRET or LEGATE_SECRET_FILE");
     this.#secret = secret ? followSecret("secret", secret, String) : undefined;
@@ -145,12 +152,18 @@ export class Identity {
 
   /** The form fields of client authentication. */
   async fields(): Promise<Record<string, string | undefined>> {
+    if (this.#tokenFile)
+      return {
+        client_id: this.id,
+        client_assertion_type: ASSERTION_TYPE,
+        client_assertion: await readTokenFile(this.#tokenFile),
+      };
     if (!this.#assertionKey) return { client_id: this.id, client_secret: this.#secret?.() };
     const { key, alg } = this.#assertionKey();
     const claims = { iss: this.id, sub: this.id, aud: this.hub, jti: randomUUID() };
     return {
       client_id: this.id,
-      client_assertion_type: "urn:ietf:params:oauth:client-assertion-type:jwt-bearer",
+      client_assertion_type: ASSERTION_TYPE,
       client_assertion: await new SignJWT(claims)
         .setProtectedHeader({ alg })
         .setIssuedAt()

@@ -25,6 +25,7 @@ async function run(as: string, program: string, args: string[], { config }: { co
     LEGATE_ID: id,
     LEGATE_SECRET: secret as string,
     LEGATE_SECRET_FILE: undefined,
+    LEGATE_TOKEN_FILE: undefined,
   };
   // A terminal sends Ctrl-C to the program too, and many take a second one as an order to quit without winding up.
   const hears = [0, 1, 2].some(isatty) ? "SIGINT" : undefined;

@@ -13,6 +13,7 @@ export interface Failure {
   rule:
     | "wrong_secret"
     | "wrong_assertion"
+    | "wrong_workload_token"
     | "wrong_certificate"
     | "invalid_api_key"
     | "invalid_logout_token"
