@@ -5,7 +5,7 @@ import ts from "typescript";
 
 const HUB = "src/hub";
 const OWNERS = {
-  "platform/store": ["schema_version"],
+  "platform/store": ["schema_version", "notices"],
   "platform/journal": ["journal_head", "entries", "sealed", "tiles", "tile_rooms"],
   "platform/keys": ["keys"],
   "platform/cluster": ["nodes"],

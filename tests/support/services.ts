@@ -1,5 +1,5 @@
 import { findChromium } from "./chromium.ts";
-import { findPostgres, startPostgres } from "./postgres.ts";
+import { findPgbouncer, findPostgres, startPostgres } from "./postgres.ts";
 
 /** Starts what the suites share. What is missing is named: a warning on a laptop, a failure in CI. */
 export default async function setup(project) {
@@ -8,6 +8,7 @@ export default async function setup(project) {
     !bin &&
       "PostgreSQL was not found, so the suites marked [postgres] are left out. " +
         "Install it (apt-get install postgresql, or brew install postgresql), or set POSTGRES_BIN to the folder of initdb.",
+    !findPgbouncer() && "PgBouncer was not found, so its suite is left out. Install it (apt-get install pgbouncer).",
     !chromium &&
       "Chromium was not found, so the suites marked [chromium] are left out. " +
         "Install it (apt-get install chromium), or set CHROMIUM_BIN to the program of Chromium or Chrome.",

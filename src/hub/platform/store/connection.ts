@@ -72,16 +72,8 @@ async function toSqlite(file: string): Promise<Connection> {
 
 /** A connected client, which reads 64-bit integers as numbers. */
 export async function postgresClient(url: string): Promise<import("pg").Client> {
-  const { default: pg } = await import("pg");
-  try {
-    const client = new pg.Client({ connectionString: url, connectionTimeoutMillis: 5_000, keepAlive: true });
-    client.setTypeParser(pg.types.builtins.INT8, Number);
-    // The query that meets the fault reports it.
-    await client.on("error", () => {}).connect();
-    return client;
-  } catch (error) {
-    return fail(error);
-  }
+  const { connectClient } = await import("./postgres-client.ts");
+  return connectClient(url).catch(fail);
 }
 
 async function toPostgres(url: string): Promise<Connection> {

@@ -286,6 +286,8 @@ const MIGRATIONS: Migration[] = [
     create table task_steps (
       task_id text not null, step_key text not null, kind text not null, name text not null,
       repeatable integer not null, seq bigint not null, outcome text, primary key (task_id, step_key));
+
+    create table notices (id text primary key, sent_at bigint not null, topics text not null);
   `,
 ];
 

@@ -1,11 +1,11 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
-import pg from "pg";
 import { digest } from "../../../authority/claims.ts";
 import { forPostgres } from "./clock.ts";
 import { type Driver, StoreError } from "./driver.ts";
 import type { Execute, Send } from "./execute.ts";
 import { loader, microtasksDone } from "./loader.ts";
 import { postgresChannel } from "./postgres-notices.ts";
+import { type Lent, Primary, poolOf, type Session } from "./postgres-primary.ts";
 import { checkStorable, findTogether, storeTogether } from "./sets.ts";
 
 const NAMED_STATEMENTS = 500;
@@ -26,28 +26,12 @@ const BEGIN = `begin isolation level read committed;
   set local tcp_user_timeout = ${FROZEN_MS};
   select set_config('synchronous_commit', 'on', true) where current_setting('synchronous_commit') = 'off'`;
 
-function fail(error: unknown): never {
-  throw StoreError.from(error);
-}
-
-function poolOf(url: string, options: pg.PoolConfig): pg.Pool {
-  const pool = new pg.Pool({
-    connectionString: url,
-    ...options,
-    connectionTimeoutMillis: 5_000,
-    query_timeout: TIMEOUT_MS,
-    keepAlive: true,
-    types: {
-      getTypeParser: (oid: number) => (oid === pg.types.builtins.INT8 ? Number : pg.types.getTypeParser(oid)),
-    } as pg.CustomTypesConfig,
-  });
-  // A connection that breaks is replaced by the pool; the query that meets the fault reports it.
-  return pool.on("error", () => {}).on("connect", (client) => client.on("error", () => {}));
-}
-
 export function openPostgres(url: string): Driver {
+  const primary = new Primary(url);
+  const { fail } = primary;
   // Apart, so that no number of reads keeps a revocation waiting.
-  const [readers, writer] = [poolOf(url, { max: 9 }), poolOf(url, { max: 1, pipeline: true })];
+  const readers = poolOf(primary, 9, { query_timeout: TIMEOUT_MS });
+  const writer = poolOf(primary, 1, { query_timeout: TIMEOUT_MS, pipeline: true });
 
   const statements = new Map<string, { name?: string; text: string }>();
   function statementFor(sql: string): { name?: string; text: string } {
@@ -55,25 +39,39 @@ export function openPostgres(url: string): Driver {
     if (known) return known;
     const text = forPostgres(sql);
     if (statements.size >= NAMED_STATEMENTS || !sql.includes("?")) return { text };
-    // By its text, so that a name means the same on every node behind a pooler.
     statements.set(sql, { name: digest(text), text });
     return statementFor(sql);
   }
 
   const executeOn =
-    (client: pg.Pool | pg.PoolClient): Execute =>
-    (sql, parameters) =>
-      client.query({ ...statementFor(sql), values: [...parameters] }).then((result) => result.rows, fail);
+    ({ client, isPooled }: Session): Execute =>
+    (sql, parameters) => {
+      // Behind a pooler, a named statement may be missing from the next server connection, or already be there.
+      const { name, text } = statementFor(sql);
+      const statement = { name: isPooled ? undefined : name, text, values: [...parameters] };
+      return client.query(statement).then((result) => result.rows, fail);
+    };
+
+  const read: Execute = async (sql, parameters) => {
+    const lent = (await readers.connect().catch(fail)) as Lent;
+    let broken = true;
+    try {
+      const rows = await executeOn(lent.session)(sql, parameters);
+      broken = false;
+      return rows;
+    } finally {
+      lent.release(broken);
+    }
+  };
 
   return {
     engine: "postgres",
-    read: executeOn(readers),
-    find: loader(findTogether(executeOn(readers)), nextTurn),
-    channel: (notices) => postgresChannel(url, notices),
+    read,
+    find: loader(findTogether(read), nextTurn),
+    channel: (notices) => postgresChannel(primary, notices),
     async transaction(work) {
-      // A URL that cannot be parsed makes `connect` throw rather than reject.
-      const client = await (async () => writer.connect())().catch(fail);
-      const execute = executeOn(client);
+      const lent = (await writer.connect().catch(fail)) as Lent;
+      const execute = executeOn(lent.session);
       const sent: Promise<Error | undefined>[] = [];
       const send: Send = (sql, parameters) =>
         void sent.push(
@@ -97,7 +95,7 @@ export function openPostgres(url: string): Driver {
           check: checkStorable,
         });
         // After a failed statement, PostgreSQL answers a commit by rolling back, with no error.
-        const { command } = await client.query("commit").catch(fail);
+        const { command } = await lent.session.client.query("commit").catch(fail);
         if (command !== "COMMIT")
           throw (await Promise.all(sent)).find(Boolean) ?? new StoreError("the database rolled the transaction back");
         return result;
@@ -109,7 +107,7 @@ export function openPostgres(url: string): Driver {
         broken ||= (await Promise.all(sent)).some(Boolean);
         throw error;
       } finally {
-        client.release(broken);
+        lent.release(broken);
       }
     },
     close: async () => void (await Promise.all([readers.end(), writer.end()])),

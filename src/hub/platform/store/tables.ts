@@ -3,6 +3,8 @@ import type { TaskState } from "../../../a2a/model.ts";
 
 /** The rows as stored. Times are milliseconds since the epoch; a column marked JSON holds JSON text. */
 export interface Tables {
+  /** Change notices of the last seconds, from nodes that cannot LISTEN. */
+  notices: { id: string; sent_at: number; topics: string };
   schema_version: { version: number };
   journal_head: { seq: number /** The version of the directory. */; directory: number };
   entries: {
