@@ -1,5 +1,4 @@
 import { readFileSync } from "node:fs";
-import type { Agent } from "node:http";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Tracer } from "@opentelemetry/api";
 import type { SpanExporter } from "@opentelemetry/sdk-trace-base";
@@ -39,7 +38,7 @@ export interface Tracing {
 const LAST_EXPORT_MS = 1_000;
 
 /** Undefined without a proxy. An agent of the hub's replaces the exporter's, so it reads the same variables. */
-function agentFor(url: string | undefined): (() => Agent) | undefined {
+function agentFor(url: string | undefined): (() => ReturnType<typeof proxyAgent>) | undefined {
   const otlp = (name: string): string | undefined =>
     process.env[`OTEL_EXPORTER_OTLP_TRACES_${name}`] || process.env[`OTEL_EXPORTER_OTLP_${name}`];
   const collector = URL.parse(url ?? otlp("ENDPOINT") ?? "");
