@@ -12,8 +12,8 @@ const MAX_BYTES = 64 * 1024;
 
 interface Given {
   tokenFile?: string;
-  secret?: string;
-  privateKey?: string;
+  secret?: unknown;
+  privateKey?: unknown;
   login?: unknown;
 }
 
@@ -23,8 +23,8 @@ export function tokenFileOf({ tokenFile, secret, privateKey, login }: Given): st
   if (tokenFile && other) throw new LegateError("not_configured", "pass only one of secret, privateKey and tokenFile");
   if (tokenFile) return resolve(tokenFile);
   const named = other ? undefined : variable("LEGATE_TOKEN_FILE");
-  if (named && variable("LEGATE_SECRET"))
-    throw new LegateError("not_configured", "set only one of LEGATE_SECRET and LEGATE_TOKEN_FILE");
+  if (named && (variable("LEGATE_SECRET") || variable("LEGATE_SECRET_FILE")))
+    throw new LegateError("not_configured", "set only one of LEGATE_SECRET, LEGATE_SECRET_FILE and LEGATE_TOKEN_FILE");
   return named ? resolve(named) : undefined;
 }
 

@@ -299,6 +299,7 @@ const MIGRATIONS: Migration[] = [
     create index confirmations_by_check on confirmations (check_at) where check_at is not null;
     create index confirmations_by_sub on confirmations (sub);
     create index confirmations_by_provider_sid on confirmations (provider_sid);
+    create table notices (id text primary key, sent_at bigint not null, topics text not null);
   `,
 ];
 

@@ -1,8 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { createLocalJWKSet, type JWK } from "jose";
-import { Agent } from "undici";
 import { withDeadline } from "../../../../net/deadline.ts";
-import { send } from "../../../../net/http.ts";
+import { newDispatcher, send } from "../../../../net/http.ts";
 import { isObject, parseJson } from "../../../../net/json.ts";
 import { readTextFile } from "../../../../net/text-file.ts";
 import type { Job } from "../../../platform/cluster/scheduler.ts";
@@ -38,7 +37,7 @@ async function fetchObject(
 ): Promise<Record<string, unknown>> {
   const headers: Record<string, string> = { accept: "application/json, application/jwk-set+json" };
   if (tokenFile) headers.authorization = `Bearer ${readTextFile(tokenFile, MAX_BYTES).trim()}`;
-  const dispatcher = ca ? new Agent({ connect: { ca: isPem(ca) ? ca : readTextFile(ca, MAX_BYTES) } }) : undefined;
+  const dispatcher = ca ? newDispatcher({ ca: isPem(ca) ? ca : readTextFile(ca, MAX_BYTES) }) : undefined;
   const { origin, pathname } = new URL(url);
   try {
     const reply = await send({ url, headers, dispatcher, signal });
