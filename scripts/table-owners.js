@@ -25,7 +25,7 @@ const OWNERS = {
   ],
   "domain/accounts": ["accounts", "account_visits"],
   "domain/policy": ["policies"],
-  "domain/delegation": ["delegations", "revocations"],
+  "domain/delegation": ["delegations", "revocations", "stops"],
   "domain/usage": ["usage_cursor", "usage_totals"],
   "domain/budgets": ["budget_counters", "budget_retries"],
   "domain/approvals": ["approvals"],

@@ -35,6 +35,8 @@ export const TYPES: Record<Entry["type"], Tone> = {
   "grant.revoked": "warn",
   "hub.moved": "plain",
   "hub.restored": "warn",
+  "hub.resumed": "warn",
+  "hub.stopped": "bad",
   "key.added": "plain",
   "key.revoked": "warn",
   "key.superseded": "plain",

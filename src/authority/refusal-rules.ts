@@ -61,6 +61,10 @@ export const RULES: Record<string, Record<string, [cause: string, advice: string
       "The delegation would outlast its parent, `delegations.maxTtl` or the grant behind the token.",
       "Ask for a shorter time, or for none.",
     ],
+    hub_stopped: [
+      "An admin has stopped all work at the hub.",
+      "Wait until an admin runs `legate resume`, and then start the work again.",
+    ],
     parent_ended: [
       "The delegation, or the grant behind it, was closed or revoked, or has expired.",
       "Start a new task.",
@@ -338,7 +342,15 @@ export const RULES: Record<string, Record<string, [cause: string, advice: string
   Administration: {
     invalid_request: ["The request is malformed.", "Correct the value that the error names."],
     parse_error: ["The body is not JSON.", "Send valid JSON."],
-    in_config: ["The principal is defined in the config file.", "Edit the file, and restart the hub."],
+    in_config: [
+      "The principal is defined, or is disabled, in the config file.",
+      "Edit the file, and run `legate reload`.",
+    ],
+    last_admin: ["The change would leave the hub with no enabled admin.", "Add or enable another admin first."],
+    config_error: [
+      "The config file has a fault, so the reload changed nothing.",
+      "Correct what the error names, and reload again.",
+    ],
     from_peer: ["The agent belongs to another hub.", "Change the peer's settings in the config file."],
     from_provider: [
       "The user comes from an identity provider.",

@@ -26,7 +26,7 @@ import { issueReceipts } from "./domain/federation/issue-receipts.ts";
 import { offersJob } from "./domain/federation/peer-agents.ts";
 import { storedPeers } from "./domain/federation/peers.ts";
 import { receiptSender } from "./domain/federation/send-receipts.ts";
-import { reloadPolicies, startPolicies } from "./domain/policy/in-force.ts";
+import { startPolicies } from "./domain/policy/in-force.ts";
 import type { Services } from "./domain/services.ts";
 import { lapseJob } from "./domain/tasks/direct.ts";
 import { nodeCallJob } from "./domain/tasks/node-rpc.ts";
@@ -36,10 +36,12 @@ import { usageJob } from "./domain/usage/rollup.ts";
 import { type Gateway, startGateway } from "./endpoints/gateway/index.ts";
 import { createApp, idleCloser } from "./endpoints/http/app.ts";
 import { keyJob } from "./maintenance/key-rotation.ts";
+import { type Reloaded, reload as reloadHub } from "./maintenance/reload.ts";
 import { retentionJob } from "./maintenance/retention.ts";
 import { Drain } from "./platform/cluster/drain.ts";
 import { LEASE_MS, Lease } from "./platform/cluster/lease.ts";
 import { allSteps, type Job, runJobs } from "./platform/cluster/scheduler.ts";
+import { sourceOf } from "./platform/config/file.ts";
 import { type Config, ConfigError, configOf, type HubConfig } from "./platform/config/schema.ts";
 import { sealJob } from "./platform/journal/seal.ts";
 import { loadKeys } from "./platform/keys/index.ts";
@@ -58,7 +60,13 @@ export interface Hub {
   /** The public base URL, which is also the issuer of its tokens. */
   url: string;
   /**
-   * Reads the policy folder again.
+   * Puts the principals and the policies of `settings` in force, all or nothing. By default it reads the config file
+   * again, if the hub was started with just what `loadConfig` gave, and otherwise only the policy folder.
+   * @throws ConfigError if the settings or a policy are bad. Nothing has then changed.
+   */
+  reload(settings?: HubConfig): Promise<Reloaded>;
+  /**
+   * Reads the policy folder again, and leaves the principals as they are.
    * @throws ConfigError if a file is bad. The old set then stays in force.
    */
   reloadPolicies(): Promise<void>;
@@ -66,8 +74,9 @@ export interface Hub {
   close(): Promise<void>;
 }
 
-function throwFaults(loaded: object | { faults: string[] }): void {
-  if ("faults" in loaded) throw new ConfigError(loaded.faults.join("\n"));
+function throwFaults<T extends object>(loaded: T): Exclude<T, { faults: string[] }> {
+  if ("faults" in loaded) throw new ConfigError((loaded.faults as string[]).join("\n"));
+  return loaded as Exclude<T, { faults: string[] }>;
 }
 
 /** A start that is bound to fail must not first apply its principals and policies to the nodes that are running. */
@@ -141,6 +150,7 @@ export async function startHub(settings: HubConfig, { reload = false }: { reload
     const limits = new Limits(config.limits, store, log);
     context = {
       config,
+      readConfig: sourceOf(settings),
       limits,
       store,
       keys,
@@ -202,7 +212,8 @@ export async function startHub(settings: HubConfig, { reload = false }: { reload
   let closed: Promise<void> | undefined;
   return {
     url: config.url,
-    reloadPolicies: () => reloadPolicies(context).then(throwFaults),
+    reload: async (given) => throwFaults(await reloadHub(context, given ? () => given : context.readConfig)).report,
+    reloadPolicies: async () => void throwFaults(await reloadHub(context, undefined)),
     close: () => (closed ??= close()),
   };
 }

@@ -170,6 +170,7 @@ test.each([
     "revokes its token": (await hub.statusOf(revocable)) === "revoked",
     "revokes its work": await api(token, "POST", `delegations/${work.delegation}/revoke`),
     "reloads policies": await api(token, "POST", "policies/reload"),
+    "lifts a stop": await api(token, "POST", "resume"),
   };
   expect(did).toEqual(Object.fromEntries(Object.keys(did).map((deed) => [deed, administers])));
 
@@ -193,6 +194,7 @@ test("every route of the API that an admin alone may use refuses an admin's app 
     "api-keys/x/rotate": {},
     "cards/preview": { url: hub.mock.url },
     "audit/erasures": { room: "x" },
+    stop: { reason: "x" },
   };
   const refused = [];
   for (const [method, full] of routes) {

@@ -1,20 +1,29 @@
 import { type Command, Option } from "commander";
 import type { AgentCard } from "../../a2a/card/model.ts";
 import type { HubLink } from "../../sdk/hub-link.ts";
-import { UsageError } from "../failure.ts";
 import { notEmpty, readJsonFile, wholeNumber } from "../input.ts";
-import { examples, fromNow, shorten, table } from "../layout.ts";
+import { fromNow, shorten, table } from "../layout.ts";
 import { note, print, printJson } from "../output.ts";
-import { type SignInOptions, signIn, withSignIn } from "../sign-in.ts";
+import {
+  budgetsOf,
+  definitionOf,
+  type Options,
+  type Principal,
+  pathOf,
+  principalGroup,
+  type Settings,
+  whereDisabled,
+  withSettings,
+} from "../principals.ts";
+import { signIn } from "../sign-in.ts";
 
 const PAGE = 500;
 
 /** The fields of the API's `Agent` that are shown. `--json` passes on all. */
-interface Agent {
-  id: string;
-  disabled: boolean;
+interface Agent extends Principal {
   url?: string;
-  scope: string[];
+  ownScope?: string[];
+  labels?: string[];
   delegatesTo: string[];
   card: AgentCard | null;
   signature: string;
@@ -28,21 +37,16 @@ interface Agent {
   gateway: string;
 }
 
-type Options = SignInOptions & { json?: boolean };
 type Filters = { skill?: string; tag?: string; mediaType?: string; limit: number };
 
-interface Settings {
+interface AgentSettings extends Settings {
   connect?: boolean;
   url?: string;
   card?: string;
   cardKeys?: string;
   requireSignature?: boolean;
-  scope?: string[];
-  delegatesTo?: string[];
-  settings?: string;
 }
 
-const pathOf = (id: string): string => `agents/${encodeURIComponent(id)}`;
 const stateOf = ({ disabled, health }: Agent): string => (disabled ? "disabled" : health.status);
 
 export function presenceOf({ presence }: Pick<Agent, "presence">): string {
@@ -99,12 +103,17 @@ function describe(agent: Agent & { secret?: string }, { json }: Options): void {
     URL: [agent.url],
     Gateway: [agent.gateway],
     Health: [stateOf(agent) + (health.checkedAt ? `, checked ${fromNow(health.checkedAt)}` : "")],
+    Disabled: [whereDisabled(agent)],
+    Origin: [agent.origin],
     Presence: [presenceOf(agent)],
     Replica: agent.presence?.replicas.map(({ id, since }) => `${id}, connected ${fromNow(since)}`) ?? [],
     Problem: health.problems,
     Signature: [agent.signature],
     Scope: [agent.scope.join(" ") || "none, so it can be given no work"],
     "Delegates to": [agent.delegatesTo.join(" ")],
+    "Own scope": [agent.ownScope?.join(" ")],
+    Labels: [agent.labels?.join(" ")],
+    Budgets: [budgetsOf(agent)],
     Interface: card?.supportedInterfaces.map((at) => `${at.protocolBinding} ${at.protocolVersion} ${at.url}`) ?? [],
     Skill: card?.skills.map(({ id, description }) => shorten(`${id}: ${description}`, 120)) ?? [],
     Warning: agent.warnings,
@@ -117,36 +126,22 @@ function describe(agent: Agent & { secret?: string }, { json }: Options): void {
   );
 }
 
-/** Secrets, such as `auth`, come only from a file: other users can read a command line. */
-function definitionOf(options: Settings): object {
-  const { url, connect, card, cardKeys, requireSignature, scope, delegatesTo, settings } = options;
-  const fromFile = (file: string | undefined): object | undefined =>
-    file === undefined ? undefined : readJsonFile(file);
-  const given = {
-    url,
-    connect,
-    card: fromFile(card),
-    cardKeys: fromFile(cardKeys),
-    requireSignature,
-    scope,
-    delegatesTo,
-  };
-  return {
-    ...fromFile(settings),
-    ...Object.fromEntries(Object.entries(given).filter(([, value]) => value !== undefined)),
-  };
+function agentDefinition(options: AgentSettings): object {
+  const { url, connect, card, cardKeys, requireSignature } = options;
+  const files = { card: card && readJsonFile(card), cardKeys: cardKeys && readJsonFile(cardKeys) };
+  return definitionOf(options, { url, connect, requireSignature, ...files });
 }
 
 /** A new way to reach the agent takes the place of the others. */
-function replacedBy({ url, card, connect }: Settings): object {
+function replacedBy({ url, card, connect }: AgentSettings): object {
   if (connect) return { url: null, card: null };
   return { ...(url && { card: null }), ...((url || card) && { connect: null }) };
 }
 
-const get = (hub: HubLink, id: string): Promise<Agent> => hub.api<Agent>("GET", pathOf(id));
+const get = (hub: HubLink, id: string): Promise<Agent> => hub.api<Agent>("GET", pathOf("agent", id));
 
-async function add(id: string, options: Options & Settings): Promise<void> {
-  const definition = definitionOf(options);
+async function add(id: string, options: Options & AgentSettings): Promise<void> {
+  const definition = agentDefinition(options);
   const hub = await signIn(options);
   const added = await hub.api<Agent & { secret?: string }>("POST", "agents", { ...definition, id });
   // The secret is shown only once, so a failure to read the card must not lose it.
@@ -154,24 +149,13 @@ async function add(id: string, options: Options & Settings): Promise<void> {
   describe({ ...added, ...(await get(hub, id).catch(() => unread)) }, options);
 }
 
-async function change(id: string, changes: object, options: Options): Promise<void> {
-  if (Object.keys(changes).length === 0) throw new UsageError("name something to change; see --help");
-  const hub = await signIn(options);
-  await hub.api("PATCH", pathOf(id), changes);
-  describe(await get(hub, id), options);
-}
-
 async function refresh(id: string, options: Options & { allowUnsigned?: boolean }): Promise<void> {
   const hub = await signIn(options);
-  const agent = await hub.api<Agent>("POST", `${pathOf(id)}/refresh`, { allowUnsigned: options.allowUnsigned });
+  const agent = await hub.api<Agent>("POST", `${pathOf("agent", id)}/refresh`, {
+    allowUnsigned: options.allowUnsigned,
+  });
   describe(agent, options);
   if (agent.health.problems.length > 0) throw new Error(`no new card was adopted: ${agent.health.problems[0]}`);
-}
-
-async function remove(id: string, options: Options): Promise<void> {
-  await (await signIn(options)).api("DELETE", pathOf(id));
-  if (options.json) printJson({ id, removed: true });
-  else print(`Removed ${id}, and revoked its delegations.`);
 }
 
 const withFilters = (command: Command): Command =>
@@ -181,31 +165,23 @@ const withFilters = (command: Command): Command =>
     .option("--media-type <type>", "list only the agents that take or give this type", notEmpty)
     .option("--limit <count>", "the most agents to list", wholeNumber(1, 100_000), 100);
 
-const withSettings = (command: Command): Command =>
-  command
+const withAgentSettings = (command: Command): Command =>
+  withSettings(command, ["scope", "delegatesTo", "ownScope", "labels", "budgets"])
     .addOption(
       new Option("--url <url>", "the agent's base URL, or the URL of its card").argParser(notEmpty).conflicts("card"),
     )
     .addOption(new Option("--connect", "the agent has no URL, and dials the hub").conflicts(["url", "card"]))
     .option("--card <file>", "the card of an agent that serves none", notEmpty)
     .option("--card-keys <file>", "a key set; one of its keys must have signed the card", notEmpty)
-    .option("--require-signature", "adopt only a validly signed card")
-    .option("--scope <scope...>", "the most that the agent may be handed")
-    .option("--delegates-to <id...>", "the agents that this agent may hand work to")
-    .option("--settings <file>", "any of an agent's keys, such as auth or pin, as JSON", notEmpty);
+    .option("--require-signature", "adopt only a validly signed card");
 
 export function registerAgents(program: Command): void {
-  const group = program
-    .command("agents")
-    .description("find, register and manage agents")
-    .addHelpText("after", examples("legate agents list", "legate agents add --help"));
-  const command = (name: string, description: string, example: string): Command =>
-    withSignIn(group.command(name))
-      .description(description)
-      .option("--json", "print JSON")
-      .addHelpText("after", examples(`legate agents ${name} ${example}`));
-  const about = (name: string, description: string, example = ""): Command =>
-    command(name, description, `scanner ${example}`.trim()).argument("<agent>", "the agent's id", notEmpty);
+  const { command, about, change, addEndings } = principalGroup<Agent>(program, {
+    kind: "agent",
+    description: "find, register and manage agents",
+    sample: "scanner",
+    show: async (hub, { id }, options) => describe(await get(hub, id), options),
+  });
 
   withFilters(command("list", "list agents, with their health", "--tag security")).action((options) =>
     list([], options),
@@ -216,16 +192,17 @@ export function registerAgents(program: Command): void {
   about("show", "show an agent and its card").action(async (id, options) =>
     describe(await get(await signIn(options), id), options),
   );
-  withSettings(about("add", "register an agent", '--url http://127.0.0.1:7422 --scope "security-scan:*"')).action(add);
-  withSettings(about("update", "change an agent's settings", "--url http://127.0.0.1:7500"))
+  withAgentSettings(
+    about("add", "register an agent", 'scanner --url http://127.0.0.1:7422 --scope "security-scan:*"'),
+  ).action(add);
+  withAgentSettings(about("edit", "change an agent's settings", "scanner --url http://127.0.0.1:7500"))
+    .alias("update")
     .option("--no-require-signature", "stop demanding a signature")
-    .action((id, options) => change(id, { ...replacedBy(options), ...definitionOf(options) }, options));
+    .action(
+      async (id, options) => void (await change(id, { ...replacedBy(options), ...agentDefinition(options) }, options)),
+    );
   about("refresh", "fetch an agent's card now")
     .option("--allow-unsigned", "adopt the card even if it has lost its signature")
     .action(refresh);
-  about("disable", "stop work going to an agent, and revoke its delegations").action((id, options) =>
-    change(id, { disabled: true }, options),
-  );
-  about("enable", "let work go to an agent again").action((id, options) => change(id, { disabled: false }, options));
-  about("remove", "remove an agent, and revoke its delegations").action(remove);
+  addEndings();
 }

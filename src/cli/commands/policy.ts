@@ -1,11 +1,13 @@
 import { existsSync } from "node:fs";
 import { type Command, InvalidArgumentError } from "commander";
+import type { Reloaded } from "../../hub/index.ts";
 import type { Config } from "../../hub/platform/config/schema.ts";
 import { isObject, parseExactJson } from "../../net/json.ts";
 import { complain, UsageError } from "../failure.ts";
 import { budgetOption, notEmpty } from "../input.ts";
 import { chainText, examples, table } from "../layout.ts";
 import { note, print, printJson } from "../output.ts";
+import { describeReload, NOT_RELOADED } from "../reloaded.ts";
 import { DEFAULT_CONFIG, type SignInOptions, signIn, withSignIn } from "../sign-in.ts";
 import { type Gate, gatesText } from "./approvals.ts";
 
@@ -118,14 +120,15 @@ async function explain(
 async function reload(options: Options): Promise<void> {
   const hub = await signIn(options);
   try {
-    const set = await hub.api<{ items: Policy[]; warnings: string[] }>("POST", "policies/reload");
-    if (options.json) printJson(set);
-    else printSet(set.items, set.warnings, "in force");
+    const set = await hub.api<Reloaded & { items: Policy[] }>("POST", "policies/reload");
+    if (options.json) return printJson(set);
+    printSet(set.items, set.warnings, "in force");
+    print(`\n${describeReload(set)}`);
   } catch (error) {
     const { code, message } = error as Error & { code?: string };
-    if (code !== "policy_error") throw error;
+    if (code !== "policy_error" && code !== "config_error") throw error;
     for (const fault of message.split("\n")) complain(fault);
-    throw new Error("the old policies stay in force; correct the faults above, and reload again");
+    throw new Error(`${NOT_RELOADED}; correct the faults above, and reload again`);
   }
 }
 
@@ -164,9 +167,13 @@ export function registerPolicy(program: Command): void {
     .addHelpText("after", examples("legate policy explain requester orchestrator deployer --scope deploy:prod"))
     .action(explain);
 
-  withSignIn(group.command("reload"))
-    .description("have the hub read its policy folder again")
-    .option("--json", "print the set in force")
-    .addHelpText("after", examples("legate policy reload"))
-    .action(reload);
+  for (const [parent, example] of [
+    [group, "legate policy reload"],
+    [program, "legate reload"],
+  ] as const)
+    withSignIn(parent.command("reload"))
+      .description("have the hub read its policy folder and its config's principals again")
+      .option("--json", "print the set in force, and what changed")
+      .addHelpText("after", examples(example))
+      .action(reload);
 }

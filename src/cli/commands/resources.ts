@@ -4,26 +4,34 @@ import type { HubLink } from "../../sdk/hub-link.ts";
 import type { Draft } from "../drafts/draft.ts";
 import { UsageError } from "../failure.ts";
 import { notEmpty } from "../input.ts";
-import { examples, fields, shorten, table } from "../layout.ts";
+import { fields, shorten, table } from "../layout.ts";
 import { note, print, printJson } from "../output.ts";
+import {
+  definitionOf,
+  listAll,
+  type Options,
+  type Principal,
+  pathOf,
+  principalGroup,
+  type Settings,
+  stateOf,
+  whereDisabled,
+  withSettings,
+} from "../principals.ts";
 import { operationsOf, review } from "../review-tools.ts";
-import { type SignInOptions, signIn, withSignIn } from "../sign-in.ts";
+import { signIn } from "../sign-in.ts";
 import { followDashes, serverEnvironment, withServerEnvironment } from "../stdio-server.ts";
 import { presenceOf } from "./agents.ts";
 
 /** The fields of the API's resource that are shown. `--json` passes on all. */
-type Resource = Parameters<typeof presenceOf>[0] & {
-  id: string;
-  origin: string;
-  disabled: boolean;
-  protocol?: "mcp" | "http";
-  url?: string;
-  connect?: boolean;
-  scope: string[];
-  secret?: string;
-};
-
-type Options = SignInOptions & { json?: boolean };
+type Resource = Parameters<typeof presenceOf>[0] &
+  Principal & {
+    protocol?: "mcp" | "http";
+    url?: string;
+    connect?: boolean;
+    labels?: string[];
+    secret?: string;
+  };
 
 interface Source {
   mcp?: string;
@@ -34,12 +42,8 @@ interface Source {
   env?: string[];
 }
 
-const pathOf = (id: string): string => `resources/${encodeURIComponent(id)}`;
-const stateOf = ({ disabled }: Resource): string => (disabled ? "disabled" : "enabled");
-
 async function list(options: Options): Promise<void> {
-  const resources: Resource[] = [];
-  for await (const resource of (await signIn(options)).list<Resource>("resources")) resources.push(resource);
+  const resources = await listAll<Resource>("resource", options);
   if (options.json) return printJson(resources);
   if (resources.length === 0) return note("No resources were found.");
   const rows = resources.map((resource) => [
@@ -57,19 +61,21 @@ function summary(hub: HubLink, resource: Resource): string {
   return fields({
     Id: id,
     State: stateOf(resource),
+    Disabled: whereDisabled(resource),
     Origin: resource.origin,
     Protocol: protocol,
     URL: resource.url,
     Presence: presenceOf(resource),
     Gateway: protocol && `${hub.url}/resources/${id}/${protocol === "mcp" ? "mcp" : ""}`,
     Scope: resource.scope.join(" ") || "none, so it cannot be used",
+    Labels: resource.labels?.join(" "),
     "Secret (shown once)": resource.secret,
   });
 }
 
 async function show(id: string, options: Options): Promise<void> {
   const hub = await signIn(options);
-  const resource = await hub.api<Resource>("GET", pathOf(id));
+  const resource = await hub.api<Resource>("GET", pathOf("resource", id));
   const operations = resource.protocol && (await operationsOf(hub, id)).items;
   if (options.json) return printJson({ ...resource, operations });
   print(summary(hub, resource));
@@ -79,14 +85,22 @@ async function show(id: string, options: Options): Promise<void> {
     print(`\n${table([["OPERATION", resource.protocol === "mcp" ? "STATE" : "ROUTE", "SCOPE"], ...rows])}`);
 }
 
-async function register(id: string, file: string, options: Options): Promise<void> {
+async function draftIn(file: string, id: string): Promise<{ disabled: boolean; labels: string[] }> {
   const { loadResources } = await import("../../hub/platform/config/file.ts");
   const definition = loadResources(file).find((resource) => resource.id === id);
   if (!definition) throw new UsageError(`${file} has no resource named ${id}`);
+  return definition;
+}
+
+function describe(hub: HubLink, resource: Resource, { json }: Options): void {
+  if (json) printJson(resource);
+  else print(summary(hub, resource));
+}
+
+async function register(id: string, file: string, options: Options): Promise<void> {
+  const definition = await draftIn(file, id);
   const hub = await signIn(options);
-  const added = await hub.api<Resource>("POST", "resources", definition);
-  if (options.json) printJson(added);
-  else print(summary(hub, added));
+  describe(hub, await hub.api<Resource>("POST", "resources", definition), options);
 }
 
 async function draftOf(id: string, words: string[], { mcp, openapi, url, bearerEnv, env }: Source): Promise<Draft> {
@@ -130,31 +144,25 @@ async function add(id: string, words: string[], options: Options & Source): Prom
   );
 }
 
-async function change(id: string, disabled: boolean, options: Options): Promise<void> {
-  const hub = await signIn(options);
-  const resource = await hub.api<Resource>("PATCH", pathOf(id), { disabled });
-  if (options.json) printJson(resource);
-  else print(summary(hub, resource));
-}
+/** A draft replaces these as a whole: an operation or an address that has left it must not stay. */
+const DRAFTED = { url: null, connect: null, protocol: null, operations: null };
 
-async function remove(id: string, options: Options): Promise<void> {
-  await (await signIn(options)).api("DELETE", pathOf(id));
-  if (options.json) printJson({ id, removed: true });
-  else print(`Removed ${id}.`);
+async function changesOf(id: string, options: Settings & Source): Promise<object> {
+  const { url, file } = options;
+  const given = definitionOf(options, url ? { url, connect: null } : {});
+  if (!file) return given;
+  // A draft's defaults must not enable a resource, nor take off the labels that policies test.
+  const { disabled, labels, ...drafted } = await draftIn(file, id);
+  return { ...DRAFTED, ...drafted, ...(disabled && { disabled }), ...(labels.length > 0 && { labels }), ...given };
 }
 
 export function registerResources(program: Command): void {
-  const group = program
-    .command("resources")
-    .description("draft, register and manage MCP servers, HTTP APIs and other resources")
-    .addHelpText("after", examples("legate resources list", "legate resources add --help"));
-  const command = (name: string, description: string, ...shown: string[]): Command =>
-    withSignIn(group.command(name))
-      .description(description)
-      .option("--json", "print JSON")
-      .addHelpText("after", examples(...shown.map((example) => `legate resources ${name} ${example}`.trim())));
-  const about = (name: string, description: string, ...shown: string[]): Command =>
-    command(name, description, ...(shown.length > 0 ? shown : ["files"])).argument("<resource>", "its id", notEmpty);
+  const { command, about, change, addEndings } = principalGroup<Resource>(program, {
+    kind: "resource",
+    description: "draft, register and manage MCP servers, HTTP APIs and other resources",
+    sample: "files",
+    show: describe,
+  });
   const option = (flags: string, text: string): Option => new Option(flags, text).argParser(notEmpty);
 
   command("list", "list resources", "").action(list);
@@ -175,6 +183,13 @@ export function registerResources(program: Command): void {
     .addOption(option("--bearer-env <name>", "the variable that holds the resource's bearer token"))
     .addOption(option("--file <file>", "register the resource that this draft defines"))
     .action(add);
+  withSettings(about("edit", "change a resource's settings", "files --file files.yaml", "git --labels eu"), [
+    "scope",
+    "labels",
+  ])
+    .addOption(option("--url <url>", "where the resource is served"))
+    .addOption(option("--file <file>", "take its address, scope and operations from this draft"))
+    .action(async (id, options) => void (await change(id, await changesOf(id, options), options)));
   about(
     "review",
     "show how an MCP server's tools have changed, and accept the changes",
@@ -183,7 +198,5 @@ export function registerResources(program: Command): void {
   )
     .option("--accept <tool@digest...>", "accept these definitions, as an earlier review named them")
     .action(async (id, options) => review(await signIn(options), id, options));
-  about("disable", "stop calls to a resource").action((id, options) => change(id, true, options));
-  about("enable", "let calls go to a resource again").action((id, options) => change(id, false, options));
-  about("remove", "remove a resource").action(remove);
+  addEndings();
 }

@@ -5,6 +5,7 @@ import { complain } from "../failure.ts";
 import { notEmpty } from "../input.ts";
 import { examples } from "../layout.ts";
 import { note, print, printJson } from "../output.ts";
+import { describeReload, NOT_RELOADED } from "../reloaded.ts";
 import { DEFAULT_CONFIG } from "../sign-in.ts";
 import { interruption } from "../signals.ts";
 
@@ -29,10 +30,10 @@ async function serve({ config, json, reload }: { config: string; json?: boolean;
   const { loadConfig, startHub } = await import("../../hub/index.ts");
   const hub = await startHub(loadConfig(config), { reload }).catch((error) => Promise.reject(explain(error, config)));
   process.on("SIGHUP", () =>
-    hub.reloadPolicies().then(
-      () => note("Reloaded the policies."),
+    hub.reload().then(
+      (reloaded) => describeReload(reloaded).split("\n").forEach(note),
       (error: Error) => {
-        for (const fault of [...error.message.split("\n"), "the old policies stay in force"]) complain(fault);
+        for (const fault of [...error.message.split("\n"), NOT_RELOADED]) complain(fault);
       },
     ),
   );
@@ -45,9 +46,9 @@ async function serve({ config, json, reload }: { config: string; json?: boolean;
 export function registerServe(program: Command): void {
   program
     .command("serve")
-    .description("run the hub, until SIGINT or SIGTERM; SIGHUP reloads its policies")
+    .description("run the hub, until SIGINT or SIGTERM; SIGHUP reloads its policies and principals")
     .option("-c, --config <file>", "the hub's config", notEmpty, DEFAULT_CONFIG)
-    .option("--reload", "let this start remove policies, and bring back disabled or removed principals")
+    .option("--reload", "let this start remove policies, and bring back principals that a config disabled or removed")
     .option("--json", "print {url} once the hub is listening")
     .addHelpText("after", examples("legate serve --config legate.yaml"))
     .action(serve);

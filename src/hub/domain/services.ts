@@ -2,7 +2,7 @@ import type { Tracer } from "@opentelemetry/api";
 import type { Logger } from "pino";
 import type { Drain } from "../platform/cluster/drain.ts";
 import type { Lease } from "../platform/cluster/lease.ts";
-import type { Config } from "../platform/config/schema.ts";
+import type { Config, HubConfig } from "../platform/config/schema.ts";
 import type { Keys } from "../platform/keys/index.ts";
 import type { Limits } from "../platform/limits/index.ts";
 import type { Metrics } from "../platform/monitoring/metrics.ts";
@@ -21,7 +21,10 @@ export interface CardFetch {
 
 /** The long-lived parts of a running hub, which `server.ts` makes. A function names the ones it needs with `Uses`. */
 export interface Services {
+  /** As it was at the start. The principals in force are those in the store. */
   config: Config;
+  /** Reads the config file again, if the settings came from one. */
+  readConfig?: () => HubConfig;
   store: Store;
   keys: Keys;
   limits: Limits;

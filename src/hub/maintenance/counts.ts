@@ -1,5 +1,6 @@
 import { sql } from "kysely";
 import { approvalStates } from "../domain/approvals/views.ts";
+import { stops } from "../domain/delegation/stop.ts";
 import { connectedAgents } from "../domain/directory/presence.ts";
 import { dueReceipts } from "../domain/federation/peers.ts";
 import { duePushes, taskStates } from "../domain/tasks/views.ts";
@@ -22,10 +23,17 @@ export function storedCounts(store: Sql) {
         query.selectFrom(dueReceipts).select(rows).as("receipt_backlog"),
         living().select(rows).as("live_nodes"),
         query.selectFrom(connectedAgents()).select(rows).as("connected_agents"),
+        query.selectFrom(stops).select(rows).as("stopped"),
       ])
       .$narrowType<
         Record<
-          "open_tasks" | "pending_approvals" | "push_backlog" | "receipt_backlog" | "live_nodes" | "connected_agents",
+          | "open_tasks"
+          | "pending_approvals"
+          | "push_backlog"
+          | "receipt_backlog"
+          | "live_nodes"
+          | "connected_agents"
+          | "stopped",
           number
         >
       >(),

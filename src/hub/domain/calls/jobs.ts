@@ -8,7 +8,7 @@ import { ENDINGS } from "../delegation/end.ts";
 import { parentEnded, unknownResource } from "../delegation/rules.ts";
 import { activePrincipal } from "../directory/principals.ts";
 import type { Uses } from "../services.ts";
-import { isOpen, openCalls, recordCallEnd } from "./record.ts";
+import { countOpenCalls, isOpen, openCalls, recordCallEnd } from "./record.ts";
 
 /** Every task ends a delegation, so a busy hub looks at many endings at a time. */
 const GATHER_MS = 20;
@@ -31,6 +31,17 @@ async function stopEnded(services: Uses<"store" | "keys" | "calls">): Promise<vo
     if (refusal || cutOff) stop.abort(refusal ?? new Problem("forbidden", "invalid_token", cutOff as string));
   }
   await sleep(GATHER_MS);
+}
+
+/** @limit Delegations and policies: A stop is answered once every call in flight has ended, or after {SETTLE_MS}. */
+const SETTLE_MS = 5_000;
+
+/** A call that was allowed just before a stop may not have left yet. Waits for those, and gives how many are still open. */
+export async function settleCalls({ store, closing }: Uses<"store" | "closing">): Promise<number> {
+  for (const until = performance.now() + SETTLE_MS; ; await sleep(GATHER_MS)) {
+    const open = await countOpenCalls(store);
+    if (open === 0 || closing.aborted || performance.now() >= until) return open;
+  }
 }
 
 /** A call whose node died, or whose outcome could not be stored, may have run. It is never made again. */

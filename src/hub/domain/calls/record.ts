@@ -113,3 +113,8 @@ export function openCalls(sql: Sql, node: string, orphans: boolean): Promise<Cal
       ),
   );
 }
+
+/** How many calls, at all nodes, were allowed and have no outcome yet. */
+export async function countOpenCalls(sql: Sql): Promise<number> {
+  return (await sql.all(query.selectFrom("calls").select("id"))).length;
+}

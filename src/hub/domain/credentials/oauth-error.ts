@@ -59,6 +59,7 @@ const CODES: Partial<Record<Rule, Code>> = {
   binding_required: "invalid_request",
   fan_out: "invalid_grant",
   tree_too_large: "invalid_grant",
+  hub_stopped: "access_denied",
   policy_forbids: "access_denied",
   policy_error: "access_denied",
   approval_needed: "access_denied",

@@ -33,12 +33,14 @@ import {
   boundsOf,
   type Denial,
   deny,
+  hubStopped,
   needsBinding,
   parentEnded,
   tooWide,
   unknownDelegate,
 } from "./rules.ts";
 import { tooManyRuns } from "./runs.ts";
+import { stopInForce } from "./stop.ts";
 import { decideAccess, decideRenewal, resourcesAccepting } from "./tokens.ts";
 
 /**
@@ -127,6 +129,8 @@ async function subjectOf(
   principal: Principal | undefined,
   parent: Delegation | undefined,
 ): Promise<Subject | Denial> {
+  const stop = await stopInForce(batch);
+  if (stop) return hubStopped(by.federated ? undefined : stop.reason);
   if (!principal) return deny("may_not_delegate", `${by.principal} is disabled`);
   const until = by.credential ? await credentialEnd(batch, by.credential) : Infinity;
   if (until === undefined) return deny("parent_ended", "the grant or API key behind this token has ended");
@@ -261,7 +265,7 @@ async function decideFederated(
   const { scope } = above;
   const subject = { principal: guest(request.by.principal, above), parent: undefined, above, effectiveScope: scope };
   const bounded = { ...request, to: agent, scope, skill, declared: undefined, room: undefined, share: false };
-  const decision = await decideHandoff(batch, config, subject, bounded);
+  const decision = (await stopInForce(batch)) ? hubStopped() : await decideHandoff(batch, config, subject, bounded);
   const change = decision.outcome === "deny" ? ({ ended: 1 } as const) : { delegation_id: decision.delegation.id };
   await updateFederated(batch, federated, change);
   return decision;
@@ -337,7 +341,7 @@ async function recordDenial(
     return recordRefusedCall(batch, parent, call, { rule, reason, ...determining });
   }
   const handoff = request.action === "delegate" ? request : undefined;
-  const known = rule !== "unknown_delegate" && rule !== "unknown_resource" && rule !== "parent_ended";
+  const known = !["unknown_delegate", "unknown_resource", "parent_ended", "hub_stopped"].includes(rule);
   const target = request.action === "access" ? request.resource : handoff?.to;
   // A first handoff's refusal is read, and erased, in the room that it names, if its caller is a member there.
   const named = parent || rule === "unknown_room" ? undefined : handoff?.room;

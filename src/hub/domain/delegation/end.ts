@@ -196,6 +196,8 @@ export async function sweepExpired(store: Store): Promise<void> {
 export async function revokeOutOfBounds(batch: Batch, id: string, actor?: string): Promise<void> {
   const principal = await activePrincipal(batch, id);
   await revoke(batch, { of: "principal", id, actor, allowance: principal && allowanceOf(principal) });
+  // A resource is in no delegation, and the calls to it are to stop too.
+  if (!principal) batch.notify(ENDINGS);
 }
 
 /** The delegations that have yet to end: in a room, or else all. Oldest first. */

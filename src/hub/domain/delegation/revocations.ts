@@ -36,6 +36,7 @@ export interface Ending {
 export type Revocation = { id: string; actor?: string } & (
   | { of: "principal" /** What it may still have; nothing if it was disabled or removed. */; allowance?: Allowance }
   | { of: "credential"; cause: string }
+  | { of: "everything"; cause: string }
   | { of: "descendants"; room: string; root: string; status: Ending["status"] }
 );
 
@@ -73,7 +74,7 @@ export function endingBy(revocation: Revocation, row: Judged): Ending | undefine
   const cause =
     revocation.of === "principal"
       ? whyOutOfBounds(id, revocation.allowance, row)
-      : row.credential_id === id && revocation.cause;
+      : (revocation.of === "everything" || row.credential_id === id) && revocation.cause;
   return cause ? { status: "revoked", actor, cause } : undefined;
 }
 
@@ -81,6 +82,7 @@ export function endingBy(revocation: Revocation, row: Judged): Ending | undefine
 export function candidatesOf(revocation: Revocation) {
   const { id } = revocation;
   const unended = query.selectFrom("delegations").where("ended_seq", "is", null);
+  if (revocation.of === "everything") return unended;
   if (revocation.of === "descendants")
     return unended.where("room_id", "=", revocation.room).where("root_id", "=", revocation.root);
   if (revocation.of === "credential") return unended.where("credential_id", "=", id);

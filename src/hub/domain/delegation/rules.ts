@@ -8,6 +8,7 @@ import type { Delegation } from "./delegations.ts";
 
 /** The stable name of each reason for a refusal. */
 export type Rule =
+  | "hub_stopped"
   | "parent_ended"
   | "unknown_delegate"
   | "unknown_resource"
@@ -58,6 +59,10 @@ export const deny = (rule: Rule, reason: string): Denial => ({ outcome: "deny", 
 
 /** A caller's word is repeated only if it could be an id: it might be a token in the wrong field. */
 const named = (id: string): string => (ANY_ID_PATTERN.test(id) ? id : "the given name");
+
+/** The admin's reason is for this hub's own principals, so a peer is not given it. */
+export const hubStopped = (reason?: string): Denial =>
+  deny("hub_stopped", `an admin has stopped all work at this hub${reason === undefined ? "" : `: ${reason}`}`);
 
 export function parentEnded(parent: Delegation | undefined): Denial | undefined {
   if (!parent || parent.status === "active") return undefined;

@@ -11,12 +11,14 @@ import { revokeOutOfBounds } from "../delegation/end.ts";
 import { typosOfChange } from "../policy/in-force.ts";
 import type { Uses } from "../services.ts";
 import { cardRow } from "./card-records.ts";
-import type { Agent, Principal } from "./principal.ts";
+import { type Agent, isAdmin, type Principal } from "./principal.ts";
 import {
   credentialsOf,
   findEvenIfRemoved,
   findPrincipal,
+  hasEnabledAdmin,
   holdersOf,
+  overrideDefinition,
   type PrincipalChange,
   removePrincipal,
   savePrincipal,
@@ -40,15 +42,36 @@ export async function requirePrincipal<K extends Kind>(
   return principal as Extract<Principal, { kind: K }>;
 }
 
-async function requireEditable(sql: Sql, kind: Kind, id: string): Promise<Principal> {
-  const principal = await requirePrincipal(sql, kind, id);
-  if (principal.origin === "config")
-    throw new Problem("conflict", "in_config", `${id} is defined in the config file; change it there`);
-  if (principal.origin === "peer") {
+function refuseIfDefinedElsewhere({ id, origin }: Principal): void {
+  if (origin === "config")
+    throw new Problem(
+      "conflict",
+      "in_config",
+      `${id} is defined in the config file; change it there, or only disable it here`,
+    );
+  if (origin === "peer") {
     const detail = `${id} is another hub's; what may be handed to it is set under peers in the config file`;
     throw new Problem("conflict", "from_peer", detail);
   }
-  return principal;
+}
+
+/** Comes after a change to `before`, which is taken back if it has locked the last admin out. */
+async function keepAnAdmin(batch: Batch, before: Principal): Promise<void> {
+  if (isAdmin(before) && !before.disabled && !(await hasEnabledAdmin(batch)))
+    throw new Problem("conflict", "last_admin", `${before.id} is the only enabled admin`);
+}
+
+/** All that an admin can change of a principal that the config file or a peer defines. */
+async function setDisabled(batch: Batch, current: Principal, disabled: unknown, actor: string): Promise<Principal> {
+  const { id, kind, disabledBy = [] } = current;
+  if (typeof disabled !== "boolean") throw invalid("disabled: must be true or false");
+  // An admin's own disabling can always be lifted. The answer then shows that the file's is left.
+  if (!disabled && disabledBy.includes("config") && !disabledBy.includes("api"))
+    throw new Problem("conflict", "in_config", `${id} is disabled in the config file, so it can be enabled only there`);
+  await overrideDefinition(batch, id, disabled, actor);
+  if (disabled && !current.disabled) await revokeOutOfBounds(batch, id, actor);
+  await keepAnAdmin(batch, current);
+  return requirePrincipal(batch, kind, id);
 }
 
 /** Undefined keeps the stored password. A bad one is refused with the rest of the definition. */
@@ -100,7 +123,7 @@ export async function addPrincipal(
 
 /** The definition that gives a stored principal, less its secret and its password. */
 async function definitionOf(sql: Sql, keys: Keys, principal: Principal): Promise<Record<string, unknown>> {
-  const { kind: _kind, origin: _origin, epoch: _epoch, encrypted, ...stored } = principal as Agent;
+  const { kind: _kind, origin: _origin, epoch: _epoch, disabledBy: _by, encrypted, ...stored } = principal as Agent;
   const { cardDigest, accountBinding: _binding, ...settings } = stored as typeof stored & { accountBinding?: string };
   const card = cardDigest && (await cardRow(sql, principal.id))?.given;
   return {
@@ -124,8 +147,12 @@ export async function changePrincipal(
     throw invalid(`${secretKeyOf(kind)}: cannot be reset; give a new one, or disable the ${kind}`);
   const passwordHash = await passwordHashOf(store, id, patch);
   return store.write(async (batch) => {
-    const current = await requireEditable(batch, kind, id);
+    const current = await requirePrincipal(batch, kind, id);
     const { origin } = current;
+    const onlyDisabled = "disabled" in patch && Object.keys(patch).every((key) => key === "id" || key === "disabled");
+    if (onlyDisabled && (origin === "config" || origin === "peer"))
+      return setDisabled(batch, current, patch.disabled ?? false, actor);
+    refuseIfDefinedElsewhere(current);
     if (origin === "provider" && Object.keys(patch).some((key) => !["id", "disabled", "binding"].includes(key))) {
       const detail = `${id} comes from an identity provider; only disabled and binding can be changed here`;
       throw new Problem("conflict", "from_provider", detail);
@@ -135,14 +162,19 @@ export async function changePrincipal(
       Object.fromEntries(merged.filter(([, value]) => value !== null)),
     );
     if (error) throw invalid(error.issues.map(describeFault).join("; "));
-    return save(batch, services, { kind, definition: data, passwordHash, origin, actor });
+    const saved = await save(batch, services, { kind, definition: data, passwordHash, origin, actor });
+    await keepAnAdmin(batch, current);
+    return saved;
   });
 }
 
 /** Removes a principal, and revokes its delegations. */
 export function deletePrincipal(store: Store, kind: Kind, id: string, actor: string): Promise<void> {
   return store.write(async (batch) => {
-    await removePrincipal(batch, await requireEditable(batch, kind, id), actor);
+    const current = await requirePrincipal(batch, kind, id);
+    refuseIfDefinedElsewhere(current);
+    await removePrincipal(batch, current, actor);
+    await keepAnAdmin(batch, current);
     await revokeOutOfBounds(batch, id, actor);
   });
 }

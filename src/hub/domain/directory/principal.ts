@@ -4,6 +4,8 @@ import type { Definition, Kind } from "../../platform/config/principals.ts";
 type Stored<K extends Kind> = Omit<Definition<K>, "secret" | "apiKey" | "password" | "auth" | "card"> & {
   kind: K;
   origin: "config" | "api" | "provider" | "peer";
+  /** Where it was disabled. It is enabled again only once each of them says so. */
+  disabledBy?: ("config" | "api")[];
   /** A login token counts only in the epoch in which it was issued. */
   epoch: number;
   /** The issued API key that it has just authenticated with. */

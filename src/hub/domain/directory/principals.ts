@@ -10,11 +10,17 @@ import { issuedKey } from "../credentials/api-keys.ts";
 import { deleteApiKeysOf, endSignIns } from "../credentials/forget.ts";
 import { followSettings } from "./card-records.ts";
 import { CREDENTIALS, maskCredentials } from "./masking.ts";
-import { isNarrowed, type Principal } from "./principal.ts";
+import { isAdmin, isNarrowed, type Principal } from "./principal.ts";
 
 type Row = Tables["principals"];
 
 const byId = prepared(($: { id: string }) => query.selectFrom("principals").selectAll().where("id", "=", $.id));
+
+function disabledBy({ status, origin, disabled_by }: Row): NonNullable<Principal["disabledBy"]> {
+  if (status !== "disabled") return [];
+  if (disabled_by === "both") return ["config", "api"];
+  return [origin === "config" && disabled_by === null ? "config" : "api"];
+}
 
 function principalFrom(row: Row): Principal {
   return {
@@ -23,6 +29,7 @@ function principalFrom(row: Row): Principal {
     origin: row.origin,
     epoch: row.epoch,
     disabled: row.status !== "active",
+    ...(row.status === "disabled" && { disabledBy: disabledBy(row) }),
     ...JSON.parse(row.settings),
     ...(row.encrypted !== null && { encrypted: row.encrypted }),
   };
@@ -111,13 +118,13 @@ export interface PrincipalChange {
 /**
  * Adds or updates a principal. Through the API, a definition without a secret keeps the stored one.
  * An id keeps its kind for ever, even once removed, because rooms and the journal name principals by id alone.
- * If it was `narrowed`, the caller revokes the delegations that no longer fit.
+ * The config file and peers cannot enable one that an admin has disabled. If it was `narrowed`, the caller revokes the delegations that no longer fit.
  */
 export async function savePrincipal(
   batch: Batch,
   keys: Keys,
   { kind, definition, passwordHash, origin, actor }: PrincipalChange,
-): Promise<{ narrowed: boolean } | { conflict: string }> {
+): Promise<{ changed: boolean; narrowed: boolean } | { conflict: string }> {
   const {
     id,
     disabled,
@@ -144,10 +151,13 @@ export async function savePrincipal(
   if (auth) batch.notify(CREDENTIALS);
   const kept = origin === "api" ? (before?.secret_digest ?? null) : null;
   const sameAuth = JSON.stringify(auth) === JSON.stringify(before && credentialsOf(keys, before));
+  const overruled =
+    (origin === "config" || origin === "peer") && before && (before.disabled_by || disabledBy(before).includes("api"));
   const row: Row = {
     id,
     kind,
-    status: disabled ? "disabled" : "active",
+    status: disabled || overruled ? "disabled" : "active",
+    disabled_by: overruled ? (disabled ? "both" : "api") : null,
     origin,
     epoch: before?.epoch ?? 0,
     settings: JSON.stringify(settings),
@@ -157,7 +167,7 @@ export async function savePrincipal(
     encrypted: sameAuth ? (before?.encrypted ?? null) : auth ? keys.encrypt(JSON.stringify(auth)) : null,
   };
   if (before && Object.entries(row).every(([column, value]) => before[column as keyof Row] === value))
-    return { narrowed: false };
+    return { changed: false, narrowed: false };
   if (before && proofOf(before) !== proofOf(row)) row.epoch += 1;
   if (before && row.epoch !== before.epoch) await endSignIns(batch, id);
   await batch.all(
@@ -185,7 +195,24 @@ export async function savePrincipal(
       newSecret: row.secret_digest !== (before?.secret_digest ?? null),
     },
   });
-  return { narrowed: before !== undefined && isNarrowed(principalFrom(before), principalFrom(row)) };
+  return { changed: true, narrowed: before !== undefined && isNarrowed(principalFrom(before), principalFrom(row)) };
+}
+
+/** Sets or lifts an admin's disabling of a principal that the config file or a peer defines. */
+export async function overrideDefinition(batch: Batch, id: string, disabled: boolean, actor: string): Promise<void> {
+  const before = (await batch.one(byId({ id }))) as Row;
+  const inFile = disabledBy(before).includes("config");
+  const disabled_by = disabled ? (inFile ? "both" : "api") : null;
+  if (disabled_by === before.disabled_by) return;
+  const status = disabled || inFile ? "disabled" : "active";
+  await batch.all(query.updateTable("principals").set({ status, disabled_by }).where("id", "=", id));
+  if (status !== before.status) await endLogins(batch, id);
+  const data = { kind: before.kind, status, origin: before.origin, disabledByAdmin: disabled };
+  await append(batch, { type: "principal.changed", actor, target: id, data });
+}
+
+export async function hasEnabledAdmin(sql: Sql): Promise<boolean> {
+  return (await listPrincipals(sql, "user")).some((user) => !user.disabled && isAdmin(user));
 }
 
 export async function removePrincipal(batch: Batch, { id, kind }: Principal, actor?: string): Promise<void> {

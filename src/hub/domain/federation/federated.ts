@@ -114,6 +114,13 @@ export async function endAllFederated(batch: Batch): Promise<void> {
   await batch.all(query.updateTable("crossings").set({ ended: 1 }).where("open", "is not", null));
 }
 
+/** Ends the peers' handoffs that were admitted and have yet to open a delegation. The others end with theirs. */
+export async function endUnopenedFederated(batch: Batch): Promise<void> {
+  const open = query.updateTable("crossings").where("open", "is not", null);
+  await batch.all(open.where("delegation_id", "is", null).set({ ended: 1 }));
+  batch.notify(FEDERATED);
+}
+
 /** For a condition in another folder's query: the delegations that have a receipt yet to be issued. */
 export const awaitingReceipts = query
   .selectFrom("crossings")

@@ -103,9 +103,10 @@ export async function typosOfChange(sql: Sql, config: Config, changed: Named): P
     .map((fault) => ({ path: [], message: `a policy in force would miss ${changed.id}: ${fault}` }));
 }
 
-async function putInForce(batch: Batch, files: PolicyFile[], set: PolicySet, actor?: string): Promise<void> {
+/** Replaces the set in force, whatever that removes. Gives whether it was another. */
+export async function putInForce(batch: Batch, files: PolicyFile[], set: PolicySet, actor?: string): Promise<boolean> {
   compiled.set(set.digest, set);
-  if (((await batch.one(current({})))?.digest ?? NONE) === set.digest) return;
+  if (((await batch.one(current({})))?.digest ?? NONE) === set.digest) return false;
   await batch.all(query.deleteFrom("policies"));
   await batch.all(query.insertInto("policies").values({ digest: set.digest, files: JSON.stringify(files) }));
   const policies = set.policies.map(({ id }) => id);
@@ -115,28 +116,32 @@ async function putInForce(batch: Batch, files: PolicyFile[], set: PolicySet, act
     data: { policySet: set.digest, policies },
     content: { files },
   });
+  return true;
 }
 
-async function refuse(batch: Batch, { faults }: Faults, actor?: string): Promise<Faults> {
+export async function refuse(batch: Batch, { faults }: Faults, actor?: string): Promise<Faults> {
   await append(batch, { type: "policies.refused", actor, data: { faults: faults.slice(0, 20) } });
   return { faults };
 }
 
-/** Puts the configured folder in force, whatever that removes. If any file is bad, the old set stays. */
-export async function reloadPolicies(
-  { store, config, log }: Dependencies,
-  actor?: string,
-): Promise<PolicySet | Faults> {
-  const principals = await allPrincipals(store);
-  const names = new Names(principals, config);
-  const operations = await allOperations(store);
+/**
+ * Reads the configured folder for a reload. With `withPrincipals`, the config's principals are to be applied with it,
+ * so its names are checked against those.
+ */
+export async function readPolicies(
+  sql: Sql,
+  config: Config,
+  withPrincipals: boolean,
+): Promise<{ files: PolicyFile[]; set: PolicySet; warnings: string[] } | Faults> {
+  const principals = await allPrincipals(sql);
+  const others = principals.filter(({ origin }) => origin !== "config");
+  const names = withPrincipals ? namesIn(config, others) : new Names(principals, config);
+  const operations = await (withPrincipals ? operationsUnder(config, sql) : allOperations(sql));
   const loaded = loadPolicies(config.policies, names, undefined, operations);
-  if ("faults" in loaded) return store.write((batch) => refuse(batch, loaded, actor));
+  if ("faults" in loaded) return loaded;
   const { files, set } = loaded;
-  const { warnings } = review(set, await withSkills(store, names, principals, set), undefined, operations);
-  await store.write((batch) => putInForce(batch, files, set, actor));
-  for (const warning of warnings) log.warn(warning);
-  return { ...set, warnings };
+  const { warnings } = review(set, await withSkills(sql, names, principals, set), undefined, operations);
+  return { files, set, warnings };
 }
 
 function missingFrom(set: PolicySet, other: PolicySet): Policy[] {

@@ -39,6 +39,7 @@ import { reportRoutes } from "./reports.ts";
 import { roomRoutes } from "./rooms.ts";
 import { linkSignInRoute, sessionRoutes } from "./session.ts";
 import { stepRoutes } from "./steps.ts";
+import { stopRoutes } from "./stop.ts";
 import { taskRoutes } from "./tasks.ts";
 import { usageRoutes } from "./usage.ts";
 import { verifierRoutes } from "./verifiers.ts";
@@ -91,6 +92,7 @@ async function guardedRoutes(app: FastifyInstance, context: Services, relays: Re
   questionRoutes(api, context, relays);
   approvalRoutes(api, context);
   policyRoutes(api, context);
+  stopRoutes(api, context);
   entryRoutes(api, context);
   auditRoutes(api, context);
   usageRoutes(api, context);

@@ -4,13 +4,14 @@ import { actsAsAdmin } from "../../domain/access/caller.ts";
 import { allOperations, type Operation } from "../../domain/calls/operations.ts";
 import type { PolicySet } from "../../domain/policy/compile.ts";
 import { explain, worstOutcome } from "../../domain/policy/explain.ts";
-import { policiesInForce, reloadPolicies, reviewInForce } from "../../domain/policy/in-force.ts";
+import { policiesInForce, reviewInForce } from "../../domain/policy/in-force.ts";
 import { policySchema } from "../../domain/policy/schema.ts";
 import { enter } from "../../domain/rooms/rooms.ts";
 import type { Uses } from "../../domain/services.ts";
+import { reload } from "../../maintenance/reload.ts";
 import { budget } from "../../platform/config/budgets.ts";
 import { anyId, scopes, text } from "../../platform/config/fields.ts";
-import { Problem, type ProblemKind } from "../../platform/problem.ts";
+import { Problem } from "../../platform/problem.ts";
 import { gateView } from "./approvals.ts";
 import type { Api } from "./route.ts";
 
@@ -29,6 +30,20 @@ const setView = z
   })
   .meta({ id: "PolicySet" });
 
+const reloadedView = setView.extend({
+  policiesChanged: z.boolean(),
+  principals: z
+    .object({
+      added: names,
+      changed: names,
+      removed: names,
+      keptDisabled: names.describe("The file enables these, but an admin has disabled them through the API"),
+    })
+    .nullable()
+    .describe("Null if the hub was not started from a config file"),
+  needsRestart: names.describe("The other keys of the config that have changed since this node started"),
+});
+
 const hopView = z.object({
   from: z.string(),
   to: z.string(),
@@ -40,12 +55,8 @@ const hopView = z.object({
   gates: z.array(gateView),
 });
 
-function view(
-  set: PolicySet | { faults: string[] },
-  kind: ProblemKind,
-  operations: Operation[],
-): z.output<typeof setView> {
-  if ("faults" in set) throw new Problem(kind, "policy_error", set.faults.join("\n"));
+function view(set: PolicySet | { faults: string[] }, operations: Operation[]): z.output<typeof setView> {
+  if ("faults" in set) throw new Problem("unavailable", "policy_error", set.faults.join("\n"));
   return {
     digest: set.digest,
     items: set.policies,
@@ -55,7 +66,7 @@ function view(
   };
 }
 
-export function policyRoutes(api: Api, context: Uses<"store" | "config" | "log">): void {
+export function policyRoutes(api: Api, context: Uses<"store" | "config" | "keys" | "log" | "readConfig">): void {
   const { store, config } = context;
   const tags = ["policies"];
 
@@ -65,19 +76,21 @@ export function policyRoutes(api: Api, context: Uses<"store" | "config" | "log">
     async ({ caller }) => {
       enforce(caller, "policies.read");
       // The review and the operations tell what is in the directory, which only an admin may list.
-      if (!actsAsAdmin(caller)) return view(await policiesInForce(store), "unavailable", []);
-      return view(await reviewInForce(store, config), "unavailable", await allOperations(store));
+      if (!actsAsAdmin(caller)) return view(await policiesInForce(store), []);
+      return view(await reviewInForce(store, config), await allOperations(store));
     },
   );
 
   const reloading = {
     tags,
-    summary: "Read the policy folder again. If a file is bad, the old set stays in force.",
-    response: { 200: setView },
+    summary: "Read the policy folder and the config file's principals again. If a file is bad, nothing changes.",
+    response: { 200: reloadedView },
   };
   api.post("/policies/reload", { schema: reloading }, async ({ caller }) => {
     enforce(caller, "hub.administer");
-    return view(await reloadPolicies(context, caller.principal.id), "unprocessable", await allOperations(store));
+    const outcome = await reload(context, context.readConfig, caller.principal.id);
+    if ("faults" in outcome) throw new Problem("unprocessable", outcome.rule, outcome.faults.join("\n"));
+    return { ...view(outcome.set, await allOperations(store)), ...outcome.report };
   });
 
   const body = z

@@ -27,6 +27,10 @@ export const principalView = z
       .optional()
       .describe("The hub whose agent it is, if not this one"),
     disabled: z.boolean(),
+    disabledBy: z
+      .array(z.enum(["config", "api"]))
+      .optional()
+      .describe("Where it was disabled, and so where it has to be enabled again"),
     scope: names,
     groups: names.optional(),
     budgets: z.array(z.object({ unit: z.string(), limit: z.string(), per: z.string() })).optional(),
@@ -134,7 +138,7 @@ function writeRoutes(api: Api, context: Uses<"store" | "config" | "keys">, kind:
     {
       schema: {
         tags,
-        summary: `Change the given keys of one ${kind}; null resets a key. Delegations that no longer fit are revoked.`,
+        summary: `Change the given keys of one ${kind}; null resets a key. One from the config file or a peer takes only disabled. Delegations that no longer fit are revoked.`,
         params: idParams,
         body: z.record(z.string(), z.unknown()),
         response: { 200: principalView },

@@ -15,6 +15,7 @@ const STOPPING = new Set([
     "POST grants/:id/revoke",
     "POST keys/:id/revoke",
     "POST policies/reload",
+    "POST stop",
     "DELETE api-keys/:id",
     "DELETE session",
     "DELETE rooms/:id/participants/:principal",

@@ -21,6 +21,7 @@ const STORED: Record<keyof StoredCounts, string> = {
   receipt_backlog: "Receipts that peers have yet to take",
   live_nodes: "Nodes that hold a lease",
   connected_agents: "Agents that have dialled a live node",
+  stopped: "1 while an admin has stopped all work",
 };
 
 export function metricsRoute(

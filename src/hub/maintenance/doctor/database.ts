@@ -2,6 +2,7 @@ import { randomUUID } from "node:crypto";
 import { once } from "node:events";
 import { accessSync, constants, existsSync, statfsSync, statSync } from "node:fs";
 import { dirname } from "node:path";
+import { stopInForce } from "../../domain/delegation/stop.ts";
 import type { Config } from "../../platform/config/schema.ts";
 import { journalHead, lastEntry } from "../../platform/journal/read.ts";
 import { lastSealed } from "../../platform/journal/seal.ts";
@@ -157,6 +158,12 @@ async function* checkContents(connection: Connection, opened: Opened): AsyncGene
   if (head < size || (last?.seq ?? 0) !== head)
     yield fail("the journal has lost its latest entries", "restore a backup; see docs/reference/data.md");
   else yield ok(`it has format ${format}, and ${head} journal entries`);
+  const stop = await stopInForce(store);
+  if (stop)
+    yield findingsOf("hub").warn(
+      `all work has been stopped since ${new Date(stop.at).toISOString()}, by ${stop.actor}: ${stop.reason}`,
+      "`legate resume` lets new work start",
+    );
   const now = Date.now();
   if (last && last.at > now) yield compareClocks("the node that last wrote", [last.at, last.at], [now, now]);
 }

@@ -234,6 +234,14 @@ export function loadResources(file: string, env: Environment = process.env): Def
   ).checked;
 }
 
+const sources = new WeakMap<HubConfig, { asRead: string; read: () => HubConfig }>();
+
+/** How to read these settings again, if they are what `loadConfig` gave. A reload must not undo a program's own changes. */
+export function sourceOf(settings: HubConfig): (() => HubConfig) | undefined {
+  const source = sources.get(settings);
+  return source && source.asRead === JSON.stringify(settings) ? source.read : undefined;
+}
+
 /**
  * Reads a config file. `${NAME}` is read from `env`, and paths are made absolute from the file's folder.
  * @throws ConfigError naming the file, the line and the key of each fault. It never quotes the file, which holds secrets.
@@ -243,10 +251,13 @@ export function loadConfig(file: string, env: Environment = process.env): HubCon
   const { database, policies } = checked;
   // A PostgreSQL database has no folder for a key file to stand in, so the config's is used.
   const key = checked.encryptionKey ?? (isPostgres(database) && { file: "legate.db.key", create: true });
-  return {
+  const settings = {
     ...config,
     ...(typeof key === "object" && { encryptionKey: { ...key, file: resolve(dirname(file), key.file) } }),
     ...(policies && { policies: resolve(dirname(file), policies) }),
     database: isPostgres(database) ? database : resolve(dirname(file), database),
   };
+  const path = resolve(file);
+  sources.set(settings, { asRead: JSON.stringify(settings), read: () => loadConfig(path, env) });
+  return settings;
 }

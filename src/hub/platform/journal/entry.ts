@@ -73,6 +73,8 @@ export const ENTRY_TYPES = [
   "peer.refused",
   "receipt.issued",
   "receipt.received",
+  "hub.stopped",
+  "hub.resumed",
   "hub.restored",
   "hub.moved",
   "tasks.removed",

@@ -86,6 +86,8 @@ const INFO_TYPES = new Set<string>([
   "agent.connected",
   "agent.disconnected",
   "agent.flapped",
+  "hub.stopped",
+  "hub.resumed",
   "policies.loaded",
   "policies.refused",
   "approval.requested",

@@ -10,6 +10,7 @@ const DIRECTORY = [
   "api_keys",
   "tool_definitions",
   "revocations",
+  "stops",
 ] as const;
 
 export type DirectoryTable = (typeof DIRECTORY)[number];

@@ -286,6 +286,9 @@ const MIGRATIONS: Migration[] = [
     create table task_steps (
       task_id text not null, step_key text not null, kind text not null, name text not null,
       repeatable integer not null, seq bigint not null, outcome text, primary key (task_id, step_key));
+
+    alter table principals add column disabled_by text;
+    create table stops (seq bigint primary key, actor text not null, reason text not null, at bigint not null);
   `,
 ];
 

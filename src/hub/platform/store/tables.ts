@@ -46,6 +46,11 @@ export interface Tables {
     id: string;
     kind: "user" | "agent" | "resource";
     status: "active" | "disabled" | "removed";
+    /**
+     * Set while an admin has disabled one that the config file or a peer defines, whatever becomes of that definition.
+     * It is `both` if the file disables it too.
+     */
+    disabled_by: "api" | "both" | null;
     origin: "config" | "api" | "provider" | "peer";
     /** Rises whenever its login tokens are to stop counting. */
     epoch: number;
@@ -257,6 +262,8 @@ export interface Tables {
   };
   /** Each covers delegations up to `last_seq` whose endings have yet to be recorded. `terms` is JSON. */
   revocations: { id: string; last_seq: number; terms: string };
+  /** It has one row while the hub is stopped. `seq` is the entry that stopped it. */
+  stops: { seq: number; actor: string; reason: string; at: number };
   /** Recent MCP cancels that arrived at a node which did not have their call. */
   call_cancels: { id: string; at: number };
   approvals: {
