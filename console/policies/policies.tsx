@@ -138,7 +138,14 @@ export default function Policies(): ReactNode {
       const changed = fresh.digest !== set.data?.digest;
       queries.setQueryData(["policies"], fresh);
       refresh("explain");
-      return changed ? "The new set is in force." : "The files have not changed.";
+      const { added = [], changed: edited = [], removed = [] } = fresh.principals ?? {};
+      const ids = [...added, ...edited, ...removed];
+      const said = [
+        changed && "The new set is in force.",
+        ids.length > 0 && `These principals were added, changed or removed: ${ids.join(", ")}.`,
+        fresh.needsRestart.length > 0 && `These settings need a restart: ${fresh.needsRestart.join(", ")}.`,
+      ];
+      return said.filter(Boolean).join(" ") || "The files have not changed.";
     },
   });
   return (

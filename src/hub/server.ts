@@ -176,7 +176,8 @@ export async function startHub(settings: HubConfig, { reload = false }: { reload
     gateway = await startGateway(context);
     app = createApp(context, gateway);
     closeIdle = idleCloser(app);
-    await app.listen(config.listen);
+    // A copy, since Fastify adds to it, and a reload compares the settings.
+    await app.listen({ ...config.listen });
   } catch (error) {
     await gateway?.close();
     await Promise.all([store.close(), tracing?.close()]);

@@ -1,6 +1,6 @@
 import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { beforeAll, expect, test } from "vitest";
+import { beforeAll, expect, test, vi } from "vitest";
 import { PASSWORD, visitor } from "../identity/sign-in-parties.ts";
 import { legate, startLegate } from "../support/cli.ts";
 import { tempFolder } from "../support/databases.ts";
@@ -17,7 +17,7 @@ beforeAll(async () => {
   [cwd, url] = [tempFolder(), `http://127.0.0.1:${port}`];
   await run("init", "--port", `${port}`);
   served = startLegate(["serve"], { cwd });
-  await expect.poll(() => served.output.stdout, { timeout: 60_000 }).toMatch("listening");
+  await vi.waitUntil(() => served.output.stdout.includes("listening"), 60_000);
 }, 90_000);
 
 test("the commands of the how-to work in their order", async () => {
@@ -28,6 +28,7 @@ test("the commands of the how-to work in their order", async () => {
     expect(done, line).toMatchObject({ code: 0 });
     printed += done.stdout;
   }
+  expect(printed).not.toMatch("Needs a restart");
   expect(printed).toMatch(
     /Disabled +by an admin.*Reason +A key has leaked.*takes new work.*Principals +unchanged.*API key.*usd=500\/month calls=10000\/1d.*analyst +enabled +api +finance.*Removed analyst/s,
   );

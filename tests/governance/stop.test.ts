@@ -1,6 +1,6 @@
 import { createClient } from "legate/client";
 import { createGuard } from "legate/guard";
-import { beforeAll, expect, inject, onTestFinished, test } from "vitest";
+import { afterEach, beforeAll, expect, inject, onTestFinished, test } from "vitest";
 import { caller } from "../gateway/caller.ts";
 import { CALLBACK, PASSWORD, visitor } from "../identity/sign-in-parties.ts";
 import { SPECIALIST, twoHubs } from "../mesh/hubs.ts";
@@ -41,7 +41,8 @@ async function expectNoCallAfterStop(api, working, admin) {
   const hanging = call(working, held, "never");
   let acknowledged = false;
   const loops = Array.from({ length: 4 }, async () => {
-    while (!acknowledged) await call(working, held);
+    // An answer that the stop cuts short breaks its connection.
+    while (!acknowledged) await call(working, held).catch(() => {});
     return (await call(working, held)).rule;
   });
   await expect.poll(() => api.requests.length, { timeout: 20_000 }).toBeGreaterThan(20);
@@ -72,11 +73,11 @@ onEachDatabase("stopping", (engine) => {
     const resources = [...CAST.resources, toolAt(api)];
     hub = governed(await testHub({ engine, policies, users, agents, resources }), policies);
   });
+  afterEach(() => resume(hub));
   const patch = (path, body, as = "lead") => hub.apiAs(as, "PATCH", path, body);
 
   test("an agent that calls a tool in a loop makes no call once the stop is acknowledged", async () => {
     await expectNoCallAfterStop(api, hub, hub);
-    await resume(hub);
   });
 
   test("a stop ends more work than one write records, at guards too, and a resume brings none back", async () => {
@@ -84,9 +85,11 @@ onEachDatabase("stopping", (engine) => {
     const many = await Promise.all(
       Array.from({ length: 230 }, async () => (await hub.delegate(login, "specialist")).body),
     );
-    const guard = createGuard(hub.as("specialist"));
+    const guard = createGuard(hub.as("repos"));
     onTestFinished(() => guard.close());
-    await guard.verify(many.at(-1).access_token);
+    const request = { authorization: `Bearer ${many.at(-1).access_token}`, method: "GET", path: "/" };
+    const isRefused = async () => (await guard.check(request, "security-scan:run")).refusal !== undefined;
+    expect(await isRefused()).toBe(false);
     const pending = await hub.walk(["user", "intern"]);
     const job = mock.job();
     const asUser = caller(hub, "worker", login);
@@ -101,14 +104,7 @@ onEachDatabase("stopping", (engine) => {
     );
     expect(new Set(renewed.map(({ body }) => body.rule))).toEqual(new Set(["parent_ended"]));
     const fresh = await hub.walk(["user", "specialist"]);
-    await expect
-      .poll(() =>
-        guard.verify(many.at(-1).access_token).then(
-          () => "taken",
-          () => "refused",
-        ),
-      )
-      .toBe("refused");
+    await expect.poll(isRefused).toBe(true);
     await expect.poll(() => job.task.snapshot.status.state, { timeout: 10_000 }).toBe(state("canceled"));
     await expect.poll(async () => (await hub.approval(pending.approval_id)).status).toBe("withdrawn");
     const ids = new Set(many.map(({ delegation_id }) => delegation_id));
@@ -229,8 +225,10 @@ test("a stop at either hub ends federated work, and a peer's agent stays disable
     await expect.poll(() => statusOf(acme, id), { timeout: 10_000 }).not.toBe("active");
     await resume(acme);
   }
-  const { job, id } = await send();
-  await expect.poll(() => statusOf(acme, id), { timeout: 10_000 }).not.toBe("active");
+  const job = mock.job();
+  const refused = JSON.stringify(await caller(acme, SPECIALIST, await acme.login("user")).send(job.message()));
+  expect(refused).toContain("hub_stopped");
+  expect(refused).not.toContain(REASON);
   expect(job.task).toBeUndefined();
   expect((await globex.entries()).filter(({ data }) => data.rule === "hub_stopped")).toHaveLength(1);
   expect(JSON.stringify((await acme.entries()).filter(({ type }) => type !== "hub.stopped"))).not.toContain(REASON);
