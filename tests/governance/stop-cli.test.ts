@@ -75,10 +75,7 @@ test("SIGHUP applies the file's principals, and a stop is in a backup, where doc
   await expect.poll(() => served.output.stderr).toMatch(/Changed +assistant/);
   await run("stop", "--reason", "A drill");
   await run("backup", "stopped.backup");
-  writeFileSync(
-    file,
-    `${readFileSync(file, "utf8").replace(/^database:.*$/m, "")}\ndatabase: restored.db\nencryptionKey: { file: legate.db.key }\n`,
-  );
+  writeFileSync(file, `${readFileSync(file, "utf8").replace(/^database:.*$/m, "")}\ndatabase: restored.db\n`);
   expect(await run("restore", "stopped.backup")).toMatchObject({ code: 0 });
   expect((await run("doctor")).stdout).toMatch(/all work has been stopped since .*, by admin: A drill/);
 }, 60_000);
