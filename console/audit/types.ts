@@ -36,6 +36,8 @@ export const TYPES: Record<Entry["type"], Tone> = {
   "hub.moved": "plain",
   "hub.rekeyed": "plain",
   "hub.restored": "warn",
+  "hub.resumed": "warn",
+  "hub.stopped": "bad",
   "key.added": "plain",
   "key.revoked": "warn",
   "key.superseded": "plain",

@@ -41,6 +41,7 @@ import { reportRoutes } from "./reports.ts";
 import { roomRoutes } from "./rooms.ts";
 import { linkSignInRoute, sessionRoutes } from "./session.ts";
 import { stepRoutes } from "./steps.ts";
+import { stopRoutes } from "./stop.ts";
 import { taskRoutes } from "./tasks.ts";
 import { usageRoutes } from "./usage.ts";
 import { verifierRoutes } from "./verifiers.ts";
@@ -95,6 +96,7 @@ async function guardedRoutes(app: FastifyInstance, context: Services, relays: Re
   approvalRoutes(api, context);
   notificationRoutes(api, context);
   policyRoutes(api, context);
+  stopRoutes(api, context);
   entryRoutes(api, context);
   auditRoutes(api, context);
   usageRoutes(api, context);

@@ -78,6 +78,8 @@ export const ENTRY_TYPES = [
   "peer.refused",
   "receipt.issued",
   "receipt.received",
+  "hub.stopped",
+  "hub.resumed",
   "hub.restored",
   "hub.moved",
   "hub.rekeyed",

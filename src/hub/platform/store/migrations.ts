@@ -300,6 +300,8 @@ const MIGRATIONS: Migration[] = [
     create index confirmations_by_sub on confirmations (sub);
     create index confirmations_by_provider_sid on confirmations (provider_sid);
     create table notices (id text primary key, sent_at bigint not null, topics text not null);
+    alter table principals add column disabled_by text;
+    create table stops (seq bigint primary key, actor text not null, reason text not null, at bigint not null);
   `,
 ];
 
