@@ -24,6 +24,7 @@ const OWNERS = {
     "outside_users",
   ],
   "domain/accounts": ["accounts", "account_visits"],
+  "domain/audit": ["audit_sinks"],
   "domain/policy": ["policies"],
   "domain/delegation": ["delegations", "revocations"],
   "domain/usage": ["usage_cursor", "usage_totals"],

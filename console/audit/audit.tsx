@@ -31,7 +31,7 @@ function PickRoom({ filters }: { filters: Filters }): ReactNode {
         {(items) =>
           items.length === 0 ? (
             <Empty icon={ScrollText} title={q ? "No room matches" : "You are in no room yet"}>
-              You can audit the rooms that you are in. The whole journal is for admins.
+              You can audit the rooms that you are in. The whole journal is for admins and audit readers.
             </Empty>
           ) : (
             <RoomTable rooms={items} linkTo={({ id }) => `?${new URLSearchParams({ ...filters, room: id })}`} />
@@ -44,14 +44,14 @@ function PickRoom({ filters }: { filters: Filters }): ReactNode {
 }
 
 export default function Audit(): ReactNode {
-  const { isAdmin } = useMe();
+  const { readsJournal } = useMe();
   const [filters] = useFilters();
   const [exporting, setExporting] = useState(false);
   const reading = useIsFetching({ queryKey: ["audit", "entries"] }) > 0;
-  const readable = isAdmin || filters.room !== undefined;
+  const readable = readsJournal || filters.room !== undefined;
   const actions = readable && (
     <>
-      {!isAdmin && (
+      {!readsJournal && (
         <Link className="button quiet" to="/audit">
           All your rooms
         </Link>
@@ -72,7 +72,7 @@ export default function Audit(): ReactNode {
       lead={
         filters.room
           ? "One room's record, newest first."
-          : `${isAdmin ? "The hub's whole journal, newest first" : "The record of your rooms"}. Pick a room to verify its proofs.`
+          : `${readsJournal ? "The hub's whole journal, newest first" : "The record of your rooms"}. Pick a room to verify its proofs.`
       }
       actions={actions}
     >
@@ -80,13 +80,13 @@ export default function Audit(): ReactNode {
       {readable ? (
         <>
           {filters.room && <Proofs key={filters.room} room={filters.room} />}
-          <FilterForm anyRoom={isAdmin} />
+          <FilterForm anyRoom={readsJournal} />
           <Entries filters={filters} />
         </>
       ) : (
         <PickRoom filters={filters} />
       )}
-      {exporting && <Exports filters={filters} wholeJournal={isAdmin} onClose={() => setExporting(false)} />}
+      {exporting && <Exports filters={filters} wholeJournal={readsJournal} onClose={() => setExporting(false)} />}
     </Page>
   );
 }

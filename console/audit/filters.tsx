@@ -9,7 +9,7 @@ import { titleOf } from "../rooms/title.ts";
 import { Field, submitting, typed } from "../ui/fields.tsx";
 import { TYPES } from "./types.ts";
 
-const NAMES = ["user", "agent", "resource", "room", "type", "since", "until"] as const;
+const NAMES = ["user", "agent", "resource", "room", "type", "logOnly", "since", "until"] as const;
 /**
  * @limit Console: The Audit page offers the latest {ROOMS_OFFERED} rooms. For an older room, use **Verify** in the
  * room.
@@ -113,6 +113,9 @@ export function FilterForm({ anyRoom }: { anyRoom: boolean }): ReactNode {
               <option key={type}>{type}</option>
             ))}
           </select>
+        </Field>
+        <Field label="Log-only policy">
+          <input {...bound("logOnly")} {...text} placeholder="An id, or *" />
         </Field>
         <Field label="Since">
           <input {...bound("since")} {...time} />

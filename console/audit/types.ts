@@ -45,6 +45,7 @@ export const TYPES: Record<Entry["type"], Tone> = {
   "peer.refused": "bad",
   "policies.loaded": "plain",
   "policies.refused": "bad",
+  "policy.logged": "plain",
   "principal.added": "plain",
   "principal.changed": "plain",
   "push.failed": "bad",

@@ -13,6 +13,7 @@ import { Loading, Refusal } from "../ui/states.tsx";
 const FIELDS = ["chain", "scope", "skill", "room"];
 const VERDICTS = { allow: "Yes, it would be allowed.", wait: "Only after approval.", deny: "No, it would be denied." };
 const OUTCOMES = { allow: "allowed", wait: "needs approval", deny: "denied" };
+const WOULD = { deny: "would deny it", wait: "would hold it for approval", fail: "would fail, and so deny it" };
 
 export const approvers = ({ quorum, group }: { quorum: number; group: string }): string =>
   `${counted(quorum, "member")} of ${group}`;
@@ -27,7 +28,11 @@ function ask(params: URLSearchParams) {
 
 type Hop = Awaited<ReturnType<typeof ask>>["hops"][number];
 
-function Decided({ hop: { from, to, outcome, scope, rule, reason, policies, gates } }: { hop: Hop }): ReactNode {
+function Decided({
+  hop: { from, to, outcome, scope, rule, reason, policies, gates, logOnly },
+}: {
+  hop: Hop;
+}): ReactNode {
   const { search } = useLocation();
   const link = (id: string): ReactNode => (
     <Link key={id} to={{ search, hash: encodeURIComponent(id) }}>
@@ -46,6 +51,11 @@ function Decided({ hop: { from, to, outcome, scope, rule, reason, policies, gate
           Why: reason && visible(reason),
           Rule: rule && <code>{rule}</code>,
           Policies: policies.length > 0 && <span className="row">{policies.map(link)}</span>,
+          "Log only": logOnly?.map(({ policy, would }) => (
+            <p key={policy}>
+              {link(policy)} {WOULD[would]}
+            </p>
+          )),
           Approvers:
             gates.length > 0 &&
             gates.map((gate) => (

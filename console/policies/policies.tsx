@@ -74,7 +74,8 @@ const warned = (warnings: string[]): ReactNode =>
 
 function InForce({ set: { digest, items, warnings, schema } }: { set: PolicySet }): ReactNode {
   const anchor = useAnchor();
-  const gates = items.filter(({ gate }) => gate).length;
+  const gates = items.filter(({ gate, logOnly }) => gate && !logOnly).length;
+  const logging = items.filter(({ logOnly }) => logOnly).length;
   return (
     <>
       <div className="card stack">
@@ -87,6 +88,7 @@ function InForce({ set: { digest, items, warnings, schema } }: { set: PolicySet 
                 : [
                     counted(items.length, "policy", "policies"),
                     counted(gates, "approval gate"),
+                    ...(logging > 0 ? [`${logging} log-only`] : []),
                     counted(warnings.length, "warning"),
                   ].join(" · "),
             Digest: <Copyable what="the digest" text={digest} />,
@@ -108,7 +110,9 @@ function InForce({ set: { digest, items, warnings, schema } }: { set: PolicySet 
           key={policy.id}
           id={policy.id}
           aside={
-            policy.gate ? (
+            policy.logOnly ? (
+              <Badge state="logOnly">log only: would {policy.gate ? `need ${approvers(policy.gate)}` : "deny"}</Badge>
+            ) : policy.gate ? (
               <Badge state="wait">needs {approvers(policy.gate)}</Badge>
             ) : (
               <Badge state="deny">denies</Badge>

@@ -3,7 +3,7 @@ import { createContext, type ReactNode, use, useEffect, useState } from "react";
 import { ApiError, api, BASE_PATH, body, rememberCsrf, type Schemas } from "../api/client.ts";
 import { Failed, Loading } from "../ui/states.tsx";
 
-type Me = Schemas["Principal"] & { isAdmin: boolean };
+type Me = Schemas["Principal"] & { isAdmin: boolean; readsJournal: boolean };
 
 const MeContext = createContext<Me | undefined>(undefined);
 
@@ -12,9 +12,9 @@ export const useMe = (): Me => use(MeContext) as Me;
 
 export async function readSession(): Promise<Me | null> {
   try {
-    const { user, csrf } = await body(api.GET("/api/v1/session"));
+    const { user, csrf, readsJournal } = await body(api.GET("/api/v1/session"));
     rememberCsrf(csrf);
-    return { ...user, isAdmin: user.groups?.includes("admin") ?? false };
+    return { ...user, readsJournal, isAdmin: user.groups?.includes("admin") ?? false };
   } catch (error) {
     if (error instanceof ApiError && error.status === 401) return null;
     throw error;

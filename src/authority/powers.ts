@@ -7,10 +7,12 @@
 export const ADMIN = "legate:admin";
 /** Decide the approvals that the holder may decide. */
 export const APPROVE = "legate:approve";
+/** Read the whole journal, if the holder is an audit reader or an admin. */
+export const AUDIT = "legate:audit";
 /** Stands for all of the holder's own scope, so that a client can ask for it beside a power. */
 export const DELEGATE = "legate:delegate";
 
-export const POWERS = [ADMIN, APPROVE] as const;
+export const POWERS = [ADMIN, APPROVE, AUDIT] as const;
 
 export type Power = (typeof POWERS)[number];
 

@@ -5,6 +5,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { FastifyInstance } from "fastify";
 import { approvalSenders } from "./domain/approvals/notify.ts";
 import { sweepOverdue } from "./domain/approvals/votes.ts";
+import { sinkJobs } from "./domain/audit/sinks.ts";
 import { sweepCounters } from "./domain/budgets/counters.ts";
 import { forwardedJob } from "./domain/calls/connected/forward.ts";
 import { CallsInFlight } from "./domain/calls/in-flight.ts";
@@ -100,6 +101,7 @@ async function jobsOf(context: Services): Promise<Job[]> {
     cardJob(context),
     maskingJob(store, keys),
     sealJob(context),
+    ...(await sinkJobs(context)),
     retentionJob(context),
     usageJob(context),
     ...(federates ? [{ topic: FEDERATED, alsoOn: ENDINGS, everyMs: 500, run: () => issueReceipts(context) }] : []),

@@ -137,6 +137,17 @@ export class HubLink {
     return this.#signedIn((token) => this.apiAs<T>(token, method, path, body, signal));
   }
 
+  /** @internal The body of a route whose answer may be too large to hold. */
+  download(path: string): Promise<AsyncIterable<Buffer>> {
+    const url = `${this.url}/api/v1/${path}`;
+    return this.#signedIn(async (token) => {
+      const { headers, dpop } = this.identity.present(token);
+      const request = { url, headers: { ...NO_REFERENCE, ...headers }, dpop, dispatcher: this.identity.dispatcher };
+      const reply = await send({ ...request, timeoutMs: 300_000 }).catch(rethrow);
+      return reply.statusCode === 200 ? reply : resultOf<never>(url, reply);
+    });
+  }
+
   /** The same with a held token, for what is done under a delegation. */
   apiAs<T>(
     token: string,

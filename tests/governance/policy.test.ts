@@ -67,9 +67,9 @@ describe("validation", () => {
   });
 
   test("what would be missed in silence is named", async () => {
-    expect((await load(`permit (principal, action, resource);\n@aproval("a") ${ALL};`)).set.warnings).toEqual([
+    expect((await load(`permit (principal, action, resource);\n@owner("a") ${ALL};`)).set.warnings).toEqual([
       expect.stringMatching("rules.cedar:1: a permit changes nothing"),
-      expect.stringMatching("rules.cedar:2: @aproval means nothing"),
+      expect.stringMatching("rules.cedar:2: @owner means nothing"),
     ]);
     const folder = policyFolder();
     expect((await loadPolicies(join(folder, "none"))).faults[0]).toMatch("no such folder");

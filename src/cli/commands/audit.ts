@@ -1,25 +1,36 @@
+import { existsSync } from "node:fs";
 import { setFlagsFromString } from "node:v8";
 import { type Command, InvalidArgumentError, Option } from "commander";
 import { CSV_HEADER, csvRow } from "../../authority/audit/csv.ts";
-import { printable } from "../../authority/audit/format.ts";
+import { escaped, printable } from "../../authority/audit/format.ts";
 import { linesOf } from "../../authority/audit/lines.ts";
 import type { StatementReader } from "../../authority/audit/statement.ts";
 import type { Kept, Verified } from "../../authority/audit/verify.ts";
 import { writeExact } from "../../authority/exact-json.ts";
+import type { SinkStatus } from "../../hub/domain/audit/sinks.ts";
 import { UsageError } from "../failure.ts";
 import { bytesOf, notEmpty, readJsonFile, wholeNumber } from "../input.ts";
-import { examples } from "../layout.ts";
+import { examples, table } from "../layout.ts";
 import { print, printJson } from "../output.ts";
 import { DEFAULT_CONFIG, type SignInOptions, signIn, withSignIn } from "../sign-in.ts";
 
-const FILTERS = ["user", "agent", "resource", "room", "type", "since", "until"] as const;
+const FILTERS = ["user", "agent", "resource", "room", "type", "logOnly", "since", "until"] as const;
 
 /** Writes text that is already safe to print, no faster than it is read, until the reader leaves. */
 async function pour(pieces: AsyncIterable<string>): Promise<void> {
   for await (const piece of pieces) if (await new Promise((done) => process.stdout.write(piece, done))) return;
 }
 
-async function exportRecord({ config, room }: { config: string; room?: string }): Promise<void> {
+/** The hub has already escaped what a terminal would obey. Whatever else answers at its URL is held to the same. */
+async function* exportedBy(options: SignInOptions, room: string | undefined): AsyncGenerator<string> {
+  const hub = await signIn(options);
+  const body = await hub.download(room === undefined ? "audit/export" : `rooms/${encodeURIComponent(room)}/export`);
+  for await (const line of linesOf(body)) if (line !== "") yield `${printable(line).replace(/\p{Cc}/gu, escaped)}\n`;
+}
+
+async function exportRecord({ room, ...options }: SignInOptions & { room?: string }): Promise<void> {
+  const { config = DEFAULT_CONFIG, hub, id, as } = options;
+  if (hub || id || as || (!options.config && !existsSync(config))) return pour(exportedBy(options, room));
   // An export keeps almost nothing, yet V8 would let its garbage grow to several times that before collecting it.
   setFlagsFromString("--heap-growing-percent=20 --semi-space-growth-factor=1");
   const { loadConfig } = await import("../../hub/platform/config/file.ts");
@@ -100,6 +111,24 @@ async function erase(
   else print(`Erased the content of ${done.erased} entries, as recorded in entry ${done.records.join(", ")}.`);
 }
 
+async function sinks(options: SignInOptions & { json?: boolean }): Promise<void> {
+  const { items } = await (await signIn(options)).api<{ items: SinkStatus[] }>("GET", "audit/sinks");
+  if (items.some(({ failing }) => failing)) process.exitCode = 1;
+  if (options.json) return printJson(items);
+  if (items.length === 0) return print("There are no sinks. List them under audit.sinks in the hub's config.");
+  const rows = items.map(({ id, type, failing, delivered, lag, checkpoint, rejected, shortened, lastError }) => [
+    id,
+    type,
+    failing ? "failing" : "ok",
+    String(delivered),
+    lag.entries === 0 ? "none" : `${lag.entries} entries, ${Math.round(lag.seconds)} s`,
+    String(checkpoint ?? "none"),
+    String(rejected + shortened),
+    lastError ? `${lastError.at} ${lastError.message}` : "none",
+  ]);
+  print(table([["SINK", "TYPE", "STATE", "DELIVERED", "LAG", "CHECKPOINT", "INCOMPLETE", "LAST ERROR"], ...rows]));
+}
+
 function time(value: string): string {
   if (/^\d{4}-\d\d-\d\d(T.+(Z|[+-]\d\d:\d\d))?$/.test(value)) return value;
   throw new InvalidArgumentError("It must be a date, or a time with its zone: 2026-03-01 or 2026-03-01T09:00:00Z.");
@@ -108,18 +137,22 @@ function time(value: string): string {
 export function registerAudit(program: Command): void {
   const group = program
     .command("audit")
-    .description("export, verify, match, query and erase the journal")
+    .description("export, verify, match, query and erase the journal, and list its sinks")
     .addHelpText(
       "after",
       examples("legate audit export > journal.jsonl", "legate audit verify journal.jsonl --jwks jwks.json"),
     );
 
-  group
-    .command("export")
-    .description("write the sealed journal as JSON Lines, whether or not the hub is running")
-    .option("-c, --config <file>", "the hub's config", notEmpty, DEFAULT_CONFIG)
+  withSignIn(group.command("export"))
+    .description("write the sealed journal as JSON Lines: from a config's database or, once signed in, from the hub")
     .option("--room <id>", "only this room, with a proof for each entry", notEmpty)
-    .addHelpText("after", examples("legate audit export --config legate.yaml > journal.jsonl"))
+    .addHelpText(
+      "after",
+      examples(
+        "legate audit export --config legate.yaml > journal.jsonl",
+        "legate audit export --hub https://hub.example.com > journal.jsonl",
+      ),
+    )
     .action(exportRecord);
 
   group
@@ -144,18 +177,25 @@ export function registerAudit(program: Command): void {
     .action(async (first, second, options) => (await import("../match-exports.ts")).match(first, second, options));
 
   withSignIn(group.command("query"))
-    .description("list the entries that match every filter, oldest first; without --room, as an admin")
+    .description("list the entries that match every filter, oldest first; without --room, as an admin or a reader")
     .option("--user <id>", "list only the entries by, to or on behalf of this user", notEmpty)
     .option("--agent <id>", "list only the entries by, to or through this agent", notEmpty)
     .option("--resource <id>", "list only the entries by or about this resource", notEmpty)
     .option("--room <id>", "list only the entries in this room", notEmpty)
     .option("--type <type>", "list only the entries of this type, such as delegation.opened", notEmpty)
+    .option("--log-only <policy>", "list only what this log-only policy would have stopped; * for any", notEmpty)
     .option("--since <time>", "list only the entries at or after this time", time)
     .option("--until <time>", "list only the entries before this time", time)
     .addOption(new Option("--format <format>", "how to print the entries").choices(["json", "csv"]).default("json"))
     .addOption(new Option("--json", "the same as --format json").conflicts("format"))
     .addHelpText("after", examples("legate audit query --agent specialist --since 2026-03-01 --format csv"))
     .action((options) => pour(found(options)));
+
+  withSignIn(group.command("sinks"))
+    .description("as an admin or a reader, show each sink's lag and last error; exit 1 if one is failing")
+    .option("--json", "print the sinks")
+    .addHelpText("after", examples("legate audit sinks"))
+    .action(sinks);
 
   const entryId = wholeNumber(1, Number.MAX_SAFE_INTEGER);
   withSignIn(group.command("erase"))

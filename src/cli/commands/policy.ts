@@ -16,6 +16,7 @@ interface Policy {
   file: string;
   line: number;
   gate?: Gate;
+  logOnly?: true;
 }
 
 interface Hop {
@@ -25,15 +26,19 @@ interface Hop {
   scope: string[];
   reason?: string;
   gates: Gate[];
+  logOnly?: { policy: string; would: keyof typeof WOULD }[];
+}
+
+const WOULD = { deny: "would forbid it", wait: "would hold it for approval", fail: "would fail, and so refuse it" };
+
+function effectOf({ gate, logOnly }: Policy): string {
+  if (logOnly) return `log only: would ${gate ? `need ${gatesText([gate])}` : "forbid"}`;
+  return gate ? `needs ${gatesText([gate])}` : "forbids";
 }
 
 function printSet(policies: Policy[], warnings: string[], verdict: string): void {
   for (const warning of warnings) note(`warning: ${warning}`);
-  const rows = policies.map(({ id, file, line, gate }) => [
-    id,
-    `${file}:${line}`,
-    gate ? `needs ${gatesText([gate])}` : "forbids",
-  ]);
+  const rows = policies.map((policy) => [policy.id, `${policy.file}:${policy.line}`, effectOf(policy)]);
   if (rows.length > 0) print(table(rows));
   print(`${rows.length} ${rows.length === 1 ? "policy is" : "policies are"} ${verdict}.`);
 }
@@ -113,6 +118,15 @@ async function explain(
   const why = ({ outcome, reason, gates, scope }: Hop): string =>
     reason ?? (outcome === "wait" ? `needs ${gatesText(gates)}` : `scope: ${scope.join(" ")}`);
   print(table(answer.hops.map((hop) => [chainText([hop.from, hop.to]), hop.outcome, why(hop)])));
+  for (const { from, to, logOnly = [] } of answer.hops)
+    for (const { policy, would } of logOnly)
+      print(table([[chainText([from, to]), "log only", `${policy} ${WOULD[would]}`]]));
+}
+
+async function list(options: Options): Promise<void> {
+  const set = await (await signIn(options)).api<{ items: Policy[]; warnings: string[] }>("GET", "policies");
+  if (options.json) printJson(set);
+  else printSet(set.items, set.warnings, "in force");
 }
 
 async function reload(options: Options): Promise<void> {
@@ -132,7 +146,7 @@ async function reload(options: Options): Promise<void> {
 export function registerPolicy(program: Command): void {
   const group = program
     .command("policy")
-    .description("check, explain and reload policies")
+    .description("check, list, explain and reload policies")
     .addHelpText("after", examples("legate policy check", "legate policy explain admin assistant"));
 
   group
@@ -150,6 +164,12 @@ export function registerPolicy(program: Command): void {
     .option("-c, --config <file>", "the hub's config", notEmpty, DEFAULT_CONFIG)
     .addHelpText("after", examples("legate policy schema > legate.cedarschema"))
     .action(schema);
+
+  withSignIn(group.command("list"))
+    .description("list the policies in force, and what each does")
+    .option("--json", "print the set in force")
+    .addHelpText("after", examples("legate policy list"))
+    .action(list);
 
   withSignIn(group.command("explain"))
     .description("say whether a chain would be allowed, and why; exits 1 if it would be denied")

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { ADMIN, APPROVE, POWERS } from "../../../authority/powers.ts";
+import { ADMIN, APPROVE, AUDIT, POWERS } from "../../../authority/powers.ts";
 import { authorize, readableFrom } from "./authorize.ts";
 
 /** Each refusal, beside a case that differs only in what is checked. tests/access holds the endpoints to these rules. */
@@ -28,6 +28,7 @@ const [user, other, lead, admin] = [
 ];
 const [a, b, api] = [agent("a"), agent("b", { connect: true }), { kind: "resource", id: "api", connect: true }];
 const narrowed = login(user, { scope: ["s:read"] });
+const reader = { ...user, groups: ["audit"] };
 const without = (principal, power) => login(principal, { powers: POWERS.filter((one) => one !== power) });
 
 /** The user gave `first` to a, and a gave `second` to b. */
@@ -66,7 +67,10 @@ test.each([
     login(user, { credential: { type: "grant", id: "app" } }),
     login({ ...user, binding: "dpop" }),
     login({ ...user, origin: "provider" }),
-  ].map((refused) => ["hub.getSignInLink", "link_refused", undefined, login(user), refused]),
+  ].map((refused) => ["hub.getSignInLink", "link_refused", { readers: [] }, login(user), refused]),
+  ["hub.getSignInLink", "link_refused", { readers: ["audit"] }, without(user, AUDIT), without(reader, AUDIT)],
+  ["journal.read", "forbidden", { readers: ["audit"] }, login(reader), login(user)],
+  ["journal.read", "insufficient_scope", { readers: ["audit"] }, login(reader), without(reader, AUDIT)],
   ["hub.followRevocations", "forbidden", undefined, login(api), login(user)],
   ["hub.followRevocations", "forbidden", undefined, login(a), above],
   ["hub.reportAccess", "forbidden", undefined, login(api), login(a)],

@@ -1,4 +1,4 @@
-import { ADMIN, APPROVE, POWERS, type Power } from "../../../authority/powers.ts";
+import { ADMIN, APPROVE, AUDIT, type Power } from "../../../authority/powers.ts";
 import { Problem } from "../../platform/problem.ts";
 import { isAdmin } from "../directory/principal.ts";
 import { actsAsAdmin, type Caller, coversScope, hasPower, holdsAll, isNarrowed, ownerOf } from "./caller.ts";
@@ -111,6 +111,24 @@ function needsAdmin(caller: Caller): Verdict {
     ? needsPower(caller, ADMIN)
     : forbidden("only members of the group admin may do this");
 }
+
+/** The groups of the config's `audit.readers`. */
+interface JournalFacts {
+  readers: string[];
+}
+
+const isReader = ({ principal }: Caller, { readers }: JournalFacts): boolean =>
+  principal.kind === "user" && principal.groups.some((group) => readers.includes(group));
+
+/** No other rule asks whether the caller is a reader, so being one lets them change nothing. */
+function readsJournal(caller: Caller, journal: JournalFacts): Verdict {
+  if (actsAsAdmin(caller)) return undefined;
+  return isReader(caller, journal) || isAdmin(caller.principal)
+    ? needsPower(caller, AUDIT)
+    : forbidden("only members of the group admin, or of a group in audit.readers, may read the whole journal");
+}
+
+const POWERS_TO_CHANGE: Power[] = [ADMIN, APPROVE];
 
 /** A held token reaches its own delegation and those below it. A login token, which has none, reaches any. */
 function reaches({ authority: { delegation: own } }: Caller, { id, ancestors }: DelegationFacts): boolean {
@@ -237,14 +255,15 @@ function decides(
 }
 
 /** A session has all of its user's authority, so only a token that has it all, on the user's own credential, gets one. */
-function whyNoLink(caller: Caller): string | undefined {
+function whyNoLink(caller: Caller, journal: JournalFacts): string | undefined {
   const { principal, authority, session } = caller;
   if (!isPerson(caller) || !isLogin(caller)) return "only a user's login token gets a sign-in link";
   if (session !== undefined) return "a session cannot get a sign-in link, by which it would outlast itself";
   if (principal.binding) return `${principal.id} must prove a key, which a browser's session cannot`;
   if (authority.credential?.type === "grant") return "a token that was granted to a program gets no sign-in link";
   if (principal.origin === "provider") return "a token from an identity provider gets no sign-in link";
-  if (!holdsAll(caller) || !POWERS.every((power) => hasPower(caller, power)))
+  const powers: Power[] = isReader(caller, journal) ? [...POWERS_TO_CHANGE, AUDIT] : POWERS_TO_CHANGE;
+  if (!holdsAll(caller) || !powers.every((power) => hasPower(caller, power)))
     return "a token with a narrowed scope gets no sign-in link";
   return undefined;
 }
@@ -258,7 +277,7 @@ function managesAccounts(caller: Caller): Verdict {
   const narrowed = { rule: "insufficient_scope", reason: "a token with a narrowed scope cannot change your accounts" };
   return (
     readsAccounts(caller) ??
-    (holdsAll(caller) ? POWERS.map((power) => needsPower(caller, power)).find(Boolean) : narrowed)
+    (holdsAll(caller) ? POWERS_TO_CHANGE.map((power) => needsPower(caller, power)).find(Boolean) : narrowed)
   );
 }
 
@@ -277,8 +296,8 @@ function readsUsage(caller: Caller, { user }: { user: string | undefined }): Ver
 /** Each action, as `<object>.<verb>`, with the rule for it. */
 const RULES = {
   "hub.administer": needsAdmin,
-  "hub.getSignInLink": (caller: Caller): Verdict => {
-    const reason = whyNoLink(caller);
+  "hub.getSignInLink": (caller: Caller, journal: JournalFacts): Verdict => {
+    const reason = whyNoLink(caller, journal);
     return reason === undefined ? undefined : { rule: "link_refused", reason };
   },
   "hub.followRevocations": (caller: Caller): Verdict =>
@@ -303,6 +322,9 @@ const RULES = {
     isLogin(caller) && caller.principal.kind !== "resource"
       ? undefined
       : forbidden("a room is opened with the login token of a user or an agent"),
+
+  /** Search and export all of it, and see how far the sinks have got. */
+  "journal.read": readsJournal,
 
   "policies.read": (caller: Caller): Verdict =>
     isPerson(caller) ? undefined : forbidden("only a person may read the policies"),

@@ -6,7 +6,7 @@ import { append } from "../../platform/journal/append.ts";
 import { type Batch, NOT_NULL, query, type Sql, type Tables, table } from "../../platform/store/index.ts";
 import { type Delegation, noteDependent, under } from "../delegation/delegations.ts";
 import { type Denial, deny } from "../delegation/rules.ts";
-import type { Gate } from "../policy/policy.ts";
+import type { Gate, Logged } from "../policy/policy.ts";
 import { groupMember, join } from "../rooms/rooms.ts";
 import { notifyApprovers, stopNotifying } from "./notify.ts";
 
@@ -84,6 +84,7 @@ interface Asking extends Pick<Approval, "kind" | "requester" | "target" | "scope
   handoffBudget?: Budget;
   /** The price of a call. */
   charge?: Budget;
+  logOnly?: Logged[];
   /** Exactly what is to be approved. */
   content: Record<string, unknown>;
 }
@@ -113,7 +114,7 @@ export async function askApproval(batch: Batch, config: Config, asking: Asking):
     actor: requester,
     target,
     ...under(delegation),
-    data: { ...data, handoffBudget: asking.handoffBudget, charge: asking.charge },
+    data: { ...data, handoffBudget: asking.handoffBudget, charge: asking.charge, logOnly: asking.logOnly },
     content,
   });
   const row: Row = {

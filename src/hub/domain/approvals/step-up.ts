@@ -166,7 +166,7 @@ export async function askForAction(
     }
     // Policies see both kinds of approval under one name, and the agent chooses this one's quorum.
     const set = await policiesInForce(batch);
-    if ("faults" in set || set.policies.some((policy) => policy.gate && policy.id === action))
+    if ("faults" in set || set.policies.some((policy) => policy.gate && !policy.logOnly && policy.id === action))
       return new Problem("conflict", "reserved_action", `${action} is the id of a gate; give the action another name`);
     return askApproval(batch, config, { ...asking, target: to, gates: [{ policy: action, group, quorum }] });
   });

@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { describe, expect, it } from "vitest";
-import { ADMIN, APPROVE, DELEGATE } from "../../../authority/powers.ts";
+import { ADMIN, APPROVE, AUDIT, DELEGATE } from "../../../authority/powers.ts";
 import { excess } from "../../../authority/scope.ts";
 import { scopeByProvider, scopeForConsent, scopeOfOwnLogin, scopeUnderGrant } from "./login-scope.ts";
 
@@ -12,7 +12,7 @@ describe("a login by a principal's own credentials", () => {
   it.each([[undefined], [ada.scope]])("has every power when %j narrows nothing", (requested) => {
     expect(scopeOfOwnLogin(ada, requested)).toEqual({
       scope: ada.scope,
-      powers: [ADMIN, APPROVE],
+      powers: [ADMIN, APPROVE, AUDIT],
       powersImplied: true,
     });
   });

@@ -85,7 +85,7 @@ export async function issueLink(
   next: string,
 ): Promise<{ url: string; expiresAt: string }> {
   const { principal, claims } = caller;
-  enforce(caller, "hub.getSignInLink");
+  enforce(caller, "hub.getSignInLink", config.audit);
   const code = newSecret();
   const expiresAt = await store.write(async (batch) => {
     // A change of credentials removes the user's links, and this one must not slip in behind it.

@@ -22,8 +22,8 @@ import { recordCallStart } from "../calls/record.ts";
 import type { Resource } from "../directory/principal.ts";
 import { activePrincipal } from "../directory/principals.ts";
 import { evaluateCall } from "../policy/call.ts";
-import { policyInputOf } from "../policy/evaluate.ts";
-import type { Gate } from "../policy/policy.ts";
+import { policyInputOf, withLogged } from "../policy/evaluate.ts";
+import type { Gate, Logged } from "../policy/policy.ts";
 import type { Delegation } from "./delegations.ts";
 import type { CallRequest, Decision, Subject, Wait } from "./request.ts";
 import { callTooWide, type Denial, deny, needsBinding, unknownResource } from "./rules.ts";
@@ -76,21 +76,22 @@ export async function decideCall(
     request.paths,
   );
   if (verdict.outcome === "deny") return verdict;
+  const { logOnly } = verdict.determining;
 
   // 4. The call fits in every budget above it. Nobody is asked to approve one that does not.
   const retryOf = retryId && (await paidBefore(batch, retryId))?.call_id;
   const charge = chargeFor(retryOf ? NOTHING : request.price);
   const over = overdrawn(counters) ?? shortfall(counters, charge, "this call needs");
-  if (over) return over;
+  if (over) return withLogged(over, logOnly);
 
   // 5. The root user has an account there, if the resource takes each user's own.
   const unconnected = usesAccounts(resource) && (await needsAccount(batch, config, parent, resource, scope));
-  if (unconnected) return unconnected;
+  if (unconnected) return withLogged(unconnected, logOnly);
 
   // 6. An approval of this very call is used up, and the call is charged, in the transaction that starts it.
   const approved =
-    verdict.outcome === "wait" ? await approvalFor(batch, config, parent, request, verdict.gates) : undefined;
-  if (approved && "outcome" in approved) return approved;
+    verdict.outcome === "wait" ? await approvalFor(batch, config, parent, request, verdict.gates, logOnly) : undefined;
+  if (approved && "outcome" in approved) return withLogged(approved, logOnly);
   if (approved) await collect(batch, approved);
   count(batch, counters, charge, "charged");
   const paidBy = retryId && (await addAttempt(batch, retryId, request));
@@ -150,6 +151,7 @@ async function approvalFor(
   delegation: Delegation,
   { resource, operation, scope, input, price, details, joined }: CallRequest,
   gates: Gate[],
+  logOnly: Logged[] | undefined,
 ): Promise<Approval | Wait | Denial> {
   const digest = requestDigest(
     "call",
@@ -174,7 +176,7 @@ async function approvalFor(
     (await tooManyPending(batch, delegation)) ?? {
       outcome: "wait",
       delegation,
-      approval: await askApproval(batch, config, { kind: "call", charge: journaled(price), ...asking }),
+      approval: await askApproval(batch, config, { kind: "call", charge: journaled(price), logOnly, ...asking }),
     }
   );
 }

@@ -19,7 +19,7 @@ import { adoptedCard } from "../directory/card-records.ts";
 import { type Agent, type Principal, type Resource, startingScope } from "../directory/principal.ts";
 import { activePrincipal } from "../directory/principals.ts";
 import { type FederatedDelegation, findFederated, guest, memberOf, updateFederated } from "../federation/federated.ts";
-import { evaluatePolicy, policyInputOf } from "../policy/evaluate.ts";
+import { evaluatePolicy, policyInputOf, withLogged, withoutGates } from "../policy/evaluate.ts";
 import { loadHistory } from "../policy/history.ts";
 import { memberSince, scopeOfRoom, widenRoom } from "../rooms/rooms.ts";
 import type { Uses } from "../services.ts";
@@ -224,18 +224,21 @@ async function decideHandoff(
     const delegator = { principal: from, parent: delegation, effectiveScope: delegation.scope };
     return parentEnded(delegation) ?? decideRenewal(batch, delegator, renewal);
   }
-  if (earlier) return earlier;
+  if (earlier) return withLogged(earlier, determining.logOnly);
 
   // 5. An approver can be shown all of it, and the budgets and the tree have room.
   const nth =
     (gated && cannotShow(request.content)) ||
     beyondBudget(counters, place, request.budget) ||
     (await placeInTree(batch, config, parent));
-  if (typeof nth !== "number") return nth;
+  if (typeof nth !== "number") return withLogged(nth, determining.logOnly);
 
   // 6. The delegation is stored and charged, and behind a gate its approval is asked for.
-  const resources = alsoAtResources && !gated ? await resourcesAccepting(batch, input, unbound) : [];
-  const facts = { resources, ...determining };
+  const { resources, logOnly } =
+    alsoAtResources && !gated
+      ? await resourcesAccepting(batch, input, unbound, determining.logOnly)
+      : { resources: [], logOnly: determining.logOnly };
+  const facts = { resources, ...determining, logOnly };
   const delegation = await openDelegation(batch, { subject, request, bounds, place, nth, gated, facts });
   openBudget(batch, counters, place, request.budget);
   if (!gated) return { outcome: "allow", delegation, scope, resources };
@@ -284,6 +287,12 @@ async function decideContinue(
   if (verdict.outcome === "deny") return verdict;
   const passed = verdict.outcome === "wait" && answers ? await gatesPassedBy(batch, delegation) : [];
   const gates = gatesBeyond(passed, verdict.gates);
+  const logOnly = answers ? withoutGates(verdict.determining.logOnly) : verdict.determining.logOnly;
+  // An allowed message has no entry until it is sent, so this decision gets one of its own.
+  if (gates.length === 0 && logOnly) {
+    const data = { ...verdict.determining, logOnly };
+    await append(batch, { type: "policy.logged", actor: principal.id, target: to, ...under(delegation), data });
+  }
   if (gates.length === 0) return { outcome: "allow", delegation, scope, resources: [] };
   if (cannotWait) {
     const reason = `${to} now needs an approval that this task was not given; cancel the task and start it again`;
@@ -297,9 +306,12 @@ async function decideContinue(
     scope,
     gates,
     credential: by.credential?.id,
+    logOnly,
     content: { content },
   } as const;
-  return cannotShow(content) ?? { outcome: "wait", delegation, approval: await askApproval(batch, config, asking) };
+  const tooLarge = cannotShow(content);
+  if (tooLarge) return withLogged(tooLarge, logOnly);
+  return { outcome: "wait", delegation, approval: await askApproval(batch, config, asking) };
 }
 
 /** A child stays in its parent's room. A root may name a room that its caller is a member of, and that its token covers. */

@@ -120,7 +120,7 @@ export interface Wait {
   approval: Approval;
 }
 
-export type Decision = Allow | Wait | (Denial & { determining?: DeterminingPolicies });
+export type Decision = Allow | Wait | (Denial & { determining?: Partial<DeterminingPolicies> });
 
 /** The caller, by the hub's records. */
 export interface Subject {

@@ -7,7 +7,15 @@ import { askApproval, gatesPassedBy, tooManyPending } from "../approvals/approva
 import { earlierAsking, gatesBeyond, requestDigest } from "../approvals/gates.ts";
 import type { Agent, Principal } from "../directory/principal.ts";
 import { activePrincipal, listPrincipals } from "../directory/principals.ts";
-import { evaluatePolicy, type PolicyInput, policyInputOf } from "../policy/evaluate.ts";
+import {
+  evaluatePolicy,
+  type PolicyInput,
+  policyInputOf,
+  type Verdict,
+  withLogged,
+  withoutGates,
+} from "../policy/evaluate.ts";
+import type { Logged } from "../policy/policy.ts";
 import { type Delegation, under } from "./delegations.ts";
 import type { AccessRequest, Decision, RenewRequest, Subject } from "./request.ts";
 import { deny, narrow, needsBinding, tooWide, unknownResource } from "./rules.ts";
@@ -19,14 +27,15 @@ const noDelegation = (): Decision =>
 
 /**
  * The resources at which a handoff's token is to be good. It works in the hands of either party, so policy must let
- * both in, and with no gate.
+ * both in, and with no gate. `logOnly` is what was logged so far, and comes back with what these add.
  */
 export async function resourcesAccepting(
   batch: Batch,
   handoff: PolicyInput,
   unbound: boolean | undefined,
-): Promise<string[]> {
-  if (isForeign(handoff.target.id)) return [];
+  logOnly?: Logged[],
+): Promise<{ resources: string[]; logOnly?: Logged[] }> {
+  if (isForeign(handoff.target.id)) return { resources: [], logOnly };
   const accepting: string[] = [];
   for (const target of await batch.shared("principals", "all resources", () => listPrincipals(batch, "resource"))) {
     if (
@@ -36,11 +45,16 @@ export async function resourcesAccepting(
       intersect(handoff.scope, target.scope).length === 0
     )
       continue;
-    const admits = async (by: Principal): Promise<boolean> =>
-      (await evaluatePolicy(batch, { ...handoff, by, target })).outcome === "allow";
+    const logged = new Map<string, Logged>();
+    const admits = async (by: Principal): Promise<boolean> => {
+      const { outcome, determining } = await evaluatePolicy(batch, { ...handoff, by, target });
+      for (const one of determining?.logOnly ?? []) logged.set(one.policy, { ...one, resource: target.id });
+      return outcome === "allow";
+    };
     if ((await admits(handoff.target)) && (await admits(handoff.by))) accepting.push(target.id);
+    if (logged.size > 0) logOnly = [...(logOnly ?? []), ...logged.values()];
   }
-  return accepting;
+  return { resources: accepting, logOnly };
 }
 
 export async function decideAccess(
@@ -59,6 +73,7 @@ export async function decideAccess(
   if (verdict.outcome === "deny") return verdict;
 
   const { gates, determining } = verdict;
+  const logOnly = resource.protocol === undefined ? determining.logOnly : withoutGates(determining.logOnly);
   let approval: string | undefined;
   // The hub holds each call to a resource that it serves, so the token by itself lets nobody past a gate.
   if (verdict.outcome === "wait" && resource.protocol === undefined) {
@@ -73,28 +88,25 @@ export async function decideAccess(
       scope,
       gates,
       digest,
+      logOnly,
       content: {},
     } as const;
     if (!earlier) {
       const refusal = await tooManyPending(batch, parent);
-      return refusal ?? { outcome: "wait", delegation: parent, approval: await askApproval(batch, config, asking) };
+      if (refusal) return withLogged(refusal, logOnly);
+      return { outcome: "wait", delegation: parent, approval: await askApproval(batch, config, asking) };
     }
-    if (earlier.outcome !== "approved") return earlier;
+    if (earlier.outcome !== "approved") return withLogged(earlier, logOnly);
     approval = earlier.approval.id;
   }
   const resources = [resource.id];
-  const data = { kind: "held", scope, resources, approval, ...determining };
+  const data = { kind: "held", scope, resources, approval, ...determining, logOnly };
   await append(batch, { type: "token.issued", actor: principal.id, target: resource.id, ...under(parent), data });
   return { outcome: "allow", delegation: parent, scope, resources };
 }
 
 /** A handoff that has not opened its task cannot be kept in stock against a change of policy. */
-async function noLongerAllowed(
-  batch: Batch,
-  delegation: Delegation,
-  input: PolicyInput,
-): Promise<Decision | undefined> {
-  const verdict = await evaluatePolicy(batch, input);
+async function noLongerAllowed(batch: Batch, delegation: Delegation, verdict: Verdict): Promise<Decision | undefined> {
   if (verdict.outcome !== "wait") return verdict.outcome === "deny" ? verdict : undefined;
   if (gatesBeyond(await gatesPassedBy(batch, delegation), verdict.gates).length === 0) return undefined;
   return {
@@ -112,18 +124,21 @@ export async function decideRenewal(
   const scope = request.scope ?? effectiveScope;
   const wide = tooWide(scope, effectiveScope, `what ${principal.id} holds`);
   if (wide) return wide;
-  let resources: string[] = [];
+  let found: { resources: string[]; logOnly?: Logged[] } = { resources: [] };
   if (request.kind === "handoff") {
     const handoff = policyInputOf(parent, principal, (await activePrincipal(batch, parent.to)) as Agent, scope);
-    const refusal = parent.task === null && (await noLongerAllowed(batch, parent, handoff));
+    const verdict = parent.task === null ? await evaluatePolicy(batch, handoff) : undefined;
+    const refusal = verdict && (await noLongerAllowed(batch, parent, verdict));
     if (refusal) return refusal;
-    if (request.alsoAtResources) resources = await resourcesAccepting(batch, handoff, request.unbound);
+    found.logOnly = withoutGates(verdict?.determining?.logOnly);
+    if (request.alsoAtResources) found = await resourcesAccepting(batch, handoff, request.unbound, found.logOnly);
   }
+  const { resources, logOnly } = found;
   await append(batch, {
     type: "token.issued",
     actor: principal.id,
     ...under(parent),
-    data: { kind: request.kind, scope, resources },
+    data: { kind: request.kind, scope, resources, logOnly },
   });
   return { outcome: "allow", delegation: parent, scope, resources };
 }

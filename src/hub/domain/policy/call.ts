@@ -5,13 +5,14 @@ import type { Input, Operation } from "../calls/operations.ts";
 import type { Shape } from "../calls/shape.ts";
 import { deny } from "../delegation/rules.ts";
 import { allBudgetReads } from "./budget.ts";
+import type { Evaluator } from "./compile.ts";
 import {
   answerTo,
+  judge,
   type Needs,
   type PolicyInput,
   requestFor,
   selectionFor,
-  unreadable,
   type Verdict,
   verdictOf,
 } from "./evaluate.ts";
@@ -55,17 +56,24 @@ const needsOf = (access: Needs, operation: Needs): Needs => ({
  * A call must pass `access`, and then its operation's own action, whose context adds the typed input. The gates of
  * both add up. `paths` are those of its scopes that end in a path.
  */
-export async function evaluateCall(
+export function evaluateCall(
   sql: Sql,
   access: PolicyInput,
   operation: Operation,
   input: Input,
   paths: string[] = [],
 ): Promise<Verdict> {
-  const set = await policiesInForce(sql);
-  if ("faults" in set) return unreadable(set);
-  if (set.policies.length === 0) return verdictOf(set, { forbidding: [] });
+  return judge(sql, access, (set) => askOfCall(sql, set, access, operation, input, paths), actionOf(operation));
+}
 
+async function askOfCall(
+  sql: Sql,
+  set: Evaluator,
+  access: PolicyInput,
+  operation: Operation,
+  input: Input,
+  paths: string[],
+): Promise<Verdict> {
   // 1. Access to the resource.
   const action = actionOf(operation);
   const policies = set.byOperation.get(action);
@@ -109,7 +117,7 @@ export async function evaluateCall(
  */
 export async function mayCall(sql: Sql, access: PolicyInput, operation: Operation): Promise<boolean> {
   const set = await policiesInForce(sql);
-  if ("faults" in set || set.policies.length === 0) return true;
+  if ("faults" in set || set.isEmpty) return true;
   const scope = [operation.scope].flat();
   const isFixed = !scope.some((template) => template.includes("{"));
   const action = actionOf(operation);

@@ -2,6 +2,7 @@ import type { DetailedError, PolicyJson } from "@cedar-policy/cedar-wasm/nodejs"
 import canonicalize from "canonicalize";
 import { digest } from "../../../authority/claims.ts";
 import { count, duration, id as groupName } from "../../platform/config/fields.ts";
+import { ANNOTATIONS, isLogOnly, slipsIn } from "./annotations.ts";
 import { slotType, withSlots } from "./arguments.ts";
 import { budgetMembers, withBudgetTests } from "./budget.ts";
 import { literalsIn, mentionsIn } from "./conditions.ts";
@@ -18,6 +19,8 @@ const MAX_POLICIES = 1_000;
 /** Cedar's parser recurses, and its engine does not survive an overflow. */
 const MAX_NESTING = 40;
 const MAX_OPERATORS = 200;
+/** @limit Delegations and policies: At most {MAX_LOG_ONLY} policies are log-only, since each is evaluated by itself. */
+const MAX_LOG_ONLY = 32;
 
 /**
  * Cedar never frees a set that it has parsed, and parsing costs more than passing over a head. So only so many
@@ -38,17 +41,16 @@ export interface PolicyFile {
   added?: true;
 }
 
-export interface PolicySet {
+/** Some policies, ready to be asked. */
+export interface Evaluator {
+  /** Of the whole set. */
   digest: string;
-  policies: Policy[];
-  parsed: Parsed[];
+  isEmpty: boolean;
   /** The policies that name each operation. */
   byOperation: Map<string, Parsed[]>;
   /** Every piece of text that a policy names. */
   literals: string[];
-  warnings: string[];
   select: Select;
-  readsHistory: ReadsHistory;
   /**
    * The policies that forbid a request, or why one could not be evaluated. With `skipErrors`, such a one is passed over.
    * `only` is the request's own selection.
@@ -59,6 +61,17 @@ export interface PolicySet {
     skipErrors?: boolean,
     only?: Selection,
   ): { forbidding: Policy[] } | { policy: string; error: string };
+}
+
+/** As an evaluator, it knows nothing of the log-only policies, so they can change neither an answer nor its key. */
+export interface PolicySet extends Evaluator {
+  /** These two include the log-only policies. */
+  policies: Policy[];
+  parsed: Parsed[];
+  warnings: string[];
+  readsHistory: ReadsHistory;
+  /** Each log-only policy by itself, so that one that fails hides no other. */
+  trials: (Evaluator & { policy: Policy })[];
 }
 
 export const digestOf = (files: PolicyFile[]): string => digest(JSON.stringify(files));
@@ -118,8 +131,16 @@ function gateOf(policy: string, annotations: Record<string, string | null>): Gat
 
 function meaningOf({ annotations, effect, principal, action, resource, conditions }: PolicyJson): string {
   const { id, approval, quorum, deadline } = annotations ?? {};
+  const [logOnly, slips] = [isLogOnly(annotations ?? {}), slipsIn(annotations ?? {})];
   return digest(
-    canonicalize([{ id, approval, quorum, deadline }, effect, principal, action, resource, conditions]) ?? "",
+    canonicalize([
+      { id, approval, quorum, deadline, logOnly, slips },
+      effect,
+      principal,
+      action,
+      resource,
+      conditions,
+    ]) ?? "",
   );
 }
 
@@ -204,18 +225,20 @@ function readFile(cedar: Cedar, file: PolicyFile, found: Findings): void {
     if (checked.type === "success" && errors.length === 0)
       found.warnings.push(...checked.validationWarnings.map(({ error }) => described(error)));
     for (const key of Object.keys(annotations)) {
-      if (!["id", "approval", "quorum", "deadline", "description"].includes(key))
-        found.warnings.push(at(`@${key} means nothing to the hub`));
+      if (!ANNOTATIONS.includes(key)) found.warnings.push(at(`@${key} means nothing to the hub`));
     }
 
     const gate = gateOf(id, annotations);
+    const policy = { id, file: name, line, text: source, ...(isLogOnly(annotations) && { logOnly: true as const }) };
+    const [literals, slips] = [literalsIn(parsed.json.conditions), slipsIn(annotations)];
     if (typeof gate === "string") found.faults.push(at(gate));
     else if (isTaken(id)) found.faults.push(at(`the id ${id} is taken`));
     else if (parsed.json.effect === "forbid")
-      found.parsed.push({ policy: { id, file: name, line, text: source, gate }, ...read, meaning });
+      found.parsed.push({ policy: { ...policy, gate }, ...read, meaning, literals, slips });
     else if (gate) found.faults.push(at("@approval belongs on a forbid"));
     else found.warnings.push(at("a permit changes nothing: the hub permits whatever no policy forbids"));
-    found.literals.push(...literalsIn(parsed.json.conditions));
+    // A request holds the texts that policies name, so those of a log-only policy could change what the others see.
+    if (!policy.logOnly) found.literals.push(...literals);
   }
 }
 
@@ -225,26 +248,27 @@ function readFile(cedar: Cedar, file: PolicyFile, found: Findings): void {
  * @throws EngineError
  */
 export function compile(files: PolicyFile[]): PolicySet | { faults: string[] } {
-  const id = digestOf(files);
-  if (files.length === 0)
-    return {
-      digest: id,
-      policies: [],
-      parsed: [],
-      byOperation: new Map(),
-      literals: [],
-      select: selector({ parsed: [], byOperation: new Map(), literals: [] }, []),
-      readsHistory: () => false,
-      warnings: [],
-      evaluate: () => ({ forbidding: [] }),
-    };
+  const setDigest = digestOf(files);
   const found: Findings = { parsed: [], literals: [], faults: [], warnings: [] };
   for (const file of files) withCedar((cedar) => readFile(cedar, file, found), file.name);
-  const { parsed, faults, warnings } = found;
+  const { parsed, literals, faults, warnings } = found;
   const policies = parsed.map(({ policy }) => policy);
   if (policies.length > MAX_POLICIES) faults.push(`there are more than ${MAX_POLICIES} policies`);
+  const [enforced, logOnly] = [parsed.filter((one) => !one.policy.logOnly), parsed.filter((one) => one.policy.logOnly)];
+  if (logOnly.length > MAX_LOG_ONLY) faults.push(`more than ${MAX_LOG_ONLY} policies are marked @logOnly`);
   if (faults.length > 0) return { faults };
+  const trials = logOnly.map((one, at) => ({
+    ...evaluatorOf(setDigest, `trial ${at} `, [one], [...literals, ...one.literals]),
+    policy: one.policy,
+  }));
+  const evaluator = evaluatorOf(setDigest, "", enforced, literals, files.length > 0);
+  return { ...evaluator, policies, parsed, warnings, trials, readsHistory: historyReaders(parsed) };
+}
 
+/** `prefix` keeps what Cedar has parsed for this evaluator apart from the set's other evaluators. */
+function evaluatorOf(setDigest: string, prefix: string, parsed: Parsed[], texts: string[], hasFiles = true): Evaluator {
+  const id = prefix + setDigest;
+  const policies = parsed.map(({ policy }) => policy);
   const byOperation = new Map<string, Parsed[]>();
   for (const one of parsed)
     for (const action of one.operations) byOperation.get(action)?.push(one) ?? byOperation.set(action, [one]);
@@ -257,7 +281,7 @@ export function compile(files: PolicyFile[]): PolicySet | { faults: string[] } {
   /** Every set uses the same ids for its selections, so those of a reload replace the earlier ones. */
   function idApart({ id, policies }: Selection): string | undefined {
     if (!apart.has(id) && apart.size < PARSED_APART.selections && policies.length <= PARSED_APART.policies)
-      apart.set(id, `selection ${apart.size}`);
+      apart.set(id, `${prefix}selection ${apart.size}`);
     return apart.get(id);
   }
 
@@ -279,18 +303,17 @@ export function compile(files: PolicyFile[]): PolicySet | { faults: string[] } {
     prepared.set(setId, mark);
     return setId;
   }
-  withCedar(prepare);
-  const literals = [...new Set(found.literals)];
+  // A hub with no policy files never loads Cedar.
+  if (hasFiles) withCedar(prepare);
+  const literals = [...new Set(texts)];
   return {
-    digest: id,
-    policies,
-    parsed,
+    digest: setDigest,
+    isEmpty: parsed.length === 0,
     byOperation,
     literals,
     select: selector({ parsed, byOperation, literals }, general),
-    readsHistory: historyReaders(parsed),
-    warnings,
     evaluate(request, skipErrors, only) {
+      if (!hasFiles) return { forbidding: [] };
       const answer = withCedar((cedar, prepared) => {
         const preparsedPolicySetId = prepare(cedar, prepared, (request.action as { id: string }).id, only);
         return cedar.statefulIsAuthorized({ ...wellFormed(request), preparsedPolicySetId });

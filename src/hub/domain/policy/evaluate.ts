@@ -5,7 +5,7 @@ import type { Amounts } from "../../../authority/budget.ts";
 import { digest } from "../../../authority/claims.ts";
 import { peersIn } from "../../../authority/ids.ts";
 import { overlaps } from "../../../authority/scope.ts";
-import type { Sql } from "../../platform/store/index.ts";
+import { type Sql, StoreError } from "../../platform/store/index.ts";
 import { countersOf } from "../budgets/counters.ts";
 import { leftOf } from "../budgets/rules.ts";
 import { type Delegation, rootOf } from "../delegation/delegations.ts";
@@ -14,11 +14,11 @@ import { adoptedCard } from "../directory/card-records.ts";
 import type { Agent, Principal, Resource } from "../directory/principal.ts";
 import { findPrincipal } from "../directory/principals.ts";
 import { budgetContext } from "./budget.ts";
-import { BASE, type PolicySet } from "./compile.ts";
+import { BASE, type Evaluator } from "./compile.ts";
 import { historyIn, NO_HISTORY } from "./history.ts";
 import { policiesInForce } from "./in-force.ts";
 import type { Entity } from "./observe.ts";
-import type { Gate, Policy, PolicyRequest } from "./policy.ts";
+import type { Gate, Logged, Policy, PolicyRequest } from "./policy.ts";
 import type { Selection } from "./select.ts";
 
 /** A handoff, or an access to a resource, as policy sees it. */
@@ -41,6 +41,8 @@ export interface PolicyInput {
 export interface DeterminingPolicies {
   policies: string[];
   policySet: string;
+  /** What log-only policies would have done, if anything. */
+  logOnly?: Logged[];
 }
 
 export type Verdict =
@@ -80,7 +82,7 @@ function entityOf(principal: Principal): Entity {
 const actionOn = (target: PolicyInput["target"]): string => (target.kind === "agent" ? "delegate" : "access");
 
 /** The policies whose head matches a handoff or an access or, with an `action`, a call of that operation. */
-export const selectionFor = (set: PolicySet, { by, target }: PolicyInput, action = actionOn(target)): Selection =>
+export const selectionFor = (set: Evaluator, { by, target }: PolicyInput, action = actionOn(target)): Selection =>
   set.select(action, entityOf(by), entityOf(target));
 
 /** What a request must hold. The rest of it may be left out, since no policy that is asked could tell. */
@@ -124,7 +126,7 @@ export async function requestFor(
 }
 
 /** An error with no policy is the engine's own. */
-type Answer = ReturnType<PolicySet["evaluate"]> | { policy?: undefined; error: string };
+type Answer = ReturnType<Evaluator["evaluate"]> | { policy?: undefined; error: string };
 
 const MAX_KEY_LENGTH = 1_024;
 
@@ -139,7 +141,7 @@ function observation({ probes }: Selection, request: PolicyRequest): string {
 }
 
 /** Cedar's answer to this request, or to an earlier one that the selected policies cannot tell from it. */
-export function answerTo(set: PolicySet, selection: Selection, request: PolicyRequest, skipErrors = false): Answer {
+export function answerTo(set: Evaluator, selection: Selection, request: PolicyRequest, skipErrors = false): Answer {
   const seen = observation(selection, request);
   const key = `${selection.id}${skipErrors ? "?" : ":"}${seen.length > MAX_KEY_LENGTH ? `#${digest(seen)}` : seen}`;
   const known = answers.get(key);
@@ -158,17 +160,62 @@ export function answerTo(set: PolicySet, selection: Selection, request: PolicyRe
 export const unreadable = ({ faults }: { faults: string[] }): Denial =>
   deny("policy_error", `the policies in force cannot be read: ${faults[0]}`);
 
-/** What policy says of a handoff or an access. */
-export async function evaluatePolicy(sql: Sql, input: PolicyInput): Promise<Verdict> {
+/** An error's text may quote a call's arguments, so only the outcome is kept. */
+async function wouldDo(ask: () => Promise<Verdict>): Promise<Logged["would"] | undefined> {
+  try {
+    const verdict = await ask();
+    if (verdict.outcome === "deny") return verdict.rule === "policy_forbids" ? "deny" : "fail";
+    return verdict.outcome === "wait" ? "wait" : undefined;
+  } catch (error) {
+    if (error instanceof StoreError) throw error;
+    return "fail";
+  }
+}
+
+/**
+ * The verdict of the enforced policies. Once that stands, each log-only policy whose head matches is asked in the same
+ * way. `action` is the operation of a call.
+ */
+export async function judge(
+  sql: Sql,
+  input: PolicyInput,
+  ask: (policies: Evaluator) => Promise<Verdict>,
+  action?: string,
+): Promise<Verdict> {
   const set = await policiesInForce(sql);
   if ("faults" in set) return unreadable(set);
-  if (set.policies.length === 0) return verdictOf(set, { forbidding: [] });
-  const selection = selectionFor(set, input);
-  return verdictOf(set, answerTo(set, selection, await requestFor(sql, selection, input)));
+  const verdict = set.isEmpty ? verdictOf(set, { forbidding: [] }) : await ask(set);
+  const logOnly: Logged[] = [];
+  for (const trial of set.trials) {
+    if (!(action && trial.byOperation.has(action)) && selectionFor(trial, input).policies.length === 0) continue;
+    const would = await wouldDo(() => ask(trial));
+    if (would) logOnly.push({ policy: trial.policy.id, would });
+  }
+  if (logOnly.length > 0 && verdict.determining) verdict.determining.logOnly = logOnly;
+  return verdict;
+}
+
+/** What policy says of a handoff or an access. */
+export function evaluatePolicy(sql: Sql, input: PolicyInput): Promise<Verdict> {
+  return judge(sql, input, async (set) => {
+    const selection = selectionFor(set, input);
+    return verdictOf(set, answerTo(set, selection, await requestFor(sql, selection, input)));
+  });
+}
+
+/** For a request that no gate holds, or whose gates were met with its handoff. */
+export function withoutGates(logOnly: Logged[] | undefined): Logged[] | undefined {
+  const rest = logOnly?.filter(({ would }) => would !== "wait");
+  return rest?.length ? rest : undefined;
+}
+
+/** A refusal by a later check still records what log-only policies would have done. Any other outcome is left as it is. */
+export function withLogged<T extends { outcome: string }>(decision: T, logOnly: Logged[] | undefined): T {
+  return logOnly && decision.outcome === "deny" ? { determining: { logOnly }, ...decision } : decision;
 }
 
 /** A plain `forbid` wins over any gate, and a policy that cannot be evaluated is a refusal. */
-export function verdictOf(set: PolicySet, answer: Answer): Verdict {
+export function verdictOf(set: Evaluator, answer: Answer): Verdict {
   const determining = (policies: string[]): DeterminingPolicies => ({ policies, policySet: set.digest });
   if ("error" in answer) {
     const { policy, error } = answer;

@@ -12,7 +12,7 @@ import { type Principal, startingScope } from "../directory/principal.ts";
 import { activePrincipal } from "../directory/principals.ts";
 import { evaluateCall } from "./call.ts";
 import { evaluatePolicy, type PolicyInput, type Verdict } from "./evaluate.ts";
-import type { Gate } from "./policy.ts";
+import type { Gate, Logged } from "./policy.ts";
 
 /** A chain that might be asked for: the root principal, then agents, and perhaps a resource at the end. */
 interface HypotheticalChain {
@@ -40,6 +40,7 @@ interface Hop {
   reason?: string;
   policies: string[];
   gates: Gate[];
+  logOnly?: Logged[];
 }
 
 /** The checks of a proxied call, in the order in which a real one meets them. `access.scope` is what the caller holds. */
@@ -138,7 +139,13 @@ export async function explain(
         : last && operation !== undefined
           ? { scope: [], ...(await explainCall(sql, asked, operation, input, forAdmin)) }
           : await evaluatePolicy(sql, asked);
-    const hop = { from: from?.id ?? root, to: id, scope: verdict.scope ?? ("outcome" in bounds ? [] : bounds.scope) };
+    const logOnly = verdict.determining?.logOnly;
+    const hop = {
+      from: from?.id ?? root,
+      to: id,
+      logOnly,
+      scope: verdict.scope ?? ("outcome" in bounds ? [] : bounds.scope),
+    };
     const policies = verdict.determining?.policies ?? [];
     if (verdict.outcome === "deny")
       return [...hops, { ...hop, outcome: "deny", rule: verdict.rule, reason: verdict.reason, policies, gates: [] }];

@@ -109,10 +109,11 @@ async function putInForce(batch: Batch, files: PolicyFile[], set: PolicySet, act
   await batch.all(query.deleteFrom("policies"));
   await batch.all(query.insertInto("policies").values({ digest: set.digest, files: JSON.stringify(files) }));
   const policies = set.policies.map(({ id }) => id);
+  const notEnforced = set.trials.map(({ policy }) => policy.id);
   await append(batch, {
     type: "policies.loaded",
     actor,
-    data: { policySet: set.digest, policies },
+    data: { policySet: set.digest, policies, notEnforced: notEnforced.length > 0 ? notEnforced : undefined },
     content: { files },
   });
 }
@@ -155,7 +156,10 @@ async function addToSetInForce(
     const advice = "the policies in force cannot be read; to replace them, start once with `legate serve --reload`";
     return refuse(batch, { faults: [...inForce.faults, advice] });
   }
-  const kept = missingFrom(set, inForce);
+  // To enforce a policy that was log-only removes no restriction, so it keeps its id.
+  const isNowEnforced = ({ id, logOnly }: Policy): boolean =>
+    logOnly === true && set.policies.some((other) => other.id === id && !other.logOnly);
+  const kept = missingFrom(set, inForce).filter((policy) => !isNowEnforced(policy));
   if (kept.length === 0) {
     await putInForce(batch, files, set);
     return { kept };

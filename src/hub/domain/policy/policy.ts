@@ -16,6 +16,16 @@ export interface Policy {
   line: number;
   text: string;
   gate?: Gate;
+  /** It takes no part in any decision. What it would have done is journaled. */
+  logOnly?: true;
+}
+
+/** What a log-only policy would have done. To `fail` is to refuse too. A search relies on the order of these keys. */
+export interface Logged {
+  policy: string;
+  would: "deny" | "wait" | "fail";
+  /** It would have kept this resource out of a handoff token's audience. */
+  resource?: string;
 }
 
 /** What policies read of `context.budget`: its units, and the comparisons that the hub makes for them, by name. */
@@ -35,6 +45,10 @@ export interface Parsed {
   budget?: BudgetReads;
   /** The same for two policies that differ only in their place, layout, comments or description. */
   meaning: string;
+  /** What is wrong with its annotations. */
+  slips: string[];
+  /** The texts that it names, as it was written. */
+  literals: string[];
 }
 
 export type PolicyRequest = Omit<StatefulAuthorizationCall, "preparsedPolicySetId">;

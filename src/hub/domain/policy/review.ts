@@ -110,6 +110,7 @@ export function review(
     const { policy, json, meaning } = parsed;
     const findings: Finding[] = [
       { fault: depthOf(json.conditions) > MAX_DEPTH ? TOO_DEEP : undefined },
+      ...parsed.slips.map((fault) => ({ fault })),
       loopholeIn(json.conditions),
       { fault: parsed.operations.length === 0 && mentionsInput(json.conditions) ? INPUT_ADVICE : undefined },
       ...parsed.operations.map((action) => (operations ? checkOperation(action, parsed, operations) : {})),

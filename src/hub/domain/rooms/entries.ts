@@ -4,13 +4,13 @@ import type { Entry, EntryType } from "../../platform/journal/entry.ts";
 import { type EntryPage, type EntrySearch, journalHead, searchEntries } from "../../platform/journal/read.ts";
 import { Problem } from "../../platform/problem.ts";
 import type { Sql } from "../../platform/store/index.ts";
-import { enforce, readableFrom } from "../access/authorize.ts";
-import { actsAsAdmin, type Caller, isNarrowed } from "../access/caller.ts";
+import { authorize, enforce, readableFrom } from "../access/authorize.ts";
+import { type Caller, isNarrowed } from "../access/caller.ts";
 import { findSession } from "../credentials/sessions.ts";
 import { whyCutOff } from "../credentials/token-status.ts";
 import { activePrincipal } from "../directory/principals.ts";
 import type { Services, Uses } from "../services.ts";
-import { enter, roomFacts } from "./rooms.ts";
+import { enter, findRoom, roomFacts } from "./rooms.ts";
 
 /** Reading the journal as a caller: a page of a room, a long poll, a feed and a search. */
 
@@ -102,16 +102,28 @@ export async function followRoom(
   };
 }
 
-/** An admin searches the whole journal. Anyone else must name a room, and searches what they may read of it. */
+/** The first entry that the caller may export of a room. Whoever reads the whole journal need not be in the room. */
+export async function exportsFrom(
+  { store, config }: Uses<"store" | "config">,
+  room: string,
+  caller: Caller,
+): Promise<number> {
+  const readsAll = !authorize(caller, "journal.read", config.audit);
+  return readsAll && (await findRoom(store, room)) ? 0 : enter(store, room, caller);
+}
+
+/** An admin or a reader searches the whole journal. Anyone else must name a room, and searches what they may read of it. */
 export async function searchJournal(
-  sql: Sql,
+  { store: sql, config }: Uses<"store" | "config">,
   caller: Caller,
   { cursor, ...search }: Omit<EntrySearch, "after" | "through"> & { cursor?: number },
 ): Promise<EntryPage> {
-  let after = 0;
-  if (search.room === undefined || actsAsAdmin(caller)) enforce(caller, "hub.administer");
-  else after = await startAfter(sql, caller, search.room);
-  if (!search.newestFirst) return searchAs(sql, caller, { ...search, after: Math.max(after, cursor ?? 0) });
+  if (search.room === undefined) enforce(caller, "journal.read", config.audit);
+  const onlyRoom = authorize(caller, "journal.read", config.audit) && search.room;
+  const after = onlyRoom === undefined ? 0 : await startAfter(sql, caller, onlyRoom);
+  const find = (bounded: EntrySearch): Promise<EntryPage> =>
+    onlyRoom === undefined ? searchEntries(sql, bounded) : searchAs(sql, caller, bounded);
+  if (!search.newestFirst) return find({ ...search, after: Math.max(after, cursor ?? 0) });
   const through = cursor === undefined ? undefined : Math.min(cursor - 1, await journalHead(sql));
-  return searchAs(sql, caller, { ...search, after, through });
+  return find({ ...search, after, through });
 }

@@ -2,7 +2,8 @@ import { Readable } from "node:stream";
 import type { FastifyReply } from "fastify";
 import { z } from "zod";
 import { enforce } from "../../domain/access/authorize.ts";
-import { enter } from "../../domain/rooms/rooms.ts";
+import { sinkStatuses } from "../../domain/audit/sinks.ts";
+import { exportsFrom } from "../../domain/rooms/entries.ts";
 import type { Uses } from "../../domain/services.ts";
 import { eraseEntries, eraseRoom, MAX_ERASED } from "../../maintenance/erase.ts";
 import { text } from "../../platform/config/fields.ts";
@@ -31,13 +32,15 @@ function proofRoutes(api: Api, { store, keys }: Uses<"store" | "keys">): void {
   api.get("/audit/consistency", { schema }, ({ query: { from, to } }) => proveConsistency(store, from, to));
 }
 
-function exportRoutes(api: Api, { store, keys, log }: Uses<"store" | "keys" | "log">): void {
+function exportRoutes(api: Api, context: Uses<"store" | "config" | "keys" | "log">): void {
+  const { store, config, keys, log } = context;
   const admitExport = exportLimiter();
 
   async function send(reply: FastifyReply, room?: string): Promise<FastifyReply> {
     const sealed = await seal(store, keys);
     // After the seal, so that the check has seen all the work that the export holds.
-    const part = room === undefined ? undefined : { room, since: await enter(store, room, reply.request.caller) };
+    const part =
+      room === undefined ? undefined : { room, since: await exportsFrom(context, room, reply.request.caller) };
     const release = admitExport(reply.request.caller.principal.id);
     const body = Readable.from(exportText(store, keys, sealed, part), { objectMode: false })
       .on("error", (error) => log.warn({ err: error }, "an export broke off"))
@@ -49,14 +52,14 @@ function exportRoutes(api: Api, { store, keys, log }: Uses<"store" | "keys" | "l
   }
 
   api.get("/audit/export", { schema: { tags, summary: "Export the whole journal" } }, ({ caller }, reply) => {
-    enforce(caller, "hub.administer");
+    enforce(caller, "journal.read", config.audit);
     return send(reply);
   });
   api.get(
     "/rooms/:id/export",
     { schema: { tags, summary: "Export what the caller may read of a room, with proofs", params: idParams } },
     async ({ caller, params: { id: room } }, reply) => {
-      await enter(store, room, caller);
+      await exportsFrom(context, room, caller);
       return send(reply, room);
     },
   );
@@ -82,8 +85,35 @@ function erasureRoutes(api: Api, context: Uses<"store" | "config">): void {
   );
 }
 
+const sinkView = z
+  .object({
+    id: z.string(),
+    type: z.enum(["otlp", "http"]),
+    content: z.boolean(),
+    origin: z.string(),
+    delivered: z.number().describe("The sink is sent the entries after this one"),
+    deliveredAt: z.string().nullable(),
+    checkpoint: z.number().nullable().describe("The size of the last checkpoint that it took"),
+    lag: z.object({ entries: z.number(), seconds: z.number().describe("The age of the oldest entry that waits") }),
+    failing: z.boolean().describe("The last request failed"),
+    lastError: z.object({ message: z.string(), at: z.string() }).nullable(),
+    rejected: z.number().describe("How many entries it has rejected in OTLP's partial successes"),
+    shortened: z.number().describe("How many entries it took only without their content or data"),
+  })
+  .meta({ id: "Sink" });
+
+function sinkRoutes(api: Api, context: Uses<"store" | "config">): void {
+  const response = { 200: z.object({ items: z.array(sinkView), next: z.null() }) };
+  const schema = { tags, summary: "List the sinks, with their lag and last error", response };
+  api.get("/audit/sinks", { schema }, async ({ caller }) => {
+    enforce(caller, "journal.read", context.config.audit);
+    return { items: await sinkStatuses(context), next: null };
+  });
+}
+
 export function auditRoutes(api: Api, context: Uses<"store" | "config" | "keys" | "log">): void {
   proofRoutes(api, context);
   exportRoutes(api, context);
+  sinkRoutes(api, context);
   erasureRoutes(api, context);
 }

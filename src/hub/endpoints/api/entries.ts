@@ -34,8 +34,9 @@ const filters = bySeq.extend({
   user: anyId.optional(),
   agent: anyId.optional(),
   resource: anyId.optional(),
-  room: text(128).optional().describe("Whoever is not an admin must name a room of theirs"),
+  room: text(128).optional().describe("Whoever is neither an admin nor an audit reader must name a room of theirs"),
   type: z.enum(ENTRY_TYPES).optional(),
+  logOnly: text(1024).min(1).optional().describe("The id of a log-only policy that would have acted, or * for any"),
   since: time.optional().describe("At or after this time"),
   until: time.optional().describe("Before this time"),
   order: z.enum(["oldest", "newest"]).default("oldest").describe("Which entries come first"),
@@ -47,7 +48,7 @@ export function entryRoutes(api: Api, { store, config }: Uses<"store" | "config"
     { user, agent, resource, order, ...rest }: z.output<typeof filters>,
   ): Promise<EntryPage> {
     const principals = [user, agent, resource].filter((given) => given !== undefined);
-    return searchJournal(store, caller, { ...rest, principals, newestFirst: order === "newest" });
+    return searchJournal({ store, config }, caller, { ...rest, principals, newestFirst: order === "newest" });
   }
 
   const schema = { tags: ["audit"], summary: "Search the whole journal, or one room of it", querystring: filters };

@@ -21,7 +21,14 @@ const setView = z
   .object({
     digest: z.string(),
     items: z.array(
-      z.object({ id: z.string(), file: z.string(), line: z.number(), text: z.string(), gate: gateView.optional() }),
+      z.object({
+        id: z.string(),
+        file: z.string(),
+        line: z.number(),
+        text: z.string(),
+        gate: gateView.optional(),
+        logOnly: z.literal(true).optional().describe("It refuses and holds nothing"),
+      }),
     ),
     next: z.null(),
     warnings: names,
@@ -38,6 +45,10 @@ const hopView = z.object({
   reason: z.string().optional(),
   policies: names,
   gates: z.array(gateView),
+  logOnly: z
+    .array(z.object({ policy: z.string(), would: z.enum(["deny", "wait", "fail"]) }))
+    .optional()
+    .describe("What log-only policies would have done"),
 });
 
 function view(

@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { authorize } from "../../domain/access/authorize.ts";
 import { closeSession, issueLink, signInByLink } from "../../domain/credentials/sessions.ts";
 import type { Services } from "../../domain/services.ts";
 import { Problem } from "../../platform/problem.ts";
@@ -45,6 +46,7 @@ export function linkSignInRoute(api: Api, context: Services): void {
 
 export function sessionRoutes(api: Api, context: Services): void {
   const security = [{ session: [] }];
+  const current = sessionView.extend({ readsJournal: z.boolean().describe("The user is an admin or an audit reader") });
 
   function sessionOf({ reply }: BrowserRequest): string {
     const { session } = reply.request.caller;
@@ -56,9 +58,10 @@ export function sessionRoutes(api: Api, context: Services): void {
 
   api.get(
     "/session",
-    { schema: { tags, security, summary: "Who is signed in in this browser", response: { 200: sessionView } } },
+    { schema: { tags, security, summary: "Who is signed in in this browser", response: { 200: current } } },
     async ({ caller }, reply) => ({
       user: caller.principal,
+      readsJournal: !authorize(caller, "journal.read", context.config.audit),
       csrf: csrfOf(context, sessionOf(new BrowserRequest(context, reply))),
     }),
   );

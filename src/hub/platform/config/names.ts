@@ -133,7 +133,9 @@ export function namesIn(config: Lists & Settings, stored: Named[] = []): Names {
 }
 
 /** The typos in a config's ceilings. Of two spellings, the later one is named. */
-export function typosInConfig(config: Lists & Settings): { path: PropertyKey[]; message: string }[] {
+export function typosInConfig(
+  config: Lists & Settings & { audit: { readers: string[] } },
+): { path: PropertyKey[]; message: string }[] {
   const places: [PropertyKey[], Named][] = [];
   for (const kind of KINDS)
     for (const [index, definition] of config[`${kind}s`].entries()) places.push([[`${kind}s`, index], definition]);
@@ -149,6 +151,10 @@ export function typosInConfig(config: Lists & Settings): { path: PropertyKey[]; 
     names.add(named);
     return found;
   });
+  for (const [index, group] of config.audit.readers.entries()) {
+    const message = names.typo(["group"], group);
+    if (message) typos.push({ path: ["audit", "readers", index], message });
+  }
   for (const [index, { inbound, outbound }] of config.peers.entries()) {
     const messages = [
       ...[...(inbound?.scopes.flat() ?? []), ...(outbound?.scope ?? [])].map(starFault),

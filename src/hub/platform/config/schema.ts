@@ -4,6 +4,7 @@ import { isAllowEntry, isLoopback } from "../../../net/address-guard.ts";
 import { encryptionKey } from "../keys/encryption-key.ts";
 import { loadLimits } from "../limits/settings.ts";
 import { tracing } from "../monitoring/tracing.ts";
+import { audit } from "./audit.ts";
 import { certificate, checkTls, count, duration, flag, httpUrl, id, issuerUrl, listOf, pem } from "./fields.ts";
 import { typosInConfig } from "./names.ts";
 import { peers } from "./peers.ts";
@@ -285,6 +286,7 @@ const settings = z.strictObject({
     })
     .prefault({})
     .describe("How a node stops."),
+  audit: audit.describe("Who reads the whole journal, and where it is sent."),
   retention: retention.describe("When old data is removed."),
   tokens: z
     .strictObject({

@@ -21,6 +21,7 @@ export const ENTRY_TYPES = [
   "delegation.ended",
   "policies.loaded",
   "policies.refused",
+  "policy.logged",
   "approval.requested",
   "approval.decided",
   "approval.settled",

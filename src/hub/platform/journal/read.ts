@@ -57,13 +57,15 @@ export interface EntrySearch {
   type?: EntryType;
   /** Each of these is the entry's actor or its target, or is in its chain. */
   principals?: string[];
+  /** The id of a log-only policy that would have acted on the entry's decision, or `*` for any. */
+  logOnly?: string;
   /** Milliseconds since the epoch: at or after `since`, and before `until`. */
   since?: number;
   until?: number;
 }
 
 function matching(search: EntrySearch, after: number, through: number) {
-  const { room, type, principals = [], since, until, newestFirst } = search;
+  const { room, type, principals = [], logOnly, since, until, newestFirst } = search;
   let select = query
     .selectFrom("entries")
     .where("seq", ">", after)
@@ -78,6 +80,11 @@ function matching(search: EntrySearch, after: number, through: number) {
     select = select.where(
       sql<SqlBool>`(actor = ${id} or target = ${id} or replace(chain, ${JSON.stringify(id)}, '') <> chain)`,
     );
+  if (logOnly !== undefined) {
+    // Within a JSON string the quotes would be escaped, so nobody's text can pass for this.
+    const sought = logOnly === "*" ? '"logOnly":[{' : `{"policy":${JSON.stringify(logOnly)},"would":`;
+    select = select.where(sql<SqlBool>`replace(data, ${sought}, '') <> data`);
+  }
   return select;
 }
 

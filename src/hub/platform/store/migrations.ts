@@ -286,6 +286,10 @@ const MIGRATIONS: Migration[] = [
     create table task_steps (
       task_id text not null, step_key text not null, kind text not null, name text not null,
       repeatable integer not null, seq bigint not null, outcome text, primary key (task_id, step_key));
+    create table audit_sinks (
+      id text primary key, node text, seq bigint not null, delivered_at bigint, checkpoint_size bigint,
+      checkpoint_at bigint, failing integer not null, error text, error_at bigint, rejected bigint not null,
+      shortened bigint not null) ${clustered};
   `,
 ];
 

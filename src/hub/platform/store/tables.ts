@@ -113,6 +113,23 @@ export interface Tables {
   retention_cursors: { rule: string; seq: number };
   /** Entries behind that, which were old enough but still needed. */
   retention_deferred: { rule: string; seq: number };
+  audit_sinks: {
+    id: string;
+    /** The node that sends to it, for as long as that holds its lease. */
+    node: string | null;
+    /** The last entry that it has taken. */
+    seq: number;
+    delivered_at: number | null;
+    checkpoint_size: number | null;
+    checkpoint_at: number | null;
+    failing: 0 | 1;
+    /** The last one, which stays after a success. */
+    error: string | null;
+    error_at: number | null;
+    /** How many entries it has rejected in a partial success, and how many it took only in part. */
+    rejected: number;
+    shortened: number;
+  };
   /** One row: the last entry that `usage_totals` counts, and the last that was written in format 1. */
   usage_cursor: { seq: number; upgraded_at: number };
   /** Amounts are decimal text. An agent or a resource is empty where there is none. */

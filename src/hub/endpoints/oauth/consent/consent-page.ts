@@ -1,5 +1,5 @@
 import type { FastifyReply } from "fastify";
-import { APPROVE, type Power } from "../../../../authority/powers.ts";
+import { APPROVE, AUDIT, type Power } from "../../../../authority/powers.ts";
 import { type Consent, digestOfConsent } from "../../../domain/credentials/consent.ts";
 import { isAdmin, type User } from "../../../domain/directory/principal.ts";
 import { lengthOf } from "../../../platform/config/budgets.ts";
@@ -24,6 +24,8 @@ function inWords(ms: number): string {
 
 function inPlainWords(power: Power, user: User): string {
   if (power === APPROVE) return "Approve and deny requests in your name.";
+  if (power === AUDIT)
+    return "Read and export the whole journal, with all that was written in every room, whenever you are an audit reader or an admin.";
   const own = "revoke your API keys and grants, and add people to your rooms or remove them";
   return isAdmin(user)
     ? `Administer this hub: read every room, add users and agents, issue API keys, ${own}. What it creates remains after you revoke this sign-in.`

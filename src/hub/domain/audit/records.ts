@@ -1,0 +1,44 @@
+import { printable } from "../../../authority/audit/format.ts";
+import { writeExact } from "../../../authority/exact-json.ts";
+import { leafHash } from "../../../authority/merkle-sha256.ts";
+import { type Entry, entryFrom } from "../../platform/journal/entry.ts";
+import type { Tables } from "../../platform/store/index.ts";
+
+/** An entry as a sink gets it. */
+
+/** How much of an entry is sent: all of it, all but what people and agents wrote, or neither that nor its `data`. */
+export type Detail = "content" | "data" | "head";
+
+export interface SinkRecord {
+  entry: Entry;
+  /** Its leaf in the journal's tree. A restore uses ids again, but never a hash. */
+  hash: string;
+  json: string;
+}
+
+/** A reason or a fault may quote the request or the file that it is about. A reason that is one code quotes nothing. */
+const mayQuote = (key: string, value: unknown): boolean =>
+  key === "faults" || (key === "reason" && !(typeof value === "string" && /^[a-z]+(_[a-z]+)+$/.test(value)));
+
+function withoutQuotes(data: Entry["data"]): Entry["data"] {
+  const kept = Object.entries(data).filter(([key, value]) => !mayQuote(key, value));
+  return Object.fromEntries(
+    kept.map(([key, value]) => [key, key === "accesses" && Array.isArray(value) ? value.map(withoutQuotes) : value]),
+  );
+}
+
+/** `shortened` says that the sink asked for more, and then refused it. */
+export function recordOf(row: Tables["entries"], leaf: string, detail: Detail, shortened: boolean): SinkRecord {
+  const entry = entryFrom(detail === "content" ? row : { ...row, content: null });
+  const { data, content, ...head } = entry;
+  const hash = leafHash(leaf);
+  const whole = detail === "content" && !entry.erased;
+  const json = writeExact({
+    ...head,
+    hash,
+    ...(detail !== "head" && { data: whole ? data : withoutQuotes(data) }),
+    ...(whole && { content }),
+    ...(shortened && { shortened }),
+  });
+  return { entry, hash, json: printable(json) };
+}
