@@ -199,6 +199,8 @@ function words(entry: Entry): ReactNode[] {
       return ["The account of", who(asText(data.user)), "at", who(target), `was disconnected: ${asText(data.cause)}`];
     case "room.changed":
       return roomChange(entry);
+    case "policy.logged":
+      return ["A log-only policy would have stopped a message from", who(actor)];
     case "content.erased":
       return [who(actor), `erased the content of ${counted(asList(data.entries).length, "entry", "entries")}`];
     default:

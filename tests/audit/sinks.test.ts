@@ -1,6 +1,6 @@
 import { createHmac, randomBytes } from "node:crypto";
 import { expect, test, vi } from "vitest";
-import { backup, restore } from "../../src/hub/maintenance/backup/index.ts";
+import { backUp, restore } from "../../src/hub/maintenance/backup/index.ts";
 import { checkConfig, configOf, describeFault } from "../../src/hub/platform/config/schema.ts";
 import { KEY, newFile, run } from "../data/parts.ts";
 import { cluster } from "../nodes/cluster.ts";
@@ -193,7 +193,7 @@ test.concurrent("a sink learns of a restore, and its checkpoint exposes the jour
   const configFor = (database) => configOf({ url: hub.url, database, encryptionKey: KEY });
   const [file, database] = [newFile(), await newDatabase()];
   await siem.has(hub);
-  await backup(configFor(hub.database), file);
+  await backUp(configFor(hub.database), file);
   await write(hub, "evidence");
   const { length } = await hub.entries();
   const kept = await eventually(() => saved(siem.bodies.find((body) => JSON.parse(body).size >= length).toString()));

@@ -6,14 +6,18 @@ import { checkpointOf, run } from "../data/parts.ts";
 import { tree } from "../hub/flow.ts";
 import { inChromium, launchChromium } from "../support/browser.ts";
 import { fitsItsWidth, openConsole, PHONE, seriousFindings } from "../support/console.ts";
-import { testHub } from "../support/hub.ts";
+import { CAST, testHub } from "../support/hub.ts";
 
 const INTENT = 'Review <img src="/planted.png"> for issues';
+const reader = { id: "reader", groups: ["auditors"] };
 
 inChromium("the console's audit", () => {
   let [browser, hub, room, long] = [];
   beforeAll(async () => {
-    [browser, hub] = await Promise.all([launchChromium(), testHub()]);
+    [browser, hub] = await Promise.all([
+      launchChromium(),
+      testHub({ users: [...CAST.users, reader], audit: { readers: ["auditors"] } }),
+    ]);
     const other = await hub.login("other");
     long = (await hub.api(other, "POST", "rooms", { title: "A long talk" })).body.id;
     // More than a page holds, in bytes.
@@ -29,6 +33,15 @@ inChromium("the console's audit", () => {
     const [download] = await Promise.all([page.waitForEvent("download"), control.click()]);
     return readFileSync(await download.path(), "utf8");
   }
+
+  test("a reader sees the whole journal, and verifies a room that they are not in", async () => {
+    const page = await openConsole(browser, hub, "reader", "/audit?type=delegation.opened");
+    const opened = (await hub.entries()).filter(({ type }) => type === "delegation.opened");
+    await expect.poll(() => shown(page)).toEqual(newestFirst(opened));
+    await page.goto(`${hub.url}/audit?room=${room}`);
+    await page.getByRole("button", { name: /^Verify/ }).click();
+    await page.getByText("Each entry is in the signed tree").waitFor();
+  });
 
   test("an admin filters the journal, opens an entry, and exports every page", async () => {
     const page = await openConsole(browser, hub, "lead", "/audit?until=2999-01-01", { timezoneId: "Asia/Tokyo" });

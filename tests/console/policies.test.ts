@@ -60,4 +60,12 @@ inChromium("the console's policies", () => {
     await page.getByText("Yes, it would be allowed").waitFor();
     expect(await policy.count()).toBe(0);
   });
+
+  test("a log-only policy is shown as such, and so is what it would have done", async () => {
+    const own = await testHub({ policies: policyFolder(onAgent("orchestrator", '@id("tried") @logOnly')) });
+    const page = await openConsole(browser, own, "user", "/policies?chain=user+orchestrator");
+    await page.getByText("Yes, it would be allowed.").waitFor();
+    expect(await page.getByRole("list", { name: "Hops" }).innerText()).toMatch(/Log only\s+tried would deny it/i);
+    await page.getByRole("article", { name: "tried" }).getByText("log only: would deny").waitFor();
+  });
 });
