@@ -7,7 +7,6 @@ import { linesOf } from "../../authority/audit/lines.ts";
 import type { StatementReader } from "../../authority/audit/statement.ts";
 import type { Kept, Verified } from "../../authority/audit/verify.ts";
 import { writeExact } from "../../authority/exact-json.ts";
-import type { SinkStatus } from "../../hub/domain/audit/sinks.ts";
 import { UsageError } from "../failure.ts";
 import { bytesOf, notEmpty, readJsonFile, wholeNumber } from "../input.ts";
 import { examples, table } from "../layout.ts";
@@ -109,6 +108,18 @@ async function erase(
   if (options.json) printJson(done);
   else if (done.erased === 0) print("There was no content left to erase.");
   else print(`Erased the content of ${done.erased} entries, as recorded in entry ${done.records.join(", ")}.`);
+}
+
+interface SinkStatus {
+  id: string;
+  type: string;
+  failing: boolean;
+  delivered: number;
+  lag: { entries: number; seconds: number };
+  checkpoint: number | null;
+  rejected: number;
+  shortened: number;
+  lastError: { message: string; at: string } | null;
 }
 
 async function sinks(options: SignInOptions & { json?: boolean }): Promise<void> {

@@ -1,6 +1,6 @@
 import { ProtobufLogsSerializer } from "@opentelemetry/otlp-transformer";
 import { resourceFromAttributes } from "@opentelemetry/resources";
-import type { Format } from "./post.ts";
+import type { Format } from "./records.ts";
 
 /** OTLP/HTTP logs. A record's body is JSON text, since OTLP's own values cannot hold every number exactly. */
 

@@ -1,27 +1,15 @@
 import { digest } from "../../../authority/claims.ts";
-import type { TreeHead } from "../../../authority/merkle.ts";
 import { withDeadline } from "../../../net/deadline.ts";
 import { headerOf, retryAfterIn, send } from "../../../net/http.ts";
 import { signatureHeaders } from "../../../net/webhook-signature.ts";
 import type { Sink } from "../../platform/config/audit.ts";
-import type { SinkRecord } from "./records.ts";
+import type { Format, Payload } from "./records.ts";
 
 /** One request to a sink, and what its answer means. */
 
 /** @limit Rooms and the journal: A sink has {TIMEOUT_MS} to answer a batch, with at most {MAX_ANSWER_BYTES}. */
 const TIMEOUT_MS = 30_000;
 const MAX_ANSWER_BYTES = 64 * 1024;
-
-export interface Payload {
-  records: SinkRecord[];
-  checkpoint?: TreeHead & { checkpoint: string };
-}
-
-export interface Format {
-  request(sink: Sink, hub: string, payload: Payload): { url: string; headers: Record<string, string>; body: Buffer };
-  /** How many records a successful answer rejects. It throws if the answer is not of this format. */
-  rejected?(contentType: string, body: Buffer): number;
-}
 
 const signedJson: Format = {
   request({ id, url, secret }, hub, { records, checkpoint }) {

@@ -160,7 +160,7 @@ export async function sinkJobs(context: Dependencies): Promise<Job[]> {
   });
 }
 
-export interface SinkStatus extends Pick<Sink, "id" | "type" | "content"> {
+interface SinkStatus extends Pick<Sink, "id" | "type" | "content"> {
   /** The rest of a URL may hold a secret. */
   origin: string;
   delivered: number;
