@@ -7,6 +7,7 @@ import { api, apiUrl, BASE_PATH, body } from "../api/client.ts";
 import { POLL_MS } from "../api/queries.ts";
 import { Quoted } from "../content/quoted.tsx";
 import { visible } from "../content/visible.ts";
+import { useMe } from "../shell/session.tsx";
 import { Copyable } from "../ui/copy.tsx";
 import { counted } from "../ui/names.tsx";
 import { Facts } from "../ui/page.tsx";
@@ -131,6 +132,8 @@ function Unsound({ fault, line }: { fault: string; line?: string }): ReactNode {
 
 export function Proofs({ room }: { room: string }): ReactNode {
   const named = useRoom(room).data;
+  // An audit reader exports a room that they cannot open.
+  const { readsJournal, isAdmin } = useMe();
   const verifying = useLongRead(async (signal, progress) => {
     const { verifyRoom } = await import("./verify-room.ts");
     return verifyRoom({ room, exportUrl: exportUrl(room), keysUrl: KEYS_URL, signal, progress });
@@ -138,13 +141,14 @@ export function Proofs({ room }: { room: string }): ReactNode {
   const { data: verdict, isPending, count, stop } = verifying;
 
   return (
-    named && (
+    (named || (readsJournal && !isAdmin)) && (
       <section className="card stack proofs" aria-label="Proofs">
         <div className="offer">
           <div>
             <h2>This room's proofs</h2>
             <p className="soft">
-              Fetch the export of <Link to={`/rooms/${named.id}`}>the room</Link>, and check it in this browser.
+              Fetch the export of {named ? <Link to={`/rooms/${named.id}`}>the room</Link> : "the room"}, and check it
+              in this browser.
             </p>
           </div>
           <button

@@ -197,14 +197,17 @@ test.concurrent("a sink learns of a restore, and its checkpoint exposes the jour
   await write(hub, "evidence");
   const { length } = await hub.entries();
   const kept = await eventually(() => saved(siem.bodies.find((body) => JSON.parse(body).size >= length).toString()));
-  const jwks = saved(await jwksOf(hub));
+  const { keys } = await jwksOf(hub);
+  // A restore brings a new signing key.
+  const jwks = async () =>
+    saved({ keys: [...new Map([...keys, ...(await jwksOf(hub)).keys].map((one) => [one.kid, one])).values()] });
   const verify = async () =>
     legate([
       "audit",
       "verify",
       saved((await download(hub, "lead", "audit/export")).text),
       "--jwks",
-      jwks,
+      await jwks(),
       "--checkpoint",
       kept,
     ]);

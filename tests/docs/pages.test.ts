@@ -56,6 +56,7 @@ test.each(blocksIn("yaml"))("the config in $page, $heading, loads", ({ text }) =
   const file = join(folder, "legate.yaml");
   writeFileSync(file, /^url:/m.test(text) ? text : `url: http://127.0.0.1:7420\n${text}`);
   const given = { DATABASE_URL: "postgres://127.0.0.1/legate", ENCRYPTION_KEY: "ab".repeat(32) };
+  given.ARCHIVE_SECRET = Buffer.alloc(32).toString("base64");
   const env = new Proxy(given, { get: (_, name: string) => given[name] ?? `the-value-of-${name}` });
   expect(() => loadConfig(file, env)).not.toThrow();
 });
