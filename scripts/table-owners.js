@@ -25,6 +25,7 @@ const OWNERS = {
     "confirmations",
   ],
   "domain/accounts": ["accounts", "account_visits"],
+  "domain/audit": ["audit_sinks"],
   "domain/policy": ["policies"],
   "domain/delegation": ["delegations", "revocations", "stops"],
   "domain/usage": ["usage_cursor", "usage_totals"],

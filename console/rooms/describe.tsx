@@ -209,6 +209,8 @@ function words(entry: Entry): ReactNode[] {
       return [who(target), `was confirmed again by ${asText(data.provider)}`];
     case "room.changed":
       return roomChange(entry);
+    case "policy.logged":
+      return ["A log-only policy would have stopped a message from", who(actor)];
     case "content.erased":
       return [who(actor), `erased the content of ${counted(asList(data.entries).length, "entry", "entries")}`];
     default:

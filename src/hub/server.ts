@@ -7,6 +7,7 @@ import { warnOfDestinations } from "./domain/approvals/check-destinations.ts";
 import { approvalSenders } from "./domain/approvals/senders.ts";
 import { followTlsFrom } from "../net/tls-files.ts";
 import { sweepOverdue } from "./domain/approvals/votes.ts";
+import { sinkJobs } from "./domain/audit/sinks.ts";
 import { sweepCounters } from "./domain/budgets/counters.ts";
 import { forwardedJob } from "./domain/calls/connected/forward.ts";
 import { CallsInFlight } from "./domain/calls/in-flight.ts";
@@ -118,6 +119,7 @@ async function jobsOf(context: Services): Promise<Job[]> {
     cardJob(context),
     maskingJob(store, keys),
     sealJob(context),
+    ...(await sinkJobs(context)),
     retentionJob(context),
     usageJob(context),
     ...(federates ? [{ topic: FEDERATED, alsoOn: ENDINGS, everyMs: 500, run: () => issueReceipts(context) }] : []),

@@ -302,6 +302,10 @@ const MIGRATIONS: Migration[] = [
     create table notices (id text primary key, sent_at bigint not null, topics text not null);
     alter table principals add column disabled_by text;
     create table stops (seq bigint primary key, actor text not null, reason text not null, at bigint not null);
+    create table audit_sinks (
+      id text primary key, node text, seq bigint not null, delivered_at bigint, checkpoint_size bigint,
+      checkpoint_at bigint, failing integer not null, error text, error_at bigint, rejected bigint not null,
+      shortened bigint not null) ${clustered};
   `,
 ];
 
