@@ -87,6 +87,7 @@ export function definitionOf(options: Settings, more: object = {}): object {
 type Show<P> = (hub: HubLink, principal: P, options: Options) => void | Promise<void>;
 
 interface Group<P> {
+  group: Command;
   /** Adds a subcommand that talks to the hub. */
   command(name: string, description: string, ...shown: string[]): Command;
   /** The same, for one principal. */
@@ -137,5 +138,5 @@ export function principalGroup<P extends Principal>(
       else print(kind === "resource" ? `Removed ${id}.` : `Removed ${id}, and revoked its delegations.`);
     });
   }
-  return { command, about, change, addEndings };
+  return { group, command, about, change, addEndings };
 }

@@ -28,7 +28,12 @@ export function withSignIn(command: Command): Command {
     .addOption(fromFile("-c, --config <file>", `sign in from a hub's config (default: ./${DEFAULT_CONFIG})`))
     .addOption(fromFile("--as <id>", "a principal in that config (default: the first admin user)"))
     .addOption(option("--hub <url>", "a hub's URL, in place of a config (default: LEGATE_HUB)"))
-    .addOption(option("--id <id>", "who you are there (default: LEGATE_ID); the secret is LEGATE_SECRET, or in LEGATE_SECRET_FILE"))
+    .addOption(
+      option(
+        "--id <id>",
+        "who you are there (default: LEGATE_ID); the secret is LEGATE_SECRET, or in LEGATE_SECRET_FILE",
+      ),
+    )
     .addOption(option("--token-file <file>", "a platform's token, in place of a secret (default: LEGATE_TOKEN_FILE)"));
 }
 
@@ -60,7 +65,10 @@ function fromEnvironment(options: SignInOptions): Credentials {
   if (!id) throw new UsageError("no id is named: pass --id or set LEGATE_ID, or run `legate login`");
   // The library reads the variable, and refuses it beside LEGATE_SECRET.
   if (byToken) return { hub, id, tokenFile: options.tokenFile };
-  if (!secret) throw new UsageError(`set LEGATE_SECRET to the API key or secret of ${id}, or LEGATE_SECRET_FILE to its file, or pass --token-file`);
+  if (!secret)
+    throw new UsageError(
+      `set LEGATE_SECRET to the API key or secret of ${id}, or LEGATE_SECRET_FILE to its file, or pass --token-file`,
+    );
   return { hub, id, secret };
 }
 

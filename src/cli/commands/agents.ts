@@ -1,6 +1,7 @@
 import { type Command, Option } from "commander";
 import type { AgentCard } from "../../a2a/card/model.ts";
 import type { HubLink } from "../../sdk/hub-link.ts";
+import { UsageError } from "../failure.ts";
 import { notEmpty, readJsonFile, wholeNumber } from "../input.ts";
 import { fromNow, shorten, table } from "../layout.ts";
 import { note, print, printJson } from "../output.ts";

@@ -17,11 +17,12 @@ import {
   withSettings,
 } from "../principals.ts";
 import { signIn } from "../sign-in.ts";
+import { registerUserChecks } from "./user-checks.ts";
 
 /** The fields of the API's user that are shown. `--json` passes on all. */
-type User = Principal & { groups: string[]; apiKey?: string };
+type User = Principal & { groups: string[]; name?: string; email?: string; apiKey?: string };
 
-type UserSettings = Options & Settings & { passwordStdin?: boolean; password?: boolean };
+type UserSettings = Options & Settings & { name?: string; email?: string; passwordStdin?: boolean; password?: boolean };
 
 const MAX_PASSWORD_BYTES = 4096;
 
@@ -42,6 +43,8 @@ async function list(options: Options): Promise<void> {
 function describe(user: User, { json }: Options): void {
   const shown = {
     Id: user.id,
+    Name: user.name,
+    Email: user.email,
     State: stateOf(user),
     Disabled: whereDisabled(user),
     Origin: user.origin,
@@ -63,16 +66,16 @@ async function passwordOf({ passwordStdin, password }: UserSettings): Promise<st
 }
 
 const userDefinition = async (options: UserSettings): Promise<object> =>
-  definitionOf(options, { password: await passwordOf(options) });
+  definitionOf(options, { name: options.name, email: options.email, password: await passwordOf(options) });
 
 const withUserSettings = (command: Command): Command =>
-  withSettings(command, ["scope", "groups", "budgets"]).option(
-    "--password-stdin",
-    "read a password, for signing in with a browser, from standard input",
-  );
+  withSettings(command, ["scope", "groups", "budgets"])
+    .option("--name <name>", "the name that people see")
+    .option("--email <address>", "where their notifications go")
+    .option("--password-stdin", "read a password, for signing in with a browser, from standard input");
 
 export function registerUsers(program: Command): void {
-  const { command, about, change, addEndings } = principalGroup<User>(program, {
+  const { group, command, about, change, addEndings } = principalGroup<User>(program, {
     kind: "user",
     description: "add and manage the people who hand out work and approve it",
     sample: "analyst",
@@ -104,4 +107,5 @@ export function registerUsers(program: Command): void {
     .option("--no-password", "remove the password")
     .action(async (id, options) => void (await change(id, await userDefinition(options), options)));
   addEndings();
+  registerUserChecks(group);
 }

@@ -67,6 +67,6 @@ export async function serveMetrics(
   if (!context.config.metrics) return undefined;
   const app = Fastify({ requestTimeout: 10_000, forceCloseConnections: true });
   metricsRoute(app, context, relays);
-  await app.listen(context.config.metrics.listen);
+  await app.listen({ ...context.config.metrics.listen });
   return app;
 }

@@ -1,8 +1,8 @@
-import type { Job } from "../../platform/cluster/scheduler.ts";
-import type { Uses } from "../services.ts";
-import { digestOf } from "./compile.ts";
-import { readPolicyFiles } from "./files.ts";
-import { reloadPolicies } from "./in-force.ts";
+import { digestOf } from "../domain/policy/compile.ts";
+import { readPolicyFiles } from "../domain/policy/files.ts";
+import type { Uses } from "../domain/services.ts";
+import type { Job } from "../platform/cluster/scheduler.ts";
+import { reload } from "./reload.ts";
 
 /** Differs whenever the folder does, also in why it cannot be read. */
 function stateOf(folder: string | undefined): string {
@@ -18,7 +18,7 @@ function stateOf(folder: string | undefined): string {
  * node sees is an edit, and is put in force. What it finds at its start may be a copy that is about to be replaced, so
  * that removes nothing until it has lasted for `settle`.
  */
-export function policyWatchJobs(context: Uses<"store" | "config" | "log">): Job[] {
+export function policyWatchJobs(context: Uses<"store" | "config" | "keys" | "log">): Job[] {
   const { policies: folder, watchPolicies } = context.config;
   if (!watchPolicies) return [];
   const settledAt = performance.now() + watchPolicies.settle;
@@ -32,7 +32,7 @@ export function policyWatchJobs(context: Uses<"store" | "config" | "log">): Job[
     // A folder that is being written may lack a file, so it must read the same twice.
     if (seen !== before || seen === applied) return;
     if (applied === undefined && seen === atStart && performance.now() < settledAt) return;
-    const outcome = await reloadPolicies(context);
+    const outcome = await reload(context, undefined);
     applied = seen;
     if ("faults" in outcome)
       context.log.error({ faults: outcome.faults }, "the policy folder is refused, and the old policies stay in force");
