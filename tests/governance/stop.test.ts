@@ -114,6 +114,20 @@ onEachDatabase("stopping", (engine) => {
     expect(await statusOf(hub, fresh.delegation_id)).toBe("active");
   });
 
+  test("no chain is explained as allowed during a stop, and policies can still be tried", async () => {
+    const explain = async (...chain) => (await hub.apiAs("lead", "POST", "policies/explain", { chain })).body;
+    const stopped = (afterwards) => ({
+      outcome: "deny",
+      hops: [{ rule: "hub_stopped", reason: expect.stringMatching(`${REASON}.*would ${afterwards}`) }],
+    });
+    await stop(hub);
+    expect(await explain("user", "specialist")).toMatchObject(stopped("be allowed"));
+    expect(await explain("user", "intern")).toMatchObject(stopped("wait"));
+    expect((await explain("user", "repos")).hops).toMatchObject([{ rule: "no_delegation" }]);
+    await resume(hub);
+    expect((await explain("user", "specialist")).outcome).toBe("allow");
+  });
+
   test("only an admin stops or resumes, and has to say why", async () => {
     expect((await hub.apiAs("user", "POST", "stop", { reason: REASON })).status).toBe(403);
     expect((await hub.api(undefined, "GET", "stop")).status).toBe(401);

@@ -7,7 +7,17 @@ import { leftOf, within } from "../budgets/rules.ts";
 import { checkInput } from "../calls/input.ts";
 import { findDefinition } from "../calls/mcp/definitions.ts";
 import { allOperations, type Input } from "../calls/operations.ts";
-import { type Bounds, boundsOf, callTooWide, type Denial, deny, narrow, unknownResource } from "../delegation/rules.ts";
+import {
+  type Bounds,
+  boundsOf,
+  callTooWide,
+  type Denial,
+  deny,
+  hubStopped,
+  narrow,
+  unknownResource,
+} from "../delegation/rules.ts";
+import { stopInForce } from "../delegation/stop.ts";
 import { type Principal, startingScope } from "../directory/principal.ts";
 import { activePrincipal } from "../directory/principals.ts";
 import { evaluateCall } from "./call.ts";
@@ -72,6 +82,16 @@ async function explainCall(
     callTooWide(checked, access.scope, by.id, target) ??
     (await evaluateCall(sql, { ...access, scope }, operation, input, paths));
   return { ...verdict, scope };
+}
+
+/** A stop refuses the first hop of a chain that nothing else does. What is behind it is told, so that a policy can be tried. */
+async function underStop(sql: Sql, hops: Hop[]): Promise<Hop[]> {
+  const [stop, [first]] = [await stopInForce(sql), hops];
+  if (!stop || !first) return hops;
+  const { rule, reason } = hubStopped(stop.reason);
+  const afterwards = worstOutcome(hops) === "wait" ? "wait for approval" : "be allowed";
+  const why = `${reason} (after a resume, this chain would ${afterwards})`;
+  return [{ ...first, outcome: "deny", rule, reason: why, policies: [], gates: [] }];
 }
 
 /** Answers "would this be allowed, and why?" with the decision's own rules and policies, and changes nothing. */
@@ -152,7 +172,7 @@ export async function explain(
     hops.push({ ...hop, outcome: verdict.outcome, policies, gates: verdict.gates });
     [from, parent] = [target, bounds as Bounds];
   }
-  return hops;
+  return underStop(sql, hops);
 }
 
 export const worstOutcome = (hops: Hop[]): Hop["outcome"] =>
