@@ -60,6 +60,16 @@ test.each([
     "config_error",
     "kind agent",
   ],
+  [
+    "a workload whose issuer needs a restart",
+    {
+      workloadIssuers: [{ id: "cluster", issuer: "https://cluster.example", jwks: "keys.json" }],
+      agents: [agent("more", { workload: { issuer: "cluster", subject: "system:serviceaccount:agents:more" } })],
+    },
+    "",
+    "config_error",
+    "agents[0].workload: this node was started without the issuer cluster",
+  ],
 ])("%s changes nothing", async (_, settings, policy, code, message) => {
   const { hub, admin, write, state } = scene;
   const before = await state();

@@ -5,6 +5,7 @@ import type { PolicySet } from "../domain/policy/compile.ts";
 import { putInForce, readPolicies, refuse } from "../domain/policy/in-force.ts";
 import type { Uses } from "../domain/services.ts";
 import { type Config, ConfigError, configOf, type HubConfig } from "../platform/config/schema.ts";
+import { workloadFault } from "../platform/config/workload.ts";
 
 /** What a reload did. */
 export interface Reloaded {
@@ -28,6 +29,18 @@ function differences(running: Config, wanted: Config): string[] {
   return keys.filter((key) => !isDeepStrictEqual(running[key], wanted[key])).sort();
 }
 
+/** Issuers change only at a start, and a principal that trades its secret for an unknown one could not sign in. */
+function checkIssuers(config: Config): void {
+  const faults = (["users", "agents", "resources"] as const).flatMap((list) =>
+    config[list].flatMap(({ workload }, index) =>
+      workload && workloadFault(config.workloadIssuers, workload)
+        ? `${list}[${index}].workload: this node was started without the issuer ${workload.issuer} as the file has it; restart the hub, since a reload does not apply workloadIssuers`
+        : [],
+    ),
+  );
+  if (faults.length > 0) throw new ConfigError(faults.join("\n"));
+}
+
 /**
  * Puts a config's principals and its policy folder in force, in one transaction. Without `read`, it is the folder alone:
  * the settings that a node started with may be older than the database. Any fault is journaled, and changes nothing.
@@ -38,6 +51,7 @@ async function reloadNow(context: Dependencies, read: (() => HubConfig) | undefi
     const wanted = read ? configOf(read()) : running;
     const { users, agents, resources, policies } = wanted;
     const config = { ...running, users, agents, resources, policies };
+    checkIssuers(config);
     const loaded = await readPolicies(store, config, read !== undefined);
     if ("faults" in loaded)
       return { rule: "policy_error", ...(await store.write((batch) => refuse(batch, loaded, actor))) };
