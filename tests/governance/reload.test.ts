@@ -95,3 +95,12 @@ test("settings that a program has changed are not replaced by the file's, but by
   expect((await state())[0]).toEqual([["own", ["notes:*"], false]]);
   expect((await hub.reload({ url, users: [lead] })).principals).toMatchObject({ removed: ["own"] });
 });
+
+test("the watch follows the policy folder that a reload names", async () => {
+  const watchPolicies = { interval: "10ms", settle: "1h" };
+  const { hub, admin, url } = await served((settings) => ({ ...settings, watchPolicies }));
+  const policies = tempFolder();
+  await hub.reload({ url, users: [lead], agents: [agent("kept")], policies, watchPolicies });
+  writeFileSync(join(policies, "rules.cedar"), onAgent("kept"));
+  await expect.poll(async () => (await admin.api("GET", "policies")).items).toHaveLength(1);
+});

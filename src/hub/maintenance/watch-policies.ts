@@ -19,16 +19,17 @@ function stateOf(folder: string | undefined): string {
  * that removes nothing until it has lasted for `settle`.
  */
 export function policyWatchJobs(context: Uses<"store" | "config" | "keys" | "log">): Job[] {
-  const { policies: folder, watchPolicies } = context.config;
+  const { watchPolicies } = context.config;
   if (!watchPolicies) return [];
   const settledAt = performance.now() + watchPolicies.settle;
-  const atStart = stateOf(folder);
+  const atStart = stateOf(context.config.policies);
   let seen = atStart;
   let applied: string | undefined;
 
   async function run(): Promise<void> {
     const before = seen;
-    seen = stateOf(folder);
+    // A reload may have named another folder.
+    seen = stateOf(context.config.policies);
     // A folder that is being written may lack a file, so it must read the same twice.
     if (seen !== before || seen === applied) return;
     if (applied === undefined && seen === atStart && performance.now() < settledAt) return;
