@@ -3,6 +3,7 @@ import { decodeJwt, generateKeyPair, UnsecuredJWT } from "jose";
 import { afterEach, beforeAll, describe, expect, test, vi } from "vitest";
 import { checkConfig } from "../../src/hub/platform/config/schema.ts";
 import { connect } from "../../src/hub/platform/store/connection.ts";
+import { legate, signedIn } from "../support/cli.ts";
 import { onEachDatabase } from "../support/databases.ts";
 import { CAST, testHub } from "../support/hub.ts";
 import { freePort } from "../support/ports.ts";
@@ -394,6 +395,25 @@ test("users are checked at the interval while they have anything, and none stays
   at.idp.state.intercept = undefined;
   const accounts = await (await at.idp.signIn(at.hub, holder.sub)).open(`${at.hub.url}/api/v1/accounts`);
   expect(JSON.parse(accounts.text).items).toMatchObject([{ resource: "git", connectedAt: expect.any(String) }]);
+});
+
+test("legate users shows and checks a user, whose suspension outlasts enable and a reload", async () => {
+  const at = await scene();
+  const users = async (...args) => (await legate(["users", ...args], { env: signedIn(at.hub.as("lead")) })).stdout;
+  const kim = await at.busy();
+  expect(await users("confirmation", kim.id)).toMatch(/STATUS.*\n\S+ +confirmed/);
+  at.idp.people.delete(kim.sub);
+  expect(await users("check", kim.id)).toMatch(/STATUS.*\n\S+ +refused/);
+  for (const disabled of [true, false])
+    expect((await at.hub.api(await at.hub.login("lead"), "PATCH", `users/${kim.id}`, { disabled })).body).toMatchObject(
+      { disabled },
+    );
+  expect(await at.admin("POST", "policies/reload")).toMatchObject({ policiesChanged: false });
+  expect(await at.admin("GET", `users/${kim.id}`)).toMatchObject({ scope: [], groups: [] });
+  expect([(await at.view(kim)).status, await kim.has()]).toEqual(["refused", NOTHING]);
+  expect(await users("add", "analyst", "--name", "Data Analyst", "--email", "analyst@example.com")).toMatch(
+    /Name +Data Analyst\nEmail +analyst@example.com/,
+  );
 });
 
 test("the bound must leave room for a check to fail", () => {
