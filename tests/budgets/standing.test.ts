@@ -127,6 +127,14 @@ onEachDatabase("standing grants", (engine) => {
     await expect(client.redeemGrant(request, callback.replace("iss=", "iss=x"))).rejects.toThrow("does not answer");
   });
 
+  test("a budget that would be lost on the way starts no run and asks for no consent", async () => {
+    const grant = await consent();
+    for (const budget of [{ usd: undefined }, new Map([["usd", 1]])]) {
+      await expect(client.run(grant, () => "ran", { budget })).rejects.toThrow(/^budget (has|must)/);
+      expect(() => client.requestGrant({ budget })).toThrow(/^budget (has|must)/);
+    }
+  });
+
   test("a run is within its grant, and needs that grant's refresh token and agent", async () => {
     const grant = await consent({ ttl: 600 });
     const run = await start(grant);

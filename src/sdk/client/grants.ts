@@ -10,6 +10,7 @@ import { Leases } from "../agent/leases.ts";
 import { isTransient, LegateError } from "../error.ts";
 import { HUB_BACKOFF, type HubLink } from "../hub-link.ts";
 import { untilApproved } from "../polling.ts";
+import { budgetOf } from "./route.ts";
 
 /** @limit Library and CLI: While the hub is away, starting or closing a run is tried {ATTEMPTS} times. */
 const ATTEMPTS = 12;
@@ -75,7 +76,8 @@ export interface Grants {
   run<Result>(grant: Grant, job: Job<Result>, options?: RunOptions): Promise<Result>;
 }
 
-function fieldsOf({ scope, intent, ttl, budget }: Terms): Record<string, string | undefined> {
+function fieldsOf(terms: Terms): Record<string, string | undefined> {
+  const [{ scope, intent, ttl }, budget] = [terms, budgetOf(terms)];
   const scopes = Array.isArray(scope) ? scope.join(" ") : scope;
   // The hub reads an empty scope as none named, which would give more, not less.
   if (scopes === "") throw new LegateError("invalid_scope", "scope is empty; name one, or leave it out");

@@ -80,7 +80,7 @@ function declared(work: Work | undefined): { skill?: string; content?: string } 
 }
 
 /** Read here, since JSON would drop an amount that is `undefined`, and all that a `Map` holds. */
-function budgetOf({ budget: given }: HandoffOptions): Budget | undefined {
+export function budgetOf({ budget: given }: Pick<HandoffOptions, "budget">): Budget | undefined {
   if (given === undefined) return undefined;
   const budget = readBudget(Symbol.iterator in Object(given) ? undefined : given);
   if (typeof budget === "string") throw new LegateError("invalid_request", `budget ${budget}`);
