@@ -1,6 +1,7 @@
 import { createClient } from "legate/client";
 import { beforeAll, expect, test, vi } from "vitest";
 import { CALLBACK, clientOf, codeRequest, PASSWORD, visitor } from "../identity/sign-in-parties.ts";
+import { stopped } from "../support/agents.ts";
 import { onEachDatabase } from "../support/databases.ts";
 import { onAgent } from "../support/policies.ts";
 import { shop } from "./scene.ts";
@@ -165,6 +166,18 @@ onEachDatabase("standing grants", (engine) => {
     await start(grant, { delegation_ttl: 1 });
     expect((await start(grant)).rule).toBe("fan_out");
     await vi.waitUntil(async () => (await start(grant)).access_token, { timeout: 10_000, interval: 200 });
+  });
+
+  test("revoking the grant aborts the signal of a run", async () => {
+    async function job(run) {
+      await hub.apiAs("user", "POST", `grants/${(await listed()).id}/revoke`);
+      await stopped(run);
+      throw run.signal.reason;
+    }
+    await expect(client.run(await consent(), job, { leaseSeconds: 1 })).rejects.toMatchObject({
+      code: "parent_ended",
+      message: "the run has ended: it is revoked",
+    });
   });
 
   test("a grant that was bound to a key starts runs only with a key, which may be another process's", async () => {

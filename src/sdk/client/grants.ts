@@ -60,7 +60,7 @@ export interface RunContext extends Authority, Pick<TaskContext, "budget" | "rep
   readonly delegation: string;
   readonly room: string;
   readonly scope: readonly string[];
-  /** Aborts with the `signal` option, and when the run's function has ended. */
+  /** Aborts with the `signal` option, when the run's function has ended, and soon after the hub has ended the run. */
   readonly signal: AbortSignal;
 }
 
@@ -136,6 +136,20 @@ async function retrying<T>(request: () => Promise<T>, signal?: AbortSignal): Pro
   }
 }
 
+/** Aborts `over` once the hub has ended the run, or no longer lets this agent read it. */
+async function watch(link: HubLink, delegation: string, everyMs: number, over: AbortController): Promise<void> {
+  const { signal } = over;
+  while (!signal.aborted) {
+    try {
+      await sleep(everyMs, undefined, { signal, ref: false });
+      const { status } = await link.api<{ status: string }>("GET", `delegations/${delegation}`, undefined, signal);
+      if (status !== "active") over.abort(new LegateError("parent_ended", `the run has ended: it is ${status}`));
+    } catch (error) {
+      if (!isTransient(error)) over.abort(error);
+    }
+  }
+}
+
 async function run<Result>(link: HubLink, grant: Grant, job: Job<Result>, options: RunOptions = {}): Promise<Result> {
   if (typeof grant?.refreshToken !== "string" || typeof job !== "function")
     throw new LegateError("invalid_request", "run takes the value that redeemGrant gave, and then a function");
@@ -149,6 +163,7 @@ async function run<Result>(link: HubLink, grant: Grant, job: Job<Result>, option
 
   let outcome: { state: string; text?: string } = { state: "completed" };
   leases.hold(delegation);
+  void watch(link, delegation, (leases.seconds * 1000) / 3, over);
   try {
     signal.throwIfAborted();
     const authority = authorityOf(link, { signal }, () => held.get());
