@@ -16,7 +16,12 @@ onEachDatabase("reported usage", (engine) => {
       scope: ["*"],
       delegatesTo: ["*"],
     }));
-    hub = await shop({ engine, agents });
+    const period = [{ unit: "credits", limit: 100, per: "366d" }];
+    hub = await shop({
+      engine,
+      agents: [...agents, { id: "payer", scope: ["*"], budgets: period }],
+      budgets: { other: period },
+    });
   });
   const report = (task, usage, id?, token = task.token) =>
     hub.api(token, "POST", `delegations/${task.id}/usage`, { id, usage });
@@ -79,6 +84,18 @@ onEachDatabase("reported usage", (engine) => {
     await hub.decide(id, "lead", "deny");
     expect((await attempt()).body.detail).toContain("was not approved");
     await hub.use("");
+  });
+
+  test("after a revocation, a report counts against no period but the agent's own", async () => {
+    const root = await hub.start({ credits: 50 }, "payer", "other");
+    await report(root, { credits: 10 });
+    await hub.apiAs("other", "POST", `delegations/${root.id}/revoke`);
+    const late = await report(root, { credits: 1000 }, undefined, await hub.login("payer"));
+    expect(late.body.budget.credits).toEqual({ limit: 50, spent: 1010, reported: 1010 });
+    expect((await hub.start(undefined, "payer")).rule).toBe("budget_exceeded");
+    const next = await hub.start(undefined, "orchestrator", "other");
+    expect(next.rule).toBeUndefined();
+    expect((await next.view()).budgetLeft).toEqual({ credits: 90 });
   });
 
   test("for five minutes after the end, the agent's own credentials report, and the task's token does not", async () => {

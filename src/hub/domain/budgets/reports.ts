@@ -39,7 +39,11 @@ async function record(batch: Batch, delegation: Delegation, { id, usage }: Repor
       : new Problem("conflict", "report_changed", `the report ${id} had other amounts; give each report its own id`);
   const refusal = await whyNoReport(batch, delegation);
   if (refusal) return refusal;
-  count(batch, await countersOf(batch, delegation, batch.now), amounts, "reported");
+  // Revoking must stop an agent from using up what others have for later work.
+  const counters = (await countersOf(batch, delegation, batch.now)).filter(
+    ({ kind, holder }) => delegation.status !== "revoked" || kind !== "period" || holder === delegation.to,
+  );
+  count(batch, counters, amounts, "reported");
   if (id !== undefined) rememberReport(batch, delegation.id, id, amounts, delegation.expiresAt + LATE_REPORT_MS);
   const data = { usage, report: id };
   await append(batch, { type: "usage.reported", source: "reported", actor: delegation.to, ...under(delegation), data });
