@@ -1,6 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { createGuard } from "legate/guard";
-import { describe, expect, test } from "vitest";
+import { describe, expect, test, vi } from "vitest";
 import { mcpClient } from "../mcp/client.ts";
 import { messageOn, rpc, serve, stopped, testAgents } from "../support/agents.ts";
 import { legate, signedIn } from "../support/cli.ts";
@@ -80,6 +80,21 @@ describe.each(["direct", "gateway"])("the library, %s", (via) => {
       expect(second).toMatch(via === "direct" ? /another budget/ : /^[\da-f-]{36}$/);
     }
   });
+});
+
+test("a direct retry gets its task after the user has raised the budget", async () => {
+  const { target, scope, runs } = job({ specialist: (task) => task.requestBudget({ usd: 20 }, "One more refund") });
+  const work = { input: { target }, messageId: randomUUID() };
+  const send = async (usd) =>
+    (await client.handoff("specialist", { via: "direct", scope, budget: { usd } })).send(work);
+  const first = send(10);
+  const asked = async () =>
+    runs[0] && (await hub.api(login, "GET", `approvals?room=${runs[0].task.room}`)).body.items[0];
+  await hub.api(login, "POST", `approvals/${(await vi.waitUntil(asked, 10_000)).id}/decision`, { decision: "approve" });
+  const { task } = await first;
+  expect((await runs[0].task.budget()).budget.usd.limit).toBe(20);
+  expect([(await send(10)).task.id, runs.length]).toEqual([task.id, 1]);
+  await expect(send(15)).rejects.toThrow("another budget");
 });
 
 describe("a budget that cannot apply is refused", () => {

@@ -22,6 +22,9 @@ const MAX_WAITING_REPORTS = 100;
 const END_RETRIES = 25;
 const END_BACKOFF: Backoff = { firstMs: 500, maxMs: 30_000 };
 
+/** A delegation's `budget`, as the API gives it. */
+export type Limits = Record<string, { limit: unknown }>;
+
 interface OpenQuestion {
   settled(signal: AbortSignal): Promise<{ status: string; answer: unknown }>;
   /** Reports an answer that came as an A2A message. Throws if another came first, or it is not the sender's to give. */
@@ -40,6 +43,8 @@ export class Assignment {
   readonly relayed: boolean;
   /** The user's original request. */
   intent = "";
+  /** What a direct task began with, before any approval raised it. */
+  firstLimits: Limits = {};
   readonly #link: HubLink;
   readonly #leases: Leases;
   readonly #task: string;
@@ -69,7 +74,12 @@ export class Assignment {
       await this.heldToken();
       const started = this.relayed
         ? undefined
-        : await this.#report<{ rootIntent: string }>({ event: "started", skill, lease: this.#leases.seconds });
+        : await this.#report<{ rootIntent: string; budget?: Limits }>({
+            event: "started",
+            skill,
+            lease: this.#leases.seconds,
+          });
+      this.firstLimits = started?.budget ?? {};
       this.intent = started?.rootIntent ?? String(message.metadata?.[INTENT_KEY]);
     } catch (error) {
       if (!(error instanceof LegateError)) throw error;

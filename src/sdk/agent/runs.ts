@@ -11,7 +11,7 @@ import { scopeRefusal } from "../guard/request-guard.ts";
 import { type Access, ownerOf, type Verifier } from "../guard/verifier.ts";
 import type { HubLink } from "../hub-link.ts";
 import { currentTrace, startSpan, within } from "../trace.ts";
-import { Assignment } from "./assignment.ts";
+import { Assignment, type Limits } from "./assignment.ts";
 import { type Caller, isOwner, mayRead, requireLive, requireOpener, requireScope } from "./caller.ts";
 import { contextFor } from "./context.ts";
 import { type Definition, type Skill, scopeOf, skillFor } from "./definition.ts";
@@ -69,17 +69,16 @@ function repeated({ access }: Caller, { opener, run }: Opening): Promise<Run> {
 
 /** A direct handoff's budget is in its delegation and not in its message, so the digest does not tell two budgets apart. */
 async function withSameBudget(link: HubLink, { access }: Caller, run: Run): Promise<Run> {
-  async function limitsOf({ delegation }: Access): Promise<Map<string, unknown>> {
-    const { budget } = await link.api<{ budget: Record<string, { limit: unknown }> }>(
-      "GET",
-      `delegations/${delegation}`,
-    );
-    return new Map(Object.entries(budget).map(([unit, { limit }]) => [unit, limit]));
-  }
-  const [first, again] = await Promise.all([run.assignment.access, access].map(limitsOf)).catch((error: Error) => {
+  const limitsOf = async ({ delegation }: Access): Promise<Map<string, Limits[string]>> =>
+    new Map(Object.entries((await link.api<{ budget: Limits }>("GET", `delegations/${delegation}`)).budget));
+  const { access: opener, firstLimits } = run.assignment;
+  const [now, again] = await Promise.all([limitsOf(opener), limitsOf(access)]).catch((error: Error) => {
     throw new A2AError("UNAVAILABLE", `the hub could not say whether this is a retry: ${error.message}`);
   });
-  if (isDeepStrictEqual(first, again)) return run;
+  // After a raise, a retry has the limits that were first given to it, and inherits the raised ones from above.
+  const isSame = (unit: string): boolean =>
+    [now.get(unit), firstLimits[unit]].some((known) => known && isDeepStrictEqual(known.limit, again.get(unit)?.limit));
+  if ([...now.keys(), ...again.keys()].every(isSame)) return run;
   throw invalidParams({
     field: "message.messageId",
     description: "has opened a task with another budget; for new work, send a new messageId",
