@@ -168,6 +168,18 @@ onEachDatabase("standing grants", (engine) => {
     await vi.waitUntil(async () => (await start(grant)).access_token, { timeout: 10_000, interval: 200 });
   });
 
+  test("a run whose lease lapses fails with all below it, and its grant goes on", async () => {
+    const grant = await consent();
+    const [dead, live] = [await start(grant, { task: "a", lease: 1 }), await start(grant, { task: "b", lease: 600 })];
+    const child = (await hub.delegate(dead.access_token, "specialist")).body;
+    // The hub lets no lease lapse in its first seconds.
+    await vi.waitUntil(async () => (await view(dead.delegation_id)).endedAt, { timeout: 20_000, interval: 200 });
+    expect(await view(dead.delegation_id)).toMatchObject({ status: "closed", outcome: "failed" });
+    expect((await view(child.delegation_id)).status).toBe("closed");
+    expect((await view(live.delegation_id)).status).toBe("active");
+    expect(await client.run(grant, () => "ran")).toBe("ran");
+  });
+
   test("revoking the grant aborts the signal of a run", async () => {
     async function job(run) {
       await hub.apiAs("user", "POST", `grants/${(await listed()).id}/revoke`);
