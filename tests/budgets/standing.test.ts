@@ -1,6 +1,7 @@
 import { createClient } from "legate/client";
 import { beforeAll, expect, test, vi } from "vitest";
 import { CALLBACK, clientOf, codeRequest, PASSWORD, visitor } from "../identity/sign-in-parties.ts";
+import { stopped } from "../support/agents.ts";
 import { onEachDatabase } from "../support/databases.ts";
 import { onAgent } from "../support/policies.ts";
 import { shop } from "./scene.ts";
@@ -127,6 +128,14 @@ onEachDatabase("standing grants", (engine) => {
     await expect(client.redeemGrant(request, callback.replace("iss=", "iss=x"))).rejects.toThrow("does not answer");
   });
 
+  test("a budget that would be lost on the way starts no run and asks for no consent", async () => {
+    const grant = await consent();
+    for (const budget of [{ usd: undefined }, new Map([["usd", 1]])]) {
+      await expect(client.run(grant, () => "ran", { budget })).rejects.toThrow(/^budget (has|must)/);
+      expect(() => client.requestGrant({ budget })).toThrow(/^budget (has|must)/);
+    }
+  });
+
   test("a run is within its grant, and needs that grant's refresh token and agent", async () => {
     const grant = await consent({ ttl: 600 });
     const run = await start(grant);
@@ -157,6 +166,30 @@ onEachDatabase("standing grants", (engine) => {
     await start(grant, { delegation_ttl: 1 });
     expect((await start(grant)).rule).toBe("fan_out");
     await vi.waitUntil(async () => (await start(grant)).access_token, { timeout: 10_000, interval: 200 });
+  });
+
+  test("a run whose lease lapses fails with all below it, and its grant goes on", async () => {
+    const grant = await consent();
+    const [dead, live] = [await start(grant, { task: "a", lease: 1 }), await start(grant, { task: "b", lease: 600 })];
+    const child = (await hub.delegate(dead.access_token, "specialist")).body;
+    // The hub lets no lease lapse in its first seconds.
+    await vi.waitUntil(async () => (await view(dead.delegation_id)).endedAt, { timeout: 20_000, interval: 200 });
+    expect(await view(dead.delegation_id)).toMatchObject({ status: "closed", outcome: "failed" });
+    expect((await view(child.delegation_id)).status).toBe("closed");
+    expect((await view(live.delegation_id)).status).toBe("active");
+    expect(await client.run(grant, () => "ran")).toBe("ran");
+  });
+
+  test("revoking the grant aborts the signal of a run", async () => {
+    async function job(run) {
+      await hub.apiAs("user", "POST", `grants/${(await listed()).id}/revoke`);
+      await stopped(run);
+      throw run.signal.reason;
+    }
+    await expect(client.run(await consent(), job, { leaseSeconds: 1 })).rejects.toMatchObject({
+      code: "parent_ended",
+      message: "the run has ended: it is revoked",
+    });
   });
 
   test("a grant that was bound to a key starts runs only with a key, which may be another process's", async () => {
