@@ -9,6 +9,7 @@ import { afterEach, beforeEach, expect, test, vi } from "vitest";
 import { oauthClient } from "../../src/a2a/oauth-client.ts";
 import { callAgent } from "../../src/a2a/remote.ts";
 import { discover } from "../../src/hub/domain/credentials/providers/discovery.ts";
+import { askProvider } from "../../src/hub/domain/credentials/providers/refresh.ts";
 import { guardedConnector, guardedDispatcher } from "../../src/net/address-guard.ts";
 import { send } from "../../src/net/http.ts";
 import { throughProxy } from "../../src/net/proxy.ts";
@@ -152,4 +153,22 @@ test("legate connect signs in and opens its WebSocket through it", async () => {
   expect(running.child.exitCode, running.output.stderr).toBeNull();
   const { result } = await hub.to("dials").send(mock.job(completes).message());
   expect(result.task.status.state).toBe(state("completed"));
+});
+
+test.each([
+  ["refused.test", false],
+  ["inside.test", true],
+])("a check of a user that gets no reply from %s may have spent their token: %s", async (host, maybeSpent) => {
+  const server = createServer((request, response) => {
+    if (request.method === "POST") return response.destroy();
+    const metadata = { issuer, jwks_uri: `${issuer}/jwks`, token_endpoint: `http://${host}:${port}/token` };
+    response.writeHead(200, { "content-type": "application/json", connection: "close" }).end(JSON.stringify(metadata));
+  });
+  await once(server.listen(0, "127.0.0.1"), "listening");
+  closeAfter({ close: () => server.close() });
+  const { port } = server.address();
+  const issuer = `http://127.0.0.1:${port}`;
+  const answer = await askProvider({ id: "corp", issuer, clientId: "hub" }, { sub: "kim", token: "t" }, async () => {});
+  expect(asked).toEqual([`${host}:${port}`]);
+  expect(answer).toMatchObject({ is: "missing", maybeSpent });
 });

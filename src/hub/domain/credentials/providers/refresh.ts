@@ -1,4 +1,5 @@
 import * as oidc from "openid-client";
+import { NetworkError } from "../../../../net/network-error.ts";
 import type { Provider } from "../../../platform/config/providers.ts";
 import { type Discovered, discover, unavailable } from "./discovery.ts";
 import { type Person, personFrom } from "./person.ts";
@@ -12,8 +13,6 @@ export type Answer =
   | { is: "refused" }
   /** With `maybeSpent`, the provider may have replaced the token in a reply that was lost. */
   | { is: "missing"; problem: string; maybeSpent: boolean };
-
-const NEVER_SENT = /^(ECONNREFUSED|ENOTFOUND|EAI_AGAIN|E(HOST|NET)UNREACH|UND_ERR_CONNECT_TIMEOUT)$|CERT/;
 
 function statusOf(error: unknown): number | undefined {
   if (error instanceof oidc.ResponseBodyError || error instanceof oidc.WWWAuthenticateChallengeError)
@@ -37,7 +36,8 @@ function answerFrom(provider: Provider, error: unknown): Answer {
   if (error instanceof oidc.ResponseBodyError && error.error === "invalid_grant" && error.status < 500)
     return { is: "refused" };
   const turnedAway = status !== undefined && ((status >= 300 && status < 500) || status === 503);
-  const neverSent = NEVER_SENT.test(String(((error as Error).cause as { code?: string } | undefined)?.code));
+  const { cause } = error as Error;
+  const neverSent = cause instanceof Error && !new NetworkError(provider.issuer, cause).maybeSent;
   return { is: "missing", problem: problemOf(provider, error), maybeSpent: !turnedAway && !neverSent };
 }
 
