@@ -1,5 +1,6 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
+import { Ajv } from "ajv";
 import { expect, test } from "vitest";
 import { parse } from "yaml";
 import { loadPolicies } from "../../src/hub/domain/policy/files.ts";
@@ -22,4 +23,23 @@ test("the nodes' config loads with what Compose gives them, and trusts the balan
   expect(Number.parseInt(services.node1.stop_grace_period, 10) * 1000).toBeGreaterThan(
     config.shutdown.delay + config.shutdown.timeout + 10_000,
   );
+});
+
+const fitsChart = new Ajv({ strict: false }).compile(
+  JSON.parse(readFileSync(inDeploy("chart/values.schema.json"), "utf8")),
+);
+
+test.each([
+  ["Slack's URL", (slack) => ({ approvals: { notify: [{ slack }] } })],
+  ["a webhook's secret", (secret) => ({ approvals: { notify: [{ secret }] } })],
+  ["an SMTP password", (password) => ({ approvals: { notify: [{ email: { password } }] } })],
+  ["a sink's secret", (secret) => ({ audit: { sinks: [{ secret }] } })],
+  ["a sink's credential", (authorization) => ({ audit: { sinks: [{ headers: { authorization, tenant: "a" } }] } })],
+  ["the key of a client certificate", (key) => ({ agents: [{ auth: { tls: { key } } }] })],
+])("the chart keeps %s out of its ConfigMap", (_, configWith) => {
+  const defaults = parse(readFileSync(inDeploy("chart/values.yaml"), "utf8"));
+  const image = { ...defaults.image, repository: "legate" };
+  const values = { ...defaults, url: "https://hub.example.com", secretName: "legate", image };
+  const fits = (secret) => fitsChart({ ...values, config: configWith(secret) });
+  expect([fits(`\${NAME}`), fits("-----BEGIN a secret")]).toEqual([true, false]);
 });
