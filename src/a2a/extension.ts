@@ -46,6 +46,9 @@ export const CHAIN_KEY = "legate/chain";
 export const INTENT_KEY = "legate/intent";
 export const DELEGATION_KEY = "legate/delegation";
 
+/** On a request of the hub's: it takes the task for resumable, and so may send this first message more than once. */
+export const RESUMABLE_KEY = "legate/resumable";
+
 /** In the `_meta` of an MCP tool result that is the hub's own refusal. */
 export const RULE_KEY = "legate/rule";
 

@@ -4,6 +4,7 @@ import { readJson, sendJson } from "../../a2a/bindings/http-server.ts";
 import { restError } from "../../a2a/bindings/rest.ts";
 import type { AgentCard } from "../../a2a/card/model.ts";
 import { A2AError, invalidParams } from "../../a2a/errors.ts";
+import { RESUMABLE_KEY } from "../../a2a/extension.ts";
 import {
   isSettled,
   isTerminal,
@@ -97,7 +98,10 @@ export function operationsFor(
     if (push) webhooks.check(push);
     const run =
       message.taskId === undefined
-        ? await runs.open(caller, message, { extensions: call.activated })
+        ? await runs.open(caller, message, {
+            extensions: call.activated,
+            mayRepeat: request.metadata?.[RESUMABLE_KEY] === true,
+          })
         : await continueTask(message, message.taskId);
     if (message.taskId === undefined) await runs.resume(caller, run.log.id);
     const isRetry = webhooks.of(run.log).some(({ url }) => url === push?.url);

@@ -1,7 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { A2AError, taskNotFound } from "../../a2a/errors.ts";
 import { digest } from "../../authority/claims.ts";
-import { STEP_MESSAGE } from "../../authority/steps.ts";
+import { STEP_LIMITS, STEP_MESSAGE } from "../../authority/steps.ts";
 import { NetworkError } from "../../net/network-error.ts";
 import type { Child, DelegateOptions, Delegator } from "../client/delegator.ts";
 import { isTransient, LegateError } from "../error.ts";
@@ -29,6 +29,14 @@ export function claimant(link: HubLink, lease: number) {
         if (isTransient(error) || error.code === "parent_ended") throw notHere(error.message);
         throw new A2AError("PERMISSION_DENIED", error.message, { rule: error.code });
       });
+}
+
+/** Records a whole skill as one step that may not be repeated, so that no later attempt runs it. */
+export async function forbidResuming(link: HubLink, delegation: string, { attempt, skill }: Claim): Promise<void> {
+  const step = { key: digest(delegation), kind: "step", name: skill.slice(0, STEP_LIMITS.name), repeatable: false };
+  await link.api("POST", `delegations/${delegation}/steps`, { ...step, attempt }).catch((error: Error) => {
+    throw notHere(error.message);
+  });
 }
 
 const isHubAway = (error: unknown): boolean =>

@@ -17,7 +17,7 @@ import { contextFor } from "./context.ts";
 import { type Definition, type Skill, scopeOf, skillFor } from "./definition.ts";
 import { askUntilValid, inputIn } from "./input.ts";
 import type { Leases } from "./leases.ts";
-import { claimant, notHere } from "./resumable.ts";
+import { claimant, forbidResuming, notHere } from "./resumable.ts";
 import { Run } from "./run.ts";
 import { type Claim, changed, Steps } from "./steps.ts";
 import { TaskLog } from "./task-log.ts";
@@ -46,6 +46,8 @@ interface OpenOptions {
   extensions?: string[];
   /** The caller cannot be asked for what its input lacks, so that is a refusal. */
   cannotAsk?: boolean;
+  /** The gateway takes the task for resumable, so another replica may get the message too. */
+  mayRepeat?: boolean;
   /** The task was begun by an earlier attempt, which checked its message. */
   resumed?: Claim;
 }
@@ -209,7 +211,7 @@ export class Runs {
   async #start(
     caller: Caller,
     sent: Message,
-    { extensions = [], cannotAsk, resumed }: OpenOptions,
+    { extensions = [], cannotAsk, mayRepeat, resumed }: OpenOptions,
     forget: () => void,
   ): Promise<Run> {
     if (this.#running.size + this.#starting > TASK_LIMITS.running) {
@@ -227,16 +229,23 @@ export class Runs {
     const { delegation } = caller.access;
     const id = resumed?.skill ?? skillFor(this.#definition, message, claims.skill);
     const defined = this.#definition.skills[id];
-    const skill = resumed && !defined?.resumable ? gone(id) : (defined as Skill);
+    let skill = resumed && !defined?.resumable ? gone(id) : (defined as Skill);
     const given = await inputIn(skill, message);
     if ("input" in given && !resumed) requireScope(caller, scopeOf(id, skill, given.input));
     if (!("input" in given) && cannotAsk) throw invalidParams(...given.violations);
     const contextId = message.contextId ?? randomUUID();
-    const claim =
+    let claim =
       resumed ??
-      (skill.resumable && claims.relayed
+      ((skill.resumable || mayRepeat) && claims.relayed
         ? await this.#claim(delegation, { skill: id, contextId, extensions })
         : undefined);
+    if (claim && !resumed && !skill.resumable) {
+      if (claim.attempt > 1) skill = gone(id);
+      else {
+        await forbidResuming(this.#link, delegation, claim);
+        claim = undefined;
+      }
+    }
     const log = new TaskLog(claim ? delegation : randomUUID(), {
       ...message,
       contextId: claim?.contextId ?? contextId,

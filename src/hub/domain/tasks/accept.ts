@@ -37,7 +37,7 @@ import type { Agent } from "../directory/principal.ts";
 import { updateFederated } from "../federation/federated.ts";
 import { openQuestion, recordAnswer, whyNotAnswerable } from "../rooms/questions.ts";
 import type { Services, Uses } from "../services.ts";
-import { isResumable, markResumable } from "./attempts.ts";
+import { announceRepeats, isResumable, markResumable } from "./attempts.ts";
 import { addEvents, statusOf } from "./events.ts";
 import { recordStep } from "./lifecycle.ts";
 import { callersOwn, handoffIn, type RemoteIds, remoteIdsFor, requestFor } from "./messages.ts";
@@ -425,6 +425,10 @@ async function storeTurn(
     request: await requestFor(batch, delegation, { ...request, message }, remote),
     extensions,
   };
+  const resumable = isFirst
+    ? resumes(card, delegation.skill ?? undefined)
+    : extensionOf(card) !== undefined && (await isResumable(batch, task));
+  if (isFirst && resumable) announceRepeats(forAgent.request);
   if (request.configuration?.returnImmediately) forAgent.immediate = true;
   if (streamed) forAgent.streamed = true;
   // A first message ends with its delegation.
@@ -449,9 +453,6 @@ async function storeTurn(
     begun,
     approval ? [...events, waitingStatus(taskIds(before), approval)] : events,
   );
-  const resumable = isFirst
-    ? resumes(card, delegation.skill ?? undefined)
-    : extensionOf(card) !== undefined && (await isResumable(batch, task));
   if (isFirst && resumable) markResumable(batch, task);
   // No other relay may send this message, unless this one queues it again. It stores `outgoing` if it does.
   await (isFirst ? insertTask : saveTask)(

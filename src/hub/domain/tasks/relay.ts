@@ -20,6 +20,7 @@ import { findDelegation } from "../delegation/delegations.ts";
 import { reportProblem } from "../directory/cards.ts";
 import type { Agent } from "../directory/principal.ts";
 import { isOverAtPeer } from "../federation/guest-tokens.ts";
+import { announceRepeats } from "./attempts.ts";
 import { filled, withPlaceholders } from "./contents.ts";
 import { foldOf } from "./events.ts";
 import { healthProblemOf, LOST } from "./health.ts";
@@ -97,6 +98,8 @@ async function deliver(relay: RelaySession): Promise<void> {
       if (!inDoubt) await relay.whileDraining();
       if ((await dropIfWithdrawn(relay, outgoing, inDoubt)) || !(await beginSending(relay, inDoubt))) return;
     }
+    // A replica may have claimed the task although the card did not say that it would.
+    if (inDoubt && relay.intake.remoteId === null && (await relay.isResumable())) announceRepeats(outgoing.request);
     const failure = await attempt(relay, outgoing);
     if (!failure) return;
     // The task stays `sending`, so the relay that takes over looks for it at the agent.
