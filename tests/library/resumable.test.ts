@@ -133,6 +133,23 @@ test.each(["worker", "dialer"])("%s joins a pending step-up and budget request",
   expect((await hub.entries(room)).filter(({ type }) => type === "approval.requested")).toHaveLength(2);
 });
 
+test("an approval with no group is the root user's, and is asked for once", async () => {
+  behaviour = async (task) => {
+    const { votes } = await task.approval("refund", { content: { amount: 5 } });
+    return [votes.map(({ by }) => by), await task.ask("Go on?")];
+  };
+  const { room } = await open();
+  const approval = await waiting("approvals", room);
+  expect(approval).toMatchObject({ target: "user", gates: [] });
+  await deploy();
+  await hub.api(user, "POST", `approvals/${approval.id}/decision`, { decision: "approve" });
+  const question = await waiting("questions", room);
+  await deploy();
+  await hub.api(user, "POST", `questions/${question.id}/answer`, { answer: "yes" });
+  expect((await ending(room)).content).toMatchObject({ artifacts: [{ parts: [{ data: [["user"], "yes"] }] }] });
+  expect((await hub.entries(room)).filter(({ type }) => type === "approval.requested")).toHaveLength(1);
+});
+
 test("close lets a running step finish, and starts no other", async () => {
   const ran = [];
   let finish: () => void;
