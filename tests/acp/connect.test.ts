@@ -356,6 +356,32 @@ describe("a permission request", () => {
     await run.cancel();
   });
 
+  test("is withdrawn when the agent takes it back, and the task goes on", async () => {
+    const print = (message) => ["print", JSON.stringify({ jsonrpc: "2.0", ...message })];
+    const options = [{ kind: "allow_once", name: "Yes", optionId: "y" }];
+    const params = { sessionId: "one", toolCall: { toolCallId: "w", title: "Unwanted" }, options };
+    const run = await start([
+      print({ id: "raw", method: "session/request_permission", params }),
+      ask(),
+      print({ method: "$/cancel_request", params: { requestId: "raw" } }),
+      ["untilCancelled"],
+    ]);
+    await vi.waitUntil(async () => (await run.approvals()).length === 2, SOON);
+    const pending = await run.approvals();
+    const [unwanted, wanted] = ["Unwanted", "Run"].map((title) =>
+      pending.find(({ request }) => request.content.title === title),
+    );
+    expect((await hub.api(lead, "POST", `approvals/${unwanted.id}/withdraw`)).status).toBe(403);
+    await decide(user, wanted, "approve");
+    await vi.waitUntil(async () => (await run.approvals()).length === 0, SOON);
+    expect((await hub.api(user, "GET", `approvals/${unwanted.id}`)).body).toMatchObject({
+      status: "withdrawn",
+      reason: "coder took the request back",
+    });
+    await run.until("working");
+    await run.cancel();
+  });
+
   test("goes to --approvers", async () => {
     const run = await start([ask()], { id: "able" });
     const approval = await run.approval();

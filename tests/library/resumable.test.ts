@@ -150,6 +150,22 @@ test("an approval with no group is the root user's, and is asked for once", asyn
   expect((await hub.entries(room)).filter(({ type }) => type === "approval.requested")).toHaveLength(1);
 });
 
+test("an approval that is taken back stays so on a replay, and a step-up cannot be taken back", async () => {
+  behaviour = async (task) => {
+    const code = await task.approval("refund", { signal: AbortSignal.abort() }).catch(({ code }) => code);
+    await task.ask("Go on?");
+    return [code, await task.stepUp("more", "needed").then(() => "granted")];
+  };
+  const { room } = await open();
+  const question = await waiting("questions", room);
+  await deploy();
+  await hub.api(user, "POST", `questions/${question.id}/answer`, { answer: "yes" });
+  const { id } = await waiting("approvals", room);
+  expect((await hub.api(await hub.login("worker"), "POST", `approvals/${id}/withdraw`)).status).toBe(403);
+  await hub.api(user, "POST", `approvals/${id}/decision`, { decision: "approve" });
+  expect((await ending(room)).content.artifacts[0].parts[0].data).toEqual(["approval_withdrawn", "granted"]);
+});
+
 test("close lets a running step finish, and starts no other", async () => {
   const ran = [];
   let finish: () => void;

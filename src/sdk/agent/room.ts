@@ -11,6 +11,8 @@ export interface ApprovalOptions {
   quorum?: number;
   /** Exactly what they are to approve. */
   content?: unknown;
+  /** Takes the request back, unless it has been decided. */
+  signal?: AbortSignal;
 }
 
 export interface Approved {
@@ -36,6 +38,7 @@ interface Request {
   kind: "approval" | "step-up" | "budget";
   name: string;
   body: object;
+  takeBack?: AbortSignal;
   words: { waiting: string; refused: string };
 }
 
@@ -50,8 +53,13 @@ export function askAndWait(link: HubLink, run: Run, request: Request): Promise<G
   );
 }
 
-async function waitFor(link: HubLink, run: Run, { id }: Approved, { words }: Request): Promise<Granted> {
+async function waitFor(link: HubLink, run: Run, { id }: Approved, { words, takeBack }: Request): Promise<Granted> {
   const over = run.waitAtGate(words.waiting);
+  // The hub says whether a decision came first, so the wait goes on.
+  const withdraw = (): void =>
+    void untilAnswered(() => link.api("POST", `approvals/${id}/withdraw`), run.signal, isTransient).catch(() => {});
+  if (takeBack?.aborted) withdraw();
+  takeBack?.addEventListener("abort", withdraw);
   try {
     const settled = await untilSettled<Settled>(link, `approvals/${id}`, "pending", run.signal);
     if (settled.status === "approved") return { id, votes: settled.votes, granted: settled.granted };
@@ -61,17 +69,20 @@ async function waitFor(link: HubLink, run: Run, { id }: Approved, { words }: Req
       `${words.refused}: ${settled.reason}${comment ? ` (${comment})` : ""}`,
     );
   } finally {
+    takeBack?.removeEventListener("abort", withdraw);
     over();
   }
 }
 
 export async function approval(link: HubLink, run: Run, action: string, options: ApprovalOptions): Promise<Approved> {
+  const { signal: takeBack, ...asked } = options;
   const by = options.group ?? run.assignment.access.chain[0];
   const words = { waiting: `waiting for approval by ${by}`, refused: `${action} was not approved` };
   const { id, votes } = await askAndWait(link, run, {
     kind: "approval",
     name: action,
-    body: { action, ...options },
+    body: { action, ...asked },
+    takeBack,
     words,
   });
   return { id, votes };

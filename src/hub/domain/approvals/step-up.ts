@@ -13,7 +13,14 @@ import { activePrincipal } from "../directory/principals.ts";
 import { policiesInForce } from "../policy/in-force.ts";
 import type { Uses } from "../services.ts";
 import { asDelegate } from "../tasks/lifecycle.ts";
-import { type Approval, approvalOfRequest, askApproval, tooManyPending } from "./approvals.ts";
+import {
+  type Approval,
+  approvalOfRequest,
+  askApproval,
+  findApproval,
+  markSettled,
+  tooManyPending,
+} from "./approvals.ts";
 import { cannotShow } from "./gates.ts";
 
 /**
@@ -169,5 +176,17 @@ export async function askForAction(
     if ("faults" in set || set.policies.some((policy) => policy.gate && !policy.logOnly && policy.id === action))
       return new Problem("conflict", "reserved_action", `${action} is the id of a gate; give the action another name`);
     return askApproval(batch, config, { ...asking, target: to, gates: [{ policy: action, group, quorum }] });
+  });
+}
+
+/** The delegate no longer means to do what it asked about. An approval that is settled stays as it is. */
+export function withdrawAction(store: Store, caller: Caller, { id, delegation_id }: Approval): Promise<void> {
+  return asDelegate<void>(store, caller, delegation_id, async (batch, delegation) => {
+    const approval = (await findApproval(batch, id)) as Approval;
+    if (approval.kind !== "action")
+      return new Problem("forbidden", "forbidden", "only the approval of an action can be taken back");
+    if (approval.status === "pending")
+      await markSettled(batch, approval, delegation, "withdrawn", `${approval.requester} took the request back`);
+    return undefined;
   });
 }

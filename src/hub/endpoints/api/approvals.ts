@@ -2,7 +2,7 @@ import { z } from "zod";
 import { amountsIn, type Budget } from "../../../authority/budget.ts";
 import { type Caller, isNarrowed } from "../../domain/access/caller.ts";
 import { APPROVALS, type Approval, approvalFrom, findApproval } from "../../domain/approvals/approvals.ts";
-import { askForAction, askForBudget, askForScope } from "../../domain/approvals/step-up.ts";
+import { askForAction, askForBudget, askForScope, withdrawAction } from "../../domain/approvals/step-up.ts";
 import { mayDecide, vote } from "../../domain/approvals/votes.ts";
 import {
   type Delegation,
@@ -161,6 +161,17 @@ export function approvalRoutes(api: Api, context: Services): void {
     await find(caller, params.id);
     const refusal = await store.write((batch) => vote(batch, config, params.id, caller, body.decision, body.comment));
     if (refusal) throw refusal;
+    return view(caller, (await findApproval(store, params.id)) as Approval);
+  });
+
+  const withdrawing = {
+    tags,
+    summary: "As the delegate, take back a request for approval of an action",
+    params: idParams,
+    response: { 200: approvalView },
+  };
+  api.post("/approvals/:id/withdraw", { schema: withdrawing }, async ({ caller, params }) => {
+    await withdrawAction(store, caller, await find(caller, params.id));
     return view(caller, (await findApproval(store, params.id)) as Approval);
   });
 

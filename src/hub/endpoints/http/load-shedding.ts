@@ -11,6 +11,7 @@ const STOPPING = new Set([
     "POST delegations/:id/close",
     "POST delegations/:id/reports",
     "POST approvals/:id/decision",
+    "POST approvals/:id/withdraw",
     "POST questions/:id/withdraw",
     "POST grants/:id/revoke",
     "POST keys/:id/revoke",

@@ -53,9 +53,10 @@ export async function approveOnce(
   group: string | undefined,
   call: ToolCall,
   options: PermissionOption[],
+  signal: AbortSignal,
 ): Promise<RequestPermissionOutcome> {
   const allowed = once(options, "allow_once");
   if (!allowed) throw new Error("the agent offered no way to allow it just once");
-  await task.approval(TOOL_CALL_ACTION, { group, content: call });
+  await task.approval(TOOL_CALL_ACTION, { group, content: call, signal });
   return allowed;
 }

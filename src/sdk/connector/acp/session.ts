@@ -82,8 +82,8 @@ export class Session {
     this.#usage = new UsageMeter(task, (cause) => this.#stop(cause));
     const app = client({ name: "legate-connect" })
       .onNotification(methods.client.session.update, ({ params }) => this.#update(params.update))
-      .onRequest(methods.client.session.requestPermission, async ({ params }) => ({
-        outcome: (await Promise.race([this.#permit(params), this.#stopped])) ?? { outcome: "cancelled" },
+      .onRequest(methods.client.session.requestPermission, async ({ params, signal }) => ({
+        outcome: (await Promise.race([this.#permit(params, signal), this.#stopped])) ?? { outcome: "cancelled" },
       }));
     this.#connection = new AgentConnection(options.command, app, options.mask);
   }
@@ -195,17 +195,21 @@ export class Session {
     }
   }
 
-  async #permit({ toolCall, options }: RequestPermissionRequest): Promise<RequestPermissionOutcome | undefined> {
+  async #permit(
+    { toolCall, options }: RequestPermissionRequest,
+    withdrawn: AbortSignal,
+  ): Promise<RequestPermissionOutcome | undefined> {
     const { approvers, mask } = this.#options;
     const call = mask.json(this.#calls.merge(toolCall));
     // What it has reported may have overdrawn the budget.
     await this.#usage.settled;
-    if (this.#cause !== undefined) return undefined;
+    if (this.#cause !== undefined || withdrawn.aborted) return undefined;
     try {
       if (this.#calls.overflowed) throw new Error("the session's unfinished tool calls are too large to show");
-      return await this.#progress.heldDuring(() => approveOnce(this.#task, approvers, call, options));
+      return await this.#progress.heldDuring(() => approveOnce(this.#task, approvers, call, options, withdrawn));
     } catch (error) {
       const { code, message } = error as Error & { code?: string };
+      if (withdrawn.aborted) return undefined;
       // Its delegation has ended, so the task is about to.
       if (code === "approval_withdrawn") return this.#stopped;
       // The room already has what became of an approval.
