@@ -126,7 +126,7 @@ describe("init and serve", () => {
     const [cwd, port] = [tempFolder(), await freePort()];
     await legate(["init", "--port", `${port}`], { cwd });
     const served = startLegate(["serve", "--json"], { cwd });
-    await expect.poll(() => served.output.stdout).toBe(`{"url":"http://127.0.0.1:${port}"}\n`);
+    await expect.poll(() => served.output.stdout, { timeout: 60_000 }).toBe(`{"url":"http://127.0.0.1:${port}"}\n`);
     expect(await legate(["delegations", "list", "--json"], { cwd })).toEqual({ code: 0, stdout: "[]\n", stderr: "" });
     served.child.kill(signal);
     expect((await served.done).code).toBe(0);

@@ -67,6 +67,7 @@ test("at every route, a reader gets what any other user gets, except where the j
     participants: { id: "third" },
     "api-keys": { principal: "third" },
     users: { id: "new" },
+    stop: { reason: "A drill" },
   };
   const [reader, other, before] = [await hub.login("third"), await hub.login("other"), await hub.entries(work.room)];
   const differing = [];

@@ -157,6 +157,7 @@ onEachDatabase("stopping", (engine) => {
 
     const refusal = { rule: "hub_stopped", error_description: expect.stringContaining(REASON) };
     expect(await hub.walk(["user", "specialist"])).toMatchObject(refusal);
+    expect(JSON.stringify((await hub.entries()).map(({ data }) => data))).not.toContain(REASON);
     expect((await hub.apiAs("user", "GET", "stop")).body).toEqual({ stopped: true, reason: REASON, by: "lead", since });
     expect((await hub.apiAs("user", "POST", "resume")).status).toBe(403);
     expect((await readiness(hub)).code).toBe(200);

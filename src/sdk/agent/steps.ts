@@ -225,7 +225,9 @@ export class Steps {
       .then(() => untilAnswered(post, signal, isTransient))
       .catch((error: LegateError) => {
         if (error.code === "attempt_superseded") this.#task.leave();
-        else if (error.code === "steps_too_large") this.#fail(`${nameOf(step)} cannot be recorded: ${error.message}`);
+        // A refused note has had no effect, and a delegation's end cancels the task by itself.
+        else if (error.code === "steps_too_large" || !(note || signal.aborted || error.code === "parent_ended"))
+          this.#fail(`${nameOf(step)} cannot be recorded: ${error.message}`);
         signal.throwIfAborted();
         throw error;
       });

@@ -345,8 +345,10 @@ async function recordDenial(
   batch: Batch,
   request: DecisionRequest,
   { principal, parent, federated }: { principal?: Principal; parent?: Delegation; federated?: FederatedDelegation },
-  { rule, reason, determining }: Decision & { outcome: "deny" },
+  { rule, reason: told, determining }: Decision & { outcome: "deny" },
 ): Promise<void> {
+  // An admin's reason for a stop is on record once, where it can be erased.
+  const reason = rule === "hub_stopped" ? hubStopped().reason : told;
   if (request.action === "call") {
     const { by, resource, operation, scope, input } = request;
     const call = { actor: by.principal, resource, operation: operation.name, scope, input };
