@@ -177,6 +177,7 @@ test.skipIf(!inject("postgres"))(
     expect([(await fetch(`${hub.url}/readyz`)).status, (await fetch(`${hub.url}/healthz`)).status]).toEqual([503, 200]);
     await server.query(`alter database ${name} allow_connections true`);
     await server.end();
-    expect((await hub.delegate(login, "intern")).status).toBe(200);
+    // A request may still share a connection attempt, or a check of the directory, from before.
+    await expect.poll(async () => (await hub.delegate(login, "intern")).status).toBe(200);
   },
 );
