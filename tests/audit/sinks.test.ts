@@ -86,20 +86,21 @@ onEachDatabase("a sink", (engine) => {
     }
   });
 
-  test.runIf(engine === "postgres")("is served by one node at a time, and by another once that leaves", async () => {
-    const siem = await receiver();
-    const nodes = await cluster({ agents: CAST.agents, audit: { sinks: [siem.sink] } });
-    const first = await nodes.node();
-    await siem.has(first);
-    const second = await nodes.node();
-    await Promise.all([write(first, "a", "b"), write(second, "c", "d")]);
-    await siem.has(second);
-    await eventually(async () => expect(await statuses(second)).toMatchObject([{ lag: { entries: 0 } }]));
-    await first.close();
-    await write(second, "e");
-    await siem.has(second);
-    expect(siem.entries().map(({ id }) => id)).toEqual(siem.ids());
-  });
+  if (engine === "postgres")
+    test("is served by one node at a time, and by another once that leaves", async () => {
+      const siem = await receiver();
+      const nodes = await cluster({ agents: CAST.agents, audit: { sinks: [siem.sink] } });
+      const first = await nodes.node();
+      await siem.has(first);
+      const second = await nodes.node();
+      await Promise.all([write(first, "a", "b"), write(second, "c", "d")]);
+      await siem.has(second);
+      await eventually(async () => expect(await statuses(second)).toMatchObject([{ lag: { entries: 0 } }]));
+      await first.close();
+      await write(second, "e");
+      await siem.has(second);
+      expect(siem.entries().map(({ id }) => id)).toEqual(siem.ids());
+    });
 });
 
 test.concurrent("without content, a refusal's reason is left out, since it quotes the request", async () => {

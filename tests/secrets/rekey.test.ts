@@ -111,19 +111,20 @@ onEachDatabase("changing the encryption key", (engine) => {
     });
   });
 
-  test.runIf(engine === "postgres")("such a node is not ready, and takes no token", async () => {
-    const hub = await testHub({ engine, encryptionKey: KEY });
-    const login = await hub.login("user");
-    const [from, to] = [KEY, OTHER_KEY].map((key) => ({ bytes: Buffer.from(key, "hex"), source: "" }));
-    await withConnection(hub.database, async (connection) => {
-      await connection.execute("begin", []);
-      await rewrapKeys(connection, from, to);
-      await connection.execute("commit", []);
+  if (engine === "postgres")
+    test("such a node is not ready, and takes no token", async () => {
+      const hub = await testHub({ engine, encryptionKey: KEY });
+      const login = await hub.login("user");
+      const [from, to] = [KEY, OTHER_KEY].map((key) => ({ bytes: Buffer.from(key, "hex"), source: "" }));
+      await withConnection(hub.database, async (connection) => {
+        await connection.execute("begin", []);
+        await rewrapKeys(connection, from, to);
+        await connection.execute("commit", []);
+      });
+      expect((await (await fetch(`${hub.url}/readyz`)).json()).cause).toContain("restart this node with that key");
+      await expect.poll(async () => (await hub.api(login, "GET", "me")).status).toBeGreaterThanOrEqual(400);
+      await hub.close();
     });
-    expect((await (await fetch(`${hub.url}/readyz`)).json()).cause).toContain("restart this node with that key");
-    await expect.poll(async () => (await hub.api(login, "GET", "me")).status).toBeGreaterThanOrEqual(400);
-    await hub.close();
-  });
 });
 
 test("SQLite's free pages and log keep nothing under the old key, if need be after a second run", async () => {
