@@ -47,7 +47,7 @@ export interface Connection {
   replica?: string;
 }
 
-/** One node's hold on a task, under a fenced lease. The steps in relay.ts work through it. */
+/** One node's hold on a task, under a fenced lease. The steps of relay.ts work through it. */
 export class RelaySession {
   readonly context: Services;
   readonly delegation: Delegation;

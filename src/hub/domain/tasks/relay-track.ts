@@ -1,0 +1,198 @@
+import { A2AError, AnswerTooLarge, type Reason, UnreadableAnswer } from "../../../a2a/errors.ts";
+import { extensionOf } from "../../../a2a/extension.ts";
+import { isSettled, isTerminal, type Task } from "../../../a2a/model.ts";
+import { callAgent, streamAgent } from "../../../a2a/remote.ts";
+import { ReplicaNotReached } from "../../../a2a/replicas.ts";
+import { endsSendStream } from "../../../a2a/task-rules.ts";
+import { isForeign } from "../../../authority/ids.ts";
+import { type Backoff, backoffMs } from "../../../net/backoff.ts";
+import { isOverAtPeer } from "../federation/guest-tokens.ts";
+import { LOST } from "./health.ts";
+import { Fenced } from "./record.ts";
+import { type Connection, FOLLOW_AFTER_END_MS, type RelaySession } from "./relay-session.ts";
+import { OUTCOME_UNKNOWN } from "./tasks.ts";
+import { retryTimeoutFor, type Upstream, withoutCredentials } from "./upstream.ts";
+
+/** How a relay follows its agent's task, and tells the agent to cancel it. */
+
+/** Between looks at a task that has nothing new. */
+const POLLS: Backoff = { firstMs: 20, maxMs: 2_000 };
+
+/**
+ * A stream names its task at once and tells of progress, so the hub streams if it can. But Mastra aborts a task whose
+ * stream is closed, as a restart of the hub would do, and gives a stream another result than a send.
+ */
+export const streams = ({ agent, card }: Upstream, callerStreams: boolean = false): boolean =>
+  agent.pin?.streaming ??
+  (!!card.capabilities.streaming &&
+    !agent.pin?.blocking &&
+    (callerStreams || card.provider?.organization !== "Mastra"));
+
+/** An agent that answers so has not heard the request, so it has not refused it either. */
+export const UNHEARD: Reason[] = ["UNAVAILABLE", "RATE_LIMITED", "UNAUTHENTICATED"];
+
+/**
+ * @limit Gateway: When an agent ends its stream and leaves its task at work, a send returns that task after
+ * {LEFT_OPEN_MS} with no news.
+ */
+const LEFT_OPEN_MS = 3_000;
+/** @limit Gateway: An agent that does not know a task is asked {LOOKUPS} times, in case another replica has it. */
+const LOOKUPS = 20;
+const LOOKUP_PAUSE_MS = 25;
+
+/** Another hub or a library agent, whose stored task is always the whole truth. */
+export const isLegate = ({ upstream: { agent, card } }: Connection): boolean =>
+  agent.peer !== undefined || extensionOf(card) !== undefined;
+
+/** A library agent takes back a question that it passed up, once that is answered below, and so may another hub. So they are heard while they wait. */
+const mayTakeBack = isLegate;
+
+const hasSettled = ({ intake }: RelaySession, connection: Connection): boolean =>
+  (mayTakeBack(connection) ? isTerminal : endsSendStream)(intake.state);
+
+/** Follows the agent's task by subscription or by polling, until it ends or asks for input. */
+export async function track(relay: RelaySession): Promise<void> {
+  const { intake, recorder } = relay;
+  let failingSince: number | undefined;
+  let newsAt = Date.now();
+  const onHeard = (): void => {
+    failingSince = undefined;
+  };
+  for (let quiet = 0; !relay.stopped && !isTerminal(intake.state); quiet++) {
+    const ended = relay.endedAt !== undefined;
+    const toCancel = ended && (await recorder.flush()).cancel === null;
+    if (intake.state === "TASK_STATE_INPUT_REQUIRED" && !toCancel) {
+      if (ended) return giveUp(relay, "the agent waits for input that can no longer be given");
+      if (!(await relay.connect().then(mayTakeBack, () => isForeign(relay.delegation.to))))
+        return recorder.dispatch({ type: "parked" });
+    }
+    if (Date.now() - (relay.endedAt ?? Infinity) > FOLLOW_AFTER_END_MS)
+      return giveUp(relay, "the agent did not end the task after its delegation ended");
+
+    let connection: Connection | undefined;
+    try {
+      const lastLook = ended && !toCancel && (await isOverAtPeer(relay.context, relay.delegation));
+      connection = await relay.connect();
+      if (await (toCancel ? tellToCancel(relay, connection) : observe(relay, connection, onHeard)))
+        [quiet, newsAt] = [0, Date.now()];
+      onHeard();
+      if (hasSettled(relay, connection)) continue;
+      if (relay.leftOpen && !isSettled(intake.state) && Date.now() - newsAt >= LEFT_OPEN_MS) {
+        // The agent may yet go on, so it is still followed. Its caller gets what a direct call would have got.
+        intake.amendAnswer({ ...relay.leftOpen, leftOpen: true });
+        relay.leftOpen = undefined;
+      }
+      if (lastLook) return giveUp(relay, "the partner's hub has given up on it");
+    } catch (error) {
+      if (error instanceof Fenced) throw error;
+      if (connection?.options.signal?.aborted) continue;
+      const { reason, message } = error as A2AError;
+      if (error instanceof AnswerTooLarge) {
+        intake.abandoned = !toCancel;
+        return intake.setStatus("TASK_STATE_FAILED", message);
+      }
+      if (reason === "TASK_NOT_FOUND")
+        return giveUp(
+          relay,
+          `the agent no longer knows the task${error instanceof ReplicaNotReached ? `: ${message}` : ""}`,
+        );
+      if (reason === "UNAUTHENTICATED") connection?.upstream.forget();
+      relay.forgetUpstream();
+      failingSince ??= Date.now();
+      const agent = await relay.agent();
+      const isAwaited = !ended && !(error instanceof UnreadableAnswer) && (await relay.isResumable());
+      const lost = !isAwaited && Date.now() - failingSince >= retryTimeoutFor(relay.context.config, agent);
+      if (lost && error instanceof UnreadableAnswer) {
+        intake.abandoned = true;
+        return intake.setStatus(
+          "TASK_STATE_FAILED",
+          OUTCOME_UNKNOWN + withoutCredentials(message, connection?.options),
+        );
+      }
+      if (lost && agent.connect) {
+        // A question may wait for longer than its agent stays connected.
+        if (intake.state === "TASK_STATE_INPUT_REQUIRED" && !ended) return recorder.dispatch({ type: "parked" });
+        return giveUp(relay, withoutCredentials(message, connection?.options));
+      }
+      if (lost && intake.state !== "TASK_STATE_UNSPECIFIED" && !intake.awaitsApproval) {
+        relay.noteHealth(LOST);
+        const cause = withoutCredentials(message, connection?.options);
+        intake.setStatus("TASK_STATE_UNSPECIFIED", `the task's state cannot be learned: ${cause}`);
+      }
+    }
+    await relay.pause(backoffMs(POLLS, quiet));
+    if (failingSince !== undefined) await relay.handOver(await relay.agent());
+  }
+}
+
+function giveUp({ intake, recorder }: RelaySession, why: string): void {
+  intake.setStatus("TASK_STATE_UNSPECIFIED", `the task's outcome is unknown: ${why}`);
+  recorder.dispatch({ type: "ended" });
+}
+
+export async function callAboutTask(
+  relay: RelaySession,
+  connection: Connection,
+  operation: "GetTask" | "CancelTask",
+): Promise<Task> {
+  const { endpoint } = connection.upstream;
+  const options = { ...connection.options, timeoutMs: relay.context.config.gateway.patience };
+  // Replicas behind one URL may each have a task store of their own. For a library agent, `callAgent` does the search.
+  for (let left = endpoint.connected || isLegate(connection) ? 1 : LOOKUPS; ; ) {
+    try {
+      return await callAgent(endpoint, operation, { id: relay.intake.remoteId as string }, options);
+    } catch (error) {
+      if ((error as A2AError).reason !== "TASK_NOT_FOUND" || --left === 0) throw error;
+      options.newConnection = true;
+      await relay.pause(LOOKUP_PAUSE_MS);
+    }
+  }
+}
+
+/** Learns how the task stands, and stays subscribed if it can. Returns whether anything was new. */
+async function observe(relay: RelaySession, connection: Connection, onHeard: () => void): Promise<boolean> {
+  const { intake } = relay;
+  const { upstream, options } = connection;
+  let news = false;
+  if (streams(upstream) && relay.endedAt === undefined) {
+    try {
+      let first = true;
+      const id = intake.remoteId as string;
+      for await (const { event } of streamAgent(upstream.endpoint, "SubscribeToTask", { id }, options)) {
+        // Without the task as it stands first, chunks that were missed could not be told from those that follow.
+        if (first && !event.task) break;
+        // A resumable task may have passed to another replica.
+        if (first && connection.replica !== undefined) relay.pinTo(connection.replica);
+        first = false;
+        onHeard();
+        news = (await intake.take(event)) || news;
+        if (hasSettled(relay, connection)) return true;
+      }
+    } catch (error) {
+      if (error instanceof Fenced || options.signal?.aborted) throw error;
+      if (news) relay.journal("gap", withoutCredentials((error as Error).message, options));
+    }
+  }
+  return (await intake.take({ task: await callAboutTask(relay, connection, "GetTask") })) || news;
+}
+
+async function tellToCancel(relay: RelaySession, connection: Connection): Promise<boolean> {
+  const { intake, recorder } = relay;
+  let task: Task | undefined;
+  let cancel: "accepted" | "refused" = "accepted";
+  try {
+    task = await callAboutTask(relay, connection, "CancelTask");
+  } catch (error) {
+    if (!(error instanceof A2AError) || error instanceof AnswerTooLarge || UNHEARD.includes(error.reason)) throw error;
+    // The usual reason is that the task has just ended by itself.
+    task = await callAboutTask(relay, connection, "GetTask").catch(() => undefined);
+    if (task?.status.state !== "TASK_STATE_CANCELED") {
+      cancel = "refused";
+      relay.journal("cancel_refused", withoutCredentials(error.message, connection.options), { error: error.reason });
+    }
+  }
+  // The state is stored first, since whoever waits for the agent's answer then reads it.
+  if (task?.id === intake.remoteId) await intake.take({ task });
+  if (!isTerminal(intake.state)) recorder.learn({ cancel });
+  return true;
+}
