@@ -61,15 +61,15 @@ export async function untilSettled<T extends { status: string }>(
 /** Makes a request that is safe to repeat, until it succeeds or fails for good. */
 export async function untilAnswered<T>(
   request: () => Promise<T>,
-  signal: AbortSignal,
-  mayRetry: (error: unknown) => boolean,
+  signal: AbortSignal | undefined,
+  mayRetry: (error: unknown, failures: number) => boolean,
 ): Promise<T> {
   for (let failures = 0; ; failures++) {
-    signal.throwIfAborted();
+    signal?.throwIfAborted();
     try {
       return await request();
     } catch (error) {
-      if (!mayRetry(error)) throw error;
+      if (!mayRetry(error, failures + 1)) throw error;
     }
     await sleep(backoffMs(HUB_BACKOFF, failures), undefined, { signal }).catch(() => {});
   }

@@ -1,9 +1,7 @@
 import { randomUUID } from "node:crypto";
-import { setTimeout as sleep } from "node:timers/promises";
 import { budgetText } from "../../authority/budget-text.ts";
-import { backoffMs } from "../../net/backoff.ts";
 import { isTransient } from "../error.ts";
-import { HUB_BACKOFF, type HubLink } from "../hub-link.ts";
+import type { HubLink } from "../hub-link.ts";
 import { untilAnswered } from "../polling.ts";
 import { askAndWait } from "./room.ts";
 import type { Run } from "./run.ts";
@@ -34,14 +32,11 @@ export async function reportUsage(
   id: string = randomUUID(),
 ): Promise<Balance & { overdrawn: boolean }> {
   const [report, until] = [{ id, usage: { ...usage } }, Date.now() + REPORT_RETRY_MS];
-  for (let failures = 0; ; failures++) {
-    try {
-      return await link.api("POST", `delegations/${delegation}/usage`, report);
-    } catch (error) {
-      if (!isTransient(error) || Date.now() >= until) throw error;
-      await sleep(backoffMs(HUB_BACKOFF, failures));
-    }
-  }
+  return untilAnswered(
+    () => link.api("POST", `delegations/${delegation}/usage`, report),
+    undefined,
+    (error) => isTransient(error) && Date.now() < until,
+  );
 }
 
 export async function requestBudget(link: HubLink, run: Run, budget: Usage, reason: string): Promise<Balance> {

@@ -3,13 +3,12 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { decodeJwt } from "jose";
 import { digest } from "../../authority/claims.ts";
 import { writeExact } from "../../authority/exact-json.ts";
-import { backoffMs } from "../../net/backoff.ts";
 import { readBalance, reportUsage } from "../agent/budget.ts";
 import { type Authority, authorityOf, type TaskContext } from "../agent/context.ts";
 import { Leases } from "../agent/leases.ts";
 import { isTransient, LegateError } from "../error.ts";
-import { HUB_BACKOFF, type HubLink } from "../hub-link.ts";
-import { untilApproved } from "../polling.ts";
+import type { HubLink } from "../hub-link.ts";
+import { untilAnswered, untilApproved } from "../polling.ts";
 import { budgetOf } from "./route.ts";
 
 /** @limit Library and CLI: While the hub is away, starting or closing a run is tried {ATTEMPTS} times. */
@@ -124,16 +123,8 @@ async function redeemGrant(
 }
 
 /** For a request that the hub recognises when it is repeated. */
-async function retrying<T>(request: () => Promise<T>, signal?: AbortSignal): Promise<T> {
-  for (let failures = 0; ; failures++) {
-    signal?.throwIfAborted();
-    try {
-      return await request();
-    } catch (error) {
-      if (!isTransient(error) || failures + 1 >= ATTEMPTS) throw error;
-    }
-    await sleep(backoffMs(HUB_BACKOFF, failures));
-  }
+function retrying<T>(request: () => Promise<T>, signal?: AbortSignal): Promise<T> {
+  return untilAnswered(request, signal, (error, failures) => isTransient(error) && failures < ATTEMPTS);
 }
 
 /** Aborts `over` once the hub has ended the run, or no longer lets this agent read it. */
