@@ -1,5 +1,6 @@
 import { useMutation, useQuery } from "@tanstack/react-query";
 import type { ReactNode } from "react";
+import { approvalTitle } from "../../src/authority/approval-title.ts";
 import { budgetText } from "../../src/authority/budget-text.ts";
 import { api, at, body, type Schemas } from "../api/client.ts";
 import { POLL_MS, queries, refresh } from "../api/queries.ts";
@@ -16,7 +17,6 @@ import { Relative } from "../ui/time.tsx";
 import { ConnectOrDecline } from "./account.tsx";
 import { RequestedCall } from "./call.tsx";
 import { InRoom, type ItemProps, OriginalRequest, Outcome } from "./context.tsx";
-import { approvalTitle } from "./waiting.ts";
 
 /** A message's parts come first. No field is left out: an agent may declare any content, and give any key a meaning. */
 function partsAndRest(content: unknown): [unknown[], Loose] {

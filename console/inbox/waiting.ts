@@ -1,5 +1,6 @@
 import { type UseQueryResult, useQuery } from "@tanstack/react-query";
-import { api, body, type Schemas } from "../api/client.ts";
+import { approvalTitle } from "../../src/authority/approval-title.ts";
+import { api, body } from "../api/client.ts";
 import { type Page, POLL_MS, seqCursor } from "../api/queries.ts";
 
 /**
@@ -22,23 +23,6 @@ interface AllWaiting {
   items: Waiting[];
   /** Whether some were left out, past the newest `MOST` of their kind. */
   hasOlder: boolean;
-}
-
-export function approvalTitle({
-  kind,
-  requester,
-  target,
-}: Pick<Schemas["Approval"], "kind" | "requester" | "target">): string {
-  return {
-    handoff: `${requester} wants to hand work to ${target}`,
-    message: `${requester} wants to send ${target} a further message`,
-    access: `${requester} wants access to ${target}`,
-    call: `${requester} wants to make a call to ${target}`,
-    account: `${requester} needs your account at ${target}`,
-    action: `${requester} wants to take an action`,
-    scope: `${requester} asks for more authority`,
-    budget: `${requester} asks for a larger budget`,
-  }[kind];
 }
 
 async function newest<Item>(read: (cursor: number | undefined) => Promise<Page<Item>>): Promise<Page<Item>> {

@@ -1,3 +1,4 @@
+import { approvalTitle } from "../../../authority/approval-title.ts";
 import { budgetText } from "../../../authority/budget-text.ts";
 import { digest } from "../../../authority/claims.ts";
 import { visible } from "../../../authority/visible.ts";
@@ -26,17 +27,9 @@ export function asLine(words: string): string {
 
 const textIn = (value: unknown): string | undefined => (typeof value === "string" && value !== "" ? value : undefined);
 
-function titleOf({ kind, requester, target, budget }: Approval): string {
-  return {
-    handoff: `${requester} wants to hand work to ${target}`,
-    message: `${requester} wants to send ${target} a further message`,
-    access: `${requester} wants access to ${target}`,
-    call: `${requester} wants to make a call to ${target}`,
-    account: `${requester} needs your account at ${target}`,
-    action: `${requester} wants to take an action`,
-    scope: `${requester} asks for more authority`,
-    budget: `${requester} asks to spend ${budget && budgetText(budget)} more`,
-  }[kind];
+function titleOf(approval: Approval): string {
+  const { requester, budget } = approval;
+  return budget ? `${requester} asks to spend ${budgetText(budget)} more` : approvalTitle(approval);
 }
 
 /** People choose their own names, so the id always stands beside one. */
