@@ -1,4 +1,5 @@
 import { randomUUID } from "node:crypto";
+import { once } from "node:events";
 import { json } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
 import { describe, test, vi } from "vitest";
@@ -108,23 +109,51 @@ test("a 0.3 agent that lists its tasks over REST is found after a proxy's timeou
   expect(error ?? chunksOf(result.task)).toEqual(["a"]);
 });
 
-describe.concurrent("a cancel during a blocking send to a 0.3 agent", () => {
+describe.concurrent("a cancel during a blocking send that names no task", () => {
   test.for([
     ["ask later", "canceled", 1],
     ["work", "completed", 0],
-  ])("is answered first, and %j then ends as %s", async ([text, ending, cancels], { expect }) => {
-    const { agent, hub, user, release, begin } = await setUp(false, { version: "0.3" });
-    const message = saying(text);
-    const { id, stream } = await begin(message);
-    const blocked = user.send(message);
-    const { result } = await user.rpc("CancelTask", { id });
-    expect(wordsOf(result)).toContain("cannot be told to cancel");
-    expect((await blocked).result.task.status).toEqual(result.status);
-    await stream.rest();
-    expect(await hub.entriesOf(result, "delegation.ended")).toHaveLength(1);
-    release();
-    expect((await user.until(id, ending)).status.state).toBe(state(ending));
-    expect(agent.requests.filter(({ body }) => body.method === "tasks/cancel")).toHaveLength(cancels);
-    expect(await hub.entriesOf(result, "task.ended")).toMatchObject([{ actor: "agent", data: { state: ending } }]);
+  ])(
+    "waits for a 0.3 agent that is about to answer %j, which ends as %s",
+    async ([text, ending, cancels], { expect }) => {
+      const { agent, hub, user, release, begin } = await setUp(false, { version: "0.3" });
+      const { id } = await begin(saying(text));
+      const task = await user.get(id);
+      const cancelling = user.rpc("CancelTask", { id });
+      await soon(async () => expect(await hub.entriesOf(task, "delegation.ended")).toHaveLength(1));
+      release();
+      await cancelling;
+      expect((await user.until(id, ending)).status.state).toBe(state(ending));
+      expect(agent.requests.filter(({ body }) => body.method === "tasks/cancel")).toHaveLength(cancels);
+      expect(await hub.entriesOf(task, "task.ended")).toMatchObject([{ actor: "agent", data: { state: ending } }]);
+    },
+  );
+
+  test("hangs up on an agent that does not, and claims no outcome", async ({ expect }) => {
+    const mock = await mockAgent({ capabilities: { streaming: false } });
+    const user = (await hubOver({ agent: mock })).to("agent");
+    const job = mock.job(undefined, { SendMessage() {} });
+    const stream = await user.stream("SendStreamingMessage", { message: job.message() });
+    const { id } = (await stream.next()).task;
+    const hungUp = once(await soon(() => job.calls[0].response), "close");
+    const { error } = await user.rpc("CancelTask", { id });
+    await hungUp;
+    expect([error.code, wordsOf(await user.get(id))]).toEqual([-32002, expect.stringMatching(/^outcome unknown/)]);
   });
+});
+
+test.for([
+  ["working", true],
+  ["input-required", undefined],
+])("a follow-up to a streamed task that is %s marks it as incomplete: %s", async ([before, mark], { expect }) => {
+  const mock = await mockAgent();
+  const hub = await hubOver({ agent: mock });
+  const [user, job] = [hub.to("agent"), mock.job((task) => task.status(before, "So far"))];
+  const { id } = (await user.send(job.message(), NOW)).result.task;
+  await soon(async () => expect(wordsOf(await user.get(id))).toBe("So far"));
+  job.script = completes;
+  const { task } = (await user.send(job.message({ taskId: id }))).result;
+  expect([task.status.state, task.metadata[INCOMPLETE]]).toEqual([state("completed"), mark]);
+  const gaps = (await hub.entriesOf(task, "task.gap")).map(({ content }) => content.text);
+  expect(gaps).toEqual(mark ? [expect.stringContaining("may be incomplete")] : []);
 });

@@ -6,6 +6,7 @@ import {
   BUDGET_KEY,
   DELEGATION_KEY,
   extensionOf,
+  INCOMPLETE_KEY,
   ROOM_KEY,
   resumes,
   SCOPE_KEY,
@@ -21,7 +22,13 @@ import {
   type Task,
 } from "../../../a2a/model.ts";
 import type { Call } from "../../../a2a/operations.ts";
-import { checkAnswers, checkBudgetPlace, checkExtensions, checkFollowUp } from "../../../a2a/task-rules.ts";
+import {
+  checkAnswers,
+  checkBudgetPlace,
+  checkExtensions,
+  checkFollowUp,
+  endsSendStream,
+} from "../../../a2a/task-rules.ts";
 import { writeExact } from "../../../authority/exact-json.ts";
 import { STEP_MESSAGE } from "../../../authority/steps.ts";
 import { beforeSlowStep, paced } from "../../../net/pacing.ts";
@@ -50,6 +57,7 @@ import { earlierOpening, earlierRequest, insertRequest, type RetryKey, retryKey 
 import {
   type Account,
   accountOf,
+  answerOf,
   countTasks,
   deniedError,
   type Ids,
@@ -404,8 +412,16 @@ async function admitFollowUp(
   if (question) await recordAnswer(batch, question, by.principal, "hub", excerpt(answerIn(sending.request.message)));
 
   const ids = taskIds(before);
-  const events = [{ message: inHistory(message, ids) }, statusEvent(ids, { state: "TASK_STATE_SUBMITTED" })];
+  const submitted = statusEvent(ids, { state: "TASK_STATE_SUBMITTED" });
+  if (submitted.statusUpdate && cutsStream(before)) submitted.statusUpdate.metadata = { [INCOMPLETE_KEY]: true };
+  const events = [{ message: inHistory(message, ids) }, submitted];
   return { decision, before, events, remote: await remoteIdsFor(batch, keys, caller, agent, message, before) };
+}
+
+/** A follow-up's relay takes the place of one that is hearing the agent's stream, which may hold more than its stored task. */
+function cutsStream(before: TaskRow): boolean {
+  const { streamed, leftOpen } = answerOf(before);
+  return !!streamed && !leftOpen && !endsSendStream(before.state);
 }
 
 /** Stores the message with the request that the agent is to get: on its way under this node's relay, or awaiting approval. */
@@ -461,8 +477,9 @@ async function storeTurn(
   );
   const row = await recordMessage(batch, delegation, added, caller.authority.principal, excerpt);
   // The relay before is fenced off, along with whatever the agent was just telling it.
-  if (!isFirst && !isSettled(before.state)) {
-    const content = { text: "a message was sent while the agent was at work" };
+  if (!isFirst && (!isSettled(before.state) || cutsStream(before))) {
+    const text = "a message was sent while the agent was at work";
+    const content = { text: cutsStream(before) ? `${text}, so the result may be incomplete` : text };
     await recordStep(batch, delegation, "gap", { target: row.agent_id, data: { task: row.id }, content });
   }
   return row;

@@ -126,23 +126,8 @@ async function recover(relay: RelaySession, agent: Agent): Promise<void> {
   if (!relay.stopped) fail(relay, unknown("the hub stopped while it was sending the message"));
 }
 
-/** @limit Gateway: A cancel waits {UNTOLD_MS} for a blocking send to name its task, and then answers its caller. */
-const UNTOLD_MS = 1_000;
-
-/**
- * The delegation has ended during a blocking send. Until the send is `over`, looks for the task to cancel, and hangs up
- * once it has that. If that takes long, those who wait are answered, and the send is left open for the agent's answer.
- */
+/** The delegation has ended during a blocking send. Until the send is `over`, looks for the task to cancel, and hangs up once it has that. */
 async function seekToCancel(relay: RelaySession, sent: Message, over: AbortSignal): Promise<Task | undefined> {
-  const { intake, recorder } = relay;
-  setTimeout(() => {
-    if (over.aborted || !relay.awaitingFirstAnswer || recorder.hasFailed) return;
-    intake.amendAnswer({ leftOpen: true });
-    intake.setStatus(
-      "TASK_STATE_UNSPECIFIED",
-      "the task's authority has ended, but its agent cannot be told to cancel until it answers the message",
-    );
-  }, UNTOLD_MS).unref();
   for (let looks = 0; !over.aborted; looks++) {
     try {
       const task = await findTask(relay, await relay.connect(), sent);

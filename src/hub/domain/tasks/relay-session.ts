@@ -27,8 +27,6 @@ import { retryTimeoutFor, type Upstream, upstreamOf } from "./upstream.ts";
  * @limit Gateway: At a cancel, or once `shutdown.timeout` has passed, a message that is on its way gets {LAST_ANSWER_MS} to be answered.
  */
 const LAST_ANSWER_MS = 4_000;
-/** @limit Gateway: An agent is followed, or its blocking send is left open, for {FOLLOW_AFTER_END_MS} after its delegation has ended. */
-export const FOLLOW_AFTER_END_MS = 600_000;
 const DRAIN_POLL_MS = 500;
 
 /** What `accept` has at hand when it starts a relay for a message that it has just stored as `sending`. */
@@ -61,7 +59,7 @@ export class RelaySession {
   endedAt: number | undefined;
   stopped = false;
   awaitingFirstAnswer = false;
-  /** Set during a blocking send that has yet to name its task. The end of the delegation calls this, and leaves the send open. */
+  /** Set during a blocking send that has yet to name its task. The end of the delegation calls this. */
   onEndedUnanswered: (() => void) | undefined;
   /** The agent's stream for the turn is open, and may end in a Message or an error that no later call would show. */
   inStream = false;
@@ -94,7 +92,7 @@ export class RelaySession {
     // An ending settles the approval too, and the relay that acts on that tells the agent.
     if (this.endedAt !== undefined || this.intake.awaitsApproval) return;
     this.endedAt = Date.now();
-    this.#interrupt(this.onEndedUnanswered ? FOLLOW_AFTER_END_MS : LAST_ANSWER_MS);
+    this.#interrupt();
     if (this.awaitingFirstAnswer) this.onEndedUnanswered?.();
   }
 
@@ -223,11 +221,11 @@ export class RelaySession {
     this.recorder.also((batch) => recordStep(batch, this.delegation, step, entry));
   }
 
-  #interrupt(graceMs: number = LAST_ANSWER_MS): void {
+  #interrupt(): void {
     const wait = this.#wait;
-    // Until the agent has named its task, hanging up would leave nothing to cancel or to follow.
+    // Until the agent has named its task, hanging up leaves nothing to cancel or to follow. But nor is there another way to stop it.
     if (this.awaitingFirstAnswer)
-      setTimeout(() => wait.abort(new Error("no answer came before the task was stopped")), graceMs).unref();
+      setTimeout(() => wait.abort(new Error("no answer came before the task was stopped")), LAST_ANSWER_MS).unref();
     else this.hangUp();
   }
 }

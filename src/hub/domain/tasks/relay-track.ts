@@ -9,7 +9,7 @@ import { type Backoff, backoffMs } from "../../../net/backoff.ts";
 import { isOverAtPeer } from "../federation/guest-tokens.ts";
 import { LOST } from "./health.ts";
 import { Fenced } from "./record.ts";
-import { type Connection, FOLLOW_AFTER_END_MS, type RelaySession } from "./relay-session.ts";
+import type { Connection, RelaySession } from "./relay-session.ts";
 import { OUTCOME_UNKNOWN } from "./tasks.ts";
 import { retryTimeoutFor, type Upstream, withoutCredentials } from "./upstream.ts";
 
@@ -39,6 +39,8 @@ const LEFT_OPEN_MS = 3_000;
 /** @limit Gateway: An agent that does not know a task is asked {LOOKUPS} times, in case another replica has it. */
 const LOOKUPS = 20;
 const LOOKUP_PAUSE_MS = 25;
+/** @limit Gateway: An agent is followed for {FOLLOW_AFTER_END_MS} after its delegation has ended. */
+const FOLLOW_AFTER_END_MS = 600_000;
 
 /** Another hub or a library agent, whose stored task is always the whole truth. */
 export const isLegate = ({ upstream: { agent, card } }: Connection): boolean =>

@@ -33,7 +33,7 @@ export interface Answer {
   activated?: string[];
   /** The answer comes in a stream, which may hold more than the agent's stored task. */
   streamed?: true;
-  /** Nobody need wait on: the agent has ended its stream with the task under way, or cannot yet be told to cancel. */
+  /** Nobody need wait on: the agent has ended its stream with the task under way. */
   leftOpen?: true;
 }
 
@@ -154,7 +154,7 @@ export function tasksOf({ agent, owner }: Account) {
 
 /** Where a blocking send returns: the task is over or waits for someone, its state is unknown, or the turn has failed. */
 export function isAtRest(row: TaskRow): boolean {
-  if (isUndelivered(row)) return answerOf(row).leftOpen === true;
+  if (isUndelivered(row)) return false;
   if (isSettled(row.state) || row.state === "TASK_STATE_UNSPECIFIED") return true;
   const { error, leftOpen } = answerOf(row);
   return error !== undefined || leftOpen === true;
