@@ -9,14 +9,22 @@ import { A2AError } from "./errors.ts";
 
 /**
  * A fair balancer misses a replica that often in fewer than one search of a hundred million.
- * @limit Library and CLI: A call about a library agent's task is tried {SEARCH.tries} times, and as many more for each
- * replica that does not have the task, within {SEARCH.withinMs}.
+ * @limit Library and CLI: A call about a library agent's task, or for a key that a key set lacks, is tried {SEARCH.tries}
+ * times, and as many more for each replica that does not have it, within {SEARCH.withinMs}.
  */
 const SEARCH = { tries: 20, withinMs: 8_000 } as const;
 /** Each pause is random, since callers in step with a round robin would each meet the same replica every time. */
 const MAX_PAUSE_MS = 20;
 /** The replica that holds a resumable task may be dead, so that search is short. The gateway comes back to it. */
 const HELD_TRIES = 4;
+
+/** Begins a search. The function tells whether it may go on after so many tries, which met so many wrong replicas. */
+export function searchTries(): (tries: number, replicas: number) => boolean {
+  const deadline = performance.now() + SEARCH.withinMs;
+  return (tries, replicas) => tries < SEARCH.tries * (replicas + 1) && performance.now() < deadline;
+}
+
+export const searchPause = (): Promise<void> => sleep(Math.random() * MAX_PAUSE_MS);
 
 export class ReplicaNotReached extends A2AError {
   constructor(tries: number, replicas: number) {
@@ -33,7 +41,7 @@ export class ReplicaNotReached extends A2AError {
 /** Runs `attempt` until a replica knows the task that it is about. */
 export async function atItsReplica<T>(options: CallOptions, attempt: (options: CallOptions) => Promise<T>): Promise<T> {
   const others = new Set<string>();
-  const deadline = performance.now() + SEARCH.withinMs;
+  const mayTry = searchTries();
   for (let tries = 1; ; tries++) {
     try {
       return await attempt(tries === 1 ? options : { ...options, newConnection: true });
@@ -46,9 +54,8 @@ export async function atItsReplica<T>(options: CallOptions, attempt: (options: C
       // Each replica has DPoP nonces of its own, so a new connection may bring the wrong one.
       else if (others.size === 0 || rule !== "use_dpop_nonce") throw error;
     }
-    if (tries >= SEARCH.tries * (others.size + 1) || performance.now() >= deadline)
-      throw new ReplicaNotReached(tries, others.size);
-    await sleep(Math.random() * MAX_PAUSE_MS);
+    if (!mayTry(tries, others.size)) throw new ReplicaNotReached(tries, others.size);
+    await searchPause();
     options.signal?.throwIfAborted();
   }
 }

@@ -1,9 +1,14 @@
+import { generateKeyPairSync } from "node:crypto";
 import { once } from "node:events";
 import { request } from "node:http";
 import { connect, createServer } from "node:net";
 import { defineAgent } from "legate/agent";
-import { createClient } from "legate/client";
+import { createClient, createPushReceiver } from "legate/client";
 import { describe, expect, test, vi } from "vitest";
+import { checkCardAt } from "../../src/a2a/card/check.ts";
+import { pushSignature } from "../../src/a2a/push.ts";
+import { digest } from "../../src/authority/claims.ts";
+import { signingKey } from "../../src/sdk/agent/signing-key.ts";
 import { serve, stopped } from "../support/agents.ts";
 import { closeAfter, testHub } from "../support/hub.ts";
 import { freePort } from "../support/ports.ts";
@@ -66,6 +71,10 @@ for (const [id, per, count] of [
 const runs = new Map();
 for (const { count, ports, grpcPorts } of fleets)
   for (let n = 0; n < count; n++) for (const list of [ports, grpcPorts]) list.push(await freePort());
+/** By port. As with a token file, no two replicas have the same. */
+const signingKeys = new Map();
+const newKey = () =>
+  generateKeyPairSync("ec", { namedCurve: "P-256" }).privateKey.export({ format: "pem", type: "pkcs8" });
 const hub = await testHub({
   users: [{ id: "user", scope: ["talk"] }],
   agents: fleets.map(({ id, url, grpc }) => ({ id, url, scope: ["talk"], ...(grpc && { pin: { binding: "GRPC" } }) })),
@@ -80,7 +89,14 @@ for (const { id, url, ports, grpc, grpcPorts } of fleets)
         return text.endsWith("waits") ? stopped(task) : [text, await task.ask("One?"), await task.ask("Two?")];
       },
     };
-    const options = { ...hub.as(id), url, port, grpc: grpc && { port: grpcPorts[n], url: grpc } };
+    signingKeys.set(port, newKey());
+    const options = {
+      ...hub.as(id),
+      url,
+      port,
+      signingKey: signingKeys.get(port),
+      grpc: grpc && { port: grpcPorts[n], url: grpc },
+    };
     closeAfter(await defineAgent({ name: id, skills: { talk } }).listen(options));
   }
 const client = createClient(hub.as("user"));
@@ -140,4 +156,23 @@ test("over gRPC, the gateway finds a task again once its channel leads to anothe
   await expect.poll(() => grpcSockets.size).toBeGreaterThan(0);
   await handoff.send("a");
   expect((await handoff.send("b")).task.artifacts[0].parts[0].data).toEqual(["moved", "a", "b"]);
+});
+
+describe.each(fleets.slice(0, 4))("$id, whose replicas each have their own key", ({ url, ports }) => {
+  test("has a valid card, whichever replica serves it", async () => {
+    const checked = await many(10, "", () => checkCardAt(url));
+    expect(checked.map(({ signature }) => signature)).toEqual(Array(10).fill("valid"));
+  });
+
+  test("has its notifications verified, and a stranger's refused", async () => {
+    const hook = "https://hook.example/";
+    const receiver = createPushReceiver({ sender: url, url: hook });
+    async function verify(key) {
+      const signer = { issuer: url, ...(await signingKey(key)) };
+      const signature = await pushSignature(signer, hook, { task: "t", event: 1 }, digest("{}"));
+      return receiver.verify({ "legate-signature": signature }, "{}");
+    }
+    for (const port of ports.slice(0, 2)) expect(await verify(signingKeys.get(port))).toMatchObject({ task: "t" });
+    await expect(verify(newKey())).rejects.toThrow("its key is not in the sender's key set");
+  });
 });

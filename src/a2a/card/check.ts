@@ -4,11 +4,12 @@ import { NetworkError } from "../../net/network-error.ts";
 import { A2AError } from "../errors.ts";
 import { JWKS_PATH } from "../signer.ts";
 import { addressWarnings } from "./addresses.ts";
-import { type Connection, download, downloadCard, jsonIn, redactUrl } from "./download.ts";
+import { type Connection, downloadCard, jsonIn, redactUrl } from "./download.ts";
 import { quoted } from "./fields.ts";
+import { searchKeySet } from "./key-set.ts";
 import type { AgentCard } from "./model.ts";
 import { type Reading, readCard } from "./read.ts";
-import { type KeySource, keysIn, keysNamed, type SignatureState, verifyCard } from "./signature.ts";
+import { type KeySource, keysNamed, type SignatureState, verifyCard } from "./signature.ts";
 
 export interface Trust extends Connection {
   keys?: JWK[];
@@ -29,16 +30,6 @@ interface Report extends Pick<Checked, "signature" | "warnings" | "errors"> {
   interfaces: { url: string; binding: string; version: string }[];
 }
 
-async function keySetAt(url: string, connection: Connection): Promise<JWK[] | string> {
-  try {
-    const { status, bytes } = await download(url, connection);
-    const parsed = status === 200 ? jsonIn(bytes) : { fault: `answers ${status}` };
-    return "fault" in parsed ? `the key set at ${redactUrl(url)} ${parsed.fault}` : keysIn(parsed.value);
-  } catch (error) {
-    return `the key set could not be fetched: ${(error as Error).message}`;
-  }
-}
-
 function keySource({ keys = [], url, ...connection }: Trust): KeySource {
   const fetched = new Map<string, Promise<JWK[] | string>>();
   return async ({ kid, jku }) => {
@@ -49,8 +40,9 @@ function keySource({ keys = [], url, ...connection }: Trust): KeySource {
     // Whoever forges a card can also publish a key and point to it.
     if (place?.origin !== new URL(url).origin)
       return "its key set (jku) is not on the card's own origin, and so proves nothing";
-    if (!fetched.has(place.href)) fetched.set(place.href, keySetAt(place.href, connection));
-    const set = await (fetched.get(place.href) as Promise<JWK[] | string>);
+    const wanted = `${place.href} ${kid}`;
+    if (!fetched.has(wanted)) fetched.set(wanted, searchKeySet(place.href, kid, connection));
+    const set = await (fetched.get(wanted) as Promise<JWK[] | string>);
     if (typeof set === "string") return set;
     const named = keysNamed(set, kid);
     return named.length > 0 ? named : `the key set at ${redactUrl(place.href)} has no key ${quoted(kid)}`;

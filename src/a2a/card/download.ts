@@ -16,6 +16,7 @@ const TURNED_AWAY = [400, 401, 403, 422];
 export interface Connection {
   dispatcher?: Dispatcher;
   signal?: AbortSignal;
+  newConnection?: boolean;
   /** Presented only where a request without them is turned away, since a public card may lie on another's server. */
   credentials?(url: string): Promise<{ headers: Record<string, string>; query?: Record<string, string> }>;
 }
@@ -59,7 +60,8 @@ export async function download(
         const target = new URL(url);
         for (const [name, value] of query) target.searchParams.set(name, value);
         const request = { url: target.href, headers: { ...shown?.headers, ...headers } };
-        const reply = await send({ ...request, dispatcher: connection.dispatcher, signal });
+        const { dispatcher, newConnection } = connection;
+        const reply = await send({ ...request, dispatcher, newConnection, signal });
         const [status, bytes] = [reply.statusCode, await readChunks(decodedBody(reply), MAX_CARD_BYTES)];
         const location = [301, 302, 303, 307, 308].includes(status) && headerOf(reply.headers, "location");
         const next = location ? URL.parse(location, url) : undefined;

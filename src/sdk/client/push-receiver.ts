@@ -1,9 +1,12 @@
-import { createRemoteJWKSet, customFetch, jwtVerify } from "jose";
+import { setTimeout as sleep } from "node:timers/promises";
+import { importJWK, type JWK, type JWTVerifyGetKey, jwtVerify } from "jose";
+import { LRUCache } from "lru-cache";
+import { searchKeySet } from "../../a2a/card/key-set.ts";
 import type { StreamEvent } from "../../a2a/model.ts";
 import { SIGNATURE_HEADER, SIGNATURE_TYPE } from "../../a2a/push.ts";
 import { JWKS_PATH } from "../../a2a/signer.ts";
 import { digest } from "../../authority/claims.ts";
-import { headerOf, outboundFetch } from "../../net/http.ts";
+import { headerOf } from "../../net/http.ts";
 import { LegateError } from "../error.ts";
 
 interface PushReceiverOptions {
@@ -25,12 +28,38 @@ export interface PushReceiver {
   verify(headers: Headers | Record<string, string | string[] | undefined>, body: string): Promise<PushNotification>;
 }
 
+/** @limit Library and CLI: A push receiver keeps a sender's key for {KEYS.ttl}, and looks for new ones once in {COOLDOWN_MS}. */
+const KEYS = { max: 1_000, ttl: 600_000 } as const;
+const COOLDOWN_MS = 1_000;
+
+/** Anyone can name an unknown key to a webhook, so searches run one at a time, with a pause between them. */
+function keysAt(url: string): JWTVerifyGetKey {
+  const known = new LRUCache<string, JWK>(KEYS);
+  let searching: Promise<void> | undefined;
+  let endedAt = Number.NEGATIVE_INFINITY;
+  async function search(kid: string): Promise<void> {
+    await sleep(Math.max(0, endedAt + COOLDOWN_MS - performance.now()));
+    const found = await searchKeySet(url, kid);
+    [searching, endedAt] = [undefined, performance.now()];
+    if (typeof found === "string") throw new Error(found);
+    for (const key of found) known.set(key.kid ?? "", key);
+  }
+  return async ({ kid = "", alg }) => {
+    // The search that is under way may be for another key.
+    if (!known.has(kid)) await searching;
+    if (!known.has(kid)) {
+      searching ??= search(kid);
+      await searching;
+    }
+    const key = known.get(kid);
+    if (!key) throw new Error("its key is not in the sender's key set");
+    return importJWK(key, alg);
+  };
+}
+
 export function createPushReceiver({ sender, url }: PushReceiverOptions): PushReceiver {
   const issuer = sender.replace(/\/+$/, "");
-  const keys = createRemoteJWKSet(new URL(issuer + JWKS_PATH), {
-    cooldownDuration: 1_000,
-    [customFetch]: outboundFetch,
-  });
+  const keys = keysAt(issuer + JWKS_PATH);
   const refuse = (cause: string): never => {
     throw new LegateError(
       "invalid_signature",

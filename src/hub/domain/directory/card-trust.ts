@@ -59,9 +59,6 @@ export function withPinnedEndpoint(checked: Checked, { pin }: Pick<Agent, "pin">
   return { ...checked, card: { ...card, supportedInterfaces: [endpoint] } };
 }
 
-/** Replicas that sign in with a platform's token share no secret from which to derive one key. */
-const SHARE_A_KEY = "; a library agent with a token file makes a new key in each process, so give it one signingKey";
-
 /** Why a card that was received may not take the place of the one before, if it may not. */
 export function whyRefused(
   rules: CardRules,
@@ -73,8 +70,7 @@ export function whyRefused(
   const { errors, warnings, signature } = checked;
   if (errors.length > 0) return errors.join("; ");
   if (signature === "valid") return undefined;
-  const advice = agent.workload ? SHARE_A_KEY : "";
-  const lack = signature === "none" ? "the card is not signed" : `${warnings.at(-1)}${advice}`;
+  const lack = signature === "none" ? "the card is not signed" : warnings.at(-1);
   if (needsSignature(rules, agent)) return `a valid signature is required, and ${lack}`;
   const dropped = before.signature === "valid" || (before.signature === "unverified" && signature === "none");
   return dropped && !allowUnsigned ? `the card before was signed, and now ${lack}` : undefined;
