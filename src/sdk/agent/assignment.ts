@@ -6,8 +6,8 @@ import { type DelegationClaims, digest } from "../../authority/claims.ts";
 import { type Backoff, backoffMs } from "../../net/backoff.ts";
 import { isTransient, LegateError } from "../error.ts";
 import type { Access } from "../guard/verifier.ts";
-import { HUB_BACKOFF, type HubLink } from "../hub-link.ts";
-import { untilSettled } from "../polling.ts";
+import type { HubLink } from "../hub-link.ts";
+import { untilAnswered, untilSettled } from "../polling.ts";
 import type { Leases } from "./leases.ts";
 
 /**
@@ -102,15 +102,8 @@ export class Assignment {
   async ask(asked: { text: string; schema?: object; to?: string }, signal: AbortSignal): Promise<OpenQuestion> {
     const link = this.#link;
     const body = { ...asked, text: asked.text.slice(0, MAX_TEXT) || "?" };
-    let id: string | undefined;
-    for (let failures = 0; id === undefined; failures++) {
-      try {
-        ({ id } = await link.api<{ id: string }>("POST", `delegations/${this.access.delegation}/questions`, body));
-      } catch (error) {
-        if (!isTransient(error)) throw error;
-        await sleep(backoffMs(HUB_BACKOFF, failures), undefined, { signal });
-      }
-    }
+    const path = `delegations/${this.access.delegation}/questions`;
+    const { id } = await untilAnswered(() => link.api<{ id: string }>("POST", path, body), signal, isTransient);
     return {
       settled: (signal) => untilSettled(link, `questions/${id}`, "open", signal),
       withdraw: () => link.api("POST", `questions/${id}/withdraw`).catch(() => {}),

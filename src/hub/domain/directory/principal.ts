@@ -56,7 +56,7 @@ export const mayDelegateTo = (principal: Principal, agent: string): boolean =>
   allowsDelegate(allowanceOf(principal), agent);
 
 /** Whether a change can leave any of a principal's live delegations out of bounds. */
-export function isNarrowed(before: Principal, after: Principal): boolean {
+export function hasLostAuthority(before: Principal, after: Principal): boolean {
   if (before.disabled || after.disabled) return !before.disabled;
   const [was, now] = [allowanceOf(before), allowanceOf(after)];
   return (

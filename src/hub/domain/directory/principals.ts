@@ -10,7 +10,7 @@ import { issuedKey } from "../credentials/api-keys.ts";
 import { deleteApiKeysOf, endSignIns, forgetRefreshTokens } from "../credentials/forget.ts";
 import { followSettings } from "./card-records.ts";
 import { CREDENTIALS, maskCredentials } from "./masking.ts";
-import { isAdmin, isNarrowed, type Principal } from "./principal.ts";
+import { hasLostAuthority, isAdmin, type Principal } from "./principal.ts";
 
 type Row = Tables["principals"];
 
@@ -201,7 +201,10 @@ export async function savePrincipal(
       newSecret: row.secret_digest !== (before?.secret_digest ?? null),
     },
   });
-  return { changed: true, narrowed: before !== undefined && isNarrowed(principalFrom(before), principalFrom(row)) };
+  return {
+    changed: true,
+    narrowed: before !== undefined && hasLostAuthority(principalFrom(before), principalFrom(row)),
+  };
 }
 
 /** Sets or lifts an admin's disabling of a principal that the config file or a peer defines. */
