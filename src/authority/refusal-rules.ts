@@ -335,7 +335,7 @@ export const RULES: Record<string, Record<string, [cause: string, advice: string
       "The reply names the check that failed. Compare `issuer`, `clientId` and the clocks.",
     ],
     not_confirmed: [
-      "The provider's token is from before the provider refused its user, or is older than `recheck.maxUnconfirmed`.",
+      "The provider's token is from before the provider refused its user, or is older than `recheck.maxUnconfirmed` or `recheck.maxWithoutToken` allows.",
       "Get a new token from the provider, or sign in again.",
     ],
     not_from_provider: ["The user does not come from an identity provider.", "To end their access, disable them."],

@@ -8,7 +8,7 @@ import { visitor } from "./sign-in-parties.ts";
 export const AUDIENCE = "https://legate.example/api";
 export const now = () => Math.floor(Date.now() / 1000);
 const { privateKey } = await generateKeyPair("RS256", { extractable: true });
-const jwk = { ...(await exportJWK(privateKey)), kid: "one" };
+export const jwk = { ...(await exportJWK(privateKey)), kid: "one" };
 
 /**
  * A real provider for the hub at `hubUrl`. It rotates refresh tokens, and ends a grant whose token is used twice.

@@ -1,13 +1,15 @@
 import { randomUUID } from "node:crypto";
 import { decodeJwt, generateKeyPair, UnsecuredJWT } from "jose";
 import { afterEach, beforeAll, describe, expect, test, vi } from "vitest";
+import { forgetRefreshTokens } from "../../src/hub/domain/credentials/forget.ts";
 import { checkConfig } from "../../src/hub/platform/config/schema.ts";
 import { connect } from "../../src/hub/platform/store/connection.ts";
+import { openStore } from "../../src/hub/platform/store/index.ts";
 import { legate, signedIn } from "../support/cli.ts";
 import { onEachDatabase } from "../support/databases.ts";
 import { CAST, testHub } from "../support/hub.ts";
 import { freePort } from "../support/ports.ts";
-import { AUDIENCE, now, realProvider } from "./recheck-parties.ts";
+import { AUDIENCE, jwk, now, realProvider } from "./recheck-parties.ts";
 import { clientOf, codeRequest, people } from "./sign-in-parties.ts";
 
 const EVENTS = { "http://schemas.openid.net/event/backchannel-logout": {} };
@@ -15,6 +17,7 @@ const [MINUTE, DAY] = [60_000, 86_400_000];
 
 afterEach(() => void vi.useRealTimers());
 const later = (ms) => vi.useFakeTimers({ toFake: ["Date"], now: Date.now() + ms, shouldAdvanceTime: true });
+const daysLeft = ({ deadline }) => Math.round((Date.parse(deadline) - Date.now()) / DAY);
 const eventually = (read) => expect.poll(read, { timeout: 15_000 });
 
 /** A hub with its provider, and what people do at them. */
@@ -103,7 +106,7 @@ onEachDatabase("a user of an identity provider", (engine) => {
   test("who is disabled there loses everything, on the record, until they sign in again", async () => {
     const [kim, lee] = [await at.busy(), await at.busy()];
     expect((await at.hub.api(kim.login, "GET", `users/${kim.id}/confirmation`)).body.refreshToken).toBe("offline");
-    expect(await at.check(kim)).toMatchObject({ status: "confirmed", problem: null });
+    expect(await at.check(kim)).toMatchObject({ status: "confirmed", problem: null, notAsked: null });
     const claims = at.idp.people.get(kim.sub);
     at.idp.people.delete(kim.sub);
     expect(await at.check(kim)).toMatchObject({ status: "refused", refreshToken: "none", deadline: null });
@@ -253,8 +256,21 @@ describe("one provider", async () => {
       post(await at.idp.sign(claims), "unknown"),
       post("x".repeat(40_000)),
     ]);
-    expect(answers.map(({ status }) => status)).toEqual([400, 400, 400, 400, 400, 400, 413]);
+    expect(answers.map(({ status }) => status)).toEqual(Array(7).fill(400));
     expect(await bystander.has()).toEqual(ALL);
+  });
+
+  test("a logout ignores other parameters, and one that fails is a 400 and can be sent again", async () => {
+    const kim = await at.busy();
+    const token = await at.idp.sign({ aud: "hub", jti: randomUUID(), events: EVENTS, sub: kim.sub });
+    const post = async (more) => {
+      const body = new URLSearchParams(`logout_token=${token}&${more}`);
+      return (await fetch(`${at.hub.url}/sign-out/back-channel/corp`, { method: "POST", body })).status;
+    };
+    expect(await post(`logout_token=${token}`)).toBe(400);
+    await at.sql("alter table outside_users rename to hidden");
+    expect(await post("").finally(() => at.sql("alter table hidden rename to outside_users"))).toBe(400);
+    expect([await post("other=1&other=%00"), await kim.isSignedIn()]).toEqual([200, false]);
   });
 
   test("a sid alone names its session, and one with another's sub or of nobody ends nothing", async () => {
@@ -342,6 +358,7 @@ describe("one provider", async () => {
     await eventually(async () => (await at.check(bystander)).problem).toContain("check clientId and clientSecret");
     await at.hub.restart(at.settings({ clientId: "another" }));
     await eventually(async () => (await at.check(bystander)).refreshToken).toBe("none");
+    expect(daysLeft(await at.view(bystander))).toBe(7);
     expect(await bystander.has()).toEqual(ALL);
   });
 });
@@ -353,7 +370,76 @@ test("a refresh token that ends with its session is no reason to end other work,
   expect(await at.check(phone)).toMatchObject({ status: "confirmed", refreshToken: "session" });
   await phone.logOut();
   expect(await at.check(phone)).toMatchObject({ status: "unconfirmed", refreshToken: "none" });
+  expect(daysLeft(await at.view(phone))).toBe(1);
   expect([await phone.isSignedIn(), await laptop.has()]).toEqual([false, ALL]);
+});
+
+test("where the provider gives no token, a sign-in lasts a day, and the consent page says so", async () => {
+  let gives = true;
+  const at = await scene({ options: { issueRefreshToken: () => gives } });
+  const page = async (browser) => (await browser.open((await codeRequest(await clientOf(at.hub, "intern"))).url)).text;
+  const restored = await at.busy();
+  gives = false;
+  const kim = await at.busy();
+  expect(await page(kim)).toMatch(
+    /30 days.*again through corp within 23 hours 59 minutes, and then at least every day/,
+  );
+  expect((await at.check(kim)).notAsked).toContain("no refresh token");
+
+  // As a restore does.
+  const store = await openStore(at.hub.database);
+  await store.write((batch) => forgetRefreshTokens(batch)).finally(() => store.close());
+  expect([daysLeft(await at.view(kim)), daysLeft(await at.view(restored))]).toEqual([1, 7]);
+  await at.idp.signIn(at.hub, restored.sub);
+  expect(daysLeft(await at.view(restored))).toBe(1);
+
+  later(DAY - MINUTE);
+  await at.idp.signIn(at.hub, restored.sub);
+  later(2 * MINUTE);
+  await eventually(kim.has).toEqual(NOTHING);
+  expect([(await at.check(restored)).status, await at.statusOf(restored.task)]).toEqual(["confirmed", "active"]);
+  expect((await at.view(kim)).status).toBe("lapsed");
+});
+
+test("a provider that answers as Google does gives a token for access_type, and a second one only with consent", async () => {
+  const consented = new Set();
+  function issueRefreshToken(_context, _client, { accountId }) {
+    const asked = at.idp.state.asked.at(-1);
+    if (asked.get("access_type") !== "offline") return false;
+    return asked.get("prompt") === "consent" || (!consented.has(accountId) && Boolean(consented.add(accountId)));
+  }
+  const at = await scene({
+    options: { scopes: ["openid"], issueRefreshToken, expiresWithSession: () => false, rotateRefreshToken: false },
+  });
+  const [fresh, returning] = [at.idp.person(), at.idp.person()];
+  consented.add(returning);
+  for (const [sub, prompts] of [
+    [fresh, [null]],
+    [returning, [null, "consent"]],
+  ]) {
+    at.idp.state.asked.length = 0;
+    const user = await at.idp.signIn(at.hub, sub);
+    expect(at.idp.state.asked.map((asked) => [asked.get("scope"), asked.get("prompt")])).toEqual(
+      prompts.map((prompt) => ["openid profile email", prompt]),
+    );
+    expect(await at.check(user)).toMatchObject({ status: "confirmed", notAsked: null });
+  }
+});
+
+test("at a provider whose tokens are known to outlast sessions, a refusal ends everything, though no reply names the scope", async () => {
+  const options = { discovery: { cloud_instance_name: "loopback" }, issueRefreshToken: () => true };
+  const at = await scene({ options });
+  const kim = await at.busy();
+  const { url } = await codeRequest(await clientOf(at.hub, "intern"));
+  expect((await kim.open(url)).text).toContain("30 days, unless you revoke it sooner</dd>");
+  at.idp.people.delete(kim.sub);
+  expect([(await at.check(kim)).status, await kim.has()]).toEqual(["refused", NOTHING]);
+});
+
+test("a logout token is refused if its algorithm is not one for ID tokens", async () => {
+  const at = await scene({ options: { enabledJWA: { idTokenSigningAlgValues: ["RS256"] } } });
+  const { status, body } = await at.logOut({ sub: "someone" }, { header: { alg: "PS256" }, key: { ...jwk } });
+  expect([status, body.error_description]).toEqual([400, expect.stringContaining("its alg")]);
 });
 
 test("users are checked at the interval while they have anything, and none stays unconfirmed for ever", async () => {
@@ -378,18 +464,26 @@ test("users are checked at the interval while they have anything, and none stays
   at.idp.state.intercept = (_, response) => response.writeHead(503).end();
   await at.hub.close();
   await at.sql("delete from confirmations where user_id = ?", [upgraded.id]);
-  later(3 * DAY);
+  later(DAY - 10 * MINUTE);
   await at.hub.restart();
   await eventually(async () => (await at.view(holder)).problem).toContain("503");
   const statuses = () =>
     Promise.all([down, worker, holder, upgraded, idle].map(async (one) => (await at.view(one)).status));
   expect([await statuses(), await at.statusOf(task)]).toEqual([Array(5).fill("unconfirmed"), "active"]);
 
-  later(4 * DAY + MINUTE);
+  later(11 * MINUTE);
+  await eventually(statuses).toEqual(["unconfirmed", "lapsed", "unconfirmed", "unconfirmed", "unconfirmed"]);
+  expect((await at.exchange(randomUUID(), { iat: now() - 86_460 })).rule).toBe("not_confirmed");
+  // An exchange neither shortens nor renews the time of someone from before the upgrade.
+  const { deadline } = await at.view(upgraded);
+  expect(await at.exchange(upgraded.sub, { groups: ["dev", "writers"] })).toHaveProperty("access_token");
+  expect((await at.view(upgraded)).deadline).toBe(deadline);
+
+  later(6 * DAY);
   await eventually(statuses).toEqual(["lapsed", "lapsed", "lapsed", "unconfirmed", "unconfirmed"]);
   expect([await at.statusOf(task), await at.statusOf(upgraded.task)]).toEqual(["revoked", "active"]);
   expect((await at.exchange(randomUUID(), { iat: now() - 8 * 86_400 })).rule).toBe("not_confirmed");
-  later(3 * DAY);
+  later(DAY);
   await eventually(upgraded.has).toEqual(NOTHING);
 
   at.idp.state.intercept = undefined;
@@ -404,10 +498,14 @@ test("legate users shows and checks a user, whose suspension outlasts enable and
   expect(await users("confirmation", kim.id)).toMatch(/STATUS.*\n\S+ +confirmed/);
   at.idp.people.delete(kim.sub);
   expect(await users("check", kim.id)).toMatch(/STATUS.*\n\S+ +refused/);
-  for (const disabled of [true, false])
-    expect((await at.hub.api(await at.hub.login("lead"), "PATCH", `users/${kim.id}`, { disabled })).body).toMatchObject(
-      { disabled },
+  for (const disabled of [true, false]) {
+    const { body } = await at.hub.api(await at.hub.login("lead"), "PATCH", `users/${kim.id}`, { disabled });
+    expect(body).toMatchObject({ disabled });
+    const { stderr } = await legate(["users", "check", kim.id], { env: signedIn(at.hub.as("lead")) });
+    expect(stderr).toContain(
+      `No check was made: ${kim.id} is ${disabled ? "disabled" : "already suspended as refused"}`,
     );
+  }
   expect(await at.admin("POST", "policies/reload")).toMatchObject({ policiesChanged: false });
   expect(await at.admin("GET", `users/${kim.id}`)).toMatchObject({ scope: [], groups: [] });
   expect([(await at.view(kim)).status, await kim.has()]).toEqual(["refused", NOTHING]);

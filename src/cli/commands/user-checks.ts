@@ -13,6 +13,8 @@ interface Confirmation {
   nextCheckAt: string | null;
   deadline: string | null;
   problem: string | null;
+  /** Only in the answer to a check. */
+  notAsked?: string | null;
 }
 
 type Options = SignInOptions & { json?: boolean };
@@ -27,10 +29,11 @@ async function show(method: "GET" | "POST", id: string, path: string, options: O
       [found.user, found.status, ...times],
     ]),
   );
+  if (found.notAsked) return note(`No check was made: ${oneLine(found.notAsked)}.`);
   if (found.problem) note(`The last check got no answer: ${oneLine(found.problem)}`);
   if (found.refreshToken === "none" && found.deadline)
     note(
-      "The hub has no refresh token for this user, so it cannot ask their provider. They are confirmed when they sign in.",
+      "The hub has no refresh token for this user, so it cannot ask their provider. They must sign in again before the deadline.",
     );
 }
 

@@ -28,8 +28,11 @@ export async function endAllSessions(batch: Batch): Promise<void> {
 /** The columns of `confirmations` for a user whose refresh token is gone. A check that is under way loses its claim. */
 export const NO_REFRESH_TOKEN = { encrypted: null, offline: 0, doubt: null, claim: null, claimed_until: null } as const;
 
-/** Drops the identity providers' refresh tokens: one user's, or all. */
+/** Drops the identity providers' refresh tokens: one user's, or all. No provider refused them, so no deadline comes nearer. */
 export async function forgetRefreshTokens(batch: Batch, user?: string): Promise<void> {
-  const all = query.updateTable("confirmations").set(NO_REFRESH_TOKEN);
+  const all = query
+    .updateTable("confirmations")
+    .set(({ ref }) => ({ ...NO_REFRESH_TOKEN, carried_from: ref("counted_from") }))
+    .where("encrypted", "is not", null);
   await batch.all(user === undefined ? all : all.where("user_id", "=", user));
 }

@@ -19,6 +19,10 @@ const view = z
   })
   .meta({ id: "Confirmation" });
 
+const checked = view
+  .extend({ notAsked: z.string().nullable().describe("Why the provider was not asked, if it was not") })
+  .meta({ id: "UserCheck" });
+
 export function confirmationRoutes(api: Api, context: Services): void {
   const common = { tags: ["users"], params: idParams, response: { 200: view } };
   api.get(
@@ -31,7 +35,13 @@ export function confirmationRoutes(api: Api, context: Services): void {
   );
   api.post(
     "/users/:id/check",
-    { schema: { ...common, summary: "Ask a user's identity provider about them now, and apply its answer" } },
+    {
+      schema: {
+        ...common,
+        response: { 200: checked },
+        summary: "Ask a user's identity provider about them now, and apply its answer",
+      },
+    },
     ({ caller, params }) => {
       enforce(caller, "hub.administer");
       return checkUser(context, params.id, caller.principal.id);

@@ -19,10 +19,11 @@ export class Form {
   /** What is wrong with the form as a whole. It waits until the client is known, so that it can be put on record. */
   readonly fault: OAuthError | undefined;
 
-  constructor(body: string) {
+  /** With `only`, other parameters are ignored, whatever is wrong with them. */
+  constructor(body: string, only?: string[]) {
     for (const [name, value] of new URLSearchParams(body)) {
       // RFC 6749 §3.2: an empty parameter counts as omitted, and none may be repeated.
-      if (value === "") continue;
+      if (value === "" || (only && !only.includes(name))) continue;
       if (this.#values.has(name)) {
         const code = name === "audience" || name === "resource" ? "invalid_target" : "invalid_request";
         this.fault ??= new OAuthError(code, `${named(name)} is given more than once`);
@@ -120,4 +121,5 @@ export class Form {
   }
 }
 
-export const formOf = ({ body }: FastifyRequest): Form => new Form((body as string | undefined) ?? "");
+export const formOf = ({ body }: FastifyRequest, only?: string[]): Form =>
+  new Form((body as string | undefined) ?? "", only);

@@ -49,12 +49,19 @@ const recheck = z
       .describe("How often the hub asks about a user who has a session, a grant, a connected account or live work."),
     maxUnconfirmed: duration("1s", "365d")
       .prefault("7d")
-      .describe("How long a user keeps their access while the provider cannot be asked, or gives no answer."),
+      .describe(
+        "How long a user keeps their access while the provider gives no answer, or after an upgrade or a restore has left the hub without their refresh token.",
+      ),
+    maxWithoutToken: duration("1s", "365d")
+      .prefault("24h")
+      .describe(
+        "How long a confirmation lasts if the provider gave no refresh token that outlasts its session. The user must then sign in again. A shorter `maxUnconfirmed` applies instead.",
+      ),
     offlineAccess: z
       .enum(["auto", "always", "never"])
       .default("auto")
       .describe(
-        "Whether to ask for `offline_access`. `auto` asks if the provider's metadata lists it. `always` asks in any case, and takes every refresh token for one that outlasts its session.",
+        "Whether to ask for a refresh token. `auto` asks in the way that the provider's metadata calls for. `always` asks for `offline_access` even if the metadata does not list it, and takes every refresh token for one that outlasts its session.",
       ),
   })
   .refine(({ interval, maxUnconfirmed }) => maxUnconfirmed >= 2 * interval, {

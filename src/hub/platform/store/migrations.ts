@@ -294,7 +294,8 @@ const MIGRATIONS: Migration[] = [
     create table confirmations (
       user_id text primary key, issuer text not null, sub text, provider_sid text, encrypted text,
       offline integer not null, doubt text, refreshed_at bigint, consent_asked_at bigint,
-      confirmed_at bigint not null, counted_from bigint not null, active_until bigint not null, check_at bigint,
+      confirmed_at bigint not null, counted_from bigint not null, carried_from bigint,
+      active_until bigint not null, check_at bigint,
       claim text, claimed_until bigint, problem text, suspended_at bigint, suspended_as text);
     create index confirmations_by_check on confirmations (check_at) where check_at is not null;
     create index confirmations_by_sub on confirmations (sub);

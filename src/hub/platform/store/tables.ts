@@ -90,8 +90,10 @@ export interface Tables {
     refreshed_at: number | null;
     consent_asked_at: number | null;
     confirmed_at: number;
-    /** When `recheck.maxUnconfirmed` began to run: `confirmed_at`, or the upgrade for a user from before it. */
+    /** When the time to their deadline began to run: `confirmed_at`, or the upgrade for a user from before it. */
     counted_from: number;
+    /** Until their next sign-in, a user who has had no chance to give a token has `recheck.maxUnconfirmed` from then. */
+    carried_from: number | null;
     /** Until then they may hold a login token, of which there is no record. */
     active_until: number;
     /** Null while they have nothing that could be ended. */

@@ -14,6 +14,7 @@ import { type Allowance, countAttempt, refundAttempt } from "../attempts.ts";
 import { openSession } from "../sessions.ts";
 import { noteSignIn, type ProviderSession, sidDigest } from "./confirmations.ts";
 import { discover, isTokenFault, unavailable } from "./discovery.ts";
+import { OFFLINE_ACCESS, offlineAccessAt } from "./offline-access.ts";
 import { personFrom } from "./person.ts";
 import { withUserInfo } from "./user-info.ts";
 import { provisionUser } from "./users.ts";
@@ -21,8 +22,6 @@ import { provisionUser } from "./users.ts";
 /** Sign-in through an outside OpenID Connect provider: the code flow, with PKCE and a nonce (RFC 9700 §2.1.1). */
 
 const VISIT_LIFETIME_MS = 10 * 60_000;
-
-const OFFLINE_ACCESS = "offline_access";
 
 /**
  * How a trip to the provider asks for a refresh token. The `first` asks without a prompt, which most providers take.
@@ -35,7 +34,9 @@ type Trip = "first" | "plain" | "consent";
 class OfflineRefused extends Problem {}
 
 interface Secrets {
+  /** By the scope, or in another way. */
   askedOffline: boolean;
+  askedScope: boolean;
   provider: string;
   redirectUri: string;
   verifier: string;
@@ -61,13 +62,14 @@ export async function beginSignIn(
   const provider = providerNamed(context, providerId);
   const { client } = await discover(provider);
   const [verifier, nonce] = [oidc.randomPKCECodeVerifier(), oidc.randomNonce()];
-  const { offlineAccess } = provider.recheck;
-  const offered = offlineAccess === "auto" && client.serverMetadata().scopes_supported?.includes(OFFLINE_ACCESS);
+  const { askBy } = offlineAccessAt(client.serverMetadata(), provider.recheck.offlineAccess);
+  const byAccessType = askBy === "access_type" && trip !== "plain";
   const scope = new Set(["openid", ...provider.request]);
-  if (offered || offlineAccess === "always") scope.add(OFFLINE_ACCESS);
+  if (askBy === "scope") scope.add(OFFLINE_ACCESS);
   if (trip === "plain") scope.delete(OFFLINE_ACCESS);
   const url = oidc.buildAuthorizationUrl(client, {
     ...(trip === "consent" && { prompt: "consent" }),
+    ...(byAccessType && { access_type: "offline" }),
     redirect_uri: redirectUri,
     scope: [...scope].join(" "),
     state,
@@ -80,7 +82,8 @@ export async function beginSignIn(
     redirectUri,
     verifier,
     nonce,
-    askedOffline: scope.has(OFFLINE_ACCESS),
+    askedOffline: byAccessType || scope.has(OFFLINE_ACCESS),
+    askedScope: scope.has(OFFLINE_ACCESS),
   };
   return { url: url.href, secrets: JSON.stringify(secrets) };
 }
@@ -129,12 +132,13 @@ export async function finishSignIn(
     const needsEmail = destinationsOf(context.config).some(isPersonal);
     claims = await withUserInfo(provider, client, tokens.access_token, idToken, needsEmail);
     // RFC 6749 §5.1: a reply that names no scope grants what was asked for.
-    const granted = tokens.scope?.split(" ").includes(OFFLINE_ACCESS) ?? begun.askedOffline;
+    const granted = tokens.scope?.split(" ").includes(OFFLINE_ACCESS) ?? begun.askedScope;
+    const { askBy, outlastsSessions } = offlineAccessAt(client.serverMetadata(), provider.recheck.offlineAccess);
     at = {
       sub: idToken.sub,
       sid: typeof idToken.sid === "string" ? sidDigest(provider, idToken.sid) : null,
       refreshToken: tokens.refresh_token,
-      offline: granted || (begun.askedOffline && provider.recheck.offlineAccess === "always"),
+      offline: granted || (outlastsSessions && (begun.askedOffline || askBy === undefined)),
       askedOffline: begun.askedOffline,
     };
   } catch (error) {

@@ -25,9 +25,18 @@ export async function updateConfirmation(batch: Batch, user: string, change: Par
   await batch.all(query.updateTable("confirmations").set(change).where("user_id", "=", user));
 }
 
+/** How long a confirmation lasts. Only an `offline` token lets the hub count on asking, so without one a sign-in is the check. */
+export const lifetimeOf = ({ recheck }: Provider, { offline }: Pick<Confirmation, "offline">): number =>
+  offline ? recheck.maxUnconfirmed : Math.min(recheck.maxWithoutToken, recheck.maxUnconfirmed);
+
 /** When the user loses their access, unless the provider vouches for them first. */
-export const deadlineOf = ({ recheck }: Provider, { counted_from }: Pick<Confirmation, "counted_from">): number =>
-  counted_from + recheck.maxUnconfirmed;
+export function deadlineOf(
+  provider: Provider,
+  row: Pick<Confirmation, "counted_from" | "carried_from" | "offline">,
+): number {
+  const carried = row.carried_from === null ? 0 : row.carried_from + provider.recheck.maxUnconfirmed;
+  return Math.max(row.counted_from + lifetimeOf(provider, row), carried);
+}
 
 export const encryptRefreshToken = (keys: Keys, { clientId }: Provider, user: string, token: string): string =>
   keys.encrypt(JSON.stringify({ user, clientId, token }));
@@ -47,9 +56,9 @@ async function insert(
   batch: Batch,
   provider: Provider,
   user_id: string,
-  times: Pick<Confirmation, "confirmed_at" | "counted_from" | "active_until">,
+  times: Pick<Confirmation, "confirmed_at" | "counted_from" | "carried_from" | "active_until">,
 ): Promise<void> {
-  const check_at = Math.min(batch.now + provider.recheck.interval, deadlineOf(provider, times));
+  const check_at = Math.min(batch.now + provider.recheck.interval, deadlineOf(provider, { ...times, offline: 0 }));
   const row = { user_id, issuer: bare(provider.issuer), ...NO_REFRESH_TOKEN, ...times, check_at };
   await batch.all(query.insertInto("confirmations").values(row));
 }
@@ -64,6 +73,9 @@ export function whyTooOld(
   if (row?.suspended_as === "refused" && at <= Number(row.suspended_at))
     return `it is from before ${provider.id} refused its user; get a new one`;
   if (at + provider.recheck.maxUnconfirmed <= now) return "it is older than recheck.maxUnconfirmed; get a new one";
+  const counted_from = Math.max(row?.counted_from ?? at, at);
+  if (deadlineOf(provider, { offline: 0, carried_from: null, ...row, counted_from }) <= now)
+    return "it is older than recheck.maxWithoutToken; get a new one";
   return undefined;
 }
 
@@ -76,9 +88,11 @@ export async function confirm(
   { at, activeFor }: { at: number; activeFor: number },
 ): Promise<void> {
   const active_until = batch.now + activeFor;
-  if (!row) return insert(batch, provider, user, { confirmed_at: at, counted_from: at, active_until });
+  if (!row)
+    return insert(batch, provider, user, { confirmed_at: at, counted_from: at, carried_from: null, active_until });
   const counted_from = Math.max(row.counted_from, at);
-  const next = Math.min(batch.now + provider.recheck.interval, deadlineOf(provider, { counted_from }));
+  // No later than the shortest deadline that a sign-in may leave them with.
+  const next = Math.min(batch.now + provider.recheck.interval, counted_from + lifetimeOf(provider, { offline: 0 }));
   // The checks of someone who had nothing were paused, so their token is tried at once.
   const resumed = row.check_at === null && row.encrypted !== null;
   await updateConfirmation(batch, user, {
@@ -106,6 +120,7 @@ export async function schedule(
     return insert(batch, provider, user, {
       confirmed_at: as_of * 1000,
       counted_from: now,
+      carried_from: now,
       active_until: now + activeFor,
     });
   const check_at = Math.min(now + provider.recheck.interval, deadlineOf(provider, row));
@@ -133,7 +148,8 @@ export async function noteSignIn(
 ): Promise<boolean> {
   const { now } = batch;
   const row = (await findConfirmation(batch, user)) as Confirmation;
-  const hasOffline = row.offline === 1 && refreshTokenOf(keys, provider, row) !== undefined;
+  const hasToken = refreshTokenOf(keys, provider, row) !== undefined;
+  const hasOffline = hasToken && row.offline === 1;
   if (refreshToken !== undefined && (offline || !hasOffline)) {
     await updateConfirmation(batch, user, {
       ...NO_REFRESH_TOKEN,
@@ -142,6 +158,7 @@ export async function noteSignIn(
       encrypted: encryptRefreshToken(keys, provider, user, refreshToken),
       offline: offline ? 1 : 0,
       refreshed_at: now,
+      carried_from: null,
       consent_asked_at: null,
       problem: null,
     });
@@ -152,10 +169,11 @@ export async function noteSignIn(
   await updateConfirmation(batch, user, {
     sub,
     provider_sid: sid,
+    carried_from: null,
     consent_asked_at: needsConsent ? now : row.consent_asked_at,
     // The provider has just vouched for the user, so if it refuses their old token now, that is about the token.
-    ...(row.encrypted !== null && { doubt: "expired" as const, check_at: now }),
+    ...(hasToken ? { doubt: "expired" as const, check_at: now } : NO_REFRESH_TOKEN),
   });
-  if (row.encrypted !== null) batch.notify(RECHECKS);
+  if (hasToken) batch.notify(RECHECKS);
   return needsConsent;
 }

@@ -44,6 +44,9 @@ async function validate(provider: Provider, token: string): Promise<Logout> {
   }).catch((error: Error) => {
     throw isTokenFault(error) ? refuse(error.message) : unavailable(provider, error);
   });
+  // Step 3: only an algorithm that an ID token may have.
+  if (!(client.serverMetadata().id_token_signing_alg_values_supported ?? ["RS256"]).includes(header.alg))
+    throw refuse(`its alg is not one that ${provider.id} lists for ID tokens`);
   // §4.1: providers need not type it, but one of another type is something else.
   if (!/^(application\/)?(logout\+)?jwt$/i.test(String(header.typ ?? "jwt"))) throw refuse("its typ is not logout+jwt");
   if ([claims.aud].flat().length > 1 && claims.azp !== provider.clientId)

@@ -19,13 +19,14 @@ import { hasLiveWork } from "../../delegation/views.ts";
 import { activePrincipal, endLogins } from "../../directory/principals.ts";
 import type { Uses } from "../../services.ts";
 import { listApiKeys } from "../api-keys.ts";
-import { NO_REFRESH_TOKEN } from "../forget.ts";
+import { forgetRefreshTokens, NO_REFRESH_TOKEN } from "../forget.ts";
 import { grantsOf } from "../grants.ts";
 import {
   type Confirmation,
   deadlineOf,
   encryptRefreshToken,
   findConfirmation,
+  lifetimeOf,
   RECHECKS,
   refreshTokenOf,
   updateConfirmation,
@@ -105,11 +106,17 @@ async function claim(
   if (row.suspended_as || (!actor && (row.check_at ?? Infinity) > batch.now)) return undefined;
   if (!(await activePrincipal(batch, user)) || !(actor || (await hasAnything(batch, row, batch.now))))
     return void (await updateConfirmation(batch, user, { check_at: null }));
-  const next = batch.now + provider.recheck.interval;
+  const next = batch.now + Math.min(provider.recheck.interval, lifetimeOf(provider, row));
   const token = refreshTokenOf(context.keys, provider, row);
   if (token === undefined || row.sub === null) {
-    if (row.encrypted !== null) await updateConfirmation(batch, user, NO_REFRESH_TOKEN);
-    return void (await awaitDeadline(batch, context, check, row, next));
+    await forgetRefreshTokens(batch, user);
+    return void (await awaitDeadline(
+      batch,
+      context,
+      check,
+      (await findConfirmation(batch, user)) as Confirmation,
+      next,
+    ));
   }
   const id = randomUUID();
   // A claim that is still there is of a node that died, perhaps with the token's successor in its hands.
@@ -136,14 +143,15 @@ async function settle(batch: Batch, context: Context, check: Check, row: Confirm
   const problem = answer.is === "missing" ? answer.problem : `${provider.id} refused a refresh token that ${why}`;
   const token = answer.is === "refused" ? NO_REFRESH_TOKEN : answer.maybeSpent && { doubt: row.doubt ?? "spent" };
   await updateConfirmation(batch, user, { ...token, problem });
+  const left = { ...row, ...token };
   // Once for each outage, and once when the token is lost.
   if (row.problem === null || answer.is === "refused") {
-    const data = { provider: provider.id, problem, deadline: new Date(deadlineOf(provider, row)).toISOString() };
+    const data = { provider: provider.id, problem, deadline: new Date(deadlineOf(provider, left)).toISOString() };
     await append(batch, { type: "user.unconfirmed", actor, target: user, data });
   }
   // Only a sign-in can now tell a lost reply from a refusal. Their work goes on meanwhile.
   if (answer.is === "refused" && row.offline && row.doubt === "spent") await endLogins(batch, user);
-  await awaitDeadline(batch, context, check, row, Math.min(row.check_at ?? Infinity, now + RETRY_MS));
+  await awaitDeadline(batch, context, check, left, Math.min(row.check_at ?? Infinity, now + RETRY_MS));
 }
 
 /** A new refresh token exists nowhere else, and a refusal is given once, so a short outage of the store is waited out. */

@@ -38,6 +38,6 @@ export async function suspend(
   }
   // This also ends their sessions and login tokens.
   await withdrawClaims(batch, keys, user);
-  const suspended = { suspended_as: as, suspended_at: batch.now, check_at: null, consent_asked_at: null };
+  const suspended = { suspended_as: as, suspended_at: batch.now, check_at: null, carried_from: null };
   await updateConfirmation(batch, user, { ...NO_REFRESH_TOKEN, ...suspended });
 }

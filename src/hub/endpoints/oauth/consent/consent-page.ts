@@ -1,6 +1,7 @@
 import type { FastifyReply } from "fastify";
 import { APPROVE, AUDIT, type Power } from "../../../../authority/powers.ts";
 import { type Consent, digestOfConsent } from "../../../domain/credentials/consent.ts";
+import { signInDue } from "../../../domain/credentials/providers/confirmation-view.ts";
 import { isAdmin, type User } from "../../../domain/directory/principal.ts";
 import { lengthOf } from "../../../platform/config/budgets.ts";
 import { isLoopbackUri, isPrivateUseUri } from "../../../platform/config/redirect-uri.ts";
@@ -32,10 +33,12 @@ function inPlainWords(power: Power, user: User): string {
     : `It can ${own}. If you become an admin, it can administer this hub.`;
 }
 
+const everyInWords = (ms: number): string => `every ${inWords(ms).replace(/^1 (?=\w+$)/, "")}`;
+
 function periodInWords(per: string): string {
   if (per === "request") return "in each run";
   if (per === "month") return "in each calendar month";
-  return `every ${inWords(lengthOf(per)).replace(/^1 (?=\w+$)/, "")}`;
+  return everyInWords(lengthOf(per));
 }
 
 function spendingOf({ budget = {}, budgets = [] }: Consent): Html | string {
@@ -62,12 +65,20 @@ function placeOf(redirectUri: string): string {
   return isLoopbackUri(redirectUri) ? `${host}, a program on this computer` : host;
 }
 
+/** A grant ends with its user's confirmation, which may take a new sign-in to renew. */
+async function conditionOf({ context }: BrowserRequest, { user, ttl }: Consent): Promise<string | undefined> {
+  const due = await signInDue(context, user.id);
+  if (!due || due.by >= Date.now() + ttl) return undefined;
+  const left = inWords(Math.floor((due.by - Date.now()) / 60_000) * 60_000);
+  return `. To keep it that long, sign in to this hub again through ${due.provider} ${left ? `within ${left}` : "now"}, and then at least ${everyInWords(due.every)}.`;
+}
+
 /** `from` is how the request came: the page to show again, and either where the answer goes or the device's code. */
-export function consentPage(
+export async function consentPage(
   browser: BrowserRequest,
   consent: Consent,
   from: { path: string; query: string; redirectUri?: string; userCode?: string },
-): FastifyReply {
+): Promise<FastifyReply> {
   const { client, user, scope, powers, intent, ttl } = consent;
   const { path, query, redirectUri, userCode } = from;
   const scopes = scope.map((one) => html`<li><code>${one}</code></li>`);
@@ -80,7 +91,7 @@ export function consentPage(
       <dt>Scope</dt><dd>${scopes.length > 0 ? html`<ul>${scopes}</ul>` : "None, so it can hand no work to agents"}</dd>
       ${more.length > 0 ? html`<dt>It also asks for these powers</dt><dd><ul>${more}</ul></dd>` : undefined}
       ${client.agent && html`<dt>How much it may spend</dt><dd>${spendingOf(consent)}</dd>`}
-      <dt>For how long</dt><dd>${inWords(ttl)}, unless you revoke it sooner</dd>
+      <dt>For how long</dt><dd>${inWords(ttl)}, unless you revoke it sooner${await conditionOf(browser, consent)}</dd>
       ${intent && html`<dt>Why, in the agent's own words</dt><dd><bdi>${intent}</bdi></dd>`}
       ${place && html`<dt>Your answer goes to</dt><dd>${place}</dd>`}
     </dl>
