@@ -88,7 +88,7 @@ describe("usage", () => {
 
   test.each([
     [["sned"], "Did you mean send?"],
-    [["send"], "missing required argument 'agent'"],
+    [["send"], "missing required argument 'agent'; see `legate send --help`"],
     [["send", "worker"], "nothing to send"],
     [["send", "worker", "--data", "{"], "not valid JSON"],
     [["send", "worker", "--data", "[]"], "must be a JSON object"],
@@ -97,7 +97,7 @@ describe("usage", () => {
     [["delegations", "list"], "no hub is configured"],
     [["delegations", "list", "--id", "user"], "no hub is named"],
     [["delegations", "list", "--hub", "127.0.0.1:1"], "must start with http"],
-    [["delegations", "list", "--hub", "http://127.0.0.1:1"], "no id is named"],
+    [["delegations", "list", "--hub", "http://127.0.0.1:1"], "not signed in at this hub"],
     [["delegations", "list", "--hub", "http://127.0.0.1:1", "--id", "user"], "set LEGATE_SECRET"],
     [["delegations", "list", "--hub", "http://127.0.0.1:1", "--as", "user"], "cannot be used with"],
     [["questions", "answer", "id"], "either text or --data"],
@@ -265,13 +265,21 @@ describe("send", () => {
     expectFailure(
       await as("user", ["send", "nobody", "hi"]),
       1,
-      "nobody is not a registered agent. Find the id with `legate agents list`",
+      "nobody is not a registered agent; find the id with `legate agents list`",
     );
+  });
+
+  test("an error with advice of its own gets no second piece, and a missing config says how to get one", async () => {
+    expect((await as("user", ["send", "nobody", "hi"])).stderr).toMatch(/^[^.]+`legate agents add`\n$/);
+    expectFailure(await legate(["send", "worker", "hi", "--config", "none.yaml"]), 1, "write one with `legate init`");
   });
 
   test("a message that the agent refuses leaves no authority behind", async () => {
     const result = await as("user", ["send", "worker", "hi", "--skill", "juggle"]);
-    expect(result).toMatchObject({ code: 1, stderr: expect.stringContaining("must name one of the skills") });
+    expect(result).toMatchObject({
+      code: 1,
+      stderr: expect.stringContaining("choose a skill of worker with --skill: "),
+    });
     expect(await statusOf(openedIn(result))).toBe("closed");
   });
 

@@ -263,7 +263,10 @@ export const RULES: Record<string, Record<string, [cause: string, advice: string
       "The API key is unknown, expired or revoked, or its holder may not use one.",
       "Ask an admin for a new key.",
     ],
-    insufficient_scope: ["The token lacks a scope or a power that the request needs.", "Get a token that has it."],
+    insufficient_scope: [
+      "The token lacks a scope or a power that the request needs.",
+      "Ask for it with `--scope` in `legate send` or `legate login`, or with `scope` at the token endpoint.",
+    ],
     wrong_audience: [
       "The token or the grant was made for another receiver.",
       "Get one for this receiver, by a token exchange with its id as `audience`.",
@@ -386,7 +389,10 @@ export const RULES: Record<string, Record<string, [cause: string, advice: string
       "The library lacks a setting, or was given settings that conflict.",
       "Check the options, and `LEGATE_HUB`, `LEGATE_ID` and `LEGATE_SECRET`.",
     ],
-    unreachable: ["The hub, the agent or the resource did not answer.", "Check that it is running at that address."],
+    unreachable: [
+      "The hub, the agent or the resource did not answer.",
+      "Check that it is running, and that its URL is right.",
+    ],
     not_a_hub: [
       "The server at the hub's URL did not answer as a hub does.",
       "Check the URL, and any proxy in front of the hub.",

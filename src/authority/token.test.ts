@@ -19,7 +19,7 @@ const sign = (payload = {}, header = {}, key = pair.privateKey) =>
 test("a remembered token still expires", async () => {
   const token = await sign();
   expect(check(token).claims).toEqual(claims);
-  expect(check(token, (now + 60) * 1000).fault).toBe("the token has expired");
+  expect(check(token, (now + 60) * 1000).fault).toBe("the token has expired; get a new one from the hub");
 });
 
 test("a remembered signature does not vouch for another payload", async () => {

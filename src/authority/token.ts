@@ -76,9 +76,9 @@ export const signerOf = (claims: Claims): string | undefined => signers.get(clai
 
 function inTime(check: TokenCheck, now: number): TokenCheck {
   if (check.fault !== undefined) return check;
-  if (check.claims.exp * 1000 <= now) return { ...check, fault: "the token has expired" };
+  if (check.claims.exp * 1000 <= now) return { ...check, fault: "the token has expired; get a new one from the hub" };
   if (check.claims.iat > now / 1000 + CLOCK_SKEW_SECONDS)
-    return { ...check, fault: "the token was issued in the future" };
+    return { ...check, fault: "the token was issued in the future; check the clocks here and at the hub" };
   return check;
 }
 
@@ -96,7 +96,7 @@ export function tokenChecker(issuer: string, keys: readonly PublicKey[]): TokenC
     const [, head = "", payload = "", signature = ""] = COMPACT_JWS.exec(token) ?? [];
     if (head !== latest.head) latest = { head, header: decode(head) };
     const { header } = latest;
-    if (!header) return { fault: "the token is not a JWT" };
+    if (!header) return { fault: "the token is not a JWT; send an access_token from the hub's token endpoint" };
     if (header.alg !== "ES256") return { fault: "the token is not signed with ES256" };
     // RFC 9068 §4: the type keeps ID tokens and other JWTs from passing as access tokens.
     if (header.typ !== "at+jwt") return { fault: "the token is not an access token (typ at+jwt)" };
@@ -104,7 +104,11 @@ export function tokenChecker(issuer: string, keys: readonly PublicKey[]): TokenC
     if (header.crit !== undefined) return { fault: "the token has critical header parameters" };
     const kid = header.kid as string;
     const key = byId.get(kid);
-    if (!key) return { fault: "the token is signed by a key that the hub does not publish", unknownKey: true };
+    if (!key)
+      return {
+        fault: "the token is signed by a key that the hub does not publish; get a new token from this hub",
+        unknownKey: true,
+      };
     if (!ES256_SIGNATURE.test(signature)) return { fault: INVALID_SIGNATURE };
     const signed = Buffer.from(token.slice(0, -signature.length - 1), "latin1");
     return { signature: ["sha256", signed, key, Buffer.from(signature, "base64url")], payload, kid };
@@ -113,7 +117,7 @@ export function tokenChecker(issuer: string, keys: readonly PublicKey[]): TokenC
   function conclude(token: string, { payload, kid }: Unverified, genuine: boolean): TokenCheck {
     if (!genuine) return { fault: INVALID_SIGNATURE };
     const claims = decode(payload) as Claims | undefined;
-    if (claims?.iss !== issuer) return { fault: `the token was not issued by ${issuer}` };
+    if (claims?.iss !== issuer) return { fault: `the token was not issued by ${issuer}; get one from that hub` };
     if (typeof claims.exp !== "number" || typeof claims.iat !== "number") return { fault: "the token has no lifetime" };
     signers.set(claims, kid);
     verified.set(token.slice(-LOOKUP_LENGTH), { token, claims });

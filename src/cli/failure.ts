@@ -16,7 +16,7 @@ export function reportFailure(error: unknown): number {
   // Commander has printed its message, or the help.
   if (error instanceof CommanderError) return error.exitCode === 0 ? 0 : 2;
   const { name, message, code = "" }: NodeJS.ErrnoException = error instanceof Error ? error : new Error(String(error));
-  const advice = adviceFor(code);
+  const advice = error instanceof Error && "advised" in error ? undefined : adviceFor(code);
   if (advice) complain(`${message.replace(/\.$/, "")}. ${advice}`);
   else for (const fault of name === "ConfigError" ? message.split("\n") : [message || name]) complain(fault);
   return error instanceof UsageError ? 2 : 1;

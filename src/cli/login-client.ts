@@ -31,12 +31,15 @@ function clientAt(hub: string): oauth.Configuration {
 function failure(hub: string): (error: Error) => never {
   return (error) => {
     if (error instanceof oauth.ResponseBodyError) {
-      const hint = error.error === "invalid_grant" ? " (legate login)" : "";
+      const hint = error.error === "invalid_grant" ? "; run `legate login` again" : "";
       throw new Error(`${error.error_description ?? error.error}${hint}`);
     }
     if (error instanceof oauth.ClientError && error.code === "OAUTH_TIMEOUT")
-      throw new Error(`there was no answer in time at ${hub}`);
-    throw new Error(`cannot use the hub at ${hub}: ${(error.cause instanceof Error ? error.cause : error).message}`);
+      throw new Error(`there was no answer in time at ${hub}; run \`legate login\` again`);
+    const { message } = error.cause instanceof Error ? error.cause : error;
+    throw new Error(
+      `cannot use the hub at ${hub}: ${message}; check that the hub is running, and that this is its URL`,
+    );
   };
 }
 

@@ -49,5 +49,6 @@ export async function match(
     throw new Error(
       "the two exports have no handoff in common; export the whole journals, or the two rooms of one handoff",
     );
-  if (counts.differs > 0) throw new Error("the two records differ");
+  if (counts.differs > 0)
+    throw new Error("the two records differ; take up each handoff that differs with the other hub's operator");
 }

@@ -53,11 +53,11 @@ function budgetsOption(value: string, earlier: PrincipalBudget[] | false = []): 
 
 /** The options that set a list, by the key of that list. Each replaces the whole list. */
 const LISTS = {
-  scope: ["--scope <scope...>", "the most that it can ever hold"],
+  scope: ["--scope <scope...>", "the most authority that it can ever be given"],
   groups: ["--groups <group...>", "the groups that policies and approvals see; admin manages the hub"],
-  ownScope: ["--own-scope <scope...>", "what it may use when it starts work by itself"],
+  ownScope: ["--own-scope <scope...>", "the scopes that the agent may use when it starts work with no user behind it"],
   delegatesTo: ["--delegates-to <id...>", "the agents that this agent may hand work to"],
-  labels: ["--labels <label...>", "words for policies to test"],
+  labels: ["--labels <label...>", "labels that policies can test"],
   budgets: ["--budgets <unit=limit/per...>", "limits on spending, such as usd=500/request or calls=10000/1d"],
 } as const;
 
@@ -71,9 +71,14 @@ export function withSettings(command: Command, lists: List[]): Command {
   for (const key of lists) {
     const option = new Option(LISTS[key][0], LISTS[key][1]);
     command.addOption(key === "budgets" ? option.argParser(budgetsOption) : option);
-    if (command.name() === "edit") command.option(`--no-${option.name()}`, "empty that list");
+    if (command.name() === "edit")
+      command.option(`--no-${option.name()}`, `empty the list that --${option.name()} sets`);
   }
-  return command.option("--settings <file>", "any of its config keys, such as those with secrets, as JSON", notEmpty);
+  return command.option(
+    "--settings <file>",
+    "a JSON file with any other config keys, such as those that hold secrets",
+    notEmpty,
+  );
 }
 
 /** The keys that the options set. Secrets come only from a file: other users can read a command line. */
@@ -113,7 +118,11 @@ export function principalGroup<P extends Principal>(
       .option("--json", "print JSON")
       .addHelpText("after", examples(...shown.map((example) => `legate ${kind}s ${name} ${example}`.trim())));
   const about: Group<P>["about"] = (name, description, ...shown) =>
-    command(name, description, ...(shown.length > 0 ? shown : [sample])).argument(`<${kind}>`, "its id", notEmpty);
+    command(name, description, ...(shown.length > 0 ? shown : [sample])).argument(
+      `<${kind}>`,
+      `the ${kind}'s id`,
+      notEmpty,
+    );
 
   async function change(id: string, changes: object, options: Options): Promise<P> {
     if (Object.keys(changes).length === 0) throw new UsageError("name something to change; see --help");

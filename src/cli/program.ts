@@ -39,7 +39,6 @@ export const program = new Command("legate")
   .description(description)
   .version(version)
   .exitOverride()
-  .configureOutput({ outputError: (text) => complain(text.replace(/^error: /, "")) })
   .addHelpText("after", examples("legate demo", "legate init && legate serve", "legate send --help"));
 
 registerInit(program);
@@ -71,3 +70,13 @@ registerApiKeys(program);
 registerToken(program);
 registerData(program);
 registerDoctor(program);
+
+/** Ends each complaint about a command line with the command that shows the right form. */
+function pointToHelp(command: Command, name: string): void {
+  command.configureOutput({
+    outputError: (text) => complain(`${text.replace(/^error: /, "").replace(/\.?\s*$/, "")}; see \`${name} --help\``),
+  });
+  for (const below of command.commands) pointToHelp(below, `${name} ${below.name()}`);
+}
+
+pointToHelp(program, "legate");

@@ -1,4 +1,4 @@
-import { NOT_RUN_KEY, scopeFor, TO_KEY } from "../a2a/extension.ts";
+import { NOT_RUN_KEY, SKILL_KEY, scopeFor, TO_KEY } from "../a2a/extension.ts";
 import { isTerminal, type Part, type SendResult, stateName, textOf } from "../a2a/model.ts";
 import type { Budget } from "../authority/budget.ts";
 import { budgetText, type Priced, unitWarnings } from "../authority/budget-text.ts";
@@ -150,7 +150,13 @@ export async function runTask(credentials: Credentials, request: Request, json: 
       watch.shownElsewhere = question.text;
       return answerOrExplain(link, handoff, question, () => prompts.ask(agent.id, question));
     },
-  }).finally(() => watch.stop());
+  })
+    .catch((error: Error) => {
+      // The agent names the key of the message, which this command fills from an option.
+      const [, skills] = error.message.split(`["${SKILL_KEY}"]: must name one of the skills: `);
+      throw skills === undefined ? error : new Error(`choose a skill of ${agent.id} with --skill: ${skills}`);
+    })
+    .finally(() => watch.stop());
 
   const state = result.task ? stateName(result.task.status.state) : "completed";
   if (json) printJson({ delegation: handoff.id, room: handoff.room, scope: handoff.scope, state, ...result });

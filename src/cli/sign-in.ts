@@ -48,8 +48,12 @@ export async function fromConfig({ config, as }: SignInOptions, env?: NodeJS.Pro
   if (id === undefined) throw new UsageError(`${file} has no admin user with an apiKey; name someone with --as`);
   const principals = [...users.map((user) => ({ id: user.id, secret: user.apiKey })), ...agents, ...resources];
   const principal = principals.find((known) => known.id === id);
-  if (!principal) throw new UsageError(`${file} has no user, agent or resource named ${id}`);
-  if (!principal.secret) throw new UsageError(`${file} gives ${id} no apiKey or secret`);
+  if (!principal)
+    throw new UsageError(
+      `${file} has no user, agent or resource named ${id}; to sign in as one that was added by command, set LEGATE_HUB, LEGATE_ID and LEGATE_SECRET`,
+    );
+  if (!principal.secret)
+    throw new UsageError(`${file} gives ${id} no apiKey or secret; add one there, and run \`legate reload\``);
   return { hub: url, id, secret: principal.secret };
 }
 
@@ -62,7 +66,8 @@ function fromEnvironment(options: SignInOptions): Credentials {
   const byToken = options.tokenFile ?? variable("LEGATE_TOKEN_FILE");
   const saved = secret || byToken ? undefined : savedCredentials(hub);
   if (saved && (id || saved.id) === saved.id) return saved;
-  if (!id) throw new UsageError("no id is named: pass --id or set LEGATE_ID, or run `legate login`");
+  if (!id)
+    throw new UsageError("you are not signed in at this hub: run `legate login`, or set LEGATE_ID and LEGATE_SECRET");
   // The library reads the variable, and refuses it beside LEGATE_SECRET.
   if (byToken) return { hub, id, tokenFile: options.tokenFile };
   if (!secret)

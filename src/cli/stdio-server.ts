@@ -27,7 +27,8 @@ export async function serverEnvironment(
     const [, name, given] = /^([A-Za-z_]\w*)(?:=(.*))?$/s.exec(entry) ?? [];
     if (name === undefined) throw new UsageError("--env takes NAME or NAME=VALUE");
     const value = given ?? process.env[name];
-    if (value === undefined) throw new UsageError(`--env ${name}: that variable is not set`);
+    if (value === undefined)
+      throw new UsageError(`--env ${name}: that variable is not set; export it, or pass --env ${name}=VALUE`);
     if (/^LEGATE_(SECRET|SECRET_FILE|TOKEN_FILE)$/.test(name) || (ownSecret && value.includes(ownSecret)))
       throw new UsageError(`--env ${name}: the secret for the hub is never given to the server`);
     env[name] = value;

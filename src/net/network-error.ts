@@ -12,6 +12,8 @@ const NEVER_CONNECTED = new Set([
   "PROXY_FAILED",
 ]);
 const TLS_FAILURE = /^(ERR_TLS_|CERT_|DEPTH_ZERO_|SELF_SIGNED_|UNABLE_TO_)/;
+/** OpenSSL's words for an answer in plain text. */
+const NOT_TLS = /SSL routines:.*(wrong version number|packet length too long)/;
 
 /** A request got no whole reply. The message names the origin only, since a path or query may hold a secret. */
 export class NetworkError extends Error {
@@ -22,7 +24,8 @@ export class NetworkError extends Error {
   constructor(url: string, cause: unknown) {
     const { code = "", message, syscall } = cause as NodeJS.ErrnoException;
     const tunnelled = cause instanceof CallError;
-    super(tunnelled ? message : `no reply from ${new URL(url).origin}: ${message || code}`);
+    const why = NOT_TLS.test(message) ? "the server there does not speak TLS" : message || code;
+    super(tunnelled ? message : `no reply from ${new URL(url).origin}: ${why}`);
     // A connection that was open reports a lost route with the same codes as one that never opened.
     const wasOpen = syscall === "read" || syscall === "write";
     this.maybeSent = tunnelled

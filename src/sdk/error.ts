@@ -22,6 +22,8 @@ export class LegateError extends Error {
   declare limit?: number;
   /** For `budget_exceeded`: what it has left. */
   declare left?: number;
+  /** @internal The message says what to do, so the CLI leaves out the general advice for its code. */
+  declare advised?: true;
 
   constructor(code: string, message: string, status?: number, delegation?: string) {
     super(message);
@@ -29,6 +31,13 @@ export class LegateError extends Error {
     this.status = status;
     this.delegation = delegation;
   }
+}
+
+/** Adds to an error's message what to do about it. */
+export function withAdvice(error: LegateError, advice: string): LegateError {
+  error.message = `${error.message.trimEnd()}; ${advice}`;
+  error.advised = true;
+  return error;
 }
 
 /** Gives a `budget_exceeded` the figures that are among the members of the hub's refusal. */

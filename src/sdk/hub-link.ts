@@ -2,11 +2,12 @@ import { writeExact } from "../authority/exact-json.ts";
 import type { Backoff } from "../net/backoff.ts";
 import { type OutboundRequest, retryAfterIn, send } from "../net/http.ts";
 import { isObject, parseExactJson, parseJson } from "../net/json.ts";
+import { NetworkError } from "../net/network-error.ts";
 import { NO_REFERENCE } from "../net/reference.ts";
 import type { Reply } from "../net/reply.ts";
 import { readEvents, type ServerEvent } from "../net/sse.ts";
 import { type Credentials, Identity } from "./credentials.ts";
-import { LegateError, rethrow, withShortfall } from "./error.ts";
+import { LegateError, rethrow, withAdvice, withShortfall } from "./error.ts";
 import { RenewingToken, type TokenReply } from "./renewing-token.ts";
 import { withinLimits } from "./retry-after.ts";
 import { traceHeaders } from "./trace.ts";
@@ -30,16 +31,26 @@ async function resultOf<T>(url: string, reply: Reply, exact = false): Promise<T>
   const status = reply.statusCode;
   if (status < 300 && "value" in parsed) return parsed.value as T;
   const body = "value" in parsed && isObject(parsed.value) ? parsed.value : {};
-  const message =
-    body.error_description ?? body.detail ?? `${url.split("?")[0]} answered HTTP ${status}, and not as a hub does`;
-  const error = new LegateError(
-    String(body.rule ?? body.error ?? "not_a_hub"),
-    String(message),
-    status,
-    body.delegation_id as string | undefined,
-  );
+  const [code, message] = [body.rule ?? body.error, body.error_description ?? body.detail];
+  // Every hub has a token endpoint, so a 404 there means a wrong path in the hub's URL, even if a hub sent it.
+  const fromHub = typeof code === "string" && !(status === 404 && url.endsWith("/token"));
+  const answered = `${url.split("?")[0]} answered HTTP ${status}`;
+  const error = fromHub
+    ? new LegateError(code, String(message ?? answered), status, body.delegation_id as string | undefined)
+    : withAdvice(
+        new LegateError("not_a_hub", `${answered}, and not as a hub does`, status),
+        "use the url in the hub's config, and check any proxy in front of the hub",
+      );
   error.retryAfter = retryAfterIn(reply.headers);
   throw withShortfall(error, body);
+}
+
+function noReply(error: unknown): never {
+  if (!(error instanceof NetworkError)) rethrow(error);
+  const advice = /self.signed|unable to (get|verify)/.test(error.message)
+    ? "if the hub's certificate is from a private authority, name that authority's file in NODE_EXTRA_CA_CERTS"
+    : "check that the hub is running (`legate serve`), and that this is its URL";
+  throw Object.assign(withAdvice(new LegateError("unreachable", error.message), advice), { cause: error });
 }
 
 /** One principal's client of its hub: the token endpoint, and the API under a login token. */
@@ -71,7 +82,7 @@ export class HubLink {
     const headers = { ...NO_REFERENCE, ...traceHeaders(), ...options.headers };
     return resultOf<T>(
       url,
-      await send({ dispatcher: this.identity.dispatcher, ...options, headers, url }).catch(rethrow),
+      await send({ dispatcher: this.identity.dispatcher, ...options, headers, url }).catch(noReply),
       this.exactNumbers,
     );
   }
@@ -96,6 +107,10 @@ export class HubLink {
       body,
       dpop: dpop ?? this.identity.present(undefined).dpop,
       dispatcher: this.identity.dispatcherFor(fields.subject_token ?? bearer),
+    }).catch((error: LegateError) => {
+      throw error.code === "invalid_client"
+        ? withAdvice(error, `check the id ${this.id} and its credentials against the hub at ${this.url}`)
+        : error;
     });
   }
 
@@ -148,7 +163,7 @@ export class HubLink {
     return this.#signedIn(async (token) => {
       const { headers, dpop } = this.identity.present(token);
       const request = { url, headers: { ...NO_REFERENCE, ...headers }, dpop, dispatcher: this.identity.dispatcher };
-      const reply = await send({ ...request, timeoutMs: 300_000 }).catch(rethrow);
+      const reply = await send({ ...request, timeoutMs: 300_000 }).catch(noReply);
       return reply.statusCode === 200 ? reply : resultOf<never>(url, reply);
     });
   }
@@ -185,7 +200,7 @@ export class HubLink {
   async *events(path: string, signal: AbortSignal, timeoutMs: number): AsyncGenerator<ServerEvent> {
     const url = `${this.url}/api/v1/${path}`;
     const open = async (token: string): Promise<Reply> => {
-      const reply = await send({ url, ...this.identity.present(token), signal, timeoutMs }).catch(rethrow);
+      const reply = await send({ url, ...this.identity.present(token), signal, timeoutMs }).catch(noReply);
       return reply.statusCode === 200 ? reply : resultOf<never>(url, reply);
     };
     yield* readEvents(await withinLimits(() => this.#signedIn(open), signal), MAX_REPLY_BYTES);

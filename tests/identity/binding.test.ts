@@ -302,7 +302,10 @@ test("bearer tokens from before a binding was set no longer count", async () => 
   expect(laundered.rule).toBe("binding_required");
   const repos = closeAfter(createGuard({ ...bound("repos", own), url: urls.repos }));
   const { refusal } = await repos.check({ authorization: `Bearer ${held}`, method: "GET", path: "/" }, []);
-  expect(refusal.body).toEqual({ error: "invalid_token", error_description: "repos accepts only bound tokens" });
+  expect(refusal.body).toEqual({
+    error: "invalid_token",
+    error_description: "repos accepts only bound tokens; prove a key with DPoP or a client certificate",
+  });
 });
 
 onEachDatabase("the hub's replay cache", (engine) => {

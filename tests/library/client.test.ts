@@ -2,6 +2,7 @@ import { request } from "node:http";
 import { createClient } from "legate/client";
 import { expect, test } from "vitest";
 import { serve, stopped, testAgents } from "../support/agents.ts";
+import { freePort } from "../support/ports.ts";
 
 const world = await testAgents();
 const { hub, job } = world;
@@ -45,6 +46,21 @@ test("refusals have stable codes", async () => {
   await expect(stranger.discover("specialist")).rejects.toMatchObject({ status: 401 });
   const { target } = job({ specialist: () => Promise.reject(new Error("no such change")) });
   await expect(client.delegate("security-scan", { target })).rejects.toMatchObject({ code: "task_failed" });
+});
+
+test("a mistake in signing in is named, with what to do about it", async () => {
+  const foreign = await serve((_, response) => response.writeHead(401).end('{"error": {"code": 401}}'));
+  const mistakes = [
+    [{ hub: `http://127.0.0.1:${await freePort()}` }, "unreachable", "check that the hub is running"],
+    [{ hub: hub.url.replace("http:", "https:") }, "unreachable", "does not speak TLS"],
+    [{ hub: `${hub.url}/console` }, "not_a_hub", "use the url in the hub's config"],
+    [{ hub: foreign }, "not_a_hub", "use the url in the hub's config"],
+    [{ secret: "not-the-secret" }, "invalid_client", "check the id user and its credentials"],
+  ];
+  for (const [mistake, code, words] of mistakes) {
+    const found = createClient({ ...hub.as("user"), ...mistake }).discover("specialist");
+    await expect(found).rejects.toMatchObject({ code, message: expect.stringContaining(words) });
+  }
 });
 
 test("a stream that is cut goes on where it stopped, though the task ends meanwhile", async () => {

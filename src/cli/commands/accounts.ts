@@ -76,7 +76,7 @@ export function registerAccounts(program: Command): void {
     .action(list);
 
   withSignIn(group.command("connect"))
-    .description("store a token from standard input, or print the page for OAuth")
+    .description("connect your account with a token from standard input, or print a link for OAuth")
     .argument("<resource>", "its id", notEmpty)
     .option("--json", "print the account")
     .addHelpText("after", examples("legate accounts connect git", "legate accounts connect tickets < token.txt"))

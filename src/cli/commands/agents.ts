@@ -182,10 +182,15 @@ const withAgentSettings = (command: Command): Command =>
     .addOption(
       new Option("--url <url>", "the agent's base URL, or the URL of its card").argParser(notEmpty).conflicts("card"),
     )
-    .addOption(new Option("--connect", "the agent has no URL, and dials the hub").conflicts(["url", "card"]))
+    .addOption(
+      new Option("--connect", "the agent has no URL, and reaches the hub through `legate connect`").conflicts([
+        "url",
+        "card",
+      ]),
+    )
     .option("--card <file>", "the card of an agent that serves none", notEmpty)
-    .option("--card-keys <file>", "a key set; one of its keys must have signed the card", notEmpty)
-    .option("--require-signature", "adopt only a validly signed card")
+    .option("--card-keys <file>", "a JWKS file; one of its keys must have signed the card", notEmpty)
+    .option("--require-signature", "accept the agent's card only if its signature is valid")
     .option("--workload <issuer=subject>", "the workload whose platform's token signs the agent in", workloadIn);
 
 export function registerAgents(program: Command): void {
@@ -199,7 +204,7 @@ export function registerAgents(program: Command): void {
   withFilters(command("list", "list agents, with their health", "--tag security")).action((options) =>
     list([], options),
   );
-  withFilters(command("search", "search the enabled agents, the best first", "security scan"))
+  withFilters(command("search", "search the enabled agents, and list the best match first", "security scan"))
     .argument("[words...]", "words to look for in their cards")
     .action(list);
   about("show", "show an agent and its card").action(async (id, options) =>
@@ -215,7 +220,7 @@ export function registerAgents(program: Command): void {
       async (id, options) => void (await change(id, { ...replacedBy(options), ...agentDefinition(options) }, options)),
     );
   about("refresh", "fetch an agent's card now")
-    .option("--allow-unsigned", "adopt the card even if it has lost its signature")
+    .option("--allow-unsigned", "accept the card even if it is no longer signed")
     .action(refresh);
   addEndings();
 }

@@ -55,7 +55,7 @@ export function registerApiKeys(program: Command): void {
     .description("issue a key, and print it once")
     .argument("<principal>", "a user or an agent", notEmpty)
     .option("--name <text>", "a name that says what the key is for", notEmpty)
-    .option("--expires-in <duration>", "how long the key lasts, such as 90d (default: never)", notEmpty)
+    .option("--expires-in <duration>", "how long the key lasts, such as 90d (default: it never expires)", notEmpty)
     .option("--json", "print the key with its id and expiry")
     .addHelpText("after", examples("legate api-keys create assistant --name ci --expires-in 90d"))
     .action((principal: string, options: Options) =>
@@ -70,7 +70,7 @@ export function registerApiKeys(program: Command): void {
     .action(list);
 
   withSignIn(group.command("rotate"))
-    .description("issue a successor, and end the old key after an overlap")
+    .description("issue a new key, and let the old key work for a while longer")
     .argument("<key>", "the key's id", notEmpty)
     .option("--overlap <duration>", "how long the old key still works (default: 24h)", notEmpty)
     .option("--expires-in <duration>", "the new key's life (default: that of the old)", notEmpty)
@@ -81,7 +81,7 @@ export function registerApiKeys(program: Command): void {
     );
 
   withSignIn(group.command("revoke"))
-    .description("end a key now, and the login tokens that it got")
+    .description("end a key now, and the login tokens that were issued for it")
     .argument("<key>", "the key's id", notEmpty)
     .option("--json", "print {id}")
     .addHelpText("after", examples("legate api-keys revoke ID"))

@@ -141,7 +141,7 @@ export function registerApprovals(program: Command): void {
     .action(list);
 
   withSignIn(group.command("show"))
-    .description("show who asks, for whom, and exactly what")
+    .description("show what an approval is for, who asks for it, and for whom")
     .argument("<approval>", "the approval's id", notEmpty)
     .option("--json", "print the approval")
     .addHelpText("after", examples("legate approvals show ID"))
@@ -149,7 +149,7 @@ export function registerApprovals(program: Command): void {
 
   for (const decision of ["approve", "deny"]) {
     withSignIn(group.command(decision))
-      .description(`${decision} a request, as the user or a member of a group that it waits for`)
+      .description(`${decision} a request that waits for you or for one of your groups`)
       .argument("<approval>", "the approval's id", notEmpty)
       .option("--comment <text>", "a comment, which goes into the room and the journal")
       .option("--json", "print the approval")

@@ -155,7 +155,7 @@ export function registerAudit(program: Command): void {
     );
 
   withSignIn(group.command("export"))
-    .description("write the sealed journal as JSON Lines: from a config's database or, once signed in, from the hub")
+    .description("print the signed journal as JSON Lines, from the config's database or from a hub that you sign in to")
     .option("--room <id>", "only this room, with a proof for each entry", notEmpty)
     .addHelpText(
       "after",
@@ -181,14 +181,16 @@ export function registerAudit(program: Command): void {
     .command("match")
     .description("verify two hubs' exports offline, and match their receipts; exit 1 if they differ")
     .argument("<first>", "one hub's export", notEmpty)
-    .argument("<second>", "its peer's", notEmpty)
+    .argument("<second>", "the other hub's export", notEmpty)
     .requiredOption("--jwks <file...>", "each hub's public keys, in the same order")
     .option("--json", "print every handoff")
     .addHelpText("after", examples("legate audit match ours.jsonl theirs.jsonl --jwks ours.json theirs.json"))
     .action(async (first, second, options) => (await import("../match-exports.ts")).match(first, second, options));
 
   withSignIn(group.command("query"))
-    .description("list the entries that match every filter, oldest first; without --room, as an admin or a reader")
+    .description(
+      "list the entries that match every filter, oldest first; only admins and audit readers may leave out --room",
+    )
     .option("--user <id>", "list only the entries by, to or on behalf of this user", notEmpty)
     .option("--agent <id>", "list only the entries by, to or through this agent", notEmpty)
     .option("--resource <id>", "list only the entries by or about this resource", notEmpty)

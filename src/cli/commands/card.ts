@@ -109,7 +109,7 @@ export function registerCard(program: Command): void {
   group
     .command("check")
     .description("explain a card's problems; fails if it is unusable or its signature is invalid")
-    .argument("<file|url>", "a card's file, which needs no network; or an agent's URL, or its card's", notEmpty)
+    .argument("<file|url>", "a file that holds a card, or the URL of an agent or of its card", notEmpty)
     .option("--jwks <file>", "verify with these keys only", notEmpty)
     .option("--json", "print {usable, name, interfaces, signature, warnings, errors}")
     .addHelpText("after", examples(...checking))
@@ -117,12 +117,12 @@ export function registerCard(program: Command): void {
 
   group
     .command("sign")
-    .description("print a card with new signatures in the place of any that it had")
+    .description("sign a card and print it, without any earlier signatures")
     .argument("<file>", "the card", notEmpty)
     .requiredOption("--key <file>", "the private key, as a JWK or PEM", notEmpty)
     .option("--kid <id>", "the key's id (default: its own, or its thumbprint)", notEmpty)
     .option("--jku <url>", "where the key set is published, on the card's origin", notEmpty)
-    .option("--json", "the same: a card is JSON")
+    .option("--json", "change nothing, since a card is always printed as JSON")
     .addHelpText("after", examples(...signing))
     .action(sign);
 

@@ -178,12 +178,10 @@ async function connect(words: string[], options: Options): Promise<void> {
 export function registerConnect(program: Command): void {
   withServerEnvironment(withSignIn(program.command("connect")))
     .usage("[options] <url> | [options] -- <command...>")
-    .description(
-      "make a local agent, a coding agent or a stdio MCP server reachable through the hub, with no inbound port, until SIGINT or SIGTERM",
-    )
+    .description("connect a local agent, a coding agent or a stdio MCP server to the hub, with no inbound port")
     .argument(
       "<target...>",
-      "an agent's base URL or its card's; or, after --, the command of an Agent Client Protocol agent or, for a resource, of a stdio MCP server",
+      "the URL of an agent or of its card; or, after --, the command that starts a coding agent or a stdio MCP server",
     )
     .option(
       "--max-processes <count>",
@@ -201,15 +199,19 @@ export function registerConnect(program: Command): void {
       "who decides a coding agent's permission requests (default: the user who started the work)",
       notEmpty,
     )
-    .option("--replica <name>", "names this copy of the agent (default: from the host's name and the URL)", notEmpty)
+    .option(
+      "--replica <name>",
+      "a name for this copy of the agent (default: from the host's name and the URL)",
+      notEmpty,
+    )
     .option("--credential <name...>", "a header or query parameter for the agent's API key, if its card names none")
     .option("--dpop", "bind the login token to a key of this process")
     .option("--cert <file>", "a client certificate for the hub", notEmpty)
     .option("--key <file>", "the private key of that certificate", notEmpty)
-    .option("--ca <file>", "the authorities that the hub is checked against", notEmpty)
+    .option("--ca <file>", "the CA certificates with which to verify the hub", notEmpty)
     .option("--agent-cert <file>", "a client certificate for the agent", notEmpty)
     .option("--agent-key <file>", "the private key of that certificate", notEmpty)
-    .option("--agent-ca <file>", "the authorities that the agent is checked against", notEmpty)
+    .option("--agent-ca <file>", "the CA certificates with which to verify the agent", notEmpty)
     .option("--json", "print {event, cause, replica}, one a line")
     .addHelpText(
       "after",

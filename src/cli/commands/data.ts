@@ -83,7 +83,11 @@ export function registerData(program: Command): void {
   )
     .argument("<file>", "the new file", notEmpty)
     .action(backUp);
-  command("restore", "fill an empty database from a backup, ending what was live in it", "legate restore monday.backup")
+  command(
+    "restore",
+    "fill an empty database from a backup; work and sessions in the backup are ended",
+    "legate restore monday.backup",
+  )
     .argument("<file>", "the backup", notEmpty)
     .option("--keep-credentials", "keep issued API keys, and principals added through the API, as the backup has them")
     .action(restore);

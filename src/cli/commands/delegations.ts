@@ -112,7 +112,7 @@ export function registerDelegations(program: Command): void {
     .action(list);
 
   withSignIn(group.command("show"))
-    .description("show the tree that a delegation is in, marking it with *")
+    .description("show a delegation, marked with *, among the others of its request")
     .argument("<delegation>", "the delegation's id", notEmpty)
     .option("--json", "print the root delegation, with nested children")
     .addHelpText("after", examples("legate delegations show ID"))

@@ -114,7 +114,7 @@ export function registerDemo(program: Command): void {
       (value: string, earlier: string[] = []) => [...earlier, notEmpty(value)],
     )
     .option("--approve-all", "coding-team: a script approves the plan, the diff and all that the agent asks to do")
-    .option("--once", "exit at the end, and on a sample ask nothing; without it, in a terminal, the hub stays up")
+    .option("--once", "exit when the example ends; on a sample, a script answers for the people")
     .option("--json", "like --once, but print only the outcome and the chain, as JSON")
     .addOption(
       new Option("--stay", "keep the hub up and print the console's link, also without a terminal").conflicts([

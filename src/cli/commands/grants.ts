@@ -51,7 +51,7 @@ export function registerGrants(program: Command): void {
 
   withSignIn(group.command("list"))
     .description("list live grants, with what has been spent of their budgets")
-    .argument("[user]", "for an admin: whose grants (default: yours)", notEmpty)
+    .argument("[user]", "the user whose grants an admin wants to see (default: you)", notEmpty)
     .option("--json", "print an array of grants")
     .addHelpText("after", examples("legate grants list"))
     .action(list);

@@ -101,7 +101,12 @@ export function registerInit(program: Command): void {
     .command("init")
     .description("write a working config, with generated secrets, an encryption key, and a folder for policies")
     .option("-c, --config <file>", "the file to write", notEmpty, DEFAULT_CONFIG)
-    .option("--port <port>", "the hub's port; its agent and resource get the next two", wholeNumber(1, 65_533), 7420)
+    .option(
+      "--port <port>",
+      "the hub's port; the sample agent and resource get the next two ports",
+      wholeNumber(1, 65_533),
+      7420,
+    )
     .option("--json", "print {config, url}")
     .addHelpText("after", examples("legate init", "legate init --config staging.yaml --port 8420"))
     .action(init);

@@ -43,7 +43,7 @@ export function registerKeys(program: Command): void {
   command("rotate", "publish a new key, which takes over once verifiers know it", "legate keys rotate").action(
     (options: Options) => call(options, "POST", "keys/rotate"),
   );
-  command("revoke", "withdraw a compromised key now: all that it signed stops verifying", "legate keys revoke -- ID")
+  command("revoke", "withdraw a leaked key now, so that nothing that it signed is accepted", "legate keys revoke -- ID")
     .argument("<key>", "the key's id; put -- before one that starts with a hyphen", notEmpty)
     .action((id: string, options: Options) => call(options, "POST", `keys/${encodeURIComponent(id)}/revoke`));
 }

@@ -67,7 +67,7 @@ export function registerLogin(program: Command): void {
     .option("--hub <url>", "the hub's URL (default: LEGATE_HUB, or the hub of the last login)", notEmpty)
     .option(
       "--scope <scope>",
-      `what this login may hand over, or one of the powers ${POWERS.join(", ")}; may be repeated (default: all of yours)`,
+      `a scope that this login may hand over, or one of the powers ${POWERS.join(", ")}; may be repeated (default: all of yours)`,
       (scope, earlier: string[] = []) => [...earlier, notEmpty(scope)],
     )
     .option("--allow-plain-http", "accept an http:// hub beyond loopback")

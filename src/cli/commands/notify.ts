@@ -37,7 +37,7 @@ export function registerNotify(program: Command): void {
     .addHelpText("after", examples("legate notify test"));
   withSignIn(group.command("test"))
     .description("send a test message to each destination, and show its answer (admins only)")
-    .argument("[destination]", "only the destination with this id; default is the id of approvals.webhook", notEmpty)
+    .argument("[destination]", "test only the destination with this id; approvals.webhook has the id default", notEmpty)
     .option("--to <user>", "who gets the mail that goes to a person's own address (default: you)", notEmpty)
     .option("--json", "print an array of results")
     .addHelpText("after", examples("legate notify test", "legate notify test mail --to lead"))

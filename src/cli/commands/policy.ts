@@ -176,11 +176,15 @@ export function registerPolicy(program: Command): void {
 
   withSignIn(group.command("explain"))
     .description("say whether a chain would be allowed, and why; exits 1 if it would be denied")
-    .argument("<chain...>", "who starts it, then agents, and perhaps a resource")
+    .argument("<chain...>", "the id of whoever starts the work, then each agent in turn, and perhaps a resource")
     .option("--scope <scope...>", "the last hop's scope (default: all that it could get)")
     .option("--skill <id>", "the skill asked of the last agent", notEmpty)
-    .option("--room <id>", "a room whose history counts", notEmpty)
-    .option("--operation <name>", "a call at the resource; --scope is then the last agent's", notEmpty)
+    .option("--room <id>", "a room whose history the policies should see", notEmpty)
+    .option(
+      "--operation <name>",
+      "explain a call of this operation; --scope is then the scope of the last agent",
+      notEmpty,
+    )
     .option("--input <json>", "the arguments of that call", jsonObject)
     .option("--budget <unit=amount>", "what the work has left, such as usd=50; repeat it for more units", budgetOption)
     .option("--json", "print {outcome, hops}")
@@ -192,7 +196,7 @@ export function registerPolicy(program: Command): void {
     [program, "legate reload"],
   ] as const)
     withSignIn(parent.command("reload"))
-      .description("have the hub read its policy folder and its config's principals again")
+      .description("apply changes to the policies, and to the users, agents and resources in the config")
       .option("--json", "print the set in force, and what changed")
       .addHelpText("after", examples(example))
       .action(reload);

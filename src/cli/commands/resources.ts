@@ -88,7 +88,7 @@ async function show(id: string, options: Options): Promise<void> {
 async function draftIn(file: string, id: string): Promise<{ disabled: boolean; labels: string[] }> {
   const { loadResources } = await import("../../hub/platform/config/file.ts");
   const definition = loadResources(file).find((resource) => resource.id === id);
-  if (!definition) throw new UsageError(`${file} has no resource named ${id}`);
+  if (!definition) throw new UsageError(`${file} has no resource named ${id}; use the id that the draft has`);
   return definition;
 }
 
@@ -114,7 +114,8 @@ async function draftOf(id: string, words: string[], { mcp, openapi, url, bearerE
   }
   const { mcpOperations, toolsAt, toolsOf } = await import("../drafts/mcp.ts");
   const bearer = bearerEnv && variable(bearerEnv);
-  if (bearerEnv && !bearer) throw new UsageError(`--bearer-env: ${bearerEnv} is not set`);
+  if (bearerEnv && !bearer)
+    throw new UsageError(`--bearer-env: ${bearerEnv} is not set; export it with the resource's token`);
   const [command = "", ...args] = words;
   const log = (line: string): void => note(`server: ${line}`);
   const tools = await (mcp ? toolsAt(mcp, bearer) : toolsOf({ command, args, log, ...(await serverEnvironment(env)) }));

@@ -39,7 +39,7 @@ export function registerRun(program: Command): void {
     .command("run")
     .description("run a program with LEGATE_HUB, LEGATE_ID and LEGATE_SECRET set from the config")
     .argument("<id>", "the agent, resource or user that it signs in as", notEmpty)
-    .argument("<program>", "the program to run; put -- before it, so that its options are its own", notEmpty)
+    .argument("<program>", "the program to run; put -- before it, so that legate does not read its options", notEmpty)
     .argument("[arguments...]", "the arguments of the program")
     .option("-c, --config <file>", "the hub's config", notEmpty, DEFAULT_CONFIG)
     .addHelpText("after", examples("legate run assistant -- node agent.mjs"))

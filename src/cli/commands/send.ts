@@ -48,7 +48,7 @@ export function registerSend(program: Command): void {
     .option("--data <json>", "the skill's input, as a JSON object", jsonObject)
     .option(
       "--scope <scope>",
-      "the authority to hand over; may be repeated (default: what the skill's card asks for and passes on, or else all that you and the agent have in common)",
+      "the authority to hand over; may be repeated (default: what the agent's card says that the skill needs, or else all the scope that you and the agent have in common)",
       (scope, earlier: string[] = []) => [...earlier, notEmpty(scope)],
     )
     .option(

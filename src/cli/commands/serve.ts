@@ -46,7 +46,7 @@ async function serve({ config, json, reload }: { config: string; json?: boolean;
 export function registerServe(program: Command): void {
   program
     .command("serve")
-    .description("run the hub, until SIGINT or SIGTERM; SIGHUP reloads its policies and principals")
+    .description("run the hub; Ctrl-C stops it, and SIGHUP reloads its policies, users, agents and resources")
     .option("-c, --config <file>", "the hub's config", notEmpty, DEFAULT_CONFIG)
     .option("--reload", "let this start remove policies, and bring back principals that a config disabled or removed")
     .option("--json", "print {url} once the hub is listening")

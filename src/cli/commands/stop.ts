@@ -34,7 +34,7 @@ async function stop(options: Options & { reason?: string; status?: boolean }): P
 export function registerStop(program: Command): void {
   withSignIn(program.command("stop"))
     .description("end every delegation, standing grants too, and refuse all new work; the hub itself keeps running")
-    .option("--reason <text>", "why, for everyone who is refused", notEmpty)
+    .option("--reason <text>", "the reason, which is shown to everyone whose work is refused", notEmpty)
     .option("--status", "only say whether work is stopped")
     .option("--json", "print {stopped, reason, by, since}")
     .addHelpText("after", examples('legate stop --reason "A key has leaked"', "legate stop --status"))

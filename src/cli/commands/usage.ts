@@ -54,8 +54,8 @@ export function registerUsage(program: Command): void {
       (value, before?: string) => [before, notEmpty(value).replaceAll(" ", "")].filter(Boolean).join(","),
     )
     .option("--since <time>", "the start, in UTC: 7d, 2026-12-01, today or month (default: 30 days)", notEmpty)
-    .option("--until <time>", "the end, which is left out (default: now)", notEmpty)
-    .addOption(new Option("--interval <length>", "total each of these apart").choices(INTERVALS))
+    .option("--until <time>", "count only what was used before this time (default: now)", notEmpty)
+    .addOption(new Option("--interval <length>", "give a total for each period of this length").choices(INTERVALS))
     .option("--unit <unit>", "count only this unit, such as calls or usd", notEmpty)
     .option("--user <id>", "count only the work for this user", notEmpty)
     .option("--agent <id>", "count only what this agent used", notEmpty)

@@ -4,7 +4,7 @@ import { outboundFetch, withDpopProof } from "../../net/http.ts";
 import { parseJson } from "../../net/json.ts";
 import { NetworkError } from "../../net/network-error.ts";
 import { isProxied } from "../../net/proxy.ts";
-import { LegateError, rethrow } from "../error.ts";
+import { LegateError, rethrow, withAdvice } from "../error.ts";
 import type { HubLink } from "../hub-link.ts";
 import type { OnWaiting } from "../polling.ts";
 import { traceHeaders } from "../trace.ts";
@@ -72,9 +72,19 @@ async function buffered(init: RequestInit): Promise<RequestInit> {
 
 async function placeOf(link: HubLink, id: string): Promise<Place> {
   const path = `resources/${encodeURIComponent(id)}`;
-  const { url, protocol } = await link.api<{ url?: string; protocol?: string }>("GET", path);
+  const { url, protocol } = await link
+    .api<{ url?: string; protocol?: string }>("GET", path)
+    .catch((error: LegateError) => {
+      if (error.code !== "not_found") throw error;
+      const missing = new LegateError(
+        error.code,
+        `the hub has no resource ${id} that ${link.id} may see`,
+        error.status,
+      );
+      throw withAdvice(missing, "find the id with `legate resources list`");
+    });
   if (protocol) return { url: `${link.url}/${path}${protocol === "mcp" ? "/mcp" : ""}`, proxied: true, protocol };
-  if (!url) throw new LegateError("unreachable", `${id} has no url at the hub`);
+  if (!url) throw new LegateError("unreachable", `${id} has no url at the hub; an admin must set one for the resource`);
   return { url, proxied: false };
 }
 
@@ -94,7 +104,7 @@ export function resourceAt(link: HubLink, id: string, { token, signal, onWaiting
     const url = /^https?:/i.test(path) ? URL.parse(path) : new URL(`./${path.replace(/^\/+/, "")}`, base);
     // A path may come from a hostile prompt or a Link header. The token goes to its own resource only.
     if (!url || !`${url.origin}${url.pathname}/`.startsWith(base.href) || HIDDEN_STEP_UP.test(url.pathname))
-      throw new LegateError("invalid_request", `that path leaves the resource ${id}`);
+      throw new LegateError("invalid_request", `that path leaves the resource ${id}; give a path below its URL`);
     return url;
   }
 

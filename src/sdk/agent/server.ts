@@ -70,7 +70,11 @@ const baseOf = (url: string): string => url.replace(/\/\.well-known\/agent(-card
 async function portFor(link: HubLink, { port, url }: ListenOptions): Promise<number> {
   if (port !== undefined) return port;
   const named = URL.parse(url ?? (await link.api<{ url?: string }>("GET", "me")).url ?? "")?.port;
-  if (!named) throw new LegateError("not_configured", `pass a port: the url of ${link.id} names none`);
+  if (!named)
+    throw new LegateError(
+      "not_configured",
+      `the hub has no url with a port for ${link.id}; register the agent with one, or pass a port to listen`,
+    );
   return Number(named);
 }
 
@@ -79,7 +83,11 @@ function asConnected(link: HubLink, options: ListenOptions): ListenOptions {
   const inbound = (["port", "host", "url", "https", "grpc", "proxies"] as const).find(
     (key) => options[key] !== undefined,
   );
-  if (inbound) throw new LegateError("not_configured", `connect opens no port, so it cannot go with ${inbound}`);
+  if (inbound)
+    throw new LegateError(
+      "not_configured",
+      `connect opens no port, so it cannot go with ${inbound}; leave one of the two out`,
+    );
   return { ...options, port: 0, url: gatewayUrl(link.url, link.id) };
 }
 
@@ -197,6 +205,8 @@ export async function listen(definition: Definition, given: ListenOptions): Prom
   } catch (error) {
     verifier.close();
     server.close();
+    if (error instanceof Error && "code" in error && error.code === "EADDRINUSE")
+      error.message += `; stop the program that has the port, which may be another copy of ${link.id}, or use another port`;
     throw error;
   }
 

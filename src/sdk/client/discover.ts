@@ -3,7 +3,7 @@ import type { AgentCard } from "../../a2a/card/model.ts";
 import { extensionOf } from "../../a2a/extension.ts";
 import { isForeign } from "../../authority/ids.ts";
 import { withPlainNumbers } from "../../net/json.ts";
-import { LegateError } from "../error.ts";
+import { LegateError, withAdvice } from "../error.ts";
 import type { HubLink, Page } from "../hub-link.ts";
 
 /** A registered agent. */
@@ -29,9 +29,9 @@ interface Listed {
 /** An agent that checks this hub's tokens itself is called directly, if it can be reached from here. */
 async function resolveAgent(link: HubLink, { id, card, cardUrl, connect }: Listed): Promise<Discovered> {
   if (!card)
-    throw new LegateError(
-      "unreachable",
-      `the hub has no usable card of ${id}; \`legate agents show ${id}\` has the cause`,
+    throw withAdvice(
+      new LegateError("unreachable", `the hub has no usable card of ${id}`),
+      `start the agent, and run \`legate agents refresh ${id}\`, which names any other cause`,
     );
   if (connect) return { id, card, cardUrl, via: "gateway", connect };
   const own =
@@ -62,14 +62,21 @@ async function bySkill(link: HubLink, skill: string): Promise<Listed> {
   // A partner must not draw work out of the organisation by claiming a skill that an agent here has.
   // With none that it may use, the hub's refusal says more than "not found" would.
   const found = allowed.find(({ id }) => !isForeign(id)) ?? allowed[0] ?? offering[0];
-  if (!found) throw new LegateError("unknown_skill", `no registered agent has the skill ${skill}`);
+  if (!found)
+    throw withAdvice(
+      new LegateError("unknown_skill", `no registered agent has the skill ${skill}`),
+      "find the skill's id with `legate agents search`",
+    );
   return found;
 }
 
 function byId(link: HubLink, id: string): Promise<Listed> {
   return link.api<Listed>("GET", `agents/${encodeURIComponent(id)}`).catch((error: LegateError) => {
-    throw error.status === 404
-      ? new LegateError("unknown_delegate", `unknown delegate: ${id} is not a registered agent`, 404)
+    throw error.code === "not_found"
+      ? withAdvice(
+          new LegateError("unknown_delegate", `unknown delegate: ${id} is not a registered agent`, 404),
+          "find the id with `legate agents list`, or register the agent with `legate agents add`",
+        )
       : error;
   });
 }

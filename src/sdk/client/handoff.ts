@@ -88,7 +88,10 @@ export class Handoff {
   /** A direct call's handoff token, renewed when it is about to expire. */
   async token(): Promise<string> {
     if (this.#route.via === "gateway")
-      throw new LegateError("unsupported_operation", "only a direct handoff has a token of its own");
+      throw new LegateError(
+        "unsupported_operation",
+        "only a direct handoff has a token of its own; pass via: 'direct'",
+      );
     return this.#route.token();
   }
 
@@ -227,7 +230,8 @@ export class Handoff {
   }
 
   #opened(): string {
-    if (this.#taskId === undefined) throw new LegateError("task_not_found", "this handoff has not opened a task yet");
+    if (this.#taskId === undefined)
+      throw new LegateError("task_not_found", "this handoff has not opened a task yet; send a message first");
     return this.#taskId;
   }
 

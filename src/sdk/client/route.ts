@@ -90,7 +90,10 @@ export function budgetOf({ budget: given }: Pick<HandoffOptions, "budget">): Bud
 function endpointOf(id: string, card: AgentCard): AgentInterface {
   const endpoint = card.supportedInterfaces.find(canCall);
   if (!endpoint)
-    throw new LegateError("version_not_supported", `the card of ${id} has no interface that can be called`);
+    throw new LegateError(
+      "version_not_supported",
+      `the card of ${id} has no interface that can be called; run \`legate card check\` with its URL`,
+    );
   return endpoint;
 }
 
@@ -114,7 +117,11 @@ export async function routeTo(
   const resumable = resumes(agent.card, typeof work === "string" ? undefined : work?.skill);
   const via = options.via ?? (needsDirect ? "direct" : unmet || resumable ? "gateway" : agent.via);
   if (via === "gateway") {
-    if (needsDirect) throw new LegateError("invalid_request", "grant and ttl are for direct calls");
+    if (needsDirect)
+      throw new LegateError(
+        "invalid_request",
+        "grant and ttl are for direct calls; leave them out of a call through the gateway",
+      );
     const endpoint = {
       url: `${gatewayUrl(link.url, agent.id)}/`,
       protocolBinding: "JSONRPC",

@@ -48,7 +48,8 @@ function requirementOf(tools: ToolScopes, message: unknown): Requirement {
   if (typeof name !== "string" || !isObject(input))
     return invalid("a tool call needs a name, and arguments as an object");
   const needed = Object.hasOwn(tools, name) ? tools[name] : undefined;
-  if (needed === undefined) return unlisted("no scope is named for this tool");
+  if (needed === undefined)
+    return unlisted("no scope is named for this tool; the server's owner must give it one in guard.mcp");
   try {
     return { tool: name, scope: typeof needed === "function" ? needed(input) : needed };
   } catch {

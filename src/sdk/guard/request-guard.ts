@@ -51,7 +51,8 @@ export function scopeRefusal(access: Access, needed: string[]): Refusal | undefi
     return { status: 400, error: "invalid_request", reason: `the request does not map to a scope: ${fault}`, access };
   const missing = excess(access.scope, needed);
   if (missing.length === 0) return undefined;
-  return { status: 403, error: "insufficient_scope", reason: `the token lacks the scope ${missing.join(" ")}`, access };
+  const reason = `the token lacks the scope ${missing.join(" ")}; the task must be handed that scope`;
+  return { status: 403, error: "insufficient_scope", reason, access };
 }
 
 /** The check that every adapter shares: the token, the scope, and the report. */
@@ -131,7 +132,7 @@ export class RequestGuard {
         refusal ??= {
           status: 503,
           error: "temporarily_unavailable",
-          reason: "too many accesses are waiting to be put on record",
+          reason: "too many accesses are waiting to be put on record; check that this resource can reach the hub",
         };
     }
     const trace = traceOf(incoming.headers, verdict.reason === undefined ? verdict.claims : undefined);
@@ -179,7 +180,7 @@ export class RequestGuard {
       return this.answer({
         status: 503,
         error: "temporarily_unavailable",
-        reason: "this resource's url is not known yet",
+        reason: "this resource's url is not known yet; give it a url at the hub, or pass url to createGuard",
       });
     const body = {
       resource,

@@ -93,7 +93,7 @@ export class Verifier {
 
   async verify(presented: Presented): Promise<Verdict> {
     const credential = tokenIn(presented, true);
-    if (!credential) return { status: 401, reason: "send a token as Authorization: Bearer" };
+    if (!credential) return { status: 401, reason: "the request has no token; send a token as Authorization: Bearer" };
     const { token } = credential;
     if (this.#lastMessageAt < 0) await this.#contact;
     if (!this.#checkToken || performance.now() - this.#lastMessageAt > this.#maxFeedAgeMs) return this.#feedLost();
@@ -109,9 +109,10 @@ export class Verifier {
     if (check.fault !== undefined) return invalid(check.fault, access);
     if (!audiencesOf(claims).includes(id)) return invalid(wrongAudience(`the token is not for ${id}`), access);
     if (this.self?.kind === "agent" && access.chain.at(-1) !== id)
-      return invalid(`the token's delegate is not ${id}`, access);
+      return invalid(`the token's delegate is not ${id}; make a handoff to ${id}, and send its token`, access);
 
-    if (!claims.cnf && this.self?.binding) return invalid(`${id} accepts only bound tokens`, access);
+    if (!claims.cnf && this.self?.binding)
+      return invalid(`${id} accepts only bound tokens; prove a key with DPoP or a client certificate`, access);
     const unproved =
       (claims.cnf || credential.scheme === "DPoP") && (await this.#checkKey(claims, credential, presented, access));
     if (unproved) return unproved;
@@ -144,7 +145,9 @@ export class Verifier {
   }
 
   #feedLost(): Refusal {
-    return unavailable(`the hub's revocation feed is lost, so no token can be trusted (${this.#feedError})`);
+    return unavailable(
+      `the hub's revocation feed is lost, so no token can be trusted (${this.#feedError}); try again once the hub can be reached`,
+    );
   }
 
   /** Checks wait for the feed to be complete again, for as long as it may be silent. */

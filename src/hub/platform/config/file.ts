@@ -1,3 +1,4 @@
+import { existsSync } from "node:fs";
 import { dirname, resolve } from "node:path";
 import {
   type Document,
@@ -204,7 +205,8 @@ function readSettings<Checked extends object>(
   try {
     source = readTextFile(file, MAX_BYTES).replace(/\r\n?/g, "\n");
   } catch (error) {
-    throw new ConfigError((error as Error).message);
+    const advice = existsSync(file) ? "" : "; name the hub's config with --config, or write one with `legate init`";
+    throw new ConfigError((error as Error).message + advice);
   }
 
   const { end, fault: excess } = scanForLimits(source);
