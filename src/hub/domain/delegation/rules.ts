@@ -105,10 +105,10 @@ function tooDeep(depth: number, limit: number): Denial | undefined {
 }
 
 /** Too much is refused, never trimmed. */
-export function tooWide(wanted: string[], bound: string[], whose: string): Denial | undefined {
+export function tooWide(wanted: string[], bound: string[], whose: string, advice?: string): Denial | undefined {
   const beyond = excess(bound, wanted);
   if (beyond.length === 0) return undefined;
-  return deny("scope_too_wide", `scope too wide: ${beyond.join(" ")} is beyond ${whose}`);
+  return deny("scope_too_wide", `scope too wide: ${beyond.join(" ")} is beyond ${whose}${advice ? `; ${advice}` : ""}`);
 }
 
 /** A proxied call lies within the caller's scope and the resource's ceiling. */
@@ -133,8 +133,13 @@ export function narrow(
 ): string[] | Denial {
   if (wanted) {
     return (
-      tooWide(wanted, effectiveScope, `what ${from} holds`) ??
-      tooWide(wanted, to.scope, `the ceiling of ${to.id}`) ??
+      tooWide(wanted, effectiveScope, `what ${from} holds`, `ask for less, or give ${from} that scope first`) ??
+      tooWide(
+        wanted,
+        to.scope,
+        `the ceiling of ${to.id}`,
+        `ask for less, or have an admin add it to the scope of ${to.id}`,
+      ) ??
       wanted
     );
   }
