@@ -34,7 +34,16 @@ test.each([
   ["a webhook's secret", (secret) => ({ approvals: { notify: [{ secret }] } })],
   ["an SMTP password", (password) => ({ approvals: { notify: [{ email: { password } }] } })],
   ["a sink's secret", (secret) => ({ audit: { sinks: [{ secret }] } })],
-  ["a sink's credential", (authorization) => ({ audit: { sinks: [{ headers: { authorization, tenant: "a" } }] } })],
+  ["a sink's credential", (authorization) => ({ audit: { sinks: [{ headers: { authorization } }] } })],
+  [
+    "a sink's custom header",
+    (key) => ({ audit: { sinks: [{ url: "https://a.test/in", headers: { "x-key": key } }] } }),
+  ],
+  ["a token in a sink's URL", (token) => ({ audit: { sinks: [{ url: `https://a.test/in?token=${token}` }] } })],
+  ["a password in a sink's URL", (password) => ({ audit: { sinks: [{ url: `https://me:${password}@a.test` }] } })],
+  ["a trace collector's header", (key) => ({ tracing: { headers: { "x-key": key } } })],
+  ["a destination's webhook URL", (webhook) => ({ approvals: { notify: [{ webhook }] } })],
+  ["the default webhook's URL", (webhook) => ({ approvals: { webhook } })],
   ["the key of a client certificate", (key) => ({ agents: [{ auth: { tls: { key } } }] })],
 ])("the chart keeps %s out of its ConfigMap", (_, configWith) => {
   const defaults = parse(readFileSync(inDeploy("chart/values.yaml"), "utf8"));
