@@ -44,6 +44,17 @@ test("a folder that a node starts with removes nothing until it has settled", as
   await expect.poll(inForce).toEqual(["b"]);
 });
 
+test("a folder that was refused for an unknown operation is put in force once that is registered", async () => {
+  const before = await refusals();
+  write('@id("later") forbid (principal, action == Action::"shop/refund", resource);');
+  await expect.poll(refusals).toBe(before + 1);
+  const operations = { refund: { route: "POST /refunds" } };
+  const shop = { id: "shop", protocol: "http", url: hub.url, scope: ["shop:*"], operations };
+  expect((await hub.apiAs("lead", "POST", "resources", shop)).status).toBe(201);
+  await expect.poll(inForce).toEqual(["later"]);
+  expect(await refusals()).toBe(before + 1);
+});
+
 test("watching no folder would remove every policy, and is refused", () => {
   expect(() => configOf({ url: hub.url, watchPolicies: {} })).toThrow("watchPolicies: needs policies");
 });

@@ -1,5 +1,6 @@
 import { digestOf } from "../domain/policy/compile.ts";
 import { readPolicyFiles } from "../domain/policy/files.ts";
+import { readPolicies } from "../domain/policy/in-force.ts";
 import type { Uses } from "../domain/services.ts";
 import type { Job } from "../platform/cluster/scheduler.ts";
 import { reload } from "./reload.ts";
@@ -25,16 +26,23 @@ export function policyWatchJobs(context: Uses<"store" | "config" | "keys" | "log
   const atStart = stateOf(context.config.policies);
   let seen = atStart;
   let applied: string | undefined;
+  let refused = false;
+
+  /** The cause may lie outside the files, as with a name that is registered later. Looking again journals nothing. */
+  const isNowAcceptable = async (): Promise<boolean> =>
+    refused && !("faults" in (await readPolicies(context.store, context.config, false)));
 
   async function run(): Promise<void> {
     const before = seen;
     // A reload may have named another folder.
     seen = stateOf(context.config.policies);
     // A folder that is being written may lack a file, so it must read the same twice.
-    if (seen !== before || seen === applied) return;
+    if (seen !== before) return;
+    if (seen === applied && !(await isNowAcceptable())) return;
     if (applied === undefined && seen === atStart && performance.now() < settledAt) return;
     const outcome = await reload(context, undefined);
     applied = seen;
+    refused = "faults" in outcome;
     if ("faults" in outcome)
       context.log.error({ faults: outcome.faults }, "the policy folder is refused, and the old policies stay in force");
   }
