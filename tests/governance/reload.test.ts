@@ -79,6 +79,16 @@ test.each([
   expect(await state()).toEqual(before);
 });
 
+test("a changed or removed workload issuer is said to need a restart", async () => {
+  const cluster = { id: "cluster", issuer: "https://cluster.example", jwks: "/no/such/keys.json" };
+  const { hub, url } = await served((settings) => Object.assign(settings, { workloadIssuers: [cluster] }));
+  const needsRestart = async (workloadIssuers) =>
+    (await hub.reload({ url, users: [lead], workloadIssuers })).needsRestart;
+  expect(await needsRestart([cluster])).not.toContain("workloadIssuers");
+  expect(await needsRestart([{ ...cluster, issuer: "https://other.example" }])).toContain("workloadIssuers");
+  expect(await needsRestart([])).toContain("workloadIssuers");
+});
+
 test("a file that leaves no admin is warned of, and the file is the way back", async () => {
   const { hub, write, url } = scene;
   write({ users: [{ ...lead, disabled: true }] });
