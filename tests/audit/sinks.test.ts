@@ -1,5 +1,6 @@
 import { createHmac, randomBytes } from "node:crypto";
 import { expect, test, vi } from "vitest";
+import { recordOf } from "../../src/hub/domain/audit/records.ts";
 import { backUp, restore } from "../../src/hub/maintenance/backup/index.ts";
 import { checkConfig, configOf, describeFault } from "../../src/hub/platform/config/schema.ts";
 import { KEY, newFile, run } from "../data/parts.ts";
@@ -7,6 +8,7 @@ import { cluster } from "../nodes/cluster.ts";
 import { legate, signedIn } from "../support/cli.ts";
 import { newDatabase, onEachDatabase } from "../support/databases.ts";
 import { CAST, testHub } from "../support/hub.ts";
+import { governed, onAgent, policyFolder } from "../support/policies.ts";
 import { mockApi } from "../tools/support.ts";
 import { download, jwksOf, saved } from "./journal.ts";
 
@@ -108,10 +110,84 @@ test.concurrent("without content, a refusal's reason is left out, since it quote
   const hub = await hubWith([siem.sink]);
   await hub.delegate(await hub.login("user"), "PRIVATE-name", { intent: "PRIVATE intent" });
   await write(hub, "PRIVATE note");
-  expect(JSON.stringify((await hub.entries()).map(({ data }) => data))).toContain("PRIVATE");
+  expect(JSON.stringify((await hub.entries()).map(({ content }) => content?.reason))).toContain("PRIVATE");
   await siem.has(hub);
   expect(siem.bodies.join()).not.toMatch(/private/i);
   expect(siem.entries().find(({ type }) => type === "delegation.refused").data.rule).toBe("unknown_delegate");
+});
+
+test("no free text reaches an entry's data, or a sink without content", async () => {
+  const [siem, folder, api] = [await receiver(), policyFolder(), await mockApi()];
+  // A number, so that a policy's error can quote it too: adding to it overflows.
+  const MARK = "9223372036854775807";
+  const say = (what) => `${MARK} ${what}`;
+  api.answer = (_, response) => response.writeHead(500).end(say("tool error"));
+  const operations = { write: { route: "POST /notes" } };
+  const resources = [{ id: "notes", protocol: "http", url: api.url, scope: ["notes:*"], operations }];
+  const hub = governed(await hubWith([siem.sink], { policies: folder, resources }), folder);
+  const [user, lead] = [await hub.login("user"), await hub.login("lead")];
+  const ok = async (token, path, body) => {
+    const reply = await hub.api(token, "POST", path, body);
+    expect(reply.status, JSON.stringify(reply.body)).toBeLessThan(300);
+    return reply.body;
+  };
+
+  const { id: room } = await ok(user, "rooms", { title: say("title") });
+  await ok(user, `rooms/${room}/messages`, { text: say("message") });
+  await ok(user, `rooms/${room}/notes`, { kind: "context", text: say("note") });
+  await hub.delegate(user, `${MARK}-agent`, { intent: say("refused intent") });
+  await hub.reload(onAgent("intern", "", `when { context.a${MARK} }`));
+
+  // The policy fails only once the request waits, and its error quotes a value.
+  const gate = onAgent("intern", '@id("gate") @approval("security")');
+  await hub.use(gate);
+  await hub.delegate(user, "intern", { intent: say("gated intent") });
+  const approval = await hub.pending("gated intent");
+  await hub.use(gate + onAgent("intern", '@id("fails")', `when { context.depth + ${MARK} > 0 }`));
+  await hub.decide(approval.id, "lead", "approve", say("comment"));
+  await hub.delegate(user, "intern", { intent: say("failing intent") });
+
+  const { held, delegation_id: id } = await hub.walk(["user", "orchestrator"], { intent: say("intent") });
+  await ok(held, `delegations/${id}/reports`, { event: "started", task: "t" });
+  await ok(held, `delegations/${id}/reports`, { event: "progress", task: "t", text: say("progress") });
+  for (const path of ["notes", MARK]) {
+    const headers = { authorization: `Bearer ${held}`, "content-type": "application/json" };
+    const body = JSON.stringify({ [MARK]: say("argument") });
+    await (await fetch(`${hub.url}/resources/notes/${path}`, { method: "POST", headers, body })).text();
+  }
+  await ok(held, `delegations/${id}/reports`, { event: "ended", task: "t", state: "failed", text: say("error") });
+  const { delegation_id: revoked } = await hub.walk(["user", "orchestrator"]);
+  await ok(user, `delegations/${revoked}/revoke`, { reason: say("revocation") });
+  await ok(lead, "stop", { reason: say("stop") });
+
+  await siem.has(hub);
+  const entries = await hub.entries();
+  const marked = (part) =>
+    entries.filter((entry) => JSON.stringify(entry[part]).includes(MARK)).map(({ type }) => type);
+  expect(entries.find(({ type }) => type === "delegation.ended").content.cause).toContain(MARK);
+  expect(marked("content")).toEqual(
+    expect.arrayContaining([
+      ...["message.posted", "note.posted", "policies.refused", "delegation.refused", "hub.stopped"],
+      ...["approval.decided", "approval.settled", "call.started", "task.progress", "task.ended"],
+    ]),
+  );
+  expect(marked("data")).toEqual([]);
+  expect(siem.bodies.join()).not.toContain(MARK);
+});
+
+test.each([
+  ["delegation.ended", { status: "denied" }, { cause: "the policy a failed: PRIVATE" }],
+  ["approval.settled", { status: "denied" }, { reason: "the policy a failed: PRIVATE" }],
+  ["push.failed", { abandoned: true }, { cause: "PRIVATE.example is unknown" }],
+  ["notification.failed", { destination: "mail" }, { cause: "550 PRIVATE@example.com" }],
+  ["account.disconnected", { user: "kim" }, { cause: "the provider said PRIVATE" }],
+  ["user.unconfirmed", { provider: "corp" }, { problem: "the provider said PRIVATE" }],
+  ["principal.added", { settings: { scope: [] } }, { settings: { scope: [], card: { name: "PRIVATE" } } }],
+  ["policies.refused", {}, { faults: ["PRIVATE"] }],
+  ["resource.refused", { accesses: [{ count: 1 }] }, { accesses: [{ count: 1, reason: "no PRIVATE" }] }],
+])("a %s that was stored with a quote in its data reaches a sink without it", (type, facts, quoting) => {
+  const row = { seq: 1, at: 0, type, chain: null, content: null, data: JSON.stringify({ ...facts, ...quoting }) };
+  expect(JSON.parse(recordOf(row, "leaf", "data", false).json).data).toEqual(facts);
 });
 
 test.concurrent("after 413 batches shrink, and only an entry that cannot fit is shortened", async () => {

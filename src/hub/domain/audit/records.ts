@@ -4,6 +4,7 @@ import type { TreeHead } from "../../../authority/merkle.ts";
 import { leafHash } from "../../../authority/merkle-sha256.ts";
 import type { Sink } from "../../platform/config/audit.ts";
 import { type Entry, entryFrom } from "../../platform/journal/entry.ts";
+import { setQuotesApart } from "../../platform/journal/quotes.ts";
 import type { Tables } from "../../platform/store/index.ts";
 
 /** An entry as a sink gets it, and what a format is given to encode. */
@@ -29,17 +30,6 @@ export interface Format {
   rejected?(contentType: string, body: Buffer): number;
 }
 
-/** A reason or a fault may quote the request or the file that it is about. A reason that is one code quotes nothing. */
-const mayQuote = (key: string, value: unknown): boolean =>
-  key === "faults" || (key === "reason" && !(typeof value === "string" && /^[a-z]+(_[a-z]+)+$/.test(value)));
-
-function withoutQuotes(data: Entry["data"]): Entry["data"] {
-  const kept = Object.entries(data).filter(([key, value]) => !mayQuote(key, value));
-  return Object.fromEntries(
-    kept.map(([key, value]) => [key, key === "accesses" && Array.isArray(value) ? value.map(withoutQuotes) : value]),
-  );
-}
-
 /** `shortened` says that the sink asked for more, and then refused it. */
 export function recordOf(row: Tables["entries"], leaf: string, detail: Detail, shortened: boolean): SinkRecord {
   const entry = entryFrom(detail === "content" ? row : { ...row, content: null });
@@ -49,7 +39,8 @@ export function recordOf(row: Tables["entries"], leaf: string, detail: Detail, s
   const json = writeExact({
     ...head,
     hash,
-    ...(detail !== "head" && { data: whole ? data : withoutQuotes(data) }),
+    // An entry of an earlier release has its quotes in `data`.
+    ...(detail !== "head" && { data: whole ? data : setQuotesApart(entry.type, data).data }),
     ...(whole && { content }),
     ...(shortened && { shortened }),
   });

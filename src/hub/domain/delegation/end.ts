@@ -96,6 +96,7 @@ export async function endDelegation(batch: Batch, top: Delegation, asked: Ending
     const delegation = delegationFrom(row, batch.now);
     const status = delegation.status === "expired" ? "expired" : ending.status;
     const { actor, cause, ancestor, comment, outcome } = row.id === top.id ? ending : endingBelow(ending, top.id);
+    const denied = ending.status === "denied";
     const neverApproved = row.status === "pending" || undefined;
     if (neverApproved) await refundHandoff(batch, delegation);
     const entry = await append(batch, {
@@ -103,8 +104,8 @@ export async function endDelegation(batch: Batch, top: Delegation, asked: Ending
       actor,
       target: delegation.to,
       ...under(delegation),
-      data: { status, cause, ancestor, neverApproved },
-      content: comment ? { comment } : null,
+      data: { status, cause: denied ? undefined : cause, ancestor, neverApproved },
+      content: denied ? { cause, comment } : comment ? { comment } : null,
     });
     delegations.update(batch, { ...row, status, ended_at: batch.now, ended_seq: entry, outcome: outcome || null });
     const over = { ...delegation, status, endedAt: batch.now };
@@ -115,7 +116,11 @@ export async function endDelegation(batch: Batch, top: Delegation, asked: Ending
       await withdrawQuestion(batch, row.id);
     }
     const consent = grantBehind(delegation);
-    if (consent) await revoke(batch, { of: "credential", id: consent.id, actor, cause: `its grant ended: ${cause}` });
+    if (consent) {
+      // A denial's cause may quote the request, so it is on record only as the content of the entry above.
+      const why = denied ? "it was denied" : cause;
+      await revoke(batch, { of: "credential", id: consent.id, actor, cause: `its grant ended: ${why}` });
+    }
     ended.push(over);
   }
   if (rows.length === SLICE) {

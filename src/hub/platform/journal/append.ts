@@ -5,6 +5,7 @@ import { parseExact, writeExact } from "../../../authority/exact-json.ts";
 import { currentSpan } from "../monitoring/span.ts";
 import { type Batch, query, table } from "../store/index.ts";
 import type { Entry } from "./entry.ts";
+import { setQuotesApart } from "./quotes.ts";
 import { redactIssued, redactJson } from "./redact.ts";
 
 export type NewEntry = Pick<Entry, "type"> & Partial<Omit<Entry, "id" | "at" | "type" | "erased">>;
@@ -24,17 +25,22 @@ export function excerpt<T>(value: T): T | undefined {
 export const roomTopic = (room: string): string => `room:${room}`;
 
 /** A refusal names what was asked for, which may be a key in the wrong field. A receipt is kept as it was signed. */
-function dataText({ type, data = {} }: NewEntry): string {
+function dataText(type: Entry["type"], data: Entry["data"]): string {
   const json = writeExact(data);
   const masked = type.startsWith("receipt.") ? json : redactJson(json, redactIssued);
   // Masking may leave a duplicate key, which a leaf cannot have.
   return masked === json ? json : writeExact(parseExact(masked));
 }
 
-/** Adds an entry in the transaction of the change that it records, and returns its position. */
+/**
+ * Adds an entry in the transaction of the change that it records, and returns its position. Whatever in its
+ * `data` may quote someone is stored as content.
+ */
 export async function append(batch: Batch, entry: NewEntry): Promise<number> {
   const seq = batch.nextSeq();
-  const content = entry.content ? redactJson(writeExact(entry.content)) : null;
+  const { data, quotes } = setQuotesApart(entry.type, entry.data ?? {});
+  const written = quotes ? { ...entry.content, ...quotes } : entry.content;
+  const content = written ? redactJson(writeExact(written)) : null;
   // The salt goes when the content is erased, so that the digest cannot be used to confirm a guess.
   const salt = content === null ? null : randomUUID();
   entries.insert(batch, {
@@ -47,12 +53,12 @@ export async function append(batch: Batch, entry: NewEntry): Promise<number> {
     room_id: entry.room ?? null,
     delegation_id: entry.delegation ?? null,
     chain: entry.chain ? JSON.stringify(entry.chain) : null,
-    data: dataText(entry),
+    data: dataText(entry.type, data),
     content,
     salt,
     content_digest: content === null ? null : digest(`${salt}${content}`),
   });
-  const { type, actor, target, room, delegation, data } = entry;
+  const { type, actor, target, room, delegation } = entry;
   batch.note({ type, seq, actor, target, room, delegation, data, span: currentSpan() });
   if (entry.room) batch.notify(roomTopic(entry.room));
   return seq;
