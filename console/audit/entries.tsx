@@ -56,7 +56,7 @@ function Account({ entry }: { entry: Entry }): ReactNode {
   const ids = [...new Set([actor ?? "The hub", target])].filter((id) => id !== null).map(visible);
   return (
     <>
-      <Chain of={ids} /> <Gist data={{ cause: entry.content?.cause, ...data }} />
+      <Chain of={ids} /> <Gist data={data} />
     </>
   );
 }

@@ -94,7 +94,7 @@ function addCall({ leaves }: Tree, open: Map<unknown, string[]>, hop: Hop, { typ
   count(asText(data.outcome).replace("_", " ") as Leaf["state"], scope ?? [], 1);
 }
 
-function move(hop: Hop, { type, at, data, content }: Entry): void {
+function move(hop: Hop, { type, at, data }: Entry): void {
   switch (type) {
     case "task.started":
       hop.startedAt = at;
@@ -122,11 +122,7 @@ function move(hop: Hop, { type, at, data, content }: Entry): void {
       hop.awaits.delete(asText(data.question));
       break;
     case "delegation.ended":
-      Object.assign(hop, {
-        status: asText(data.status),
-        cause: asText(data.cause ?? content?.cause),
-        endedAt: at,
-      });
+      Object.assign(hop, { status: asText(data.status), cause: asText(data.cause), endedAt: at });
   }
 }
 

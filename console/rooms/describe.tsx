@@ -21,9 +21,6 @@ function amounts(lead: string, given: unknown): ReactNode {
   return text && `${lead} ${text}`;
 }
 
-/** An explanation is content, which may have been erased. An entry of an earlier release has it in `data`. */
-const explained = (what: string, why: unknown): string => (why ? `${what}: ${visible(asText(why))}` : what);
-
 const NOTES: Record<string, string> = { believed: "a belief", assumed: "an assumption", decided: "a decision" };
 
 function access({ type, actor, chain, data, content }: Entry): ReactNode[] {
@@ -101,7 +98,7 @@ const raisedLimits = (raised: unknown): ReactNode[] =>
     .map(({ unit, from, to }) => chips(`${asText(unit)}: ${asText(from)} → ${asText(to)}`));
 
 function words(entry: Entry): ReactNode[] {
-  const { type, actor, target, chain, data, content } = entry;
+  const { type, actor, target, chain, data } = entry;
   const delegate = who(chain?.at(-1));
   const badge = (state: unknown): ReactNode => <Badge state={asText(state)} />;
   switch (type) {
@@ -201,17 +198,11 @@ function words(entry: Entry): ReactNode[] {
     case "account.connected":
       return [who(actor), "connected their account at", who(target)];
     case "account.disconnected":
-      return [
-        "The account of",
-        who(asText(data.user)),
-        "at",
-        who(target),
-        explained("was disconnected", content?.cause ?? data.cause),
-      ];
+      return ["The account of", who(asText(data.user)), "at", who(target), `was disconnected: ${asText(data.cause)}`];
     case "user.logged_out":
       return [who(target), `logged out at ${asText(data.provider)}`];
     case "user.unconfirmed":
-      return [who(target), explained("could not be confirmed", content?.problem ?? data.problem)];
+      return [who(target), `could not be confirmed: ${asText(data.problem)}`];
     case "user.suspended":
       return [who(target), `lost their access: ${asText(data.cause)}`];
     case "user.reinstated":

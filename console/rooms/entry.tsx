@@ -97,7 +97,7 @@ function Accesses({ entry: { data, content } }: { entry: Entry }): ReactNode {
         `${asText(method)} ${asText(paths[nth])}`.trim(),
         asTexts(scope).join(" "),
         Number(count) > 1 && `${count} times`,
-        asText(reason ?? asList(content?.reasons)[nth]),
+        asText(reason),
       ]
         .filter(Boolean)
         .join(" · "),
@@ -118,16 +118,11 @@ function Accesses({ entry: { data, content } }: { entry: Entry }): ReactNode {
   );
 }
 
-/** Whether the `reason` in its content is the hub's explanation, which is not shown as a quotation. */
-const hubExplains = ({ type, source }: Entry): boolean =>
-  source === "hub" && (type === "approval.settled" || (type.endsWith(".refused") && type !== "call.refused"));
-
 /** What someone wrote in an entry. */
 function Written({ entry }: { entry: Entry }): ReactNode {
   const { type, source, data, content } = entry;
   if (entry.erased) return <p className="soft">Its content has been erased.</p>;
-  const { text, intent, comment, action, answer, input, parts, artifacts, data: attached } = content ?? {};
-  const reason = hubExplains(entry) ? undefined : content?.reason;
+  const { text, intent, comment, reason, action, answer, input, parts, artifacts, data: attached } = content ?? {};
   const prose = type === "message.posted" || type === "note.posted" || type === "task.ended";
   const said = asText(text ?? intent ?? comment ?? reason ?? action ?? (source === "reported" && data.reason));
   const value = answer ?? attached ?? (Object.keys(asRecord(input)).length > 0 ? input : undefined);
@@ -160,10 +155,9 @@ interface Props {
 }
 
 export const EntryRow = memo(({ entry, selected, onMe, open }: Props): ReactNode => {
-  const { type, source, data, content, delegation } = entry;
+  const { type, source, data, delegation } = entry;
   const Icon = isRefusal(entry) ? Ban : (ICONS[type] ?? ICONS[type.split(".")[0] as string] ?? Dot);
-  const why =
-    source === "hub" && asText(data.reason ?? data.cause ?? (hubExplains(entry) ? content?.reason : content?.cause));
+  const why = source === "hub" && asText(data.reason ?? data.cause);
   const asks = type === "approval.requested" ? "approval" : type === "question.asked" ? "question" : undefined;
   return (
     <article className={selected ? "entry selected" : "entry"} data-entry={entry.id} data-type={type}>

@@ -24,15 +24,7 @@ export interface Entry {
     peer?: string;
     receipt?: { stage: string };
   };
-  content: {
-    text?: string;
-    action?: string;
-    cause?: string;
-    reason?: string;
-    answer?: unknown;
-    operation?: string;
-    input?: unknown;
-  } | null;
+  content: { text?: string; action?: string; answer?: unknown; operation?: string; input?: unknown } | null;
 }
 
 /** A room's entries, oldest first, from the hub's HTTP API. */
@@ -60,7 +52,7 @@ function gistOf({ type, actor, target, data, content }: Entry): string {
     case "delegation.opened":
       return `scope ${scope}`;
     case "delegation.ended":
-      return `${data.status}: ${data.cause ?? content?.cause}`;
+      return `${data.status}: ${data.cause}`;
     case "token.issued":
       return `a ${data.kind} token`;
     case "resource.accessed":
@@ -81,7 +73,7 @@ function gistOf({ type, actor, target, data, content }: Entry): string {
     case "receipt.received":
       return `${data.receipt?.stage}, from ${data.peer}`;
     default:
-      return data.reason ?? content?.reason ?? data.skill ?? data.state ?? content?.text ?? "";
+      return data.reason ?? data.skill ?? data.state ?? content?.text ?? "";
   }
 }
 

@@ -110,13 +110,13 @@ test.concurrent("without content, a refusal's reason is left out, since it quote
   const hub = await hubWith([siem.sink]);
   await hub.delegate(await hub.login("user"), "PRIVATE-name", { intent: "PRIVATE intent" });
   await write(hub, "PRIVATE note");
-  expect(JSON.stringify((await hub.entries()).map(({ content }) => content?.reason))).toContain("PRIVATE");
+  expect(JSON.stringify((await hub.entries()).map(({ data }) => data))).toContain("PRIVATE");
   await siem.has(hub);
   expect(siem.bodies.join()).not.toMatch(/private/i);
   expect(siem.entries().find(({ type }) => type === "delegation.refused").data.rule).toBe("unknown_delegate");
 });
 
-test("no free text reaches an entry's data, or a sink without content", async () => {
+test("no free text reaches a sink without content", async () => {
   const [siem, folder, api] = [await receiver(), policyFolder(), await mockApi()];
   // A number, so that a policy's error can quote it too: adding to it overflows.
   const MARK = "9223372036854775807";
@@ -164,14 +164,14 @@ test("no free text reaches an entry's data, or a sink without content", async ()
   const entries = await hub.entries();
   const marked = (part) =>
     entries.filter((entry) => JSON.stringify(entry[part]).includes(MARK)).map(({ type }) => type);
-  expect(entries.find(({ type }) => type === "delegation.ended").content.cause).toContain(MARK);
+  expect(entries.find(({ type }) => type === "delegation.ended").data.cause).toContain(MARK);
   expect(marked("content")).toEqual(
     expect.arrayContaining([
-      ...["message.posted", "note.posted", "policies.refused", "delegation.refused", "hub.stopped"],
-      ...["approval.decided", "approval.settled", "call.started", "task.progress", "task.ended"],
+      ...["message.posted", "note.posted", "delegation.refused", "hub.stopped"],
+      ...["approval.decided", "call.started", "task.progress", "task.ended"],
     ]),
   );
-  expect(marked("data")).toEqual([]);
+  expect(marked("data")).toEqual(expect.arrayContaining(["policies.refused", "approval.settled"]));
   expect(siem.bodies.join()).not.toContain(MARK);
 });
 
@@ -185,7 +185,7 @@ test.each([
   ["principal.added", { settings: { scope: [] } }, { settings: { scope: [], card: { name: "PRIVATE" } } }],
   ["policies.refused", {}, { faults: ["PRIVATE"] }],
   ["resource.refused", { accesses: [{ count: 1 }] }, { accesses: [{ count: 1, reason: "no PRIVATE" }] }],
-])("a %s that was stored with a quote in its data reaches a sink without it", (type, facts, quoting) => {
+])("a %s with a quote in its data reaches a sink without it", (type, facts, quoting) => {
   const row = { seq: 1, at: 0, type, chain: null, content: null, data: JSON.stringify({ ...facts, ...quoting }) };
   expect(JSON.parse(recordOf(row, "leaf", "data", false).json).data).toEqual(facts);
 });

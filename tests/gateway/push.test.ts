@@ -95,7 +95,7 @@ onEachDatabase("push", (engine) => {
     const task = await sendWith({ url: (await webhook(307, { location: target.url })).url });
     await expect
       .poll(() => hub.entriesOf(task, "push.failed"))
-      .toMatchObject([{ content: { cause: "the receiver answered HTTP 307" } }]);
+      .toMatchObject([{ data: { cause: "the receiver answered HTTP 307" } }]);
     expect(target.tries).toEqual([]);
   });
 
@@ -148,7 +148,7 @@ test.each([
     early.task.status("completed");
     await expect
       .poll(() => hub.entriesOf(task, "push.failed"))
-      .toMatchObject([{ content: { cause: expect.stringContaining(cause) } }]);
+      .toMatchObject([{ data: { cause: expect.stringContaining(cause) } }]);
     expect([hook.tries, late.calls]).toEqual([[], []]);
   },
 );

@@ -155,7 +155,7 @@ onEachDatabase("ending a delegation", (engine) => {
         chain: ["user", "orchestrator", "specialist"],
         content: { path: "/files" },
       },
-      { type: "resource.refused", content: { reason: "scope" } },
+      { type: "resource.refused", data: { reason: "scope" } },
     ]);
   });
 });

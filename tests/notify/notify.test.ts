@@ -193,7 +193,7 @@ describe("destinations that fail", async () => {
     const retried = [{ recipient: "down", failing_since: expect.any(Number) }];
     await expect.poll(() => hub.owed(id), slowly).toMatchObject(retried);
     await hub.decide(id, "lawyer");
-    const causes = (await hub.failures(id)).map(({ data, content }) => [data.destination, content.cause]);
+    const causes = (await hub.failures(id)).map(({ data }) => [data.destination, data.cause]);
     expect(Object.fromEntries(causes)).toEqual({
       archived: "HTTP 410 channel_is_archived",
       gone: "SMTP 550 to RCPT TO",

@@ -4,8 +4,8 @@ import type { TreeHead } from "../../../authority/merkle.ts";
 import { leafHash } from "../../../authority/merkle-sha256.ts";
 import type { Sink } from "../../platform/config/audit.ts";
 import { type Entry, entryFrom } from "../../platform/journal/entry.ts";
-import { setQuotesApart } from "../../platform/journal/quotes.ts";
 import type { Tables } from "../../platform/store/index.ts";
+import { withoutQuotes } from "./quotes.ts";
 
 /** An entry as a sink gets it, and what a format is given to encode. */
 
@@ -39,8 +39,7 @@ export function recordOf(row: Tables["entries"], leaf: string, detail: Detail, s
   const json = writeExact({
     ...head,
     hash,
-    // An entry of an earlier release has its quotes in `data`.
-    ...(detail !== "head" && { data: whole ? data : setQuotesApart(entry.type, data).data }),
+    ...(detail !== "head" && { data: whole ? data : withoutQuotes(entry.type, data) }),
     ...(whole && { content }),
     ...(shortened && { shortened }),
   });

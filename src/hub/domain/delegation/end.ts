@@ -96,7 +96,6 @@ export async function endDelegation(batch: Batch, top: Delegation, asked: Ending
     const delegation = delegationFrom(row, batch.now);
     const status = delegation.status === "expired" ? "expired" : ending.status;
     const { actor, cause, ancestor, comment, outcome } = row.id === top.id ? ending : endingBelow(ending, top.id);
-    const denied = ending.status === "denied";
     const neverApproved = row.status === "pending" || undefined;
     if (neverApproved) await refundHandoff(batch, delegation);
     const entry = await append(batch, {
@@ -104,8 +103,8 @@ export async function endDelegation(batch: Batch, top: Delegation, asked: Ending
       actor,
       target: delegation.to,
       ...under(delegation),
-      data: { status, cause: denied ? undefined : cause, ancestor, neverApproved },
-      content: denied ? { cause, comment } : comment ? { comment } : null,
+      data: { status, cause, ancestor, neverApproved },
+      content: comment ? { comment } : null,
     });
     delegations.update(batch, { ...row, status, ended_at: batch.now, ended_seq: entry, outcome: outcome || null });
     const over = { ...delegation, status, endedAt: batch.now };
@@ -117,8 +116,8 @@ export async function endDelegation(batch: Batch, top: Delegation, asked: Ending
     }
     const consent = grantBehind(delegation);
     if (consent) {
-      // A denial's cause may quote the request, so it is on record only as the content of the entry above.
-      const why = denied ? "it was denied" : cause;
+      // A denial's cause may quote the request, and sinks pass on the cause of a revocation.
+      const why = ending.status === "denied" ? "it was denied" : cause;
       await revoke(batch, { of: "credential", id: consent.id, actor, cause: `its grant ended: ${why}` });
     }
     ended.push(over);

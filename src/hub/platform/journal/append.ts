@@ -5,7 +5,6 @@ import { parseExact, writeExact } from "../../../authority/exact-json.ts";
 import { currentSpan } from "../monitoring/span.ts";
 import { type Batch, query, table } from "../store/index.ts";
 import type { Entry } from "./entry.ts";
-import { setQuotesApart } from "./quotes.ts";
 import { redactIssued, redactJson } from "./redact.ts";
 
 export type NewEntry = Pick<Entry, "type"> & Partial<Omit<Entry, "id" | "at" | "type" | "erased">>;
@@ -25,22 +24,17 @@ export function excerpt<T>(value: T): T | undefined {
 export const roomTopic = (room: string): string => `room:${room}`;
 
 /** A refusal names what was asked for, which may be a key in the wrong field. A receipt is kept as it was signed. */
-function dataText(type: Entry["type"], data: Entry["data"]): string {
+function dataText({ type, data = {} }: NewEntry): string {
   const json = writeExact(data);
   const masked = type.startsWith("receipt.") ? json : redactJson(json, redactIssued);
   // Masking may leave a duplicate key, which a leaf cannot have.
   return masked === json ? json : writeExact(parseExact(masked));
 }
 
-/**
- * Adds an entry in the transaction of the change that it records, and returns its position. Whatever in its
- * `data` may quote someone is stored as content.
- */
+/** Adds an entry in the transaction of the change that it records, and returns its position. */
 export async function append(batch: Batch, entry: NewEntry): Promise<number> {
   const seq = batch.nextSeq();
-  const { data, quotes } = setQuotesApart(entry.type, entry.data ?? {});
-  const written = quotes ? { ...entry.content, ...quotes } : entry.content;
-  const content = written ? redactJson(writeExact(written)) : null;
+  const content = entry.content ? redactJson(writeExact(entry.content)) : null;
   // The salt goes when the content is erased, so that the digest cannot be used to confirm a guess.
   const salt = content === null ? null : randomUUID();
   entries.insert(batch, {
@@ -53,12 +47,12 @@ export async function append(batch: Batch, entry: NewEntry): Promise<number> {
     room_id: entry.room ?? null,
     delegation_id: entry.delegation ?? null,
     chain: entry.chain ? JSON.stringify(entry.chain) : null,
-    data: dataText(entry.type, data),
+    data: dataText(entry),
     content,
     salt,
     content_digest: content === null ? null : digest(`${salt}${content}`),
   });
-  const { type, actor, target, room, delegation } = entry;
+  const { type, actor, target, room, delegation, data } = entry;
   batch.note({ type, seq, actor, target, room, delegation, data, span: currentSpan() });
   if (entry.room) batch.notify(roomTopic(entry.room));
   return seq;
