@@ -1,6 +1,7 @@
 import { ArrowRight } from "lucide-react";
 import { Fragment, type ReactNode } from "react";
 import { visible } from "../content/visible.ts";
+import { Who } from "./who.tsx";
 
 /** A chain, from its root to its last delegate. */
 export function Chain({ of }: { of: string[] }): ReactNode {
@@ -9,7 +10,7 @@ export function Chain({ of }: { of: string[] }): ReactNode {
       {of.map((id, index) => (
         <Fragment key={id}>
           {index > 0 && <ArrowRight role="img" aria-label="to" />}
-          <span>{id}</span>
+          <Who id={id} />
         </Fragment>
       ))}
     </span>
