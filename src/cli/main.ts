@@ -1,6 +1,7 @@
 #!/usr/bin/env node
 import { complain, reportFailure } from "./failure.ts";
 import { program } from "./program.ts";
+import { deferOptimising } from "./short-lived.ts";
 
 // A reader that has left, as `head` does, is no failure: the command goes on, and its outcome is the exit code.
 for (const stream of [process.stdout, process.stderr]) {
@@ -16,6 +17,11 @@ if (Object.entries(process.env).some(([name, value]) => value && /^https?_proxy$
   const [{ setGlobalDispatcher }, { newDispatcher }] = await Promise.all([import("undici"), import("../net/http.ts")]);
   setGlobalDispatcher(newDispatcher());
 }
+
+// A hub wants its parser and its policy engine at full speed from the start.
+program.hook("preSubcommand", (_, command) => {
+  if (command.name() !== "serve") deferOptimising();
+});
 
 await program.parseAsync().catch((error: unknown) => {
   process.exitCode = reportFailure(error);
