@@ -1,6 +1,6 @@
 import { startHub } from "legate/hub";
 import { closeAfter } from "./closing.ts";
-import { ENGINE, keyFor, newDatabase } from "./databases.ts";
+import { ENGINE, keyFor, migratedDatabase } from "./databases.ts";
 import { freePort } from "./ports.ts";
 
 export { closeAfter };
@@ -35,7 +35,8 @@ export async function testHub({ engine = ENGINE, path = "", port = 0, ...overrid
   const url = `http://127.0.0.1:${port || (await freePort())}${path}`;
   // Many tests end with a call that is never answered.
   const shutdown = { timeout: "0s" };
-  let settings = { url, database: await newDatabase(engine), log: "silent", shutdown, ...CAST, ...overrides };
+  const database = overrides.database ?? (await migratedDatabase(engine));
+  let settings = { url, database, log: "silent", shutdown, ...CAST, ...overrides };
   const withSecrets = (list, key) => list.map((principal) => ({ [key]: secretOf(principal.id), ...principal }));
   const start = (options?) =>
     startHub(

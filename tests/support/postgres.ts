@@ -40,11 +40,16 @@ interface Options {
   standbyOf?: Cluster;
   /** Put in the data folder, by name. */
   files?: Record<string, string>;
+  /** Where its folder is made. */
+  parent?: string;
 }
 
 /** Starts a throwaway cluster in a temporary folder, on loopback. */
-export async function startPostgres(bin: string, { standbyOf, files = {} }: Options = {}): Promise<Cluster> {
-  const folder = mkdtempSync(join(tmpdir(), "legate-pg-"));
+export async function startPostgres(
+  bin: string,
+  { standbyOf, files = {}, parent = tmpdir() }: Options = {},
+): Promise<Cluster> {
+  const folder = mkdtempSync(join(parent, "legate-pg-"));
   const account = serverAccount();
   if (account) chownSync(folder, account.uid, account.gid);
   const within = { ...account, cwd: folder, stdio: "pipe" } as const;

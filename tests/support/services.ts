@@ -1,4 +1,5 @@
 import { findChromium } from "./chromium.ts";
+import { DATABASES } from "./memory.ts";
 import { findPgbouncer, findPostgres, startPostgres } from "./postgres.ts";
 
 /** Starts what the suites share. What is missing is named: a warning on a laptop, a failure in CI. */
@@ -14,11 +15,14 @@ export default async function setup(project) {
         "Install it (apt-get install chromium), or set CHROMIUM_BIN to the program of Chromium or Chrome.",
   ].filter(Boolean);
   if (notices.length > 0 && process.env.CI === "true") throw new Error(notices.join("\n"));
-  const postgres = bin && (await startPostgres(bin));
+  const postgres = bin && (await startPostgres(bin, { parent: DATABASES }));
   project.provide("postgres", postgres?.url ?? "");
   project.provide("chromium", chromium ?? "");
-  return async () => {
-    await postgres?.stop();
+  // After Ctrl-C, Vitest exits with no teardown.
+  if (postgres) process.once("exit", postgres.stop);
+  return () => {
+    if (postgres) process.off("exit", postgres.stop);
+    postgres?.stop();
     for (const notice of notices) console.warn(notice);
   };
 }
