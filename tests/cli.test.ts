@@ -8,7 +8,7 @@ import { loadConfig } from "legate/hub";
 import { beforeAll, describe, expect, test, vi } from "vitest";
 import { z } from "zod";
 import { program } from "../src/cli/program.ts";
-import { legate, signedIn, startLegate } from "./support/cli.ts";
+import { legate, STARTING, signedIn, startLegate } from "./support/cli.ts";
 import { tempFolder } from "./support/databases.ts";
 import { CAST, closeAfter, testHub } from "./support/hub.ts";
 import { freePort } from "./support/ports.ts";
@@ -126,7 +126,7 @@ describe("init and serve", () => {
     const [cwd, port] = [tempFolder(), await freePort()];
     await legate(["init", "--port", `${port}`], { cwd });
     const served = startLegate(["serve", "--json"], { cwd });
-    await expect.poll(() => served.output.stdout, { timeout: 60_000 }).toBe(`{"url":"http://127.0.0.1:${port}"}\n`);
+    await expect.poll(() => served.output.stdout, STARTING).toBe(`{"url":"http://127.0.0.1:${port}"}\n`);
     expect(await legate(["delegations", "list", "--json"], { cwd })).toEqual({ code: 0, stdout: "[]\n", stderr: "" });
     served.child.kill(signal);
     expect((await served.done).code).toBe(0);
@@ -279,7 +279,7 @@ describe("send", () => {
     const sent = startLegate(["send", "worker", "--skill", "ask", "--json"], { env: signedIn(hub.as("user")) });
     async function waitingFor(form) {
       const hint = new RegExp(`legate questions answer (\\S+) ${form}`);
-      await expect.poll(() => sent.output.stderr).toMatch(hint);
+      await expect.poll(() => sent.output.stderr, STARTING).toMatch(hint);
       return hint.exec(sent.output.stderr)[1];
     }
     const first = await waitingFor("TEXT");
@@ -299,11 +299,11 @@ describe("send", () => {
     closeAfter({ close: () => child.kill() });
     let shown = "";
     child.stdout.on("data", (text) => (shown += text));
-    await expect.poll(() => shown).toMatch(/Name\?.*\n> $/s);
+    await expect.poll(() => shown, STARTING).toMatch(/Name\?.*\n> $/s);
     const token = await hub.login("other");
     const [{ id }] = (await hub.api(token, "GET", "questions")).body.items;
     await hub.api(token, "POST", `questions/${id}/answer`, { answer: "Ada" });
-    await expect.poll(() => shown).toMatch(/Age\?.*\n> $/s);
+    await expect.poll(() => shown, STARTING).toMatch(/Age\?.*\n> $/s);
     child.stdin.write('{"age":36}\n');
     expect((await once(child, "close"))[0]).toBe(0);
     expect(shown).toMatch(/"Ada",\s+{\s+"age": 36/);
@@ -311,7 +311,7 @@ describe("send", () => {
 
   test("shows a wait for approval, and has declared its skill", async () => {
     const sent = startLegate(["send", "worker", "--skill", "approve"], { env: signedIn(hub.as("user")) });
-    await expect.poll(() => sent.output.stderr).toContain("auth-required: waiting for approval by security");
+    await expect.poll(() => sent.output.stderr, STARTING).toContain("auth-required: waiting for approval by security");
     const lead = await hub.login("lead");
     const [{ id, delegation }] = (await hub.api(lead, "GET", "approvals?status=pending")).body.items;
     expect((await hub.api(lead, "GET", `delegations/${delegation}`)).body.skill).toBe("approve");
@@ -321,7 +321,7 @@ describe("send", () => {
 
   test("Ctrl-C cancels the task", async () => {
     const sent = startLegate(["send", "worker", "--skill", "wait"], { env: signedIn(hub.as("user")) });
-    await expect.poll(() => sent.output.stderr).toContain("waiting");
+    await expect.poll(() => sent.output.stderr, STARTING).toContain("waiting");
     sent.child.kill("SIGINT");
     const result = await sent.done;
     expect(result).toMatchObject({ code: 1, stderr: expect.stringContaining("the task of worker is canceled") });
@@ -335,7 +335,9 @@ test("rooms are listed, posted in and followed", async () => {
   expect(listed.stdout.split("\n")).toEqual([expect.any(String), expect.stringContaining(`Findable ${SPELLED}`), ""]);
   const following = startLegate(["rooms", "show", room, "--follow"], { env: signedIn(hub.as("user")) });
   expectFailure(await as("user", ["rooms", "post", room, `@intern ${HOSTILE}\nnext`]), 1, "gave no task to intern");
-  await expect.poll(() => following.output.stdout).toContain(`message.posted  user  @intern ${SPELLED} next\n`);
+  await expect
+    .poll(() => following.output.stdout, STARTING)
+    .toContain(`message.posted  user  @intern ${SPELLED} next\n`);
   following.child.kill("SIGINT");
   expect(await following.done).toMatchObject({ code: 0, stderr: "" });
   const { stdout } = await as("user", ["rooms", "show", room, "--json"]);

@@ -283,7 +283,7 @@ test("a pattern tells apart the texts that Cedar does", async () => {
     }),
     { seed: 19, numRuns: 40, examples: ["a*a", "*a*a", "*a*a*"].map((pattern) => [pattern, []]) },
   );
-}, 30_000);
+});
 
 const TEN = readFileSync("bench/policies/ten.cedar", "utf8");
 const handoff = (to, scope, more) => ({
@@ -356,4 +356,4 @@ test("past the selections that are parsed apart, and between two sets, each is j
   for (const id of ids) expect(await decidedBy(many, id, 1)).toEqual([id]);
   expect(await decidedBy(other, "a0", 1)).toEqual(["other-a0"]);
   expect(await decidedBy(many, "a0", 2)).toEqual(["a0"]);
-}, 30_000);
+});

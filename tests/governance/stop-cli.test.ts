@@ -18,7 +18,7 @@ beforeAll(async () => {
   await run("init", "--port", `${port}`);
   served = startLegate(["serve"], { cwd });
   await vi.waitUntil(() => served.output.stdout.includes("listening"), 60_000);
-}, 90_000);
+});
 
 test("the commands of the how-to work in their order", async () => {
   const page = readFileSync(new URL("../../docs/how-to/stop-work.md", import.meta.url), "utf8");
@@ -45,7 +45,7 @@ test("a password comes from standard input, and a list can be emptied", async ()
     expect.stringMatching("usd=500/request"),
     expect.stringMatching("--reason"),
   ]);
-}, 60_000);
+});
 
 test("a draft replaces a resource's operations, and neither enables it nor drops its labels", async () => {
   const draft = (name) => {
@@ -66,7 +66,7 @@ test("a draft replaces a resource's operations, and neither enables it nor drops
   draft("new");
   const { operations, disabled, labels } = await json("resources", "edit", "git", "--file", "git.yaml");
   expect([Object.keys(operations), disabled, labels]).toEqual([["new"], true, ["eu"]]);
-}, 60_000);
+});
 
 test("SIGHUP applies the file's principals, and a stop is in a backup, where doctor finds it", async () => {
   const file = join(cwd, "legate.yaml");
@@ -78,4 +78,4 @@ test("SIGHUP applies the file's principals, and a stop is in a backup, where doc
   writeFileSync(file, `${readFileSync(file, "utf8").replace(/^database:.*$/m, "")}\ndatabase: restored.db\n`);
   expect(await run("restore", "stopped.backup")).toMatchObject({ code: 0 });
   expect((await run("doctor")).stdout).toMatch(/all work has been stopped since .*, by admin: A drill/);
-}, 60_000);
+});

@@ -296,7 +296,7 @@ test("bearer tokens from before a binding was set no longer count", async () => 
   const strict = (list) => list.map((principal) => ({ ...principal, binding: "dpop" }));
   await own.restart({ users: strict(CAST.users), resources: strict(CAST.resources) });
 
-  await vi.waitFor(async () => expect((await own.api(bearer, "GET", "me")).status).toBe(401));
+  await vi.waitFor(async () => expect((await own.api(bearer, "GET", "me")).status).toBe(401), 10_000);
   const { post, proof } = endpointOf(own);
   const laundered = await post({ ...EXCHANGE, subject_token: bearer, audience: "intern" }, await proof({}, thief));
   expect(laundered.rule).toBe("binding_required");
@@ -312,7 +312,8 @@ onEachDatabase("the hub's replay cache", (engine) => {
     const first = await proof();
     expect((await post(signIn("user"), first)).status).toBe(200);
     await own.restart();
-    expect(await vi.waitFor(() => post(signIn("user"), first))).toMatchObject({ error: "invalid_dpop_proof" });
+    const replayed = await vi.waitFor(() => post(signIn("user"), first), 10_000);
+    expect(replayed).toMatchObject({ error: "invalid_dpop_proof" });
 
     const statuses = [];
     for (const id of ["user", "user", "user", "other"]) statuses.push((await post(signIn(id), await proof())).status);

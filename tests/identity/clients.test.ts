@@ -108,7 +108,7 @@ test("an assertion counts once, in a race and after a restart", async () => {
   const outcomes = await Promise.all([1, 2, 3].map(() => signIn(once)));
   expect(outcomes.sort()).toEqual(["200 keyed", "401 invalid_client", "401 invalid_client"]);
   await hub.restart();
-  expect(await vi.waitFor(() => signIn(once))).toBe("401 invalid_client");
+  expect(await vi.waitFor(() => signIn(once), 10_000)).toBe("401 invalid_client");
 });
 
 test("the library names an option that it cannot use", () => {

@@ -3,7 +3,7 @@ import { join } from "node:path";
 import * as oauth from "openid-client";
 import { afterEach, beforeAll, expect, test, vi } from "vitest";
 import { HubLink } from "../../src/sdk/hub-link.ts";
-import { legate, startLegate } from "../support/cli.ts";
+import { legate, STARTING, startLegate } from "../support/cli.ts";
 import { onEachDatabase, tempFolder } from "../support/databases.ts";
 import { testHub } from "../support/hub.ts";
 import { clientOf, codeRequest, people, visitor } from "./sign-in-parties.ts";
@@ -79,7 +79,7 @@ test("legate login signs the other commands in, until legate logout", async () =
   const cwd = tempFolder();
   const file = join(cwd, "login.json");
   const login = startLegate(["login", "--hub", hub.url], { cwd });
-  await expect.poll(() => login.output.stderr).toContain("Waiting");
+  await expect.poll(() => login.output.stderr, STARTING).toContain("Waiting");
   await user.answerDevice(/Open (\S+)/.exec(login.output.stderr)[1]);
   expect(await login.done).toMatchObject({ code: 0, stdout: `Signed in to ${hub.url} as user.\n` });
   expect(statSync(file).mode & 0o777).toBe(0o600);
@@ -100,4 +100,4 @@ test("legate login signs the other commands in, until legate logout", async () =
 
   expect((await legate(["logout"], { cwd })).code).toBe(0);
   expect([existsSync(file), (await hub.api(accessToken, "GET", "me")).status]).toEqual([false, 401]);
-}, 60_000);
+});

@@ -2,7 +2,7 @@ import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { describe, expect, test } from "vitest";
 import { testAgents } from "../support/agents.ts";
-import { legate, signedIn, startLegate } from "../support/cli.ts";
+import { legate, STARTING, signedIn, startLegate } from "../support/cli.ts";
 import { closeAfter } from "../support/hub.ts";
 import { onAgent, policyFolder } from "../support/policies.ts";
 
@@ -13,7 +13,7 @@ const argsFor = (target) => ["send", "orchestrator", "--data", JSON.stringify({ 
 const send = (target, ...more) => startLegate([...argsFor(target), ...more], { env: signedIn(hub.as("user")) });
 const as = async (id, ...args) => expect(await legate(args, { env: signedIn(hub.as(id)) })).toMatchObject({ code: 0 });
 async function shown({ output }, pattern) {
-  await expect.poll(() => output.stderr, { timeout: 10_000 }).toMatch(pattern);
+  await expect.poll(() => output.stderr, STARTING).toMatch(pattern);
   return pattern.exec(output.stderr)[1];
 }
 const down = (via) => ({
@@ -104,7 +104,10 @@ test.runIf(process.platform === "linux")(
     const { target } = job({
       orchestrator: down("direct").orchestrator,
       specialist: (task) => Promise.all([ask(task), task.delegate("assist", { target })]),
-      intern: ask,
+      async intern(task) {
+        await shown({ output }, /asks you: Name of specialist/);
+        return ask(task);
+      },
     });
     const child = spawn(
       "script",

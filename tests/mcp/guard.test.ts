@@ -117,5 +117,8 @@ test("a session of a stateful server is open only to the delegation that began i
 test("the room's record names the tool", async () => {
   await post(toolCall("delete_note", { id: "7" }));
   const refusal = { type: "resource.refused", chain: ["user", "orchestrator"], content: { path: "/mcp#delete_note" } };
-  await vi.waitFor(async () => expect(await hub.entries(room)).toContainEqual(expect.objectContaining(refusal)), 5_000);
+  await vi.waitFor(
+    async () => expect(await hub.entries(room)).toContainEqual(expect.objectContaining(refusal)),
+    10_000,
+  );
 });

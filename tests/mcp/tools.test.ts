@@ -33,8 +33,9 @@ async function working(script?, agent = "orchestrator") {
   const job = nextJob(script);
   const opened = await user.call("delegate", { agent, text: "Please", wait: 0 });
   if (opened.state === "auth-required") await approve(opened.room);
-  await vi.waitFor(async () =>
-    expect((await user.call("follow_task", { agent, task: opened.task, wait: 0 })).state).toBe("working"),
+  await vi.waitFor(
+    async () => expect((await user.call("follow_task", { agent, task: opened.task, wait: 0 })).state).toBe("working"),
+    10_000,
   );
   const held = await connect(job.calls[0].headers.authorization.slice("Bearer ".length));
   return { job, held, room: opened.room, ids: { agent, task: opened.task } };
@@ -181,7 +182,7 @@ test("a question asked aside outlasts the task's own", async () => {
   const open = async () =>
     (await user.call("follow_task", { ...ids, wait: 0 })).questions.map(({ text }) => text).sort();
   job.task.status("input-required", "Paused?");
-  await vi.waitFor(async () => expect(await open()).toEqual(["Aside?", "Paused?"]));
+  await expect.poll(open).toEqual(["Aside?", "Paused?"]);
   await user.call("continue_task", { ...ids, text: "Yes", wait: 0 });
   expect(await open()).toEqual(["Aside?"]);
   await held.call("ask", { text: "Rather this?", wait: 0 });

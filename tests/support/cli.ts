@@ -7,6 +7,9 @@ import { closeAfter } from "./hub.ts";
 const MAIN = fileURLToPath(new URL("../../dist/src/cli/main.js", import.meta.url));
 const inherited = Object.fromEntries(Object.entries(process.env).filter(([name]) => !name.startsWith("LEGATE_")));
 
+/** For a poll that waits for a command to start, which takes long on a busy machine. */
+export const STARTING = { timeout: 60_000 };
+
 /** The variables by which the command signs in, from `hub.as(id)`. */
 export const signedIn = ({ hub, id, secret }) => ({ LEGATE_HUB: hub, LEGATE_ID: id, LEGATE_SECRET: secret });
 

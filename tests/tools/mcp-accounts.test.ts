@@ -1,4 +1,4 @@
-import { beforeAll, beforeEach, describe, expect, test, vi } from "vitest";
+import { beforeAll, beforeEach, describe, expect, test } from "vitest";
 import { rpcHeaders, toolCall } from "../mcp/client.ts";
 import { scriptedServer } from "./mcp-servers.ts";
 import { toolHub } from "./support.ts";
@@ -88,7 +88,7 @@ describe("an MCP server that takes users' own accounts", () => {
     const [first, second] = server.of("tools/call");
     expect(second.headers.authorization).toBe("Bearer token-of-another-account");
     expect(second.session).not.toBe(first.session);
-    await vi.waitFor(() => expect(server.sessions.has(first.session)).toBe(false));
+    await expect.poll(() => server.sessions.has(first.session)).toBe(false);
   });
 
   test("unlisted tools that are no longer offered are forgotten", async () => {
