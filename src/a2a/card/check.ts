@@ -4,7 +4,7 @@ import { NetworkError } from "../../net/network-error.ts";
 import { A2AError } from "../errors.ts";
 import { JWKS_PATH } from "../signer.ts";
 import { addressWarnings } from "./addresses.ts";
-import { type Connection, downloadCard, jsonIn, redactUrl } from "./download.ts";
+import { type Connection, downloadCard, jsonIn, NoCardError, redactUrl } from "./download.ts";
 import { quoted } from "./fields.ts";
 import { searchKeySet } from "./key-set.ts";
 import type { AgentCard } from "./model.ts";
@@ -85,12 +85,17 @@ export function reportOf({ card, name, signature, warnings, errors }: Checked): 
 }
 
 /** Fetches a card and checks it. One that cannot be had is reported like any other unusable card. */
-export async function checkCardAt(location: string, trust: Trust = {}): Promise<Checked & { cardUrl?: string }> {
+export async function checkCardAt(
+  location: string,
+  trust: Trust = {},
+): Promise<Checked & { cardUrl?: string; unauthorized?: boolean }> {
   try {
     const { url, bytes } = await downloadCard(location, trust);
     return { ...withAddressWarnings(await checkCard(bytes, { url, ...trust }), url), cardUrl: url };
   } catch (error) {
-    return { signature: "none", warnings: [], errors: [(error as Error).message] };
+    const unauthorized =
+      error instanceof NoCardError && error.statuses.some((status) => status === 401 || status === 403);
+    return { signature: "none", warnings: [], errors: [(error as Error).message], unauthorized };
   }
 }
 

@@ -84,12 +84,23 @@ export async function download(
   );
 }
 
+/** The server answered at each place where a card could be, but with none. */
+export class NoCardError extends Error {
+  readonly statuses: number[];
+
+  constructor(faults: string[], statuses: number[]) {
+    super(`there is no card: ${faults.join("; ")}`);
+    this.statuses = statuses;
+  }
+}
+
 /** Gets the card of the agent at a base URL, or at the card's own URL. The status is 200, or 304 for a cached card. */
 export async function downloadCard(location: string, connection: Connection = {}, cached?: Held): Promise<Download> {
   const { origin, pathname, search } = new URL(location);
   const wellKnown = CARD_PATHS.map((path) => origin + pathname.replace(/\/+$/, "") + path + search);
   const urls = pathname.endsWith(".json") ? [location] : pathname === "/" ? wellKnown : [...wellKnown, location];
   const faults: string[] = [];
+  const statuses: number[] = [];
   for (const url of urls) {
     const conditions = url === cached?.url ? cached.conditions : undefined;
     const found = await download(url, connection, conditions);
@@ -97,6 +108,7 @@ export async function downloadCard(location: string, connection: Connection = {}
     const parsed = found.status === 200 ? jsonIn(found.bytes) : { fault: `answers ${found.status}` };
     if ("value" in parsed) return found;
     faults.push(`${redactUrl(url)} ${parsed.fault}`);
+    statuses.push(found.status);
   }
-  throw new Error(`there is no card: ${faults.join("; ")}`);
+  throw new NoCardError(faults, statuses);
 }

@@ -18,14 +18,24 @@ export interface Adopted {
   signature: SignatureState;
   /** Whether the latest delivery to the agent failed. */
   failing: boolean;
+  /** The agent is known to take what the hub presents now, whatever its card requires. */
+  admitted: boolean;
   /** The agent shows it only to those with credentials. */
   restricted: boolean;
 }
 
 const rowOf = prepared(($: { id: string }) => query.selectFrom("cards").selectAll().where("agent_id", "=", $.id));
-const headOf = prepared(($: { id: string }) =>
-  query.selectFrom("cards").select(["digest", "signature", "undelivered", "restricted"]).where("agent_id", "=", $.id),
-);
+const HEAD = ["digest", "signature", "undelivered", "admitted", "restricted"] as const;
+type Head = Pick<CardRow, (typeof HEAD)[number]>;
+const headOf = prepared(($: { id: string }) => query.selectFrom("cards").select(HEAD).where("agent_id", "=", $.id));
+
+const adoptedFrom = (card: AgentCard, { signature, undelivered, admitted, restricted }: Head): Adopted => ({
+  card,
+  signature,
+  failing: undelivered !== null,
+  admitted: admitted === 1,
+  restricted: restricted === 1,
+});
 
 const parsedByDigest = new LRUCache<string, AgentCard>({ maxSize: 64 * 1024 * 1024 });
 
@@ -36,25 +46,15 @@ export async function updateCard(batch: Batch, id: string, change: Partial<CardR
 }
 
 /** The card of a row that was read without it. It is shared, and must not be modified. */
-export async function cardBehind(
-  sql: Sql,
-  id: string,
-  head: Pick<CardRow, "digest" | "signature" | "undelivered" | "restricted"> | undefined,
-): Promise<Adopted | undefined> {
+export async function cardBehind(sql: Sql, id: string, head: Head | undefined): Promise<Adopted | undefined> {
   if (!head?.digest) return undefined;
   const known = parsedByDigest.get(head.digest);
-  if (known)
-    return {
-      card: known,
-      signature: head.signature,
-      failing: head.undelivered !== null,
-      restricted: head.restricted === 1,
-    };
+  if (known) return adoptedFrom(known, head);
   const row = await cardRow(sql, id);
   if (!row?.digest || !row.card) return undefined;
   const card: AgentCard = parseExact(row.card);
   parsedByDigest.set(row.digest, card, { size: row.card.length });
-  return { card, signature: row.signature, failing: row.undelivered !== null, restricted: row.restricted === 1 };
+  return adoptedFrom(card, row);
 }
 
 /** The card in force for an agent. It does no network I/O, so a batch may call it. */
@@ -65,7 +65,7 @@ export async function adoptedCard(sql: Sql, id: string): Promise<Adopted | undef
 }
 
 /** Takes a card out of force until it is checked again. What it was signed with is remembered. */
-const UNCHECKED = { digest: null, due_at: 0, failures: 0, fault: null, checked_at: null };
+const UNCHECKED = { digest: null, due_at: 0, failures: 0, fault: null, down: null, checked_at: null };
 
 type Source = Pick<Agent, "url" | "connect" | "cardDigest" | "cardKeys" | "requireSignature" | "pin">;
 
@@ -102,6 +102,14 @@ export async function followSettings(
   await batch.all(query.insertInto("cards").values({ ...row, ...UNCHECKED }));
 }
 
+export const CREDENTIALS_REFUSED = "the latest delivery failed: the agent refused the hub's credentials";
+
+/** What an agent made of the hub's credentials says nothing of new ones. */
+export async function followCredentials(batch: Batch, id: string): Promise<void> {
+  const refused = (await cardRow(batch, id))?.undelivered === CREDENTIALS_REFUSED;
+  await updateCard(batch, id, { admitted: null, ...(refused && { undelivered: null }) });
+}
+
 /** A card that was adopted under other hub-wide rules of trust is checked again before it is used. */
 export async function followTrust(batch: Batch, trust: string): Promise<void> {
   await batch.all(query.updateTable("cards").set(UNCHECKED).where("trust", "!=", trust));
@@ -109,8 +117,16 @@ export async function followTrust(batch: Batch, trust: string): Promise<void> {
 
 /** Keeps why the latest delivery to an agent failed, or with null that it went well. Only a change touches the row. */
 export async function recordDelivery(batch: Batch, id: string, undelivered: string | null): Promise<void> {
-  const row = query.updateTable("cards").set({ undelivered }).where("agent_id", "=", id);
-  await batch.all(row.where(({ fn, val }) => fn.coalesce("undelivered", val("")), "!=", undelivered ?? ""));
+  const admitted = undelivered === null ? 1 : undelivered === CREDENTIALS_REFUSED ? null : undefined;
+  const row = query.updateTable("cards").set({ undelivered, admitted }).where("agent_id", "=", id);
+  await batch.all(
+    row.where((where) =>
+      where.or([
+        where(where.fn.coalesce("undelivered", where.val("")), "!=", undelivered ?? ""),
+        ...(admitted ? [where("admitted", "is", null)] : []),
+      ]),
+    ),
+  );
 }
 
 /** @limit Registry: The hub records {MAX_REPORTED} problems for one card. */

@@ -1,12 +1,13 @@
 import { isDeepStrictEqual } from "node:util";
 import CachePolicy from "http-cache-semantics";
 import { type Checked, checkCard } from "../../../a2a/card/check.ts";
-import { type Download, downloadCard, type Held } from "../../../a2a/card/download.ts";
+import { type Download, downloadCard, type Held, NoCardError } from "../../../a2a/card/download.ts";
 import { forwardedInterfaces } from "../../../a2a/card/forwarded.ts";
 import type { AgentCard } from "../../../a2a/card/model.ts";
 import { digest } from "../../../authority/claims.ts";
 import { writeExact } from "../../../authority/exact-json.ts";
 import { backoffMs } from "../../../net/backoff.ts";
+import { DeadlineError } from "../../../net/deadline.ts";
 import { headerOf, newDispatcher } from "../../../net/http.ts";
 import { NetworkError } from "../../../net/network-error.ts";
 import { append, excerpt } from "../../platform/journal/append.ts";
@@ -147,6 +148,9 @@ const journaledParts = (card: AgentCard, key: string | null): Record<string, unk
 
 const SECURITY_PARTS = ["endpoints", "key", "security"];
 
+/** An agent may sign the same card anew each time that it starts. */
+const unsigned = (card: string): object => ({ ...JSON.parse(card), signatures: undefined });
+
 async function adopt(
   batch: Batch,
   rules: CardRules,
@@ -156,6 +160,10 @@ async function adopt(
 ): Promise<void> {
   const { signature, key = null, warnings } = fetched.checked;
   const card = writeExact(fetched.checked.card);
+  const now = journaledParts(JSON.parse(card), key);
+  const was = before.card === null ? undefined : journaledParts(JSON.parse(before.card), before.signed_by);
+  const changed = Object.keys(now).filter((part) => !isDeepStrictEqual(now[part], was?.[part]));
+  const replaces = before.card !== null && !isDeepStrictEqual(unsigned(before.card), unsigned(card));
   await updateCard(batch, before.agent_id, {
     card,
     digest: digest(card),
@@ -168,14 +176,14 @@ async function adopt(
     trust: digestOfTrust(rules),
     warnings: JSON.stringify(warnings),
     fault: null,
+    down: null,
     failures: 0,
     checked_at: batch.now,
     due_at: batch.now + Math.round(Math.min(Math.max(fetched.lifetime, rules.minRefresh), MAX_LIFETIME_MS)),
     ...((force || card !== before.card) && { reported: "[]" }),
+    ...(replaces && { previous: before.card, changed_at: batch.now }),
+    ...(changed.includes("security") && { admitted: null }),
   });
-  const now = journaledParts(JSON.parse(card), key);
-  const was = before.card === null ? undefined : journaledParts(JSON.parse(before.card), before.signed_by);
-  const changed = Object.keys(now).filter((part) => !isDeepStrictEqual(now[part], was?.[part]));
   if (changed.length === 0) return;
   const shown = (parts: string[]): Record<string, unknown> | undefined => {
     const of = (all: Record<string, unknown>): object => Object.fromEntries(parts.map((part) => [part, all[part]]));
@@ -191,11 +199,24 @@ async function adopt(
   });
 }
 
-async function recordFailure(batch: Batch, rules: CardRules, before: CardRow, fault: string): Promise<void> {
+/** Nothing answered, or only a proxy that has no agent behind it. */
+const showsDown = (error: Error): boolean =>
+  error instanceof NetworkError ||
+  error instanceof DeadlineError ||
+  (error instanceof NoCardError && error.statuses.every((status) => [502, 503, 504].includes(status)));
+
+async function recordFailure(
+  batch: Batch,
+  rules: CardRules,
+  before: CardRow,
+  fault: string,
+  down: boolean,
+): Promise<void> {
   const backoff = { firstMs: rules.minRefresh, maxMs: 8 * rules.minRefresh };
   const wait = Math.min(Math.max(backoffMs(backoff, before.failures), rules.minRefresh), MAX_LIFETIME_MS);
   await updateCard(batch, before.agent_id, {
     fault,
+    down: down ? 1 : null,
     failures: before.failures + 1,
     checked_at: batch.now,
     due_at: batch.now + wait,
@@ -208,10 +229,14 @@ export async function refreshCard(context: Services, agent: Agent, options: Refr
   const row = await cardRow(store, agent.id);
   // The node that holds its socket sees to a connected agent.
   if (!row || (await holderElsewhere(context, agent))) return;
+  let down = false;
   const fetched = await (agent.connect
     ? fetchConnected(context, agent, row)
     : fetchCard(context, agent, row, options.force)
-  ).catch((error: Error) => sanitize(error.message));
+  ).catch((error: Error) => {
+    down = showsDown(error);
+    return sanitize(error.message);
+  });
   const faultOf = (before: CardRow): string | undefined => {
     if (typeof fetched === "string") return fetched;
     const fault = whyRefused(config.cards, agent, before, fetched.checked, options.allowUnsigned);
@@ -228,7 +253,7 @@ export async function refreshCard(context: Services, agent: Agent, options: Refr
     if (!options.force && before.digest !== null && before.checked_at !== row.checked_at) return;
     const fault = faultOf(before);
     if (fault === undefined) return adopt(batch, config.cards, before, fetched as Fetched, options);
-    await recordFailure(batch, config.cards, before, fault);
+    await recordFailure(batch, config.cards, before, fault, down);
     if (typeof fetched === "string" || fault === before.fault) return;
     const data = { signature: fetched.checked.signature };
     await append(batch, { type: "card.refused", actor: options.actor, target: agent.id, data, content: { fault } });

@@ -92,6 +92,18 @@ export async function fetchMissing(context: Services, agents: Agent[]): Promise<
   await Promise.race([all, sleep(LISTING_WAIT_MS, undefined, { ref: false })]);
 }
 
+/** Checks these agents' cards in the background, though none is due. No card is checked twice within `minRefresh`. */
+export function checkEarly(context: Services, agents: Agent[]): void {
+  const attempts = context.cardFetches;
+  const startOf = ({ id }: Agent): number => attempts.get(id)?.startsAt ?? -Number.MAX_VALUE;
+  const open = [...attempts.values()].filter(({ over }) => !over).length;
+  const stale = agents
+    .filter((agent) => !agent.disabled && attempts.get(agent.id)?.over !== false)
+    .filter((agent) => performance.now() - startOf(agent) >= context.config.cards.minRefresh)
+    .sort((a, b) => startOf(a) - startOf(b));
+  for (const agent of stale.slice(0, Math.max(0, MAX_AT_ONCE - open))) attemptFor(context, agent);
+}
+
 /** Journals something wrong with an agent, once. It shows in its health until its card or its settings change. */
 export async function reportProblem({ store }: Uses<"store">, agent: string, text: string): Promise<void> {
   const problem = sanitize(text);

@@ -1,4 +1,7 @@
+import { isDeepStrictEqual } from "node:util";
 import { parseExact } from "../../../authority/exact-json.ts";
+import { isObject } from "../../../net/json.ts";
+import { mergePatch } from "../../../net/merge-patch.ts";
 import { DEFINITIONS, type Definition, type Kind } from "../../platform/config/principals.ts";
 import { describeFault } from "../../platform/config/schema.ts";
 import { workloadFault } from "../../platform/config/workload.ts";
@@ -14,6 +17,7 @@ import type { Uses } from "../services.ts";
 import { cardRow } from "./card-records.ts";
 import { type Agent, isAdmin, type Principal } from "./principal.ts";
 import {
+  authenticate,
   credentialsOf,
   findEvenIfRemoved,
   findPrincipal,
@@ -108,6 +112,14 @@ async function save(
   return requirePrincipal(batch, kind, definition.id);
 }
 
+/** Whether this very definition, with its secret, was added before. Its sender may have lost the answer. */
+async function isRepeat(sql: Sql, keys: Keys, kind: Kind, given: Definition): Promise<boolean> {
+  const { secret, ...rest } = given as Definition & { secret?: string };
+  const found = secret === undefined ? undefined : await authenticate(sql, keys, given.id, secret);
+  if (found?.kind !== kind || found.origin !== "api") return false;
+  return isDeepStrictEqual(await definitionOf(sql, keys, found), rest);
+}
+
 /** One that has no secret, password or workload is given a secret, which is returned this once. */
 export async function addPrincipal(
   services: Dependencies,
@@ -121,6 +133,7 @@ export async function addPrincipal(
   const generated =
     secretKeyOf(kind) in given || passwordHash || given.workload ? {} : { [secretKeyOf(kind)]: `lgs_${newSecret()}` };
   const principal = await store.write(async (batch) => {
+    if (await isRepeat(batch, services.keys, kind, given)) return requirePrincipal(batch, kind, given.id);
     // Rooms, tasks and the journal name principals by id alone, so a newcomer would inherit them.
     if (await findEvenIfRemoved(batch, given.id))
       throw new Problem("conflict", "id_taken", `the id ${given.id} is taken, or was; an id is never given out twice`);
@@ -141,13 +154,20 @@ async function definitionOf(sql: Sql, keys: Keys, principal: Principal): Promise
   };
 }
 
-/** Changes the keys that `patch` has. Null resets a key. */
+/** Gives each key of a merge patch its whole new value. An `auth` that is left with nothing is removed. */
+function wholeValues(stored: Record<string, unknown>, patch: Record<string, unknown>): Record<string, unknown> {
+  const whole = Object.fromEntries(Object.entries(patch).map(([key, value]) => [key, mergePatch(stored[key], value)]));
+  return isObject(whole.auth) && Object.keys(whole.auth).length === 0 ? { ...whole, auth: null } : whole;
+}
+
+/** Changes the keys that `patch` has. Null resets a key. With `merge`, the same holds at every depth (RFC 7396). */
 export async function changePrincipal(
   services: Dependencies,
   kind: Kind,
   id: string,
   patch: Record<string, unknown>,
   actor: string,
+  { merge = false }: { merge?: boolean } = {},
 ): Promise<Principal> {
   const { store, keys } = services;
   if ("id" in patch && patch.id !== id) throw invalid("id: cannot be changed");
@@ -167,7 +187,8 @@ export async function changePrincipal(
       const detail = `${id} comes from an identity provider; only disabled, binding and email can be changed here`;
       throw new Problem("conflict", "from_provider", detail);
     }
-    const merged = Object.entries({ ...(await definitionOf(batch, keys, current)), ...patch });
+    const stored = await definitionOf(batch, keys, current);
+    const merged = Object.entries({ ...stored, ...(merge ? wholeValues(stored, patch) : patch) });
     const { data, error } = DEFINITIONS[kind].safeParse(
       Object.fromEntries(merged.filter(([, value]) => value !== null)),
     );

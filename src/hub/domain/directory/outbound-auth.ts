@@ -5,11 +5,11 @@ import type { AgentCard } from "../../../a2a/card/model.ts";
 import { type OAuthClient, oauthClient } from "../../../a2a/oauth-client.ts";
 import type { FileLog } from "../../../net/follow-files.ts";
 import { newDispatcher } from "../../../net/http.ts";
-import { isObject } from "../../../net/json.ts";
 import { type CurrentTls, CurrentTlsDispatcher, followTlsFrom } from "../../../net/tls-files.ts";
 import type { AnyAuth } from "../../platform/config/principals.ts";
 import { maskFetchedToken } from "../../platform/journal/redact.ts";
 import type { Keys } from "../../platform/keys/index.ts";
+import { declaredKeyOf } from "./card-security.ts";
 import { maskCredentials } from "./masking.ts";
 import type { Agent, Resource } from "./principal.ts";
 import { credentialsOf } from "./principals.ts";
@@ -62,10 +62,9 @@ export function outboundAuthOf({ keys, log }: { keys: Keys; log: FileLog }, prin
 export const lowerCased = (headers: Record<string, string> = {}): Record<string, string> =>
   Object.fromEntries(Object.entries(headers).map(([name, value]) => [name.toLowerCase(), value]));
 
-export const declaredKeyOf = (card: AgentCard | undefined): Record<string, unknown> | undefined =>
-  Object.values(card?.securitySchemes ?? {})
-    .map((scheme) => scheme.apiKeySecurityScheme)
-    .find(isObject);
+/** The keys of a principal's `auth`, which say what is stored and nothing of its value. */
+export const credentialKindsOf = (keys: Keys, principal: Agent | Resource): string[] =>
+  Object.keys(credentialsOf(keys, principal) ?? {});
 
 /** For a card or a key set that lies behind the same check as the calls. `card` is the one before, if there was one. */
 export function cardCredentials(

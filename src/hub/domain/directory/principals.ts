@@ -8,7 +8,7 @@ import { accountBindingOf } from "../accounts/binding.ts";
 import { forgetAccounts } from "../accounts/forget.ts";
 import { issuedKey } from "../credentials/api-keys.ts";
 import { deleteApiKeysOf, endSignIns, forgetRefreshTokens } from "../credentials/forget.ts";
-import { followSettings } from "./card-records.ts";
+import { followCredentials, followSettings } from "./card-records.ts";
 import { CREDENTIALS, maskCredentials } from "./masking.ts";
 import { hasLostAuthority, isAdmin, type Principal } from "./principal.ts";
 
@@ -186,6 +186,7 @@ export async function savePrincipal(
   const existed = before !== undefined && before.status !== "removed";
   if (kind === "agent")
     await followSettings(batch, id, existed ? JSON.parse(before.settings) : undefined, settings, card);
+  if (kind === "agent" && existed && !sameAuth) await followCredentials(batch, id);
   await append(batch, {
     type: existed ? "principal.changed" : "principal.added",
     actor,

@@ -15,8 +15,9 @@ import { mintRelayed } from "../credentials/mint.ts";
 import { referenceOf } from "../credentials/references.ts";
 import type { Delegation } from "../delegation/delegations.ts";
 import type { Adopted } from "../directory/card-records.ts";
+import { declaredKeyOf, missingCredentials } from "../directory/card-security.ts";
 import { cardOf } from "../directory/cards.ts";
-import { declaredKeyOf, lowerCased, outboundAuthOf, present } from "../directory/outbound-auth.ts";
+import { lowerCased, outboundAuthOf, present } from "../directory/outbound-auth.ts";
 import type { Agent } from "../directory/principal.ts";
 import { guestTokens } from "../federation/guest-tokens.ts";
 import type { Services, Uses } from "../services.ts";
@@ -26,7 +27,7 @@ export interface Upstream {
   agent: Agent;
   card: AgentCard;
   endpoint: AgentInterface;
-  /** Whether the latest delivery to the agent had failed, when this was read. */
+  /** Whether its health listed a problem that an answer from the agent clears, when this was read. */
   failing: boolean;
   /**
    * The headers and the connection for a call under a delegation, with the token minted for the agent. A connected
@@ -86,7 +87,7 @@ function peerUpstream(
 export async function upstreamOf(context: Services, agent: Agent): Promise<Upstream> {
   const found = await cardOf(context, agent);
   if ("fault" in found) throw new A2AError("UNAVAILABLE", `${agent.id} has no usable card: ${found.fault}`);
-  const { card, failing } = found;
+  const { card, failing, admitted } = found;
   if (agent.peer) return peerUpstream(context, agent, agent.peer.issuer, found);
   const outbound = outboundAuthOf(context, agent);
   const { auth, oauth, dispatcher } = outbound;
@@ -96,7 +97,8 @@ export async function upstreamOf(context: Services, agent: Agent): Promise<Upstr
     agent,
     card,
     endpoint,
-    failing,
+    failing:
+      failing || (!admitted && missingCredentials(card, { auth, fixedHeaders: agent.fixedHeaders }) !== undefined),
     async options(delegation, replica, contextId) {
       const { kid, privateKey } = context.keys.signer;
       const token = await mintRelayed(context, delegation, agent.binding && kid);

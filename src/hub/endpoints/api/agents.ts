@@ -2,18 +2,29 @@ import { z } from "zod";
 import { checkCardAt, reportOf } from "../../../a2a/card/check.ts";
 import type { AgentCard } from "../../../a2a/card/model.ts";
 import { SIGNATURE_STATES } from "../../../a2a/card/signature.ts";
+import { oauthClient } from "../../../a2a/oauth-client.ts";
 import { enforce } from "../../domain/access/authorize.ts";
+import { actsAsAdmin, type Caller } from "../../domain/access/caller.ts";
+import { outOfBounds } from "../../domain/delegation/end.ts";
 import { cardRow } from "../../domain/directory/card-records.ts";
+import { CREDENTIAL_KINDS, missingCredentials, requiredCredentials } from "../../domain/directory/card-security.ts";
 import { trustFor } from "../../domain/directory/card-trust.ts";
-import { type AgentListing, describeAgents, HEALTH_STATES } from "../../domain/directory/listing.ts";
+import {
+  type AgentListing,
+  describeAgents,
+  HEALTH_STATES,
+  previousCard,
+  watchAgents,
+} from "../../domain/directory/listing.ts";
 import { requirePrincipal } from "../../domain/directory/manage.ts";
-import type { Agent } from "../../domain/directory/principal.ts";
+import { cardCredentials, credentialKindsOf } from "../../domain/directory/outbound-auth.ts";
+import { type Agent, allowanceOf } from "../../domain/directory/principal.ts";
 import { listPrincipals } from "../../domain/directory/principals.ts";
 import { searchAgents } from "../../domain/directory/search.ts";
 import type { Services } from "../../domain/services.ts";
 import { callAtNode } from "../../domain/tasks/node-rpc.ts";
-import { httpUrl, text } from "../../platform/config/fields.ts";
-import { pinnedKeys } from "../../platform/config/principals.ts";
+import { anyId, httpUrl, listOf, scopes, text } from "../../platform/config/fields.ts";
+import { agentAuth, pinnedKeys } from "../../platform/config/principals.ts";
 import { notFound } from "../../platform/problem.ts";
 import { byName, page, pageOf } from "./paging.ts";
 import { presenceView, principalView } from "./principals.ts";
@@ -29,13 +40,36 @@ const agentView = principalView
   .extend({
     card,
     cardUrl: z.string().nullable(),
+    cardChangedAt: z.string().nullable().describe("When the card last took the place of a different one"),
     signature,
-    health: z.object({ status: z.enum(HEALTH_STATES), problems: texts, checkedAt: z.string().nullable() }),
+    health: z.object({
+      status: z.enum(HEALTH_STATES),
+      problems: texts,
+      checkedAt: z.string().nullable(),
+      down: z.literal(true).optional().describe("The latest check of its card got no answer"),
+    }),
     presence: presenceView.describe("Of an agent that is registered with connect"),
     warnings: texts,
     gateway: z.string().describe("Where to call the agent through the hub"),
   })
   .meta({ id: "Agent" });
+
+const said = z.string().optional();
+const requires = z
+  .array(
+    z.array(
+      z
+        .object({ kind: z.enum(CREDENTIAL_KINDS), name: said, in: said, tokenUrl: said, issuer: said, scope: said })
+        .meta({ id: "RequiredCredential" }),
+    ),
+  )
+  .describe("The credentials that the card requires beside the hub's token: alternatives, each with all that it takes");
+
+const detailView = agentView.extend({
+  previousCard: card.describe("The card before `cardChangedAt`"),
+  requires,
+  credentials: texts.optional().describe("The keys of its stored `auth`. For admins."),
+});
 
 const previewView = z.object({
   usable: z.boolean(),
@@ -46,7 +80,23 @@ const previewView = z.object({
   errors: texts,
   card,
   cardUrl: z.string().nullable(),
+  requires,
+  missing: z.string().nullable().describe("What the card requires beyond the given `auth`"),
+  unauthorized: z.boolean().describe("The server answered 401 or 403 in place of the card"),
 });
+
+/** @limit Registry: The preview of a change to an agent lists {MAX_ENDING} of the delegations that would end. */
+const MAX_ENDING = 100;
+
+const endingView = z.object({
+  items: z.array(z.object({ id: z.string(), room: z.string(), chain: texts, scope: texts })),
+  more: z.boolean().describe("Yet more would end"),
+});
+
+const watch = z
+  .enum(["true", "false"])
+  .optional()
+  .describe("Checks, in the background, each card that was last checked over `cards.minRefresh` ago");
 
 const term = (meaning: string): z.ZodOptional<z.ZodString> => text(256).min(1).optional().describe(meaning);
 const querystring = byName.extend({
@@ -55,17 +105,24 @@ const querystring = byName.extend({
   tag: term("A skill's tag"),
   mediaType: term("A media type, or a range of them, that a skill takes or gives"),
   q: term("Words"),
+  watch,
 });
 
 /** The registry. Agents are added, changed and removed as any principal is. */
 export function agentRoutes(api: Api, context: Services): void {
-  const { store, config, closing } = context;
+  const { store, config, keys, closing } = context;
   const tags = ["agents"];
-  const one = { tags, params: idParams, response: { 200: agentView } };
+  const one = { tags, params: idParams, response: { 200: detailView } };
 
   const find = (id: string): Promise<Agent> => requirePrincipal(store, "agent", id);
   const describe = async (id: string): Promise<AgentListing> =>
     (await describeAgents(context, [await find(id)]))[0] as AgentListing;
+  const detail = async (caller: Caller, agent: AgentListing): Promise<z.input<typeof detailView>> => ({
+    ...agent,
+    previousCard: agent.cardChangedAt ? await previousCard(context, agent.id) : null,
+    requires: agent.card && !agent.peer ? requiredCredentials(agent.card) : [],
+    credentials: actsAsAdmin(caller) ? credentialKindsOf(keys, agent) : undefined,
+  });
 
   api.get(
     "/agents",
@@ -77,20 +134,60 @@ export function agentRoutes(api: Api, context: Services): void {
         response: { 200: pageOf(agentView) },
       },
     },
-    ({ query: { limit, cursor, ...search } }) => {
-      if (Object.keys(search).length > 0)
-        return page(
-          limit,
-          () => searchAgents(context, search, cursor),
-          (agent) => agent.cursor,
-        );
+    async ({ query: { limit, cursor, watch, ...search } }) => {
       const read = async (limit: number): Promise<AgentListing[]> =>
         describeAgents(context, await listPrincipals(store, "agent", { after: cursor ?? "", limit }));
-      return page(limit, read, ({ id }) => id);
+      const found = await (Object.keys(search).length > 0
+        ? page(
+            limit,
+            () => searchAgents(context, search, cursor),
+            (agent) => agent.cursor,
+          )
+        : page(limit, read, ({ id }) => id));
+      if (watch === "true") watchAgents(context, found.items);
+      return found;
     },
   );
 
-  api.get("/agents/:id", { schema: { ...one, summary: "Get one agent" } }, ({ params }) => describe(params.id));
+  api.get(
+    "/agents/:id",
+    { schema: { ...one, summary: "Get one agent", querystring: z.object({ watch }) } },
+    async ({ caller, params, query }) => {
+      const agent = await describe(params.id);
+      if (query.watch === "true") watchAgents(context, [agent]);
+      return detail(caller, agent);
+    },
+  );
+
+  api.post(
+    "/agents/:id/preview",
+    {
+      schema: {
+        tags,
+        summary:
+          "List the delegations that a change to an agent would end, and change nothing. Removing it ends what disabling it does.",
+        params: idParams,
+        body: z.strictObject({
+          disabled: z.boolean().optional(),
+          scope: scopes.optional(),
+          ownScope: scopes.optional(),
+          delegatesTo: listOf(z.union([z.literal("*"), anyId]), 1024).optional(),
+        }),
+        response: { 200: endingView },
+      },
+    },
+    async ({ caller, params, body }) => {
+      enforce(caller, "hub.administer");
+      const after = { ...(await find(params.id)), ...body };
+      const ending = await outOfBounds(
+        store,
+        params.id,
+        after.disabled ? undefined : allowanceOf(after),
+        MAX_ENDING + 1,
+      );
+      return { items: ending.slice(0, MAX_ENDING), more: ending.length > MAX_ENDING };
+    },
+  );
 
   api.get(
     "/agents/:id/card",
@@ -114,11 +211,15 @@ export function agentRoutes(api: Api, context: Services): void {
       enforce(caller, "hub.administer");
       const refresh = { ...body, force: true, actor: caller.principal.id };
       await callAtNode(context, await find(params.id), { refresh });
-      return describe(params.id);
+      return detail(caller, await describe(params.id));
     },
   );
 
-  const body = z.strictObject({ url: httpUrl, cardKeys: pinnedKeys.optional() });
+  const auth = agentAuth
+    .refine(({ tls }) => tls === undefined, "cannot have tls in a preview; register the agent to try it")
+    .optional()
+    .describe("Credentials as in an agent's `auth`, without `tls`. They are presented only if the card needs them.");
+  const body = z.strictObject({ url: httpUrl, cardKeys: pinnedKeys.optional(), auth });
   api.post(
     "/cards/preview",
     {
@@ -129,11 +230,21 @@ export function agentRoutes(api: Api, context: Services): void {
         response: { 200: previewView },
       },
     },
-    async ({ caller, body: { url, cardKeys } }) => {
+    async ({ caller, body: { url, cardKeys, auth = {} } }) => {
       enforce(caller, "hub.administer");
       const trust = trustFor(config.cards, { cardKeys }, {});
-      const checked = await checkCardAt(url, { ...trust, signal: closing });
-      return { ...reportOf(checked), card: checked.card ?? null, cardUrl: checked.cardUrl ?? null };
+      const credentials = cardCredentials({ id: "a preview" }, { auth, oauth: auth.oauth && oauthClient(auth.oauth) });
+      const checked = await checkCardAt(url, { ...trust, credentials, signal: closing });
+      const { card = null, cardUrl = null, unauthorized = false } = checked;
+      const missing = (card && missingCredentials(card, { auth })) ?? null;
+      return {
+        ...reportOf(checked),
+        card,
+        cardUrl,
+        requires: card ? requiredCredentials(card) : [],
+        missing,
+        unauthorized,
+      };
     },
   );
 }

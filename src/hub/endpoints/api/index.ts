@@ -10,6 +10,7 @@ import {
 import { A2AError } from "../../../a2a/errors.ts";
 import { exactly } from "../../../authority/exact-json.ts";
 import { parseExactJson } from "../../../net/json.ts";
+import { MERGE_PATCH } from "../../../net/merge-patch.ts";
 import { recordIfRefused } from "../../domain/access/refusals.ts";
 import type { Services } from "../../domain/services.ts";
 import type { Relays } from "../../domain/tasks/relays.ts";
@@ -116,7 +117,7 @@ export async function apiRoutes(app: FastifyInstance, context: Services, relays:
     for (const [name, value] of HEADERS) raw.setHeader(name, value);
   });
   app.removeAllContentTypeParsers();
-  app.addContentTypeParser("application/json", { parseAs: "string" }, (_, text: string, done) => {
+  app.addContentTypeParser(["application/json", MERGE_PATCH], { parseAs: "string" }, (_, text: string, done) => {
     const parsed = text === "" ? { value: undefined } : parseExactJson(text);
     if ("fault" in parsed) done(new Problem("invalid", "invalid_request", `the body ${parsed.fault}`));
     else done(null, parsed.value);

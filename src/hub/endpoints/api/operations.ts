@@ -13,6 +13,7 @@ import {
 import { readTools } from "../../domain/calls/mcp/sessions.ts";
 import { listedOperation, listedOperations } from "../../domain/calls/operations.ts";
 import { requirePrincipal } from "../../domain/directory/manage.ts";
+import { credentialKindsOf } from "../../domain/directory/outbound-auth.ts";
 import type { Services } from "../../domain/services.ts";
 import { text } from "../../platform/config/fields.ts";
 import { Problem } from "../../platform/problem.ts";
@@ -32,6 +33,7 @@ const operationView = z
       ),
     scope: z.union([z.string(), z.array(z.string())]).optional(),
     route: z.string().optional(),
+    charge: z.record(z.string(), z.string()).optional().describe("What a call costs in each unit"),
     description: z.string().optional(),
     pinned: version.nullable().describe("The definition that callers are shown, and that calls are judged by"),
     offered: version.nullable().describe("The definition that the server offers now. Only admins are shown it."),
@@ -39,6 +41,7 @@ const operationView = z
   .meta({ id: "Operation" });
 
 const operationList = z.object({
+  credentials: z.array(z.string()).optional().describe("The keys of the resource's stored `auth`. For admins."),
   items: z.array(operationView),
   instructions: operationView
     .nullable()
@@ -46,7 +49,7 @@ const operationList = z.object({
 });
 
 export function operationRoutes(api: Api, context: Services): void {
-  const { store } = context;
+  const { store, keys } = context;
   const tags = ["resources"];
 
   api.get(
@@ -66,16 +69,18 @@ export function operationRoutes(api: Api, context: Services): void {
       if (query.refresh === "true") enforce(caller, "hub.administer");
       const resource = await requirePrincipal(store, "resource", params.id);
       const listed = listedOperations(resource);
+      const admin = actsAsAdmin(caller);
+      const credentials = admin ? credentialKindsOf(keys, resource) : undefined;
       if (resource.protocol !== "mcp") {
         const configured = { state: "configured", pinned: null, offered: null } as const;
-        return { items: listed.map((operation) => ({ ...operation, ...configured })), instructions: null };
+        return { items: listed.map((operation) => ({ ...operation, ...configured })), instructions: null, credentials };
       }
       if (query.refresh === "true") {
         if (resource.disabled)
           throw new Problem("conflict", "unknown_resource", `${resource.id} is disabled, so its server is not asked`);
         await readTools(context, resource, usesAccounts(resource) ? { user: caller.principal.id } : {});
       }
-      const [known, admin] = [await definitionsOf(store, resource.id), actsAsAdmin(caller)];
+      const known = await definitionsOf(store, resource.id);
       // What a server told one user's account is not for other users.
       const hidden = usesAccounts(resource) ? { pinned: null, offered: null } : { offered: null };
       const shown = (found: Definition): Definition => (admin ? found : { ...found, ...hidden });
@@ -87,7 +92,7 @@ export function operationRoutes(api: Api, context: Services): void {
         ...shown(known.get(operation.name) ?? unseen(operation.name)),
       }));
       const instructions = known.get(INSTRUCTIONS);
-      return { items: [...items, ...unlisted], instructions: instructions ? shown(instructions) : null };
+      return { items: [...items, ...unlisted], instructions: instructions ? shown(instructions) : null, credentials };
     },
   );
 
@@ -96,7 +101,8 @@ export function operationRoutes(api: Api, context: Services): void {
     {
       schema: {
         tags,
-        summary: "Pin the definition that the server now offers, if it has this digest",
+        summary:
+          "Pin the definition that the server now offers, if it has this digest. An unlisted tool stays unlisted.",
         params: idParams.extend({ name: text(128) }),
         body: z.strictObject({ digest: text(128) }),
         response: { 200: operationView },
@@ -106,7 +112,8 @@ export function operationRoutes(api: Api, context: Services): void {
       enforce(caller, "hub.administer");
       const resource = await requirePrincipal(store, "resource", id);
       const accepted = await acceptDefinition(store, id, name, body.digest, caller.principal.id);
-      return { ...listedOperation(resource, name), ...accepted };
+      const listed = listedOperation(resource, name);
+      return listed || name === INSTRUCTIONS ? { ...listed, ...accepted } : { ...accepted, state: "unlisted" as const };
     },
   );
 }

@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { MERGE_PATCH } from "../../../net/merge-patch.ts";
 import { enforce } from "../../domain/access/authorize.ts";
 import {
   addPrincipal,
@@ -141,15 +142,16 @@ function writeRoutes(api: Api, context: Uses<"store" | "config" | "keys">, kind:
     {
       schema: {
         tags,
-        summary: `Change the given keys of one ${kind}; null resets a key. One from the config file or a peer takes only disabled. Delegations that no longer fit are revoked.`,
+        summary: `Change the given keys of one ${kind}; null resets a key. As ${MERGE_PATCH}, it merges nested objects too. One from the config file or a peer takes only disabled. Delegations that no longer fit are revoked.`,
         params: idParams,
         body: z.record(z.string(), z.unknown()),
         response: { 200: principalView },
       },
     },
-    async ({ caller, params, body }) => {
+    async ({ caller, params, body, headers }) => {
       enforce(caller, "hub.administer");
-      return changePrincipal(context, kind, params.id, body, caller.principal.id);
+      const merge = headers["content-type"]?.toLowerCase().startsWith(MERGE_PATCH);
+      return changePrincipal(context, kind, params.id, body, caller.principal.id, { merge });
     },
   );
 

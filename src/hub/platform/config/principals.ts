@@ -126,7 +126,7 @@ const sharedAuth = z
     "takes only one of bearer, basic and oauth",
   );
 
-const agentAuth = sharedAuth
+export const agentAuth = sharedAuth
   .safeExtend({
     headers: headersNamed(headerName)
       .optional()

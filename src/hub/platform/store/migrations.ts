@@ -307,6 +307,10 @@ const MIGRATIONS: Migration[] = [
       id text primary key, node text, seq bigint not null, delivered_at bigint, checkpoint_size bigint,
       checkpoint_at bigint, failing integer not null, error text, error_at bigint, rejected bigint not null,
       shortened bigint not null) ${clustered};
+    alter table cards add column admitted integer;
+    alter table cards add column down integer;
+    alter table cards add column previous text;
+    alter table cards add column changed_at bigint;
   `,
 ];
 

@@ -145,6 +145,13 @@ export interface Tables {
     undelivered: string | null;
     /** 1 if the hub showed credentials to get the card. */
     restricted: number | null;
+    /** 1 if the agent is known to take what the hub presents now, whatever its card requires. */
+    admitted: number | null;
+    /** 1 if the latest check got no answer. */
+    down: number | null;
+    /** JSON: the card that `card` took the place of, at `changed_at`. */
+    previous: string | null;
+    changed_at: number | null;
     checked_at: number | null;
     due_at: number;
   };

@@ -71,7 +71,7 @@ export function findDefinition(sql: Sql, resource: string, name: string): Promis
   });
 }
 
-/** By name. It includes the tools that the resource does not list, which are never pinned. */
+/** By name. It includes the tools that the resource does not list, which are pinned only by an admin. */
 export function definitionsOf(sql: Sql, resource: string): Promise<Map<string, Definition>> {
   return sql.shared("tool_definitions", resource, async () => {
     const rows = await sql.all(ofResource({ resource }));
@@ -145,7 +145,7 @@ export async function noteOffered(
   });
 }
 
-/** Pins the offered definition, if it is still the one that the admin has seen. */
+/** Pins the offered definition, if it is still the one that the admin has seen. Doing so before a tool is listed leaves no moment at which another would be pinned. */
 export function acceptDefinition(
   store: Store,
   resource: string,
@@ -155,7 +155,7 @@ export function acceptDefinition(
 ): Promise<Definition> {
   return store.write(async (batch) => {
     const row = await batch.one(byName({ resource, name }));
-    if (!row?.pinned) throw notFound("pinned operation");
+    if (!row) throw notFound("operation");
     const { pinned, offered } = definitionFrom(row);
     if (offered?.digest !== digest)
       throw new Problem(
