@@ -59,7 +59,9 @@ export default function Accounts(): ReactNode {
       <Loaded query={useAccounts()} what="your accounts">
         {(accounts) =>
           accounts.length === 0 ? (
-            <Empty icon={Plug} title="No resource takes your own account" />
+            <Empty icon={Plug} title="You have no accounts to connect">
+              A resource appears here when an admin sets it to use each user's own account.
+            </Empty>
           ) : (
             accounts.map((account) => <Card key={account.resource} account={account} />)
           )

@@ -1,10 +1,10 @@
 import "./registry.css";
-import { useMutation, useQuery } from "@tanstack/react-query";
+import { useMutation } from "@tanstack/react-query";
 import { FileQuestion, Play, RefreshCw } from "lucide-react";
 import { type ReactNode, useState } from "react";
 import { Link, useParams } from "react-router";
 import { api, apiUrl, at, body } from "../api/client.ts";
-import { POLL_MS, queries, refresh, seqCursor, useList } from "../api/queries.ts";
+import { queries, refresh, seqCursor, useList } from "../api/queries.ts";
 import { Quoted } from "../content/quoted.tsx";
 import { visible } from "../content/visible.ts";
 import { StartTask } from "../rooms/start-task.tsx";
@@ -16,8 +16,16 @@ import { Facts, Page } from "../ui/page.tsx";
 import { Empty, Loaded, More, Refusal } from "../ui/states.tsx";
 import { Relative } from "../ui/time.tsx";
 import { Card } from "./card.tsx";
-import { type Agent, Health, Presence, Problems, Signature } from "./status.tsx";
+import { Changes } from "./changes.tsx";
+import { credentialName } from "./credentials.tsx";
+import type { Managed } from "./edit.tsx";
+import { Manage } from "./manage.tsx";
+import { ConnectCommand } from "./secret.tsx";
+import { type Agent, Health, Presence, Problems, Signature, useAgent } from "./status.tsx";
 import { Theirs } from "./theirs.tsx";
+
+/** A change to the card is unfolded for this long. */
+const RECENT_MS = 24 * 3_600_000;
 
 function Delegates({ ids = [] }: { ids?: string[] }): ReactNode {
   if (ids.includes("*")) return "any agent";
@@ -33,8 +41,9 @@ function Delegates({ ids = [] }: { ids?: string[] }): ReactNode {
   );
 }
 
-function AgentStatus({ agent }: { agent: Agent }): ReactNode {
-  const { health, presence, card, cardUrl, ownScope = [], labels = [] } = agent;
+function AgentStatus({ agent }: { agent: Agent & Managed }): ReactNode {
+  const { isAdmin } = useMe();
+  const { health, presence, card, cardUrl, ownScope = [], labels = [], budgets = [] } = agent;
   return (
     <section className="card stack">
       <h2>At this hub</h2>
@@ -54,10 +63,14 @@ function AgentStatus({ agent }: { agent: Agent }): ReactNode {
           Presence: presence && <Presence of={presence} />,
           Replicas: presence?.connected && <Chips of={presence.replicas.map(({ id }) => id)} />,
           Signature: card && <Signature is={agent.signature} explained />,
-          Ceiling: <Chips of={agent.scope} />,
-          "On its own": ownScope.length > 0 && <Chips of={ownScope} />,
+          Scope: <Chips of={agent.scope} />,
+          "For its own work": ownScope.length > 0 && <Chips of={ownScope} />,
           "Delegates to": !agent.peer && <Delegates ids={agent.delegatesTo} />,
           Labels: labels.length > 0 && <Chips of={labels} />,
+          Budgets: budgets.length > 0 && (
+            <Chips of={budgets.map(({ limit, unit, per }) => `${limit} ${unit} per ${per}`)} />
+          ),
+          Credentials: agent.credentials?.map(credentialName).join(", "),
           "Key binding": agent.binding && { dpop: "DPoP", mtls: "Mutual TLS" }[agent.binding],
           Gateway: <Copyable what="the gateway's URL" text={agent.gateway} />,
           "Card from": (cardUrl ?? agent.url) && <code>{visible(cardUrl ?? agent.url ?? "")}</code>,
@@ -65,10 +78,11 @@ function AgentStatus({ agent }: { agent: Agent }): ReactNode {
             ? "by its hub's offer"
             : agent.origin === "config"
               ? "in the config file"
-              : "through the API",
+              : "in the console or through the API",
         }}
       />
       <Problems title="Problems" tone="bad" of={health.problems} />
+      {isAdmin && presence?.connected === false && !agent.disabled && <ConnectCommand kind="agent" id={agent.id} />}
       <Problems title="Warnings about its card" tone="warn" of={agent.warnings} />
     </section>
   );
@@ -128,11 +142,7 @@ export default function AgentPage(): ReactNode {
   const { isAdmin } = useMe();
   const [starting, setStarting] = useState(false);
   const queryKey = ["agent", id];
-  const agent = useQuery({
-    queryKey,
-    queryFn: () => body(api.GET("/api/v1/agents/{id}", at(id))),
-    refetchInterval: ({ state }) => Boolean(state.data?.presence) && POLL_MS,
-  });
+  const agent = useAgent(id);
   const refreshing = useMutation({
     mutationFn: () => body(api.POST("/api/v1/agents/{id}/refresh", { ...at(id), body: {} })),
     onSuccess(fresh) {
@@ -163,7 +173,7 @@ export default function AgentPage(): ReactNode {
   return (
     <Page title={id} lead={<Link to="/registry">← All agents</Link>} actions={actions}>
       <Refusal error={refreshing.error} />
-      {refreshing.data && (
+      {refreshing.data && String(refreshing.data.health.problems) === String(agent.data?.health.problems) && (
         <p className={`notice ${refreshing.data.health.problems.length > 0 ? "warn" : "good"}`} role="status">
           {refreshing.data.health.problems.length > 0
             ? "The hub asked again, and found a problem."
@@ -172,27 +182,41 @@ export default function AgentPage(): ReactNode {
       )}
       <Loaded query={agent} what="the agent">
         {(found) => (
-          <div className="columns agent">
-            <AgentStatus agent={found} />
-            <section className="card stack">
-              <div className="row apart">
-                <h2>Card</h2>
-                {found.card && (
-                  <a href={apiUrl(`agents/${encodeURIComponent(id)}/card`)} download={`${id}-card.json`}>
-                    Download it as it was received
-                  </a>
+          <>
+            {isAdmin && <Manage key={id} of={found} />}
+            <div className="columns agent">
+              <AgentStatus agent={found} />
+              <section className="card stack">
+                <div className="row apart">
+                  <h2>Card</h2>
+                  {found.card && (
+                    <a href={apiUrl(`agents/${encodeURIComponent(id)}/card`)} download={`${id}-card.json`}>
+                      Download it as it was received
+                    </a>
+                  )}
+                </div>
+                {found.card && found.previousCard && found.cardChangedAt && (
+                  <details className="card-change" open={Date.now() - Date.parse(found.cardChangedAt) < RECENT_MS}>
+                    <summary>
+                      Its card changed <Relative at={found.cardChangedAt} />
+                    </summary>
+                    <Changes
+                      before={{ ...found.previousCard, signatures: undefined }}
+                      after={{ ...found.card, signatures: undefined }}
+                    />
+                  </details>
                 )}
-              </div>
-              {found.card ? (
-                <Card card={found.card} />
-              ) : (
-                <Empty icon={FileQuestion} title="No card is in force">
-                  Until the hub has one, the agent cannot be called through the gateway.
-                </Empty>
-              )}
-            </section>
-            <RecentWork agent={id} />
-          </div>
+                {found.card ? (
+                  <Card card={found.card} />
+                ) : (
+                  <Empty icon={FileQuestion} title="The hub has no card for this agent">
+                    Until the hub has one, the agent cannot be called through the gateway.
+                  </Empty>
+                )}
+              </section>
+              <RecentWork agent={id} />
+            </div>
+          </>
         )}
       </Loaded>
       {starting && <StartTask agent={id} onClose={() => setStarting(false)} />}

@@ -1,23 +1,19 @@
 import { useMutation } from "@tanstack/react-query";
-import type { ReactNode } from "react";
+import { type ReactNode, useRef, useState } from "react";
 import { Link } from "react-router";
 import { skillIds } from "../api/agents.ts";
 import { api, body } from "../api/client.ts";
-import { refresh } from "../api/queries.ts";
 import type { Loose } from "../content/shapes.ts";
-import { Copyable } from "../ui/copy.tsx";
-import { Field, submitting, typed, typedList } from "../ui/fields.tsx";
+import { Choice, Field, submitting } from "../ui/fields.tsx";
 import { Modal } from "../ui/modal.tsx";
 import { Chips } from "../ui/names.tsx";
-import { Facts } from "../ui/page.tsx";
 import { Refusal } from "../ui/states.tsx";
 import { About, CardJson, interfacesOf } from "./card.tsx";
-import { Problems, Signature } from "./status.tsx";
-
-export interface Added {
-  id: string;
-  secret?: string;
-}
+import { authIn, CredentialFields } from "./credentials.tsx";
+import { DelegatesField, IdField, namesIn, ScopeField, textIn } from "./form.tsx";
+import { type Issued, newSecret, SecretShown } from "./secret.tsx";
+import { Health, Problems, Signature, useAgent } from "./status.tsx";
+import { pagePath, reread } from "./writes.ts";
 
 function Previewed({ card }: { card: Loose }): ReactNode {
   return (
@@ -28,105 +24,150 @@ function Previewed({ card }: { card: Loose }): ReactNode {
   );
 }
 
-/** Nothing is filled in from the card: an agent does not choose its own name or its own authority. */
-function RegistrationForm({ url, onAdded }: { url: string; onAdded(added: Added): void }): ReactNode {
-  const adding = useMutation({
-    // The answer holds the secret, which is not to outlive the dialog.
-    gcTime: 0,
-    mutationFn: (fields: FormData) => {
-      const [id = "", scope, delegatesTo] = [
-        typed(fields, "id"),
-        typedList(fields, "scope"),
-        typedList(fields, "delegatesTo"),
-      ] as const;
-      return body(api.POST("/api/v1/agents", { body: { id, url, scope, delegatesTo } }));
-    },
-    onSuccess(added) {
-      refresh("agents");
-      onAdded(added);
-    },
-  });
+export function Registered({ added, onClose }: { added: Issued; onClose(): void }): ReactNode {
+  const { data: agent } = useAgent(added.id);
+  const awaited = agent?.presence?.connected === false;
+  const problems = awaited ? [] : (agent?.health.problems ?? []);
   return (
-    <form className="stack registration" onSubmit={submitting((fields) => adding.mutate(fields))}>
-      <Field label="Id" hint="Its name in chains and in the journal. An id is never changed or given out again.">
-        <input name="id" required maxLength={128} autoComplete="off" spellCheck={false} />
-      </Field>
-      <Field label="Ceiling" hint="The most that it may ever be handed: scopes, with spaces between.">
-        <input name="scope" required placeholder="security-scan:*" autoComplete="off" spellCheck={false} />
-      </Field>
-      <Field label="May delegate to" hint="Ids of agents, or * for any. Left empty, it delegates to nobody.">
-        <input name="delegatesTo" autoComplete="off" spellCheck={false} />
-      </Field>
-      <div className="row end">
-        <Refusal error={adding.error} />
-        <button type="submit" className="button primary" disabled={adding.isPending}>
-          Register
-        </button>
-      </div>
-    </form>
-  );
-}
-
-export function Registered({ added: { id, secret = "" }, onClose }: { added: Added; onClose(): void }): ReactNode {
-  return (
-    <Modal title={`${id} is registered`} shownOnce onClose={onClose}>
-      <p className="notice warn" role="alert">
-        Copy the secret now. The hub keeps only a digest of it, and cannot show it again.
-      </p>
-      <Facts of={{ Id: <code>{id}</code>, Secret: <Copyable what="the secret" text={secret} /> }} />
-      <p className="soft">
-        The agent signs in to the hub with these. One that is only called through the gateway needs neither.
-      </p>
-      <div className="row end">
-        <Link className="button primary" to={`/registry/${encodeURIComponent(id)}`}>
+    <SecretShown title={`${added.id} is registered`} issued={added} onClose={onClose}>
+      <Problems title="It may not be able to take work yet. You can edit it on its page." tone="bad" of={problems} />
+      <div className="row apart">
+        <span role="status">{awaited ? "It is not connected yet." : agent && <Health of={agent} />}</span>
+        <Link className="button primary" to={pagePath("agent", added.id)}>
           Done
         </Link>
       </div>
-    </Modal>
+    </SecretShown>
   );
 }
 
 interface Props {
   /** Called even if the dialog was closed before the hub answered. */
-  onAdded(added: Added): void;
+  onAdded(added: Issued): void;
   onClose(): void;
 }
 
+const WAYS = { url: "It has a URL", connect: "It connects to the hub" };
+
+/** The card fills in neither the id nor the scope: an agent does not choose its own name or its own authority. */
 export function Register({ onAdded, onClose }: Props): ReactNode {
+  const [way, setWay] = useState("url");
+  const [secret] = useState(newSecret);
+  const [locked, setLocked] = useState(false);
+  const form = useRef<HTMLFormElement>(null);
+  const connect = way === "connect";
   const preview = useMutation({
-    mutationFn: (url: string) => body(api.POST("/api/v1/cards/preview", { body: { url } })),
+    gcTime: 0,
+    mutationFn: (fields: FormData) =>
+      body(
+        api.POST("/api/v1/cards/preview", {
+          body: { url: textIn(fields, "url"), auth: locked ? authIn(fields) : undefined },
+        }),
+      ),
+    onSuccess: ({ unauthorized }) => unauthorized && setLocked(true),
   });
-  const { data: found, variables: url = "" } = preview;
+  const adding = useMutation({
+    // The fields hold credentials, which are not to outlive the dialog.
+    gcTime: 0,
+    async mutationFn(fields: FormData) {
+      const id = textIn(fields, "id");
+      const [scope, delegatesTo] = [namesIn(fields, "scope"), namesIn(fields, "delegatesTo")];
+      const reach = connect ? { connect } : { url: textIn(fields, "url") };
+      await api.POST("/api/v1/agents", { body: { id, ...reach, scope, delegatesTo, secret, auth: authIn(fields) } });
+      void reread("agent");
+      onAdded({ kind: "agent", id, secret, connect });
+    },
+  });
+  const found = connect ? undefined : preview.data;
   const acceptable = found?.usable && found.signature !== "invalid";
+  const ready = connect || acceptable;
+  function read(): void {
+    const url = form.current?.elements.namedItem("url") as HTMLInputElement;
+    if (url.reportValidity()) preview.mutate(new FormData(form.current as HTMLFormElement));
+  }
+  /** A credential that was typed for one address is not sent to another. */
+  function forget(): void {
+    preview.reset();
+    setLocked(false);
+  }
   return (
     <Modal title="Register an agent" onClose={onClose}>
-      <form className="ask-card" onSubmit={submitting((fields) => preview.mutate(typed(fields, "url") ?? ""))}>
-        <Field label="URL of the agent, or of its card">
-          <input
-            name="url"
-            type="url"
-            required
-            placeholder="https://agent.example.com"
-            onInput={() => preview.reset()}
-          />
-        </Field>
-        <button type="submit" className={found ? "button" : "button primary"} disabled={preview.isPending}>
-          {preview.isPending ? "Reading…" : "Preview"}
-        </button>
-      </form>
-      <Refusal error={preview.error} />
-      {found && (
-        <>
-          <div className={`row apart notice ${acceptable ? "good" : "bad"}`} role="status">
-            {acceptable ? "The hub can use this card." : "The hub cannot use what is at this URL."}
-            {found.card && <Signature is={found.signature} />}
+      <form
+        ref={form}
+        className="stack registration"
+        onSubmit={submitting((fields) => (ready ? adding : preview).mutate(fields))}
+      >
+        <Choice
+          label="How the hub reaches it"
+          options={WAYS}
+          value={way}
+          onChoose={(to) => {
+            forget();
+            setWay(to);
+          }}
+        />
+        {connect ? (
+          <p className="soft">
+            The agent needs no inbound port. Once it is registered, you get a command to run on its machine.
+          </p>
+        ) : (
+          <div className="ask-card">
+            <Field label="URL of the agent, or of its card">
+              <input name="url" type="url" required placeholder="https://agent.example.com" onInput={forget} />
+            </Field>
+            <button
+              type={ready ? "button" : "submit"}
+              className={found ? "button" : "button primary"}
+              disabled={preview.isPending}
+              onClick={ready ? read : undefined}
+            >
+              {preview.isPending ? "Reading…" : "Preview"}
+            </button>
           </div>
-          <Problems title="Errors" tone="bad" of={found.errors} />
-          <Problems title="Warnings" tone="warn" of={found.warnings} />
-          {found.card && <Previewed card={found.card} />}
-          {acceptable && <RegistrationForm url={url} onAdded={onAdded} />}
-        </>
-      )}
+        )}
+        <Refusal error={preview.error} />
+        {found && (
+          <>
+            <div className={`row apart notice ${acceptable ? "good" : "bad"}`} role="status">
+              {acceptable
+                ? "The hub can use this card."
+                : found.unauthorized
+                  ? "The agent shows its card only with a credential that it accepts. Enter one below, and read the card again."
+                  : "The hub cannot use what is at this URL."}
+              {found.card && <Signature is={found.signature} />}
+            </div>
+            <Problems title="Errors" tone="bad" of={found.errors} />
+            <Problems title="Warnings" tone="warn" of={found.warnings} />
+            {found.card && <Previewed card={found.card} />}
+            {acceptable && found.missing && (
+              <p className="notice warn">
+                Enter a credential below, or the agent may refuse every task: {found.missing}.
+              </p>
+            )}
+          </>
+        )}
+        {found && !found.card && !locked && (
+          <button type="button" className="button more" onClick={() => setLocked(true)}>
+            Try with a credential
+          </button>
+        )}
+        {(ready || locked) && <CredentialFields of="agent" requires={found?.requires} />}
+        {ready && (
+          <>
+            <IdField />
+            <ScopeField example="security-scan:*" />
+            <DelegatesField />
+          </>
+        )}
+        {(ready || locked) && (
+          <div className="row end">
+            <Refusal error={adding.error} />
+            <button type="submit" className="button primary" disabled={adding.isPending || preview.isPending}>
+              {ready ? "Register" : "Read the card again"}
+            </button>
+          </div>
+        )}
+      </form>
     </Modal>
   );
 }

@@ -10,12 +10,14 @@ import { asText } from "../content/shapes.ts";
 import { visible } from "../content/visible.ts";
 import { useMe } from "../shell/session.tsx";
 import { SearchBox } from "../ui/fields.tsx";
-import { Chips, counted } from "../ui/names.tsx";
+import { Chips } from "../ui/names.tsx";
 import { Facts, Page } from "../ui/page.tsx";
 import { useParam } from "../ui/param.ts";
 import { Empty, Loaded, More } from "../ui/states.tsx";
-import { type Added, Register, Registered } from "./register.tsx";
-import { type Agent, Health, Presence, Signature } from "./status.tsx";
+import { Relative } from "../ui/time.tsx";
+import { Register, Registered } from "./register.tsx";
+import type { Issued } from "./secret.tsx";
+import { type Agent, Health, Presence, Problems, Signature } from "./status.tsx";
 import { Theirs } from "./theirs.tsx";
 
 const MAX_CHIPS = 4;
@@ -54,13 +56,18 @@ function Tile({ agent }: { agent: Agent }): ReactNode {
           Partner: agent.peer && <Theirs peer={agent.peer} />,
           Presence: presence && <Presence of={presence} />,
           Skills: card && <Some of={skillIds(card)} />,
-          Ceiling: <Some of={agent.scope} />,
+          Scope: <Some of={agent.scope} />,
         }}
       />
+      {!agent.disabled && presence?.connected !== false && (
+        <Problems title="Problems" tone="bad" of={health.problems} />
+      )}
       <div className="row apart small">
         {card && <Signature is={agent.signature} />}
-        {health.problems.length > 0 && (
-          <span className="signature warn">{counted(health.problems.length, "problem")}</span>
+        {agent.cardChangedAt && (
+          <span className="soft">
+            Its card changed <Relative at={agent.cardChangedAt} />
+          </span>
         )}
       </div>
     </li>
@@ -72,8 +79,8 @@ export default function Registry(): ReactNode {
   const [q, setQ] = useParam("q");
   const [skill, setSkill] = useParam("skill");
   const [registering, setRegistering] = useState(false);
-  const [added, setAdded] = useState<Added>();
-  function showSecret(agent: Added): void {
+  const [added, setAdded] = useState<Issued>();
+  function showSecret(agent: Issued): void {
     setRegistering(false);
     setAdded(agent);
   }
@@ -82,7 +89,7 @@ export default function Registry(): ReactNode {
     (cursor) =>
       body(
         api.GET("/api/v1/agents", {
-          params: { query: { q: q || undefined, skill: skill || undefined, cursor, limit: 48 } },
+          params: { query: { q: q || undefined, skill: skill || undefined, cursor, limit: 48, watch: "true" } },
         }),
       ),
     { live: true },
@@ -95,14 +102,14 @@ export default function Registry(): ReactNode {
       </Empty>
     ) : (
       <Empty icon={Bot} title="No agents yet">
-        {isAdmin ? "Register one by its URL, or list it in the hub's config." : "An admin can register one."}
+        {isAdmin ? "Register one here, or list it in the hub's config file." : "An admin can register one."}
       </Empty>
     );
 
   return (
     <Page
       title="Agents"
-      lead="Who can be handed work, and the most that each may be given."
+      lead="You can hand work to these agents. Each can be given at most its scope."
       actions={
         isAdmin && (
           <button type="button" className="button primary" onClick={() => setRegistering(true)}>

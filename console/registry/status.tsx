@@ -1,6 +1,8 @@
+import { useQuery } from "@tanstack/react-query";
 import { Shield, ShieldAlert, ShieldCheck, ShieldQuestion } from "lucide-react";
 import type { ReactNode } from "react";
-import type { Schemas } from "../api/client.ts";
+import { api, body, type Schemas } from "../api/client.ts";
+import { POLL_MS } from "../api/queries.ts";
 import { Plain, Quoted } from "../content/quoted.tsx";
 import { Badge, toneOf } from "../ui/badge.tsx";
 import { counted } from "../ui/names.tsx";
@@ -9,6 +11,13 @@ import { Relative } from "../ui/time.tsx";
 /** What the hub has found out about an agent and its card. */
 
 export type Agent = Schemas["Agent"];
+
+export const useAgent = (id: string) =>
+  useQuery({
+    queryKey: ["agent", id],
+    queryFn: () => body(api.GET("/api/v1/agents/{id}", { params: { path: { id }, query: { watch: "true" } } })),
+    refetchInterval: POLL_MS,
+  });
 
 const SIGNATURES = {
   valid: { icon: ShieldCheck, name: "Signed", meaning: "A trusted key signed the card." },
@@ -31,7 +40,8 @@ export function Signature({ is, explained }: { is: Agent["signature"]; explained
 }
 
 export function Health({ of: { disabled, health } }: { of: Agent }): ReactNode {
-  return <Badge state={disabled ? "disabled" : health.status} />;
+  if (disabled) return <Badge state="disabled" />;
+  return health.down ? <Badge state="unavailable">down</Badge> : <Badge state={health.status} />;
 }
 
 /** Of an agent that dials the hub. */

@@ -12,6 +12,8 @@ import { Shell } from "./shell.tsx";
 const Room = lazy(() => import("../rooms/room.tsx"));
 const Registry = lazy(() => import("../registry/registry.tsx"));
 const Agent = lazy(() => import("../registry/agent.tsx"));
+const Resources = lazy(() => import("../resources/resources.tsx"));
+const Resource = lazy(() => import("../resources/resource.tsx"));
 const Audit = lazy(() => import("../audit/audit.tsx"));
 const Usage = lazy(() => import("../usage/usage.tsx"));
 const Policies = lazy(() => import("../policies/policies.tsx"));
@@ -45,6 +47,8 @@ export function Pages(): ReactNode {
         <Route path="inbox/:kind?/:id?" element={<Inbox />} />
         <Route path="registry" element={<Registry />} />
         <Route path="registry/:agent" element={<Agent />} />
+        <Route path="tools" element={<Resources />} />
+        <Route path="tools/:resource" element={<Resource />} />
         <Route path="audit" element={<Audit />} />
         <Route path="usage" element={<Usage />} />
         <Route path="policies" element={<Policies />} />

@@ -84,11 +84,11 @@ inChromium("the console's agents", () => {
     await page.getByLabel("URL of the agent").fill(agent.url);
     await page.keyboard.press("Enter");
     await page.getByText("The hub cannot use").waitFor();
-    expect(await page.getByLabel("Ceiling").count()).toBe(0);
+    expect(await page.getByLabel("Scope", { exact: true }).count()).toBe(0);
 
     agent.card.supportedInterfaces = [{ url: `${agent.url}/rpc`, protocolBinding: "JSONRPC", protocolVersion: "1.0" }];
     await page.getByRole("button", { name: "Preview" }).click();
-    await page.getByLabel("Ceiling").fill("notes:* mock:*");
+    await page.getByLabel("Scope", { exact: true }).fill("notes:* mock:*");
     await page.getByLabel("Id", { exact: true }).fill("intern");
     await page.keyboard.press("Enter");
     await page.getByText("is taken").waitFor();
@@ -118,7 +118,7 @@ inChromium("the console's agents", () => {
     await agent.close();
     await page.getByRole("button", { name: "Refresh the card" }).click();
     await page.getByText("found a problem").waitFor();
-    expect(await page.locator(".badge").allTextContents()).toEqual(["degraded"]);
+    expect(await page.locator(".badge").allTextContents()).toEqual(["down"]);
   });
 
   test("an agent that dials the hub shows whether it is there", async () => {

@@ -133,12 +133,14 @@ function executorFor(version, { messages, cancelled }, onMessage) {
  *
  * `requests` has the headers, path and body of each call; `messages` has what the executor saw, in the agent's own
  * version; `cancelled` has task ids. `card` overrides fields of the card, and `onMessage` runs before each execution.
+ * `middleware` sees every HTTP request first.
  */
 export async function stockAgent({
   version = "1.0",
   binding = "JSONRPC",
   card: overrides = {},
   onMessage = undefined,
+  middleware = undefined,
 } = {}) {
   const app = express();
   const http = createServer(app).listen(0, "127.0.0.1");
@@ -173,6 +175,7 @@ export async function stockAgent({
     ...overrides,
   };
 
+  if (middleware) app.use(middleware);
   app.get(`/.well-known/${version === "0.2" ? "agent" : "agent-card"}.json`, (_, response) => response.json(card));
   app.use(
     "/a2a",

@@ -161,7 +161,7 @@ async function refresh(id: string, options: Options & { allowUnsigned?: boolean 
     allowUnsigned: options.allowUnsigned,
   });
   describe(agent, options);
-  if (agent.health.problems.length > 0) throw new Error(`no new card was adopted: ${agent.health.problems[0]}`);
+  if (agent.health.problems.length > 0) throw new Error(`${id} is not healthy: ${agent.health.problems[0]}`);
 }
 
 const withFilters = (command: Command): Command =>
