@@ -1,16 +1,18 @@
 import { useQuery } from "@tanstack/react-query";
-import type { ReactNode } from "react";
+import { type ReactNode, useState } from "react";
 import { Link, useLocation, useSearchParams } from "react-router";
-import { api, body } from "../api/client.ts";
+import { parseExact } from "../../src/authority/exact-json.ts";
+import { ApiError, api, body } from "../api/client.ts";
+import { isRecord, type Loose } from "../content/shapes.ts";
 import { visible } from "../content/visible.ts";
 import { useMe } from "../shell/session.tsx";
 import { Badge, toneOf } from "../ui/badge.tsx";
-import { Field, submitting, typed } from "../ui/fields.tsx";
+import { Field, submitting } from "../ui/fields.tsx";
 import { Chain, Chips, counted } from "../ui/names.tsx";
 import { Facts } from "../ui/page.tsx";
 import { Loading, Refusal } from "../ui/states.tsx";
 
-const FIELDS = ["chain", "scope", "skill", "room"];
+const FIELDS = ["chain", "scope", "skill", "room", "operation", "input"];
 const VERDICTS = { allow: "Yes, it would be allowed.", wait: "Only after approval.", deny: "No, it would be denied." };
 const OUTCOMES = { allow: "allowed", wait: "needs approval", deny: "denied" };
 const WOULD = { deny: "would deny it", wait: "would hold it for approval", fail: "would fail, and so deny it" };
@@ -18,15 +20,37 @@ const WOULD = { deny: "would deny it", wait: "would hold it for approval", fail:
 export const approvers = ({ quorum, group }: { quorum: number; group: string }): string =>
   `${counted(quorum, "member")} of ${group}`;
 
-function ask(params: URLSearchParams) {
-  const [chain = "", scope, skill, room] = FIELDS.map((name) => params.get(name) || undefined);
+type Question = Record<string, string>;
+
+function ask(question: Question) {
+  const [chain = "", scope, skill, room, operation, json] = FIELDS.map((name) => question[name] || undefined);
   // A chain may be pasted from a log, with its arrows.
   const ids = chain.split(/(?:->|[\s,>→])+/).filter(Boolean);
   const scopes = scope?.split(/[\s,]+/).filter(Boolean);
-  return body(api.POST("/api/v1/policies/explain", { body: { chain: ids, scope: scopes, skill, room } }));
+  const input = json === undefined ? undefined : argumentsIn(json);
+  return body(
+    api.POST("/api/v1/policies/explain", { body: { chain: ids, scope: scopes, skill, room, operation, input } }),
+  );
+}
+
+function argumentsIn(json: string): Loose {
+  try {
+    const value: unknown = parseExact(json);
+    if (isRecord(value)) return value;
+  } catch {
+    // It is refused below, like any other text that is no object.
+  }
+  throw new ApiError(400, 'the arguments must be a JSON object, such as {"amount": 900}');
 }
 
 type Hop = Awaited<ReturnType<typeof ask>>["hops"][number];
+
+/** A wait with no gate is for something else, such as the user's account, which the hop's reason names. */
+function verdictOn({ outcome, hops }: { outcome: Hop["outcome"]; hops: Hop[] }): string {
+  return outcome === "wait" && hops.every(({ gates }) => gates.length === 0)
+    ? "Not yet: it would wait."
+    : VERDICTS[outcome];
+}
 
 function Decided({
   hop: { from, to, outcome, scope, rule, reason, policies, gates, logOnly },
@@ -43,7 +67,7 @@ function Decided({
     <li>
       <div className="row apart">
         <Chain of={[from, to]} />
-        <Badge state={outcome}>{OUTCOMES[outcome]}</Badge>
+        <Badge state={outcome}>{outcome === "wait" && gates.length === 0 ? "waits" : OUTCOMES[outcome]}</Badge>
       </div>
       <Facts
         of={{
@@ -74,26 +98,30 @@ function Decided({
 export function Explain(): ReactNode {
   const me = useMe();
   const [params, setParams] = useSearchParams();
-  const question = FIELDS.map((name) => params.get(name));
+  const asked: Question = Object.fromEntries(FIELDS.map((name) => [name, params.get(name)?.trim() ?? ""]));
+  const over = JSON.stringify(asked);
+  const [draft, setDraft] = useState<{ over: string; values: Question }>();
+  // An edit belongs to one question. It does not come back with Back or Forward.
+  if (draft && draft.over !== over) setDraft(undefined);
+  const values = draft?.values ?? { ...asked, chain: asked.chain || `${me.id} ` };
+  const wanted = FIELDS.map((name): [string, string] => [name, values[name]?.trim() ?? ""]);
+  const isAsked = wanted.every(([name, value]) => value === asked[name]);
   const answer = useQuery({
-    queryKey: ["explain", question],
-    queryFn: () => ask(params),
-    enabled: Boolean(params.get("chain")),
+    queryKey: ["explain", asked],
+    queryFn: () => ask(asked),
+    enabled: asked.chain !== "",
     gcTime: 0,
   });
 
-  function submit(fields: FormData): void {
-    const asked = FIELDS.map((name) => [name, typed(fields, name) ?? null] as const);
-    if (asked.every(([name, value]) => value === params.get(name))) void answer.refetch();
-    else
-      setParams(
-        asked.filter((pair): pair is [string, string] => pair[1] !== null),
-        { replace: true },
-      );
+  function submit(): void {
+    if (isAsked) void answer.refetch();
+    else setParams(wanted.filter(([, value]) => value));
   }
-  const input = (name: string, byDefault = "") => ({
+  const input = (name: string) => ({
     name,
-    defaultValue: params.get(name) ?? byDefault,
+    value: values[name],
+    onChange: ({ target }: { target: { value: string } }) =>
+      setDraft({ over, values: { ...values, [name]: target.value } }),
     autoComplete: "off",
     spellCheck: false,
   });
@@ -107,13 +135,21 @@ export function Explain(): ReactNode {
       <form className="stack" onSubmit={submitting(submit)}>
         <Field
           label="Chain"
-          hint={`${me.isAdmin ? "A user" : "You"}, then agents, and perhaps a resource, with spaces between.`}
+          hint={`Give ${me.isAdmin ? "a user's" : "your"} id, then those of the agents, and perhaps a resource's, with spaces between them.`}
         >
-          <input {...input("chain", `${me.id} `)} required pattern=".*\w.*[\s,>→].*\w.*" title="At least two ids" />
+          <input {...input("chain")} required pattern=".*\w.*[\s,>→].*\w.*" title="At least two ids" />
         </Field>
-        <Field label="Scope" hint="Of the last hop. Left empty, it gets all that it can.">
+        <Field label="Scope" hint="Every hop asks for this scope. If you leave it empty, each gets all that it can.">
           <input {...input("scope")} />
         </Field>
+        <div className="optional call">
+          <Field label="Operation">
+            <input {...input("operation")} placeholder="None" maxLength={128} />
+          </Field>
+          <Field label="Arguments">
+            <input {...input("input")} placeholder="A JSON object" />
+          </Field>
+        </div>
         <div className="optional">
           <Field label="Skill">
             <input {...input("skill")} placeholder="Any" maxLength={128} />
@@ -126,13 +162,13 @@ export function Explain(): ReactNode {
           </button>
         </div>
       </form>
-      <Refusal error={answer.error} />
-      {answer.isFetching && <Loading what="the answer" />}
+      <Refusal error={isAsked && !answer.isFetching ? answer.error : null} />
+      {isAsked && answer.isFetching && <Loading what="the answer" />}
       <div className="stack verdict" aria-live="polite">
-        {answer.isSuccess && !answer.isFetching && (
+        {isAsked && answer.isSuccess && !answer.isFetching && (
           <>
             <p className={`notice ${toneOf(answer.data.outcome)}`}>
-              <b>{VERDICTS[answer.data.outcome]}</b>
+              <b>{verdictOn(answer.data)}</b>
             </p>
             <ol aria-label="Hops">
               {answer.data.hops.map((hop) => (

@@ -3,7 +3,7 @@ import { useMutation, useQuery } from "@tanstack/react-query";
 import { RefreshCw } from "lucide-react";
 import { type ReactNode, useEffect, useRef } from "react";
 import { useLocation } from "react-router";
-import { api, body, type Schemas } from "../api/client.ts";
+import { api, body, isTransient, type Schemas } from "../api/client.ts";
 import { queries, refresh } from "../api/queries.ts";
 import { visible } from "../content/visible.ts";
 import { useMe } from "../shell/session.tsx";
@@ -127,10 +127,33 @@ function InForce({ set: { digest, items, warnings, schema } }: { set: PolicySet 
         </Anchored>
       ))}
       <Anchored id={BASE} aside={<Badge state="allow">allows</Badge>}>
-        <p className="soft">The hub's own policy. It permits whatever no other forbids, so policies only restrict.</p>
+        <p className="soft">
+          This is the hub's own policy. It permits whatever no other forbids, so policies only restrict.
+        </p>
       </Anchored>
     </>
   );
+}
+
+const postReload = () => body(api.POST("/api/v1/policies/reload"));
+
+/** Only the hub knows what a reload changed: the set that this page had `shown` may have been out of date. */
+function reloadText(reloaded: Awaited<ReturnType<typeof postReload>>, shown: string | undefined): string {
+  const { policiesChanged, digest, principals, needsRestart } = reloaded;
+  const listed = (lead: string, names: string[] = []): string | false =>
+    names.length > 0 && `${lead}: ${names.join(", ")}.`;
+  const said = [
+    policiesChanged
+      ? "The new set is in force."
+      : "This reload changed no policy, because the set in force already matched the files.",
+    !policiesChanged && shown !== undefined && shown !== digest && "The set had changed since this page last read it.",
+    listed("These principals were added", principals?.added),
+    listed("These principals were changed", principals?.changed),
+    listed("These principals were removed", principals?.removed),
+    listed("These principals stay disabled, because an admin disabled them", principals?.keptDisabled),
+    listed("These settings need a restart", needsRestart),
+  ];
+  return said.filter(Boolean).join(" ");
 }
 
 export default function Policies(): ReactNode {
@@ -138,24 +161,18 @@ export default function Policies(): ReactNode {
   const set = useQuery({ queryKey: ["policies"], queryFn: () => body(api.GET("/api/v1/policies")) });
   const reloading = useMutation({
     async mutationFn() {
-      const fresh = await body(api.POST("/api/v1/policies/reload"));
-      const changed = fresh.digest !== set.data?.digest;
+      const fresh = await postReload();
+      const said = reloadText(fresh, set.data?.digest);
       queries.setQueryData(["policies"], fresh);
-      refresh("explain");
-      const { added = [], changed: edited = [], removed = [] } = fresh.principals ?? {};
-      const ids = [...added, ...edited, ...removed];
-      const said = [
-        changed && "The new set is in force.",
-        ids.length > 0 && `These principals were added, changed or removed: ${ids.join(", ")}.`,
-        fresh.needsRestart.length > 0 && `These settings need a restart: ${fresh.needsRestart.join(", ")}.`,
-      ];
-      return said.filter(Boolean).join(" ") || "The files have not changed.";
+      return said;
     },
+    // A reload whose answer was lost may have taken place.
+    onSettled: (_, error) => refresh("explain", ...(error ? ["policies"] : [])),
   });
   return (
     <Page
       title="Policies"
-      lead="The rules that judge every handoff, and every token for a resource."
+      lead="These rules judge every handoff, every call, and every token for a resource."
       actions={
         isAdmin && (
           <button type="button" className="button" disabled={reloading.isPending} onClick={() => reloading.mutate()}>
@@ -167,7 +184,11 @@ export default function Policies(): ReactNode {
     >
       {reloading.error && (
         <div className="notice bad" role="alert">
-          <b>The files were not loaded.</b>
+          <b>
+            {isTransient(reloading.error)
+              ? "The hub did not confirm the reload. It is safe to reload again."
+              : "The files were not loaded."}
+          </b>
           <pre>{visible(reloading.error.message)}</pre>
         </div>
       )}

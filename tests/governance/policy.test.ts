@@ -392,7 +392,7 @@ test("explain agrees with the real decision, and changes nothing", async () => {
     const chain = [root, ...agents, ...(resource ? [resource] : [])];
     const { hops } = (await explain({ chain, scope, skill })).body;
     const said = hops.find(({ outcome }) => outcome !== "allow") ?? hops.at(-1);
-    let real = await hub.walk([root, ...agents], { skill, scope: resource ? undefined : scope });
+    let real = await hub.walk([root, ...agents], { skill }, {}, { scope });
     if (resource && real.held)
       real = (await hub.exchange(real.held, { client: agents.at(-1), audience: resource, scope })).body;
     seen.add(said.outcome);

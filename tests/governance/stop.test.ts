@@ -123,7 +123,8 @@ onEachDatabase("stopping", (engine) => {
     await stop(hub);
     expect(await explain("user", "specialist")).toMatchObject(stopped("be allowed"));
     expect(await explain("user", "intern")).toMatchObject(stopped("wait"));
-    expect((await explain("user", "repos")).hops).toMatchObject([{ rule: "no_delegation" }]);
+    expect(await explain("user", "repos")).toMatchObject(stopped("be denied: a held token"));
+    expect((await hub.apiAs("user", "GET", "stop")).body.stopped).toBe(true);
     await resume(hub);
     expect((await explain("user", "specialist")).outcome).toBe("allow");
   });

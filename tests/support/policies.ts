@@ -39,10 +39,14 @@ export function governed(hub, folder) {
       return find();
     },
     /** Hands work down a chain, and gives the last reply, or the first refusal, with the last delegate's held token. */
-    async walk([root, ...agents], last = {}, first = {}) {
+    async walk([root, ...agents], last = {}, first = {}, every = {}) {
       let [held, reply] = [await hub.login(root), undefined];
       for (const [index, id] of agents.entries()) {
-        reply = await hub.delegate(held, id, { ...(index === 0 && first), ...(index === agents.length - 1 && last) });
+        reply = await hub.delegate(held, id, {
+          ...every,
+          ...(index === 0 && first),
+          ...(index === agents.length - 1 && last),
+        });
         if (reply.status !== 200) return reply.body;
         held = (await hub.exchange(reply.body.access_token, { client: id })).body.access_token;
       }

@@ -56,7 +56,10 @@ describe("an MCP server that takes users' own accounts", () => {
     const asked = { chain: ["other", "specialist", id], operation: "work", input: { project: "guess" } };
     const explained = async (token) => (await hub.api(token, "POST", "policies/explain", asked)).body;
     expect((await explained(admin)).hops.at(-1).rule).toBe("invalid_input");
-    expect((await explained(await hub.login("other"))).outcome).toBe("allow");
+    expect((await explained(await hub.login("other"))).hops.at(-1)).toMatchObject({
+      outcome: "wait",
+      reason: expect.stringContaining("connect their account"),
+    });
   });
 
   test("an account that is shown other words has the tool held, and the others keep it", async () => {

@@ -177,16 +177,20 @@ export function registerPolicy(program: Command): void {
   withSignIn(group.command("explain"))
     .description("say whether a chain would be allowed, and why; exits 1 if it would be denied")
     .argument("<chain...>", "the id of whoever starts the work, then each agent in turn, and perhaps a resource")
-    .option("--scope <scope...>", "the last hop's scope (default: all that it could get)")
+    .option("--scope <scope...>", "the scope that every hop asks for (default: all that each can get)")
     .option("--skill <id>", "the skill asked of the last agent", notEmpty)
-    .option("--room <id>", "a room whose history the policies should see", notEmpty)
+    .option("--room <id>", "the room that the work would start in", notEmpty)
     .option(
       "--operation <name>",
       "explain a call of this operation; --scope is then the scope of the last agent",
       notEmpty,
     )
     .option("--input <json>", "the arguments of that call", jsonObject)
-    .option("--budget <unit=amount>", "what the work has left, such as usd=50; repeat it for more units", budgetOption)
+    .option(
+      "--budget <unit=amount>",
+      "the budget that the work is given, such as usd=50; repeat it for more units",
+      budgetOption,
+    )
     .option("--json", "print {outcome, hops}")
     .addHelpText("after", examples("legate policy explain requester orchestrator deployer --scope deploy:prod"))
     .action(explain);

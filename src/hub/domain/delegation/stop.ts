@@ -1,6 +1,6 @@
 import { append } from "../../platform/journal/append.ts";
 import { redact, sanitize } from "../../platform/journal/redact.ts";
-import { query, type Sql, type Store, type Tables } from "../../platform/store/index.ts";
+import { type Batch, query, type Sql, type Store, type Tables } from "../../platform/store/index.ts";
 import { endUnopenedFederated } from "../federation/federated.ts";
 import { revoke } from "./end.ts";
 
@@ -32,12 +32,16 @@ export function stopHub(store: Store, actor: string, given: string): Promise<Sto
   });
 }
 
+export async function liftStop(batch: Batch): Promise<void> {
+  await batch.all(query.deleteFrom("stops"));
+}
+
 /** Lets new work start. What the stop ended stays ended, also where its ending has yet to be recorded. */
 export function resumeHub(store: Store, actor: string): Promise<void> {
   return store.write(async (batch) => {
     const stop = await stopInForce(batch);
     if (!stop) return;
-    await batch.all(query.deleteFrom("stops"));
+    await liftStop(batch);
     await append(batch, { type: "hub.resumed", actor, data: { stop: stop.seq } });
   });
 }

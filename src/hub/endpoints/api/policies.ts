@@ -2,11 +2,10 @@ import { z } from "zod";
 import { enforce } from "../../domain/access/authorize.ts";
 import { actsAsAdmin } from "../../domain/access/caller.ts";
 import { allOperations, type Operation } from "../../domain/calls/operations.ts";
+import { explain, worstOutcome } from "../../domain/delegation/explain.ts";
 import type { PolicySet } from "../../domain/policy/compile.ts";
-import { explain, worstOutcome } from "../../domain/policy/explain.ts";
 import { policiesInForce, reviewInForce } from "../../domain/policy/in-force.ts";
 import { policySchema } from "../../domain/policy/schema.ts";
-import { enter } from "../../domain/rooms/rooms.ts";
 import type { Uses } from "../../domain/services.ts";
 import { reload } from "../../maintenance/reload.ts";
 import { budget } from "../../platform/config/budgets.ts";
@@ -107,13 +106,13 @@ export function policyRoutes(api: Api, context: Uses<"store" | "config" | "keys"
   const body = z
     .strictObject({
       chain: z.array(anyId).min(2).max(18).describe("The root principal, then agents, and perhaps a resource"),
-      scope: scopes.optional(),
+      scope: scopes.optional().describe("Every hop asks for it. Without it, each gets all that it can."),
       skill: text(128).optional(),
       room: text(128).optional(),
-      budget: budget.optional().describe("What the work has left, for policies that read context.budget"),
+      budget: budget.optional().describe("The budget that the first handoff is given"),
       operation: text(128)
         .optional()
-        .describe("A call at the resource that ends the chain. `scope` is then the last agent's."),
+        .describe("A call at the resource that ends the chain. `scope` is then that of the handoffs alone."),
       input: z.record(z.string(), z.unknown()).optional().describe("The arguments of that call"),
     })
     .refine(({ operation, input }) => operation !== undefined || input === undefined, "input needs an operation");
@@ -122,9 +121,7 @@ export function policyRoutes(api: Api, context: Uses<"store" | "config" | "keys"
     "/policies/explain",
     { schema: { tags, summary: "Would this be allowed, and why? Nothing is changed.", body, response } },
     async ({ caller, body }) => {
-      enforce(caller, "user.read", { id: body.chain[0] as string });
-      if (body.room !== undefined) await enter(store, body.room, caller);
-      const hops = await explain(store, config, { ...body, forAdmin: actsAsAdmin(caller) });
+      const hops = await explain(context, caller, body);
       return { outcome: worstOutcome(hops), hops };
     },
   );

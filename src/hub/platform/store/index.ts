@@ -68,3 +68,4 @@ export async function openStore(database: string, { exclusive, listening, onComm
     },
   };
 }
+export { dryRun } from "./dry-run.ts";
