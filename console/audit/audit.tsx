@@ -11,10 +11,10 @@ import { SearchBox } from "../ui/fields.tsx";
 import { Page } from "../ui/page.tsx";
 import { useParam } from "../ui/param.ts";
 import { Empty, Loaded, More } from "../ui/states.tsx";
-import { Entries } from "./entries.tsx";
 import { Exports } from "./exports.tsx";
-import { FilterForm, type Filters, useFilters } from "./filters.tsx";
-import { Checkpoint, Proofs } from "./proofs.tsx";
+import { type Filters, useFilters } from "./filters.tsx";
+import { Checkpoint } from "./proofs.tsx";
+import { Record } from "./record.tsx";
 
 function PickRoom({ filters }: { filters: Filters }): ReactNode {
   const [q, setQ] = useParam("q");
@@ -71,18 +71,14 @@ export default function Audit(): ReactNode {
       title="Audit"
       lead={
         filters.room
-          ? "One room's record, newest first."
-          : `${readsJournal ? "The hub's whole journal, newest first" : "The record of your rooms"}. Pick a room to verify its proofs.`
+          ? "This is one room's record, with the newest entry first."
+          : `${readsJournal ? "This is the hub's whole journal, with the newest entry first" : "Each of your rooms has a record"}. Pick a room to verify its proofs.`
       }
       actions={actions}
     >
       <Checkpoint />
       {readable ? (
-        <>
-          {filters.room && <Proofs key={filters.room} room={filters.room} />}
-          <FilterForm anyRoom={readsJournal} />
-          <Entries filters={filters} />
-        </>
+        <Record key={filters.room} filters={filters} anyRoom={readsJournal} />
       ) : (
         <PickRoom filters={filters} />
       )}

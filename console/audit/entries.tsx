@@ -2,67 +2,48 @@ import { ChevronDown, ChevronRight, SearchX } from "lucide-react";
 import { memo, type ReactNode, useState } from "react";
 import { Link } from "react-router";
 import { api, body, type Entry } from "../api/client.ts";
-import { seqCursor, useList } from "../api/queries.ts";
+import { type List, seqCursor } from "../api/queries.ts";
 import { Json, Quoted } from "../content/quoted.tsx";
-import { asText, asTexts } from "../content/shapes.ts";
+import { asTexts } from "../content/shapes.ts";
 import { visible } from "../content/visible.ts";
-import { Headline } from "../rooms/describe.tsx";
-import { Chain, Chips } from "../ui/names.tsx";
+import { titleOf } from "../rooms/title.ts";
+import { Badge } from "../ui/badge.tsx";
+import { Chain } from "../ui/names.tsx";
 import { Facts } from "../ui/page.tsx";
 import { Empty, Loaded, More } from "../ui/states.tsx";
 import { Exact } from "../ui/time.tsx";
-import type { Filters } from "./filters.tsx";
+import { useName } from "../ui/who.tsx";
+import { Account } from "./account.tsx";
+import type { Mark } from "./compare.ts";
+import { type Filters, useOpenRoom } from "./filters.tsx";
 import { TYPES } from "./types.ts";
 
-/** The members of `data` that say most in a line, in the order in which they are shown. */
-const TELLING = [
-  "rule",
-  "decision",
-  "status",
-  "state",
-  "change",
-  "kind",
-  "method",
-  "path",
-  "skill",
-  "scope",
-  "route",
-  "cause",
-];
+const MARKS: Record<Exclude<Mark, "verified">, string> = {
+  unchecked: "unchecked",
+  altered: "differs from the record",
+  added: "not in the record",
+  misplaced: "out of place",
+};
 
-const MAX_TOLD = 60;
-
-function Gist({ data }: Pick<Entry, "data">): ReactNode {
-  const told = TELLING.map((name) => [name, asText(data[name]) || asTexts(data[name]).join(" ")] as const).filter(
-    ([, value]) => value,
-  );
-  return told.slice(0, 3).map(([name, value]) => (
-    <span key={name} className="datum">
-      <span className="soft small">{name}</span>{" "}
-      <code>{visible(value.length > MAX_TOLD ? `${value.slice(0, MAX_TOLD)}…` : value)}</code>{" "}
-    </span>
-  ));
+function RoomName({ id }: { id: string }): ReactNode {
+  const room = useOpenRoom(id);
+  return room ? <Link to={`/rooms/${id}`}>{titleOf(room)}</Link> : <span>Room {visible(id.slice(-6))}</span>;
 }
 
-function Account({ entry }: { entry: Entry }): ReactNode {
-  const { room, actor, target, data } = entry;
-  if (room !== null)
-    return (
-      <>
-        <Headline entry={entry} />
-        <Gist data={{ rule: data.rule }} />
-      </>
-    );
-  const ids = [...new Set([actor ?? "The hub", target])].filter((id) => id !== null).map(visible);
+/** An auditor needs the id, since two people can have one name. */
+function Named({ id }: { id: string }): ReactNode {
+  const name = useName(id);
   return (
     <>
-      <Chain of={ids} /> <Gist data={data} />
+      {name !== id && `${name} `}
+      <code>{visible(id)}</code>
     </>
   );
 }
 
 function Whole({ entry }: { entry: Entry }): ReactNode {
   const { at, source, actor, target, room, delegation, data, content, erased } = entry;
+  const opens = useOpenRoom(room) !== undefined;
   const policies = [...new Set(asTexts(data.policies))];
   return (
     <div className="whole">
@@ -70,13 +51,11 @@ function Whole({ entry }: { entry: Entry }): ReactNode {
         of={{
           Time: <code>{at}</code>,
           Source: source === "hub" ? "The hub saw or did it" : "Reported to the hub, which did not see it",
-          Actor: actor === null ? "the hub" : <Chips of={[actor]} />,
-          Target: target && <Chips of={[target]} />,
+          Actor: actor === null ? "the hub" : <Named id={actor} />,
+          Target: target && <Named id={target} />,
           Room: room && (
             <>
-              <Link to={`/rooms/${room}`}>
-                <code>{room}</code>
-              </Link>
+              <code>{room}</code>
               <p>
                 <Link to={`/audit?room=${room}`}>Audit this room</Link>
               </p>
@@ -84,7 +63,7 @@ function Whole({ entry }: { entry: Entry }): ReactNode {
           ),
           Delegation:
             delegation &&
-            (room ? (
+            (opens ? (
               <Link to={`/rooms/${room}?hop=${delegation}`}>
                 <code>{delegation}</code>
               </Link>
@@ -117,9 +96,9 @@ function Whole({ entry }: { entry: Entry }): ReactNode {
   );
 }
 
-const Row = memo(function Row({ entry }: { entry: Entry }): ReactNode {
+const Row = memo(function Row({ entry, replaced, mark }: { entry: Entry; replaced?: Entry; mark?: Mark }): ReactNode {
   const [open, setOpen] = useState(false);
-  const { id, at, type, source, chain } = entry;
+  const { id, at, type, room, chain } = entry;
   return (
     <>
       <tr className="recorded">
@@ -128,15 +107,24 @@ const Row = memo(function Row({ entry }: { entry: Entry }): ReactNode {
             {open ? <ChevronDown /> : <ChevronRight />}
             <span className="soft">{id}</span> <code className={`type ${TYPES[type]}`}>{type}</code>
           </button>
+          {mark && mark !== "verified" && (
+            <Badge state={mark === "unchecked" ? "unverified" : "invalid"}>{MARKS[mark]}</Badge>
+          )}
         </td>
         <td className="fit soft">
           <Exact at={at} />
         </td>
         <td className="told">
-          <Account entry={entry} />
-          {source === "reported" && <span className="soft">(reported)</span>}
+          <Account entry={entry} replaced={replaced} />
         </td>
-        <td className="soft small">{chain && <Chain of={chain.map(visible)} />}</td>
+        <td className="soft small">
+          {room !== null && (
+            <p className="wording">
+              <RoomName id={room} />
+            </p>
+          )}
+          {chain && <Chain of={chain.map(visible)} />}
+        </td>
       </tr>
       {open && (
         <tr>
@@ -157,8 +145,11 @@ export const readEntries = (filters: Filters, limit: number, cursor?: string, si
     }),
   );
 
-export function Entries({ filters }: { filters: Filters }): ReactNode {
-  const entries = useList(["audit", "entries", filters], (cursor) => readEntries(filters, 100, cursor));
+/** `marks` has one for each row, once the rows have been compared with the room's export. */
+export function Entries({ entries, marks }: { entries: List<Entry>; marks?: Mark[] }): ReactNode {
+  const byId = new Map<unknown, Entry>(entries.data?.map((entry) => [entry.id, entry]));
+  // A repeated row gets a key of its own, so that the table is exactly the list that was compared.
+  const keyOf = (entry: Entry, place: number): string => `${entry.id} ${byId.get(entry.id) === entry ? "" : place}`;
   return (
     <>
       <Loaded query={entries} what="entries">
@@ -174,12 +165,17 @@ export function Entries({ filters }: { filters: Filters }): ReactNode {
                   <th>Entry</th>
                   <th>Time</th>
                   <th>What happened</th>
-                  <th>Chain</th>
+                  <th>Room and chain</th>
                 </tr>
               </thead>
               <tbody>
-                {items.map((entry) => (
-                  <Row key={entry.id} entry={entry} />
+                {items.map((entry, place) => (
+                  <Row
+                    key={keyOf(entry, place)}
+                    entry={entry}
+                    replaced={byId.get(entry.data.replaces)}
+                    mark={marks?.[place]}
+                  />
                 ))}
               </tbody>
             </table>

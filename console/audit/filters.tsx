@@ -1,11 +1,12 @@
 import { useQuery } from "@tanstack/react-query";
 import { SlidersHorizontal } from "lucide-react";
-import { type ReactNode, useState } from "react";
+import { type ReactNode, useMemo, useState } from "react";
 import { useSearchParams } from "react-router";
-import { api, body, type Entry } from "../api/client.ts";
+import { api, body, type Entry, type Schemas } from "../api/client.ts";
 import { roomQuery } from "../api/reads.ts";
 import { visible } from "../content/visible.ts";
 import { titleOf } from "../rooms/title.ts";
+import { useMe } from "../shell/session.tsx";
 import { Field, submitting, typed } from "../ui/fields.tsx";
 import { TYPES } from "./types.ts";
 
@@ -18,15 +19,31 @@ const ROOMS_OFFERED = 100;
 
 export type Filters = Partial<Record<Exclude<(typeof NAMES)[number], "type">, string>> & { type?: Entry["type"] };
 
+const given = (read: (name: (typeof NAMES)[number]) => string | null | undefined): Record<string, string> =>
+  Object.fromEntries(NAMES.map((name) => [name, read(name)]).filter(([, value]) => value));
+
 /** They have the API's names, in the URL too. The hub says what is wrong with one. */
 export function useFilters(): [Filters, (filters: Filters) => void] {
   const [params, setParams] = useSearchParams();
-  const given = (read: (name: (typeof NAMES)[number]) => string | null | undefined): Record<string, string> =>
-    Object.fromEntries(NAMES.map((name) => [name, read(name)]).filter(([, value]) => value));
-  return [given((name) => params.get(name)), (filters) => setParams(given((name) => filters[name]))];
+  const filters = useMemo(() => given((name) => params.get(name)), [params]);
+  return [filters, (wanted) => setParams(given((name) => wanted[name]))];
 }
 
 export const useRoom = (id: string | undefined) => useQuery({ ...roomQuery(id ?? ""), enabled: id !== undefined });
+
+export const useLatestRooms = () =>
+  useQuery({
+    queryKey: ["audit", "rooms"],
+    queryFn: () => body(api.GET("/api/v1/rooms", { params: { query: { limit: ROOMS_OFFERED } } })),
+  });
+
+/** The room, if the reader can open it. An audit reader reads the entries of rooms that they cannot. */
+export function useOpenRoom(id: string | null): Schemas["Room"] | undefined {
+  const [{ isAdmin }, [{ room: chosen }], latest] = [useMe(), useFilters(), useLatestRooms().data];
+  const listed = latest?.items.find((room) => room.id === id);
+  const asks = id !== null && (id === chosen || (isAdmin && latest !== undefined && !listed));
+  return useRoom(asks ? id : undefined).data ?? listed;
+}
 
 /** A time as a `datetime-local` field has it. */
 function local(time: string | undefined): string {
@@ -66,10 +83,7 @@ export function FilterForm({ anyRoom }: { anyRoom: boolean }): ReactNode {
   const time = { type: "datetime-local", max: "9999-12-31T23:59" };
 
   const chosen = useRoom(filters.room).data;
-  const latest = useQuery({
-    queryKey: ["audit", "rooms"],
-    queryFn: () => body(api.GET("/api/v1/rooms", { params: { query: { limit: ROOMS_OFFERED } } })),
-  });
+  const latest = useLatestRooms();
   const rooms = new Map((latest.data?.items ?? []).map((room) => [room.id, titleOf(room)]));
   if (filters.room) rooms.set(filters.room, chosen ? titleOf(chosen) : visible(filters.room));
   const kept: Filters = anyRoom ? {} : { room: filters.room };

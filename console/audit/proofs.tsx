@@ -1,9 +1,9 @@
 import { useQuery } from "@tanstack/react-query";
-import { Check, Download, LoaderCircle, ShieldAlert, ShieldCheck } from "lucide-react";
+import { Check, Download, LoaderCircle, ShieldAlert, ShieldCheck, ShieldQuestion } from "lucide-react";
 import type { ReactNode } from "react";
 import { Link } from "react-router";
 import type { Verified } from "../../src/authority/audit/verify.ts";
-import { api, apiUrl, BASE_PATH, body } from "../api/client.ts";
+import { api, apiUrl, BASE_PATH, body, type Entry } from "../api/client.ts";
 import { POLL_MS } from "../api/queries.ts";
 import { Quoted } from "../content/quoted.tsx";
 import { visible } from "../content/visible.ts";
@@ -13,12 +13,17 @@ import { counted } from "../ui/names.tsx";
 import { Facts } from "../ui/page.tsx";
 import { Loaded, Refusal } from "../ui/states.tsx";
 import { Exact } from "../ui/time.tsx";
-import { exportUrl } from "./exports.tsx";
+import type { Comparison, Mark, Proof } from "./compare.ts";
 import { useRoom } from "./filters.tsx";
-import { useLongRead } from "./long-read.ts";
+import type { LongRead } from "./long-read.ts";
 
-const KEYS_URL = `${BASE_PATH}/.well-known/jwks.json`;
+export const KEYS_URL = `${BASE_PATH}/.well-known/jwks.json`;
 const MAX_LINE_SHOWN = 20_000;
+
+/** So many entries are named in one sentence. */
+const MAX_NAMED = 8;
+
+export type Checked = { verified: Verified; proof: Proof } | { fault: string; line?: string };
 
 export function Checkpoint(): ReactNode {
   const latest = useQuery({
@@ -58,6 +63,55 @@ export function Checkpoint(): ReactNode {
   );
 }
 
+function named(ids: number[]): string {
+  const more = ids.length > MAX_NAMED ? [`${ids.length - MAX_NAMED} more`] : [];
+  const list = new Intl.ListFormat("en").format([...ids.slice(0, MAX_NAMED).map(String), ...more]);
+  return ids.length === 1 ? `Entry ${list} is` : `Entries ${list} are`;
+}
+
+/** The verdict on the rows that are shown. It is green only if every one of them was proved, and none is left out. */
+function RowsVerdict({ rows, comparison: { marks, missing } }: { rows: Entry[]; comparison: Comparison }): ReactNode {
+  const marked = (mark: Mark): number[] => rows.filter((_, place) => marks[place] === mark).map(({ id }) => id);
+  const faults = Object.entries({
+    "shown differently from the signed record": marked("altered"),
+    "shown, but not in the signed record": marked("added"),
+    "repeated, out of order or outside the filters": marked("misplaced"),
+    "in the signed record, but missing from the table": missing,
+  }).filter(([, ids]) => ids.length > 0);
+  if (faults.length > 0)
+    return (
+      <div className="notice bad outcome" role="alert">
+        <ShieldAlert />
+        <div>
+          <b>The table below does not match the signed record.</b>
+          {faults.map(([fault, ids]) => (
+            <p key={fault}>
+              {named(ids)} {fault}.
+            </p>
+          ))}
+          <p className="small">Do not rely on the table. Export the room, and read the entries there.</p>
+        </div>
+      </div>
+    );
+  const unchecked = marked("unchecked");
+  if (unchecked.length > 0)
+    return (
+      <div className="notice warn outcome" role="status">
+        <ShieldQuestion />
+        <div>
+          <b>{named(unchecked)} unchecked.</b>
+          <p>The record has changed since the check. Verify again to cover every row.</p>
+        </div>
+      </div>
+    );
+  return (
+    <p className="notice good outcome" role="status">
+      <ShieldCheck />
+      <b>Verified {counted(rows.length, "entry", "entries")}. Every row below matches the signed record.</b>
+    </p>
+  );
+}
+
 function Sound({
   verified: { entries, erased, since, size, root, keyId, issuer, exportedAt },
 }: {
@@ -71,13 +125,10 @@ function Sound({
   ];
   return (
     <>
-      <p className="notice good outcome" role="status">
-        <ShieldCheck />
-        <b>
-          Verified {counted(entries, "entry", "entries")}
-          {since > 1 && `, from entry ${since} on`}.
-        </b>
-      </p>
+      <h3>
+        The room's export has {counted(entries, "entry", "entries")}
+        {since > 1 && `, from entry ${since} on`}
+      </h3>
       <div className="whole">
         <ul className="checks">
           {checks.map((check) => (
@@ -130,25 +181,30 @@ function Unsound({ fault, line }: { fault: string; line?: string }): ReactNode {
   );
 }
 
-export function Proofs({ room }: { room: string }): ReactNode {
-  const named = useRoom(room).data;
+interface Props {
+  room: string;
+  verifying: LongRead<Checked>;
+  rows: Entry[];
+  /** Of those rows with a sound export. There is none while the table is being replaced, or could not be read. */
+  comparison: Comparison | undefined;
+}
+
+export function Proofs({ room, verifying, rows, comparison }: Props): ReactNode {
+  const open = useRoom(room).data;
   // An audit reader exports a room that they cannot open.
   const { readsJournal, isAdmin } = useMe();
-  const verifying = useLongRead(async (signal, progress) => {
-    const { verifyRoom } = await import("./verify-room.ts");
-    return verifyRoom({ room, exportUrl: exportUrl(room), keysUrl: KEYS_URL, signal, progress });
-  });
   const { data: verdict, isPending, count, stop } = verifying;
+  const isWhole = comparison?.missing.length === 0 && comparison.marks.every((mark) => mark === "verified");
 
   return (
-    (named || (readsJournal && !isAdmin)) && (
+    (open || (readsJournal && !isAdmin)) && (
       <section className="card stack proofs" aria-label="Proofs">
         <div className="offer">
           <div>
             <h2>This room's proofs</h2>
             <p className="soft">
-              Fetch the export of {named ? <Link to={`/rooms/${named.id}`}>the room</Link> : "the room"}, and check it
-              in this browser.
+              Fetch the export of {open ? <Link to={`/rooms/${open.id}`}>the room</Link> : "the room"}, check its proofs
+              in this browser, and compare the rows below with it.
             </p>
           </div>
           <button
@@ -166,7 +222,20 @@ export function Proofs({ room }: { room: string }): ReactNode {
           </p>
         )}
         <Refusal error={verifying.error && new Error(`Nothing was verified: ${verifying.error.message}`)} />
-        {verdict && ("verified" in verdict ? <Sound {...verdict} /> : <Unsound {...verdict} />)}
+        {verdict && "fault" in verdict && <Unsound {...verdict} />}
+        {verdict && "verified" in verdict && (
+          <>
+            {comparison ? (
+              <RowsVerdict rows={rows} comparison={comparison} />
+            ) : (
+              <p className="notice warn outcome" role="status">
+                <ShieldQuestion />
+                The rows are unchecked until the table has been read.
+              </p>
+            )}
+            {isWhole && <Sound {...verdict} />}
+          </>
+        )}
         <p className="soft small">
           This page, the export and the keys all come from the hub that is being checked, and a room's proofs cannot
           show that the hub left nothing out. The independent check is <code>legate audit verify</code>, with keys and a

@@ -2,12 +2,14 @@ import { linesOf } from "../../src/authority/audit/lines.ts";
 import { BadRecord, statementReader } from "../../src/authority/audit/statement.ts";
 import { type Verified, verifyExport } from "../../src/authority/audit/verify.ts";
 import { send } from "../api/client.ts";
+import { type Proven, provenIn } from "./compare.ts";
 import { inBrowser } from "./in-browser.ts";
 
 /** The page's policy allows no worker, so verifying gives way to the page after this long. */
 const SLICE_MS = 12;
 
-type Verdict = { verified: Verified } | { fault: string; line?: string };
+/** `proven` has each entry of the export, by its id. */
+export type Verdict = { verified: Verified; proven: Map<number, Proven> } | { fault: string; line?: string };
 
 interface Asked {
   room: string;
@@ -45,11 +47,14 @@ export async function verifyRoom({ room, exportUrl, keysUrl, signal, progress }:
   const read = statementReader(await (await get(keysUrl)).json(), inBrowser);
   /** The line that the verifier has been given, and has not passed. */
   let line: string | undefined;
+  const proven = new Map<number, Proven>();
 
   async function* paced(): AsyncGenerator<string> {
     let [count, since] = [0, performance.now()];
     for await (line of linesOf(chunksOf(await get(exportUrl)))) {
       yield line;
+      const entry = provenIn(line, inBrowser.digest);
+      if (entry) proven.set(entry.id, entry);
       line = undefined;
       if (performance.now() - since > SLICE_MS) {
         progress(count);
@@ -63,7 +68,9 @@ export async function verifyRoom({ room, exportUrl, keysUrl, signal, progress }:
 
   try {
     const verified = await verifyExport(paced(), read, inBrowser);
-    return verified.room === room ? { verified } : { fault: "line 1: the export is sound, but it is not of this room" };
+    return verified.room === room
+      ? { verified, proven }
+      : { fault: "line 1: the export is sound, but it is not of this room" };
   } catch (error) {
     if (error instanceof BadRecord) return { fault: error.message, line };
     throw error;

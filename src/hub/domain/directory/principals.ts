@@ -117,6 +117,16 @@ export interface PrincipalChange {
   actor?: string;
 }
 
+/** For an entry: the settings that have changed, and what they were. A person's name and address are only named. */
+function earlierValues(before: Row, after: Row): { changed: string[]; before: object } {
+  const [was, now] = [JSON.parse(before.settings), JSON.parse(after.settings)];
+  const changed = Object.keys({ ...was, ...now }).filter(
+    (key) => JSON.stringify(was[key]) !== JSON.stringify(now[key]),
+  );
+  const settings = { ...Object.fromEntries(changed.map((key) => [key, was[key]])), name: undefined, email: undefined };
+  return { changed, before: { status: before.status, origin: before.origin, settings } };
+}
+
 /**
  * Adds or updates a principal. Through the API, a definition without a secret keeps the stored one.
  * An id keeps its kind for ever, even once removed, because rooms and the journal name principals by id alone.
@@ -196,6 +206,7 @@ export async function savePrincipal(
       origin,
       // An entry's data can never be erased, so a person's name and address stay out of it.
       settings: { ...settings, name: undefined, email: undefined },
+      ...(existed && earlierValues(before, row)),
       newPassword: row.password_hash !== (before?.password_hash ?? null),
       newAuth: !sameAuth,
       newSecret: row.secret_digest !== (before?.secret_digest ?? null),
@@ -216,7 +227,13 @@ export async function overrideDefinition(batch: Batch, id: string, disabled: boo
   const status = disabled || inFile ? "disabled" : "active";
   await batch.all(query.updateTable("principals").set({ status, disabled_by }).where("id", "=", id));
   if (status !== before.status) await endLogins(batch, id);
-  const data = { kind: before.kind, status, origin: before.origin, disabledByAdmin: disabled };
+  const data = {
+    kind: before.kind,
+    status,
+    origin: before.origin,
+    disabledByAdmin: disabled,
+    before: { status: before.status },
+  };
   await append(batch, { type: "principal.changed", actor, target: id, data });
 }
 
@@ -224,7 +241,7 @@ export async function hasEnabledAdmin(sql: Sql): Promise<boolean> {
   return (await listPrincipals(sql, "user")).some((user) => !user.disabled && isAdmin(user));
 }
 
-export async function removePrincipal(batch: Batch, { id, kind }: Principal, actor?: string): Promise<void> {
+export async function removePrincipal(batch: Batch, { id, kind, disabled }: Principal, actor?: string): Promise<void> {
   await batch.all(
     query
       .updateTable("principals")
@@ -235,7 +252,8 @@ export async function removePrincipal(batch: Batch, { id, kind }: Principal, act
   await deleteApiKeysOf(batch, id);
   await forgetRefreshTokens(batch, id);
   if (kind !== "agent") await forgetAccounts(batch, { [kind]: id }, `the ${kind} was removed`, actor);
-  await append(batch, { type: "principal.changed", actor, target: id, data: { kind, status: "removed" } });
+  const data = { kind, status: "removed", before: { status: disabled ? "disabled" : "active" } };
+  await append(batch, { type: "principal.changed", actor, target: id, data });
 }
 
 const usersByDigest = prepared(($: { digest: string }) =>
@@ -262,7 +280,8 @@ export async function disableAdded(batch: Batch, cause: string): Promise<number>
   const rows = await batch.all(
     added.where("status", "=", "active").set({ status: "disabled" }).returning(["id", "kind"]),
   );
+  const change = { status: "disabled", cause, before: { status: "active" } };
   for (const { id, kind } of rows)
-    await append(batch, { type: "principal.changed", target: id, data: { kind, status: "disabled", cause } });
+    await append(batch, { type: "principal.changed", target: id, data: { kind, ...change } });
   return rows.length;
 }

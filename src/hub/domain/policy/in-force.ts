@@ -103,10 +103,20 @@ export async function typosOfChange(sql: Sql, config: Config, changed: Named): P
     .map((fault) => ({ path: [], message: `a policy in force would miss ${changed.id}: ${fault}` }));
 }
 
+/** The ids of an earlier set, and those of them that the later one words differently. */
+function comparedWith(old: PolicySet, set: PolicySet): { policies: string[]; edited: string[] } {
+  const texts = new Map(set.policies.map(({ id, text }) => [id, text]));
+  const edited = old.policies.filter(({ id, text }) => (texts.get(id) ?? text) !== text);
+  return { policies: old.policies.map(({ id }) => id), edited: edited.map(({ id }) => id) };
+}
+
 /** Replaces the set in force, whatever that removes. Gives whether it was another. */
 export async function putInForce(batch: Batch, files: PolicyFile[], set: PolicySet, actor?: string): Promise<boolean> {
   compiled.set(set.digest, set);
-  if (((await batch.one(current({})))?.digest ?? NONE) === set.digest) return false;
+  const policySet = (await batch.one(current({})))?.digest ?? NONE;
+  if (policySet === set.digest) return false;
+  const old = await policiesInForce(batch);
+  const before = { policySet, ...("faults" in old ? {} : comparedWith(old, set)) };
   await batch.all(query.deleteFrom("policies"));
   await batch.all(query.insertInto("policies").values({ digest: set.digest, files: JSON.stringify(files) }));
   const policies = set.policies.map(({ id }) => id);
@@ -114,7 +124,7 @@ export async function putInForce(batch: Batch, files: PolicyFile[], set: PolicyS
   await append(batch, {
     type: "policies.loaded",
     actor,
-    data: { policySet: set.digest, policies, notEnforced: notEnforced.length > 0 ? notEnforced : undefined },
+    data: { policySet: set.digest, policies, notEnforced: notEnforced.length > 0 ? notEnforced : undefined, before },
     content: { files },
   });
   return true;

@@ -1,7 +1,8 @@
 import { append } from "../../platform/journal/append.ts";
+import { entryHeads } from "../../platform/journal/read.ts";
 import { redact } from "../../platform/journal/redact.ts";
 import { Problem } from "../../platform/problem.ts";
-import type { Batch, Sql, Store } from "../../platform/store/index.ts";
+import { type Batch, query, type Sql, type Store } from "../../platform/store/index.ts";
 import { authorize, problemFor } from "../access/authorize.ts";
 import { type Caller, holdsAll } from "../access/caller.ts";
 import { pendingApprovals } from "../approvals/approvals.ts";
@@ -34,12 +35,25 @@ export function createRoom(store: Store, caller: Caller, given: { title: string;
   });
 }
 
+async function lastLabelling(sql: Sql, room: string): Promise<number | null> {
+  const changes = query
+    .selectFrom(entryHeads)
+    .select("seq")
+    .where("room_id", "=", room)
+    .where("type", "=", "room.changed");
+  const labelling = changes.where((where) => where("data", "like", '%"labelled"%').or("data", "like", '%"opened"%'));
+  return (await sql.one(labelling.orderBy("seq", "desc").limit(1)))?.seq ?? null;
+}
+
 export async function labelRoom(store: Store, caller: Caller, room: string, label: string | null): Promise<void> {
   await enter(store, room, caller, "room.label");
   const actor = caller.principal.id;
   await store.write(async (batch) => {
+    // The earlier label is named by its entry. A copy of it here would outlast its erasure.
+    const replaces = (await findRoom(batch, room))?.label ? await lastLabelling(batch, room) : null;
+    const data = { change: "labelled", replaces };
     await updateRoom(batch, room, { label: label && redact(label) });
-    await append(batch, { type: "room.changed", actor, room, data: { change: "labelled" }, content: { label } });
+    await append(batch, { type: "room.changed", actor, room, data, content: { label } });
   });
 }
 
