@@ -1,7 +1,7 @@
 import "./usage.css";
 import { useQuery } from "@tanstack/react-query";
 import { ChartColumn, Download } from "lucide-react";
-import type { ReactNode } from "react";
+import { Fragment, type ReactNode } from "react";
 import { useSearchParams } from "react-router";
 import { bucketText, DAY_MS, type Interval, type UsageReport } from "../../src/authority/usage.ts";
 import { api, apiUrl, body } from "../api/client.ts";
@@ -11,6 +11,7 @@ import { Choice, Field, submitting, typed } from "../ui/fields.tsx";
 import { Page } from "../ui/page.tsx";
 import { useParam } from "../ui/param.ts";
 import { Empty, Loaded } from "../ui/states.tsx";
+import { Who } from "../ui/who.tsx";
 import { Chart, figure, sizeOf } from "./chart.tsx";
 
 /** They have the API's names, in the URL too. The hub says what is wrong with one. */
@@ -74,7 +75,14 @@ function Totals({ report: { by, items }, unit }: { report: UsageReport; unit: st
             const names = by.map((name) => visible(row[name] ?? `(no ${name})`)).join(", ");
             return (
               <tr key={names}>
-                <td>{names}</td>
+                <td>
+                  {by.map((name, place) => (
+                    <Fragment key={name}>
+                      {place > 0 && ", "}
+                      {row[name] ? <Who id={visible(row[name])} /> : `(no ${name})`}
+                    </Fragment>
+                  ))}
+                </td>
                 <td data-label="Enforced">{figure(row.enforced)}</td>
                 <td data-label="Reported">{figure(row.reported)}</td>
                 <td data-label="Total">
@@ -151,7 +159,7 @@ export default function Usage(): ReactNode {
   return (
     <Page
       title="Usage"
-      lead={`What ${isAdmin ? "everyone's" : "your"} work has used. The hub counts what is enforced, and agents tell it what is reported.`}
+      lead={`This is what ${isAdmin ? "everyone's" : "your"} work has used. The hub itself counts the enforced amounts, and agents report the rest.`}
       actions={download}
     >
       <Budgets />

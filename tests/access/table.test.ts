@@ -161,6 +161,7 @@ test.each([
     "issues a key": await api(token, "POST", "api-keys", { principal: "lead" }),
     "revokes another's key": await api(token, "DELETE", `api-keys/${key}`),
     "reads the journal": await api(token, "GET", "entries"),
+    "lists a user's work": await api(token, "GET", "grants/work?user=user"),
     "reads a stranger's room": await api(token, "GET", `rooms/${work.room}/entries`),
     "reads it over MCP": await mcp(token, "read_room", { room: work.room }),
     "lists it": (await hub.api(token, "GET", "rooms")).body.items.some(({ id }) => id === work.room),

@@ -22,6 +22,7 @@ interface Delegation {
   budgetLeft: Record<string, GivenAmount>;
   intent: string;
   status: string;
+  outcome: string | null;
   createdAt: string;
   expiresAt: string;
   endedAt: string | null;
@@ -92,7 +93,9 @@ async function revoke(id: string, options: Options & { reason?: string }): Promi
   const revoked = await hub.api<Delegation & { ended: string[] }>("POST", `${pathOf(id)}/revoke`, body);
   const below = revoked.ended.length - 1;
   if (options.json) printJson(revoked);
-  else if (below < 0) print(`${revoked.id} was ${revoked.status} already.`);
+  else if (revoked.outcome)
+    print(`Nothing was revoked: the task of ${revoked.id} had already ended as ${revoked.outcome}.`);
+  else if (below < 0 || revoked.status !== "revoked") print(`${revoked.id} was ${revoked.status} already.`);
   else print(`Revoked ${revoked.id}${below > 0 ? `, and ${below} below it` : ""}.`);
 }
 

@@ -38,9 +38,12 @@ async function list(user: string | undefined, options: Options): Promise<void> {
 }
 
 async function revoke(id: string, options: Options): Promise<void> {
-  const grant = await (await signIn(options)).api<Grant>("POST", `grants/${encodeURIComponent(id)}/revoke`);
+  const hub = await signIn(options);
+  const grant = await hub.api<Grant & { endedWork: number }>("POST", `grants/${encodeURIComponent(id)}/revoke`);
+  const { endedWork } = grant;
   if (options.json) printJson(grant);
-  else print(`Revoked ${grant.id}, with all work under it.`);
+  else if (endedWork === 0) print(`Revoked ${grant.id}. No work was under way with it.`);
+  else print(`Revoked ${grant.id}, and ended ${endedWork} ${endedWork === 1 ? "piece" : "pieces"} of work under it.`);
 }
 
 export function registerGrants(program: Command): void {

@@ -1,4 +1,4 @@
-import { type Claims, chainOf } from "../../../authority/claims.ts";
+import { type Claims, chainOf, digest } from "../../../authority/claims.ts";
 import { ADMIN, type Power } from "../../../authority/powers.ts";
 import { excess, splitScopes } from "../../../authority/scope.ts";
 import { isAdmin, type Principal, startingScope } from "../directory/principal.ts";
@@ -19,6 +19,8 @@ export interface Authority {
   /** The handoff by which they come from another hub. */
   federated?: { peer: string; side: "in" | "out"; id: string };
   credential?: Credential;
+  /** Tells one browser's session from another in the record. The cookie cannot be had from it. */
+  session?: string;
 }
 
 /** The fields that place a journal entry under a delegation. */
@@ -57,7 +59,9 @@ export function authorityIn(claims: Claims): Authority {
 }
 
 export function callerWith(principal: Principal, claims: Claims, session?: string): Caller {
-  return { principal, authority: authorityIn(claims), claims, place: placeOf(claims), session };
+  const authority = authorityIn(claims);
+  if (session !== undefined) authority.session = digest(`session ${session}`).slice(0, 12);
+  return { principal, authority, claims, place: placeOf(claims), session };
 }
 
 export const hasPower = ({ claims }: Caller, power: Power): boolean =>

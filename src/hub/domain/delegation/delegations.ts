@@ -18,6 +18,7 @@ import { standingIn } from "../rooms/rooms.ts";
 import { listedTo, readPageInRooms } from "../rooms/visible.ts";
 import { endingDue, revocationsInForce, type StoredRevocation } from "./revocations.ts";
 import { byId, delegations } from "./rows.ts";
+import { piecesOfWork, type WorkFilter } from "./work.ts";
 
 type Row = Tables["delegations"];
 
@@ -283,6 +284,8 @@ interface DelegationFilter {
   from?: string;
   /** The grant or API key that they were opened with. */
   credential?: string;
+  /** The pieces of a user's work that have yet to end. */
+  work?: WorkFilter;
   before?: number;
   limit: number;
 }
@@ -300,6 +303,7 @@ export async function listDelegations(sql: Sql, caller: Caller, filter: Delegati
   if (filter.agent !== undefined) select = select.where("to_id", "=", filter.agent);
   if (filter.from !== undefined) select = select.where("from_id", "=", filter.from);
   if (filter.credential !== undefined) select = select.where("credential_id", "=", filter.credential);
+  if (filter.work) select = select.where("seq", "in", piecesOfWork(filter.work).select("seq"));
   const now = Date.now();
   // As in `delegationFrom`, the time counts before the sweep has recorded it.
   if (filter.status === "expired") {

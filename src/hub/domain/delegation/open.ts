@@ -74,6 +74,7 @@ export async function openDelegation(
       expiresAt: new Date(expiresAt).toISOString(),
       door: endpoint,
       credential: credential ?? undefined,
+      session: request.by.session,
       runOf: request.runOf?.id,
       ...facts,
     },

@@ -5,7 +5,9 @@ import { enforce } from "../../domain/access/authorize.ts";
 import { budgetsOfGrant } from "../../domain/budgets/grants.ts";
 import { findGrant } from "../../domain/credentials/find-grant.ts";
 import { type Grant, grantsOf, revokeGrant } from "../../domain/credentials/grants.ts";
+import { type Work, workOf } from "../../domain/credentials/live-work.ts";
 import { findDelegation } from "../../domain/delegation/delegations.ts";
+import { countWorkUnder } from "../../domain/delegation/work.ts";
 import type { Uses } from "../../domain/services.ts";
 import { text } from "../../platform/config/fields.ts";
 import { notFound } from "../../platform/problem.ts";
@@ -60,6 +62,43 @@ async function view(store: Sql, grant: Grant): Promise<z.output<typeof grantView
   };
 }
 
+const workView = z
+  .object({
+    id: z.string().describe("Its topmost delegation"),
+    room: z.string(),
+    chain: z.array(z.string()),
+    scope: z.array(z.string()),
+    intent: z.string(),
+    state: z.enum(["running", "waiting"]).describe("`waiting` if it, or any handoff or call below it, needs approval"),
+    isGrant: z.boolean().describe("The delegation is a grant's own, so revoking it ends the grant"),
+    startedBy: z.object({
+      type: z
+        .enum(["agent", "app", "key", "session", "step-up", "login"])
+        .describe("`login` is any other sign-in, such as the account's own `apiKey` or an identity provider's token"),
+      id: z.string().nullable().describe("Of the grant, the issued API key or the browser's session"),
+      name: z.string().nullable().describe("The agent's id, the app's unverified name, or the API key's name"),
+      isThisSession: z.boolean(),
+    }),
+    createdAt: z.string(),
+    expiresAt: z.string(),
+  })
+  .meta({ id: "Work" });
+
+function viewOfWork({ delegation, waits, isGrant, startedBy }: Work, session?: string): z.output<typeof workView> {
+  const { id, room, chain, scope, intent, createdAt, expiresAt } = delegation;
+  return {
+    ...{ id, room, chain, scope, intent, isGrant },
+    state: waits ? "waiting" : "running",
+    startedBy: { ...startedBy, isThisSession: startedBy.id === session },
+    createdAt: new Date(createdAt).toISOString(),
+    expiresAt: new Date(expiresAt).toISOString(),
+  };
+}
+
+const revokedView = grantView.extend({
+  endedWork: z.number().describe("How many pieces of work, as `GET /grants/work` lists them, this call ended"),
+});
+
 export function grantRoutes(api: Api, { store }: Uses<"store">): void {
   const tags = ["grants"];
   const querystring = bySeq.extend({ user: text(128).optional().describe("For an admin: whose grants") });
@@ -76,6 +115,25 @@ export function grantRoutes(api: Api, { store }: Uses<"store">): void {
     },
   );
 
+  const listingWork = {
+    tags,
+    summary: "List your work that is running or waits for approval, and what started it, newest first",
+    querystring,
+    response: { 200: pageOf(workView) },
+  };
+  api.get(
+    "/grants/work",
+    { schema: listingWork },
+    async ({ caller, query: { user = caller.principal.id, cursor, limit } }) => {
+      enforce(caller, "user.read", { id: user });
+      enforce(caller, "credentials.manage", { holder: user, noun: "user" });
+      const read = (limit: number): Promise<Work[]> => workOf(store, caller, user, { before: cursor, limit });
+      const { items, next } = await page(limit, read, ({ delegation }) => delegation.seq);
+      const live = items.filter(({ delegation: { status } }) => status === "active" || status === "pending");
+      return { items: live.map((work) => viewOfWork(work, caller.authority.session)), next };
+    },
+  );
+
   api.post(
     "/grants/:id/revoke",
     {
@@ -83,7 +141,7 @@ export function grantRoutes(api: Api, { store }: Uses<"store">): void {
         tags,
         summary: "Revoke a grant, with its tokens and the work that was started with them. For its user, or an admin.",
         params: idParams,
-        response: { 200: grantView },
+        response: { 200: revokedView },
       },
     },
     async ({ caller, params }) => {
@@ -91,8 +149,12 @@ export function grantRoutes(api: Api, { store }: Uses<"store">): void {
       const grant = await findGrant(store, params.id);
       if (!grant) throw notFound("grant");
       enforce(caller, "credentials.manage", { holder: grant.user_id, noun: "grant" });
-      await store.write((batch) => revokeGrant(batch, grant, `${principal.id} revoked the grant`, principal.id));
-      return view(store, grant);
+      const endedWork = await store.write(async (batch) => {
+        const count = await countWorkUnder(batch, grant.user_id, grant.id, grant.delegation_id);
+        await revokeGrant(batch, grant, `${principal.id} revoked the grant`, principal.id);
+        return count;
+      });
+      return { ...(await view(store, grant)), endedWork };
     },
   );
 }
