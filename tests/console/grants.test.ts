@@ -34,7 +34,7 @@ inChromium("the console's grants", () => {
 
     const page = await openConsole(browser, hub, "user", "/grants");
     await page.locator(".quoted").getByText(NAME).waitFor();
-    await page.getByText("No work of yours is running").waitFor();
+    await page.getByText("orchestrator started it under your grant").waitFor();
     expect(await page.locator("main img").count()).toBe(0);
     expect(await seriousFindings(page)).toEqual([]);
     const revoke = page.getByRole("button", { name: "Revoke the grant to orchestrator" });
