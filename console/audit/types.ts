@@ -41,6 +41,7 @@ export const TYPES: Record<Entry["type"], Tone> = {
   "key.added": "plain",
   "key.revoked": "warn",
   "key.superseded": "plain",
+  "mention.refused": "warn",
   "message.posted": "plain",
   "note.posted": "plain",
   "peer.added": "plain",

@@ -1,8 +1,9 @@
 import { useQuery } from "@tanstack/react-query";
-import { type ReactNode, useState } from "react";
+import type { ReactNode } from "react";
 import type { Budget } from "../../src/authority/budget.ts";
 import { type Priced, parseBudget, unitWarnings } from "../../src/authority/budget-text.ts";
 import { api, body } from "../api/client.ts";
+import { useDraft } from "../ui/draft.ts";
 import { Field, typed } from "../ui/fields.tsx";
 
 async function allResources(): Promise<Priced[]> {
@@ -24,8 +25,8 @@ export function budgetIn(form: FormData): Budget | undefined {
   return budget;
 }
 
-export function BudgetField(): ReactNode {
-  const [text, setText] = useState("");
+export function BudgetField({ draft }: { draft: string }): ReactNode {
+  const [text, setText] = useDraft(draft);
   const budget = parseBudget(text);
   const resources = useQuery({ queryKey: ["resources", "prices"], queryFn: allResources, enabled: text !== "" }).data;
   return (
@@ -37,6 +38,7 @@ export function BudgetField(): ReactNode {
           maxLength={2048}
           autoCapitalize="none"
           spellCheck={false}
+          value={text}
           onChange={({ target }) => setText(target.value)}
         />
       </Field>

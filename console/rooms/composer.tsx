@@ -1,10 +1,22 @@
 import { useMutation } from "@tanstack/react-query";
 import { AtSign } from "lucide-react";
 import { type KeyboardEvent, type ReactNode, useRef, useState } from "react";
+import { flushSync } from "react-dom";
+import { mentionedNames } from "../../src/authority/mention-text.ts";
 import { useAgents } from "../api/agents.ts";
-import { api, at, body } from "../api/client.ts";
+import { ApiError, api, at, body, type Schemas } from "../api/client.ts";
+import { readDraft, useDraft } from "../ui/draft.ts";
 import { submitting } from "../ui/fields.tsx";
 import { Refusal } from "../ui/states.tsx";
+import { AnswerOrTask, type Meaning } from "./answer-or-task.tsx";
+import { useCompletion } from "./completion.tsx";
+import { hasSeveralSkills, inputOf, SkillField, skillOf } from "./skills.tsx";
+import { StartTask } from "./start-task.tsx";
+
+const textKey = (room: string): string => `message/${room}/text`;
+const freshKey = (room: string): string => `message/${room}/fresh`;
+/** A chosen skill stays chosen for the next message. */
+const skillKey = (room: string, agent: string): string => `message/${room}/skill/${agent}`;
 
 /** The platform's own list, which serves a phone and a keyboard alike. */
 function Mention({ onChoose }: { onChoose(id: string): void }): ReactNode {
@@ -23,44 +35,138 @@ function Mention({ onChoose }: { onChoose(id: string): void }): ReactNode {
   );
 }
 
+interface AddresseeProps {
+  room: string;
+  agent: Schemas["Agent"];
+  onFill?(agent: string): void;
+}
+
+/** The skill of one mentioned agent, and a way to the form for its input. Without that, the agent asks for what it lacks. */
+function Addressee({ room, agent, onFill }: AddresseeProps): ReactNode {
+  const [chosen, setChosen] = useDraft(skillKey(room, agent.id));
+  return (
+    <>
+      <SkillField label={`Skill of ${agent.id}`} agent={agent} chosen={chosen} onChoose={setChosen} />
+      {onFill && inputOf(agent, skillOf(agent, chosen)) && (
+        <button type="button" className="button small" onClick={() => onFill(agent.id)}>
+          Fill in the skill's input
+        </button>
+      )}
+    </>
+  );
+}
+
 export function Composer({ room }: { room: string }): ReactNode {
-  const [text, setText] = useState("");
+  const [text, setText] = useDraft(textKey(room));
+  const [fresh, setFresh] = useDraft(freshKey(room));
+  const [caret, setCaret] = useState<number>();
+  const [filling, setFilling] = useState<string>();
   const box = useRef<HTMLTextAreaElement>(null);
+  const names = mentionedNames(text);
+  const agents = useAgents().data?.filter(({ id }) => names.includes(id)) ?? [];
+
   const posting = useMutation({
-    mutationFn: () => body(api.POST("/api/v1/rooms/{id}/messages", { ...at(room), body: { text } })),
-    onSuccess: () => setText(""),
+    mutationFn(meaning: Meaning) {
+      const skills = agents.filter(hasSeveralSkills).flatMap((agent) => {
+        const skill = skillOf(agent, readDraft(skillKey(room, agent.id)));
+        return skill === undefined ? [] : [[agent.id, skill]];
+      });
+      const newContext = agents.length > 0 && fresh !== "";
+      const post = { text, skills: Object.fromEntries(skills), newContext, ...meaning };
+      return body(api.POST("/api/v1/rooms/{id}/messages", { ...at(room), body: post }));
+    },
+    onMutate: () => text,
+    onSuccess(_posted, _meaning, sent) {
+      // The person may have left the room, come back and typed on.
+      if (readDraft(textKey(room)) === sent) setText("");
+      setFresh("");
+      box.current?.focus();
+    },
   });
   const ready = text.trim() !== "" && !posting.isPending;
-  const refusals = posting.data?.tasks.flatMap(({ agent, refused }) =>
-    refused ? [`${agent} was given no task: ${refused.reason}`] : [],
-  );
-  function mention(id: string): void {
-    setText(`${text.trimEnd()} @${id} `.trimStart());
-    box.current?.focus();
+  const isUnclear = posting.error instanceof ApiError && posting.error.rule === "question_open";
+
+  function edit(to: string): void {
+    if (isUnclear) posting.reset();
+    setText(to);
   }
-  function sendOnEnter(event: KeyboardEvent<HTMLTextAreaElement>): void {
-    if (event.key !== "Enter" || event.shiftKey || event.nativeEvent.isComposing) return;
-    event.preventDefault();
-    event.currentTarget.form?.requestSubmit();
+
+  function replace(start: number, end: number, words: string): void {
+    if (posting.isPending) return;
+    flushSync(() => edit(text.slice(0, start) + words + text.slice(end)));
+    box.current?.focus();
+    box.current?.setSelectionRange(start + words.length, start + words.length);
+    setCaret(start + words.length);
+  }
+  const completion = useCompletion(room, text, caret, replace);
+
+  function onKeyDown(event: KeyboardEvent<HTMLTextAreaElement>): void {
+    if (event.nativeEvent.isComposing) return;
+    if (completion.takes(event)) event.preventDefault();
+    else if (event.key === "Enter" && !event.shiftKey) {
+      event.preventDefault();
+      event.currentTarget.form?.requestSubmit();
+    }
   }
   return (
-    <form className="composer" onSubmit={submitting(() => ready && posting.mutate())}>
-      <Refusal error={posting.error ?? (refusals?.length ? new Error(refusals.join("; ")) : null)} />
-      <Mention onChoose={mention} />
-      <textarea
-        ref={box}
-        aria-label="Message"
-        placeholder="Message, or @agent for a task"
-        rows={1}
-        maxLength={16_384}
-        value={text}
-        readOnly={posting.isPending}
-        onChange={({ target }) => setText(target.value)}
-        onKeyDown={sendOnEnter}
-      />
-      <button type="submit" className="button" disabled={!ready}>
-        Send
-      </button>
-    </form>
+    <>
+      <form className="composer" onSubmit={submitting(() => ready && posting.mutate({}))}>
+        {isUnclear && ready ? (
+          <AnswerOrTask room={room} names={names} onChoose={posting.mutate} />
+        ) : (
+          <Refusal error={isUnclear ? null : posting.error} />
+        )}
+        {completion.list}
+        {agents.length > 0 && (
+          <div className="row options">
+            {agents.map((agent) => (
+              <Addressee
+                key={agent.id}
+                room={room}
+                agent={agent}
+                onFill={agents.length === 1 ? setFilling : undefined}
+              />
+            ))}
+            <label className="check">
+              <input
+                type="checkbox"
+                checked={fresh !== ""}
+                onChange={({ target }) => setFresh(target.checked ? "yes" : "")}
+              />
+              Start a new conversation
+            </label>
+          </div>
+        )}
+        <Mention onChoose={(id) => replace(text.trimEnd().length, text.length, `${text.trim() && " "}@${id} `)} />
+        <textarea
+          ref={box}
+          aria-label="Message"
+          {...completion.aria}
+          placeholder="Message, or @agent for a task"
+          rows={1}
+          maxLength={16_384}
+          value={text}
+          readOnly={posting.isPending}
+          onChange={({ target }) => {
+            edit(target.value);
+            setCaret(target.selectionEnd);
+          }}
+          onSelect={({ currentTarget }) => setCaret(currentTarget.selectionEnd)}
+          onBlur={() => setCaret(undefined)}
+          onKeyDown={onKeyDown}
+        />
+        <button type="submit" className="button" disabled={!ready}>
+          Send
+        </button>
+      </form>
+      {filling && (
+        <StartTask
+          room={room}
+          agent={filling}
+          shared={{ text: textKey(room), fresh: freshKey(room), skill: skillKey(room, filling) }}
+          onClose={() => setFilling(undefined)}
+        />
+      )}
+    </>
   );
 }

@@ -169,6 +169,8 @@ function words(entry: Entry): ReactNode[] {
       return ["The question of", delegate, "was withdrawn"];
     case "message.posted":
       return [who(actor), "wrote"];
+    case "mention.refused":
+      return ["A message of", who(actor), "did not reach", chips(data.name), chips(data.rule)];
     case "note.posted":
       return [who(actor), data.kind === "context" ? "shared context" : `noted ${NOTES[asText(data.kind)]}`];
     case "token.issued":

@@ -31,6 +31,7 @@ import { type Tone, toneOf } from "../ui/badge.tsx";
 import { Boundary } from "../ui/boundary.tsx";
 import { Exact } from "../ui/time.tsx";
 import { Headline } from "./describe.tsx";
+import { RefusedMentions } from "./refused-mentions.tsx";
 
 /** @limit Console: The timeline shows {MAX_ARTIFACTS} artifacts of one task. */
 const MAX_ARTIFACTS = 20;
@@ -152,9 +153,11 @@ interface Props {
   /** It asks for something that this person can give now. */
   onMe: boolean;
   open: Opener;
+  /** Of a message: its mentions that were refused. */
+  refused?: Entry[];
 }
 
-export const EntryRow = memo(({ entry, selected, onMe, open }: Props): ReactNode => {
+export const EntryRow = memo(({ entry, selected, onMe, open, refused }: Props): ReactNode => {
   const { type, source, data, delegation } = entry;
   const Icon = isRefusal(entry) ? Ban : (ICONS[type] ?? ICONS[type.split(".")[0] as string] ?? Dot);
   const why = source === "hub" && asText(data.reason ?? data.cause);
@@ -182,6 +185,7 @@ export const EntryRow = memo(({ entry, selected, onMe, open }: Props): ReactNode
           <Written entry={entry} />
           {type.startsWith("resource.") && data.accesses !== undefined && <Accesses entry={entry} />}
         </Boundary>
+        {refused && <RefusedMentions of={refused} />}
         {asks && (
           <button
             type="button"

@@ -1,56 +1,55 @@
 import { useMutation } from "@tanstack/react-query";
 import { Bot } from "lucide-react";
-import { type ReactNode, useState } from "react";
+import type { ReactNode } from "react";
 import { useNavigate } from "react-router";
-import { skillIds, useAgents } from "../api/agents.ts";
+import { useAgents } from "../api/agents.ts";
 import { api, body, type Schemas } from "../api/client.ts";
 import { refresh } from "../api/queries.ts";
-import { fieldsOf, type SchemaField, valueIn } from "../content/schema-fields.ts";
+import { valueIn } from "../content/schema-fields.ts";
 import { SchemaFields } from "../content/schema-form.tsx";
-import { asList, asRecord, isRecord } from "../content/shapes.ts";
+import { asRecord } from "../content/shapes.ts";
 import { visible } from "../content/visible.ts";
+import { discardDrafts, useDraft, useFieldsDraft } from "../ui/draft.ts";
 import { Field, submitting, typed, typedList } from "../ui/fields.tsx";
 import { Modal } from "../ui/modal.tsx";
 import { Empty, Loaded, Refusal } from "../ui/states.tsx";
 import { BudgetField, budgetIn } from "./budget-field.tsx";
+import { inputOf, requiredExtensions, SkillField, skillOf } from "./skills.tsx";
 
 type Agent = Schemas["Agent"];
-
-/** As in `src/a2a/extension.ts`, which the console may not import. */
-const LEGATE_EXTENSION = "urn:legate:delegation:v1";
 
 interface Props {
   agent?: string;
   /** Default: a new room. */
   room?: string;
+  /** The keys of the drafts that the form shares with the message that it was opened from. */
+  shared?: { text: string; fresh: string; skill: string };
   onClose(): void;
 }
 
-/** A library agent publishes each skill's input in its card. An input of text alone is the request itself. */
-function inputOf(agent: Agent | undefined, skill: string): SchemaField[] | undefined {
-  const extensions = asList(asRecord(asRecord(agent?.card).capabilities).extensions).map(asRecord);
-  const ours = extensions.find(({ uri }) => uri === LEGATE_EXTENSION);
-  const { inputSchema } = asRecord(asRecord(asRecord(ours?.params).skills)[skill]);
-  if (!isRecord(inputSchema)) return undefined;
-  return Object.keys(asRecord(inputSchema.properties)).some((key) => key !== "text")
-    ? fieldsOf(inputSchema)
-    : undefined;
-}
-
-function Form({ agents, agent: given, room, onClose }: Props & { agents: Agent[] }): ReactNode {
+function Form({ agents, agent: given, room, shared, onClose }: Props & { agents: Agent[] }): ReactNode {
   const navigate = useNavigate();
-  const [id, setId] = useState(given ?? "");
-  const [chosen, setChosen] = useState("");
+  const draft = `task/${room ?? ""}/${given ?? ""}`;
+  const [picked, setId] = useDraft(`${draft}/agent`);
+  const id = agents.some((one) => one.id === picked) ? picked : (given ?? "");
+  const [chosen, setChosen] = useDraft(shared && id === given ? shared.skill : `${draft}/skill/${id}`);
+  const [text, setText] = useDraft(shared?.text ?? `${draft}/text`);
+  const [fresh, setFresh] = useDraft(shared?.fresh ?? `${draft}/fresh`);
+  const [scope, setScope] = useDraft(`${draft}/scope`);
   const agent = agents.find((one) => one.id === id);
-  const skills = skillIds(agent?.card);
-  const skill = skills.includes(chosen) ? chosen : skills.length === 1 ? (skills[0] as string) : "";
+  const skill = skillOf(agent, chosen);
   const input = inputOf(agent, skill);
+  // A control is named by its place, so its value is kept only for as long as the fields are the same.
+  const inputKey = `${draft}/input/${JSON.stringify([id, skill, input?.map(({ key, options }) => [key, options])])}`;
+  const inputDraft = useFieldsDraft(inputKey);
+  const extensions = requiredExtensions(agent);
   const starting = useMutation({
     async mutationFn(form: FormData) {
       const task = {
         agent: id,
         room,
-        skill: skill || undefined,
+        skill,
+        newContext: fresh !== "",
         text: typed(form, "text") ?? "",
         scope: typedList(form, "scope"),
         budget: budgetIn(form),
@@ -59,6 +58,7 @@ function Form({ agents, agent: given, room, onClose }: Props & { agents: Agent[]
       return body(api.POST("/api/v1/tasks", { body: task }));
     },
     onSuccess(started) {
+      for (const key of [draft, ...(shared ? [shared.text, shared.fresh] : [])]) discardDrafts(key);
       refresh("rooms");
       onClose();
       if (started.room !== room) navigate(`/rooms/${started.room}`);
@@ -74,36 +74,51 @@ function Form({ agents, agent: given, room, onClose }: Props & { agents: Agent[]
           ))}
         </select>
       </Field>
-      {skills.length > 1 && (
-        <Field label="Skill">
-          <select value={skill} onChange={({ target }) => setChosen(target.value)}>
-            <option value="">Let the agent choose</option>
-            {[...new Set(skills)].map((one) => (
-              <option key={one} value={one}>
-                {visible(one)}
-              </option>
-            ))}
-          </select>
-        </Field>
+      <SkillField label="Skill" agent={agent} chosen={chosen} onChoose={setChosen} />
+      {extensions.length > 0 && (
+        <p className="soft clipped">
+          The task is sent with the A2A extensions that this agent requires: {visible(extensions.join(", "))}
+        </p>
       )}
-      <Field label="Request" hint="Every later hop, and every approver, is shown these words as your intent.">
-        <textarea name="text" rows={3} required maxLength={16_384} />
+      <Field label="Request" hint="Every agent that works on the task, and every approver, sees these words.">
+        <textarea
+          name="text"
+          rows={3}
+          required
+          maxLength={16_384}
+          value={text}
+          onChange={({ target }) => setText(target.value)}
+        />
       </Field>
       {input && (
-        <SchemaFields
-          key={`${id} ${skill}`}
-          fields={input}
-          caption={`The input that ${id} asks for`}
-          otherwise="Input"
-        />
+        <div key={inputKey} ref={inputDraft}>
+          <SchemaFields fields={input} caption={`The input that ${id} asks for`} otherwise="Input" />
+        </div>
+      )}
+      {room !== undefined && (
+        <label className="check">
+          <input
+            type="checkbox"
+            checked={fresh !== ""}
+            onChange={({ target }) => setFresh(target.checked ? "yes" : "")}
+          />
+          Start a new conversation with this agent
+        </label>
       )}
       <Field
         label="Scope (optional)"
-        hint="Left empty, it is what the skill needs and passes on, if it declares both, or else all that you and the agent have in common."
+        hint="If you leave this empty, the agent gets the scopes that its skill declares, or else all the scopes that you and the agent have in common."
       >
-        <input name="scope" placeholder={agent?.scope.join(" ")} autoCapitalize="none" spellCheck={false} />
+        <input
+          name="scope"
+          value={scope}
+          onChange={({ target }) => setScope(target.value)}
+          placeholder={agent?.scope.join(" ")}
+          autoCapitalize="none"
+          spellCheck={false}
+        />
       </Field>
-      <BudgetField />
+      <BudgetField draft={`${draft}/budget`} />
       <Refusal error={starting.error} />
       <div className="row end">
         <button type="submit" className="button primary" disabled={starting.isPending}>

@@ -5,6 +5,7 @@ import type { Entry } from "../api/client.ts";
 import { asRecord } from "../content/shapes.ts";
 import { Empty } from "../ui/states.tsx";
 import { EntryRow, type Opener } from "./entry.tsx";
+import { refusalsByMessage } from "./refused-mentions.tsx";
 
 /** Scroll positions are fractional. */
 const SLACK_PX = 4;
@@ -63,6 +64,7 @@ function useFollowing(): Following {
 
 /** Steps that follow from others, and say nothing of their own. */
 function isRoutine({ type, data, content }: Entry): boolean {
+  if (type === "mention.refused") return true;
   if (type === "task.progress") return content === null;
   if (type === "delegation.ended") return data.status === "closed" && /^its task|^an ancestor/.test(String(data.cause));
   if (type === "receipt.received") return asRecord(data.receipt).stage !== "end";
@@ -85,6 +87,7 @@ export function Timeline({ entries, everything, hop, onMe, open }: Props): React
     [entries, everything],
   );
   const { following, attach, keepUp, resume } = useFollowing();
+  const refusals = useMemo(() => refusalsByMessage(entries), [entries]);
   if (shown.length === 0)
     return (
       <Empty icon={MessagesSquare} title="Nothing has happened here yet">
@@ -110,6 +113,7 @@ export function Timeline({ entries, everything, hop, onMe, open }: Props): React
             selected={entry.delegation === hop}
             onMe={onMe.includes(String(entry.data.approval ?? entry.data.question))}
             open={open}
+            refused={refusals.get(entry.id)}
           />
         )}
       />

@@ -1,6 +1,7 @@
 import { useQuery } from "@tanstack/react-query";
 import { createContext, type ReactNode, use, useEffect, useState } from "react";
 import { ApiError, api, BASE_PATH, body, rememberCsrf, type Schemas } from "../api/client.ts";
+import { keepDraftsFor } from "../ui/draft.ts";
 import { Failed, Loading } from "../ui/states.tsx";
 
 type Me = Schemas["Principal"] & { isAdmin: boolean; readsJournal: boolean };
@@ -14,15 +15,19 @@ export async function readSession(): Promise<Me | null> {
   try {
     const { user, csrf, readsJournal } = await body(api.GET("/api/v1/session"));
     rememberCsrf(csrf);
+    // Enough of the token to tell sessions apart, and too little to be of use.
+    keepDraftsFor({ user: user.id, session: csrf.slice(0, 12) });
     return { ...user, readsJournal, isAdmin: user.groups?.includes("admin") ?? false };
   } catch (error) {
-    if (error instanceof ApiError && error.status === 401) return null;
-    throw error;
+    if (!(error instanceof ApiError && error.status === 401)) throw error;
+    keepDraftsFor(undefined);
+    return null;
   }
 }
 
 export async function signOut(): Promise<void> {
   await api.DELETE("/api/v1/session");
+  keepDraftsFor(undefined);
   location.assign(`${BASE_PATH}/sign-in`);
 }
 

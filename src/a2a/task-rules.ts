@@ -51,11 +51,12 @@ export function readPageToken(token: string | undefined): TaskCursor | undefined
   return { updatedAt: Number(updatedAt), id };
 }
 
+export const requiredExtensions = (declared: AgentExtension[] = []): string[] =>
+  declared.filter(({ required }) => required).map(({ uri }) => uri);
+
 /** §3.3.4: a caller must ask for each extension that the card requires. */
 export function checkExtensions(declared: AgentExtension[] | undefined, asked: string[]): void {
-  const missing = (declared ?? [])
-    .filter(({ uri, required }) => required && !asked.includes(uri))
-    .map(({ uri }) => uri);
+  const missing = requiredExtensions(declared).filter((uri) => !asked.includes(uri));
   if (missing.length > 0)
     throw new A2AError(
       "EXTENSION_SUPPORT_REQUIRED",

@@ -28,6 +28,11 @@ export const RULES: Record<string, Record<string, [cause: string, advice: string
       "The caller is not in that room, or named a room for a handoff that has a parent.",
       "Leave the room out, or ask a participant to add you.",
     ],
+    not_in_room: ["A message mentions a person who is not in its room.", "Add the person to the room."],
+    question_open: [
+      "A message mentions an agent that is waiting for the poster's answer, so it could be that answer or a new task.",
+      "Post it again with `answers` or `newTask`, or use `legate questions answer` or `legate send`.",
+    ],
     no_delegation: [
       "The request needs a task's token, but came with a login token.",
       "Use the token that came with the task, or send the task's reference.",

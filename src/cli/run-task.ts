@@ -40,6 +40,7 @@ interface Request {
   scope?: string[];
   budget?: Budget;
   room?: string;
+  context?: string;
 }
 
 async function warnOfUnits(link: HubLink, budget: Budget): Promise<void> {
@@ -63,6 +64,17 @@ function printResult({ task, message }: SendResult): void {
     const pieces = parts.map((part) => (part.text === undefined ? `${partText(part)}\n` : part.text));
     print(pieces.join("").replace(/\n$/, ""));
   }
+}
+
+const shellWord = (text: string): string => (/^[\w.:@+-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`);
+
+function noteHowToContinue({ agent, skill }: Request, { room }: Handoff, { task, message }: SendResult): void {
+  const context = (task ?? message)?.contextId;
+  if (!context) return;
+  const options = Object.entries({ skill, room, context }).flatMap(([name, value]) =>
+    value ? `--${name} ${shellWord(value)}` : [],
+  );
+  note(`To continue: legate send ${agent} ${options.join(" ")} "..."`);
 }
 
 /** Shows each change of the task once. A wait for someone is shown even where progress is not. */
@@ -137,20 +149,26 @@ export async function runTask(credentials: Credentials, request: Request, json: 
     introduced = true;
   }
   introduce();
-  const result = await follow(handoff, work, {
-    signal,
-    onEvent({ task, statusUpdate }) {
-      introduce();
-      const status = (task ?? statusUpdate)?.status;
-      if (!status || isTerminal(status.state)) return;
-      const to = status.message?.metadata?.[TO_KEY];
-      show(stateName(status.state), textOf(status.message) + (typeof to === "string" ? ` (for ${to})` : ""));
+  // Only a direct handoff has its id by now. Naming the context after it lets a mention in the room continue it.
+  const contextId = request.context ?? handoff.id;
+  const result = await follow(
+    handoff,
+    { ...work, contextId },
+    {
+      signal,
+      onEvent({ task, statusUpdate }) {
+        introduce();
+        const status = (task ?? statusUpdate)?.status;
+        if (!status || isTerminal(status.state)) return;
+        const to = status.message?.metadata?.[TO_KEY];
+        show(stateName(status.state), textOf(status.message) + (typeof to === "string" ? ` (for ${to})` : ""));
+      },
+      onQuestion(question) {
+        watch.shownElsewhere = question.text;
+        return answerOrExplain(link, handoff, question, () => prompts.ask(agent.id, question));
+      },
     },
-    onQuestion(question) {
-      watch.shownElsewhere = question.text;
-      return answerOrExplain(link, handoff, question, () => prompts.ask(agent.id, question));
-    },
-  })
+  )
     .catch((error: Error) => {
       // The agent names the key of the message, which this command fills from an option.
       const [, skills] = error.message.split(`["${SKILL_KEY}"]: must name one of the skills: `);
@@ -161,6 +179,7 @@ export async function runTask(credentials: Credentials, request: Request, json: 
   const state = result.task ? stateName(result.task.status.state) : "completed";
   if (json) printJson({ delegation: handoff.id, room: handoff.room, scope: handoff.scope, state, ...result });
   else printResult(result);
+  if (state === "completed" && !json) noteHowToContinue(request, handoff, result);
   if (state === "completed") return;
   const said = textOf(result.task?.status.message);
   throw new Error(`the task of ${agent.id} ${state === "failed" ? state : `is ${state}`}${said ? `: ${said}` : ""}`);

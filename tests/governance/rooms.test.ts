@@ -201,7 +201,7 @@ onEachDatabase("rooms", (engine) => {
     const elsewhere = await hub.delegate(await hub.login("other"), "intern");
     const held = (await hub.exchange(elsewhere.body.access_token, { client: "intern" })).body.access_token;
     const calls = (room, asked, delegation) => [
-      ...["", "/entries", "/feed"].map((path) => ["GET", `rooms/${room}${path}`]),
+      ...["", "/entries", "/feed", "/people"].map((path) => ["GET", `rooms/${room}${path}`]),
       ["PATCH", `rooms/${room}`, { label: "x" }],
       ["POST", `rooms/${room}/participants`, { id: "other" }],
       ["POST", `rooms/${room}/messages`, { text: "hi", mentions: ["specialist"] }],

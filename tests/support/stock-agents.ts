@@ -81,7 +81,7 @@ function legacyEvents(bus, taskId, contextId) {
   };
 }
 
-function executorFor(version, { messages, cancelled }, onMessage) {
+function executorFor(version, { messages, cancelled }, onMessage, reply) {
   const current = version === "1.0";
   const waiting = new Map();
   return {
@@ -91,8 +91,9 @@ function executorFor(version, { messages, cancelled }, onMessage) {
       await onMessage?.(message);
       const events = (current ? currentEvents : legacyEvents)(bus, taskId, contextId);
       const [word, count = 3] = (message.parts[0].text ?? "").split(" ");
-      if (word === "message") {
-        events.reply("hello");
+      const said = reply?.(contextId, message.parts[0].text ?? "");
+      if (word === "message" || said) {
+        events.reply(said ?? "hello");
         return bus.finished();
       }
       events.open(task);
@@ -133,19 +134,21 @@ function executorFor(version, { messages, cancelled }, onMessage) {
  *
  * `requests` has the headers, path and body of each call; `messages` has what the executor saw, in the agent's own
  * version; `cancelled` has task ids. `card` overrides fields of the card, and `onMessage` runs before each execution.
+ * If `reply(contextId, text)` gives text, that is the reply.
  */
 export async function stockAgent({
   version = "1.0",
   binding = "JSONRPC",
   card: overrides = {},
   onMessage = undefined,
+  reply = undefined,
 } = {}) {
   const app = express();
   const http = createServer(app).listen(0, "127.0.0.1");
   await once(http, "listening");
   const url = `http://127.0.0.1:${http.address().port}`;
   const record = { requests: [], messages: [], cancelled: [] };
-  const executor = executorFor(version, record, onMessage);
+  const executor = executorFor(version, record, onMessage, reply);
   const grpc = binding === "GRPC" ? new Server() : undefined;
   const grpcPort =
     grpc &&

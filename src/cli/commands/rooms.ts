@@ -28,6 +28,7 @@ interface Entry {
 }
 
 interface Posted {
+  unreached?: { reason: string }[];
   id: number;
   tasks: { agent: string; task?: string; refused?: { reason: string } }[];
 }
@@ -86,6 +87,7 @@ async function post(id: string, text: string, options: Options): Promise<void> {
   const started = posted.tasks.flatMap(({ agent, task }) => (task ? `${agent} has the task ${task}.` : []));
   if (options.json) printJson(posted);
   else print(["Posted.", ...started].join("\n"));
+  for (const { reason } of posted.unreached ?? []) note(`warning: ${reason}`);
   const refusals = posted.tasks.flatMap(({ agent, refused }) => (refused ? `${agent}: ${refused.reason}` : []));
   if (refusals.length > 0) throw new Error(`the message is posted, but gave no task to ${refusals.join("; ")}`);
 }

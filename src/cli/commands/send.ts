@@ -16,6 +16,7 @@ interface Options extends SignInOptions {
   scope?: string[];
   budget?: Budget;
   room?: string;
+  context?: string;
   json?: boolean;
 }
 
@@ -27,7 +28,7 @@ function jsonObject(text: string): object {
 }
 
 async function send(agent: string, given: string | undefined, options: Options): Promise<void> {
-  const { skill, data, scope, budget, room, json } = options;
+  const { skill, data, scope, budget, room, context, json } = options;
   // In `--budget usd=50 calls=200`, the shell makes the second limit the message.
   if (budget && given?.includes("=") && typeof parseBudget(given) !== "string")
     throw new UsageError(`${given} would be sent as the message; join the limits with commas, or repeat --budget`);
@@ -35,7 +36,7 @@ async function send(agent: string, given: string | undefined, options: Options):
   if (!text?.trim() && !skill && !data) throw new UsageError("there is nothing to send: give text, --data or --skill");
   const credentials = await credentialsFor(options);
   const { runTask } = await import("../run-task.ts");
-  await runTask(credentials, { agent, text, skill, input: data, scope, budget, room }, json === true);
+  await runTask(credentials, { agent, text, skill, input: data, scope, budget, room, context }, json === true);
 }
 
 export function registerSend(program: Command): void {
@@ -57,6 +58,7 @@ export function registerSend(program: Command): void {
       budgetOption,
     )
     .option("--room <id>", "a room that you are in (default: a new one)", notEmpty)
+    .option("--context <id>", "continue the conversation that an earlier send printed (default: a new one)", notEmpty)
     .option("--json", "print only {delegation, room, scope, state, task or message}, at the end");
   withSignIn(command)
     .addHelpText(

@@ -52,3 +52,25 @@ export async function hasLiveWork(sql: Sql, principal: string): Promise<boolean>
   const live = query.selectFrom("delegations").select("id").where("ended_seq", "is", null);
   return (await sql.one(live.where("from_id", "=", principal).limit(1))) !== undefined;
 }
+
+/** Of the tasks that one principal gave an agent in a room: the first one's delegation, and the last gateway task's id. */
+export async function handoffsBetween(
+  sql: Sql,
+  room: string,
+  from: string,
+  to: string,
+): Promise<{ first?: { id: string; scope: string }; lastRelayed?: string }> {
+  const between = rootDelegations
+    .select(["id", "scope", "task_id"])
+    .where("room_id", "=", room)
+    .where("from_id", "=", from)
+    .where("to_id", "=", to)
+    .where("task_id", "is not", null)
+    .limit(1);
+  // By `seq` alone, the planner might walk the whole table's key and not the room's index.
+  const last = await sql.one(
+    between.where("door", "=", "gateway").orderBy("created_at", "desc").orderBy("seq", "desc"),
+  );
+  if (last) return { lastRelayed: last.task_id as string };
+  return { first: await sql.one(between.orderBy("created_at").orderBy("seq")) };
+}

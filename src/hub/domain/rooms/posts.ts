@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { mentionedNames } from "../../../authority/mention-text.ts";
 import { anyId, text } from "../../platform/config/fields.ts";
 import { append } from "../../platform/journal/append.ts";
 import { Problem } from "../../platform/problem.ts";
@@ -6,7 +7,7 @@ import type { Batch, Store } from "../../platform/store/index.ts";
 import type { Caller } from "../access/caller.ts";
 import { enter } from "./rooms.ts";
 
-/** What participants choose to share in a room. No post is ever read as a decision. */
+/** What participants choose to share in a room. No post is ever read as an approval. */
 
 /** @limit Rooms and the journal: A message mentions at most {MAX_MENTIONS} agents. */
 const MAX_MENTIONS = 8;
@@ -18,6 +19,10 @@ export const messagePost = z.strictObject({
     .max(MAX_MENTIONS)
     .optional()
     .describe("Each agent here is given a task. For a person, the default is each @id in the text."),
+  skills: z.record(anyId, text(128).min(1)).optional().describe("The skill to run, by the id of a mentioned agent"),
+  answers: text(128).min(1).optional().describe("As a person, the id of the open question that this text answers"),
+  newTask: z.boolean().optional().describe("Start a task even though a mentioned agent waits for your answer"),
+  newContext: z.boolean().optional().describe("Start a new task and a new conversation with each mentioned agent"),
 });
 
 export const notePost = z.strictObject({
@@ -28,15 +33,16 @@ export const notePost = z.strictObject({
 
 /** An agent's text may quote anyone, so only a person's is searched for mentions. */
 export function mentionsIn({ principal }: Caller, post: z.output<typeof messagePost>): string[] {
-  const written =
-    principal.kind === "user"
-      ? [...post.text.matchAll(/(?<![\w.@+-])@(\w(?:[\w.@+-]{0,126}\w)?(?:~[a-z](?:[a-z0-9-]{0,30}[a-z0-9])?)?)/g)].map(
-          (match) => match[1] as string,
-        )
-      : [];
-  const mentions = [...new Set(post.mentions ?? written)];
+  const mentions = [...new Set(post.mentions ?? (principal.kind === "user" ? mentionedNames(post.text) : []))];
   if (mentions.length > MAX_MENTIONS)
-    throw new Problem("invalid", "invalid_request", `a message mentions at most ${MAX_MENTIONS}`);
+    throw new Problem(
+      "invalid",
+      "invalid_request",
+      `a message has at most ${MAX_MENTIONS} mentions; put any other @word in backticks`,
+    );
+  const stray = Object.keys(post.skills ?? {}).find((agent) => !mentions.includes(agent));
+  if (stray !== undefined)
+    throw new Problem("invalid", "invalid_request", `skills: the message does not mention ${stray}`);
   return mentions;
 }
 

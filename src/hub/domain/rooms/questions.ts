@@ -44,6 +44,11 @@ export function openQuestions(rows: Finder, delegation: string): Promise<readonl
   return openUnder(rows, delegation);
 }
 
+export function openQuestionsIn(sql: Sql, room: string): Promise<Question[]> {
+  const open = query.selectFrom("questions").selectAll().where("closed_seq", "is", null);
+  return sql.all(open.where("room_id", "=", room).orderBy("seq", "desc"));
+}
+
 /** The question for which the task has paused. */
 export async function openQuestion(sql: Finder, delegation: string): Promise<Question | undefined> {
   return (await openQuestions(sql, delegation)).find(({ aside }) => !aside);

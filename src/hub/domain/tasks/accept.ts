@@ -87,6 +87,8 @@ interface Sending {
   streamed?: boolean;
   /** The question that the message answers, where someone in the room gives the answer for the task's owner. */
   question?: string;
+  /** The agent's id for a context that the hub's records show to be the caller's. */
+  remoteContextId?: string;
 }
 
 /** All that costs as much as a message is long, worked out before the lock is taken. */
@@ -151,6 +153,7 @@ export async function accept(context: Services, relays: Relays, sending: Sending
   const digest = key?.digest ?? null;
   const opening =
     message.taskId === undefined ? await remoteIdsFor(context.store, context.keys, caller, agent, message) : undefined;
+  if (opening && sending.remoteContextId) opening.contextId = sending.remoteContextId;
   if (slow) await beforeSlowStep();
   const handoff = message.taskId === undefined ? handoffIn(message, upstream.card) : undefined;
   const prepared = await paced(() => prepare(message));

@@ -3,7 +3,13 @@ import type { AgentCard } from "../../../a2a/card/model.ts";
 import { A2AError } from "../../../a2a/errors.ts";
 import { BUDGET_KEY, ROOM_KEY, SCOPE_KEY, SKILL_KEY } from "../../../a2a/extension.ts";
 import { isTerminal, type ListTasksRequest, type Message, type Task, type TaskPage } from "../../../a2a/model.ts";
-import { DEFAULT_PAGE_SIZE, notCancelable, readPageToken, writePageToken } from "../../../a2a/task-rules.ts";
+import {
+  DEFAULT_PAGE_SIZE,
+  notCancelable,
+  readPageToken,
+  requiredExtensions,
+  writePageToken,
+} from "../../../a2a/task-rules.ts";
 import type { Budget } from "../../../authority/budget.ts";
 import type { Sql } from "../../platform/store/index.ts";
 import { type Caller, holdsAll } from "../access/caller.ts";
@@ -13,6 +19,7 @@ import type { Agent } from "../directory/principal.ts";
 import type { Services, Uses } from "../services.ts";
 import { accept } from "./accept.ts";
 import type { ApprovalView } from "./approval-view.ts";
+import { conversationFor } from "./conversation.ts";
 import { foldOf, statusOf } from "./events.ts";
 import { waitFor } from "./follow.ts";
 import { callAtNode } from "./node-rpc.ts";
@@ -119,10 +126,12 @@ interface Work {
   scope?: string[];
   budget?: Budget;
   room?: string;
+  newContext?: boolean;
 }
 
 /**
- * Starts a task for a caller who does not speak A2A. Returns its id as soon as it is on disk.
+ * Starts a task for a caller who does not speak A2A, with the extensions that the agent requires. In a room, it
+ * continues a person's conversation with the agent. Returns its id as soon as it is on disk.
  * @throws A2AError if it is refused.
  */
 export async function startTask(
@@ -130,12 +139,16 @@ export async function startTask(
   relays: Relays,
   caller: Caller,
   agent: Agent,
-  { text, data, skill, scope, budget, room }: Work,
+  { text, data, skill, scope, budget, room, newContext }: Work,
 ): Promise<string> {
+  const { card } = await upstreamOf(context, agent);
+  const continued = newContext ? undefined : room;
+  const { contextId, remoteContextId } = await conversationFor(context, caller, { id: agent.id, card }, continued);
   const handoff = Object.entries({ [SKILL_KEY]: skill, [SCOPE_KEY]: scope, [BUDGET_KEY]: budget, [ROOM_KEY]: room });
   const message: Message = {
     messageId: randomUUID(),
     role: "ROLE_USER",
+    ...(contextId !== undefined && { contextId }),
     parts: [{ text }, ...(data ? [{ data }] : [])],
     metadata: Object.fromEntries(handoff.filter(([, value]) => value !== undefined)),
   };
@@ -143,7 +156,8 @@ export async function startTask(
     caller,
     agent,
     request: { message },
-    call: { extensions: [], version: "1.0" },
+    call: { extensions: requiredExtensions(card.capabilities.extensions), version: "1.0" },
+    remoteContextId,
   });
   return task;
 }

@@ -2,6 +2,7 @@ import { randomUUID } from "node:crypto";
 import { A2AError, ruleOf } from "../../../a2a/errors.ts";
 import { ANSWERS_KEY } from "../../../a2a/extension.ts";
 import type { Message } from "../../../a2a/model.ts";
+import { requiredExtensions } from "../../../a2a/task-rules.ts";
 import type { Config } from "../../platform/config/schema.ts";
 import { Problem } from "../../platform/problem.ts";
 import type { Batch, Sql, Store } from "../../platform/store/index.ts";
@@ -172,7 +173,7 @@ export async function answerQuestion(
       parts: [typeof content === "string" ? { text: content } : { data: content }],
     };
     // The task was opened with whatever its agent requires.
-    const extensions = (card.capabilities.extensions ?? []).filter(({ required }) => required).map(({ uri }) => uri);
+    const extensions = requiredExtensions(card.capabilities.extensions);
     const call = { extensions, version: "1.0" } as const;
     await accept(context, relays, { caller, agent, request: { message }, call, question: id });
   } catch (error) {

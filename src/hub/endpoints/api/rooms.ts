@@ -6,9 +6,10 @@ import type { Caller } from "../../domain/access/caller.ts";
 import { followRoom, readRoom } from "../../domain/rooms/entries.ts";
 import { listRooms } from "../../domain/rooms/list.ts";
 import { addParticipant, createRoom, labelRoom, removeParticipant } from "../../domain/rooms/manage.ts";
-import { postAndMention } from "../../domain/rooms/mentions.ts";
+import { postAndMention, postedView } from "../../domain/rooms/mentions.ts";
+import { peopleIn } from "../../domain/rooms/names.ts";
 import { messagePost, notePost, postNote } from "../../domain/rooms/posts.ts";
-import { participantsOf } from "../../domain/rooms/rooms.ts";
+import { enter, participantsOf } from "../../domain/rooms/rooms.ts";
 import type { Services, Uses } from "../../domain/services.ts";
 import type { Relays } from "../../domain/tasks/relays.ts";
 import { id, text } from "../../platform/config/fields.ts";
@@ -151,12 +152,24 @@ function entryRoutes(api: Api, context: Uses<"store" | "config" | "keys" | "log"
 }
 
 function postRoutes(api: Api, context: Services, relays: Relays): void {
-  const mentioned = z.object({
-    agent: z.string(),
-    task: z.string().optional(),
-    refused: z.object({ rule: z.string(), reason: z.string() }).optional(),
-  });
-  const response = { 201: z.object({ id: z.number(), tasks: z.array(mentioned) }) };
+  const people = z.object({ items: z.array(z.object({ id: z.string(), name: z.string().optional() })) });
+  api.get(
+    "/rooms/:id/people",
+    {
+      schema: {
+        tags,
+        summary: "List the people that a message can mention",
+        params: idParams,
+        response: { 200: people },
+      },
+    },
+    async ({ caller, params }) => {
+      await enter(context.store, params.id, caller);
+      return { items: await peopleIn(context.store, params.id) };
+    },
+  );
+
+  const response = { 201: postedView };
   api.post(
     "/rooms/:id/messages",
     {

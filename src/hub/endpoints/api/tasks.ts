@@ -20,6 +20,7 @@ const work = z.strictObject({
     .describe("Default: all that the caller and the agent have in common"),
   budget: budget.optional().describe("The most that the task and all below it may spend, by unit"),
   room: text(128).min(1).optional().describe("A room that the caller is in. Default: a new one."),
+  newContext: z.boolean().optional().describe("Do not continue your conversation with the agent in that room"),
 });
 
 export function taskRoutes(api: Api, context: Services, relays: Relays): void {

@@ -33,6 +33,7 @@ export const ENTRY_TYPES = [
   "question.withdrawn",
   "room.changed",
   "message.posted",
+  "mention.refused",
   "note.posted",
   "session.opened",
   "session.closed",

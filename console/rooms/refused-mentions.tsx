@@ -1,0 +1,68 @@
+import { useMutation, useQuery } from "@tanstack/react-query";
+import type { ReactNode } from "react";
+import { api, at, body, type Entry } from "../api/client.ts";
+import { refresh } from "../api/queries.ts";
+import { asText } from "../content/shapes.ts";
+import { visible } from "../content/visible.ts";
+import { Refusal } from "../ui/states.tsx";
+import { Who } from "../ui/who.tsx";
+import { peopleQuery } from "./completion.tsx";
+
+/** The `mention.refused` entries of each message, by the message's id. */
+export function refusalsByMessage(entries: Entry[]): Map<number, Entry[]> {
+  const found = new Map<number, Entry[]>();
+  for (const entry of entries.filter(({ type }) => type === "mention.refused")) {
+    const message = Number(entry.data.message);
+    found.set(message, [...(found.get(message) ?? []), entry]);
+  }
+  return found;
+}
+
+function Outsider({ room, id }: { room: string; id: string }): ReactNode {
+  const people = useQuery(peopleQuery(room)).data?.items;
+  const adding = useMutation({
+    mutationFn: () => body(api.POST("/api/v1/rooms/{id}/participants", { ...at(room), body: { id, history: true } })),
+    onSuccess: () => refresh("room"),
+  });
+  const isIn = people?.some((person) => person.id === id);
+  return (
+    <div className="notice warn row">
+      <span>
+        <Who id={id} /> was not in this room when the message was posted{isIn ? ", and has since been added." : "."}
+      </span>
+      {isIn === false && (
+        <button type="button" className="button small" disabled={adding.isPending} onClick={() => adding.mutate()}>
+          Add them and share the room's past
+        </button>
+      )}
+      <Refusal error={adding.error} />
+    </div>
+  );
+}
+
+function Refused({ entry: { room, data, content } }: { entry: Entry }): ReactNode {
+  const [name, suggestion] = [asText(data.name), asText(data.suggestion)];
+  if (data.rule === "not_in_room") return <Outsider room={room as string} id={name} />;
+  if (data.rule === "unknown_delegate")
+    return (
+      <p className="notice warn">
+        <code>@{visible(name)}</code> reached nobody, since no enabled agent or person had that id.
+        {suggestion && (
+          <>
+            {" "}
+            The nearest id is <code>@{suggestion}</code>.
+          </>
+        )}
+      </p>
+    );
+  return (
+    <p className="notice bad">
+      This message was not delivered to <Who id={name} />: {visible(asText(content?.reason ?? data.rule))}
+    </p>
+  );
+}
+
+/** Below a message, each of its mentions that came to nothing. */
+export function RefusedMentions({ of }: { of: Entry[] }): ReactNode {
+  return of.map((entry) => <Refused key={entry.id} entry={entry} />);
+}
