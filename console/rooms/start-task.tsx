@@ -107,7 +107,7 @@ function Form({ agents, agent: given, room, shared, onClose }: Props & { agents:
       )}
       <Field
         label="Scope (optional)"
-        hint="If you leave this empty, the agent gets the scopes that its skill declares, or else all the scopes that you and the agent have in common."
+        hint="If you leave this empty, the agent gets all the scopes that you and it have in common. A skill that declares what it passes on gets only what it declares."
       >
         <input
           name="scope"
