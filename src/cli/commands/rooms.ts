@@ -15,6 +15,7 @@ interface Room {
   label: string | null;
   state: string;
   createdAt: string;
+  matches?: { in: string; before: string; match: string; after: string }[];
 }
 
 interface Entry {
@@ -36,21 +37,36 @@ type Options = SignInOptions & { json?: boolean };
 
 const pathOf = (id: string): string => `rooms/${encodeURIComponent(id)}`;
 
+/** Where a search found the room. */
+const foundIn = ({ matches = [] }: Room): string =>
+  matches.map((found) => `${found.in}: ${found.before}${found.match}${found.after}`.replace(/\s+/g, " ")).join("; ");
+
 async function list(words: string[], options: Options & { label?: string; limit: number }): Promise<void> {
   const { label, limit } = options;
   const hub = await signIn(options);
-  const query = new URLSearchParams({ q: words.join(" "), ...(label && { label }), limit: String(limit) });
-  const { items, next } = await hub.api<Page<Room>>("GET", `rooms?${query}`);
+  const items: Room[] = [];
+  let next: string | null = null;
+  // A page of a search ends when the hub has read enough, whether or not it is full.
+  do {
+    const query = new URLSearchParams({ q: words.join(" "), limit: String(limit - items.length) });
+    if (label) query.set("label", label);
+    if (next) query.set("cursor", next);
+    const page: Page<Room> = await hub.api("GET", `rooms?${query}`);
+    items.push(...page.items);
+    next = page.next;
+  } while (next && items.length < limit);
+  const isSearch = items.some(({ matches }) => matches);
   const rows = items.map((room) => [
     room.id,
     room.state,
     fromNow(room.createdAt),
     shorten(room.label ?? "", 30),
-    shorten(room.title, 60),
+    shorten(room.title, isSearch ? 30 : 60),
+    ...(isSearch ? [shorten(foundIn(room), 160)] : []),
   ]);
   if (options.json) printJson(items);
   else if (rows.length === 0) note("No rooms.");
-  else print(table([["ID", "STATE", "OPENED", "LABEL", "TITLE"], ...rows]));
+  else print(table([["ID", "STATE", "OPENED", "LABEL", "TITLE", ...(isSearch ? ["FOUND IN"] : [])], ...rows]));
   if (next) note(`These are the newest ${limit}; raise --limit for more.`);
 }
 
@@ -105,7 +121,10 @@ export function registerRooms(program: Command): void {
 
   withSignIn(group.command("list"))
     .description("list your rooms, newest first")
-    .argument("[words...]", "list only the rooms with all of these in the title or label")
+    .argument(
+      "[words...]",
+      "list only the rooms with all of these in their title, label, requests, messages, results or agents",
+    )
     .option("--label <label>", "list only the rooms with exactly this label", notEmpty)
     .option("--limit <n>", "the most rooms to list", wholeNumber(1, 500), 50)
     .option("--json", "print them as a list")

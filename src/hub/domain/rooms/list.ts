@@ -1,4 +1,4 @@
-import { type RawBuilder, type SqlBool, sql } from "kysely";
+import { sql } from "kysely";
 import { query, type Sql } from "../../platform/store/index.ts";
 import { readableFrom } from "../access/authorize.ts";
 import { actsAsAdmin, type Caller, isNarrowed } from "../access/caller.ts";
@@ -7,7 +7,7 @@ import { delegationStates, delegationsHeldBy } from "../delegation/views.ts";
 import { namesOf, roomFacts } from "./rooms.ts";
 import { mayRead, mightCoverRoom, readPage } from "./visible.ts";
 
-interface Room {
+export interface Room {
   id: string;
   /** The start of the request that opened it. Empty for someone who may not read the room's beginning. */
   title: string;
@@ -18,12 +18,10 @@ interface Room {
   createdAt: string;
 }
 
-interface RoomFilter {
+export interface RoomFilter {
   id?: string;
   label?: string;
   state?: Room["state"];
-  /** Words that are all in the title or the label. */
-  q?: string;
   before?: string;
   limit: number;
 }
@@ -32,22 +30,6 @@ interface RoomFilter {
 const withApproval = query.selectFrom(approvalStates).select("room_id").where("settled_at", "is", null);
 const withQuestion = query.selectFrom("questions").select("room_id").where("closed_seq", "is", null);
 const withDelegation = query.selectFrom(delegationStates).select("room_id").where("ended_seq", "is", null);
-
-/** In any case. `lower` knows only ASCII in SQLite and in PostgreSQL's C locale, so the word's other letters are folded here. */
-function contains(text: RawBuilder<unknown>, word: string): RawBuilder<SqlBool> {
-  const capitals = new Map<string, string>();
-  const folded = word.replace(/\P{ASCII}/gu, (letter) => {
-    const [small, capital] = [letter.toLowerCase(), letter.toUpperCase()];
-    if (small === capital || small.length !== letter.length || capital.length !== letter.length) return letter;
-    capitals.set(capital, small);
-    return small;
-  });
-  const searched = [...capitals].reduce(
-    (inner, [capital, small]) => sql`replace(${inner}, ${capital}, ${small})`,
-    text,
-  );
-  return sql<SqlBool>`lower(${searched}) like lower(${`%${folded.replace(/[!%_]/g, "!$&")}%`}) escape '!'`;
-}
 
 /** The caller's rooms, newest first: their ids sort by time. */
 export function listRooms(store: Sql, caller: Caller, filter: RoomFilter): Promise<Room[]> {
@@ -77,8 +59,6 @@ async function roomsMatching(store: Sql, caller: Caller, filter: RoomFilter): Pr
   for (const id of [caller.place?.room, filter.id]) if (id !== undefined) select = select.where("id", "=", id);
   if (filter.label !== undefined) select = select.where("label", "=", filter.label);
   if (filter.state !== undefined) select = select.where(state, "=", filter.state);
-  for (const word of filter.q?.split(/\s+/).filter(Boolean) ?? [])
-    select = select.where(contains(sql`${title} || ' ' || coalesce(label, '')`, word));
 
   const newest = (from: typeof select, id: string) => {
     const older = filter.before === undefined ? from : from.where(sql.ref(id), "<", filter.before);

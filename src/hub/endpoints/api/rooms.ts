@@ -9,6 +9,8 @@ import { addParticipant, createRoom, labelRoom, removeParticipant } from "../../
 import { postAndMention } from "../../domain/rooms/mentions.ts";
 import { messagePost, notePost, postNote } from "../../domain/rooms/posts.ts";
 import { participantsOf } from "../../domain/rooms/rooms.ts";
+import { searchRooms } from "../../domain/rooms/search.ts";
+import { PLACES } from "../../domain/rooms/searchable.ts";
 import type { Services, Uses } from "../../domain/services.ts";
 import type { Relays } from "../../domain/tasks/relays.ts";
 import { id, text } from "../../platform/config/fields.ts";
@@ -30,6 +32,17 @@ const roomView = z
   })
   .meta({ id: "Room" });
 
+const matchView = z
+  .object({
+    in: z.enum(PLACES),
+    entry: z.number().nullable().describe("Null for the title and the label"),
+    before: z.string(),
+    match: z.string(),
+    after: z.string(),
+  })
+  .meta({ id: "RoomMatch" });
+
+const listedView = roomView.extend({ matches: z.array(matchView).optional().describe("Where the words of `q` are") });
 const detailView = roomView.extend({ participants: z.array(z.string()) });
 const label = text(128).min(1);
 const tags = ["rooms"];
@@ -42,7 +55,11 @@ function managementRoutes(api: Api, store: Store): void {
   }
 
   const querystring = byName.extend({
-    q: text(256).optional().describe("Words in the title or label"),
+    cursor: text(4_096).optional(),
+    q: text(256)
+      .optional()
+      .describe("Words that are all in the room. A page may then be short, and still have a `next`."),
+    id: text(MAX_ANY_ID).optional().describe("Only this room. The list is empty if the caller may not read it."),
     label: label.optional(),
     state: roomView.shape.state.optional(),
   });
@@ -53,15 +70,17 @@ function managementRoutes(api: Api, store: Store): void {
         tags,
         summary: "List the caller's rooms, newest first",
         querystring,
-        response: { 200: pageOf(roomView) },
+        response: { 200: pageOf(listedView) },
       },
     },
-    ({ caller, query }) =>
-      page(
-        query.limit,
-        (limit) => listRooms(store, caller, { ...query, before: query.cursor, limit }),
-        (room) => room.id,
-      ),
+    ({ caller, query: { q, ...query } }) =>
+      q?.trim()
+        ? searchRooms(store, caller, { ...query, q })
+        : page(
+            query.limit,
+            (limit) => listRooms(store, caller, { ...query, before: query.cursor, limit }),
+            (room) => room.id,
+          ),
   );
 
   api.get(

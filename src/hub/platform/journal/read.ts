@@ -1,6 +1,6 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
 import { type SqlBool, sql } from "kysely";
-import { query, type Sql, type Tables } from "../store/index.ts";
+import { prepared, query, type Sql, type Tables } from "../store/index.ts";
 import { type Entry, type EntryType, entryFrom } from "./entry.ts";
 
 export async function journalHead(sql: Sql): Promise<number> {
@@ -128,6 +128,42 @@ export async function searchRows(
     await nextTurn();
   }
   return { rows, next: null };
+}
+
+const ROWS_A_STEP = 128;
+const BYTES_A_STEP = 256 * 1024;
+
+const sizesAfter = prepared(($: { room: string; after: number }) =>
+  query
+    .selectFrom("entries")
+    .select(["seq", "type", sql<number>`octet_length(data) + coalesce(octet_length(content), 0)`.as("bytes")])
+    .where("room_id", "=", $.room)
+    .where("seq", ">", $.after)
+    .orderBy("seq")
+    .limit(sql.lit(ROWS_A_STEP)),
+);
+
+/**
+ * One step through a room, which is short however rare the wanted types are. It gives their entries, how many entries it
+ * passed in all, and the position to go on from, if the room may have more.
+ */
+export async function scanRoom(
+  store: Sql,
+  room: string,
+  after: number,
+  types: EntryType[],
+): Promise<{ entries: Entry[]; passed: number; bytes: number; next: number | null }> {
+  const sizes = await store.all(sizesAfter({ room, after }));
+  let [through, passed, bytes] = [after, 0, 0];
+  for (const row of sizes) {
+    if (bytes > BYTES_A_STEP) break;
+    if (types.includes(row.type as EntryType)) bytes += row.bytes;
+    [through, passed] = [row.seq, passed + 1];
+  }
+  const wanted = matching({ room, after, limit: passed }, after, through).where("type", "in", types);
+  const rows = bytes > 0 ? await store.all(wanted.selectAll()) : [];
+  const isLast = passed === sizes.length && passed < ROWS_A_STEP;
+  return { entries: rows.map(entryFrom), passed, bytes, next: isLast ? null : through };
 }
 
 export interface EntryPage {
