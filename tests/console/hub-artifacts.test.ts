@@ -1,7 +1,9 @@
 import { validateHeaderValue } from "node:http";
 import fc from "fast-check";
 import { expect, test } from "vitest";
+import { abridgeArtifacts } from "../../src/a2a/abridge.ts";
 import { dispositionOf } from "../../src/hub/endpoints/api/attachment.ts";
+import { fileNameOf } from "../../src/hub/endpoints/api/file-name.ts";
 import { serve } from "../support/agents.ts";
 import { inChromium, launchChromium } from "../support/browser.ts";
 import { CAST, testHub } from "../support/hub.ts";
@@ -111,10 +113,113 @@ test("only those who may read the entry download from it", async () => {
 
 test("an artifact too large for its entry comes from the task, without any token in it", async () => {
   const { content, get } = await relayed([...LARGE, ` ${other}`]);
-  expect(content.artifacts).toEqual([{ artifactId: "out", parts: [] }]);
+  expect(content.artifacts).toMatchObject([{ artifactId: "out", parts: [], partCount: 3 }]);
   expect((await get("0")).text).toBe(`${LARGE.join("")} [token]`);
   expect((await get("1")).status).toBe(404);
 });
+
+test("each part is a download of its own, whether the entry or only the task has it", async () => {
+  const image = { raw: Buffer.alloc(2_000_000, 7).toString("base64"), mediaType: "image/png" };
+  const log = { text: `${'"\u0001\\'.repeat(300_000)} ${other}`, filename: "run.log" };
+  const { content, get } = await relayed([image, { data: { ok: true } }, log]);
+  const [{ preview }] = content.artifacts;
+  expect(preview).toMatchObject([{ mediaType: "image/png", omitted: true }, { data: { ok: true } }, { omitted: true }]);
+  expect([preview[2].text.length > 1_000, log.text.startsWith(preview[2].text)]).toEqual([true, true]);
+  const [first, second, third] = [await get("0?part=0"), await get("0?part=1"), await get("0?part=2")];
+  expect([first.name, first.bytes.length, second.text]).toEqual(["artifact.png", 2_000_000, '{"ok":true}']);
+  expect([third.name, third.text === log.text.replace(other, "[token]")]).toEqual(["run.log", true]);
+  expect((await get("0?part=3")).status).toBe(404);
+});
+
+test("artifacts that the entry only counts come from the task", async () => {
+  const artifacts = Array.from({ length: 1_002 }, (_, nth) => ({
+    artifactId: `${nth}`,
+    parts: [{ text: `${nth}`.padEnd(600) }],
+  }));
+  agent.next = agent.job(undefined, {
+    any: (call) =>
+      call.answer({ task: { id: "t", contextId: "c", status: { state: "TASK_STATE_COMPLETED" }, artifacts } }),
+  });
+  const { content, get } = await endingIn(
+    (await hub.api(user, "POST", "tasks", { agent: "mock", text: "Write" })).body.room,
+  );
+  expect([content.artifacts.length, content.artifactCount]).toEqual([1_000, 1_002]);
+  expect([(await get("1001")).text.trim(), (await get("1002")).status]).toEqual(["1001", 404]);
+});
+
+test("a request, progress and a question are whole in their entries, or else in a download", async () => {
+  const [long, huge] = [30_000, 600_000].map((length) => `${"q".repeat(length)} end`);
+  const job = agent.job((task) => task.status("working", long));
+  const response = await fetch(`${hub.url}/agents/mock/`, {
+    method: "POST",
+    headers: { authorization: `Bearer ${user}`, "content-type": "application/json", "a2a-version": "1.0" },
+    body: JSON.stringify({
+      ...{ jsonrpc: "2.0", id: 1, method: "SendMessage" },
+      params: { message: job.message({ parts: [{ text: huge }] }), configuration: { returnImmediately: true } },
+    }),
+  });
+  const room = (await response.json()).result.task.metadata["legate/room"];
+  const all = async (wanted) => (await hub.entries(room)).filter(({ type }) => type === wanted);
+  await expect.poll(() => all("task.progress")).toHaveLength(1);
+  job.task.snapshot.status = {
+    state: "TASK_STATE_WORKING",
+    message: { messageId: "m", role: "ROLE_AGENT", parts: [{ data: { done: 1 } }] },
+  };
+  const { id: taskId, contextId, status } = job.task.snapshot;
+  job.task.emit({ statusUpdate: { taskId, contextId, status } });
+  await expect.poll(() => all("task.progress")).toHaveLength(2);
+  job.task.status("input-required", huge);
+  await expect.poll(() => all("question.asked")).toHaveLength(1);
+
+  expect((await all("task.progress")).map(({ content }) => content)).toEqual([
+    { text: long },
+    { parts: [{ data: { done: 1 } }] },
+  ]);
+  const [[opened], [started], [asked]] = await Promise.all(
+    ["delegation.opened", "task.started", "question.asked"].map(all),
+  );
+  for (const cut of [opened.content.intent, asked.content.text])
+    expect(cut).toMatch(/q… \[cut here: the text goes on\]$/);
+  for (const { id } of [started, asked]) {
+    const get = (token) =>
+      fetch(`${hub.url}/api/v1/rooms/${room}/entries/${id}/message`, { headers: { authorization: `Bearer ${token}` } });
+    expect([(await (await get(user)).text()) === huge, (await get(other)).status]).toEqual([true, 404]);
+  }
+});
+
+test("abridged artifacts fit their limit, and whatever they lack is marked", () => {
+  const text = fc
+    .tuple(fc.constantFrom("a", "é", "\0", "😀"), fc.nat(3_000))
+    .map(([unit, count]) => unit.repeat(count));
+  const part = fc.oneof(fc.record({ text }), fc.record({ data: text }), fc.record({ url: text, filename: text }));
+  const artifact = fc.record({ artifactId: fc.string(), parts: fc.array(part, { minLength: 1, maxLength: 5 }) });
+  fc.assert(
+    fc.property(fc.array(artifact), fc.integer({ min: 100, max: 30_000 }), (given, bytes) => {
+      const { artifacts, artifactCount = artifacts.length } = abridgeArtifacts(given, bytes);
+      expect([Buffer.byteLength(JSON.stringify(artifacts)) <= bytes + 1, artifactCount]).toEqual([true, given.length]);
+      for (const [nth, { parts, preview, partCount }] of artifacts.entries()) {
+        const whole = given[nth].parts;
+        expect(preview ? partCount : parts).toEqual(preview ? whole.length : whole);
+        for (const [place, { omitted, ...kept }] of (preview ?? []).entries())
+          if (!omitted) expect(kept).toEqual(whole[place]);
+          else if (kept.text) expect(kept.text.isWellFormed() && whole[place].text.startsWith(kept.text)).toBe(true);
+      }
+    }),
+  );
+});
+
+test.each([
+  [{ name: "chart", mediaType: "image/jpeg" }, "chart.jpg"],
+  [{ name: "Report v1.2", mediaType: "text/Markdown; charset=utf-8" }, "Report v1.2.md"],
+  [{ name: "Report v1.2" }, "Report v1.2.txt"],
+  [{ name: "example.com", mediaType: "text/csv" }, "example.com.csv"],
+  [{ name: "photo.jpeg", mediaType: "image/jpeg" }, "photo.jpeg"],
+  [{ name: "main.py", mediaType: "text/plain" }, "main.py"],
+  [{ name: "x", filename: "song", mediaType: "audio/mpeg" }, "song.mp3"],
+  [{ name: "x", filename: "a.tar.gz", mediaType: "application/pdf" }, "a.tar.gz"],
+  [{ name: "x", mediaType: "application/vnd.unknown+json" }, "x.json"],
+  [{ name: "x", mediaType: "constructor" }, "x.txt"],
+])("%j is named %s", (given, name) => expect(fileNameOf(given, "txt")).toBe(name));
 
 test("a report that names another's task gets none of it", async () => {
   const { data } = await relayed(LARGE);

@@ -83,7 +83,7 @@ onEachDatabase("large parts", (engine) => {
       task.status("completed", "word ".repeat(20_000));
     });
     const [{ content }] = await hub.entriesOf((await user.send(job.message())).result.task, "task.ended");
-    expect(content).toMatchObject({ text: "word ".repeat(20_000).slice(0, 16_384), artifacts: [{ parts }] });
+    expect(content).toMatchObject({ text: "word ".repeat(20_000), artifacts: [{ parts }] });
   });
 
   test("a message that would pass the limit is refused, and a small turn reads no file", async () => {

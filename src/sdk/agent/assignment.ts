@@ -1,8 +1,10 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import { abridgeArtifacts, MAX_REPORTED_TEXT } from "../../a2a/abridge.ts";
 import { A2AError } from "../../a2a/errors.ts";
 import { INTENT_KEY } from "../../a2a/extension.ts";
 import { type Artifact, type Message, stateName, type TaskState } from "../../a2a/model.ts";
 import { type DelegationClaims, digest } from "../../authority/claims.ts";
+import { cutText } from "../../authority/cut-text.ts";
 import { type Backoff, backoffMs } from "../../net/backoff.ts";
 import { isTransient, LegateError } from "../error.ts";
 import type { Access } from "../guard/verifier.ts";
@@ -11,13 +13,13 @@ import { untilAnswered, untilSettled } from "../polling.ts";
 import type { Leases } from "./leases.ts";
 
 /**
- * @limit Library and CLI: In an agent's reports to the room, text is cut to {MAX_TEXT} characters, and artifacts past
- * {MAX_REPORTED_BYTES} are only named. When {MAX_WAITING_REPORTS} reports are waiting, further progress reaches only
- * the caller.
+ * @limit Library and CLI: In an agent's reports to the room, longer text than the hub takes is cut with a notice, and
+ * artifacts past {MAX_REPORTED_BYTES} are only previewed. The caller gets all of both. When {MAX_WAITING_REPORTS}
+ * reports are waiting, further progress reaches only the caller.
  */
-const MAX_TEXT = 16_384;
 const MAX_REPORTED_BYTES = 512 * 1024;
 const MAX_WAITING_REPORTS = 100;
+const NOT_TAKEN = "The hub refused the report of this result, so only the caller has it.";
 /** How often an outcome is sent again once the agent has closed. Until then there is no limit. */
 const END_RETRIES = 25;
 const END_BACKOFF: Backoff = { firstMs: 500, maxMs: 30_000 };
@@ -94,14 +96,14 @@ export class Assignment {
   progress(text: string): void {
     if (this.relayed || this.#waiting >= MAX_WAITING_REPORTS) return;
     this.#waiting++;
-    const report = { event: "progress", text: text.slice(0, MAX_TEXT) };
+    const report = { event: "progress", text: cutText(text, MAX_REPORTED_TEXT) };
     this.#reports = this.#reports.then(() => this.#report(report).catch(() => {})).finally(() => this.#waiting--);
   }
 
   /** Puts a direct call's question to the room, waiting for a hub that is away. A repeat replaces the first. */
   async ask(asked: { text: string; schema?: object; to?: string }, signal: AbortSignal): Promise<OpenQuestion> {
     const link = this.#link;
-    const body = { ...asked, text: asked.text.slice(0, MAX_TEXT) || "?" };
+    const body = { ...asked, text: cutText(asked.text, MAX_REPORTED_TEXT) || "?" };
     const path = `delegations/${this.access.delegation}/questions`;
     const { id } = await untilAnswered(() => link.api<{ id: string }>("POST", path, body), signal, isTransient);
     return {
@@ -128,16 +130,19 @@ export class Assignment {
   async end(state: TaskState, text: string | undefined, artifacts: Artifact[] = []): Promise<void> {
     if (this.relayed) return;
     const fits = Buffer.byteLength(JSON.stringify(artifacts)) <= MAX_REPORTED_BYTES;
-    const reported = fits
-      ? artifacts
-      : artifacts.slice(0, 100).map(({ artifactId, name }) => ({ artifactId, name, parts: [] }));
-    const report = { event: "ended", state: stateName(state), text: text?.slice(0, MAX_TEXT), artifacts: reported };
+    const reported = fits ? { artifacts } : abridgeArtifacts(artifacts, MAX_REPORTED_BYTES);
+    const report = {
+      event: "ended",
+      state: stateName(state),
+      text: text && cutText(text, MAX_REPORTED_TEXT),
+      ...reported,
+    };
     const attempt = (): Promise<boolean> =>
       this.#report(report)
         // What a skill returned must not keep its delegation open.
         .catch((error: LegateError) => {
           if (error.status !== 400 && error.status !== 413) throw error;
-          return this.#report({ event: report.event, state: report.state });
+          return this.#report({ event: report.event, state: report.state, text: NOT_TAKEN });
         })
         .then(
           () => true,

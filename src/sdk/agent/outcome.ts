@@ -1,3 +1,4 @@
+import { cutText } from "../../authority/cut-text.ts";
 import { STEP_LIMITS } from "../../authority/steps.ts";
 import { LegateError } from "../error.ts";
 
@@ -7,7 +8,7 @@ const KEPT = ["name", "code", "status", "delegation", "retryAfter", "unit", "lim
 const MAX_MESSAGE = 16_384;
 
 export function failed(thrown: unknown): string {
-  const message = (thrown instanceof Error ? thrown.message : String(thrown)).slice(0, MAX_MESSAGE);
+  const message = cutText(thrown instanceof Error ? thrown.message : String(thrown), MAX_MESSAGE);
   const members = KEPT.map((key) => [key, Object(thrown)[key]]);
   const kept = members.filter(([, value]) => typeof value === "string" || typeof value === "number");
   return JSON.stringify({ error: { ...Object.fromEntries(kept), message } });

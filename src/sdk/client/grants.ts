@@ -1,7 +1,9 @@
 import { randomBytes, randomUUID } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
 import { decodeJwt } from "jose";
+import { MAX_REPORTED_TEXT } from "../../a2a/abridge.ts";
 import { digest } from "../../authority/claims.ts";
+import { cutText } from "../../authority/cut-text.ts";
 import { writeExact } from "../../authority/exact-json.ts";
 import { readBalance, reportUsage } from "../agent/budget.ts";
 import { type Authority, authorityOf, type TaskContext } from "../agent/context.ts";
@@ -13,7 +15,6 @@ import { budgetOf } from "./route.ts";
 
 /** @limit Library and CLI: While the hub is away, starting or closing a run is tried {ATTEMPTS} times. */
 const ATTEMPTS = 12;
-const MAX_TEXT = 16_384;
 
 interface Terms {
   /** Default: all that the user and the agent have in common or, for a run, all that was granted. */
@@ -168,7 +169,7 @@ async function run<Result>(link: HubLink, grant: Grant, job: Job<Result>, option
       reportUsage: (usage) => reportUsage(link, delegation, usage),
     });
   } catch (error) {
-    const text = (error instanceof Error ? error.message : String(error)).slice(0, MAX_TEXT);
+    const text = cutText(error instanceof Error ? error.message : String(error), MAX_REPORTED_TEXT);
     outcome = { state: signal.aborted ? "canceled" : "failed", text };
     throw error;
   } finally {

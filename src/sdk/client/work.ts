@@ -1,6 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { SKILL_KEY } from "../../a2a/extension.ts";
 import { type Message, type Part, type SendResult, stateName, textOf } from "../../a2a/model.ts";
+import { cutText } from "../../authority/cut-text.ts";
 import { writeExact } from "../../authority/exact-json.ts";
 import { LegateError } from "../error.ts";
 
@@ -37,7 +38,7 @@ export function messageFor(work: Work): Message {
 
 /** A handoff's wording for the record, when the caller gives none. */
 export function wordingOf(skill: string, input: object | string): string {
-  return (typeof input === "string" ? input : `${skill} ${writeExact(input)}`).slice(0, MAX_WORDING);
+  return cutText(typeof input === "string" ? input : `${skill} ${writeExact(input)}`, MAX_WORDING);
 }
 
 /** The data of the last artifact, or its text. Throws unless the work was completed. */

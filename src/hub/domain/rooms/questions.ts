@@ -19,6 +19,8 @@ export const questionTopic = (id: string): string => `question:${id}`;
 
 export interface Asked {
   text: string;
+  /** What else its entry holds of the message that asks, such as its parts. */
+  message?: object;
   /** The JSON Schema of the answer. */
   schema?: Record<string, unknown>;
   /** A person in the room. Default: the delegator. */
@@ -89,7 +91,7 @@ export async function askQuestion(
   batch: Batch,
   place: Place,
   source: "hub" | "reported",
-  { text, schema, to, aside }: Asked,
+  { text, message, schema, to, aside }: Asked,
 ): Promise<Question> {
   await withdrawQuestion(batch, place.delegation, { aside: aside ? 1 : 0 });
   const id = uuid();
@@ -102,7 +104,7 @@ export async function askQuestion(
     target,
     ...place,
     data: { question: id },
-    content: { text, schema },
+    content: { ...message, text, schema },
   });
   const question: Question = {
     id,
@@ -196,6 +198,7 @@ export const questionView = z
     chain: z.array(z.string()).describe("The one who asks is last"),
     to: z.string(),
     text: z.string(),
+    parts: z.array(z.unknown()).optional().describe("The A2A parts of a question that is more than plain text"),
     schema: z.record(z.string(), z.unknown()).nullable(),
     answer: z.unknown(),
     answeredBy: z.string().nullable(),
@@ -225,6 +228,7 @@ export async function describeQuestion(
     chain: JSON.parse(question.chain),
     to: question.to_id,
     text: (asked?.content?.text as string) ?? "",
+    parts: (asked?.content?.parts ?? asked?.content?.preview) as unknown[] | undefined,
     schema: (asked?.content?.schema as Record<string, unknown>) ?? null,
     answer: answered?.content?.answer ?? null,
     answeredBy: (answered?.data.by as string) ?? null,

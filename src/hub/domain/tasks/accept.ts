@@ -16,7 +16,6 @@ import {
   answerIn,
   isSettled,
   type Message,
-  type Part,
   type SendRequest,
   type StreamEvent,
   type Task,
@@ -45,12 +44,13 @@ import { updateFederated } from "../federation/federated.ts";
 import { openQuestion, recordAnswer, whyNotAnswerable } from "../rooms/questions.ts";
 import type { Services, Uses } from "../services.ts";
 import { announceRepeats, isResumable, markResumable } from "./attempts.ts";
+import { type MessageContent, requestContent } from "./entry-content.ts";
 import { addEvents, statusOf } from "./events.ts";
 import { recordStep } from "./lifecycle.ts";
 import { callersOwn, handoffIn, type RemoteIds, remoteIdsFor, requestFor } from "./messages.ts";
 import { bytesApart, type Contents, claimParts, dropLoose, isSlow, storeParts, stubsFor } from "./parts.ts";
 import { addPushConfig } from "./push-configs.ts";
-import { MAX_EXCERPT_BYTES, recordMessage, type SettledTask } from "./record.ts";
+import { recordMessage, type SettledTask } from "./record.ts";
 import { INITIAL, isAwaitingApproval, isUndelivered, transition } from "./relay-state.ts";
 import type { Relays } from "./relays.ts";
 import { earlierOpening, earlierRequest, insertRequest, type RetryKey, retryKey } from "./retries.ts";
@@ -96,7 +96,7 @@ interface Prepared {
   message: Message;
   contents: Contents;
   /** The parts, if an entry can hold them. */
-  excerpt: Part[] | undefined;
+  excerpt: MessageContent;
 }
 
 function prepare(given: Message): Prepared {
@@ -106,7 +106,7 @@ function prepare(given: Message): Prepared {
     task: given.taskId ?? uuid(),
     message: contents.size > 0 ? { ...given, parts } : given,
     contents,
-    excerpt: bytesApart(parts) > MAX_EXCERPT_BYTES ? undefined : excerpt(given.parts),
+    excerpt: requestContent(given.parts, parts),
   };
 }
 
@@ -475,7 +475,8 @@ async function storeTurn(
     batch,
     approval || agent.idempotent || resumable ? added : { ...added, outgoing: null },
   );
-  const row = await recordMessage(batch, delegation, added, caller.authority.principal, excerpt);
+  const recorded = excerpt.preview ? { ...excerpt, event: before.last_event + 1 } : excerpt;
+  const row = await recordMessage(batch, delegation, added, caller.authority.principal, recorded);
   // The relay before is fenced off, along with whatever the agent was just telling it.
   if (!isFirst && (!isSettled(before.state) || cutsStream(before))) {
     const text = "a message was sent while the agent was at work";

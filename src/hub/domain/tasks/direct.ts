@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { MAX_REPORTED_TEXT } from "../../../a2a/abridge.ts";
 import { ownLease } from "../../platform/cluster/lease.ts";
 import type { Job } from "../../platform/cluster/scheduler.ts";
 import { text } from "../../platform/config/fields.ts";
@@ -9,6 +10,7 @@ import { enforce } from "../access/authorize.ts";
 import type { Caller } from "../access/caller.ts";
 import { type Delegation, extendLeases, findDelegation, lapsed, setTask } from "../delegation/delegations.ts";
 import type { Uses } from "../services.ts";
+import { textTypeOf } from "./entry-content.ts";
 import { asDelegate, endTask, isDirect, recordStep, reportedBy } from "./lifecycle.ts";
 import { OUTCOME_UNKNOWN } from "./tasks.ts";
 
@@ -27,13 +29,14 @@ export const taskReport = z.discriminatedUnion("event", [
     skill: text(128).optional(),
     lease: leaseSeconds.optional(),
   }),
-  z.strictObject({ event: z.literal("progress"), task: text(128), text: z.string().max(16_384) }),
+  z.strictObject({ event: z.literal("progress"), task: text(128), text: z.string().max(MAX_REPORTED_TEXT) }),
   z.strictObject({
     event: z.literal("ended"),
     task: text(128),
     state: z.enum(["completed", "failed", "canceled", "rejected"]),
-    text: z.string().max(16_384).optional(),
+    text: z.string().max(MAX_REPORTED_TEXT).optional(),
     artifacts: z.array(z.unknown()).optional(),
+    artifactCount: z.int().min(1).optional().describe("How many artifacts there are, if `artifacts` lacks some"),
   }),
 ]);
 
@@ -74,11 +77,13 @@ export async function recordReport(batch: Batch, delegation: Delegation, report:
     await setTask(batch, delegation, task, report.lease ? report.lease * 1000 : null);
     await recordStep(batch, delegation, "started", { ...witness, data: { task, skill: report.skill ?? null } });
   } else if (report.event === "progress") {
-    await recordStep(batch, delegation, "progress", { ...witness, data: { task }, content: { text: report.text } });
+    const content = { text: report.text, textType: await textTypeOf(batch, delegation) };
+    await recordStep(batch, delegation, "progress", { ...witness, data: { task }, content });
   } else if (!(await hasEnded(batch, delegation))) {
-    const { state, text, artifacts } = report;
+    const { state, text, artifacts, artifactCount } = report;
+    const textType = await textTypeOf(batch, delegation);
     // A late report must not bring words back to a tree that was erased.
-    const content = delegation.intentDigest === "" ? null : { text, artifacts };
+    const content = delegation.intentDigest === "" ? null : { text, artifacts, artifactCount, textType };
     await endTask(batch, delegation, witness, { task, state, content, closedBy: delegation.to });
   }
 }

@@ -15,6 +15,7 @@ import {
 } from "../../../a2a/extension.ts";
 import { type Message, type Metadata, type SendRequest, textOf } from "../../../a2a/model.ts";
 import { type Budget, readBudget } from "../../../authority/budget.ts";
+import { cutText } from "../../../authority/cut-text.ts";
 import { writeExact } from "../../../authority/exact-json.ts";
 import { isForeign } from "../../../authority/ids.ts";
 import { scopesFault, splitScopes } from "../../../authority/scope.ts";
@@ -63,8 +64,7 @@ function wordingOf(message: Message): string {
     message.parts.flatMap((part) => (part.data === undefined ? [] : writeExact(part.data))).join("\n");
   const given = message.metadata?.[WORDING_KEY] ?? undefined;
   if (given !== undefined && typeof given !== "string") throw wrong(WORDING_KEY, "must be text");
-  return redact(given || textOf(message) || data())
-    .slice(0, MAX_INTENT_LENGTH)
+  return cutText(redact(given || textOf(message) || data()), MAX_INTENT_LENGTH)
     .replaceAll("\0", "\uFFFD")
     .toWellFormed();
 }

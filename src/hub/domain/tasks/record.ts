@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import type { ListedArtifacts } from "../../../a2a/abridge.ts";
 import { FROM_KEY, NOT_RUN_KEY, SCHEMA_KEY, TO_KEY } from "../../../a2a/extension.ts";
 import type { Fold } from "../../../a2a/fold.ts";
 import {
@@ -6,7 +7,6 @@ import {
   isTerminal,
   type Message,
   type Metadata,
-  type Part,
   type StreamEvent,
   stateName,
   textOf,
@@ -14,7 +14,7 @@ import {
 import { writeExact } from "../../../authority/exact-json.ts";
 import { ID_PATTERN, isForeign } from "../../../authority/ids.ts";
 import { isObject } from "../../../net/json.ts";
-import { excerpt, MAX_EXCERPT } from "../../platform/journal/append.ts";
+import { excerpt } from "../../platform/journal/append.ts";
 import type { Entry } from "../../platform/journal/entry.ts";
 import { readEntry } from "../../platform/journal/read.ts";
 import { redact, redactSaid } from "../../platform/journal/redact.ts";
@@ -25,29 +25,20 @@ import { unendedFrom } from "../delegation/end.ts";
 import { type Asked, withdrawQuestion } from "../rooms/questions.ts";
 import type { Uses } from "../services.ts";
 import { isResumable } from "./attempts.ts";
-import { filledWithin } from "./contents.ts";
+import { artifactsContent, filledForEntry, type MessageContent, messageContent, textTypeOf } from "./entry-content.ts";
 import { addEvents, foldOf, statusOf } from "./events.ts";
 import { askForInput, endTask, recordStep } from "./lifecycle.ts";
-import { bytesApart, type Contents, claimParts, type StoredPart, storeParts } from "./parts.ts";
+import { bytesApart, type Contents, claimParts, storeParts } from "./parts.ts";
 import { isAwaitingApproval, type RelayEvent, transition } from "./relay-state.ts";
 import { type Answer, answerOf, isAtRest, OUTCOME_UNKNOWN, readTask, saveTask, type TaskRow } from "./tasks.ts";
 
 /** How a gateway task's changes reach the store and the journal. */
-
-/**
- * @limit Rooms and the journal: The text of an agent's status or question is cut to {MAX_TEXT} characters in the
- * journal.
- */
-const MAX_TEXT = 16_384;
 
 /** The answer to a follow-up whose task ended before its approval was settled. */
 export const OVERTAKEN = {
   reason: "UNSUPPORTED_OPERATION",
   message: "the message was not sent: the task ended while it was waiting for approval",
 } as const;
-
-/** A character takes up to three bytes, so large parts with more than this cannot fit in an entry. */
-export const MAX_EXCERPT_BYTES = 3 * MAX_EXCERPT;
 
 const isOver = ({ state, relay }: TaskRow): boolean => isTerminal(state) || relay === "done";
 const sentAs = ({ turn }: TaskRow): "started" | "continued" => (turn === 1 ? "started" : "continued");
@@ -58,14 +49,14 @@ export async function recordMessage(
   delegation: Delegation,
   row: TaskRow,
   actor: string,
-  parts: Part[] | undefined,
+  content: MessageContent,
 ): Promise<TaskRow> {
   const waits = isAwaitingApproval(row);
   const seq = await recordStep(batch, delegation, waits ? "requested" : sentAs(row), {
     actor,
     target: row.agent_id,
     data: row.turn === 1 ? { task: row.id, skill: delegation.skill } : { task: row.id },
-    content: { parts },
+    content,
   });
   return waits ? saveTask(batch, { ...row, request_seq: seq }) : row;
 }
@@ -93,15 +84,12 @@ async function settleRequest(
   return { ...row, request_seq: null };
 }
 
-/** Masked before it is cut, or half a secret would be left. */
-const wordsOf = (message: Message | undefined, agent: string): string | undefined =>
-  redact(textOf(message), agent).slice(0, MAX_TEXT) || undefined;
-
 /** Any agent's input-required is a question in the room. */
-function questionIn({ to: agent }: Delegation, message: Message | undefined, text: string | undefined): Asked {
+function questionIn({ to: agent }: Delegation, message: Message | undefined, said: MessageContent | undefined): Asked {
   const { [SCHEMA_KEY]: schema, [TO_KEY]: to } = message?.metadata ?? {};
   return {
-    text: text ?? "The agent needs more input.",
+    text: said?.text ?? "The agent needs more input.",
+    message: said,
     schema: isObject(schema) ? excerpt(redactSaid(agent, schema)) : undefined,
     // A name from another hub is nobody here.
     to: typeof to === "string" && ID_PATTERN.test(to) && !isForeign(agent) ? to : undefined,
@@ -113,12 +101,12 @@ async function isNews(
   batch: Batch,
   before: TaskRow,
   state: TaskRow["state"],
-  text: string | undefined,
+  said: MessageContent | undefined,
 ): Promise<boolean> {
   const waited = before.state === "TASK_STATE_AUTH_REQUIRED";
-  if (text === undefined) return state !== before.state && (waited || state !== "TASK_STATE_WORKING");
-  if (!waited || state !== before.state) return true;
-  return wordsOf((await statusOf(batch, before)).message, before.agent_id) !== text;
+  if (said === undefined) return state !== before.state && (waited || state !== "TASK_STATE_WORKING");
+  if (!waited || state !== before.state || said.parts || said.preview) return true;
+  return redact(textOf((await statusOf(batch, before)).message), before.agent_id) !== said.text;
 }
 
 /** Adds the hub's own word to a result, which is a task or else the agent's direct reply. */
@@ -146,27 +134,25 @@ interface Update {
 interface Known {
   /** The task with the update's events. */
   fold?: Fold;
-  /** For the entry of its end: whole, or else only named. */
-  artifacts?: Artifact[];
-  /** The words of its last status, where they are in a large part. */
-  text?: string;
+  /** For the entry of its end. */
+  artifacts?: ListedArtifacts;
+  /** Its last status message, if that has large parts, with what an entry can hold of them. */
+  message?: Message;
 }
 
-const namesOf = (artifacts: Artifact[]): Artifact[] =>
-  artifacts.slice(0, 100).map(({ artifactId, name }) => ({ artifactId, name, parts: [] }));
 const artifactsOf = (fold: Fold): Artifact[] => fold.view({ historyLength: 0 }).artifacts ?? [];
 const lastStatusIn = (events: StreamEvent[]) => events.findLast((event) => event.statusUpdate)?.statusUpdate?.status;
 
 /** Of the statuses in one write, the last is journaled. A wait or the end must not hide the progress that led to it. */
-function overtakenProgress(events: StreamEvent[], agent: string): string | undefined {
-  const statuses = events.flatMap(({ statusUpdate }) => statusUpdate?.status ?? []);
-  const progress = statuses.findLast(
-    ({ state, message }) => state === "TASK_STATE_WORKING" && message && message.metadata?.[FROM_KEY] !== "hub",
-  );
-  return progress === statuses.at(-1) ? undefined : wordsOf(progress?.message, agent);
+function overtakenProgress(events: StreamEvent[]): number {
+  const place = events.findLastIndex(({ statusUpdate }) => {
+    const { state, message } = statusUpdate?.status ?? {};
+    return state === "TASK_STATE_WORKING" && message && message.metadata?.[FROM_KEY] !== "hub";
+  });
+  return place === events.findLastIndex((event) => event.statusUpdate) ? -1 : place;
 }
 
-const isLargeText = ({ stub }: StoredPart): boolean => stub?.field === "text";
+const hasLargeParts = (message: Message | undefined): message is Message => bytesApart(message?.parts ?? []) > 0;
 const ends = ({ events, relayEvents }: Update): boolean =>
   events.some(({ statusUpdate }) => statusUpdate && isTerminal(statusUpdate.status.state)) ||
   relayEvents.some(({ type }) => type === "ended");
@@ -188,7 +174,14 @@ export async function advance(
   if (completion && notRun?.length) row = withMetadata(row, completion, known.fold, { [NOT_RUN_KEY]: notRun });
   row = await addEvents(batch, row, events);
   const status = lastStatusIn(events);
-  const text = known.text ?? wordsOf(status?.message, row.agent_id);
+  const textType = await textTypeOf(batch, delegation);
+  const saidIn = (place: number, message = events[place]?.statusUpdate?.status.message) =>
+    messageContent(row.agent_id, message, stored.last_event + place + 1, textType);
+  const said = saidIn(
+    events.findLastIndex((event) => event.statusUpdate),
+    known.message,
+  );
+  const text = said?.text;
   const request = row.request_seq ?? undefined;
   // The sender of a follow-up must not take the task's result for the answer to it.
   const overtaken = isAwaitingApproval(row) && isOver(row);
@@ -205,12 +198,12 @@ export async function advance(
   const witness = { actor: byHub ? undefined : delegation.to };
   const data = { task: row.id, state: stateName(row.state) };
 
-  const progress = request === undefined && overtakenProgress(events, row.agent_id);
+  const progress = request === undefined && saidIn(overtakenProgress(events));
   if (progress)
     await recordStep(batch, delegation, "progress", {
       actor: delegation.to,
       data: { task: row.id, state: "working" },
-      content: { text: progress },
+      content: progress,
     });
 
   if (isOver(row)) {
@@ -221,17 +214,17 @@ export async function advance(
     await endTask(batch, delegation, witness, {
       ...data,
       outcome: isUnknown ? "unknown" : undefined,
-      content: { text, artifacts: redactSaid(row.agent_id, known.artifacts ?? []) },
+      content: Object.assign({}, said, known.artifacts ?? { artifacts: [] }, { textType }),
       notRun,
       neverStarted: request !== undefined && row.turn === 1,
     });
     if (row.relay !== "done") row = transition(row, { type: "ended" });
   } else if (status?.state === "TASK_STATE_INPUT_REQUIRED") {
-    await askForInput(batch, under(delegation), "input-required", questionIn(delegation, status.message, text));
+    await askForInput(batch, under(delegation), "input-required", questionIn(delegation, status.message, said));
   } else if (status) {
     if (stored.state === "TASK_STATE_INPUT_REQUIRED") await withdrawQuestion(batch, delegation.id, { aside: 0 });
-    if (request === undefined && (await isNews(batch, stored, row.state, text)))
-      await recordStep(batch, delegation, "progress", { ...witness, data, content: text ? { text } : null });
+    if (request === undefined && (await isNews(batch, stored, row.state, said)))
+      await recordStep(batch, delegation, "progress", { ...witness, data, content: said ?? null });
   }
   return saveTask(batch, row);
 }
@@ -335,12 +328,12 @@ export class Recorder {
 
   /** What the update needs, unless the store must be read or written first. */
   #atHand(update: Waiting): Known | undefined {
-    if (update.contents || lastStatusIn(update.events)?.message?.parts.some(isLargeText)) return undefined;
+    if (update.contents || hasLargeParts(lastStatusIn(update.events)?.message)) return undefined;
     const { fold } = this;
     if (!ends(update)) return { fold };
     const artifacts = fold && artifactsOf(fold);
     if (!artifacts || artifacts.some(({ parts }) => bytesApart(parts) > 0)) return undefined;
-    return { fold, artifacts: excerpt(artifacts) ?? namesOf(artifacts) };
+    return { fold, artifacts: artifactsContent(this.row.agent_id, artifacts) };
   }
 
   /** Stores the update's large parts and reads what it needs, outside its write. */
@@ -350,19 +343,15 @@ export class Recorder {
     if (update.contents) await storeParts(store, id, update.contents);
     const known: Known = {};
     const message = lastStatusIn(update.events)?.message;
-    if (message?.parts.some(isLargeText)) {
-      const parts = message.parts.filter((part) => part.text !== undefined || isLargeText(part));
-      known.text = wordsOf((await filledWithin(store, id, [{ ...message, parts }], Infinity))?.[0], agent_id);
-    }
+    if (hasLargeParts(message)) [known.message] = await filledForEntry(store, id, agent_id, [message]);
     if (!ends(update)) return known;
     if (!this.fold) {
       const fold = await foldOf(store, id, last_event);
       for (const event of [...update.events, ...(this.#waiting?.events ?? [])]) fold.apply(event);
       this.fold = fold;
     }
-    const artifacts = artifactsOf(this.fold);
-    const whole = await filledWithin(store, id, artifacts, MAX_EXCERPT_BYTES);
-    return { ...known, fold: this.fold, artifacts: (whole && excerpt(whole)) ?? namesOf(artifacts) };
+    const artifacts = await filledForEntry(store, id, agent_id, artifactsOf(this.fold));
+    return { ...known, fold: this.fold, artifacts: artifactsContent(agent_id, artifacts) };
   }
 
   #nextWrite(): Waiting {

@@ -1,128 +1,60 @@
+import type { FastifyReply } from "fastify";
 import { z } from "zod";
-import { parseExact, writeExact } from "../../../authority/exact-json.ts";
+import { writeExact } from "../../../authority/exact-json.ts";
 import type { Transfer } from "../../../net/body.ts";
-import { isObject } from "../../../net/json.ts";
 import { closeSignal } from "../../../net/sse.ts";
 import type { Caller } from "../../domain/access/caller.ts";
-import { enter } from "../../domain/rooms/rooms.ts";
 import type { Uses } from "../../domain/services.ts";
-import { filledWithin, MAX_FILLED_BYTES } from "../../domain/tasks/contents.ts";
-import { foldOf } from "../../domain/tasks/events.ts";
-import { bytesApart } from "../../domain/tasks/parts.ts";
-import { readTask } from "../../domain/tasks/tasks.ts";
-import { readEntry } from "../../platform/journal/read.ts";
-import { redactJson, redactSaid } from "../../platform/journal/redact.ts";
+import { fieldOf, findDownload, listIn, type Wanted } from "../../domain/tasks/downloads.ts";
 import { Allowance } from "../../platform/limits/bytes.ts";
 import { keyOf } from "../../platform/limits/key.ts";
-import { notFound, Problem } from "../../platform/problem.ts";
+import { Problem } from "../../platform/problem.ts";
 import { limitKeyOf } from "../http/admission.ts";
 import { type Attachment, sendAttachment } from "./attachment.ts";
+import { fileNameOf } from "./file-name.ts";
 import { type Api, idParams } from "./route.ts";
 
-/** A task's results as files. An agent that was called directly reports them in any shape that it likes. */
+/** An entry's message and artifacts as files. */
 
 const position = z.coerce.number().int().min(0);
-const artifactParams = idParams.extend({ entry: position, artifact: position });
 
-const fieldOf = (value: unknown, name: string): unknown => (isObject(value) ? value[name] : undefined);
-const listIn = (value: unknown, name: string): unknown[] => {
-  const list = fieldOf(value, name);
-  return Array.isArray(list) ? list : [];
-};
 const textIn = (value: unknown, name: string): string | undefined => {
   const text = fieldOf(value, name);
   return typeof text === "string" ? text : undefined;
 };
 
-const erased = (): Problem => new Problem("gone", "erased", "this task's results have been erased");
-
-const notReported = (): Problem =>
-  new Problem(
-    "not_found",
-    "not_reported",
-    "the agent was called directly and reported only this artifact's name; get it from the caller, or call through the gateway",
-  );
-
-async function findArtifact(
-  { store }: Uses<"store">,
-  caller: Caller,
-  params: z.output<typeof artifactParams>,
-  admit: (bytes: number) => Promise<void>,
-): Promise<unknown> {
-  const since = await enter(store, params.id, caller);
-  const entry = params.entry >= since ? await readEntry(store, params.entry) : undefined;
-  if (entry?.room !== params.id || entry.type !== "task.ended") throw notFound("artifact");
-  if (entry.erased) throw erased();
-  const listed = listIn(entry.content, "artifacts");
-  const isAbridged = listed.length > 0 && listed.every((artifact) => listIn(artifact, "parts").length === 0);
-  // The task that a reported entry names could be anyone's.
-  if (entry.source === "reported" || !isAbridged) {
-    if (params.artifact >= listed.length) throw notFound("artifact");
-    if (isAbridged && listed.every((artifact) => Array.isArray(fieldOf(artifact, "parts")))) throw notReported();
-    return listed[params.artifact];
-  }
-  const task = await readTask(store, entry.data.task as string);
-  // Retention has removed it.
-  if (!task) throw erased();
-  const { artifacts } = (await foldOf(store, task.id, task.last_event)).view({ historyLength: 0 });
-  if (!artifacts) throw erased();
-  if (params.artifact >= artifacts.length) throw notFound("artifact");
-  const wanted = artifacts.slice(params.artifact, params.artifact + 1);
-  const bytes = bytesApart(wanted.flatMap(({ parts }) => parts));
-  // Secrets are masked in the whole, so it cannot go out a piece at a time.
-  if (bytes > 0 && bytes <= MAX_FILLED_BYTES) await admit(bytes);
-  const [artifact] = (await filledWithin(store, task.id, wanted, MAX_FILLED_BYTES)) ?? [];
-  if (!artifact)
-    throw new Problem(
-      "unprocessable",
-      "content_too_large",
-      "the artifact is too large to download here; get its task at the gateway",
-    );
-  // The room is shown no more than an entry would have held.
-  return parseExact(redactJson(writeExact(redactSaid(task.agent_id, artifact))));
-}
-
-const asText = (name: string, text: string): Attachment => ({ name, extension: ".txt", bytes: Buffer.from(text) });
-const asJson = (name: string, value: unknown): Attachment => ({
-  name,
-  extension: ".json",
-  bytes: Buffer.from(writeExact(value)),
-});
-
-const nameOf = (artifact: unknown, part: unknown): string =>
-  textIn(part, "filename") || textIn(artifact, "name") || "artifact";
-
 /** Undefined for what is no part. */
-function fileOfPart(artifact: unknown, part: unknown): Attachment | undefined {
-  const name = nameOf(artifact, part);
+function fileOfPart(part: unknown, name: string, textType: string | undefined): Attachment | undefined {
+  const [filename, mediaType] = [textIn(part, "filename"), textIn(part, "mediaType")];
+  const file = (bytes: Buffer, type: string | undefined, fallback: string): Attachment => ({
+    name: fileNameOf({ filename, name, mediaType: type }, fallback),
+    extension: `.${fallback}`,
+    bytes,
+  });
   const [text, raw, data] = [textIn(part, "text"), textIn(part, "raw"), fieldOf(part, "data")];
-  if (text !== undefined) return asText(name, text);
+  if (text !== undefined) return file(Buffer.from(text), mediaType || textType, "txt");
   if (raw !== undefined)
-    return /^[\w+/-]*={0,2}$/.test(raw) ? { name, extension: ".bin", bytes: Buffer.from(raw, "base64") } : undefined;
+    return /^[\w+/-]*={0,2}$/.test(raw) ? file(Buffer.from(raw, "base64"), mediaType, "bin") : undefined;
   if (textIn(part, "url") !== undefined)
     throw new Problem("unprocessable", "url_part", "this part only names a URL, and the hub fetches none for an agent");
-  return data === undefined ? undefined : asJson(name, data);
+  return data === undefined ? undefined : file(Buffer.from(writeExact(data)), "application/json", "json");
 }
 
-function fileOfArtifact(artifact: unknown): Attachment {
-  const parts = listIn(artifact, "parts");
+/** A message's texts are lines. An artifact's are chunks of a stream, cut anywhere. */
+function fileOf(noun: "message" | "artifact", holder: unknown, textType: string | undefined): Attachment {
+  const [name, parts] = [textIn(holder, "name") || noun, listIn(holder, "parts")];
   const texts = parts.map((part) => textIn(part, "text"));
-  // A streamed text comes as many parts, cut anywhere.
-  if (parts.length > 1 && !texts.includes(undefined)) return asText(nameOf(artifact, parts[0]), texts.join(""));
-  const sole = parts.length === 1 ? fileOfPart(artifact, parts[0]) : undefined;
-  return sole ?? asJson(`${nameOf(artifact, undefined).replace(/\.json$/, "")}.json`, artifact);
+  const filenames = new Set(parts.flatMap((part) => textIn(part, "filename") || []));
+  const isOneText = parts.length > 1 && !texts.includes(undefined) && filenames.size <= 1;
+  const sole = isOneText ? [{ ...(parts[0] as object), text: texts.join(noun === "message" ? "\n" : "") }] : parts;
+  const file = sole.length === 1 ? fileOfPart(sole[0], name, textType) : undefined;
+  return (
+    file ?? { name: `${name.replace(/\.json$/, "")}.json`, extension: ".json", bytes: Buffer.from(writeExact(holder)) }
+  );
 }
 
-export function artifactRoutes(api: Api, context: Uses<"store" | "limits">): void {
-  const bytes = z.unknown().meta({ type: "string", format: "binary" });
-  const schema = {
-    tags: ["rooms"],
-    summary: "Download an artifact of a task.ended entry",
-    params: artifactParams,
-    response: { 200: { description: "An attachment", content: { "application/octet-stream": { schema: bytes } } } },
-  };
-  api.get("/rooms/:id/entries/:entry/artifacts/:artifact", { schema }, async ({ caller, params }, reply) => {
-    const { limits } = context;
+export function artifactRoutes(api: Api, { store, limits }: Uses<"store" | "limits">): void {
+  async function download(caller: Caller, wanted: Wanted, reply: FastifyReply): Promise<FastifyReply> {
     const [limitKey, closed] = [limitKeyOf(caller), closeSignal(reply.raw)];
     const allowance = new Allowance(limits.bytes, keyOf(limitKey));
     const transfer: Transfer = { bytes: 0, isOver: false, refuse: () => void reply.raw.destroy() };
@@ -132,7 +64,8 @@ export function artifactRoutes(api: Api, context: Uses<"store" | "limits">): voi
     }
     try {
       const admit = (bytes: number) => limits.admitBytes(allowance, limitKey, bytes, closed);
-      const file = fileOfArtifact(await findArtifact(context, caller, params, admit));
+      const { holder, textType } = await findDownload(store, caller, wanted, admit);
+      const file = fileOf(wanted.artifact === undefined ? "message" : "artifact", holder, textType);
       if (!allowance.isHeld) return sendAttachment(reply, file);
       limits.watchPace(limitKey, transfer, transfer.refuse);
       return sendAttachment(reply, file, transfer);
@@ -145,5 +78,31 @@ export function artifactRoutes(api: Api, context: Uses<"store" | "limits">): voi
       if (closed.aborted) free();
       else closed.addEventListener("abort", free);
     }
-  });
+  }
+
+  const bytes = z.unknown().meta({ type: "string", format: "binary" });
+  const params = idParams.extend({ entry: position });
+  const common = {
+    tags: ["rooms"],
+    querystring: z.object({ part: position.optional().describe("Only this part, counting from 0") }),
+    response: { 200: { description: "An attachment", content: { "application/octet-stream": { schema: bytes } } } },
+  };
+  api.get(
+    "/rooms/:id/entries/:entry/artifacts/:artifact",
+    {
+      schema: {
+        ...common,
+        summary: "Download an artifact of a task.ended entry",
+        params: params.extend({ artifact: position }),
+      },
+    },
+    ({ caller, params: { id: room, entry, artifact }, query }, reply) =>
+      download(caller, { room, entry, artifact, part: query.part }, reply),
+  );
+  api.get(
+    "/rooms/:id/entries/:entry/message",
+    { schema: { ...common, summary: "Download the whole message of an entry", params } },
+    ({ caller, params: { id: room, entry }, query }, reply) =>
+      download(caller, { room, entry, part: query.part }, reply),
+  );
 }

@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { MAX_REPORTED_TEXT } from "../../../a2a/abridge.ts";
 import type { Caller } from "../../domain/access/caller.ts";
 import {
   describeQuestion,
@@ -87,7 +88,7 @@ export function questionRoutes(api: Api, context: Services, relays: Relays): voi
   );
 
   const asked = z.strictObject({
-    text: z.string().min(1).max(16_384),
+    text: z.string().min(1).max(MAX_REPORTED_TEXT),
     schema: z.record(z.string(), z.unknown()).optional(),
     to: id.optional(),
   });

@@ -3,6 +3,7 @@ import { z } from "zod";
 import { BUDGET_KEY, ROOM_KEY, SCOPE_KEY, SHARE_KEY, SKILL_KEY } from "../../../a2a/extension.ts";
 import { isSettled, isTerminal, type Message, type Metadata, stateName, textOf } from "../../../a2a/model.ts";
 import { type Call, type Operation, perform, type ResultOf, refusalOf } from "../../../a2a/operations.ts";
+import { cutText } from "../../../authority/cut-text.ts";
 import { writeExact } from "../../../authority/exact-json.ts";
 import { MAX_ANY_ID } from "../../../authority/ids.ts";
 import { balanceOf } from "../../domain/budgets/balance.ts";
@@ -72,7 +73,7 @@ async function wordsOf({ context, caller, signal }: Invocation, id: string, mess
   const allowance = new Allowance(limits.bytes, keyOf(limitKey));
   if (bytes > 0) await limits.admitBytes(allowance, limitKey, bytes, signal);
   const said = await filledWithin(store, id, [{ ...message, parts }], Infinity).finally(() => allowance.free());
-  return textOf(said?.[0]).slice(0, MAX_RESULT_LENGTH);
+  return cutText(textOf(said?.[0]), MAX_RESULT_LENGTH);
 }
 
 /** The task as it stands after the wait. Its owner has been checked. */

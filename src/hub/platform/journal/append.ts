@@ -12,7 +12,7 @@ export type NewEntry = Pick<Entry, "type"> & Partial<Omit<Entry, "id" | "at" | "
 const entries = table("entries", { key: ["seq"] });
 
 /**
- * @limit Rooms and the journal: An entry leaves out a message's parts if they have more than {MAX_EXCERPT} characters.
+ * @limit Rooms and the journal: An entry holds a message, or a task's artifacts, whole up to {MAX_EXCERPT} characters.
  */
 export const MAX_EXCERPT = 512 * 1024;
 

@@ -1,3 +1,4 @@
+import { cutText } from "../../../../authority/cut-text.ts";
 import { isObject } from "../../../../net/json.ts";
 import { Problem } from "../../../platform/problem.ts";
 import type { Caller } from "../../access/caller.ts";
@@ -136,7 +137,8 @@ function sendCall(
       return new Problem("bad_upstream", "resource_refused", error.message);
     }
     const refusal = ungoverned(answer);
-    const text = refusal ?? failureIn(answer)?.slice(0, MAX_RECORDED_TEXT);
+    const failure = failureIn(answer);
+    const text = refusal ?? (failure && cutText(failure, MAX_RECORDED_TEXT));
     await record({ outcome: text === undefined ? "succeeded" : "failed", text });
     return refusal ? new Problem("unprocessable", "not_governed", `${refusal}, which the hub does not govern`) : answer;
   }
