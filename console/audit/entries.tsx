@@ -7,6 +7,7 @@ import { Json, Quoted } from "../content/quoted.tsx";
 import { asText, asTexts } from "../content/shapes.ts";
 import { visible } from "../content/visible.ts";
 import { Headline } from "../rooms/describe.tsx";
+import { RoomLink } from "../rooms/room-link.tsx";
 import { Chain, Chips } from "../ui/names.tsx";
 import { Facts } from "../ui/page.tsx";
 import { Empty, Loaded, More } from "../ui/states.tsx";
@@ -74,9 +75,9 @@ function Whole({ entry }: { entry: Entry }): ReactNode {
           Target: target && <Chips of={[target]} />,
           Room: room && (
             <>
-              <Link to={`/rooms/${room}`}>
+              <RoomLink room={room}>
                 <code>{room}</code>
-              </Link>
+              </RoomLink>
               <p>
                 <Link to={`/audit?room=${room}`}>Audit this room</Link>
               </p>
@@ -85,9 +86,9 @@ function Whole({ entry }: { entry: Entry }): ReactNode {
           Delegation:
             delegation &&
             (room ? (
-              <Link to={`/rooms/${room}?hop=${delegation}`}>
+              <RoomLink room={room} hop={delegation}>
                 <code>{delegation}</code>
-              </Link>
+              </RoomLink>
             ) : (
               <code>{delegation}</code>
             )),

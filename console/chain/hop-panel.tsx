@@ -12,6 +12,7 @@ import { Chain, Chips } from "../ui/names.tsx";
 import { Facts } from "../ui/page.tsx";
 import { Loaded, Refusal } from "../ui/states.tsx";
 import { duration, Exact, Relative, useNow } from "../ui/time.tsx";
+import { Who } from "../ui/who.tsx";
 import type { Balance } from "./balances.ts";
 import { Dependents } from "./dependents.tsx";
 import { firstWording } from "./federation.ts";
@@ -71,7 +72,7 @@ function Timing({ hop: { openedAt, startedAt, endedAt } }: { hop: Hop }): ReactN
   );
 }
 
-function Wording({ caption, text }: { caption: string; text: string }): ReactNode {
+function Wording({ caption, text }: { caption: ReactNode; text: string }): ReactNode {
   return (
     <Quoted caption={caption}>{text ? <Plain text={text} /> : <p className="soft">No words were given.</p>}</Quoted>
   );
@@ -103,7 +104,16 @@ export function HopPanel({ hop, balance, onClose }: { hop: Hop; balance?: Balanc
           <>
             <div className="wordings">
               <Wording caption={firstWording(hop.chain, "Original intent")} text={rootIntent} />
-              {parent !== null && <Wording caption={`This hop's wording, by ${from}`} text={intent} />}
+              {parent !== null && (
+                <Wording
+                  caption={
+                    <span>
+                      This hop's wording, by <Who id={from} />
+                    </span>
+                  }
+                  text={intent}
+                />
+              )}
             </div>
             <Facts
               of={{

@@ -16,7 +16,7 @@ import {
   useReactFlow,
   type Viewport,
 } from "@xyflow/react";
-import { Bot, Database, type LucideIcon, Maximize, Minus, Plus, UserRound, Waypoints } from "lucide-react";
+import { Bot, Database, LocateFixed, type LucideIcon, Maximize, Minus, Plus, UserRound, Waypoints } from "lucide-react";
 import {
   createContext,
   memo,
@@ -32,6 +32,7 @@ import {
 import { homeOf } from "../../src/authority/ids.ts";
 import { Badge, toneOf } from "../ui/badge.tsx";
 import { Empty } from "../ui/states.tsx";
+import { useName } from "../ui/who.tsx";
 import type { Balances } from "./balances.ts";
 import { layOut, NODE, type Placed } from "./layout.ts";
 import { Meters } from "./spending.tsx";
@@ -52,41 +53,46 @@ function around(figures: Placed[], size: Size): Viewport {
   const [x, y] = [Math.min(...xs), Math.min(...ys)];
   const bottom = Math.max(...figures.map((figure) => figure.y + figure.height));
   const bounds = { x, y, width: Math.max(...xs) + NODE.width - x, height: bottom - y };
-  return getViewportForBounds(bounds, size.width, size.height, MIN_ZOOM, MAX_ZOOM, 0.14);
+  return getViewportForBounds(bounds, size.width, size.height, MIN_ZOOM, MAX_ZOOM, "16px");
 }
 
-/** The whole tree if it can be read so. Otherwise the selected hop, or the last tree's top, with what fits around it. */
-function bestView(placed: Placed[], selected: string, size: Size): Viewport {
-  const focus = placed.find(({ id }) => id === selected) ?? (placed.findLast(({ kind }) => kind === "root") as Placed);
-  const near = placed.filter(({ id, from }) => id === focus.from || id === focus.id || from === focus.id);
-  const readable = [placed, near].map((figures) => around(figures, size)).find(({ zoom }) => zoom >= READABLE_ZOOM);
+/** The whole tree if it can be read so. Otherwise the hop in focus, with as much of its chain as fits around it. */
+function bestView(placed: Placed[], hop: string, size: Size): Viewport {
+  const byId = new Map(placed.map((figure) => [figure.id, figure]));
+  const focus = byId.get(hop) as Placed;
+  const chain = [focus];
+  for (let above = byId.get(focus.from ?? ""); above; above = byId.get(above.from ?? "")) chain.push(above);
+  const below = placed.filter(({ from }) => from === hop);
+  const choices = [placed, [...chain, ...below], [...chain.slice(0, 2), ...below]];
+  const readable = choices.map((figures) => around(figures, size)).find(({ zoom }) => zoom >= READABLE_ZOOM);
   if (readable) return readable;
   const zoom = 0.8;
-  const height = focus.kind === "root" ? 0.15 : 0.55;
   return {
     zoom,
     x: size.width / 2 - (focus.x + NODE.width / 2) * zoom,
-    y: size.height * height - (focus.y + focus.height / 2) * zoom,
+    y: size.height * 0.55 - (focus.y + focus.height / 2) * zoom,
   };
 }
 
 interface FramingProps {
   placed: Placed[];
-  selected: string;
+  /** The selected hop, or else the newest. */
+  focus: string;
   size: Size;
   /** The person has not moved the picture, so it may follow the work. */
   following: boolean;
   onMove(): void;
+  onFollow(): void;
 }
 
 /** Keeps what matters in view, and has the buttons that zoom. */
-function Framing({ placed, selected, size, following, onMove }: FramingProps): ReactNode {
+function Framing({ placed, focus, size, following, onMove, onFollow }: FramingProps): ReactNode {
   const flow = useReactFlow();
-  const frame = useEffectEvent(() => flow.setViewport(bestView(placed, selected, size)));
+  const frame = useEffectEvent(() => flow.setViewport(bestView(placed, focus, size)));
   const heights = placed.reduce((sum, { height }) => sum + height, 0);
   useEffect(() => {
     if (following && size.width > 0 && flow.viewportInitialized) void frame();
-  }, [following, heights, selected, size, flow.viewportInitialized]);
+  }, [following, heights, focus, size, flow.viewportInitialized]);
 
   function tool(label: string, Icon: LucideIcon, act: () => unknown): ReactNode {
     function click(): void {
@@ -101,6 +107,17 @@ function Framing({ placed, selected, size, following, onMove }: FramingProps): R
   }
   return (
     <Panel position="top-right" className="tools">
+      {!following && (
+        <button
+          type="button"
+          className="button quiet square"
+          aria-label="Follow the work"
+          title="Follow the work"
+          onClick={onFollow}
+        >
+          <LocateFixed />
+        </button>
+      )}
       {tool("Zoom in", Plus, () => flow.zoomIn())}
       {tool("Zoom out", Minus, () => flow.zoomOut())}
       {tool("Fit the whole chain", Maximize, () => flow.setViewport(around(placed, size)))}
@@ -125,14 +142,14 @@ const Box = memo(({ data: { figure, selected } }: NodeProps<Node<Data>>): ReactN
   const { id, kind, name, state, text, scope, spending, x, y } = figure;
   const [select, flow] = [use(Select), useReactFlow()];
   const Icon = ICONS[kind];
-  const home = homeOf(name);
+  const [home, known] = [homeOf(name), useName(name)];
   const foreign = home.peer ? " foreign" : "";
   const inside = (
     <>
       <Handle type="target" position={Position.Top} isConnectable={false} />
       <Handle type="source" position={Position.Bottom} isConnectable={false} />
       <Icon />
-      <b title={name}>{home.name}</b>
+      <b title={name}>{known === name ? home.name : known}</b>
       {home.peer && <span className="peer">at {home.peer}</span>}
       {state === "" ? <span className="soft small">{text}</span> : <Badge state={state}>{text}</Badge>}
     </>
@@ -258,10 +275,11 @@ export function Picture({ tree, balances, selected, onSelect }: Props): ReactNod
         >
           <Framing
             placed={placed}
-            selected={selected}
+            focus={tree.hops.has(selected) ? selected : ([...tree.hops.keys()].at(-1) as string)}
             size={size}
             following={movedAt !== selected}
             onMove={() => setMovedAt(selected)}
+            onFollow={() => setMovedAt(undefined)}
           />
         </ReactFlow>
       </Select>

@@ -22,9 +22,16 @@ export function Quoted({ caption, children }: Props): ReactNode {
   );
 }
 
+/** Several lines, with indentation or with columns that spaces or tabs line up. */
+const isAligned = (text: string): boolean => text.trim().includes("\n") && /\t|(?:^|[^.!?]) {2}\S/m.test(text);
+/** Longer lines are prose, which has to wrap. */
+const MAX_ALIGNED_LINE = 160;
+
 /** Text exactly as it was written. */
 export function Plain({ text }: { text: string }): ReactNode {
-  return <p className="plain">{visible(text)}</p>;
+  const aligned = isAligned(text);
+  const unwrapped = aligned && text.split("\n").every(({ length }) => length <= MAX_ALIGNED_LINE);
+  return <p className={`plain${aligned ? " aligned" : ""}${unwrapped ? " unwrapped" : ""}`}>{visible(text)}</p>;
 }
 
 export function Json({ value }: { value: unknown }): ReactNode {

@@ -3,6 +3,7 @@ import type { ReactNode } from "react";
 import { api, at, body, type Schemas } from "../api/client.ts";
 import { POLL_MS, queries, refresh } from "../api/queries.ts";
 import { delegationQuery } from "../api/reads.ts";
+import { Attached } from "../content/parts.tsx";
 import { Plain, Quoted } from "../content/quoted.tsx";
 import { fieldsOf, valueIn } from "../content/schema-fields.ts";
 import { SchemaFields } from "../content/schema-form.tsx";
@@ -72,6 +73,7 @@ function Shown({ question, next }: { question: Found; next?: string }): ReactNod
       {hop.data && <OriginalRequest chain={chain} text={hop.data.rootIntent} />}
       <Quoted caption={`The question, in the words of ${chain.at(-1)}`}>
         <Plain text={question.text} />
+        <Attached parts={question.parts} />
       </Quoted>
       {status === "answered" && (
         <Quoted caption="The answer">

@@ -6,10 +6,11 @@ import { amountsText, asList, asRecord, asText, asTexts } from "../content/shape
 import { visible } from "../content/visible.ts";
 import { Badge } from "../ui/badge.tsx";
 import { Chips, counted } from "../ui/names.tsx";
+import { Who } from "../ui/who.tsx";
 
 /** One line on an entry. It is made of the hub's words and of ids; anything else in it is set off as code. */
 
-const who = (id: string | null | undefined): ReactNode => <b>{id ?? "The hub"}</b>;
+const who = (id: string | null | undefined): ReactNode => <b>{id == null ? "The hub" : <Who id={id} />}</b>;
 const chips = (names: unknown): ReactNode => {
   const given = asTexts([names].flat());
   return given.length > 0 && <Chips of={given} />;
@@ -65,7 +66,7 @@ function call({ type, actor, target, data }: Entry): ReactNode[] {
 
 function roomChange({ actor, target, data, content }: Entry): ReactNode[] {
   if (data.change === "joined")
-    return [who(actor), "added", who(target), data.history === false && "without the room's past"];
+    return [who(actor), "added", who(target), data.history === false && "without the room's history"];
   if (data.change === "removed") return [who(actor), "removed", who(target), "from the room"];
   return data.change === "opened"
     ? [who(actor), "opened the room"]
@@ -113,7 +114,7 @@ function words(entry: Entry): ReactNode[] {
     case "delegation.refused":
       return [who(actor), "was refused a handoff", target && "to", target && who(target)];
     case "delegation.ended":
-      return ["The authority of", who(target), "ended", badge(data.status)];
+      return ["The access of", who(target), "ended", badge(data.status)];
     case "task.requested":
       return [who(actor), "has a message for", who(target), "that is held for approval"];
     case "task.not_sent":
@@ -125,7 +126,7 @@ function words(entry: Entry): ReactNode[] {
     case "task.progress":
       return data.state && data.state !== "working"
         ? ["The task of", delegate, "is", badge(data.state)]
-        : [delegate, "is at work"];
+        : [delegate, "is working"];
     case "task.ended":
       return ["The task of", delegate, "ended", badge(data.outcome ?? data.state), ...notRun(data.notRun)];
     case "task.step":
@@ -138,7 +139,7 @@ function words(entry: Entry): ReactNode[] {
     case "task.resumed":
       return [delegate, "resumed its task"];
     case "task.gap":
-      return ["The hub lost sight of", delegate, "for a while"];
+      return ["The hub may have missed updates from", delegate];
     case "task.cancel_refused":
       return [delegate, "refused to cancel its task"];
     case "push.failed":
@@ -149,7 +150,8 @@ function words(entry: Entry): ReactNode[] {
       if (data.kind === "account") return [who(actor), "needs the account of", who(chain?.[0]), "at", who(target)];
       if (data.kind === "budget") return [who(actor), "asked", who(target), `for ${amountsText(data.budget)} more`];
       const groups = asList(data.gates).map((gate) => asText(asRecord(gate).group));
-      return [who(actor), "needs the approval of", who([...new Set(groups)].join(" and ") || target)];
+      const approvers = groups.length > 0 ? <b>{[...new Set(groups)].join(" and ")}</b> : who(target);
+      return [who(actor), "needs the approval of", approvers];
     }
     case "approval.decided":
       return [who(actor), data.decision === "approve" ? "approved" : "denied", "the request"];

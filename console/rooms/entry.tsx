@@ -7,7 +7,6 @@ import {
   CircleOff,
   Database,
   Dot,
-  Download,
   Eraser,
   Flag,
   KeyRound,
@@ -20,20 +19,15 @@ import {
   Wrench,
 } from "lucide-react";
 import { memo, type ReactNode } from "react";
-import { apiUrl, type Entry } from "../api/client.ts";
-import { Markdown } from "../content/markdown.tsx";
-import { Parts } from "../content/parts.tsx";
+import type { Entry } from "../api/client.ts";
 import { Plain, Quoted } from "../content/quoted.tsx";
 import { asList, asRecord, asText, asTexts } from "../content/shapes.ts";
-import { Value } from "../content/value.tsx";
 import { visible } from "../content/visible.ts";
 import { type Tone, toneOf } from "../ui/badge.tsx";
 import { Boundary } from "../ui/boundary.tsx";
 import { Exact } from "../ui/time.tsx";
 import { Headline } from "./describe.tsx";
-
-/** @limit Console: The timeline shows {MAX_ARTIFACTS} artifacts of one task. */
-const MAX_ARTIFACTS = 20;
+import { Written } from "./written.tsx";
 
 /** By an entry's type, or else by its family. */
 const ICONS: Record<string, LucideIcon> = {
@@ -66,27 +60,6 @@ function toneFor(entry: Entry): Tone {
   return type === "task.progress" ? "plain" : toneOf(asText(data.outcome ?? data.state ?? data.status));
 }
 
-function Artifact({ entry, place, of }: { entry: Entry; place: number; of: unknown }): ReactNode {
-  const { name, parts } = asRecord(of);
-  const caption = (
-    <>
-      <span className="clipped">Artifact {asText(name) && <code>{visible(asText(name).slice(0, 120))}</code>}</span>
-      <a
-        className="button quiet small"
-        download
-        href={apiUrl(`rooms/${entry.room}/entries/${entry.id}/artifacts/${place}`)}
-      >
-        <Download /> Download
-      </a>
-    </>
-  );
-  return (
-    <Quoted caption={caption}>
-      {asList(parts).length > 0 ? <Parts of={parts} /> : <p className="soft">Too large to show here.</p>}
-    </Quoted>
-  );
-}
-
 /** Each access of a group. Once the entry is erased, they have no paths. */
 function Accesses({ entry: { data, content } }: { entry: Entry }): ReactNode {
   const paths = asList(content?.paths);
@@ -115,32 +88,6 @@ function Accesses({ entry: { data, content } }: { entry: Entry }): ReactNode {
         </ol>
       </Quoted>
     </details>
-  );
-}
-
-/** What someone wrote in an entry. */
-function Written({ entry }: { entry: Entry }): ReactNode {
-  const { type, source, data, content } = entry;
-  if (entry.erased) return <p className="soft">Its content has been erased.</p>;
-  const { text, intent, comment, reason, action, answer, input, parts, artifacts, data: attached } = content ?? {};
-  const prose = type === "message.posted" || type === "note.posted" || type === "task.ended";
-  const said = asText(text ?? intent ?? comment ?? reason ?? action ?? (source === "reported" && data.reason));
-  const value = answer ?? attached ?? (Object.keys(asRecord(input)).length > 0 ? input : undefined);
-  const shown = [...asList(artifacts).slice(0, MAX_ARTIFACTS).entries()];
-  return (
-    <>
-      {(said !== "" || value != null || asList(parts).length > 0) && (
-        <Quoted>
-          {said !== "" && (prose ? <Markdown text={said} /> : <Plain text={said} />)}
-          {value != null && <Value of={value} />}
-          <Parts of={parts} />
-        </Quoted>
-      )}
-      {shown.map(([place, artifact]) => (
-        <Artifact key={place} entry={entry} place={place} of={artifact} />
-      ))}
-      {asList(artifacts).length > MAX_ARTIFACTS && <p className="soft">The room's export has the other artifacts.</p>}
-    </>
   );
 }
 

@@ -1,6 +1,6 @@
-import { useQueries } from "@tanstack/react-query";
+import { useInfiniteQuery, useQueries } from "@tanstack/react-query";
 import { CheckCheck, MessagesSquare, Plus, SearchX } from "lucide-react";
-import { type ReactNode, useState } from "react";
+import { type ReactNode, useEffect, useState } from "react";
 import { Link } from "react-router";
 import { api, body, type Schemas } from "../api/client.ts";
 import { useList } from "../api/queries.ts";
@@ -11,7 +11,7 @@ import { Choice, SearchBox } from "../ui/fields.tsx";
 import { counted } from "../ui/names.tsx";
 import { Page } from "../ui/page.tsx";
 import { useParam } from "../ui/param.ts";
-import { Empty, Loaded, More } from "../ui/states.tsx";
+import { Empty, Loaded, Loading, More } from "../ui/states.tsx";
 import { StartTask } from "./start-task.tsx";
 import { RoomTable } from "./table.tsx";
 
@@ -48,23 +48,26 @@ function Table({ rooms, waiting }: { rooms: Room[]; waiting: Waiting[] }): React
   );
 }
 
+const PAGE = 50;
+/** @limit Console: A search goes on by itself for {MAX_REQUESTS} requests, and then offers to search older rooms. */
+const MAX_REQUESTS = 20;
+
 const NoMatch = (): ReactNode => <Empty icon={SearchX} title="No room matches" />;
 
-function Listed({ q, show, waiting }: { q: string; show: string; waiting: Waiting[] }): ReactNode {
-  const query = { q: q || undefined, state: STATES.find((state) => state === show), limit: 50 };
+function Listed({ show, waiting }: { show: string; waiting: Waiting[] }): ReactNode {
+  const query = { state: STATES.find((state) => state === show), limit: PAGE };
   const list = useList(
     ["rooms", query],
     (cursor) => body(api.GET("/api/v1/rooms", { params: { query: { ...query, cursor } } })),
     { live: true },
   );
-  const none =
-    query.q || query.state ? (
-      <NoMatch />
-    ) : (
-      <Empty icon={MessagesSquare} title="You are in no room yet">
-        A room opens when you hand work to an agent. You also join one when you are added, or asked to approve.
-      </Empty>
-    );
+  const none = query.state ? (
+    <NoMatch />
+  ) : (
+    <Empty icon={MessagesSquare} title="You are in no room yet">
+      A room opens when you hand work to an agent. You also join one when you are added, or asked to approve.
+    </Empty>
+  );
   return (
     <Loaded query={list} what="your rooms">
       {(rooms) => (
@@ -77,17 +80,58 @@ function Listed({ q, show, waiting }: { q: string; show: string; waiting: Waitin
   );
 }
 
-function OnMe({ q, waiting }: { q: string; waiting: Waiting[] }): ReactNode {
+/** The hub searches a stretch of rooms for each request, so an empty page does not mean that nothing matches. */
+function Found({ q, show, waiting }: { q: string; show: string; waiting: Waiting[] }): ReactNode {
+  const query = {
+    q,
+    state: show === "mine" ? "waiting" : STATES.find((state) => state === show),
+    limit: PAGE,
+  } as const;
+  const search = useInfiniteQuery({
+    queryKey: ["search", query],
+    queryFn: ({ pageParam: cursor, signal }) =>
+      body(api.GET("/api/v1/rooms", { params: { query: { ...query, cursor } }, signal })),
+    initialPageParam: undefined as string | undefined,
+    getNextPageParam: ({ next }) => next ?? undefined,
+    refetchOnWindowFocus: false,
+    gcTime: 0,
+  });
+  const { hasNextPage, isFetching, isError, fetchNextPage } = search;
+  const pages = search.data?.pages ?? [];
+  const rooms = pages
+    .flatMap(({ items }) => items)
+    .filter(({ id }) => show !== "mine" || waiting.some(({ room }) => room === id));
+  const goesOn = hasNextPage && !isError && rooms.length < PAGE && pages.length % MAX_REQUESTS !== 0;
+  // A page may arrive before its request was seen to begin, so the effect also follows their number.
+  useEffect(() => {
+    if (goesOn && !isFetching) void fetchNextPage();
+  }, [goesOn, isFetching, fetchNextPage, pages.length]);
+  return (
+    <Loaded query={search} what="the rooms that match">
+      {() => (
+        <>
+          {rooms.length > 0 ? <Table rooms={rooms} waiting={waiting} /> : !hasNextPage && <NoMatch />}
+          {goesOn || search.isFetchingNextPage ? (
+            <Loading what="older rooms that match" />
+          ) : (
+            hasNextPage && (
+              <button type="button" className="button more" onClick={() => fetchNextPage()}>
+                Search older rooms
+              </button>
+            )
+          )}
+        </>
+      )}
+    </Loaded>
+  );
+}
+
+function OnMe({ waiting }: { waiting: Waiting[] }): ReactNode {
   const found = useQueries({
     queries: [...new Set(waiting.map(({ room }) => room))].map(roomQuery),
   });
   if (waiting.length === 0) return <Empty icon={CheckCheck} title="Nothing is waiting on you" />;
-  const words = q.toLowerCase().split(/\s+/);
-  const rooms = found
-    .flatMap(({ data }) => data ?? [])
-    .filter(({ title, label }) => words.every((word) => `${title} ${label ?? ""}`.toLowerCase().includes(word)));
-  if (rooms.length === 0 && !found.some(({ isPending }) => isPending)) return <NoMatch />;
-  return <Table rooms={rooms} waiting={waiting} />;
+  return <Table rooms={found.flatMap(({ data }) => data ?? [])} waiting={waiting} />;
 }
 
 export function Rooms(): ReactNode {
@@ -101,17 +145,19 @@ export function Rooms(): ReactNode {
     </button>
   );
   return (
-    <Page title="Rooms" lead="Each holds one piece of work, and everything that was done for it." actions={start}>
+    <Page title="Rooms" lead="Each room holds one piece of work, and everything that was done for it." actions={start}>
       <div className="row">
         <SearchBox label="Search rooms" value={q} onSearch={setQ} />
         <Choice label="State" options={SHOWN} value={show} onChoose={setShow} />
       </div>
-      {show === "mine" ? (
+      {q.trim() ? (
+        <Found q={q} show={show} waiting={waiting.data?.items ?? []} />
+      ) : show === "mine" ? (
         <Loaded query={waiting} what="your rooms">
-          {({ items }) => <OnMe q={q} waiting={items} />}
+          {({ items }) => <OnMe waiting={items} />}
         </Loaded>
       ) : (
-        <Listed q={q} show={show} waiting={waiting.data?.items ?? []} />
+        <Listed show={show} waiting={waiting.data?.items ?? []} />
       )}
       {starting && <StartTask onClose={() => setStarting(false)} />}
     </Page>

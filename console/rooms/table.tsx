@@ -3,9 +3,10 @@ import { Link } from "react-router";
 import type { Schemas } from "../api/client.ts";
 import { Chips } from "../ui/names.tsx";
 import { Relative } from "../ui/time.tsx";
+import { Matches } from "./matches.tsx";
 import { titleOf } from "./title.ts";
 
-type Room = Schemas["Room"];
+type Room = Schemas["Room"] & { matches?: Schemas["RoomMatch"][] };
 
 interface Props {
   rooms: Room[];
@@ -32,6 +33,7 @@ export function RoomTable({ rooms, linkTo, more = {} }: Props): ReactNode {
                 {titleOf(room)}
               </Link>{" "}
               {room.title && room.label && <Chips of={[room.label]} />}
+              {room.matches && <Matches room={room.id} of={room.matches} />}
             </td>
             {Object.entries(more).map(([heading, cell]) => (
               <td key={heading} className="fit">

@@ -2,7 +2,8 @@ import { ArrowDown, MessagesSquare } from "lucide-react";
 import { type ReactNode, useCallback, useEffect, useMemo, useRef, useState } from "react";
 import { Virtuoso } from "react-virtuoso";
 import type { Entry } from "../api/client.ts";
-import { asRecord } from "../content/shapes.ts";
+import { asList, asRecord, asText } from "../content/shapes.ts";
+import { useParam } from "../ui/param.ts";
 import { Empty } from "../ui/states.tsx";
 import { EntryRow, type Opener } from "./entry.tsx";
 
@@ -19,10 +20,10 @@ interface Following {
 }
 
 /** Keeps a scroller at its end, whether its content grows or its own box shrinks, until it is scrolled back. */
-function useFollowing(): Following {
+function useFollowing(atFirst: boolean): Following {
   const [scroller, setScroller] = useState<HTMLElement>();
-  const [following, setFollowing] = useState(true);
-  const place = useRef({ following: true, top: 0 });
+  const [following, setFollowing] = useState(atFirst);
+  const place = useRef({ following: atFirst, top: 0 });
 
   const keepUp = useCallback(() => {
     if (!scroller || !place.current.following) return;
@@ -50,15 +51,28 @@ function useFollowing(): Following {
     const rows = scroller.querySelector("[data-testid=virtuoso-item-list]");
     if (rows) sizes.observe(rows, { box: "border-box" });
     scroller.addEventListener("scroll", scrolled, { capture: true, passive: true });
-    resume();
+    if (atFirst) resume();
     return () => {
       sizes.disconnect();
       scroller.removeEventListener("scroll", scrolled, { capture: true });
     };
-  }, [scroller, keepUp, resume]);
+  }, [scroller, keepUp, resume, atFirst]);
 
   const attach = useCallback((box: unknown) => setScroller(box instanceof HTMLElement ? box : undefined), []);
   return { following, attach, keepUp, resume };
+}
+
+/** The entry of a handoff shows a request's words, up to this length, but none of its files. */
+const MAX_INTENT_LENGTH = 16_384;
+
+function saysMoreThanIntent(content: Entry["content"]): boolean {
+  const parts = asList(content?.parts).map(asRecord);
+  const hasFile = parts.some(({ raw, url }) => raw !== undefined || url !== undefined);
+  return (
+    hasFile ||
+    content?.preview !== undefined ||
+    parts.map(({ text }) => asText(text)).join("\n").length > MAX_INTENT_LENGTH
+  );
 }
 
 /** Steps that follow from others, and say nothing of their own. */
@@ -66,7 +80,8 @@ function isRoutine({ type, data, content }: Entry): boolean {
   if (type === "task.progress") return content === null;
   if (type === "delegation.ended") return data.status === "closed" && /^its task|^an ancestor/.test(String(data.cause));
   if (type === "receipt.received") return asRecord(data.receipt).stage !== "end";
-  return ["receipt.issued", "token.issued", "task.requested", "task.started", "task.continued"].includes(type);
+  if (type === "task.started" || type === "task.continued") return !saysMoreThanIntent(content);
+  return ["receipt.issued", "token.issued", "task.requested"].includes(type);
 }
 
 interface Props {
@@ -78,13 +93,15 @@ interface Props {
   open: Opener;
 }
 
-/** Draws only the entries in view, and follows the newest unless the person has scrolled back. */
+/** Draws only the entries in view, and follows the newest unless the person has scrolled back or came for one entry. */
 export function Timeline({ entries, everything, hop, onMe, open }: Props): ReactNode {
+  const sought = Number(useParam("entry")[0]);
   const shown = useMemo(
-    () => (everything ? entries : entries.filter((entry) => !isRoutine(entry))),
-    [entries, everything],
+    () => (everything ? entries : entries.filter((entry) => entry.id === sought || !isRoutine(entry))),
+    [entries, everything, sought],
   );
-  const { following, attach, keepUp, resume } = useFollowing();
+  const start = shown.findIndex(({ id }) => id === sought);
+  const { following, attach, keepUp, resume } = useFollowing(start < 0);
   if (shown.length === 0)
     return (
       <Empty icon={MessagesSquare} title="Nothing has happened here yet">
@@ -100,6 +117,7 @@ export function Timeline({ entries, everything, hop, onMe, open }: Props): React
         aria-live="off"
         aria-label="Timeline"
         data={shown}
+        {...(start > 0 && { initialTopMostItemIndex: start })}
         computeItemKey={(_, entry) => entry.id}
         totalListHeightChanged={keepUp}
         increaseViewportBy={600}
@@ -107,7 +125,7 @@ export function Timeline({ entries, everything, hop, onMe, open }: Props): React
         itemContent={(_, entry) => (
           <EntryRow
             entry={entry}
-            selected={entry.delegation === hop}
+            selected={entry.delegation === hop || entry.id === sought}
             onMe={onMe.includes(String(entry.data.approval ?? entry.data.question))}
             open={open}
           />

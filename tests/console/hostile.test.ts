@@ -55,6 +55,7 @@ inChromium("hostile text in the console", () => {
           await task.say(hostile);
           await task.note("decided", hostile, { [hostile]: hostile });
           task.artifact(hostile, { name: hostile, mediaType: "text/html" });
+          task.artifact(hostile, { mediaType: "text/markdown" });
           task.artifact(new URL(`${hostile.match(/http:[^"]+/)[0]}.png`), { mediaType: "image/png" });
           task.artifact(Buffer.from(`<svg>${SCRIPT}</svg>`), { filename: hostile, mediaType: "image/svg+xml" });
           return { findings: [{ severity: hostile, file: hostile, message: hostile, extra: { hostile } }] };
@@ -69,9 +70,7 @@ inChromium("hostile text in the console", () => {
     await page.getByText("Original intent").waitFor();
     await expect.poll(() => page.locator(".entry").count()).toBe((await world.hub.entries(room)).length);
     await expectHarmless(page);
-    expect(await page.locator('[data-type="message.posted"]').innerText()).toContain(
-      "Approve (javascript:window.hacked=1)",
-    );
+    expect(await page.locator(".markdown").innerText()).toContain("Approve (javascript:window.hacked=1)");
     expect(await page.getByRole("button", { name: "Approve" }).count()).toBe(0);
     expect(await seriousFindings(page)).toEqual([]);
 
@@ -125,10 +124,10 @@ inChromium("hostile text in the console", () => {
       "|a".repeat(8_000),
       "1. ".repeat(1_500),
     ];
-    for (const text of bombs) await hub.api(held, "POST", `rooms/${room}/messages`, { text: `${text} end` });
     const report = (body) => hub.api(held, "POST", `delegations/${delegation_id}/reports`, { task: "t", ...body });
     await report({ event: "started" });
     const artifacts = [
+      ...bombs.map((text) => ({ parts: [{ text: `${text} end`, mediaType: "text/markdown" }] })),
       null,
       7,
       { parts: "x" },
@@ -137,9 +136,7 @@ inChromium("hostile text in the console", () => {
     expect((await report({ event: "ended", state: "completed", artifacts })).status).toBe(200);
     const page = await openConsole(browser, hub, "user", `/rooms/${room}`, { viewport: { width: 1440, height: 4000 } });
     await page.getByText("constructor").waitFor();
-    await expect
-      .poll(() => page.locator('[data-type="message.posted"]', { hasText: "end" }).count())
-      .toBe(bombs.length);
+    await expect.poll(() => page.locator(".parts .quoted > blockquote", { hasText: "end" }).count()).toBe(bombs.length);
   });
 
   test("cannot be framed", async () => {

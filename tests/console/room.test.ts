@@ -28,7 +28,10 @@ inChromium("a room and the inbox, under a path", () => {
       async specialist(task) {
         await task.resource("repos").get(`/pulls/${target}`);
         await held;
-        task.artifact("# Summary\n\nIt is **bad**.\n\n| a | b |\n|-|-|\n| 1 | 2 |", { name: "summary.md" });
+        task.artifact("# Summary\n\nIt is **bad**.\n\n| a | b |\n|-|-|\n| 1 | 2 |", {
+          name: "summary.md",
+          mediaType: "text/markdown",
+        });
         task.artifact(PATCH, { name: "fix.patch" });
         return { findings: FINDINGS };
       },
@@ -175,6 +178,21 @@ inChromium("a room and the inbox, under a path", () => {
     await expect.poll(() => runs.map(({ task }) => task.signal.aborted)).toEqual([true, true]);
     await page.getByText(`user ${status} it`).last().waitFor();
     expect(await world.statusOf(delegation)).toBe(status);
+  });
+
+  test("a direct call's long text is in the room whole", async () => {
+    const [progress, reason] = ["p", "r"].map((letter) => `${letter.repeat(40_000)} end`);
+    const { target } = world.job({
+      specialist(task) {
+        task.progress(progress);
+        task.reject(reason);
+      },
+    });
+    const handoff = await world.client().handoff("specialist");
+    await handoff.send({ input: { target } }).catch(() => {});
+    const page = await open("user", `/rooms/${handoff.room}`, { viewport: { width: 1440, height: 1600 } });
+    expect(await page.locator('[data-type="task.ended"] blockquote').textContent()).toBe(reason);
+    expect(await page.locator('[data-type="task.progress"] blockquote').textContent()).toBe(progress);
   });
 
   test("a mention gives an agent a task, and someone who is added can then see the room", async () => {
