@@ -153,18 +153,11 @@ inChromium("what a room shows and finds", () => {
   test("the audit links only to rooms that its reader can open", async () => {
     const room = await newRoom();
     const page = await openConsole(browser, hub, "auditor", `/audit?room=${room}`);
-    const expand = () =>
-      page
-        .getByRole("button", { name: /^\d+ room\.changed/ })
-        .last()
-        .click();
-    const link = page.locator(`.whole a[href="/rooms/${room}"]`);
-    await expand();
-    await page.getByTitle("You are not in this room").waitFor();
+    const link = page.locator(`.journal a[href="/rooms/${room}"]`).first();
+    await page.getByText(`Room ${room.slice(-6)}`).first().waitFor();
     expect(await link.count()).toBe(0);
     await hub.api(user, "POST", `rooms/${room}/participants`, { id: "auditor" });
     await page.reload();
-    await expand();
     await link.waitFor();
   });
 });
