@@ -26,7 +26,7 @@ const WORDS = {
 };
 
 /** Shows what ending a hop would stop, and then ends it. */
-function Stop({ hop: { id }, verb, onClose }: { hop: Hop; verb: Verb; onClose(): void }): ReactNode {
+export function Stop({ hop: { id }, verb, onClose }: { hop: Pick<Hop, "id">; verb: Verb; onClose(): void }): ReactNode {
   const { title, button, record } = WORDS[verb];
   const dependents = useQuery(dependentsQuery(id));
   const stopping = useMutation({

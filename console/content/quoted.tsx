@@ -31,11 +31,20 @@ export function Json({ value }: { value: unknown }): ReactNode {
   return <pre>{visible(writeExact(value, null, 2) ?? "")}</pre>;
 }
 
+interface ExactProps {
+  noun: string;
+  value: unknown;
+  /** The names of its fields that the summary leaves out. */
+  alsoHas?: string[];
+}
+
 /** What is summarised above it, whole, for those who want to check. */
-export function ExactJson({ noun, value }: { noun: string; value: unknown }): ReactNode {
+export function ExactJson({ noun, value, alsoHas = [] }: ExactProps): ReactNode {
   return (
     <details>
-      <summary className="soft small">The exact {noun}, as JSON</summary>
+      <summary className="soft small">
+        The exact {noun}, as JSON{alsoHas.length > 0 && `, which also has ${alsoHas.join(", ")}`}
+      </summary>
       <Quoted>
         <Json value={value} />
       </Quoted>

@@ -12,11 +12,11 @@ export function RequestedCall({ by, request }: { by: string; request: Loose }): 
       <p>
         This approval covers one call of <Chips of={[asText(operation)]} />, with exactly these arguments.
       </p>
-      {description !== undefined && <Plain text={asText(description)} />}
       <Quoted caption={`The arguments, as ${by} gave them`}>
         {Object.keys(asRecord(input)).length > 0 ? <Value of={input} /> : <p className="soft">There are none.</p>}
         {Object.keys(rest).length > 0 && <Value of={rest} />}
       </Quoted>
+      {description !== undefined && <Plain text={asText(description)} />}
       {"body" in rest && <p className="notice warn">The call also uploads a body, which the hub cannot show.</p>}
       <ExactJson noun="call" value={request} />
     </div>

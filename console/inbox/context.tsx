@@ -1,7 +1,10 @@
 import type { ReactNode } from "react";
 import { Link } from "react-router";
+import { approvalTitle } from "../../src/authority/approval-title.ts";
+import type { Schemas } from "../api/client.ts";
 import { broughtBy, firstWording } from "../chain/federation.ts";
 import { Plain, Quoted } from "../content/quoted.tsx";
+import { useName } from "../ui/who.tsx";
 
 /** What an approval and a question both show. */
 
@@ -11,8 +14,13 @@ export interface ItemProps {
   next?: string;
 }
 
+export function ApprovalTitle({ of }: { of: Schemas["Approval"] }): ReactNode {
+  return approvalTitle({ ...of, requester: useName(of.requester), target: useName(of.target) });
+}
+
 export function OriginalRequest({ chain, text }: { chain: string[]; text: string }): ReactNode {
-  if (text === "") return <p className="soft">{broughtBy(chain) ?? chain[0]} gave no words with the request.</p>;
+  const user = useName(chain[0] as string);
+  if (text === "") return <p className="soft">{broughtBy(chain) ?? user} gave no words with the request.</p>;
   return (
     <Quoted caption={firstWording(chain, "The original request")}>
       <Plain text={text} />
@@ -21,7 +29,7 @@ export function OriginalRequest({ chain, text }: { chain: string[]; text: string
 }
 
 export function InRoom({ room, delegation }: { room: string; delegation: string }): ReactNode {
-  return <Link to={`/rooms/${room}?hop=${delegation}`}>See this hop in its room</Link>;
+  return <Link to={`/rooms/${room}?hop=${delegation}`}>See this work in its room</Link>;
 }
 
 export function Outcome({ tone, next, children }: { tone: string; next?: string; children: ReactNode }): ReactNode {

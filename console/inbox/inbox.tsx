@@ -2,11 +2,14 @@ import "./inbox.css";
 import { ArrowLeft, CheckCheck, CircleHelp, MousePointerClick, ShieldQuestion } from "lucide-react";
 import type { ReactNode } from "react";
 import { Link, NavLink, useParams } from "react-router";
+import { visible } from "../content/visible.ts";
 import { Chain } from "../ui/names.tsx";
 import { Page } from "../ui/page.tsx";
 import { Empty, Loaded } from "../ui/states.tsx";
 import { Relative } from "../ui/time.tsx";
+import { Who } from "../ui/who.tsx";
 import { Approval } from "./approval.tsx";
+import { ApprovalTitle } from "./context.tsx";
 import { Question } from "./question.tsx";
 import { MOST, useWaiting, type Waiting } from "./waiting.ts";
 
@@ -25,7 +28,16 @@ function Queue({ of }: { of: Waiting[] }): ReactNode {
         <li key={item.id}>
           <NavLink to={pathOf(item)}>
             {item.kind === "approvals" ? <ShieldQuestion /> : <CircleHelp />}
-            <b>{item.title}</b>
+            <b>
+              {item.approval ? (
+                <ApprovalTitle of={item.approval} />
+              ) : (
+                <>
+                  <Who id={item.chain.at(-1) as string} /> has a question
+                </>
+              )}
+            </b>
+            <q className="gist small">{visible(item.gist)}</q>
             <span className="soft small">
               <Chain of={item.chain} /> · <Relative at={item.since} />
             </span>
@@ -65,7 +77,7 @@ export function Inbox(): ReactNode {
               </div>
             </div>
           ) : (
-            next && <Empty icon={MousePointerClick} title="Choose one to see what it asks" />
+            next && <Empty icon={MousePointerClick} title="Choose a request to see what it asks" />
           )}
         </div>
       </Page>

@@ -1,103 +1,226 @@
-import { useMutation, useQuery } from "@tanstack/react-query";
-import type { ReactNode } from "react";
+import { queryOptions, useMutation, useQuery } from "@tanstack/react-query";
+import { type ReactNode, useState } from "react";
+import { writeExact } from "../../src/authority/exact-json.ts";
 import { api, at, body, type Schemas } from "../api/client.ts";
 import { POLL_MS, queries, refresh } from "../api/queries.ts";
 import { delegationQuery } from "../api/reads.ts";
 import { Plain, Quoted } from "../content/quoted.tsx";
 import { fieldsOf, valueIn } from "../content/schema-fields.ts";
 import { SchemaFields } from "../content/schema-form.tsx";
+import { asText } from "../content/shapes.ts";
 import { Value } from "../content/value.tsx";
+import { useMe } from "../shell/session.tsx";
 import { Badge, toneOf } from "../ui/badge.tsx";
 import { Field, submitting } from "../ui/fields.tsx";
 import { Chain } from "../ui/names.tsx";
 import { Facts } from "../ui/page.tsx";
 import { Loaded, Refusal } from "../ui/states.tsx";
 import { Relative } from "../ui/time.tsx";
+import { useName, Who } from "../ui/who.tsx";
 import { InRoom, type ItemProps, OriginalRequest, Outcome } from "./context.tsx";
+import { StopWork } from "./stop-work.tsx";
 
 type Found = Schemas["Question"];
 
-function Answer({ question: { id, schema, chain } }: { question: Found }): ReactNode {
+/** An agent checks an answer as soon as it has it, so for a while the question is read more often. */
+const CHECK = { forMs: 10_000, everyMs: 500 };
+
+const questionQuery = (id: string) =>
+  queryOptions({ queryKey: ["question", id], queryFn: () => body(api.GET("/api/v1/questions/{id}", at(id))) });
+
+interface AnswerProps {
+  question: Found;
+  /** The earlier answer, which the agent rejected. */
+  initial: unknown;
+  onSend(): void;
+}
+
+/** The form stays for someone who is filling it in when the question is closed. */
+function Answer({ question, initial, onSend }: AnswerProps): ReactNode {
+  const { id, schema, chain, status, mayAnswer, answeredBy, lateAnswers } = question;
+  const me = useMe();
+  const agent = useName(chain.at(-1) as string);
+  const [isTouched, setTouched] = useState(false);
+  const [sent, setSent] = useState<string>();
   const fields = schema && fieldsOf(schema);
   const answering = useMutation({
     async mutationFn(form: FormData) {
       const answer = fields ? valueIn(form, fields) : form.get("answer");
+      setSent(writeExact(answer));
+      onSend();
       return body(api.POST("/api/v1/questions/{id}/answer", { ...at(id), body: { answer } }));
     },
     onSuccess: (answered) => queries.setQueryData(["question", id], answered),
-    onSettled: () => refresh("waiting", "question"),
+    // A refusal is shown only once the question has been read again, since the answer may be on record all the same.
+    onError: () => queries.invalidateQueries({ queryKey: ["question", id] }),
+    onSettled: () => refresh("waiting"),
   });
+  const isRecorded =
+    answering.isSuccess ||
+    [{ by: answeredBy, answer: question.answer }, ...lateAnswers].some(
+      ({ by, answer }) => by === me.id && writeExact(answer) === sent,
+    );
+  const refusal = <Refusal error={isRecorded ? null : answering.error} />;
+  const isLate = status !== "open" && isTouched && !isRecorded;
+  if (!mayAnswer && !isLate) return refusal;
   return (
-    <form className="stack" onSubmit={submitting((form) => answering.mutate(form))}>
+    <form className="stack" onChange={() => setTouched(true)} onSubmit={submitting((form) => answering.mutate(form))}>
       {fields ? (
-        <SchemaFields fields={fields} caption={`A form by ${chain.at(-1)}`} otherwise="Your answer" />
+        fields.length > 0 && (
+          <SchemaFields fields={fields} caption={`A form by ${agent}`} otherwise="Your answer" initial={initial} />
+        )
       ) : (
         <Field label="Your answer">
-          <textarea name="answer" rows={3} required />
+          <textarea name="answer" rows={3} required defaultValue={asText(initial)} />
         </Field>
       )}
-      <p className="soft small">The agent and the room will see your answer. Never give a password or a key here.</p>
-      <Refusal error={answering.error} />
+      {isLate && !answering.isPending ? (
+        <p className="notice warn" role="alert">
+          This question was closed while you were writing. {agent} will not be sent your answer, but you can put it on
+          record.
+        </p>
+      ) : (
+        <p className="soft small">The agent and the room will see your answer. Never give a password or a key here.</p>
+      )}
+      {refusal}
       <div className="row end verdict">
         <button type="submit" className="button primary" disabled={answering.isPending}>
-          Send answer
+          {isLate ? "Record my answer" : "Send answer"}
         </button>
       </div>
     </form>
   );
 }
 
-function statusText({ status, answeredBy, to }: Found): string {
-  if (status === "open") return `This question is for ${to}.`;
-  return status === "answered" ? `Answered by ${answeredBy}.` : "The question was withdrawn.";
+function StatusText({ question: { status, answeredBy, to, chain } }: { question: Found }): ReactNode {
+  const [agent, by] = [useName(chain.at(-1) as string), useName(answeredBy ?? to)];
+  return {
+    open: `This question is for ${by}.`,
+    answered: `${by} gave this answer. If ${agent} rejects it, the question comes back.`,
+    rejected: `${agent} rejected the answer of ${by}, and asked again.`,
+    withdrawn: "The question was withdrawn.",
+  }[status];
 }
 
-function Shown({ question, next }: { question: Found; next?: string }): ReactNode {
-  const { chain, status, delegation } = question;
+function LateAnswers({ question: { lateAnswers, status, chain, delegation } }: { question: Found }): ReactNode {
+  const me = useMe();
+  const agent = <Who id={chain.at(-1) as string} />;
+  return lateAnswers.map(({ by, answer }) => (
+    <div key={by} className="stack">
+      {by === me.id && (
+        <div className="notice warn stack" role="alert">
+          <p>
+            <b>Your answer came too late.</b> The question was already {status === "withdrawn" ? status : "answered"}.
+            Your answer is on record, but it was not sent to {agent}.
+          </p>
+          <StopWork delegation={delegation} />
+        </div>
+      )}
+      <Quoted
+        caption={
+          <span>
+            The late answer of <Who id={by} />
+          </span>
+        }
+      >
+        <Value of={answer} />
+      </Quoted>
+    </div>
+  ));
+}
+
+/** The library adds its reason to the question's text, for callers that read only the text. */
+function wordsOf({ text }: Found, reason: string | undefined): string {
+  const added = `\nThat answer does not fit: ${reason}`;
+  return text.endsWith(added) ? text.slice(0, -added.length) : text;
+}
+
+interface ShownProps {
+  question: Found;
+  next?: string;
+  onSend(): void;
+  onFollow(id: string): void;
+}
+
+function Shown({ question, next, onSend, onFollow }: ShownProps): ReactNode {
+  const { chain, status, delegation, rejection, repeats } = question;
+  const agent = useName(chain.at(-1) as string);
   const hop = useQuery(delegationQuery(delegation));
+  const earlier = useQuery({ ...questionQuery(repeats ?? ""), enabled: repeats !== null });
+  const reason = earlier.data?.rejection?.reason;
   return (
     <article className="stack" aria-label="Question">
-      <div className="row apart">
-        <h2>{chain.at(-1)} has a question</h2>
-        <Badge state={status} />
+      <div className="row apart titled">
+        <h2>{agent} has a question</h2>
+        <Badge state={status === "answered" ? "sent" : status}>{status === "answered" ? "answer sent" : status}</Badge>
       </div>
       <Facts
         of={{
           Chain: <Chain of={chain} />,
-          For: question.to,
+          For: <Who id={question.to} />,
           Asked: <Relative at={question.askedAt} />,
           Room: <InRoom {...question} />,
         }}
       />
       {hop.data && <OriginalRequest chain={chain} text={hop.data.rootIntent} />}
-      <Quoted caption={`The question, in the words of ${chain.at(-1)}`}>
-        <Plain text={question.text} />
+      <Quoted caption={`The question, in the words of ${agent}`}>
+        <Plain text={wordsOf(question, reason)} />
       </Quoted>
-      {status === "answered" && (
-        <Quoted caption="The answer">
+      {status === "open" && reason !== undefined && (
+        <div className="stack" role="alert">
+          <p className="notice bad">{agent} rejected the last answer. Correct it below, and send it again.</p>
+          <Quoted caption={`The reason, in the words of ${agent}`}>
+            <Plain text={reason} />
+          </Quoted>
+        </div>
+      )}
+      {question.answeredBy !== null && (
+        <Quoted caption={rejection ? "The answer that was rejected" : "The answer"}>
           <Value of={question.answer} />
         </Quoted>
       )}
-      {question.mayAnswer ? (
-        <Answer question={question} />
-      ) : (
-        <Outcome tone={toneOf(status)} next={next}>
-          {statusText(question)}
+      {rejection && (
+        <Quoted caption={`The reason, in the words of ${agent}`}>
+          <Plain text={rejection.reason} />
+        </Quoted>
+      )}
+      {!question.mayAnswer && (
+        <Outcome tone={status === "answered" ? "plain" : toneOf(status)} next={next}>
+          <StatusText question={question} />{" "}
+          {rejection && (
+            <button type="button" className="link" onClick={() => onFollow(rejection.askedAgain)}>
+              See the new question
+            </button>
+          )}
         </Outcome>
       )}
+      <LateAnswers question={question} />
+      {/* A form takes its first values once, so it waits for them. */}
+      {!earlier.isLoading && <Answer question={question} initial={earlier.data?.answer} onSend={onSend} />}
     </article>
   );
 }
 
+/** One question. If the agent rejects an answer that was sent from here, the question that it asks next takes its place. */
 export function Question({ id, next }: ItemProps): ReactNode {
+  const me = useMe();
+  const [sentAt, setSentAt] = useState(0);
+  const [followed, setFollowed] = useState<string>();
   const query = useQuery({
-    queryKey: ["question", id],
-    queryFn: () => body(api.GET("/api/v1/questions/{id}", at(id))),
-    refetchInterval: ({ state }) => state.data?.status === "open" && POLL_MS,
+    ...questionQuery(id),
+    refetchInterval({ state: { data } }) {
+      if (data?.status === "answered" && Date.now() < sentAt + CHECK.forMs) return CHECK.everyMs;
+      return (data?.status === "open" || data?.status === "answered") && POLL_MS;
+    },
   });
+  const { rejection, answeredBy } = query.data ?? {};
+  const again = followed ?? (sentAt > 0 && answeredBy === me.id ? rejection?.askedAgain : undefined);
+  if (again) return <Question id={again} next={next?.endsWith(again) ? undefined : next} />;
   return (
     <Loaded query={query} what="the question">
-      {(question) => <Shown question={question} next={next} />}
+      {(question) => (
+        <Shown question={question} next={next} onSend={() => setSentAt(Date.now())} onFollow={setFollowed} />
+      )}
     </Loaded>
   );
 }

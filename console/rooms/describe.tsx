@@ -153,6 +153,8 @@ function words(entry: Entry): ReactNode[] {
     }
     case "approval.decided":
       return [who(actor), data.decision === "approve" ? "approved" : "denied", "the request"];
+    case "approval.late_vote":
+      return [who(actor), `voted to ${asText(data.decision)} the request, too late to change its outcome`];
     case "approval.settled":
       return ["The request is", badge(data.status)];
     case "budget.raised":
@@ -160,7 +162,9 @@ function words(entry: Entry): ReactNode[] {
     case "usage.reported":
       return [who(actor), `reported using ${amountsText(data.usage)}`];
     case "question.asked":
-      return [who(actor), "asked", who(target)];
+      return [who(actor), data.rejects ? "rejected the answer, and again asked" : "asked", who(target)];
+    case "question.late_answer":
+      return [who(actor), "answered too late, so this was not sent to", delegate];
     case "question.passed":
       return [who(actor), "passed the question up to", who(target)];
     case "question.answered":

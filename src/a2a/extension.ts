@@ -22,6 +22,21 @@ export const SHARE_KEY = "legate/share";
 export const SCHEMA_KEY = "legate/schema";
 export const TO_KEY = "legate/to";
 
+/** On a question that is asked again: the `Rejection` of the answer that it was given. */
+export const REJECTED_KEY = "legate/rejected";
+
+export interface Rejection {
+  /** The id of the status message that asked before. */
+  question: string;
+  reason: string;
+}
+
+export function rejectionIn(metadata: Metadata | undefined): Rejection | undefined {
+  const given = metadata?.[REJECTED_KEY];
+  const { question, reason } = isObject(given) ? given : ({} as Metadata);
+  return typeof question === "string" && typeof reason === "string" ? { question, reason } : undefined;
+}
+
 /** On an answer: the id of the status message that asked, so that a late answer is not taken for the next question's. */
 export const ANSWERS_KEY = "legate/answers";
 

@@ -4,9 +4,12 @@ interface Asked {
   kind: "handoff" | "message" | "access" | "call" | "account" | "action" | "scope" | "budget";
   requester: string;
   target: string;
+  /** Set on a handoff that an agent asked its user for. */
+  stepUp?: object | null;
 }
 
-export function approvalTitle({ kind, requester, target }: Asked): string {
+export function approvalTitle({ kind, requester, target, stepUp }: Asked): string {
+  if (stepUp) return `${target} asks for more authority, on behalf of ${requester}`;
   return {
     handoff: `${requester} wants to hand work to ${target}`,
     message: `${requester} wants to send ${target} a further message`,

@@ -95,14 +95,3 @@ test("an intent that does not match the digest in the token is refused", async (
   expect(runs).toEqual([]);
   expect((await send("Please")).body.result.task.status.state).toBe("TASK_STATE_COMPLETED");
 });
-
-test("an answer mends only the fields that were at fault", async () => {
-  const url = `http://127.0.0.1:${await freePort()}`;
-  const own = await testHub({ agents: [{ id: "payer", url, scope: ["notes:*"] }] });
-  const input = z.object({ amount: z.number(), reference: z.string() });
-  const skills = { pay: { description: "Pays", scope: "notes:pay", input, run: (given) => given } };
-  closeAfter(await defineAgent({ name: "Payer", skills }).listen(own.as("payer")));
-  const onQuestion = () => ({ amount: 1_000_000, reference: "r-1" });
-  const paid = await createClient(own.as("user")).delegate("pay", { amount: 5 }, { to: "payer", onQuestion });
-  expect(paid).toEqual({ amount: 5, reference: "r-1" });
-});

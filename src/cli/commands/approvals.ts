@@ -1,4 +1,5 @@
 import { type Command, Option } from "commander";
+import { LAPSED } from "../../authority/approval-text.ts";
 import { budgetText, type GivenAmount } from "../../authority/budget-text.ts";
 import { writeExact } from "../../authority/exact-json.ts";
 import { visible } from "../../authority/visible.ts";
@@ -21,6 +22,12 @@ export interface Gate {
   quorum: number;
 }
 
+interface Vote {
+  by: string;
+  decision: string;
+  comment: string | null;
+}
+
 /** The fields of the API's `Approval` that are shown. `--json` passes on all. */
 interface Approval {
   id: string;
@@ -39,7 +46,11 @@ interface Approval {
   rootIntent: string;
   request: Record<string, unknown> | null;
   gates: Gate[];
-  votes: { by: string; decision: string; comment: string | null }[];
+  tally: (Gate & { approvals: number })[];
+  votes: (Vote & { lapsed: string | null })[];
+  lateVotes: Vote[];
+  stepUp: { chain: string[]; reason: string | null } | null;
+  gate: { approval: string; status: string; reason: string | null; groups: string[] } | null;
   deadline: string;
 }
 
@@ -47,13 +58,24 @@ type Options = SignInOptions & { json?: boolean };
 
 const pathOf = (id: string): string => `approvals/${encodeURIComponent(id)}`;
 
-function whatText({ kind, requester, target, budget }: Approval): string {
+function whatText({ kind, requester, target, budget, stepUp }: Approval): string {
+  if (stepUp) return `more scope for ${target}`;
   if (kind === "action") return `${kind} ${requester}`;
   return budget ? `${kind}: ${budgetText(budget)} more` : `${kind} ${target}`;
 }
 
 export function gatesText(gates: Gate[]): string {
   return gates.map(({ policy, group, quorum }) => `${quorum} of ${group} (${policy})`).join(" and ");
+}
+
+const tallyText = ({ tally }: Approval): string =>
+  tally.map(({ approvals, quorum, group }) => `${approvals} of the ${quorum} needed from ${group}`).join(", and ");
+
+/** A step-up that the user granted stands as its gate does. */
+function outcomeText({ status, reason, gate }: Approval): string {
+  if (gate?.status === "pending")
+    return `${reason}, and still waiting for ${gate.groups.join(" and ")} (approval ${gate.approval})`;
+  return `${gate?.status ?? status}: ${gate?.reason ?? reason}`;
 }
 
 async function list(options: Options & { status: string; room?: string; limit: number }): Promise<void> {
@@ -65,7 +87,7 @@ async function list(options: Options & { status: string; room?: string; limit: n
   const shown = found.slice(0, limit);
   const rows = shown.map((approval) => [
     approval.id,
-    approval.status,
+    approval.gate?.status === "pending" ? "at a gate" : (approval.gate?.status ?? approval.status),
     whatText(approval),
     chainText(approval.chain),
     approval.status === "pending" ? fromNow(approval.deadline) : "",
@@ -91,12 +113,12 @@ async function requestText(request: unknown): Promise<string[]> {
 async function show(id: string, options: Options): Promise<void> {
   const approval = await (await signIn(options)).api<Approval>("GET", pathOf(id));
   if (options.json) return printJson(approval);
-  const { kind, status, reason, request, votes } = approval;
+  const { kind, status, request, votes, lateVotes, stepUp } = approval;
   const facts = fields({
-    Status: status === "pending" ? `pending, until ${approval.deadline}` : `${status}: ${reason}`,
+    Status: status === "pending" ? `pending, until ${approval.deadline}` : outcomeText(approval),
     What: whatText(approval),
-    "Asked by": `${approval.requester}, for ${approval.user}`,
-    Chain: chainText(approval.chain),
+    "Asked by": `${stepUp ? approval.target : approval.requester}, for ${approval.user}`,
+    Chain: chainText(stepUp?.chain ?? approval.chain),
     Scope: approval.scope.join(" "),
     Budget: approval.handoffBudget && budgetText(approval.handoffBudget),
     Price: approval.charge && budgetText(approval.charge),
@@ -104,14 +126,27 @@ async function show(id: string, options: Options): Promise<void> {
       kind === "account"
         ? `${approval.user} to run \`legate accounts connect ${approval.target}\``
         : gatesText(approval.gates) || `the approval of ${approval.user}`,
+    Approvals: votes.length > 0 ? tallyText(approval) || null : null,
     Room: approval.room,
     Intent: approval.rootIntent,
     Covers: COVERS[kind] ?? null,
-    Warning: kind === "handoff" && request?.content === null ? "no content was declared, so any could be sent" : null,
+    Warning:
+      kind === "handoff" && !stepUp && request?.content === null
+        ? "no content was declared, so any could be sent"
+        : null,
   });
-  const cast = table(votes.map(({ by, decision, comment }) => [by, decision, comment ?? ""]));
+  const cast = table([
+    ...votes.map(({ by, decision, comment, lapsed }) => [
+      by,
+      lapsed ? `${decision} (${LAPSED[lapsed]})` : decision,
+      comment ?? "",
+    ]),
+    ...lateVotes.map(({ by, decision, comment }) => [by, `${decision} (came too late)`, comment ?? ""]),
+  ]);
   // Never cut short: the approver must see all that they approve.
-  print([facts, ...(await requestText(request)), cast].filter(Boolean).join("\n\n"));
+  print(
+    [facts, ...(await requestText(stepUp ? { reason: stepUp.reason } : request)), cast].filter(Boolean).join("\n\n"),
+  );
 }
 
 async function decide(decision: string, id: string, options: Options & { comment?: string }): Promise<void> {
@@ -119,8 +154,8 @@ async function decide(decision: string, id: string, options: Options & { comment
   const approval = await hub.api<Approval>("POST", `${pathOf(id)}/decision`, { decision, comment: options.comment });
   if (options.json) printJson(approval);
   else if (approval.status === "pending")
-    print(`Recorded. It is still pending, and needs ${gatesText(approval.gates)}.`);
-  else print(`${approval.id} is ${approval.status}: ${approval.reason}`);
+    print(`Recorded. It is still pending, and needs ${gatesText(approval.gates)}. It has ${tallyText(approval)}.`);
+  else print(`${approval.id} is ${outcomeText(approval)}`);
 }
 
 export function registerApprovals(program: Command): void {

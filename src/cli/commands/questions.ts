@@ -14,6 +14,7 @@ interface Question {
   to: string;
   text: string;
   askedAt: string;
+  rejection: { reason: string; askedAgain: string } | null;
 }
 
 type Options = SignInOptions & { json?: boolean };
@@ -49,6 +50,10 @@ async function answer(id: string, text: string | undefined, options: Options & {
   const body = { answer: text ?? options.data };
   const answered = await hub.api<Question>("POST", `questions/${encodeURIComponent(id)}/answer`, body);
   if (options.json) printJson(answered);
+  else if (answered.rejection)
+    print(
+      `${answered.chain.at(-1)} rejected the answer, and asks again in ${answered.rejection.askedAgain}: ${shorten(answered.rejection.reason, 500)}`,
+    );
   else print(`Answered ${answered.chain.at(-1)}.`);
 }
 
@@ -62,7 +67,7 @@ export function registerQuestions(program: Command): void {
     .description("list the questions in your rooms, newest first")
     .addOption(
       new Option("--status <status>", "list only the questions in this status")
-        .choices(["open", "answered", "withdrawn"])
+        .choices(["open", "answered", "rejected", "withdrawn"])
         .default("open"),
     )
     .option("--room <id>", "list only the questions in this room", notEmpty)

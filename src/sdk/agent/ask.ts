@@ -1,5 +1,6 @@
+import { randomUUID } from "node:crypto";
 import { A2AError } from "../../a2a/errors.ts";
-import { SCHEMA_KEY, TO_KEY } from "../../a2a/extension.ts";
+import { REJECTED_KEY, type Rejection, SCHEMA_KEY, TO_KEY } from "../../a2a/extension.ts";
 import { answerIn } from "../../a2a/model.ts";
 import { digest } from "../../authority/claims.ts";
 import { LegateError } from "../error.ts";
@@ -21,6 +22,8 @@ interface QuestionRequest {
   to?: string;
   /** Of a question that is passed up: the id under which the task below asked it. */
   id?: string;
+  /** It is asked again, because its answer was rejected. */
+  rejected?: Rejection;
   /** Takes the question back. */
   signal?: AbortSignal;
 }
@@ -28,29 +31,39 @@ interface QuestionRequest {
 /** The id makes a resumed task ask the very question that it asked before. An answer is acknowledged once it is kept. */
 interface Recording {
   messageId: string;
-  keep(answered: Answered): Promise<void>;
+  keep?(answered: Answered): Promise<void>;
 }
 
 interface Answered {
   answer: unknown;
+  /** Of the message that asked, and of the one that answered. */
+  questionId: string;
   messageId?: string;
 }
 
-export async function askOnce(run: Run, question: QuestionRequest): Promise<unknown> {
+async function askOwn(run: Run, question: QuestionRequest): Promise<Answered> {
+  const asking = async (recording: Recording): Promise<Answered> => ({
+    answer: await pause(run, question, recording),
+    questionId: recording.messageId,
+  });
+  if (!run.steps) return asking({ messageId: randomUUID() });
+  const step = { kind: "ask", name: "question", args: { text: question.text, to: question.to } } as const;
+  return run.steps.run(step, ({ key, finish }: Running) => asking({ messageId: key, keep: finish }));
+}
+
+const idOfCopy = (id: string): string => digest(`passed ${id}`);
+
+/** Asks the delegator a copy of a question that a task below has asked. */
+export async function passUp(run: Run, question: QuestionRequest): Promise<unknown> {
+  const { id, rejected } = question;
+  const copy = { ...question, rejected: rejected && { ...rejected, question: idOfCopy(rejected.question) } };
+  if (id === undefined) return (await askOwn(run, copy)).answer;
   const { steps } = run;
-  if (!steps) return pause(run, question);
-  const { id, text, to } = question;
-  if (id === undefined) {
-    const asking = async ({ key, finish }: Running): Promise<Answered> => ({
-      answer: await pause(run, question, { messageId: key, keep: finish }),
-    });
-    return (await steps.run({ kind: "ask", name: "question", args: { text, to } }, asking)).answer;
-  }
-  const step = { key: digest(`passed ${id}`), kind: "passed", name: "question" } as const;
-  const known = steps.recalled<Answered>(step.key);
+  const step = { key: idOfCopy(id), kind: "passed", name: "question" } as const;
+  const known = steps?.recalled<Answered>(step.key);
   return known
     ? known.answer
-    : pause(run, question, { messageId: step.key, keep: (answered) => steps.keep(step, answered) });
+    : pause(run, copy, { messageId: step.key, keep: steps && ((answered) => steps.keep(step, answered)) });
 }
 
 function whyNotKept(run: Run, error: LegateError): never {
@@ -64,26 +77,32 @@ function whyNotKept(run: Run, error: LegateError): never {
  */
 function pause(
   run: Run,
-  { text, schema, to, signal: takeBack }: QuestionRequest,
-  recording?: Recording,
+  { text, schema, to, rejected, signal: takeBack }: QuestionRequest,
+  { messageId, keep }: Recording,
 ): Promise<unknown> {
   const { assignment } = run;
   return run.inTurn(async () => {
     const over = new AbortController();
     const signal = AbortSignal.any([run.signal, over.signal, ...(takeBack ? [takeBack] : [])]);
     signal.throwIfAborted();
-    const question = assignment.relayed ? undefined : await assignment.ask({ text, schema, to }, signal);
-    const metadata = { ...(schema && { [SCHEMA_KEY]: schema }), ...(to && { [TO_KEY]: to }) };
+    const question = assignment.relayed
+      ? undefined
+      : await assignment.ask(messageId, { text, schema, to, rejected }, signal);
+    const metadata = {
+      ...(schema && { [SCHEMA_KEY]: schema }),
+      ...(to && { [TO_KEY]: to }),
+      ...(rejected && { [REJECTED_KEY]: rejected }),
+    };
     try {
       return await new Promise((resolve, reject) => {
         signal.addEventListener("abort", () => reject(signal.reason));
         signal.throwIfAborted();
         let arriving: Promise<unknown> | undefined;
-        run.pause({ text, metadata, messageId: recording?.messageId }, (message) => {
+        run.pause({ text, metadata, messageId }, (message) => {
           const answer = answerIn(message);
-          const kept = recording
-            ?.keep({ answer, messageId: message.messageId })
-            .catch((error) => whyNotKept(run, error));
+          const kept = keep?.({ answer, questionId: messageId, messageId: message.messageId }).catch((error) =>
+            whyNotKept(run, error),
+          );
           const taken = Promise.resolve(kept ?? question?.received(answer)).then(() => resolve(answer));
           arriving = Promise.allSettled([arriving, taken]);
           return taken;
@@ -105,16 +124,26 @@ function pause(
   });
 }
 
-export async function ask<Answer>(
+/** Asks again, with the reason, each time that `check` rejects the answer. */
+export async function askUntilAccepted<Value>(
   run: Run,
-  question: string,
-  { schema, to }: AskOptions<Answer> = {},
-): Promise<Answer> {
-  for (let text = question; ; ) {
-    const answer = await askOnce(run, { text, schema: jsonSchemaOf(schema), to });
-    if (!schema) return (typeof answer === "string" ? answer : JSON.stringify(answer)) as Answer;
-    const checked = await validate(schema, answer, "answer");
+  first: QuestionRequest,
+  check: (answer: unknown) => Promise<{ value: Value } | { reason: string }>,
+): Promise<Value> {
+  for (let question = first; ; ) {
+    const { answer, questionId } = await askOwn(run, question);
+    const checked = await check(answer);
     if ("value" in checked) return checked.value;
-    text = `${question}\nThat answer does not fit: ${describeViolations(checked.violations)}`;
+    const { reason } = checked;
+    const text = `${first.text}\nThat answer does not fit: ${reason}`;
+    question = { ...first, text, rejected: { question: questionId, reason } };
   }
+}
+
+export function ask<Answer>(run: Run, text: string, { schema, to }: AskOptions<Answer> = {}): Promise<Answer> {
+  return askUntilAccepted(run, { text, schema: jsonSchemaOf(schema), to }, async (answer) => {
+    if (!schema) return { value: (typeof answer === "string" ? answer : JSON.stringify(answer)) as Answer };
+    const checked = await validate(schema, answer, "answer");
+    return "value" in checked ? checked : { reason: describeViolations(checked.violations) };
+  });
 }

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { A2AError } from "../../a2a/errors.ts";
-import { INTENT_KEY } from "../../a2a/extension.ts";
+import { INTENT_KEY, type Rejection } from "../../a2a/extension.ts";
 import { type Artifact, type Message, stateName, type TaskState } from "../../a2a/model.ts";
 import { type DelegationClaims, digest } from "../../authority/claims.ts";
 import { type Backoff, backoffMs } from "../../net/backoff.ts";
@@ -48,6 +48,8 @@ export class Assignment {
   readonly #link: HubLink;
   readonly #leases: Leases;
   readonly #task: string;
+  /** The hub's id of each question, by the id of the message that asked it. */
+  readonly #questions = new Map<string, string>();
   #reports: Promise<unknown> = Promise.resolve();
   #waiting = 0;
 
@@ -99,11 +101,21 @@ export class Assignment {
   }
 
   /** Puts a direct call's question to the room, waiting for a hub that is away. A repeat replaces the first. */
-  async ask(asked: { text: string; schema?: object; to?: string }, signal: AbortSignal): Promise<OpenQuestion> {
+  async ask(
+    messageId: string,
+    { rejected, ...asked }: { text: string; schema?: object; to?: string; rejected?: Rejection },
+    signal: AbortSignal,
+  ): Promise<OpenQuestion> {
     const link = this.#link;
-    const body = { ...asked, text: asked.text.slice(0, MAX_TEXT) || "?" };
+    const question = rejected && this.#questions.get(rejected.question);
+    const body = {
+      ...asked,
+      text: asked.text.slice(0, MAX_TEXT) || "?",
+      rejected: question && { question, reason: rejected.reason.slice(0, MAX_TEXT) },
+    };
     const path = `delegations/${this.access.delegation}/questions`;
     const { id } = await untilAnswered(() => link.api<{ id: string }>("POST", path, body), signal, isTransient);
+    this.#questions.set(messageId, id);
     return {
       settled: (signal) => untilSettled(link, `questions/${id}`, "open", signal),
       withdraw: () => link.api("POST", `questions/${id}/withdraw`).catch(() => {}),

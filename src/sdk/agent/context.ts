@@ -9,7 +9,7 @@ import { ownerOf } from "../guard/verifier.ts";
 import type { HubLink } from "../hub-link.ts";
 import { type OnWaiting, untilAnswered, untilApproved } from "../polling.ts";
 import type { TokenReply } from "../renewing-token.ts";
-import { type AskOptions, ask, askOnce } from "./ask.ts";
+import { type AskOptions, ask, passUp } from "./ask.ts";
 import { type Balance, readBalance, reportUsage, requestBudget, type Usage } from "./budget.ts";
 import { failed, resultOf, succeeded } from "./outcome.ts";
 import { type Resource, type ResourceOptions, resourceAt } from "./resource.ts";
@@ -42,7 +42,7 @@ const holderOf = (run: Run): Holder => ({
   assignment: run.assignment,
   steps: run.steps,
   onWaiting: (text) => run.waitAtGate(text),
-  onQuestion: (question) => askOnce(run, question),
+  onQuestion: (question) => passUp(run, question),
 });
 
 /** A token that is renewed as needed. While it waits at a gate, the task shows as auth-required. */

@@ -1,17 +1,20 @@
+import { isDeepStrictEqual } from "node:util";
 import { invalidParams } from "../../a2a/errors.ts";
 import { type Message, textOf } from "../../a2a/model.ts";
+import { simplified } from "../../authority/json-schema.ts";
 import { isObject } from "../../net/json.ts";
-import { askOnce } from "./ask.ts";
+import { askUntilAccepted } from "./ask.ts";
 import type { InputOf, Skill } from "./definition.ts";
+import { schemaOfFaults, soundPart, withAnswer } from "./mending.ts";
 import type { Run } from "./run.ts";
-import { describeViolations, jsonSchemaOf, type Violation, validate } from "./schema.ts";
+import { describeViolations, type Invalid, jsonSchemaOf, validate } from "./schema.ts";
 
 type Input = InputOf<unknown>;
+type Fields = Record<string, unknown>;
 
 /** A request that does not fit its skill's schema. */
-interface InvalidInput {
-  fields: Record<string, unknown>;
-  violations: Violation[];
+interface InvalidInput extends Invalid {
+  fields: Fields;
 }
 
 /** An unpaired surrogate has no UTF-8 form, so two targets could share one scope. */
@@ -20,10 +23,10 @@ function isUnicode(value: unknown): boolean {
   return typeof value !== "object" || value === null || Object.values(value).every(isUnicode);
 }
 
-async function check({ input }: Skill, fields: Record<string, unknown>): Promise<{ input: Input } | InvalidInput> {
+async function check({ input }: Skill, fields: Fields): Promise<{ input: Input } | InvalidInput> {
   if (!isUnicode(fields)) throw invalidParams({ field: "input", description: "is not valid Unicode" });
   const checked = input ? await validate(input, fields, "input") : { value: fields };
-  return "value" in checked ? { input: checked.value as Input } : { fields, violations: checked.violations };
+  return "value" in checked ? { input: checked.value as Input } : { fields, ...checked };
 }
 
 /** The fields of a message's data, or its text. */
@@ -33,30 +36,55 @@ export function inputIn(skill: Skill, message: Message): Promise<{ input: Input 
   return check(skill, skill.input && data.length > 0 ? fields : { text: textOf(message), ...fields });
 }
 
-/** Asks for what is missing or wrong until the input fits. Data is added to the fields; text fills the only one at fault. */
-export async function askUntilValid(run: Run, skill: Skill, invalid: InvalidInput): Promise<Input> {
-  let current: { input: Input } | InvalidInput = invalid;
-  while (!("input" in current)) {
-    const { fields, violations }: InvalidInput = current;
-    const answer = await askOnce(run, {
-      text: `The request does not fit the skill: ${describeViolations(violations)}`,
-      schema: jsonSchemaOf(skill.input),
-    });
-    const sole = violations.length === 1 ? /^input\.([^.]+)$/.exec(violations[0]?.field ?? "")?.[1] : undefined;
-    const { text: _, ...others } = fields;
-    // A request that was only text has no place for it in a schema that does not name it.
-    const kept = Object.hasOwn(jsonSchemaOf(skill.input)?.properties ?? fields, "text") ? fields : others;
-    // The request may have been approved, so an answer cannot change a field that was not at fault.
-    const faulted = violations.map(({ field }) => field.split(".")[1]);
-    const sound = Object.entries(kept).filter(([name]) => !faulted.includes(name) && name !== "text");
-    const keeping = (given: object): Record<string, unknown> => ({
-      ...given,
-      ...Object.fromEntries(sound.filter(([name]) => name in given)),
-    });
-    current = await check(skill, keeping({ ...kept, ...(isObject(answer) ? answer : { [sole ?? "text"]: answer }) }));
-    // Adding cannot take away a field that the schema forbids, so a whole input replaces the first.
-    const whole = "input" in current || !isObject(answer) ? undefined : await check(skill, keeping(answer));
-    if (whole && "input" in whole) current = whole;
-  }
-  return current.input;
+const listed = (lead: string, names: string[]): string[] => (names.length > 0 ? [`${lead}: ${names.join(", ")}.`] : []);
+
+/**
+ * Asks for the fields at fault until an answer makes the input fit. An answer is taken whole or rejected whole, so the
+ * skill runs with the request's sound fields and the one answer that the record shows as accepted.
+ */
+export function askUntilValid(run: Run, skill: Skill, { fields, violations, faults }: InvalidInput): Promise<Input> {
+  const whole = jsonSchemaOf(skill.input);
+  const { properties, additionalProperties } = whole ? simplified(whole, whole) : ({} as Fields);
+  const isUnknown = (key: string): boolean =>
+    isObject(properties) && !additionalProperties && !Object.hasOwn(properties, key);
+  const sound = Object.fromEntries(Object.entries(soundPart(fields, faults)).filter(([key]) => !isUnknown(key)));
+  const text = [
+    `The request does not fit the skill: ${describeViolations(violations)}`,
+    ...listed(
+      "These fields keep the values that were sent",
+      Object.keys(
+        soundPart(
+          sound,
+          faults.map((path) => path.slice(0, 1)),
+        ),
+      ),
+    ),
+    ...listed("The skill does not take these fields, so they will be left out", Object.keys(fields).filter(isUnknown)),
+  ].join("\n");
+  const [first = []] = faults;
+  const sole = first.length === 1 && faults.every((path) => isDeepStrictEqual(path, first)) ? first[0] : undefined;
+
+  return askUntilAccepted<Input>(
+    run,
+    { text, schema: whole && schemaOfFaults(whole, fields, faults) },
+    async (answer) => {
+      if (!isObject(answer) && sole === undefined)
+        return { reason: "the answer must be an object, with a value for each field at fault" };
+      const given = isObject(answer) ? answer : { [sole as string]: answer };
+      const unknown = Object.keys(given).filter(isUnknown);
+      if (unknown.length > 0) return { reason: `the skill does not take ${unknown.join(", ")}` };
+      const mended = withAnswer(sound, given, faults);
+      if (mended.changed.length > 0) {
+        const names = mended.changed.map((path) => path.join(".")).join(", ");
+        return {
+          reason: `an answer cannot change ${names}, which the request already gave. To use another value, cancel this task and start a new one`,
+        };
+      }
+      const checked = await check(skill, mended.fields);
+      // Where the schema does not list its fields, only a whole input can take away one that it forbids.
+      const accepted = "input" in checked || isObject(properties) ? checked : await check(skill, given);
+      if ("input" in accepted) return { value: accepted.input };
+      return { reason: describeViolations((checked as InvalidInput).violations) };
+    },
+  );
 }

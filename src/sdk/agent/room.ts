@@ -62,7 +62,8 @@ async function waitFor(link: HubLink, run: Run, { id }: Approved, { words, takeB
   takeBack?.addEventListener("abort", withdraw);
   try {
     const settled = await untilSettled<Settled>(link, `approvals/${id}`, "pending", run.signal);
-    if (settled.status === "approved") return { id, votes: settled.votes, granted: settled.granted };
+    const votes = settled.votes.filter((vote: object) => !("lapsed" in vote && vote.lapsed));
+    if (settled.status === "approved") return { id, votes, granted: settled.granted };
     const comment = settled.votes.at(-1)?.comment;
     throw new LegateError(
       `approval_${settled.status}`,

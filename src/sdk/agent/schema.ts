@@ -20,19 +20,31 @@ export interface Violation {
   description: string;
 }
 
+export type Path = string[];
+
+export interface Invalid {
+  /** The first few. */
+  violations: Violation[];
+  /** Where each violation lies. */
+  faults: Path[];
+}
+
 /** The checked value, or what is wrong with it. Fields are named below `whole`. */
 export async function validate<Output>(
   schema: Schema<Output>,
   value: unknown,
   whole: string,
-): Promise<{ value: Output } | { violations: Violation[] }> {
+): Promise<{ value: Output } | Invalid> {
   const result = await schema["~standard"].validate(value);
   if (!result.issues) return { value: result.value as Output };
-  const violations = result.issues.slice(0, 10).map(({ path = [], message }) => ({
-    field: [whole, ...path.map((step) => String(typeof step === "object" ? step.key : step))].join("."),
+  const faults = result.issues.map(({ path = [] }) =>
+    path.map((step) => String(typeof step === "object" ? step.key : step)),
+  );
+  const violations = result.issues.slice(0, 10).map(({ message }, place) => ({
+    field: [whole, ...(faults[place] as Path)].join("."),
     description: message,
   }));
-  return { violations };
+  return { violations, faults };
 }
 
 export function jsonSchemaOf(schema: Schema<unknown> | undefined): Record<string, unknown> | undefined {

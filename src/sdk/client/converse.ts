@@ -1,4 +1,4 @@
-import { ANSWERS_KEY, SCHEMA_KEY, TO_KEY } from "../../a2a/extension.ts";
+import { ANSWERS_KEY, type Rejection, rejectionIn, SCHEMA_KEY, TO_KEY } from "../../a2a/extension.ts";
 import { type SendResult, type StreamEvent, stateOf, type Task, textOf } from "../../a2a/model.ts";
 import { isObject } from "../../net/json.ts";
 import { LegateError } from "../error.ts";
@@ -11,6 +11,11 @@ export interface Question {
    * @internal
    */
   id?: string;
+  /**
+   * Set if it is asked again because its answer was rejected. The text says so too.
+   * @internal
+   */
+  rejected?: Rejection;
   text: string;
   /** The JSON Schema of the answer. */
   schema?: Record<string, unknown>;
@@ -46,6 +51,7 @@ async function settleQuestion(handoff: Handoff, { status }: Task, options: Conve
     id: status.message?.messageId,
     text: textOf(status.message),
     schema: isObject(schema) ? schema : undefined,
+    rejected: rejectionIn(status.message?.metadata),
     signal: moved.signal,
   };
   const answering = (async () => ({ answer: await onQuestion?.(question) }))();

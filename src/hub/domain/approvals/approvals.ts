@@ -10,6 +10,7 @@ import type { Gate, Logged } from "../policy/policy.ts";
 import { groupMember, join } from "../rooms/rooms.ts";
 import { destinationsOf } from "./destinations.ts";
 import { notifyOfApproval, stopNotifying } from "./notify.ts";
+import { recount, type Vote } from "./tally.ts";
 
 type Row = Tables["approvals"];
 
@@ -29,26 +30,20 @@ export const MAX_CONTENT_LENGTH = 512 * 1024;
  */
 const MAX_PENDING = 16;
 
-export interface Vote {
-  by: string;
-  /** The voter's groups that this approval asks for. */
-  groups: string[];
-  decision: "approve" | "deny";
-  at: string;
-  /** The entry that holds the comment. */
-  seq: number;
-}
-
 export interface Approval extends Omit<Row, "gates" | "votes" | "scope" | "budget"> {
   budget: Budget | null;
   gates: Gate[];
   votes: Vote[];
+  /** They are on record, and count for nothing. */
+  lateVotes: Vote[];
   scope: string[];
 }
 
 export function approvalFrom(row: Row): Approval {
   const budget = JSON.parse(row.budget ?? "null");
-  return { ...row, gates: JSON.parse(row.gates), votes: JSON.parse(row.votes), scope: JSON.parse(row.scope), budget };
+  const all: Vote[] = JSON.parse(row.votes);
+  const [votes, lateVotes] = [all.filter(({ late }) => !late), all.filter(({ late }) => late)];
+  return { ...row, gates: JSON.parse(row.gates), votes, lateVotes, scope: JSON.parse(row.scope), budget };
 }
 
 export async function findApproval(sql: Sql, id: string): Promise<Approval | undefined> {
@@ -163,7 +158,9 @@ export async function markSettled(
     ...under(delegation),
     data: { approval: approval.id, status, reason },
   });
-  const settled = { status, reason, settled_at: batch.now, changed_seq };
+  // What happens to a voter afterwards does not change how the approval was settled.
+  const votes = JSON.stringify([...(await recount(batch, approval)), ...approval.lateVotes]);
+  const settled = { status, reason, settled_at: batch.now, changed_seq, votes };
   await batch.all(query.updateTable("approvals").set(settled).where("id", "=", approval.id));
   batch.notify(APPROVALS);
 }
@@ -188,6 +185,21 @@ export const handoffApprovalsIn = approvals.by(["room_id"], {
 export async function tooManyPending(sql: Sql, { id }: Delegation): Promise<Denial | undefined> {
   if ((await pendingUnder(sql, id)).length < MAX_PENDING) return undefined;
   return deny("too_many", `${MAX_PENDING} approvals are already pending under this delegation`);
+}
+
+/** Of a handoff that waits at a gate: the step-up by which its delegate asked the user for it, if that is its cause. */
+export async function stepUpBehind(sql: Sql, { kind, delegation_id }: Approval): Promise<Approval | undefined> {
+  if (kind !== "handoff") return undefined;
+  const row = await sql.one(query.selectFrom("approvals").selectAll().where("granted_id", "=", delegation_id));
+  return row && approvalFrom(row);
+}
+
+/** Of a step-up that the user granted: the approval that a gate asked for, if one held the grant. */
+export async function gateAfter(sql: Sql, { room_id, granted_id }: Approval): Promise<Approval | undefined> {
+  if (granted_id === null) return undefined;
+  const inRoom = query.selectFrom("approvals").selectAll().where("room_id", "=", room_id);
+  const row = await sql.one(inRoom.where("delegation_id", "=", granted_id).where("kind", "=", "handoff"));
+  return row && approvalFrom(row);
 }
 
 /** The gates that a delegation's own handoff was approved at. */

@@ -5,7 +5,7 @@ import { visible } from "../../../authority/visible.ts";
 import { readEntry } from "../../platform/journal/read.ts";
 import { findPrincipal } from "../directory/principals.ts";
 import type { Uses } from "../services.ts";
-import type { Approval } from "./approvals.ts";
+import { type Approval, stepUpBehind } from "./approvals.ts";
 import type { Notice } from "./channels/channel.ts";
 import { type Destination, isPersonal } from "./destinations.ts";
 import type { Waiting } from "./waiting.ts";
@@ -27,9 +27,9 @@ export function asLine(words: string): string {
 
 const textIn = (value: unknown): string | undefined => (typeof value === "string" && value !== "" ? value : undefined);
 
-function titleOf(approval: Approval): string {
+function titleOf(approval: Approval, stepUp: Approval | undefined): string {
   const { requester, budget } = approval;
-  return budget ? `${requester} asks to spend ${budgetText(budget)} more` : approvalTitle(approval);
+  return budget ? `${requester} asks to spend ${budgetText(budget)} more` : approvalTitle({ ...approval, stepUp });
 }
 
 /** People choose their own names, so the id always stands beside one. */
@@ -53,7 +53,8 @@ export async function noticeOf(
     return { ...common, title, lines: [], event: { type: `${noun}.waiting`, id, user: person.id, link } };
   }
 
-  const written = (await readEntry(store, seq))?.content ?? {};
+  const stepUp = approval && (await stepUpBehind(store, approval));
+  const written = (await readEntry(store, stepUp?.seq ?? seq))?.content ?? {};
   const words = destination.content ? textIn(written.intent ?? written.reason ?? written.text) : undefined;
   const excerpt = words && asLine(words);
   const { chain } = delegation;
@@ -74,5 +75,5 @@ export async function noticeOf(
   const { kind, requester, target, scope, budget, gates, room_id: room } = approval;
   const asked = { id, kind, requester, target, chain, scope, budget: budget ?? undefined, gates, room, deadline };
   const event = { type: "approval.requested", ...asked, url: `${config.url}/api/v1/approvals/${id}`, link, excerpt };
-  return { ...common, title: asLine(titleOf(approval)), lines, event };
+  return { ...common, title: asLine(titleOf(approval, stepUp)), lines, event };
 }

@@ -1,7 +1,7 @@
 import type { Config } from "../../platform/config/schema.ts";
 import { append } from "../../platform/journal/append.ts";
 import { Problem } from "../../platform/problem.ts";
-import { type Batch, query, type Store } from "../../platform/store/index.ts";
+import { type Batch, query, type Sql, type Store } from "../../platform/store/index.ts";
 import { type ApprovalFacts, authorize, problemFor } from "../access/authorize.ts";
 import type { Caller } from "../access/caller.ts";
 import { raiseBudget } from "../budgets/raise.ts";
@@ -13,11 +13,12 @@ import { activePrincipal } from "../directory/principals.ts";
 import { memberOf } from "../federation/federated.ts";
 import { evaluatePolicy, policyInputOf } from "../policy/evaluate.ts";
 import type { Gate } from "../policy/policy.ts";
-import { APPROVALS, type Approval, admitApprovers, findApproval, markSettled, type Vote } from "./approvals.ts";
+import { APPROVALS, type Approval, admitApprovers, findApproval, markSettled } from "./approvals.ts";
 import { destinationsOf } from "./destinations.ts";
 import { gatesBeyond } from "./gates.ts";
 import { notifyOfApproval } from "./notify.ts";
 import { grantScope, problemOfDenial } from "./step-up.ts";
+import { meetsQuorum, recount, type Vote } from "./tally.ts";
 
 /** What `authorize` needs to know of an approval. */
 function approvalFacts({ kind, gates, scope }: Approval, delegation: Delegation): ApprovalFacts {
@@ -30,9 +31,23 @@ function approvalFacts({ kind, gates, scope }: Approval, delegation: Delegation)
   };
 }
 
-export function mayDecide(caller: Caller, approval: Approval, delegation: Delegation): boolean {
-  const open = approval.status === "pending" && !approval.votes.some(({ by }) => by === caller.principal.id);
-  return open && !authorize(caller, "approval.decide", approvalFacts(approval, delegation));
+/**
+ * A person votes once. But a quorum can come to be met with no new vote, as when a voter is enabled again, and then any
+ * voter may confirm theirs, which settles it.
+ */
+async function hasVoted(sql: Sql, approval: Approval, id: string): Promise<boolean> {
+  return approval.votes.some(({ by }) => by === id) && !meetsQuorum(approval.gates, await recount(sql, approval));
+}
+
+export async function mayDecide(
+  sql: Sql,
+  caller: Caller,
+  approval: Approval,
+  delegation: Delegation,
+): Promise<boolean> {
+  if (approval.status !== "pending" || authorize(caller, "approval.decide", approvalFacts(approval, delegation)))
+    return false;
+  return !(await hasVoted(sql, approval, caller.principal.id));
 }
 
 /**
@@ -53,14 +68,46 @@ async function settle(
   else await endDelegation(batch, delegation, { status, cause: reason });
 }
 
-/** A vote counts only while its voter could still cast it. */
-async function isPassed(batch: Batch, { group, quorum }: Gate, votes: Vote[]): Promise<boolean> {
-  let count = 0;
-  for (const { by } of votes) {
-    const voter = await activePrincipal(batch, by);
-    if (voter?.kind === "user" && voter.groups.includes(group)) count++;
-  }
-  return count >= quorum;
+function whyTooLate({ status, reason, deadline }: Approval, delegation: Delegation, now: number): string | undefined {
+  if (status !== "pending") return `the approval is already ${status}: ${reason}`;
+  if (deadline <= now) return "the approval is already expired: its deadline has passed";
+  if (delegation.status === "active" || delegation.status === "pending") return undefined;
+  return `the approval is withdrawn: its delegation is ${delegation.status}`;
+}
+
+/** Puts a vote that came too late on record, unless it only repeats one of the voter's, and gives the refusal. */
+async function refuseLate(
+  batch: Batch,
+  approval: Approval,
+  delegation: Delegation,
+  { by, decision, comment, why }: Pick<Vote, "by" | "decision"> & { comment?: string; why: string },
+): Promise<Problem> {
+  const all = [...approval.votes, ...approval.lateVotes];
+  if (all.some((cast) => cast.by === by && cast.decision === decision))
+    return new Problem("conflict", "already_settled", why);
+  const seq = await append(batch, {
+    type: "approval.late_vote",
+    actor: by,
+    ...under(delegation),
+    data: { approval: approval.id, decision },
+    content: comment ? { comment } : null,
+  });
+  const late: Vote = { by, groups: [], decision, at: new Date(batch.now).toISOString(), seq, late: true };
+  await batch.all(
+    query
+      .updateTable("approvals")
+      .set({ votes: JSON.stringify([...all, late]) })
+      .where("id", "=", approval.id),
+  );
+  const goesOn = decision === "deny" && approval.status === "approved" && delegation.status === "active";
+  const stop = goesOn
+    ? `. To stop the work, ${delegation.chain[0]} or an admin can revoke the delegation ${delegation.id}`
+    : "";
+  return new Problem(
+    "conflict",
+    "already_settled",
+    `${why}. Your vote came too late: it is on record, but changes nothing${stop}`,
+  );
 }
 
 /** Policy may have changed while the request waited: gives the gates as they now are, or why it is now forbidden. */
@@ -94,17 +141,9 @@ export async function vote(
   const { principal: voter, authority } = caller;
   const unfit = authorize(caller, "approval.decide", approvalFacts(approval, delegation));
   if (unfit) return problemFor(unfit);
-  if (approval.status !== "pending")
-    return new Problem("conflict", "already_settled", `the approval is already ${approval.status}: ${approval.reason}`);
-  if (approval.deadline <= batch.now)
-    return new Problem("conflict", "already_settled", "the approval is already expired: its deadline has passed");
-  if (delegation.status !== "active" && delegation.status !== "pending")
-    return new Problem(
-      "conflict",
-      "already_settled",
-      `the approval is withdrawn: its delegation is ${delegation.status}`,
-    );
-  if (approval.votes.some(({ by }) => by === voter.id))
+  const why = whyTooLate(approval, delegation, batch.now);
+  if (why) return refuseLate(batch, approval, delegation, { by: voter.id, decision, comment, why });
+  if (await hasVoted(batch, approval, voter.id))
     return new Problem("conflict", "already_decided", "you have already decided this approval");
   if (approval.kind === "account" && decision === "approve")
     return new Problem(
@@ -131,7 +170,8 @@ export async function vote(
     data,
     content: comment ? { comment } : null,
   });
-  const votes = [...approval.votes, { by: voter.id, groups, decision, at: new Date(batch.now).toISOString(), seq }];
+  const others = approval.votes.filter(({ by }) => by !== voter.id);
+  const votes = [...others, { by: voter.id, groups, decision, at: new Date(batch.now).toISOString(), seq }];
   const gates = decision === "deny" ? `denied by ${voter.id}` : await gatesNow(batch, approval, delegation);
   const changes = {
     changed_seq: seq,
@@ -140,13 +180,15 @@ export async function vote(
   };
   await batch.all(query.updateTable("approvals").set(changes).where("id", "=", id));
   batch.notify(APPROVALS);
-  if (typeof gates === "string") return settle(batch, approval, delegation, "denied", gates);
+  if (typeof gates === "string") return settle(batch, { ...approval, votes }, delegation, "denied", gates);
 
   await admitApprovers(batch, delegation, approval.kind, gates);
   if (gates.length > approval.gates.length && destinationsOf(config).length > 0)
     await notifyOfApproval(batch, id, approval.gates.length);
-  for (const gate of gates) if (!(await isPassed(batch, gate, votes))) return undefined;
-  return settle(batch, approval, delegation, "approved", `approved by ${votes.map(({ by }) => by).join(", ")}`);
+  const counted = await recount(batch, { gates, votes });
+  if (!meetsQuorum(gates, counted)) return undefined;
+  const approvers = counted.filter(({ lapsed }) => !lapsed).map(({ by }) => by);
+  return settle(batch, { ...approval, gates, votes }, delegation, "approved", `approved by ${approvers.join(", ")}`);
 }
 
 /** So many expire in one batch, and others write in between. */

@@ -1,7 +1,10 @@
 import { v7 as uuid } from "uuid";
 import { z } from "zod";
+import { digest } from "../../../authority/claims.ts";
+import { writeExact } from "../../../authority/exact-json.ts";
 import { isForeign } from "../../../authority/ids.ts";
-import { append } from "../../platform/journal/append.ts";
+import { append, excerpt } from "../../platform/journal/append.ts";
+import type { Entry } from "../../platform/journal/entry.ts";
 import { readEntry } from "../../platform/journal/read.ts";
 import { Problem } from "../../platform/problem.ts";
 import { type Batch, type Finder, query, type Sql, type Tables, table } from "../../platform/store/index.ts";
@@ -25,6 +28,10 @@ export interface Asked {
   to?: string;
   /** The task does not pause: its agent collects the answer from the hub, so no message to the task can be one. */
   aside?: boolean;
+  /** Of the status message that asked, by which a gateway task's agent knows the question. */
+  messageId?: string;
+  /** It is asked again. `question` is the id of the earlier question, or of the status message that asked it. */
+  rejected?: { question: string; reason: string };
 }
 
 const placeOf = ({ room_id, delegation_id, chain }: Question): Place => ({
@@ -85,25 +92,43 @@ export async function whyNotAskable(sql: Sql, room: string, to: string | undefin
   return new Problem("invalid", "invalid_request", `to: ${to} is not a person in the room`);
 }
 
+/** An agent can reject only an answer that its own task was given. It may repeat that, if a response was lost. */
+function answeredUnder(sql: Sql, { room, delegation }: Place, id: string): Promise<Question | undefined> {
+  const inRoom = query.selectFrom("questions").selectAll().where("room_id", "=", room);
+  return sql.one(
+    inRoom
+      .where("delegation_id", "=", delegation)
+      .where("status", "in", ["answered", "rejected"])
+      .where((where) => where.or([where("id", "=", id), where("message_digest", "=", digest(id))]))
+      .orderBy("seq", "desc")
+      .limit(1),
+  );
+}
+
 export async function askQuestion(
   batch: Batch,
   place: Place,
   source: "hub" | "reported",
-  { text, schema, to, aside }: Asked,
+  { text, schema, to, aside, messageId, rejected }: Asked,
 ): Promise<Question> {
   await withdrawQuestion(batch, place.delegation, { aside: aside ? 1 : 0 });
   const id = uuid();
   const [delegator, asker] = place.chain.slice(-2) as [string, string];
   const target = to ?? delegator;
+  const earlier = rejected && (await answeredUnder(batch, place, rejected.question));
   const seq = await append(batch, {
     type: "question.asked",
     source,
     actor: asker,
     target,
     ...place,
-    data: { question: id },
-    content: { text, schema },
+    data: { question: id, rejects: earlier?.id },
+    content: { text, schema, rejected: earlier && rejected?.reason },
   });
+  if (earlier)
+    await batch.all(
+      query.updateTable("questions").set({ status: "rejected", rejected_seq: seq }).where("id", "=", earlier.id),
+    );
   const question: Question = {
     id,
     seq,
@@ -115,6 +140,9 @@ export async function askQuestion(
     aside: aside ? 1 : 0,
     status: "open",
     closed_seq: null,
+    message_digest: messageId === undefined ? null : digest(messageId),
+    rejected_seq: null,
+    late_seqs: null,
   };
   await batch.all(query.insertInto("questions").values(question));
   await noteDependent(batch, place.delegation);
@@ -141,7 +169,11 @@ export function whyNotAnswerable(
 export function whyNotOpen({ status }: Question): Problem | undefined {
   return status === "open"
     ? undefined
-    : new Problem("conflict", "already_settled", `the question is already ${status}`);
+    : new Problem(
+        "conflict",
+        "already_settled",
+        `the question is already ${status === "withdrawn" ? status : "answered"}`,
+      );
 }
 
 export async function recordAnswer(
@@ -160,6 +192,36 @@ export async function recordAnswer(
     "answered",
     await append(batch, { type: "question.answered", source, actor, ...place, data, content: { answer } }),
   );
+}
+
+const lateSeqs = ({ late_seqs }: Question): number[] => JSON.parse(late_seqs ?? "[]");
+
+const lateEntries = async (sql: Sql, question: Question): Promise<Entry[]> =>
+  (await Promise.all(lateSeqs(question).map((seq) => readEntry(sql, seq)))).filter((entry) => entry !== undefined);
+
+/**
+ * Puts on record a person's first answer to a question that is no longer open, and says whether it did. A repeat of
+ * their own answer is not late. The agent is not sent it.
+ */
+export async function recordLateAnswer(
+  batch: Batch,
+  question: Question,
+  by: string,
+  answer: unknown,
+): Promise<boolean> {
+  const closing = await readEntry(batch, question.closed_seq as number);
+  if (closing?.data.by === by && writeExact(closing.content?.answer) === writeExact(answer)) return false;
+  if ((await lateEntries(batch, question)).some(({ actor }) => actor === by)) return false;
+  const seq = await append(batch, {
+    type: "question.late_answer",
+    actor: by,
+    ...placeOf(question),
+    data: { question: question.id },
+    content: { answer: excerpt(answer) },
+  });
+  const late_seqs = JSON.stringify([...lateSeqs(question), seq]);
+  await batch.all(query.updateTable("questions").set({ late_seqs }).where("id", "=", question.id));
+  return true;
 }
 
 /** Hands a question to the next one up the chain. */
@@ -190,7 +252,9 @@ export async function passUp(
 export const questionView = z
   .object({
     id: z.string(),
-    status: z.enum(["open", "answered", "withdrawn"]),
+    status: z
+      .enum(["open", "answered", "rejected", "withdrawn"])
+      .describe("`rejected`: the agent did not accept the answer, and asked again"),
     room: z.string(),
     delegation: z.string(),
     chain: z.array(z.string()).describe("The one who asks is last"),
@@ -199,6 +263,14 @@ export const questionView = z
     schema: z.record(z.string(), z.unknown()).nullable(),
     answer: z.unknown(),
     answeredBy: z.string().nullable(),
+    rejection: z
+      .object({ reason: z.string(), askedAgain: z.string().describe("The question that took this one's place") })
+      .nullable()
+      .describe("Why the agent rejected the answer, in its own words"),
+    repeats: z.string().nullable().describe("The earlier question whose answer the agent rejected"),
+    lateAnswers: z
+      .array(z.object({ by: z.string(), at: z.string(), answer: z.unknown() }))
+      .describe("Answers that came when it was no longer open. The agent was not sent them."),
     mayAnswer: z.boolean(),
     askedAt: z.string(),
   })
@@ -216,7 +288,9 @@ export async function describeQuestion(
   question: Question,
 ): Promise<z.output<typeof questionView>> {
   const asked = await readEntry(sql, question.seq);
-  const answered = question.status === "answered" ? await readEntry(sql, question.closed_seq as number) : undefined;
+  const hasAnswer = question.status === "answered" || question.status === "rejected";
+  const answered = hasAnswer ? await readEntry(sql, question.closed_seq as number) : undefined;
+  const again = question.rejected_seq === null ? undefined : await readEntry(sql, question.rejected_seq);
   return {
     id: question.id,
     status: question.status,
@@ -228,6 +302,15 @@ export async function describeQuestion(
     schema: (asked?.content?.schema as Record<string, unknown>) ?? null,
     answer: answered?.content?.answer ?? null,
     answeredBy: (answered?.data.by as string) ?? null,
+    rejection: again
+      ? { reason: (again.content?.rejected as string) ?? "", askedAgain: again.data.question as string }
+      : null,
+    repeats: (asked?.data.rejects as string) ?? null,
+    lateAnswers: (await lateEntries(sql, question)).map(({ actor, at, content }) => ({
+      by: actor as string,
+      at,
+      answer: content?.answer ?? null,
+    })),
     mayAnswer: await mayAnswer(sql, reader, question),
     askedAt: asked?.at ?? "",
   };

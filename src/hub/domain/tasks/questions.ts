@@ -19,6 +19,7 @@ import {
   type Question,
   questionFacts,
   recordAnswer,
+  recordLateAnswer,
   whyNotAnswerable,
   whyNotOpen,
   withdrawQuestion,
@@ -135,8 +136,31 @@ async function storeAnswer(
 const refusalFor = (error: A2AError): Error =>
   error.reason === "UNSUPPORTED_OPERATION" ? new Problem("invalid", ruleOf(error), error.message) : error;
 
-/** Answers a question. The gateway sends the answer on; an agent that was called directly, or asked aside, collects it. */
+/** Answers a question. A person's answer that comes too late is refused, and put on record. */
 export async function answerQuestion(
+  context: Services,
+  relays: Relays,
+  caller: Caller,
+  id: string,
+  content: unknown,
+): Promise<void> {
+  try {
+    await deliverAnswer(context, relays, caller, id, content);
+  } catch (error) {
+    const { kind, id: by } = caller.principal;
+    if (!(error instanceof Problem) || error.rule !== "already_settled" || kind !== "user") throw error;
+    const recorded = await context.store.write(async (batch) => {
+      const question = (await findQuestion(batch, id)) as Question;
+      return question.status !== "open" && recordLateAnswer(batch, question, by, content);
+    });
+    if (!recorded) throw error;
+    const detail = `${error.message}. Your answer came too late: it is on record, but was not sent to the agent`;
+    throw new Problem(error.kind, error.rule, detail);
+  }
+}
+
+/** The gateway sends the answer on; an agent that was called directly, or asked aside, collects it. */
+async function deliverAnswer(
   context: Services,
   relays: Relays,
   caller: Caller,

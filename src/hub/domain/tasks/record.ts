@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { FROM_KEY, NOT_RUN_KEY, SCHEMA_KEY, TO_KEY } from "../../../a2a/extension.ts";
+import { FROM_KEY, NOT_RUN_KEY, rejectionIn, SCHEMA_KEY, TO_KEY } from "../../../a2a/extension.ts";
 import type { Fold } from "../../../a2a/fold.ts";
 import {
   type Artifact,
@@ -100,7 +100,10 @@ const wordsOf = (message: Message | undefined, agent: string): string | undefine
 /** Any agent's input-required is a question in the room. */
 function questionIn({ to: agent }: Delegation, message: Message | undefined, text: string | undefined): Asked {
   const { [SCHEMA_KEY]: schema, [TO_KEY]: to } = message?.metadata ?? {};
+  const rejected = rejectionIn(message?.metadata);
   return {
+    messageId: message?.messageId,
+    rejected: rejected && { ...rejected, reason: redact(rejected.reason, agent).slice(0, MAX_TEXT) },
     text: text ?? "The agent needs more input.",
     schema: isObject(schema) ? excerpt(redactSaid(agent, schema)) : undefined,
     // A name from another hub is nobody here.

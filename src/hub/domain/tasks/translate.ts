@@ -6,6 +6,7 @@ import {
   FROM_KEY,
   INCOMPLETE_KEY,
   onlyLegateKeys,
+  REJECTED_KEY,
   SCHEMA_KEY,
   TO_KEY,
   WAITING_KEY,
@@ -37,7 +38,7 @@ import { type Answer, answerOf, type Ids, OUTCOME_UNKNOWN, sizeOf, TASK_LIMITS, 
 
 /** An agent cannot speak for the hub. It may only describe its question, or its wait. */
 const agentsOwn = (metadata: Metadata | undefined): Metadata | undefined =>
-  onlyLegateKeys(metadata, [SCHEMA_KEY, TO_KEY, WAITING_KEY]);
+  onlyLegateKeys(metadata, [SCHEMA_KEY, TO_KEY, REJECTED_KEY, WAITING_KEY]);
 
 function ownMessage(ids: Partial<Ids>, { referenceTaskIds: _, ...message }: Message): Message {
   return Object.assign({}, message, {

@@ -1,8 +1,16 @@
 import { z } from "zod";
 import { amountsIn, type Budget } from "../../../authority/budget.ts";
 import { type Caller, isNarrowed } from "../../domain/access/caller.ts";
-import { APPROVALS, type Approval, approvalFrom, findApproval } from "../../domain/approvals/approvals.ts";
+import {
+  APPROVALS,
+  type Approval,
+  approvalFrom,
+  findApproval,
+  gateAfter,
+  stepUpBehind,
+} from "../../domain/approvals/approvals.ts";
 import { askForAction, askForBudget, askForScope, withdrawAction } from "../../domain/approvals/step-up.ts";
+import { approvalsAt, recount, type Vote } from "../../domain/approvals/tally.ts";
 import { mayDecide, vote } from "../../domain/approvals/votes.ts";
 import {
   type Delegation,
@@ -17,6 +25,7 @@ import type { Services } from "../../domain/services.ts";
 import { budget } from "../../platform/config/budgets.ts";
 import { flag, id, scopes, text } from "../../platform/config/fields.ts";
 import { contentOf, readEntry } from "../../platform/journal/read.ts";
+import { Problem } from "../../platform/problem.ts";
 import type { Tables } from "../../platform/store/index.ts";
 import { amountsView, viewOfAmounts } from "./amounts.ts";
 import { bySeq, page, pageOf } from "./paging.ts";
@@ -33,6 +42,13 @@ const status = z.enum(["pending", "approved", "denied", "expired", "withdrawn"])
 const names = z.array(z.string());
 
 export const gateView = z.object({ policy: z.string(), group: z.string(), quorum: z.number() });
+
+const voteView = z.object({
+  by: z.string(),
+  decision: z.enum(["approve", "deny"]),
+  at: z.string(),
+  comment: z.string().nullable(),
+});
 
 const approvalView = z
   .object({
@@ -54,14 +70,27 @@ const approvalView = z
     rootIntent: z.string(),
     request: z.record(z.string(), z.unknown()).nullable().describe("Exactly what is to be approved; null once erased"),
     gates: z.array(gateView),
+    tally: z
+      .array(gateView.extend({ approvals: z.number() }))
+      .describe("Each gate, with the votes that count at it now or, once it is settled, that counted then"),
     votes: z.array(
-      z.object({
-        by: z.string(),
-        decision: z.enum(["approve", "deny"]),
-        at: z.string(),
-        comment: z.string().nullable(),
+      voteView.extend({
+        lapsed: z.enum(["disabled", "left_group"]).nullable().describe("Why it does not count; null if it does"),
       }),
     ),
+    lateVotes: z.array(voteView).describe("Votes that came when it could no longer be decided. They changed nothing."),
+    stepUp: z
+      .object({
+        approval: z.string(),
+        chain: names.describe("The agent that asks is last"),
+        reason: z.string().nullable().describe("In the agent's words; null once erased, or if you may not read it"),
+      })
+      .nullable()
+      .describe("Of a handoff: the step-up that the user granted, and that this approval holds at a gate"),
+    gate: z
+      .object({ approval: z.string(), status, reason: z.string().nullable(), groups: names })
+      .nullable()
+      .describe("Of a step-up that the user granted: the approval that the grant needs too"),
     mayDecide: z.boolean().describe("Whether the caller can decide it now"),
     createdAt: z.string(),
     deadline: z.string(),
@@ -72,10 +101,26 @@ export function approvalRoutes(api: Api, context: Services): void {
   const { store, config } = context;
   const tags = ["approvals"];
 
+  async function stepUpView(
+    caller: Caller,
+    stepUp: Approval,
+    asked: boolean,
+  ): Promise<z.output<typeof approvalView>["stepUp"]> {
+    const { chain } = (await findDelegation(store, stepUp.delegation_id)) as Delegation;
+    const readable =
+      asked ||
+      (await readUnder(store, caller, "approval", stepUp).catch((error: unknown) => {
+        if (!(error instanceof Problem)) throw error;
+      }));
+    const reason = readable ? ((await contentOf(store, stepUp.seq))?.reason as string) : undefined;
+    return { approval: stepUp.id, chain, reason: reason ?? null };
+  }
+
   async function view(caller: Caller, approval: Approval): Promise<z.output<typeof approvalView>> {
     const delegation = (await findDelegation(store, approval.delegation_id)) as Delegation;
-    const withComment = async (cast: Approval["votes"][number]) => ({
+    const withComment = async (cast: Vote) => ({
       ...cast,
+      lapsed: cast.lapsed ?? null,
       comment: ((await contentOf(store, cast.seq))?.comment as string) ?? null,
     });
     // Those who are asked to approve must know what the work is for.
@@ -84,6 +129,8 @@ export function approvalRoutes(api: Api, context: Services): void {
       !ownAndNarrowed && approval.gates.some(({ group }) => namesOf(caller.principal).includes(groupMember(group)));
     const entry = await readEntry(store, approval.seq);
     const amounts = (given: unknown) => (given ? viewOfAmounts(amountsIn(given as Budget)) : undefined);
+    const votes = approval.status === "pending" ? await recount(store, approval) : approval.votes;
+    const [stepUp, gate] = [await stepUpBehind(store, approval), await gateAfter(store, approval)];
     return {
       ...approval,
       handoffBudget: amounts(entry?.data.handoffBudget),
@@ -96,8 +143,19 @@ export function approvalRoutes(api: Api, context: Services): void {
       granted: approval.granted_id,
       rootIntent: await (asked ? rootIntent(store, delegation) : rootIntentFor(store, caller, delegation)),
       request: entry?.content ?? null,
-      votes: await Promise.all(approval.votes.map(withComment)),
-      mayDecide: mayDecide(caller, approval, delegation),
+      tally: approval.gates.map((one) => ({ ...one, approvals: approvalsAt(one, votes) })),
+      votes: await Promise.all(votes.map(withComment)),
+      lateVotes: await Promise.all(approval.lateVotes.map(withComment)),
+      stepUp: stepUp ? await stepUpView(caller, stepUp, asked) : null,
+      gate: gate
+        ? {
+            approval: gate.id,
+            status: gate.status,
+            reason: gate.reason,
+            groups: [...new Set(gate.gates.map(({ group }) => group))],
+          }
+        : null,
+      mayDecide: await mayDecide(store, caller, approval, delegation),
       createdAt: new Date(approval.created_at).toISOString(),
       deadline: new Date(approval.deadline).toISOString(),
     };
@@ -119,7 +177,7 @@ export function approvalRoutes(api: Api, context: Services): void {
     { schema: { tags, summary: "List approvals, newest first", querystring, response: { 200: pageOf(approvalView) } } },
     async ({ caller, query }) => {
       const maySettle = async (row: Tables["approvals"]): Promise<boolean> =>
-        mayDecide(caller, approvalFrom(row), (await findDelegation(store, row.delegation_id)) as Delegation);
+        mayDecide(store, caller, approvalFrom(row), (await findDelegation(store, row.delegation_id)) as Delegation);
       const filter = { status: query.status, room: query.room, mine: query.mayDecide, maySettle, before: query.cursor };
       const read = (limit: number) => listWaiting(store, caller, "approvals", { ...filter, limit });
       const { items, next } = await page(Math.min(query.limit, MAX_PAGE), read, (row) => row.seq);

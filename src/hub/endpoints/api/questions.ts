@@ -90,6 +90,10 @@ export function questionRoutes(api: Api, context: Services, relays: Relays): voi
     text: z.string().min(1).max(16_384),
     schema: z.record(z.string(), z.unknown()).optional(),
     to: id.optional(),
+    rejected: z
+      .strictObject({ question: text(128), reason: z.string().max(16_384) })
+      .optional()
+      .describe("When asking again: the question whose answer was not accepted, and why"),
   });
   const asking = {
     tags,

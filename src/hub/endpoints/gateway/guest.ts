@@ -3,6 +3,7 @@ import {
   ANSWERS_KEY,
   FROM_KEY,
   onlyLegateKeys,
+  REJECTED_KEY,
   SCHEMA_KEY,
   SKILL_KEY,
   TO_KEY,
@@ -150,7 +151,8 @@ const TOLD: Partial<Record<TaskState, string>> = {
 /** The reasons for these hold nothing but the caller's own request. */
 const PLAIN_RULES = [undefined, "replayed", "already_settled", "approval_pending", "content_differs", "skill_differs"];
 
-const outward = (metadata: Metadata | undefined): Metadata | undefined => onlyLegateKeys(metadata, [SCHEMA_KEY]);
+const outward = (metadata: Metadata | undefined): Metadata | undefined =>
+  onlyLegateKeys(metadata, [SCHEMA_KEY, REJECTED_KEY]);
 
 const redactMessage = (message: Message): Message => ({ ...message, metadata: outward(message.metadata) });
 

@@ -307,6 +307,9 @@ const MIGRATIONS: Migration[] = [
       id text primary key, node text, seq bigint not null, delivered_at bigint, checkpoint_size bigint,
       checkpoint_at bigint, failing integer not null, error text, error_at bigint, rejected bigint not null,
       shortened bigint not null) ${clustered};
+    alter table questions add column message_digest text;
+    alter table questions add column rejected_seq bigint;
+    alter table questions add column late_seqs text;
   `,
 ];
 

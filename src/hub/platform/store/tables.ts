@@ -367,7 +367,13 @@ export interface Tables {
     personal: 0 | 1;
     /** 1 if the task has not paused for it. */
     aside: 0 | 1;
-    status: "open" | "answered" | "withdrawn";
+    status: "open" | "answered" | "rejected" | "withdrawn";
+    /** Of the id of the status message that asked, through the gateway. */
+    message_digest: string | null;
+    /** The entry that asked it again, because its answer was rejected. */
+    rejected_seq: number | null;
+    /** JSON: the entries of the answers that came too late. */
+    late_seqs: string | null;
     /** The entry that answered or withdrew it. */
     closed_seq: number | null;
   };
