@@ -80,6 +80,12 @@ function Nested({ of }: { of: unknown }): ReactNode {
   );
 }
 
+/** The value of a field. A number or a constant stays on the line of its name. */
+function Member({ of }: { of: unknown }): ReactNode {
+  if (typeof of === "string") return <Verbatim text={of} />;
+  return isRecord(of) || Array.isArray(of) ? <Nested of={of} /> : <code>{cell(of)}</code>;
+}
+
 /** Any JSON value, with nothing left out: an object as its fields, and its findings as a table. */
 export function Value({ of }: { of: unknown }): ReactNode {
   if (typeof of === "string") return <Verbatim text={of} />;
@@ -96,7 +102,9 @@ export function Value({ of }: { of: unknown }): ReactNode {
             value !== findings && (
               <div key={name}>
                 <dt>{visible(name)}</dt>
-                <dd>{typeof value === "string" ? <Verbatim text={value} /> : <Nested of={value} />}</dd>
+                <dd>
+                  <Member of={value} />
+                </dd>
               </div>
             ),
         )}

@@ -17,7 +17,7 @@ export function Requested({ approval }: { approval: Schemas["Approval"] }): Reac
   return (
     <div className="requested stack">
       {values.length > 0 && (
-        <Quoted caption={`What ${by} asks for, in its own words`}>
+        <Quoted caption={`What ${by} asks for, as it was written`}>
           {[...values.entries()].map(([place, value]) => (
             <Value key={place} of={value} />
           ))}

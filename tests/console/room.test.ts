@@ -113,7 +113,7 @@ inChromium("a room and the inbox, under a path", () => {
     await page.getByText("Nothing is waiting on you").waitFor();
 
     // As if there were always a further page of questions.
-    const question = { room, chain: ["lead", "intern"], askedAt: new Date().toISOString() };
+    const question = { room, text: "Which?", chain: ["lead", "intern"], askedAt: new Date().toISOString() };
     const questions = () => Array.from({ length: 100 }, () => ({ ...question, id: crypto.randomUUID() }));
     await page.route("**/questions?*", (route) => route.fulfill({ json: { items: questions(), next: "1" } }));
     await page.reload();
@@ -152,7 +152,7 @@ inChromium("a room and the inbox, under a path", () => {
     await page.getByLabel("minutes").fill("20");
     await page.keyboard.press("Enter");
     await expect.poll(() => answer).toEqual({ depth: "whole files", minutes: 20 });
-    await page.getByText("Answered by user.").waitFor();
+    await page.getByText("user gave this answer.").waitFor();
     await page.keyboard.press("Escape");
     await hop(page, /orchestrator\s*completed/).waitFor();
   });
