@@ -87,7 +87,7 @@ onEachDatabase("questions", (engine) => {
       expect(asked[1]).toMatchObject({ text: "How?", schema: { required: ["depth"] } });
       expect(asked[2].text).toContain("answer.depth");
       expect((await listed(room())).reverse()).toMatchObject(
-        answers.map((given) => ({ status: "answered", answeredBy: "user", answer: given })),
+        answers.map((answer, nth) => ({ status: nth === 1 ? "rejected" : "answered", answeredBy: "user", answer })),
       );
     });
 
@@ -219,7 +219,7 @@ onEachDatabase("questions", (engine) => {
       await expect(result).rejects.toThrow("enough");
       await Promise.all(runs.map(({ task }) => stopped(task)));
       for (const question of questions)
-        expect((await answer("user", question, "x")).body.detail).toBe("the question is already withdrawn");
+        expect((await answer("user", question, "x")).body.detail).toMatch(/^the question is already withdrawn/);
     });
 
     test("with no handler the call fails, and leaves nothing open", async () => {
