@@ -6,7 +6,6 @@ import { api, body, type Entry, type Schemas } from "../api/client.ts";
 import { roomQuery } from "../api/reads.ts";
 import { visible } from "../content/visible.ts";
 import { titleOf } from "../rooms/title.ts";
-import { useMe } from "../shell/session.tsx";
 import { Field, submitting, typed } from "../ui/fields.tsx";
 import { TYPES } from "./types.ts";
 

@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import type { ListedArtifacts } from "../../../a2a/abridge.ts";
-import { FROM_KEY, NOT_RUN_KEY, SCHEMA_KEY, TO_KEY } from "../../../a2a/extension.ts";
+import { type ListedArtifacts, MAX_REPORTED_TEXT } from "../../../a2a/abridge.ts";
+import { FROM_KEY, NOT_RUN_KEY, rejectionIn, SCHEMA_KEY, TO_KEY } from "../../../a2a/extension.ts";
+import { cutText } from "../../../authority/cut-text.ts";
 import type { Fold } from "../../../a2a/fold.ts";
 import {
   type Artifact,
@@ -87,9 +88,12 @@ async function settleRequest(
 /** Any agent's input-required is a question in the room. */
 function questionIn({ to: agent }: Delegation, message: Message | undefined, said: MessageContent | undefined): Asked {
   const { [SCHEMA_KEY]: schema, [TO_KEY]: to } = message?.metadata ?? {};
+  const rejected = rejectionIn(message?.metadata);
   return {
     text: said?.text ?? "The agent needs more input.",
     message: said,
+    messageId: message?.messageId,
+    rejected: rejected && { ...rejected, reason: cutText(redact(rejected.reason, agent), MAX_REPORTED_TEXT) },
     schema: isObject(schema) ? excerpt(redactSaid(agent, schema)) : undefined,
     // A name from another hub is nobody here.
     to: typeof to === "string" && ID_PATTERN.test(to) && !isForeign(agent) ? to : undefined,

@@ -311,6 +311,9 @@ const MIGRATIONS: Migration[] = [
     alter table cards add column down integer;
     alter table cards add column previous text;
     alter table cards add column changed_at bigint;
+    alter table questions add column message_digest text;
+    alter table questions add column rejected_seq bigint;
+    alter table questions add column late_seqs text;
   `,
 ];
 
