@@ -171,6 +171,11 @@ test.each([
     "revokes its work": await api(token, "POST", `delegations/${work.delegation}/revoke`),
     "tests notifications": await api(token, "POST", "notifications/test", {}),
     "reloads policies": await api(token, "POST", "policies/reload"),
+    "lists the groups": await api(token, "GET", "groups"),
+    "searches the users": await api(token, "GET", "users?q=user"),
+    "previews a change to a user": await api(token, "POST", "users/user/preview", { disabled: true }),
+    "finds someone for a stranger's room": await api(token, "GET", `rooms/${work.room}/candidates?name=user`),
+    "previews a removal from it": await api(token, "GET", `rooms/${work.room}/participants/user/removal`),
     "lifts a stop": await api(token, "POST", "resume"),
   };
   expect(did).toEqual(Object.fromEntries(Object.keys(did).map((deed) => [deed, administers])));
@@ -183,6 +188,15 @@ test.each([
     approves,
     approves ? "approved" : "pending",
   ]);
+});
+
+test.each([
+  ["another user's login", true],
+  ["an app of the user's with another scope", true],
+  ["an agent's held token for an admin", false],
+  ["an agent's login", false],
+])("%s reads people's names: %s", async (kind, may) => {
+  expect((await hub.api(tokens[kind], "GET", "names?id=lead")).status).toBe(may ? 200 : 403);
 });
 
 test("every route of the API that an admin alone may use refuses an admin's app that did not ask for the power", async () => {

@@ -329,6 +329,10 @@ const RULES = {
   "policies.read": (caller: Caller): Verdict =>
     isPerson(caller) ? undefined : forbidden("only a person may read the policies"),
 
+  /** The names of users whose ids the caller knows. */
+  "names.read": (caller: Caller): Verdict =>
+    isPerson(caller) && isLogin(caller) ? undefined : forbidden("only a person, signed in, may read people's names"),
+
   /** Their entry in the directory, and what policy would say to a chain of theirs. */
   "user.read": (caller: Caller, { id }: { id: string }): Verdict =>
     isPerson(caller) && id === caller.principal.id ? undefined : needsAdmin(caller),

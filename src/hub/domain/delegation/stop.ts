@@ -33,11 +33,12 @@ export function stopHub(store: Store, actor: string, given: string): Promise<Sto
 }
 
 /** Lets new work start. What the stop ended stays ended, also where its ending has yet to be recorded. */
-export function resumeHub(store: Store, actor: string): Promise<void> {
+export function resumeHub(store: Store, actor: string, given?: string): Promise<void> {
   return store.write(async (batch) => {
     const stop = await stopInForce(batch);
     if (!stop) return;
     await batch.all(query.deleteFrom("stops"));
-    await append(batch, { type: "hub.resumed", actor, data: { stop: stop.seq } });
+    const content = given ? { reason: sanitize(redact(given)) } : null;
+    await append(batch, { type: "hub.resumed", actor, data: { stop: stop.seq }, content });
   });
 }

@@ -18,7 +18,7 @@ export const delegationOpenings = query.selectFrom("delegations").select(["id", 
 export const rootDelegations = query.selectFrom("delegations as root").where("root.parent_id", "is", null);
 
 /** The live delegations by which an agent is in rooms: its held token's own or, for a login token, all of them. */
-export function delegationsHeldBy({ principal, place }: Caller) {
+export function delegationsHeldBy({ principal, place }: Pick<Caller, "principal" | "place">) {
   const live = query
     .selectFrom("delegations as live")
     .where("live.to_id", "=", principal.id)

@@ -101,7 +101,11 @@ export async function roomFacts(sql: Sql, id: string, caller: Caller): Promise<R
 }
 
 /** The same without the room's scope, which is enough to judge one piece of work in it. */
-export async function standingIn(sql: Sql, id: string, caller: Caller): Promise<RoomFacts> {
+export async function standingIn(
+  sql: Sql,
+  id: string,
+  caller: Pick<Caller, "principal" | "place">,
+): Promise<RoomFacts> {
   const member = await memberSince(sql, id, caller.principal);
   if (caller.principal.kind !== "agent") return { id, member };
   const held = await withoutRevoked(sql, delegationsHeldBy(caller).where("room_id", "=", id));

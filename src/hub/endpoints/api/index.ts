@@ -33,6 +33,7 @@ import { keyRoutes } from "./keys.ts";
 import { notificationRoutes } from "./notifications.ts";
 import { operationRoutes } from "./operations.ts";
 import { peerRoutes } from "./peers.ts";
+import { peopleRoutes } from "./people.ts";
 import { policyRoutes } from "./policies.ts";
 import { principalRoutes } from "./principals.ts";
 import { questionRoutes } from "./questions.ts";
@@ -77,6 +78,7 @@ async function guardedRoutes(app: FastifyInstance, context: Services, relays: Re
   const api = app.withTypeProvider<ZodTypeProvider>();
   sessionRoutes(api, context);
   principalRoutes(api, context);
+  peopleRoutes(api, context);
   confirmationRoutes(api, context);
   operationRoutes(api, context);
   apiKeyRoutes(api, context);

@@ -7,10 +7,12 @@ import {
   requirePrincipal,
   secretKeyOf,
 } from "../../domain/directory/manage.ts";
+import { searchUsers } from "../../domain/directory/people.ts";
 import { presenceOf } from "../../domain/directory/presence.ts";
 import type { Principal } from "../../domain/directory/principal.ts";
 import { listPrincipals } from "../../domain/directory/principals.ts";
 import type { Uses } from "../../domain/services.ts";
+import { text } from "../../platform/config/fields.ts";
 import { DEFINITIONS, type Kind } from "../../platform/config/principals.ts";
 import { byName, page, pageOf } from "./paging.ts";
 import { type Api, idParams } from "./route.ts";
@@ -92,14 +94,18 @@ function readRoutes(api: Api, { store }: Uses<"store">, kind: Kind): void {
     return principals.map((principal) => ({ ...principal, presence: presences.get(principal.id) }));
   }
 
+  const searchable = byName.extend({ q: text(256).optional().describe("Words in the id, name, email or groups") });
+  const querystring = (kind === "user" ? searchable : byName) as typeof searchable;
+  const read = (q: string | undefined, range: { after: string; limit: number }): Promise<Principal[]> =>
+    q ? searchUsers(store, q, range) : listPrincipals(store, kind, range);
   api.get(
     path,
-    { schema: { tags, summary: `List ${kind}s`, querystring: byName, response: { 200: pageOf(view) } } },
+    { schema: { tags, summary: `List ${kind}s`, querystring, response: { 200: pageOf(view) } } },
     ({ caller, query }) => {
       if (kind === "user") enforce(caller, "hub.administer");
       return page(
         query.limit,
-        async (limit) => present(await listPrincipals(store, kind, { after: query.cursor ?? "", limit })),
+        async (limit) => present(await read(query.q, { after: query.cursor ?? "", limit })),
         (item) => item.id,
       );
     },

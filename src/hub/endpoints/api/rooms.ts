@@ -1,6 +1,5 @@
 import { z } from "zod";
 import { writeExact } from "../../../authority/exact-json.ts";
-import { MAX_ANY_ID } from "../../../authority/ids.ts";
 import { enforce } from "../../domain/access/authorize.ts";
 import type { Caller } from "../../domain/access/caller.ts";
 import { followRoom, readRoom } from "../../domain/rooms/entries.ts";
@@ -14,10 +13,9 @@ import type { Relays } from "../../domain/tasks/relays.ts";
 import { id, text } from "../../platform/config/fields.ts";
 import { ENTRY_TYPES } from "../../platform/journal/entry.ts";
 import { notFound } from "../../platform/problem.ts";
-import type { Store } from "../../platform/store/index.ts";
 import { entryView } from "./entries.ts";
 import { byName, bySeq, page, pageOf } from "./paging.ts";
-import { type Api, idParams, streamTo } from "./route.ts";
+import { type Api, idParams, participantParams, streamTo } from "./route.ts";
 
 const roomView = z
   .object({
@@ -34,7 +32,7 @@ const detailView = roomView.extend({ participants: z.array(z.string()) });
 const label = text(128).min(1);
 const tags = ["rooms"];
 
-function managementRoutes(api: Api, store: Store): void {
+function managementRoutes(api: Api, { store, config }: Uses<"store" | "config">): void {
   async function detail(caller: Caller, room: string): Promise<z.output<typeof detailView>> {
     const [found] = await listRooms(store, caller, { id: room, limit: 1 });
     if (!found) throw notFound("room");
@@ -97,22 +95,29 @@ function managementRoutes(api: Api, store: Store): void {
     id,
     history: z.boolean().optional().describe("Share the room's past. Default: with a person, but not with an agent."),
   });
+  const added = z.object({
+    id: z.string(),
+    changed: z.boolean().describe("False if they were a participant already, and were given nothing more"),
+    reads: z
+      .enum(["everything", "part", "fromNow"])
+      .describe("How much of the room they can really read. Adding someone never takes anything away."),
+  });
   const admit = {
     tags,
     summary: "As a person in the room, add a participant",
     params: idParams,
     body: joining,
-    response: { 200: detailView },
+    response: { 200: detailView.extend({ added }) },
   };
   api.post("/rooms/:id/participants", { schema: admit }, async ({ caller, params: { id: room }, body }) => {
-    await addParticipant(store, caller, room, body);
-    return detail(caller, room);
+    const outcome = await addParticipant({ store, config }, caller, room, body);
+    return { ...(await detail(caller, room)), added: outcome };
   });
 
   const removing = {
     tags,
     summary: "As a person in the room, remove a participant. The work that they are part of there is revoked.",
-    params: idParams.extend({ principal: text(MAX_ANY_ID) }),
+    params: participantParams,
     response: { 204: z.undefined() },
   };
   api.delete("/rooms/:id/participants/:principal", { schema: removing }, async ({ caller, params }, reply) => {
@@ -182,7 +187,7 @@ function postRoutes(api: Api, context: Services, relays: Relays): void {
 }
 
 export function roomRoutes(api: Api, context: Services, relays: Relays): void {
-  managementRoutes(api, context.store);
+  managementRoutes(api, context);
   entryRoutes(api, context);
   postRoutes(api, context, relays);
 }

@@ -35,6 +35,8 @@ export type Api = FastifyInstance<
 
 export const idParams = z.object({ id: text(MAX_ANY_ID) });
 
+export const participantParams = idParams.extend({ principal: text(MAX_ANY_ID) });
+
 export const waitQuery = z.strictObject({
   wait: z.coerce
     .number()

@@ -58,10 +58,17 @@ export function stopRoutes(api: Api, context: Uses<"store" | "closing">): void {
 
   api.post(
     "/resume",
-    { schema: { tags, summary: "Take new work again. Nothing that ended comes back.", response: { 200: stopView } } },
-    async ({ caller }) => {
+    {
+      schema: {
+        tags,
+        summary: "Take new work again. Nothing that ended comes back.",
+        body: z.strictObject({ reason: text(MAX_REASON).optional().describe("It is kept in the journal") }).nullish(),
+        response: { 200: stopView },
+      },
+    },
+    async ({ caller, body }) => {
       enforce(caller, "hub.administer");
-      await resumeHub(store, caller.principal.id);
+      await resumeHub(store, caller.principal.id, body?.reason);
       return view();
     },
   );

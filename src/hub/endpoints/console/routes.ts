@@ -12,7 +12,18 @@ import { html } from "../oauth/pages/html.ts";
 const BUILT = join(dirname(createRequire(import.meta.url).resolve("legate/package.json")), "dist", "console");
 
 /** The first segments of the console's own paths. */
-export const VIEWS = ["rooms", "inbox", "registry", "audit", "usage", "policies", "grants", "accounts", "enter"];
+export const VIEWS = [
+  "rooms",
+  "inbox",
+  "registry",
+  "audit",
+  "usage",
+  "policies",
+  "people",
+  "grants",
+  "accounts",
+  "enter",
+];
 
 const POLICY = [
   "default-src 'none'",
