@@ -64,8 +64,18 @@ function call({ type, actor, target, data }: Entry): ReactNode[] {
 }
 
 function roomChange({ actor, target, data, content }: Entry): ReactNode[] {
+  if (data.change === "joined" && data.history && data.shared === false)
+    return [
+      who(actor),
+      "added",
+      who(target),
+      "who can already read",
+      data.reads === "part" && "some of",
+      "the room's past",
+    ];
   if (data.change === "joined")
     return [who(actor), "added", who(target), data.history === false && "without the room's past"];
+  if (data.change === "removed" && actor === target) return [who(actor), "left the room"];
   if (data.change === "removed") return [who(actor), "removed", who(target), "from the room"];
   return data.change === "opened"
     ? [who(actor), "opened the room"]

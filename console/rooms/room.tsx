@@ -1,11 +1,10 @@
 import { roomQuery } from "../api/reads.ts";
 import "./room.css";
-import { useMutation, useQuery } from "@tanstack/react-query";
+import { useQuery } from "@tanstack/react-query";
 import { FileCheck, Plus, Users } from "lucide-react";
 import { type ReactNode, useCallback, useMemo, useRef, useState } from "react";
 import { Link, useParams, useSearchParams } from "react-router";
-import { api, at, body, type Entry, isTransient, type Schemas } from "../api/client.ts";
-import { queries } from "../api/queries.ts";
+import { type Entry, isTransient, type Schemas } from "../api/client.ts";
 import { useBalances } from "../chain/balances.ts";
 import { HopPanel } from "../chain/hop-panel.tsx";
 import { Picture } from "../chain/picture.tsx";
@@ -14,58 +13,21 @@ import { Approval } from "../inbox/approval.tsx";
 import { Question } from "../inbox/question.tsx";
 import { useWaiting } from "../inbox/waiting.ts";
 import { Badge } from "../ui/badge.tsx";
-import { Choice, Field, submitting, typed } from "../ui/fields.tsx";
+import { Choice } from "../ui/fields.tsx";
 import { Modal } from "../ui/modal.tsx";
 import { Chips } from "../ui/names.tsx";
 import { useTitle } from "../ui/page.tsx";
 import { useParam } from "../ui/param.ts";
-import { Failed, Loading, Refusal } from "../ui/states.tsx";
+import { Failed, Loading } from "../ui/states.tsx";
 import { Relative } from "../ui/time.tsx";
+import { Who } from "../ui/who.tsx";
 import { Composer } from "./composer.tsx";
 import type { Opener } from "./entry.tsx";
 import { useFeed } from "./feed.ts";
+import { Participants } from "./participants.tsx";
 import { StartTask } from "./start-task.tsx";
 import { Timeline } from "./timeline.tsx";
 import { titleOf } from "./title.ts";
-
-interface Props {
-  room: string;
-  participants: string[];
-  onClose(): void;
-}
-
-function Participants({ room, participants, onClose }: Props): ReactNode {
-  const adding = useMutation({
-    mutationFn(fields: FormData) {
-      const joining = { id: typed(fields, "who") ?? "", history: fields.has("history") };
-      return body(api.POST("/api/v1/rooms/{id}/participants", { ...at(room), body: joining }));
-    },
-    onSuccess: (changed) => queries.setQueryData(["room", room], changed),
-  });
-  return (
-    <Modal title="Participants" onClose={onClose}>
-      <Chips of={participants} />
-      <form
-        className="stack"
-        onSubmit={submitting((fields, form) => adding.mutate(fields, { onSuccess: () => form.reset() }))}
-      >
-        <Field label="Add a person or an agent" hint="By their id. They will read the room from now on.">
-          <input name="who" required maxLength={128} autoComplete="off" autoCapitalize="none" spellCheck={false} />
-        </Field>
-        <label className="check">
-          <input type="checkbox" name="history" />
-          Also let them read what has happened so far
-        </label>
-        <Refusal error={adding.error} />
-        <div className="row end">
-          <button type="submit" className="button primary" disabled={adding.isPending}>
-            Add
-          </button>
-        </div>
-      </form>
-    </Modal>
-  );
-}
 
 type Detail = Schemas["Room"] & { participants: string[] };
 
@@ -81,7 +43,7 @@ function Head({ room, live }: { room: Detail; live: boolean }): ReactNode {
           <Badge state={room.state} />
           {room.title && room.label && <Chips of={[room.label]} />}
           <span className="opened">
-            Opened by {room.createdBy} <Relative at={room.createdAt} /> ·
+            Opened by <Who id={room.createdBy} /> <Relative at={room.createdAt} /> ·
           </span>
           <span role="status">{live ? "Live" : <Badge state="waiting">Reconnecting…</Badge>}</span>
         </p>
@@ -128,7 +90,7 @@ function Body({ room, entries }: { room: string; entries: Entry[] }): ReactNode 
   const selected = tree.hops.get(hop);
   const onMe = useWaiting().data?.items.filter((item) => item.room === room) ?? [];
   const [first] = onMe;
-  const joinedLate = entries[0]?.type === "room.changed" && entries[0].data.history === false;
+  const joinedLate = entries[0]?.type === "room.changed" && entries[0].data.change === "joined";
   return (
     <>
       <div className="room-panes">

@@ -3,6 +3,7 @@ import { Link } from "react-router";
 import type { Schemas } from "../api/client.ts";
 import { Chips } from "../ui/names.tsx";
 import { Relative } from "../ui/time.tsx";
+import { Who } from "../ui/who.tsx";
 import { titleOf } from "./title.ts";
 
 type Room = Schemas["Room"];
@@ -38,7 +39,9 @@ export function RoomTable({ rooms, linkTo, more = {} }: Props): ReactNode {
                 {cell(room)}
               </td>
             ))}
-            <td className="fit soft">{room.createdBy}</td>
+            <td className="fit soft">
+              <Who id={room.createdBy} />
+            </td>
             <td className="fit soft">
               <Relative at={room.createdAt} />
             </td>

@@ -15,6 +15,8 @@ const Agent = lazy(() => import("../registry/agent.tsx"));
 const Audit = lazy(() => import("../audit/audit.tsx"));
 const Usage = lazy(() => import("../usage/usage.tsx"));
 const Policies = lazy(() => import("../policies/policies.tsx"));
+const People = lazy(() => import("../people/people.tsx"));
+const Person = lazy(() => import("../people/person.tsx"));
 const Grants = lazy(() => import("../grants/grants.tsx"));
 const Accounts = lazy(() => import("../accounts/accounts.tsx"));
 
@@ -48,6 +50,8 @@ export function Pages(): ReactNode {
         <Route path="audit" element={<Audit />} />
         <Route path="usage" element={<Usage />} />
         <Route path="policies" element={<Policies />} />
+        <Route path="people" element={<People />} />
+        <Route path="people/:person" element={<Person />} />
         <Route path="grants" element={<Grants />} />
         <Route path="accounts" element={<Accounts />} />
         <Route path="*" element={<NoSuchPage />} />

@@ -1,28 +1,18 @@
 import { useMutation } from "@tanstack/react-query";
-import { Bot, ChartColumn, Inbox, KeyRound, LogOut, MessagesSquare, Plug, Scale, ScrollText } from "lucide-react";
+import { LogOut } from "lucide-react";
 import { type ReactNode, Suspense, useEffect, useRef } from "react";
-import { Link, NavLink, Outlet, useLocation } from "react-router";
-import { useWaiting } from "../inbox/waiting.ts";
+import { Link, Outlet, useLocation } from "react-router";
 import { Boundary } from "../ui/boundary.tsx";
 import { Failed, Loading, Refusal } from "../ui/states.tsx";
+import { Who } from "../ui/who.tsx";
 import mark from "./mark.svg";
+import { Sections } from "./sections.tsx";
 import { signOut, useMe } from "./session.tsx";
+import { StopBanner } from "./stop.tsx";
 import { ThemeButton } from "./theme.tsx";
-
-const SECTIONS = [
-  { to: "/rooms", name: "Rooms", icon: MessagesSquare },
-  { to: "/inbox", name: "Inbox", icon: Inbox },
-  { to: "/registry", name: "Agents", icon: Bot },
-  { to: "/audit", name: "Audit", icon: ScrollText },
-  { to: "/usage", name: "Usage", icon: ChartColumn },
-  { to: "/policies", name: "Policies", icon: Scale },
-  { to: "/grants", name: "My grants", icon: KeyRound },
-  { to: "/accounts", name: "Accounts", icon: Plug },
-];
 
 export function Shell(): ReactNode {
   const me = useMe();
-  const waiting = useWaiting().data?.items.length ?? 0;
   const leaving = useMutation({ mutationFn: signOut });
   const main = useRef<HTMLElement>(null);
   const { pathname } = useLocation();
@@ -46,23 +36,10 @@ export function Shell(): ReactNode {
           Legate
         </Link>
       </header>
-      <nav aria-label="Sections">
-        {SECTIONS.map(({ to, name, icon: Icon }) => (
-          <NavLink key={to} to={to}>
-            <Icon />
-            {name}
-            {to === "/inbox" && waiting > 0 && (
-              <span className="count">
-                {waiting}
-                <span className="unseen"> waiting</span>
-              </span>
-            )}
-          </NavLink>
-        ))}
-      </nav>
+      <Sections />
       <section className="account" aria-label="Account">
         <span className="who" title={`Signed in as ${me.id}`}>
-          {me.id}
+          <Who id={me.id} />
         </span>
         <ThemeButton />
         <button
@@ -75,6 +52,7 @@ export function Shell(): ReactNode {
           <LogOut />
         </button>
       </section>
+      <StopBanner />
       <main ref={main} tabIndex={-1}>
         <Refusal error={leaving.error} />
         <Boundary key={pathname} instead={(error) => <Failed error={error} retry={() => location.reload()} />}>
