@@ -46,6 +46,7 @@ inChromium("the console's accounts", () => {
     await page.getByRole("link", { name: "needs your account at git" }).click();
     await page.getByRole("button", { name: "Decline" }).click();
     expect((await held).rule).toBe("account_not_connected");
+    await page.getByRole("button", { name: "More" }).click();
     await page.getByRole("link", { name: "Accounts" }).click();
     await page.getByRole("button", { name: "Connect git" }).click();
     await page.getByText("cannot be used").waitFor();
