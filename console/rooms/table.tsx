@@ -4,6 +4,7 @@ import type { Schemas } from "../api/client.ts";
 import { Chips } from "../ui/names.tsx";
 import { Relative } from "../ui/time.tsx";
 import { Matches } from "./matches.tsx";
+import { Who } from "../ui/who.tsx";
 import { titleOf } from "./title.ts";
 
 type Room = Schemas["Room"] & { matches?: Schemas["RoomMatch"][] };
@@ -40,7 +41,9 @@ export function RoomTable({ rooms, linkTo, more = {} }: Props): ReactNode {
                 {cell(room)}
               </td>
             ))}
-            <td className="fit soft">{room.createdBy}</td>
+            <td className="fit soft">
+              <Who id={room.createdBy} />
+            </td>
             <td className="fit soft">
               <Relative at={room.createdAt} />
             </td>

@@ -37,11 +37,12 @@ export async function liftStop(batch: Batch): Promise<void> {
 }
 
 /** Lets new work start. What the stop ended stays ended, also where its ending has yet to be recorded. */
-export function resumeHub(store: Store, actor: string): Promise<void> {
+export function resumeHub(store: Store, actor: string, given?: string): Promise<void> {
   return store.write(async (batch) => {
     const stop = await stopInForce(batch);
     if (!stop) return;
     await liftStop(batch);
-    await append(batch, { type: "hub.resumed", actor, data: { stop: stop.seq } });
+    const content = given ? { reason: sanitize(redact(given)) } : null;
+    await append(batch, { type: "hub.resumed", actor, data: { stop: stop.seq }, content });
   });
 }

@@ -20,6 +20,7 @@ export const VIEWS = [
   "audit",
   "usage",
   "policies",
+  "people",
   "grants",
   "accounts",
   "enter",
