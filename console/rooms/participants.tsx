@@ -16,7 +16,7 @@ import { Who } from "../ui/who.tsx";
 
 const READS = {
   everything: "They can read everything in this room, including its past.",
-  part: "They can read a part of this room's past, and everything from now on.",
+  part: "They can read a part of this room's history, and everything from now on.",
   fromNow: "They can read only what happens after they were added.",
 };
 

@@ -32,7 +32,7 @@ function Outsider({ room, id }: { room: string; id: string }): ReactNode {
       </span>
       {isIn === false && (
         <button type="button" className="button small" disabled={adding.isPending} onClick={() => adding.mutate()}>
-          Add them and share the room's past
+          Add them and share the room's history
         </button>
       )}
       <Refusal error={adding.error} />

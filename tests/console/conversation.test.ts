@@ -239,7 +239,7 @@ inChromium("the composer", () => {
     const message = page.locator('[data-type="message.posted"]');
     await message.getByText(/not delivered to payer: .+/).waitFor();
     await message.getByText(/@bto reached nobody.*nearest id is @bot/).waitFor();
-    await button(message, "Add them and share the room's past").click();
+    await button(message, "Add them and share the room's history").click();
     await message.getByText("has since been added").waitFor();
     expect((await api("g.34d7", "GET", `rooms/${room}/entries?type=message.posted`)).body.items).toHaveLength(1);
     expect(await entries(room, "delegation.opened")).toEqual([]);

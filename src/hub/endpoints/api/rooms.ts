@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { MAX_ANY_ID } from "../../../authority/ids.ts";
 import { writeExact } from "../../../authority/exact-json.ts";
 import { enforce } from "../../domain/access/authorize.ts";
 import type { Caller } from "../../domain/access/caller.ts";
