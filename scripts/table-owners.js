@@ -9,6 +9,7 @@ const OWNERS = {
   "platform/journal": ["journal_head", "entries", "sealed", "tiles", "tile_rooms"],
   "platform/keys": ["keys"],
   "platform/cluster": ["nodes"],
+  "platform/idempotency": ["idempotency_keys"],
   "platform/outbox": ["outbox"],
   "domain/directory": ["principals", "cards", "presence"],
   "domain/credentials": [

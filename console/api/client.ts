@@ -1,5 +1,6 @@
 import createClient from "openapi-fetch";
 import { parseExact, writeExact } from "../../src/authority/exact-json.ts";
+import { answered, keyFor } from "./idempotency.ts";
 import type { components, paths } from "./schema.d.ts";
 
 /** The console's one way to the hub: its public API, typed from its OpenAPI document. */
@@ -39,11 +40,14 @@ export function rememberCsrf(token: string): void {
   csrf = token;
 }
 
+const UNREACHABLE = "the hub cannot be reached";
+const UNANSWERED =
+  "the hub did not answer, so this may or may not have been done. It is safe to try again: it will not be done twice";
+
 /** Gives a response only if it is a success. Anything else is thrown as an `ApiError`. */
 export async function send(request: Request): Promise<Response> {
-  if (request.method !== "GET") request.headers.set("legate-csrf", csrf);
   const response = await fetch(request).catch((error: unknown) => {
-    throw request.signal.aborted ? error : new ApiError(0, "the hub cannot be reached");
+    throw request.signal.aborted ? error : new ApiError(0, UNREACHABLE);
   });
   if (response.ok) return response;
   const { rule, detail } = await response.json().catch(() => ({}));
@@ -53,7 +57,9 @@ export async function send(request: Request): Promise<Response> {
 /** Long numbers keep their digits. The client calls `json()` only on a response whose length is stated. */
 async function sendExact(request: Request): Promise<Response> {
   const response = await send(request);
-  const bytes = await response.arrayBuffer();
+  const bytes = await response.arrayBuffer().catch((error: unknown) => {
+    throw request.signal.aborted ? error : new ApiError(0, UNREACHABLE);
+  });
   const { status } = response;
   const headers = new Headers(response.headers);
   headers.set("content-length", String(bytes.byteLength));
@@ -62,9 +68,38 @@ async function sendExact(request: Request): Promise<Response> {
   });
 }
 
+/** A reply with no rule is a proxy's, and a failure of the hub may have come after the change. */
+const leavesInDoubt = ({ rule }: ApiError): boolean => [undefined, "internal", "store_unavailable"].includes(rule);
+
+/** The hub did not get as far as the key, so an earlier try may still have been carried out. */
+const turnedAway = ({ status, rule }: ApiError): boolean =>
+  [401, 429, 503].includes(status) || rule === "wrong_csrf" || rule === "request_in_progress";
+
+/** Every write goes under a key, which the same request uses again until its outcome is known. */
+async function sendWrite(request: Request): Promise<Response> {
+  const key = await keyFor(request);
+  request.headers.set("legate-csrf", csrf);
+  request.headers.set("idempotency-key", `"${key}"`);
+  try {
+    const response = await sendExact(request);
+    answered(key, true);
+    return response;
+  } catch (error) {
+    if (!(error instanceof ApiError)) throw error;
+    if (leavesInDoubt(error) && isTransient(error))
+      throw new ApiError(
+        error.status,
+        error.rule ? `${error.message}. It is safe to try again` : UNANSWERED,
+        error.rule,
+      );
+    if (!turnedAway(error)) answered(key, false);
+    throw error;
+  }
+}
+
 export const api = createClient<paths>({
   baseUrl: location.origin + BASE_PATH,
-  fetch: sendExact,
+  fetch: (request) => (request.method === "GET" ? sendExact(request) : sendWrite(request)),
   bodySerializer: (value) => writeExact(value),
 });
 

@@ -22,7 +22,10 @@ export async function readSession(): Promise<Me | null> {
 }
 
 export async function signOut(): Promise<void> {
-  await api.DELETE("/api/v1/session");
+  // A session that is over already, as after a lost reply, is what was wanted.
+  await api.DELETE("/api/v1/session").catch((error: unknown) => {
+    if (!(error instanceof ApiError && error.status === 401)) throw error;
+  });
   location.assign(`${BASE_PATH}/sign-in`);
 }
 

@@ -327,6 +327,20 @@ export const RULES: Record<string, Record<string, [cause: string, advice: string
       "The session cookie came from a page that is not the hub's.",
       "Open the console at the hub's `url`, or send a token.",
     ],
+    idempotency_key_reused: ["The `Idempotency-Key` was used for another request.", "Make a new key for each request."],
+    request_in_progress: [
+      "The first request with this `Idempotency-Key` is still running.",
+      "Repeat it with the same key after `Retry-After`.",
+    ],
+    request_interrupted: [
+      "The hub began the first request with this `Idempotency-Key`, and stopped before it could answer.",
+      "Read whether it took effect. If it did not, send it with a new key.",
+    ],
+    already_answered: [
+      "The reply to the first request with this `Idempotency-Key` was erased, or was too large to keep.",
+      "Read the object that the request changed.",
+    ],
+    too_many_keys: ["The caller has too many idempotency keys on record.", "Wait until some expire."],
     wrong_csrf: ["The request lacks the session's CSRF token.", "Send the `csrf` of `GET session` as `Legate-CSRF`."],
     wrong_origin: ["A page of another origin called an MCP endpoint.", "Call from a program, with no `Origin` header."],
     sign_in_failed: [

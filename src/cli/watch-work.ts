@@ -5,6 +5,7 @@ import { HUB_BACKOFF, type HubLink } from "../sdk/hub-link.ts";
 import { answerCommand, canPrompt, noteSchema, type Prompts } from "./answers.ts";
 import { type Gate, gatesText } from "./commands/approvals.ts";
 import { chainText } from "./layout.ts";
+import { postOnce } from "./post-once.ts";
 import { followRoom } from "./room-feed.ts";
 
 /** Shows, from a task's room, what its own events do not: the progress below it, and all that the work waits for. */
@@ -196,7 +197,7 @@ export class WorkWatch {
       const answer = await this.#prompts.ask(chain.at(-1) as string, { text, schema: schema ?? undefined, signal });
       if (answer === undefined) break;
       try {
-        await this.#link.api("POST", `questions/${id}/answer`, { answer });
+        await postOnce(this.#link, `questions/${id}/answer`, { answer });
         return true;
       } catch (error) {
         if (!(error instanceof LegateError)) throw error;

@@ -50,6 +50,7 @@ import { LEASE_MS, Lease } from "./platform/cluster/lease.ts";
 import { allSteps, type Job, runJobs } from "./platform/cluster/scheduler.ts";
 import { sourceOf } from "./platform/config/file.ts";
 import { type Config, ConfigError, configOf, type HubConfig } from "./platform/config/schema.ts";
+import { sweepRecords } from "./platform/idempotency/records.ts";
 import { sealJob } from "./platform/journal/seal.ts";
 import { loadKeys } from "./platform/keys/index.ts";
 import { Limits } from "./platform/limits/index.ts";
@@ -103,6 +104,7 @@ async function jobsOf(context: Services): Promise<Job[]> {
     { topic: "expiry", everyMs: 500, run: () => allSteps(sweepExpired(store), sweepOverdue(store)) },
     { topic: REVOCATIONS, everyMs: 1_000, run: () => finishRevocations(store, context.closing) },
     { topic: "sign-ins", everyMs: 10_000, run: () => allSteps(sweepSignIns(context), sweepUsed(store)) },
+    { topic: "idempotency keys", everyMs: 60_000, run: () => sweepRecords(store) },
     { topic: "budgets", everyMs: 60_000, run: () => sweepCounters(store) },
     { topic: "refusals", everyMs: 2_000, run: async () => limits.refusals.sweep() },
     outboxJob(context, [pushSender(context), receiptSender(context), ...approvalSenders(context)]),

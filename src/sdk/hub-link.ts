@@ -1,3 +1,4 @@
+import { randomUUID } from "node:crypto";
 import { writeExact } from "../authority/exact-json.ts";
 import type { Backoff } from "../net/backoff.ts";
 import { type OutboundRequest, retryAfterIn, send } from "../net/http.ts";
@@ -157,6 +158,12 @@ export class HubLink {
     return this.#signedIn((token) => this.apiAs<T>(token, method, path, body, signal));
   }
 
+  /** @internal Gives a POST that the hub carries out once, however often it is called. */
+  repeatable<T>(path: string, body?: object, signal?: AbortSignal): () => Promise<T> {
+    const key = randomUUID();
+    return () => this.#signedIn((token) => this.apiAs<T>(token, "POST", path, body, signal, key));
+  }
+
   /** @internal The body of a route whose answer may be too large to hold. */
   download(path: string): Promise<AsyncIterable<Buffer>> {
     const url = `${this.url}/api/v1/${path}`;
@@ -175,8 +182,10 @@ export class HubLink {
     path: string,
     body?: object,
     signal?: AbortSignal,
+    idempotencyKey?: string,
   ): Promise<T> {
     const { headers, dpop, dispatcher } = this.identity.present(token);
+    if (idempotencyKey) headers["idempotency-key"] = `"${idempotencyKey}"`;
     if (body) headers["content-type"] = "application/json";
     const options = { method, headers, dpop, dispatcher, signal, body: body && writeExact(body) };
     return withinLimits(() => this.request<T>(`/api/v1/${path}`, options), signal);

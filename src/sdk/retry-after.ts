@@ -10,6 +10,7 @@ const NOTHING_DONE = [
   "agent_busy",
   "overloaded",
   "draining",
+  "request_in_progress",
 ];
 const MAX_WAIT_SECONDS = 30;
 /** Longer than a hub drains by default. */

@@ -5,6 +5,7 @@ import { UsageError } from "../failure.ts";
 import { notEmpty, readJsonFile, wholeNumber } from "../input.ts";
 import { fromNow, shorten, table } from "../layout.ts";
 import { note, print, printJson } from "../output.ts";
+import { postOnce } from "../post-once.ts";
 import {
   budgetsOf,
   definitionOf,
@@ -149,7 +150,7 @@ const get = (hub: HubLink, id: string): Promise<Agent> => hub.api<Agent>("GET", 
 async function add(id: string, options: Options & AgentSettings): Promise<void> {
   const definition = agentDefinition(options);
   const hub = await signIn(options);
-  const added = await hub.api<Agent & { secret?: string }>("POST", "agents", { ...definition, id });
+  const added = await postOnce<Agent & { secret?: string }>(hub, "agents", { ...definition, id });
   // The secret is shown only once, so a failure to read the card must not lose it.
   const unread = { card: null, warnings: [], health: { status: "unknown", problems: [], checkedAt: null } };
   describe({ ...added, ...(await get(hub, id).catch(() => unread)) }, options);

@@ -2,6 +2,7 @@ import type { Command } from "commander";
 import { notEmpty } from "../input.ts";
 import { examples, fromNow, shorten, table } from "../layout.ts";
 import { note, print, printJson } from "../output.ts";
+import { postOnce } from "../post-once.ts";
 import { type SignInOptions, signIn, withSignIn } from "../sign-in.ts";
 
 interface ApiKey {
@@ -33,7 +34,7 @@ async function list(principal: string | undefined, options: Options): Promise<vo
 
 /** The key alone goes to standard output, so that it can be piped into a secret store. */
 async function issue(options: Options, path: string, body: object): Promise<void> {
-  const issued = await (await signIn(options)).api<ApiKey & { key: string }>("POST", path, body);
+  const issued = await postOnce<ApiKey & { key: string }>(await signIn(options), path, body);
   if (options.json) return printJson(issued);
   note(`Issued ${issued.id} to ${issued.principal}. The key is shown this once.`);
   print(issued.key);

@@ -5,6 +5,7 @@ import { visible } from "../../authority/visible.ts";
 import { notEmpty, wholeNumber } from "../input.ts";
 import { chainText, examples, fields, fromNow, shorten, table } from "../layout.ts";
 import { note, print, printJson } from "../output.ts";
+import { postOnce } from "../post-once.ts";
 import { type SignInOptions, signIn, withSignIn } from "../sign-in.ts";
 
 const STATUSES = ["pending", "approved", "denied", "expired", "withdrawn", "all"];
@@ -116,7 +117,7 @@ async function show(id: string, options: Options): Promise<void> {
 
 async function decide(decision: string, id: string, options: Options & { comment?: string }): Promise<void> {
   const hub = await signIn(options);
-  const approval = await hub.api<Approval>("POST", `${pathOf(id)}/decision`, { decision, comment: options.comment });
+  const approval = await postOnce<Approval>(hub, `${pathOf(id)}/decision`, { decision, comment: options.comment });
   if (options.json) printJson(approval);
   else if (approval.status === "pending")
     print(`Recorded. It is still pending, and needs ${gatesText(approval.gates)}.`);

@@ -5,6 +5,7 @@ import { UsageError } from "../failure.ts";
 import { notEmpty, wholeNumber } from "../input.ts";
 import { chainText, examples, fromNow, shorten, table } from "../layout.ts";
 import { note, print, printJson } from "../output.ts";
+import { postOnce } from "../post-once.ts";
 import { type SignInOptions, signIn, withSignIn } from "../sign-in.ts";
 
 /** The fields of the API's `Question` that are shown. `--json` passes on all. */
@@ -47,7 +48,7 @@ async function answer(id: string, text: string | undefined, options: Options & {
   if ((text === undefined) === (options.data === undefined)) throw new UsageError("give either text or --data");
   const hub = await signIn(options);
   const body = { answer: text ?? options.data };
-  const answered = await hub.api<Question>("POST", `questions/${encodeURIComponent(id)}/answer`, body);
+  const answered = await postOnce<Question>(hub, `questions/${encodeURIComponent(id)}/answer`, body);
   if (options.json) printJson(answered);
   else print(`Answered ${answered.chain.at(-1)}.`);
 }

@@ -6,6 +6,7 @@ import { UsageError } from "../failure.ts";
 import { notEmpty } from "../input.ts";
 import { fields, shorten, table } from "../layout.ts";
 import { note, print, printJson } from "../output.ts";
+import { postOnce } from "../post-once.ts";
 import {
   definitionOf,
   listAll,
@@ -100,7 +101,7 @@ function describe(hub: HubLink, resource: Resource, { json }: Options): void {
 async function register(id: string, file: string, options: Options): Promise<void> {
   const definition = await draftIn(file, id);
   const hub = await signIn(options);
-  describe(hub, await hub.api<Resource>("POST", "resources", definition), options);
+  describe(hub, await postOnce<Resource>(hub, "resources", definition), options);
 }
 
 async function draftOf(id: string, words: string[], { mcp, openapi, url, bearerEnv, env }: Source): Promise<Draft> {

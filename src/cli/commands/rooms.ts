@@ -4,6 +4,7 @@ import type { HubLink, Page } from "../../sdk/hub-link.ts";
 import { notEmpty, wholeNumber } from "../input.ts";
 import { examples, fields, fromNow, shorten, table } from "../layout.ts";
 import { note, oneLine, print, printJson } from "../output.ts";
+import { postOnce } from "../post-once.ts";
 import { followRoom } from "../room-feed.ts";
 import { type SignInOptions, signIn, withSignIn } from "../sign-in.ts";
 import { interruption } from "../signals.ts";
@@ -82,7 +83,7 @@ async function show(id: string, options: Options & { follow?: boolean }): Promis
 
 async function post(id: string, text: string, options: Options): Promise<void> {
   const hub = await signIn(options);
-  const posted = await hub.api<Posted>("POST", `${pathOf(id)}/messages`, { text });
+  const posted = await postOnce<Posted>(hub, `${pathOf(id)}/messages`, { text });
   const started = posted.tasks.flatMap(({ agent, task }) => (task ? `${agent} has the task ${task}.` : []));
   if (options.json) printJson(posted);
   else print(["Posted.", ...started].join("\n"));

@@ -3,6 +3,7 @@ import { UsageError } from "../failure.ts";
 import { readStandardInput } from "../input.ts";
 import { fields, shorten, table } from "../layout.ts";
 import { note, print, printJson } from "../output.ts";
+import { postOnce } from "../post-once.ts";
 import {
   budgetsOf,
   definitionOf,
@@ -94,7 +95,7 @@ export function registerUsers(program: Command): void {
     ),
   ).action(async (id, options) => {
     const definition = { ...(await userDefinition(options)), id };
-    describe(await (await signIn(options)).api<User>("POST", "users", definition), options);
+    describe(await postOnce<User>(await signIn(options), "users", definition), options);
   });
   withUserSettings(
     about(

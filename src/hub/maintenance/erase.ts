@@ -6,6 +6,7 @@ import { findRoom, updateRoom } from "../domain/rooms/rooms.ts";
 import type { Uses } from "../domain/services.ts";
 import { eraseTasks } from "../domain/tasks/erase.ts";
 import { taskStates } from "../domain/tasks/views.ts";
+import { eraseReplies } from "../platform/idempotency/records.ts";
 import { eraseContent } from "../platform/journal/append.ts";
 import { entryHeads, journalHead } from "../platform/journal/read.ts";
 import { notFound, Problem } from "../platform/problem.ts";
@@ -79,6 +80,7 @@ export async function eraseIn(
   { by, reason }: Erasure,
 ): Promise<Erased> {
   if (room !== null) await eraseCopies(batch, room, entries);
+  await eraseReplies(batch, room);
   return eraseContent(
     batch,
     entries.map(({ seq }) => seq),

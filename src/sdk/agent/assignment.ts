@@ -98,12 +98,12 @@ export class Assignment {
     this.#reports = this.#reports.then(() => this.#report(report).catch(() => {})).finally(() => this.#waiting--);
   }
 
-  /** Puts a direct call's question to the room, waiting for a hub that is away. A repeat replaces the first. */
+  /** Puts a direct call's question to the room, waiting for a hub that is away. */
   async ask(asked: { text: string; schema?: object; to?: string }, signal: AbortSignal): Promise<OpenQuestion> {
     const link = this.#link;
     const body = { ...asked, text: asked.text.slice(0, MAX_TEXT) || "?" };
     const path = `delegations/${this.access.delegation}/questions`;
-    const { id } = await untilAnswered(() => link.api<{ id: string }>("POST", path, body), signal, isTransient);
+    const { id } = await untilAnswered(link.repeatable<{ id: string }>(path, body), signal, isTransient);
     return {
       settled: (signal) => untilSettled(link, `questions/${id}`, "open", signal),
       withdraw: () => link.api("POST", `questions/${id}/withdraw`).catch(() => {}),

@@ -29,6 +29,7 @@ import { confirmationRoutes } from "./confirmations.ts";
 import { delegationRoutes } from "./delegations.ts";
 import { entryRoutes } from "./entries.ts";
 import { grantRoutes } from "./grants.ts";
+import { honourIdempotencyKeys, withKeyHeader } from "./idempotency.ts";
 import { keyRoutes } from "./keys.ts";
 import { notificationRoutes } from "./notifications.ts";
 import { operationRoutes } from "./operations.ts";
@@ -64,6 +65,8 @@ async function guardedRoutes(app: FastifyInstance, context: Services, relays: Re
     const outlastsTask = route.endsWith(USAGE_REPORT_PATH);
     request.caller = signedIn || (await authenticateCaller(context, request.raw, { route, outlastsTask }));
   });
+  // First, so that its part of a handler is the innermost, and no queue of a limit runs within it.
+  honourIdempotencyKeys(app, context);
   limitCallers(app, context);
 
   app.setErrorHandler(async (error: FastifyError, { caller, method, routeOptions }, reply) => {
@@ -142,7 +145,7 @@ export async function apiRoutes(app: FastifyInstance, context: Services, relays:
       security: [{ token: [] }, { apiKey: [] }, { session: [] }],
     },
     stripBasePath: false,
-    transform: jsonSchemaTransform,
+    transform: (one) => jsonSchemaTransform({ ...one, schema: withKeyHeader(one.schema, one.route.method) }),
     transformObject: jsonSchemaTransformObject,
   });
   app.get("/openapi.json", { schema: { hide: true } }, () => app.swagger());

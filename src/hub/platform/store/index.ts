@@ -1,4 +1,5 @@
 import { enqueue } from "../monitoring/span.ts";
+import { queueWrite } from "./around.ts";
 import { type Batches, batches, type Commit } from "./batches.ts";
 import { DirectoryCache, isDirectory } from "./directory-cache.ts";
 import { type Driver, isPostgres } from "./driver.ts";
@@ -57,7 +58,7 @@ export async function openStore(database: string, { exclusive, listening, onComm
     ...sqlOver(driver.read),
     find: driver.find,
     shared: (table, key, read) => (isDirectory(table) ? cache.recall(table, key, read) : read()),
-    write: (work, load) => enqueue((traced) => write(traced, load), work),
+    write: (work, load) => queueWrite((whole) => enqueue((traced) => write(traced, load), whole), work),
     ...writing,
     watch: notices.watch.bind(notices),
     announce: (topic) => notices.announce([topic]),

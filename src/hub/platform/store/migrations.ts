@@ -307,6 +307,16 @@ const MIGRATIONS: Migration[] = [
       id text primary key, node text, seq bigint not null, delivered_at bigint, checkpoint_size bigint,
       checkpoint_at bigint, failing integer not null, error text, error_at bigint, rejected bigint not null,
       shortened bigint not null) ${clustered};
+    create table idempotency_keys (
+      digest text primary key, owner text not null, nth bigint not null, fingerprint text not null,
+      attempt text not null, node text not null, state text not null, room_id text, reply text,
+      expires_at bigint not null);
+    create index idempotency_keys_by_owner on idempotency_keys (owner, nth);
+    create index idempotency_keys_by_room on idempotency_keys (room_id, state);
+    create index idempotency_keys_by_expiry on idempotency_keys (expires_at);
+    alter table grants add column request_digest text;
+    alter table grants add column presented_at bigint;
+    alter table device_requests add column answered_by text;
   `,
 ];
 

@@ -373,6 +373,23 @@ export interface Tables {
   };
   /** DPoP proofs and client assertions that have been used. `nth` numbers each owner's. */
   used_once: { digest: string; owner: string; nth: number; expires_at: number };
+  /** `digest` and `fingerprint` are MACs, of the caller's key and of the request. */
+  idempotency_keys: {
+    digest: string;
+    owner: string;
+    nth: number;
+    fingerprint: string;
+    /** The one arrival of the request that may write, and the node that serves it. */
+    attempt: string;
+    node: string;
+    /** `erased` is still running, but an erasure has come since it began, so its reply will not be kept. */
+    state: "running" | "erased" | "answered" | "lost";
+    /** The room whose erasure removes the reply. */
+    room_id: string | null;
+    /** Encrypted. */
+    reply: string | null;
+    expires_at: number;
+  };
   /** One that a link opened has that link's `jti` and `key_id`. */
   sessions: {
     digest: string;
@@ -406,6 +423,7 @@ export interface Tables {
     scope: string | null;
     audience: string;
     status: "waiting" | "allowed" | "denied";
+    answered_by?: string | null;
     grant_id: string | null;
     /** Between polls. */
     seconds: number;
@@ -430,6 +448,10 @@ export interface Tables {
     /** That of the session in which it was given. */
     provider_sid?: string | null;
     challenge: string | null;
+    /** A MAC of the session and the authorization request, by which a second Allow is recognised. */
+    request_digest?: string | null;
+    /** When its client first brought the code, if it then had to wait for an approval. */
+    presented_at?: number | null;
     /** JSON: the key that its code or refresh token is bound to. */
     cnf: string | null;
     /** The ticket that counts now: 0 for the code, then each refresh token. */
