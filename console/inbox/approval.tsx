@@ -183,7 +183,9 @@ export function Approval({ id, next }: ItemProps): ReactNode {
   const query = useQuery({
     queryKey: ["approval", id],
     queryFn: () => body(api.GET("/api/v1/approvals/{id}", at(id))),
-    refetchInterval: ({ state }) => state.data?.status === "pending" && POLL_MS,
+    // An approved handoff is still withdrawn if its caller turns out to have gone.
+    refetchInterval: ({ state: { data } }) =>
+      (data?.status === "pending" || (data?.status === "approved" && data.kind === "handoff")) && POLL_MS,
   });
   return (
     <Loaded query={query} what="the approval">

@@ -6,6 +6,8 @@ import { program } from "./program.ts";
 for (const stream of [process.stdout, process.stderr]) {
   stream.on("error", (error: NodeJS.ErrnoException) => {
     if (error.code === "EPIPE" || error.code === "ERR_STREAM_DESTROYED") return;
+    // Nor is a terminal that has closed.
+    if (error.code === "EIO" && stream.isTTY) return;
     if (stream === process.stdout) complain(`cannot write the output: ${error.message}`);
     process.exit(1);
   });

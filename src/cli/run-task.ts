@@ -11,7 +11,7 @@ import type { Credentials } from "../sdk/credentials.ts";
 import { HubLink, type Page } from "../sdk/hub-link.ts";
 import { answerCommand, noteSchema, Prompts } from "./answers.ts";
 import { note, print, printJson } from "./output.ts";
-import { interruption } from "./signals.ts";
+import { interruption, untilHangUp } from "./signals.ts";
 import { WorkWatch } from "./watch-work.ts";
 
 /** Prompts in a terminal. Elsewhere it says how to answer, and leaves the question to the room. */
@@ -122,12 +122,12 @@ export async function runTask(credentials: Credentials, request: Request, json: 
   if (budget) await warnOfUnits(link, budget);
 
   const [work, signal] = [{ skill, input, text }, interruption()];
-  const handoff = await client
-    .handoff(agent, { scope, budget, room, intent, work, signal })
-    .catch(async (error: unknown) => {
-      await watch.stop();
-      throw error;
-    });
+  const handoff = await untilHangUp(signal, (signal) =>
+    client.handoff(agent, { scope, budget, room, intent, work, signal }),
+  ).catch(async (error: unknown) => {
+    await watch.stop();
+    throw error;
+  });
   let introduced = json;
   function introduce(): void {
     if (handoff.id) watch.start(handoff.id, handoff.room);

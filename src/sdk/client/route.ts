@@ -22,6 +22,8 @@ import type { Discovered } from "./discover.ts";
 import { messageFor, type Work } from "./work.ts";
 
 const MAX_DECLARED_BYTES = 32 * 1024;
+/** @limit Library and CLI: A direct handoff that waits for approval ends {WAIT_LEASE_SECONDS} after its caller has died. */
+const WAIT_LEASE_SECONDS = 15;
 
 export interface HandoffOptions {
   /** Default: all that the caller and the agent's ceiling have in common. */
@@ -161,6 +163,7 @@ export async function routeTo(
     share,
     ...declared(work),
     delegation_ttl: ttl?.toString(),
+    wait_lease: String(WAIT_LEASE_SECONDS),
   };
   const token = link.renewing(
     async () =>

@@ -25,7 +25,7 @@ import { memberSince, scopeOfRoom, widenRoom } from "../rooms/rooms.ts";
 import type { Uses } from "../services.ts";
 import { decideCall } from "./calls.ts";
 import { declaredIn, lacksDeclared } from "./declared.ts";
-import { type Delegation, findDelegation, rootIntent, rootOf, under } from "./delegations.ts";
+import { type Delegation, dropLease, findDelegation, renewWait, rootIntent, rootOf, under } from "./delegations.ts";
 import { openDelegation, placeFor, placeInTree } from "./open.ts";
 import type { ContinueRequest, Decision, DecisionRequest, DelegateRequest, Subject } from "./request.ts";
 import {
@@ -167,7 +167,7 @@ async function decideHandoff(
   request: DelegateRequest,
 ): Promise<Decision> {
   const { principal: from, parent, above = parent, effectiveScope, until } = subject;
-  const { ttl, skill = null, unbound, alsoAtResources, runOf } = request;
+  const { ttl, skill = null, unbound, alsoAtResources, runOf, waitLease } = request;
 
   // 1. The delegate exists, a run's grant stands, and authority only shrinks.
   const noRun = runOf && (parentEnded(runOf) ?? (await tooManyRuns(batch, config, runOf)));
@@ -224,10 +224,12 @@ async function decideHandoff(
   if (earlier?.outcome === "approved") {
     const { approval, delegation } = earlier;
     await collect(batch, approval);
+    await dropLease(batch, delegation);
     const renewal = { action: "renew", kind: "handoff", by: request.by, alsoAtResources, unbound } as const;
     const delegator = { principal: from, parent: delegation, effectiveScope: delegation.scope };
     return parentEnded(delegation) ?? decideRenewal(batch, delegator, renewal);
   }
+  if (earlier?.outcome === "wait" && waitLease) await renewWait(batch, earlier.delegation, waitLease);
   if (earlier) return withLogged(earlier, determining.logOnly);
 
   // 5. An approver can be shown all of it, and the budgets and the tree have room.
@@ -246,6 +248,7 @@ async function decideHandoff(
   const delegation = await openDelegation(batch, { subject, request, bounds, place, nth, gated, facts });
   openBudget(batch, counters, place, request.budget);
   if (!gated) return { outcome: "allow", delegation, scope, resources };
+  if (digest !== undefined && waitLease) await renewWait(batch, delegation, waitLease);
   const content = { intent: delegation.intent, skill, content: request.content ?? null };
   const asking = { delegation, requester: from.id, target: to.id, scope, gates, digest, content };
   return {

@@ -324,6 +324,20 @@ export async function setTask(batch: Batch, { seq }: Delegation, task: string, l
   await batch.all(query.updateTable("delegations").set({ task_id: task, lease_until }).where("seq", "=", seq));
 }
 
+/** The caller of a handoff that waits at a gate is still there. It asks far more often than its lease needs a write. */
+export async function renewWait(batch: Batch, { seq }: Delegation, leaseMs: number): Promise<void> {
+  const due = query
+    .updateTable("delegations")
+    .where("seq", "=", seq)
+    .where((where) =>
+      where.or([
+        where("lease_until", "is", null),
+        where("lease_until", "<", databaseNowPlus(Math.ceil(leaseMs * 0.8))),
+      ]),
+    );
+  await batch.all(due.set({ lease_until: databaseNowPlus(leaseMs) }));
+}
+
 export async function dropLease(batch: Batch, { seq }: Delegation): Promise<void> {
   await batch.all(query.updateTable("delegations").set({ lease_until: null }).where("seq", "=", seq));
 }

@@ -42,6 +42,8 @@ export interface DelegateRequest extends CommonRequest {
   runOf?: Delegation;
   /** Nobody will be there to go on after an approval, so a gate is a refusal. */
   cannotWait?: boolean;
+  /** Behind a gate, the handoff ends if its caller does not ask again for this long. */
+  waitLease?: number;
   /** It comes from a consent page, so after a gate it is collected with a code, not by asking again. */
   consented?: boolean;
   /** The task that it opens, where the hub itself owns that. */

@@ -7,6 +7,7 @@ import { Problem } from "../../platform/problem.ts";
 import type { Batch, Store } from "../../platform/store/index.ts";
 import { enforce } from "../access/authorize.ts";
 import type { Caller } from "../access/caller.ts";
+import { endAbandoned } from "../approvals/abandoned.ts";
 import { type Delegation, extendLeases, findDelegation, lapsed, setTask } from "../delegation/delegations.ts";
 import type { Uses } from "../services.ts";
 import { asDelegate, endTask, isDirect, recordStep, reportedBy } from "./lifecycle.ts";
@@ -112,6 +113,11 @@ export function renewLeases(
 export async function failLapsed(batch: Batch): Promise<void> {
   for (const delegation of await lapsed(batch, SWEEP.size)) {
     const { to, task } = delegation;
+    // Until there is a task, the lease is that of a caller who waits at a gate.
+    if (task === null) {
+      await endAbandoned(batch, (await findDelegation(batch, delegation.id)) as Delegation);
+      continue;
+    }
     const cause = `${to} stopped renewing the task's lease`;
     const content = { text: OUTCOME_UNKNOWN + cause };
     await endTask(batch, delegation, { target: to }, { task, state: "failed", outcome: "unknown", content, cause });

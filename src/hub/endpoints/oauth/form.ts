@@ -7,6 +7,9 @@ import { MAX_INTENT_LENGTH } from "../../domain/delegation/delegations.ts";
 import type { DelegateRequest } from "../../domain/delegation/request.ts";
 import { budgets, type PrincipalBudget } from "../../platform/config/budgets.ts";
 
+/** @limit Delegations and policies: `wait_lease` is at most {MAX_WAIT_LEASE_SECONDS}. */
+const MAX_WAIT_LEASE_SECONDS = 3_600;
+
 /** In a garbled form, a name may be part of a secret. */
 const named = (name: string): string => (/^[a-z_]{1,24}$/.test(name) ? name : "a parameter");
 
@@ -118,6 +121,17 @@ export class Form {
       budget: this.budget(),
       ttl: ttl === undefined ? undefined : Number(ttl) * 1000,
     };
+  }
+
+  /** In milliseconds. */
+  waitLease(): number | undefined {
+    const seconds = this.get("wait_lease");
+    if (seconds === undefined) return undefined;
+    if (/^[1-9]\d{0,3}$/.test(seconds) && Number(seconds) <= MAX_WAIT_LEASE_SECONDS) return Number(seconds) * 1000;
+    throw new OAuthError(
+      "invalid_request",
+      `wait_lease must be a whole number of seconds from 1 to ${MAX_WAIT_LEASE_SECONDS}`,
+    );
   }
 }
 

@@ -17,7 +17,13 @@ export const delegation: GrantType<Parent> = {
   issue(context, { form, possession }, { by }) {
     const draining = context.drain.refusal(by);
     if (draining) throw draining;
-    const handoff = { by, to: form.require("delegate_to"), scope: form.scope(), ...form.handoff() };
+    const handoff = {
+      by,
+      to: form.require("delegate_to"),
+      scope: form.scope(),
+      ...form.handoff(),
+      waitLease: form.waitLease(),
+    };
     return issueDelegated(context, possession, { action: "delegate", endpoint: "token", ...handoff }, "handoff-list");
   },
 };

@@ -80,7 +80,7 @@ async function exchangeOwn(
   if (target !== undefined && (await findPrincipal(context.store, target))?.kind !== "resource") {
     const draining = context.drain.refusal(by);
     if (draining) throw draining;
-    const handoff = { by, to: target, scope, ...form.handoff() };
+    const handoff = { by, to: target, scope, ...form.handoff(), waitLease: form.waitLease() };
     return issueDelegated(context, possession, { action: "delegate", endpoint: "token", ...handoff }, "handoff-nested");
   }
   requireClient(client, "a held token");
