@@ -42,12 +42,17 @@ export function visitor(hub, always = {}) {
     for (const line of response.headers.getSetCookie()) cookies.set(line.split("=")[0], line.split(";")[0]);
     const [location, text] = [response.headers.get("location"), await response.text()];
     if (location?.startsWith(`${hub.url}/`)) return open(location);
-    const forms = [...text.matchAll(/<form method="post" action="(.*?)">(.*?)<\/form>/gs)].map(([, action, inner]) => ({
-      action,
-      hidden: Object.fromEntries(
-        [...inner.matchAll(/"hidden" name="(\w+)" value="(.*?)"/g)].map(([, name, value]) => [name, unescaped(value)]),
-      ),
-    }));
+    const forms = [...text.matchAll(/<form method="post" action="(.*?)"[^>]*>(.*?)<\/form>/gs)].map(
+      ([, action, inner]) => ({
+        action,
+        hidden: Object.fromEntries(
+          [...inner.matchAll(/"hidden" name="(\w+)" value="(.*?)"/g)].map(([, name, value]) => [
+            name,
+            unescaped(value),
+          ]),
+        ),
+      }),
+    );
     const submit = (fields, { form = 0, headers = {} } = {}) =>
       open(forms[form].action, {
         method: "POST",

@@ -300,9 +300,12 @@ describe("passwords and sessions", () => {
     await user.signIn();
     const { url, redeem } = await codeRequest(cli);
     const page = await user.open(url);
-    const allow = async () => (await page.submit({ decision: "allow" })).location;
-    for (const callback of await Promise.all(Array.from({ length: 256 }, allow))) expect(callback).toContain("code=");
-    await refusedWith(redeem(await allow()), "access_denied");
+    // The same request, allowed again, would make no further grant.
+    const allowOther = (_, nth) =>
+      page.submit({ decision: "allow", query: `${page.forms[0].hidden.query}&nonce=${nth}` });
+    for (const { location } of await Promise.all(Array.from({ length: 256 }, allowOther)))
+      expect(location).toContain("code=");
+    await refusedWith(redeem((await page.submit({ decision: "allow" })).location), "access_denied");
   });
 
   test("an unknown user and a wrong password get the same answers, and are throttled alike", async () => {

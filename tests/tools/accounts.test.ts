@@ -372,7 +372,7 @@ test("no token or code is in the log, even when the provider and the resource ec
   const [browser, user, task] = [await browserOf(hub, "user"), await hub.login("user"), await hub.task("*")];
 
   const callback = await provider.approve(await browser.begin("git"), "user-there");
-  for (const _ of ["counts", "is refused"]) await browser.open(callback);
+  for (const _ of ["counts", "is a repeat"]) await browser.open(callback);
   await provider.spoil();
   expect((await read(hub, task, "git")).as).toBe("user-there");
   await provider.spoil();

@@ -1,8 +1,9 @@
+import { MAX_WAIT_SECONDS, waitUntil } from "../../platform/cluster/long-poll.ts";
 import { append } from "../../platform/journal/append.ts";
 import { sameDigest } from "../../platform/keys/index.ts";
 import { newSecret } from "../../platform/keys/secret.ts";
 import { Problem } from "../../platform/problem.ts";
-import { type Batch, query } from "../../platform/store/index.ts";
+import { type Batch, query, type Sql } from "../../platform/store/index.ts";
 import { enforce } from "../access/authorize.ts";
 import type { Caller } from "../access/caller.ts";
 import { markSettled, pendingApprovals } from "../approvals/approvals.ts";
@@ -130,41 +131,79 @@ export async function leaveToConnect(context: Context, caller: Caller, id: strin
   return url;
 }
 
+/** What a visit holds, encrypted. Once the browser is back, only `session` and `stage` are left. */
+interface Begun {
+  verifier: string;
+  session: string;
+  binding: string;
+  stage?: "returned" | "connected";
+}
+
+const notBegun = (): Problem =>
+  new Problem(
+    "invalid",
+    "wrong_state",
+    "No account was connected: this was not begun in this browser's session, or it took too long.",
+  );
+
 /**
  * The provider's callback. Its state is used up by whichever browser brings it. So if someone is tricked into approving
  * another's request, the code is useless even if they hand the callback over afterwards.
  */
 export async function returnToConnect(
-  context: Context,
+  context: Context & Uses<"closing">,
   { id, session, responseQuery }: { id: string; session: string | undefined; responseQuery: string },
 ): Promise<void> {
   const { store, keys } = context;
   const state = new URLSearchParams(responseQuery).get("state") ?? "";
   const digest = keys.mac("account state", state);
-  const known = query.selectFrom("account_visits").select("digest").where("digest", "=", digest);
-  const taken = query.deleteFrom("account_visits").where("digest", "=", digest).returningAll();
+  const known = query.selectFrom("account_visits").selectAll().where("digest", "=", digest);
+  const forget = query.deleteFrom("account_visits").where("digest", "=", digest);
+  const read = async (sql: Sql) => {
+    const row = await sql.one(known);
+    return row && { ...row, ...(JSON.parse(keys.decrypt(row.encrypted)) as Begun) };
+  };
+  const mark = (batch: Batch, { session }: Begun, stage: Begun["stage"]) => {
+    const encrypted = keys.encrypt(JSON.stringify({ session, stage }));
+    return batch.all(query.updateTable("account_visits").set({ encrypted }).where("digest", "=", digest));
+  };
   // A guess costs a read, and no turn at the journal's lock.
-  const visit = (await store.one(known)) && (await store.write((batch) => batch.one(taken)));
-  const begun = visit && JSON.parse(keys.decrypt(visit.encrypted));
-  if (
-    visit?.resource_id !== id ||
-    visit.expires_at <= Date.now() ||
-    !sameDigest(begun.session, keys.mac("account session", session ?? "")) ||
-    (await findSession(store, session))?.user.id !== visit.user_id
-  )
-    throw new Problem(
-      "invalid",
-      "wrong_state",
-      "No account was connected: this was not begun in this browser's session, or it took too long.",
-    );
-  const resource = await resourceNamed(context, id);
-  const { oauth } = perUserOf(keys, resource);
-  if (!oauth || resource.accountBinding !== begun.binding)
-    throw new Problem("conflict", "resource_changed", `an admin has just changed ${id}; connect again`);
-  const request = { redirectUri: callbackOf(context, id), state, verifier: begun.verifier };
-  const tokens = await redeemCode(oauth, request, responseQuery);
-  maskIssued(id, tokens);
-  await store.write((batch) => saveAccount(batch, context, visit.user_id, resource, tokens));
+  const visit =
+    (await store.one(known)) &&
+    (await store.write(async (batch) => {
+      const found = await read(batch);
+      const isOwn =
+        found?.resource_id === id &&
+        (found.expires_at > batch.now || found.stage === "connected") &&
+        sameDigest(found.session, keys.mac("account session", session ?? "")) &&
+        (await findSession(batch, session))?.user.id === found.user_id;
+      if (found && !found.stage) await (isOwn ? mark(batch, found, "returned") : batch.all(forget));
+      return isOwn ? found : undefined;
+    }));
+  if (!visit) throw notBegun();
+  if (visit.stage) {
+    // A double click at the provider, or Back, brings the state again. It shares the outcome of its first use.
+    const isOver = async (): Promise<boolean> => (await read(store))?.stage !== "returned";
+    await waitUntil({ context, signal: context.closing }, ACCOUNTS, MAX_WAIT_SECONDS, isOver);
+    if ((await read(store))?.stage !== "connected") throw notBegun();
+    return;
+  }
+  try {
+    const resource = await resourceNamed(context, id);
+    const { oauth } = perUserOf(keys, resource);
+    if (!oauth || resource.accountBinding !== visit.binding)
+      throw new Problem("conflict", "resource_changed", `an admin has just changed ${id}; connect again`);
+    const request = { redirectUri: callbackOf(context, id), state, verifier: visit.verifier };
+    const tokens = await redeemCode(oauth, request, responseQuery);
+    maskIssued(id, tokens);
+    await store.write(async (batch) => {
+      await saveAccount(batch, context, visit.user_id, resource, tokens);
+      await mark(batch, visit, "connected");
+    });
+  } catch (error) {
+    await store.write((batch) => batch.all(forget));
+    throw error;
+  }
 }
 
 /** The hub forgets the account first, so that a provider that is down cannot keep it in use. */

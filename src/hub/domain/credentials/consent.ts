@@ -7,8 +7,9 @@ import { sameUrl } from "../../../net/same-url.ts";
 import type { PrincipalBudget } from "../../platform/config/budgets.ts";
 import type { Config } from "../../platform/config/schema.ts";
 import { append } from "../../platform/journal/append.ts";
-import { type Batch, query } from "../../platform/store/index.ts";
+import { type Batch, query, type Sql } from "../../platform/store/index.ts";
 import { decide } from "../delegation/decide.ts";
+import { findDelegation } from "../delegation/delegations.ts";
 import { narrow } from "../delegation/rules.ts";
 import type { User } from "../directory/principal.ts";
 import type { Uses } from "../services.ts";
@@ -48,7 +49,7 @@ export interface Consent extends ConsentRequest {
 }
 
 /** What an authorization code can be redeemed only with. */
-type CodeBinding = Pick<Grant, "redirect_uri" | "redirect_implied" | "challenge" | "cnf">;
+type CodeBinding = Pick<Grant, "redirect_uri" | "redirect_implied" | "challenge" | "cnf" | "request_digest">;
 
 /** RFC 8707. A token for any other resource comes from a token exchange, under a delegation. */
 export function audienceOf({ url }: Config, resource: string | undefined, fallback: string = url): string {
@@ -141,17 +142,36 @@ export async function storeGrant(
   return grant;
 }
 
-/** RFC 6749 §4.1.2: the authorization code for a consent that was given in a browser's `session`. */
+/** The latest grant that this very request was given in this session, unless it has ended. */
+export async function grantForRequest(sql: Sql, user: User, requestDigest: string): Promise<Grant | undefined> {
+  const given = query.selectFrom("grants").selectAll().where("user_id", "=", user.id);
+  const live = given.where("request_digest", "=", requestDigest).where("expires_at", ">", Date.now());
+  const grant = await sql.one(live.orderBy("seq", "desc").limit(1));
+  const delegation = grant?.delegation_id ? await findDelegation(sql, grant.delegation_id) : undefined;
+  return !delegation || ["pending", "active"].includes(delegation.status) ? grant : undefined;
+}
+
+/** Whether its client has brought its code to the token endpoint. */
+export const hasReachedClient = ({ turn, presented_at }: Grant): boolean => turn > 0 || Boolean(presented_at);
+
+/**
+ * RFC 6749 §4.1.2: the authorization code for a consent that was given in a browser's `session`. A second answer to the
+ * same request makes no second grant, unless it is meant to follow the one that is named as `after`.
+ */
 export async function issueCode(
   { store, config, keys }: Uses<"store" | "config" | "keys">,
   session: string | undefined,
   consent: Consent,
-  code: CodeBinding,
-): Promise<string> {
+  code: CodeBinding & { request_digest: string },
+  after?: string,
+): Promise<{ code: string; isRepeat: boolean }> {
+  let isRepeat = false;
   const grant = await store.write(async (batch) => {
     const { providerSid } = await requireSession(batch, session);
-    return storeGrant(batch, config, consent, code, providerSid);
+    const earlier = await grantForRequest(batch, consent.user, code.request_digest);
+    isRepeat = earlier !== undefined && earlier.id !== after;
+    return isRepeat ? (earlier as Grant) : storeGrant(batch, config, consent, code, providerSid);
   });
   if (grant instanceof OAuthError) throw grant;
-  return authorizationCodeFor(keys, grant.id);
+  return { code: authorizationCodeFor(keys, grant.id), isRepeat };
 }

@@ -26,13 +26,20 @@ const LETTERS = "BCDFGHJKLMNPQRSTVWXZ";
 
 export const UNKNOWN_USER_CODE = "That code is wrong, used or out of date.";
 
+const lettersOf = (typed: string): string => typed.toUpperCase().replace(/[^A-Z]/g, "");
 const hyphenated = (code: string): string => `${code.slice(0, 4)}-${code.slice(4)}`;
 
 /** The request that a person's typing names, while it waits for an answer. */
 function waitingRequest(sql: Sql, typed: string): Promise<Tables["device_requests"] | undefined> {
   const waiting = query.selectFrom("device_requests").selectAll().where("status", "=", "waiting");
-  const code = typed.toUpperCase().replace(/[^A-Z]/g, "");
-  return sql.one(waiting.where("user_code", "=", code).where("ends_at", ">", Date.now()));
+  return sql.one(waiting.where("user_code", "=", lettersOf(typed)).where("ends_at", ">", Date.now()));
+}
+
+/** Whether this user allowed the device with a typed code, if they have answered it. It tells a guesser nothing. */
+export async function ownAnswer(sql: Sql, user: User, typed: string): Promise<boolean | undefined> {
+  const theirs = query.selectFrom("device_requests").select("status").where("answered_by", "=", user.id);
+  const row = await sql.one(theirs.where("user_code", "=", lettersOf(typed)));
+  return row && row.status === "allowed";
 }
 
 export function checkDeviceClient({ id }: Client): void {
@@ -106,7 +113,7 @@ export function answerDevice(
   consent: Consent | undefined,
 ): Promise<Problem | undefined> {
   return store.write(async (batch) => {
-    const { providerSid } = await requireSession(batch, session);
+    const { providerSid, user } = await requireSession(batch, session);
     const request = await waitingRequest(batch, userCode);
     if (!request) return new Problem("invalid", "wrong_user_code", UNKNOWN_USER_CODE);
     const grant =
@@ -124,7 +131,7 @@ export function answerDevice(
         providerSid,
       ));
     if (grant instanceof OAuthError) return grant;
-    const answer = { status: grant ? "allowed" : "denied", grant_id: grant?.id ?? null } as const;
+    const answer = { status: grant ? "allowed" : "denied", grant_id: grant?.id ?? null, answered_by: user.id } as const;
     await batch.all(query.updateTable("device_requests").set(answer).where("digest", "=", request.digest));
     return undefined;
   });

@@ -3,6 +3,7 @@ import { append } from "../../platform/journal/append.ts";
 import { type Keys, sameDigest } from "../../platform/keys/index.ts";
 import { newSecret } from "../../platform/keys/secret.ts";
 import { networkOf } from "../../platform/limits/key.ts";
+import { Problem } from "../../platform/problem.ts";
 import { findPrincipal, storedPassword } from "../directory/principals.ts";
 import type { Uses } from "../services.ts";
 import { type Allowance, countAttempt, refundAttempt } from "./attempts.ts";
@@ -54,7 +55,7 @@ function strangerAllowances(settings: Config["signIn"], id: string, address: str
 /**
  * Opens a session and gives a device cookie, if the password is the user's. An unknown user gets the same work,
  * counting and answer.
- * @throws Problem after too many attempts.
+ * @throws Problem after too many attempts, or if the password is right and its user is disabled.
  */
 export async function signInByPassword(
   context: Uses<"store" | "config" | "keys">,
@@ -68,7 +69,7 @@ export async function signInByPassword(
     : strangerAllowances(config.signIn, id, address);
   await countAttempt(context, "attempts to sign in", allowances);
   const matches = await passwordMatches(password, hash, known);
-  return store.write(async (batch) => {
+  const outcome = await store.write(async (batch) => {
     // The user may have been changed while the password was checked.
     const user = await findPrincipal(batch, id);
     if (matches && hash && user?.disabled === false && (await storedPassword(batch, id)) === hash) {
@@ -79,6 +80,8 @@ export async function signInByPassword(
     // A name that is nobody's may be a password in the wrong field, so it stays off the record.
     const rule = user?.kind !== "user" ? "unknown_user" : user.disabled ? "disabled" : "wrong_password";
     await append(batch, { type: "sign_in.refused", target: user?.id, data: { rule }, content: { address } });
-    return undefined;
+    return matches && rule === "disabled" ? new Problem("forbidden", rule, `${id} is disabled`) : undefined;
   });
+  if (outcome instanceof Problem) throw outcome;
+  return outcome;
 }

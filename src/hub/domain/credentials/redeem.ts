@@ -140,8 +140,11 @@ export async function redeemForHeld(
   agent: Agent,
 ): Promise<IssuedToken> {
   const delegation = grant.delegation_id as string;
-  if ((await findDelegation(context.store, delegation))?.status === "pending")
+  if ((await findDelegation(context.store, delegation))?.status === "pending") {
+    const presented = query.updateTable("grants").set({ presented_at: Date.now() }).where("id", "=", grant.id);
+    if (!grant.presented_at) await context.store.write((batch) => batch.all(presented));
     throw pending("the delegation waits for approval; send the code again", { delegation_id: delegation, interval: 1 });
+  }
   await consume(context, possession, grant, 0, agent);
   return issueHeld(context, possession, { principal: agent.id, scope: splitScopes(grant.scope), delegation });
 }

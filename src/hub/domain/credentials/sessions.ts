@@ -79,7 +79,7 @@ export async function userOfSession(sql: Sql, secret: string | undefined): Promi
 export async function requireSession(
   batch: Batch,
   secret: string | undefined,
-): Promise<{ providerSid: string | null }> {
+): Promise<{ user: User; providerSid: string | null }> {
   const session = await findSession(batch, secret);
   if (!session || session.byLink) throw new Problem("forbidden", "signed_out", "You are no longer signed in.");
   return session;

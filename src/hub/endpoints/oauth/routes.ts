@@ -29,8 +29,8 @@ import { authorizeRoutes } from "./consent/authorize.ts";
 import { deviceRoutes } from "./consent/device-page.ts";
 import { formOf } from "./form.ts";
 import { JWT_TYPE } from "./grants/grant-type.ts";
-import { html } from "./pages/html.ts";
-import { alert, PAGE_HEADERS, sendPage } from "./pages/page.ts";
+import { errorPage } from "./pages/error-page.ts";
+import { PAGE_HEADERS } from "./pages/page.ts";
 import {
   admitClient,
   admitOnce,
@@ -40,6 +40,7 @@ import {
   recordFailure,
   requireClient,
 } from "./request.ts";
+import { BrowserRequest } from "./sign-in/browser-request.ts";
 import { signInRoutes } from "./sign-in/routes.ts";
 import { GRANT_TYPES, serveToken } from "./token.ts";
 
@@ -166,7 +167,7 @@ async function registrationRoute(app: FastifyInstance, keys: Keys): Promise<void
 }
 
 function problemOnPage(context: Uses<"log">, error: unknown): Problem {
-  if (error instanceof OAuthError) return new Problem("invalid", error.code, error.message);
+  if (error instanceof OAuthError) return new OAuthError(error.code, error.message);
   const problem = problemOf(context, error);
   if (!(error instanceof StoreError)) return problem;
   // Anyone may be looking, and the store's own words may name its host.
@@ -177,16 +178,9 @@ function problemOnPage(context: Uses<"log">, error: unknown): Problem {
 /** What a person sees in a browser. */
 async function pageRoutes(app: FastifyInstance, context: Services): Promise<void> {
   app.addHook("onRequest", async (_, reply) => void reply.headers(PAGE_HEADERS));
-  app.setErrorHandler((error: FastifyError, _, reply) => {
-    const problem = problemOnPage(context, error);
-    const { rule, message } = problem;
-    const body = html`${alert(message)}<p>Go back to where you came from, and start again. Error: <code>${rule}</code></p>`;
-    return sendPage(reply.headers(retryHeaders(problem)), {
-      title: "That did not work",
-      body,
-      status: statusOf(problem),
-    });
-  });
+  app.setErrorHandler((error: FastifyError, _, reply) =>
+    errorPage(new BrowserRequest(context, reply), problemOnPage(context, error)),
+  );
   signInRoutes(app, context);
   authorizeRoutes(app, context);
   deviceRoutes(app, context);

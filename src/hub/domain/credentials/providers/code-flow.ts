@@ -53,11 +53,25 @@ export function providerNamed({ config }: Uses<"config">, id: string): Provider 
   return provider;
 }
 
+/**
+ * OpenID Connect Core §3.1.2.1. Every provider must take `login`, and some refuse `select_account`, so that is for those
+ * that list it. Google lists no prompts, and documents only `select_account`.
+ */
+function promptToSwitch({ issuer, prompt_values_supported: listed }: oidc.ServerMetadata): string {
+  const selects = Array.isArray(listed) ? listed.includes("select_account") : issuer === "https://accounts.google.com";
+  return selects ? "select_account" : "login";
+}
+
 /** Where to send the browser. The caller keeps `secrets` encrypted, and tied to that browser, until the callback. */
 export async function beginSignIn(
   context: Uses<"config">,
   providerId: string,
-  { redirectUri, state, trip = "first" }: { redirectUri: string; state: string; trip?: Trip },
+  {
+    redirectUri,
+    state,
+    trip = "first",
+    switching,
+  }: { redirectUri: string; state: string; trip?: Trip; switching?: boolean },
 ): Promise<{ url: string; secrets: string }> {
   const provider = providerNamed(context, providerId);
   const { client } = await discover(provider);
@@ -68,6 +82,7 @@ export async function beginSignIn(
   if (askBy === "scope") scope.add(OFFLINE_ACCESS);
   if (trip === "plain") scope.delete(OFFLINE_ACCESS);
   const url = oidc.buildAuthorizationUrl(client, {
+    ...(switching && { prompt: promptToSwitch(client.serverMetadata()) }),
     ...(trip === "consent" && { prompt: "consent" }),
     ...(byAccessType && { access_type: "offline" }),
     redirect_uri: redirectUri,
@@ -154,6 +169,17 @@ export interface ProviderVisit {
   /** The cookie that tells this browser from others. */
   browser: string;
   address: string;
+  /** The person wants to choose their account at the provider. */
+  switching?: boolean;
+}
+
+/** What the hub kept while the browser was away. */
+interface Begun {
+  secrets: string;
+  next: string;
+  trip?: Trip;
+  switching?: boolean;
+  expiresAt: number;
 }
 
 /** RFC 9700 §4.4.2.2: a redirect URI for each provider, so that one cannot answer for another. */
@@ -176,21 +202,36 @@ export async function leaveForProvider(
   trip: Trip = "first",
 ): Promise<string> {
   const { store, keys, config } = context;
-  const { provider, address } = visit;
+  const { provider, address, switching } = visit;
   await countAttempt(context, "unfinished sign-ins", allowancesOf(config, address));
   const state = newSecret();
   const { url, secrets } = await beginSignIn(context, provider, {
     redirectUri: callbackOf(config, provider),
     state,
     trip,
+    switching,
   });
   const row = {
     digest: digestOf(keys, visit, state),
-    encrypted: keys.encrypt(JSON.stringify({ secrets, next, trip })),
+    encrypted: keys.encrypt(JSON.stringify({ secrets, next, trip, switching })),
     expires_at: Date.now() + VISIT_LIFETIME_MS,
   };
   await store.write((batch) => batch.all(query.insertInto("provider_visits").values(row)));
   return url;
+}
+
+/** Consumes the `state` that a browser brings back. Undefined if this browser was not given it, or has brought it before. */
+export async function takeVisit(
+  { store, keys }: Uses<"store" | "keys">,
+  visit: ProviderVisit,
+  responseQuery: string,
+): Promise<Begun | undefined> {
+  const digest = digestOf(keys, visit, new URLSearchParams(responseQuery).get("state") ?? "");
+  const known = query.selectFrom("provider_visits").select("digest").where("digest", "=", digest);
+  const taken = query.deleteFrom("provider_visits").where("digest", "=", digest).returningAll();
+  // A guess costs a read, and no turn at the journal's lock.
+  const row = (await store.one(known)) && (await store.write((batch) => batch.one(taken)));
+  return row && { ...JSON.parse(keys.decrypt(row.encrypted)), expiresAt: row.expires_at };
 }
 
 /** Opens a session for whoever the provider vouches for, and says where the browser goes next. */
@@ -198,21 +239,17 @@ export async function returnFromProvider(
   context: Uses<"store" | "config" | "keys">,
   visit: ProviderVisit,
   responseQuery: string,
+  begun: Begun | undefined,
 ): Promise<{ session?: string; location: string }> {
   const { store, keys, config } = context;
   const { provider, address } = visit;
   const callback = new URL(`${callbackOf(config, provider)}?${responseQuery}`);
   const state = callback.searchParams.get("state") ?? "";
-  const digest = digestOf(keys, visit, state);
-  const known = query.selectFrom("provider_visits").select("digest").where("digest", "=", digest);
-  const taken = query.deleteFrom("provider_visits").where("digest", "=", digest).returningAll();
-  // A guess costs a read, and no turn at the journal's lock.
-  const row = (await store.one(known)) && (await store.write((batch) => batch.one(taken)));
-  if (!row || row.expires_at <= Date.now())
-    throw new Problem("invalid", "wrong_state", "This sign-in was not begun in this browser, or it took too long.");
-  const { secrets, next, trip }: { secrets: string; next: string; trip?: Trip } = JSON.parse(
-    keys.decrypt(row.encrypted),
-  );
+  if (!begun || begun.expiresAt <= Date.now()) {
+    const why = begun ? "took too long" : "was used already, took too long, or was not begun in this browser";
+    throw new Problem("invalid", "wrong_state", `This sign-in ${why}. Sign in again.`);
+  }
+  const { secrets, next, trip, switching } = begun;
   let user: Awaited<ReturnType<typeof finishSignIn>>;
   try {
     user = await finishSignIn(context, provider, callback, { state, secrets });
@@ -221,7 +258,10 @@ export async function returnFromProvider(
       await store.write((batch) => refundAttempt(batch, context, allowancesOf(config, address)));
       // Someone who declines to consent is signed in already.
       return {
-        location: trip === "consent" ? config.url + next : await leaveForProvider(context, visit, next, "plain"),
+        location:
+          trip === "consent"
+            ? config.url + next
+            : await leaveForProvider(context, { ...visit, switching }, next, "plain"),
       };
     }
     if (error instanceof Problem) {

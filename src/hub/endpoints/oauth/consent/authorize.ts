@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import type { FastifyInstance, FastifyReply } from "fastify";
 import { recordRefusal } from "../../../domain/access/refusals.ts";
 import { describedClient } from "../../../domain/credentials/client-documents.ts";
@@ -6,20 +7,24 @@ import {
   audienceOf,
   consentFor,
   digestOfConsent,
+  grantForRequest,
+  hasReachedClient,
   issueCode,
   requestOfAgent,
 } from "../../../domain/credentials/consent.ts";
-import type { Grant } from "../../../domain/credentials/grants.ts";
+import { type Grant, revokeGrant } from "../../../domain/credentials/grants.ts";
 import { OAuthError } from "../../../domain/credentials/oauth-error.ts";
 import type { Services } from "../../../domain/services.ts";
 import { isLoopbackUri, isRegistered } from "../../../platform/config/redirect-uri.ts";
 import { Form } from "../form.ts";
 import { BrowserRequest } from "../sign-in/browser-request.ts";
-import { consentPage } from "./consent-page.ts";
+import { allowedPage, consentPage } from "./consent-page.ts";
 
 const PATH = "/authorize";
 /** @limit Tokens and sign-in: The query of an authorization request has at most {MAX_QUERY_LENGTH} characters. */
 const MAX_QUERY_LENGTH = 8 * 1024;
+/** @limit Tokens and sign-in: A second Allow sends the same code again if the client has not brought it within {REDEEM_WAIT_MS}. */
+const REDEEM_WAIT_MS = 3_000;
 const SHA_256 = /^[\w-]{43}$/;
 
 /** RFC 6749 §4.1.2.1: until the client and its URI are known to be right, an error is shown, and never sent on. */
@@ -45,6 +50,18 @@ function checkCodeRequest(form: Form): Pick<Grant, "challenge" | "cnf"> {
   if (!SHA_256.test(challenge) || !SHA_256.test(jkt ?? challenge))
     throw new OAuthError("invalid_request", "code_challenge and dpop_jkt must each be a SHA-256 digest in base64url");
   return { challenge, cnf: jkt === undefined ? null : JSON.stringify({ jkt }) };
+}
+
+/**
+ * A second click cuts the first one's redirect short, before or after it has reached the client. A client that got the
+ * code redeems it at once, and must not get it again, since a code that is used twice revokes its grant.
+ */
+async function onceDelivered(read: () => Promise<Grant | undefined>): Promise<Grant | undefined> {
+  for (const until = Date.now() + REDEEM_WAIT_MS; ; await sleep(100)) {
+    const grant = await read();
+    if (grant && hasReachedClient(grant)) return grant;
+    if (!grant || Date.now() >= Math.min(until, grant.created_at + REDEEM_WAIT_MS)) return undefined;
+  }
 }
 
 /** Checks the request from the start, both to show the page and to take its `answer`. */
@@ -85,11 +102,23 @@ async function authorize(browser: BrowserRequest, query: string, answer?: Form):
       ? requestOfAgent(config, asked, { ...form.handoff(), budgets: form.budgets() })
       : asked;
     if (!user) return browser.toSignIn(`${PATH}?${query}`);
-    if (answer && answer.get("decision") !== "allow") throw new OAuthError("access_denied", "the user said no");
+    const session = browser.cookie("session");
+    const request_digest = context.keys.mac("authorization request", `${session} ${query}`);
+    const readGrant = () => grantForRequest(context.store, user, request_digest);
+    const [earlier, again] = [await readGrant(), answer?.get("again")];
+    if (earlier && hasReachedClient(earlier) && earlier.id !== again)
+      return allowedPage(browser, user, earlier, { path: PATH, query });
+    if (answer && answer.get("decision") !== "allow") {
+      if (earlier && !hasReachedClient(earlier))
+        await context.store.write((batch) => revokeGrant(batch, earlier, "the user then said no", user.id));
+      throw new OAuthError("access_denied", "the user said no");
+    }
     const consent = consentFor(config, request, user);
     if (answer?.get("shown") !== digestOfConsent(consent))
-      return consentPage(browser, consent, { path: PATH, query, redirectUri });
-    return respond({ code: await issueCode(context, browser.cookie("session"), consent, code) });
+      return consentPage(browser, consent, { path: PATH, query, redirectUri, again });
+    const issued = await issueCode(context, session, consent, { ...code, request_digest }, again);
+    const delivered = issued.isRepeat && (await onceDelivered(readGrant));
+    return delivered ? allowedPage(browser, user, delivered, { path: PATH, query }) : respond({ code: issued.code });
   } catch (error) {
     if (!(error instanceof OAuthError)) throw error;
     const refusal = { actor: user?.id, route: PATH, rule: error.rule, reason: error.message };

@@ -1,13 +1,14 @@
 import type { FastifyReply } from "fastify";
 import { APPROVE, AUDIT, type Power } from "../../../../authority/powers.ts";
 import { type Consent, digestOfConsent } from "../../../domain/credentials/consent.ts";
+import type { Grant } from "../../../domain/credentials/grants.ts";
 import { signInDue } from "../../../domain/credentials/providers/confirmation-view.ts";
 import { isAdmin, type User } from "../../../domain/directory/principal.ts";
 import { lengthOf } from "../../../platform/config/budgets.ts";
 import { isLoopbackUri, isPrivateUseUri } from "../../../platform/config/redirect-uri.ts";
 import { type Html, html } from "../pages/html.ts";
 import { sendPage } from "../pages/page.ts";
-import type { BrowserRequest } from "../sign-in/browser-request.ts";
+import { type BrowserRequest, NOT_YOU, nameOf } from "../sign-in/browser-request.ts";
 
 const UNITS = [
   ["day", 86_400, Number.POSITIVE_INFINITY],
@@ -77,15 +78,15 @@ async function conditionOf({ context }: BrowserRequest, { user, ttl }: Consent):
 export async function consentPage(
   browser: BrowserRequest,
   consent: Consent,
-  from: { path: string; query: string; redirectUri?: string; userCode?: string },
+  from: { path: string; query: string; redirectUri?: string; userCode?: string; again?: string },
 ): Promise<FastifyReply> {
   const { client, user, scope, powers, intent, ttl } = consent;
-  const { path, query, redirectUri, userCode } = from;
+  const { path, query, redirectUri, userCode, again } = from;
   const scopes = scope.map((one) => html`<li><code>${one}</code></li>`);
   const more = powers.map((power) => html`<li><code>${power}</code> ${inPlainWords(power, user)}</li>`);
   const place = redirectUri && placeOf(redirectUri);
   const buttons = html`<button class="primary" name="decision" value="allow">Allow</button><button name="decision" value="deny">Deny</button>`;
-  const body = html`${whoAsks(consent, browser.context.config.url)}
+  const body = html`<p>You are signed in as ${nameOf(user)}. ${NOT_YOU}</p>${whoAsks(consent, browser.context.config.url)}
     <dl>
       ${userCode && html`<dt>Your device must show this code</dt><dd><code>${userCode}</code></dd>`}
       <dt>Scope</dt><dd>${scopes.length > 0 ? html`<ul>${scopes}</ul>` : "None, so it can hand no work to agents"}</dd>
@@ -95,11 +96,28 @@ export async function consentPage(
       ${intent && html`<dt>Why, in the agent's own words</dt><dd><bdi>${intent}</bdi></dd>`}
       ${place && html`<dt>Your answer goes to</dt><dd>${place}</dd>`}
     </dl>
-    ${browser.form(path, { query, shown: digestOfConsent(consent) }, buttons)}`;
+    ${browser.form(path, { query, shown: digestOfConsent(consent), ...(again && { again }) }, buttons)}`;
   return sendPage(browser.reply, {
     title: client.agent ? `Let ${client.id} act for you?` : "Let a program sign in as you?",
     body,
-    footer: browser.signOutForm(user, `${path}?${query}`),
+    footer: browser.signOutForm(user, `${path}?${query}`, { namedAbove: true }),
     leadsAway: redirectUri !== undefined,
+  });
+}
+
+/** For Back, or a second click, once the client has its code. Asking again leads to the consent page. */
+export function allowedPage(
+  browser: BrowserRequest,
+  user: User,
+  grant: Grant,
+  { path, query }: { path: string; query: string },
+): FastifyReply {
+  const anew = browser.form(path, { query, again: grant.id, decision: "allow" }, html`<button>Answer again</button>`);
+  return sendPage(browser.reply, {
+    title: "You have allowed this",
+    body: html`<p><b><bdi>${grant.client_name}</bdi></b> has received your answer. You can close this page and go back to it.</p>
+      <p>To take your answer back, revoke it on the <a href="${browser.context.config.url}/grants">Grants page</a>. Answer again only if the app says that it is still waiting.</p>${anew}`,
+    footer: browser.signOutForm(user, `${path}?${query}`),
+    leadsAway: true,
   });
 }

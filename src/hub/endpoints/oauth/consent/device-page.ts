@@ -4,6 +4,7 @@ import { digestOfConsent } from "../../../domain/credentials/consent.ts";
 import {
   answerDevice,
   consentForUserCode,
+  ownAnswer,
   UNKNOWN_USER_CODE,
 } from "../../../domain/credentials/device-authorization.ts";
 import type { User } from "../../../domain/directory/principal.ts";
@@ -22,9 +23,20 @@ function codePage(browser: BrowserRequest, user: User, typed: string | undefined
     <button class="primary">Continue</button>`;
   return sendPage(browser.reply, {
     title: "Sign in a device",
-    body: html`${alert(fault)}<p>Never enter a code that someone else sent you.</p>${browser.form(PATH, {}, controls)}`,
-    footer: browser.signOutForm(user, PATH),
+    body: html`${alert(fault)}${fault && html`<p>Check the code, or start again on your device to get a new one.</p>`}<p>Never enter a code that someone else sent you.</p>${browser.form(PATH, {}, controls)}`,
+    footer: browser.signOutForm(user, typed ? `${PATH}?${new URLSearchParams({ user_code: typed })}` : PATH),
     status: fault ? 400 : 200,
+  });
+}
+
+function answeredPage(browser: BrowserRequest, user: User, allowed: boolean): FastifyReply {
+  const next = allowed
+    ? html`To take that back, revoke it on the <a href="${browser.context.config.url}/grants">Grants page</a>.`
+    : html`To sign the device in after all, start again there.`;
+  return sendPage(browser.reply, {
+    title: allowed ? "Your device is signed in" : "The device was refused",
+    body: html`<p>You can close this page. ${next}</p>`,
+    footer: browser.signOutForm(user),
   });
 }
 
@@ -32,8 +44,12 @@ function codePage(browser: BrowserRequest, user: User, typed: string | undefined
 async function review(browser: BrowserRequest, user: User, form: Form): Promise<FastifyReply> {
   const { context } = browser;
   const typed = form.get("user_code") ?? new Form(form.get("query") ?? "").get("user_code") ?? "";
-  const found = await consentForUserCode(context, user, typed, browser.address);
+  // A double click, or Back, brings a code that this user has answered, perhaps only a moment ago.
+  const answered = () => ownAnswer(context.store, user, typed);
+  const found = (await answered()) === undefined && (await consentForUserCode(context, user, typed, browser.address));
   if (!found) {
+    const earlier = await answered();
+    if (earlier !== undefined) return answeredPage(browser, user, earlier);
     const refusal = { route: `POST ${PATH}`, rule: "wrong_user_code", reason: UNKNOWN_USER_CODE };
     await recordRefusal(context, { actor: user.id, ...refusal });
     return codePage(browser, user, typed, UNKNOWN_USER_CODE);
@@ -44,12 +60,8 @@ async function review(browser: BrowserRequest, user: User, form: Form): Promise<
 
   const allowed = form.get("decision") === "allow";
   const problem = await answerDevice(context, browser.cookie("session"), userCode, allowed ? consent : undefined);
-  if (problem) return codePage(browser, user, typed, problem.message);
-  return sendPage(browser.reply, {
-    title: allowed ? "Your device is signed in" : "The device was refused",
-    body: html`<p>You can close this page.</p>`,
-    footer: browser.signOutForm(user),
-  });
+  const taken = problem ? await answered() : allowed;
+  return taken === undefined ? codePage(browser, user, typed, problem?.message) : answeredPage(browser, user, taken);
 }
 
 /** RFC 8628 §3.3. A link only fills the code in, so that another site cannot use up a user's guesses. */

@@ -17,8 +17,9 @@ dd, ul { margin: 0; padding: 0; list-style: none; white-space: pre-line }
 input { width: 100%; padding: .55rem; font: inherit; border: 1px solid var(--line); border-radius: .3rem }
 button, .button { display: inline-block; margin: 1.25rem .5rem 0 0; padding: .55rem 1.25rem; font: inherit; cursor: pointer;
   color: var(--ink); background: none; border: 1px solid var(--line); border-radius: .3rem; text-decoration: none }
+a { color: var(--accent) }
 .primary { color: var(--card); background: var(--accent); border-color: var(--accent) }
-footer button { margin: 0; padding: .25rem; border: 0; color: var(--accent); text-decoration: underline }
+footer button, .link { margin: 0 .25rem 0 0; padding: .25rem; border: 0; color: var(--accent); text-decoration: underline }
 :focus-visible { outline: 3px solid var(--accent); outline-offset: 2px }
 .notice { padding: .6rem .9rem; border-left: 4px solid #b7791f; background: var(--ground) }
 `;

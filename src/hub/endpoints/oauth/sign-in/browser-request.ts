@@ -10,8 +10,16 @@ import { Problem } from "../../../platform/problem.ts";
 import { addressOf } from "../../http/request.ts";
 import { type Form, formOf } from "../form.ts";
 import { type Html, html } from "../pages/html.ts";
+import { NO_COOKIES } from "../pages/plain-words.ts";
 
 type Cookie = "browser" | "session" | "device";
+
+/** Anyone can choose their name at a provider, so the id goes with it. */
+export const nameOf = ({ id, name }: User): Html =>
+  name ? html`<b><bdi>${name}</bdi></b> (${id})` : html`<b>${id}</b>`;
+
+/** It signs out, and leads to a choice of account. It can stand anywhere on a page that has the sign-out form. */
+export const NOT_YOU = html`<button class="link" form="sign-out" name="switch" value="1">Not you?</button>`;
 
 /** One request of a browser: its cookies, who is signed in, and the forms that it is given and posts. */
 export class BrowserRequest {
@@ -75,39 +83,55 @@ export class BrowserRequest {
   }
 
   /** `next` is a path of the hub's, to come back to. */
-  toSignIn(next: string): FastifyReply {
-    return this.redirect(`${this.context.config.url}/sign-in?${new URLSearchParams({ next })}`);
+  toSignIn(next: string, switching: boolean = false): FastifyReply {
+    const query = new URLSearchParams({ next, ...(switching && { switch: "1" }) });
+    return this.redirect(`${this.context.config.url}/sign-in?${query}`);
   }
 
   #formToken(path: string): string {
     return this.context.keys.mac("form", `${path} ${this.browser} ${this.cookie("session") ?? ""}`);
   }
 
+  /** Whether what it posts is a form that it was given in its present session. */
+  get postsOwnForm(): boolean {
+    const { request } = this.reply;
+    return sameDigest(formOf(request).get("csrf") ?? "", this.#formToken(request.routeOptions.url as string));
+  }
+
+  get postsFromHub(): boolean {
+    const { origin } = new URL(this.context.config.url);
+    return (this.reply.request.headers.origin ?? origin) === origin;
+  }
+
   /** A form that only this browser, in this session, can post to `path`. */
-  form(path: string, hidden: Record<string, string | undefined>, controls: Html): Html {
+  form(path: string, hidden: Record<string, string | undefined>, controls: Html, id?: string): Html {
     const fields = Object.entries({ ...hidden, csrf: this.#formToken(path) }).map(
       ([name, value]) => html`<input type="hidden" name="${name}" value="${value}">`,
     );
-    return html`<form method="post" action="${this.context.config.url + path}">${fields}${controls}</form>`;
+    return html`<form method="post" action="${this.context.config.url + path}"${id && html` id="${id}"`}>${fields}${controls}</form>`;
   }
 
   /** @throws Problem unless a form that this browser was given is what it posts. */
   async posted(): Promise<Form> {
-    const { headers, routeOptions } = this.reply.request;
+    const { routeOptions } = this.reply.request;
     const form = formOf(this.reply.request);
-    const { origin } = new URL(this.context.config.url);
     const path = routeOptions.url as string;
-    if ((headers.origin ?? origin) !== origin || !sameDigest(form.get("csrf") ?? "", this.#formToken(path))) {
+    if (!this.postsFromHub || !this.postsOwnForm) {
       const [rule, reason] = ["forged_form", "The form is out of date, or did not come from a page of this hub."];
       await recordRefusal(this.context, { actor: (await this.user())?.id, route: `POST ${path}`, rule, reason });
-      throw new Problem("forbidden", rule, reason);
+      if (!this.postsFromHub)
+        throw new Problem("forbidden", rule, `${reason} Open the hub at ${this.context.config.url}, and try again.`);
+      const stale =
+        "This page is out of date, because someone has signed in or out since it was shown. Nothing was done.";
+      throw new Problem("forbidden", rule, this.cookie("browser") ? stale : NO_COOKIES);
     }
     if (form.fault) throw form.fault;
     return form;
   }
 
   /** The foot of a page for someone who is signed in. */
-  signOutForm({ id }: User, next?: string): Html {
-    return this.form("/sign-out", { next }, html`Signed in as <b>${id}</b>. <button>Sign out</button>`);
+  signOutForm(user: User, next?: string, { namedAbove = false } = {}): Html {
+    const who = !namedAbove && html`Signed in as ${nameOf(user)}. ${NOT_YOU}`;
+    return this.form("/sign-out", { next }, html`${who}<button>Sign out</button>`, "sign-out");
   }
 }
