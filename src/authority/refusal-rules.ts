@@ -340,7 +340,7 @@ export const RULES: Record<string, Record<string, [cause: string, advice: string
       "The reply to the first request with this `Idempotency-Key` was erased, or was too large to keep.",
       "Read the object that the request changed.",
     ],
-    too_many_keys: ["The caller has too many idempotency keys on record.", "Wait until some expire."],
+    too_many_idempotency_keys: ["The caller has too many idempotency keys on record.", "Wait until some expire."],
     wrong_csrf: ["The request lacks the session's CSRF token.", "Send the `csrf` of `GET session` as `Legate-CSRF`."],
     wrong_origin: ["A page of another origin called an MCP endpoint.", "Call from a program, with no `Origin` header."],
     sign_in_failed: [

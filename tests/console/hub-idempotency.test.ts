@@ -107,7 +107,7 @@ onEachDatabase("an Idempotency-Key", (engine) => {
   test("a caller at the limit can add no key, but can still end things; expired keys are forgotten", async () => {
     const [key, room] = [randomUUID(), await newRoom()];
     await hub.api(tokens.user, "POST", `rooms/${room}/participants`, { id: "other" });
-    await send("user", key, "rooms", {});
+    for (const one of [randomUUID(), key]) await send("user", one, "rooms", {});
     const theirs = "from idempotency_keys where owner = 'user'";
     await run(
       hub.database,
@@ -115,7 +115,7 @@ onEachDatabase("an Idempotency-Key", (engine) => {
     );
     expect(await send("user", randomUUID(), "rooms", {})).toMatchObject({
       status: 429,
-      body: { rule: "too_many_keys" },
+      body: { rule: "too_many_idempotency_keys" },
     });
     expect((await send("user", randomUUID(), `rooms/${room}/participants/other`, undefined, "DELETE")).status).toBe(
       204,

@@ -149,7 +149,7 @@ export function honourIdempotencyKeys(app: FastifyInstance, context: Services): 
     if (earlier) return repeat(attempt, earlier, reply);
     if (!isStopping(method, routeOptions.url) && (await countRecords(store, claim.owner)) >= MAX_KEYS) {
       const detail = `the hub already remembers ${MAX_KEYS} idempotency keys of ${claim.owner}; wait until some expire`;
-      throw new Problem("rate_limited", "too_many_keys", detail, 60);
+      throw new Problem("rate_limited", "too_many_idempotency_keys", detail, 60);
     }
     attempt.runs = true;
     running.add(claim.attempt);
