@@ -146,7 +146,9 @@ export function Approval({ id, next }: ItemProps): ReactNode {
   const query = useQuery({
     queryKey: ["approval", id],
     queryFn: () => body(api.GET("/api/v1/approvals/{id}", at(id))),
-    refetchInterval: ({ state }) => state.data !== undefined && stateOf(state.data) === "pending" && POLL_MS,
+    // An approved handoff is still withdrawn if its caller turns out to have gone.
+    refetchInterval: ({ state: { data } }) =>
+      data !== undefined && (stateOf(data) === "pending" || (data.status === "approved" && data.kind === "handoff")) && POLL_MS,
   });
   return (
     <Loaded query={query} what="the approval">

@@ -102,7 +102,7 @@ export class Assignment {
     this.#reports = this.#reports.then(() => this.#report(report).catch(() => {})).finally(() => this.#waiting--);
   }
 
-  /** Puts a direct call's question to the room, waiting for a hub that is away. A repeat replaces the first. */
+  /** Puts a direct call's question to the room, waiting for a hub that is away. */
   async ask(
     messageId: string,
     { rejected, ...asked }: { text: string; schema?: object; to?: string; rejected?: Rejection },
@@ -116,7 +116,7 @@ export class Assignment {
       rejected: question && { question, reason: cutText(rejected.reason, MAX_REPORTED_TEXT) },
     };
     const path = `delegations/${this.access.delegation}/questions`;
-    const { id } = await untilAnswered(() => link.api<{ id: string }>("POST", path, body), signal, isTransient);
+    const { id } = await untilAnswered(link.repeatable<{ id: string }>(path, body), signal, isTransient);
     this.#questions.set(messageId, id);
     return {
       settled: (signal) => untilSettled(link, `questions/${id}`, "open", signal),

@@ -314,6 +314,16 @@ const MIGRATIONS: Migration[] = [
     alter table questions add column message_digest text;
     alter table questions add column rejected_seq bigint;
     alter table questions add column late_seqs text;
+    create table idempotency_keys (
+      digest text primary key, owner text not null, nth bigint not null, fingerprint text not null,
+      attempt text not null, node text not null, state text not null, room_id text, reply text,
+      expires_at bigint not null);
+    create index idempotency_keys_by_owner on idempotency_keys (owner, nth);
+    create index idempotency_keys_by_room on idempotency_keys (room_id, state);
+    create index idempotency_keys_by_expiry on idempotency_keys (expires_at);
+    alter table grants add column request_digest text;
+    alter table grants add column presented_at bigint;
+    alter table device_requests add column answered_by text;
   `,
 ];
 
