@@ -148,7 +148,9 @@ export function Approval({ id, next }: ItemProps): ReactNode {
     queryFn: () => body(api.GET("/api/v1/approvals/{id}", at(id))),
     // An approved handoff is still withdrawn if its caller turns out to have gone.
     refetchInterval: ({ state: { data } }) =>
-      data !== undefined && (stateOf(data) === "pending" || (data.status === "approved" && data.kind === "handoff")) && POLL_MS,
+      data !== undefined &&
+      (stateOf(data) === "pending" || (data.status === "approved" && data.kind === "handoff")) &&
+      POLL_MS,
   });
   return (
     <Loaded query={query} what="the approval">

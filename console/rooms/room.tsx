@@ -139,7 +139,9 @@ function Body({ room, entries }: { room: string; entries: Entry[] }): ReactNode 
             {tree.hops.size > 0 && <span className="soft small">Select a hop to inspect or stop it</span>}
           </div>
           {joinedLate && (
-            <p className="notice warn on-me">You were added without the room's history, so earlier hops are not shown.</p>
+            <p className="notice warn on-me">
+              You were added without the room's history, so earlier hops are not shown.
+            </p>
           )}
           {(!joinedLate || tree.hops.size > 0) && (
             <Picture tree={tree} balances={balances} selected={hop} onSelect={select} />

@@ -3,8 +3,8 @@ import { Link } from "react-router";
 import type { Schemas } from "../api/client.ts";
 import { Chips } from "../ui/names.tsx";
 import { Relative } from "../ui/time.tsx";
-import { Matches } from "./matches.tsx";
 import { Who } from "../ui/who.tsx";
+import { Matches } from "./matches.tsx";
 import { titleOf } from "./title.ts";
 
 type Room = Schemas["Room"] & { matches?: Schemas["RoomMatch"][] };

@@ -154,7 +154,10 @@ inChromium("what a room shows and finds", () => {
     const room = await newRoom();
     const page = await openConsole(browser, hub, "auditor", `/audit?room=${room}`);
     const link = page.locator(`.journal a[href="/rooms/${room}"]`).first();
-    await page.getByText(`Room ${room.slice(-6)}`).first().waitFor();
+    await page
+      .getByText(`Room ${room.slice(-6)}`)
+      .first()
+      .waitFor();
     expect(await link.count()).toBe(0);
     await hub.api(user, "POST", `rooms/${room}/participants`, { id: "auditor" });
     await page.reload();

@@ -141,7 +141,7 @@ export async function askUntilAccepted<Value>(
 }
 
 export function ask<Answer>(run: Run, text: string, { schema, to }: AskOptions<Answer> = {}): Promise<Answer> {
-  return askUntilAccepted(run, { text, schema: jsonSchemaOf(schema), to }, async (answer) => {
+  return askUntilAccepted<Answer>(run, { text, schema: jsonSchemaOf(schema), to }, async (answer) => {
     if (!schema) return { value: (typeof answer === "string" ? answer : JSON.stringify(answer)) as Answer };
     const checked = await validate(schema, answer, "answer");
     return "value" in checked ? checked : { reason: describeViolations(checked.violations) };

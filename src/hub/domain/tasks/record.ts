@@ -1,7 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { type ListedArtifacts, MAX_REPORTED_TEXT } from "../../../a2a/abridge.ts";
 import { FROM_KEY, NOT_RUN_KEY, rejectionIn, SCHEMA_KEY, TO_KEY } from "../../../a2a/extension.ts";
-import { cutText } from "../../../authority/cut-text.ts";
 import type { Fold } from "../../../a2a/fold.ts";
 import {
   type Artifact,
@@ -12,6 +11,7 @@ import {
   stateName,
   textOf,
 } from "../../../a2a/model.ts";
+import { cutText } from "../../../authority/cut-text.ts";
 import { writeExact } from "../../../authority/exact-json.ts";
 import { ID_PATTERN, isForeign } from "../../../authority/ids.ts";
 import { isObject } from "../../../net/json.ts";

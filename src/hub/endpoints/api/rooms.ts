@@ -1,6 +1,6 @@
 import { z } from "zod";
-import { MAX_ANY_ID } from "../../../authority/ids.ts";
 import { writeExact } from "../../../authority/exact-json.ts";
+import { MAX_ANY_ID } from "../../../authority/ids.ts";
 import { enforce } from "../../domain/access/authorize.ts";
 import type { Caller } from "../../domain/access/caller.ts";
 import { followRoom, readRoom } from "../../domain/rooms/entries.ts";
