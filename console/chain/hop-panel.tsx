@@ -2,7 +2,7 @@ import { useMutation, useQuery } from "@tanstack/react-query";
 import { X } from "lucide-react";
 import { type ReactNode, useState } from "react";
 import { Link } from "react-router";
-import { api, at } from "../api/client.ts";
+import { api, at, body } from "../api/client.ts";
 import { delegationQuery, dependentsQuery } from "../api/reads.ts";
 import { Plain, Quoted } from "../content/quoted.tsx";
 import { Badge } from "../ui/badge.tsx";
@@ -32,9 +32,20 @@ export function Stop({ hop: { id }, verb, onClose }: { hop: Pick<Hop, "id">; ver
   const dependents = useQuery(dependentsQuery(id));
   const stopping = useMutation({
     mutationFn: (fields: FormData) =>
-      api.POST(`/api/v1/delegations/{id}/${verb}`, { ...at(id), body: { reason: typed(fields, "reason") } }),
-    onSuccess: onClose,
+      body(api.POST(`/api/v1/delegations/{id}/${verb}`, { ...at(id), body: { reason: typed(fields, "reason") } })),
+    onSuccess: ({ ended }) => ended.length > 0 && onClose(),
   });
+  if (stopping.data?.ended.length === 0)
+    return (
+      <Modal title="Nothing was stopped" onClose={onClose}>
+        <p>This work had already ended, so the record is unchanged.</p>
+        <div className="row end">
+          <button type="button" className="button primary" onClick={onClose}>
+            OK
+          </button>
+        </div>
+      </Modal>
+    );
   return (
     <Modal title={title} onClose={onClose}>
       <p>

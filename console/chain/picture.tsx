@@ -32,7 +32,7 @@ import {
 import { homeOf } from "../../src/authority/ids.ts";
 import { Badge, toneOf } from "../ui/badge.tsx";
 import { Empty } from "../ui/states.tsx";
-import { useName } from "../ui/who.tsx";
+import { useNameAndHandle } from "../ui/who.tsx";
 import type { Balances } from "./balances.ts";
 import { layOut, NODE, type Placed } from "./layout.ts";
 import { Meters } from "./spending.tsx";
@@ -142,14 +142,17 @@ const Box = memo(({ data: { figure, selected } }: NodeProps<Node<Data>>): ReactN
   const { id, kind, name, state, text, scope, spending, x, y } = figure;
   const [select, flow] = [use(Select), useReactFlow()];
   const Icon = ICONS[kind];
-  const [home, known] = [homeOf(name), useName(name)];
+  const [home, known] = [homeOf(name), useNameAndHandle(name)];
   const foreign = home.peer ? " foreign" : "";
   const inside = (
     <>
       <Handle type="target" position={Position.Top} isConnectable={false} />
       <Handle type="source" position={Position.Bottom} isConnectable={false} />
       <Icon />
-      <b title={name}>{known === name ? home.name : known}</b>
+      <b title={name}>
+        {known.name && <bdi>{known.name}</bdi>}
+        <span>{known.name ? `(${known.handle})` : known.handle === name ? home.name : known.handle}</span>
+      </b>
       {home.peer && <span className="peer">at {home.peer}</span>}
       {state === "" ? <span className="soft small">{text}</span> : <Badge state={state}>{text}</Badge>}
     </>

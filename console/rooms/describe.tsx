@@ -114,6 +114,15 @@ function words(entry: Entry): ReactNode[] {
   const badge = (state: unknown): ReactNode => <Badge state={asText(state)} />;
   switch (type) {
     case "delegation.opened":
+      if (data.stepUpOf)
+        return [
+          who(actor),
+          "granted the request of",
+          who(target),
+          "for",
+          chips(data.scope),
+          data.status === "pending" && "but it needs approval",
+        ];
       return [
         who(actor),
         data.status === "pending" ? "asked to hand work to" : "handed work to",

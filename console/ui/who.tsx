@@ -5,7 +5,7 @@ import { visible } from "../content/visible.ts";
 import { shownName } from "./shown-name.ts";
 
 /** Anyone can choose any name, so a name is never shown without the handle, which is one principal's alone. */
-function useNameAndHandle(id: string): { name: string; handle: string } {
+export function useNameAndHandle(id: string): { name: string; handle: string } {
   const { name = "", handle = id } = useQuery(nameQuery(id)).data ?? {};
   return { name: name === handle ? "" : shownName(name), handle: visible(handle) };
 }

@@ -134,6 +134,8 @@ inChromium("the inbox", () => {
     await button(page, "Deny").click();
     await user.getByText("This is denied: denied by ann.").waitFor();
     expect(await user.locator("article .badge").innerText()).toBe("denied");
+    await user.goto(`${hub.url}/rooms/${room}`);
+    await user.getByText(/user granted the request of orchestrator for.*but it needs approval/).waitFor();
   });
 
   test("a late denial is told so, is kept with its comment, and offers to stop the work to one who may", async () => {

@@ -160,6 +160,17 @@ inChromium("a room and the inbox, under a path", () => {
     await hop(page, /orchestrator\s*completed/).waitFor();
   });
 
+  test("a revocation that comes after the work has ended says that it stopped nothing", async () => {
+    const { room, delegation } = await world.begin({ orchestrator: stopped });
+    const page = await open("user", `/rooms/${room}?hop=${delegation}`);
+    await page.getByRole("button", { name: "Revoke…" }).click();
+    await page.getByRole("list", { name: "What will stop" }).waitFor();
+    await hub.apiAs("user", "POST", `delegations/${delegation}/close`);
+    await page.getByRole("button", { name: "Revoke", exact: true }).click();
+    await page.getByText("This work had already ended").waitFor();
+    expect(await world.statusOf(delegation)).toBe("closed");
+  });
+
   test.each([
     ["Revoke", "revoked"],
     ["Cancel task", "closed"],

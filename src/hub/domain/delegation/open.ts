@@ -76,6 +76,7 @@ export async function openDelegation(
       credential: credential ?? undefined,
       session: request.by.session,
       runOf: request.runOf?.id,
+      stepUpOf: serves?.id,
       ...facts,
     },
     content: intent === "" ? null : { intent },
