@@ -24,7 +24,7 @@ export async function searchKeySet(
 ): Promise<JWK[] | string> {
   const sets = new Map<string, JWK[]>();
   const mayTry = searchTries();
-  for (let tries = 0; mayTry(tries, sets.size); tries++) {
+  for (let tries = 0; mayTry(tries, Math.max(0, sets.size - 1)); tries++) {
     if (tries > 0) await searchPause();
     const set = await keySetAt(url, { ...connection, newConnection: tries > 0 });
     if (typeof set === "string") return set;
