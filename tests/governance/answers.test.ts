@@ -21,6 +21,7 @@ const INPUTS = {
   either: z
     .object({ amount: z.number(), iban: z.string().optional(), card: z.string().optional() })
     .refine(({ iban, card }) => iban || card, "give iban or card"),
+  range: z.object({ from: z.int(), to: z.int(), note: z.string().optional() }).refine(({ from, to }) => from < to),
   many: z.object(many),
 };
 const skill = (input) => ({ description: "Pays", scope: "notes:pay", input, run: (given) => given });
@@ -89,15 +90,30 @@ describe.each(["direct", "gateway"])("%s", (via) => {
   });
 
   test("a forbidden field is left out, and no other with it", async () => {
-    const { ran, questions } = await mended("strict", { target: "t", dryRun: true, stray: 1 }, [{ target: "t" }]);
+    const { ran, questions } = await mended("strict", { target: "t", dryRun: true, stray: 1 }, [
+      { target: "other" },
+      { target: "t" },
+    ]);
+    expect(questions[0].rejection.reason).toContain("cannot change target");
     expect(ran).toEqual({ target: "t", dryRun: true });
     expect(questions[0].text).toContain("will be left out: stray.");
   });
 
-  test("a fault of the whole request asks for the fields that it lacks", async () => {
-    const { ran, questions } = await mended("either", { amount: 5 }, [{ card: "c" }]);
-    expect([ran, Object.keys(questions[0].schema.properties)]).toEqual([{ amount: 5, card: "c" }, ["iban", "card"]]);
+  test("a fault of the whole request can be mended by a field that it lacks", async () => {
+    expect((await mended("either", { amount: 5 }, [{ amount: 5, card: "c" }])).ran).toEqual({ amount: 5, card: "c" });
   });
+
+  test.each([{}, { note: "old" }])(
+    "a fault of the whole request asks for all, and the answer runs: %j",
+    async (more) => {
+      const answers = [{ to: 9 }, { from: 1, to: 5 }];
+      const { ran, questions } = await mended("range", { from: 5, to: 1, ...more }, answers);
+      expect(ran).toEqual(answers[1]);
+      expect(Object.keys(questions[0].schema.properties)).toEqual(["from", "to", "note"]);
+      expect(questions[0].text).not.toContain("keep the values");
+      expect(questions).toMatchObject([{ status: "rejected" }, { status: "answered", answer: ran, follows: null }]);
+    },
+  );
 
   test("every field at fault can be mended, whatever their number and names", async () => {
     const all = (value) => Object.fromEntries(Object.keys(many).map((key) => [key, value]));
