@@ -31,3 +31,16 @@ test("two rows that differ in one value have different lines, however much they 
     }),
   );
 });
+
+test("the hub's keys are folded only in the metadata of a handoff's message", () => {
+  const metadata = { "legate/skill": "wipe", "legate/scope": "db:*", "legate/room": "elsewhere" };
+  const request = { content: { message: { parts: [{ text: "Go" }], metadata }, metadata } };
+  expect(sortRequest({ kind: "handoff", stepUp: null, request })).toMatchObject({
+    values: ["Go", { request: { metadata } }],
+    routine: Object.keys(metadata),
+  });
+  expect(sortRequest({ kind: "message", stepUp: null, request })).toMatchObject({
+    values: ["Go", { message: { metadata }, request: { metadata } }],
+    routine: [],
+  });
+});

@@ -20,7 +20,7 @@ const ROUTINE: Record<string, (value: unknown) => boolean> = {
   acceptedOutputModes: isMediaTypes,
 };
 
-/** The hub reads these itself, and the approval shows what it made of them. */
+/** The hub reads these in the metadata of a handoff's message, and nowhere else. The approval shows what it made of them. */
 const READ_BY_HUB = ["legate/skill", "legate/scope", "legate/budget", "legate/room", "legate/wording"];
 
 export interface SortedRequest {
@@ -40,7 +40,7 @@ function partValue(part: unknown): unknown {
   return Object.keys(asRecord(part)).length === 1 ? (text ?? data ?? part) : part;
 }
 
-function withoutRoutine(fields: Loose, routine: string[]): Loose {
+function withoutRoutine(fields: Loose, routine: string[], readByHub: string[]): Loose {
   const without = (from: Loose, isRoutine: (key: string) => boolean): Loose => {
     routine.push(...Object.keys(from).filter(isRoutine));
     return Object.fromEntries(Object.entries(from).filter(([key]) => !isRoutine(key)));
@@ -48,7 +48,7 @@ function withoutRoutine(fields: Loose, routine: string[]): Loose {
   const kept = without(fields, (key) => Object.hasOwn(ROUTINE, key) && ROUTINE[key]?.(fields[key]) === true);
   if (!isRecord(kept.metadata)) return kept;
   const { metadata, ...rest } = kept;
-  const [own] = unlessEmpty(without(metadata, (key) => READ_BY_HUB.includes(key)));
+  const [own] = unlessEmpty(without(metadata, (key) => readByHub.includes(key)));
   return own ? { ...rest, metadata: own } : rest;
 }
 
@@ -63,8 +63,10 @@ export function sortRequest({ kind, request, stepUp }: Pick<Approval, "kind" | "
   const isMessage = asList(parts).length > 0;
   const shown = isMessage ? asList(parts).map(partValue) : content == null ? [] : [content];
   // An action's content is all the agent's own, whatever it looks like.
-  const trimmed = (fields: Loose): Loose => (kind === "action" ? fields : withoutRoutine(fields, routine));
-  const rest = isMessage ? Object.entries({ message: trimmed(envelope), request: trimmed(around) }) : [];
+  const trimmed = (fields: Loose, readByHub: string[] = []): Loose =>
+    kind === "action" ? fields : withoutRoutine(fields, routine, readByHub);
+  const readByHub = kind === "handoff" ? READ_BY_HUB : [];
+  const rest = isMessage ? Object.entries({ message: trimmed(envelope, readByHub), request: trimmed(around) }) : [];
   const fields = Object.entries(given).filter(([, value]) => value !== null && value !== "" && !shown.includes(value));
   return {
     values: [
