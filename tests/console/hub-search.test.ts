@@ -96,6 +96,15 @@ onEachDatabase("searching rooms", (engine) => {
     expect(await search(other, after)).toEqual([]);
   });
 
+  test("reads no more of a cursor's entries than there are words, and each once", async () => {
+    const [room, one, two] = [await newRoom(), unique(), unique()];
+    const [first, second] = [await post(room, one), await post(room, two)];
+    const resumed = (q, ...found) => search(user, q, { cursor: [room, second, ...found].join("~") });
+    expect(await resumed(two, second)).toHaveLength(1);
+    expect(await resumed(two, first, second)).toEqual([]);
+    expect(await resumed(`${one} ${two}`, first, first, first, second)).toHaveLength(1);
+  });
+
   test("never work that a narrowed login does not cover, nor what is erased", async () => {
     const [room, word] = [await newRoom(), unique()];
     const entry = await post(room, word);

@@ -48,11 +48,13 @@ interface Progress {
 const writeCursor = (room: string, progress?: Progress): string =>
   [room, ...(progress ? [progress.after, ...progress.found] : [])].join("~");
 
-function readCursor(cursor: string): { room: string; progress?: Progress } {
+/** Its entries are read again outside the budget, so only one for each word is taken, which is all that a search writes. */
+function readCursor(cursor: string, words: number): { room: string; progress?: Progress } {
   if (!/^[^~]+(~\d{1,15}){0,129}$/.test(cursor))
     throw new Problem("invalid", "invalid_request", "cursor: must be the `next` of the page before");
   const [room, ...positions] = cursor.split("~");
-  const [after, ...found] = positions.map(Number);
+  const [after, ...entries] = positions.map(Number);
+  const found = [...new Set(entries)].slice(0, words);
   return { room: room as string, progress: after === undefined ? undefined : { after, found } };
 }
 
@@ -133,7 +135,7 @@ export async function searchRooms(
 ): Promise<{ items: (Room & { matches: Match[] })[]; next: string | null }> {
   const words = wordsIn(q);
   const budget: Budget = { rooms: MAX_ROOMS, entries: MAX_ENTRIES, bytes: MAX_BYTES };
-  const from = cursor ? readCursor(cursor) : undefined;
+  const from = cursor ? readCursor(cursor, words.length) : undefined;
 
   async function* candidates(): AsyncGenerator<Room> {
     if (from?.progress && (filter.id ?? from.room) === from.room)
