@@ -1,3 +1,4 @@
+import { essenceOf } from "../../src/authority/media-type.ts";
 import { asList, asRecord, asText, type Loose } from "./shapes.ts";
 
 /** A2A parts, as a reader meets them. */
@@ -8,8 +9,6 @@ export interface Piece extends Loose {
   /** Without its parameters, and empty if nobody named one. */
   type: string;
 }
-
-const essenceOf = (mediaType: string): string => mediaType.replace(/;.*/s, "").trim().toLowerCase();
 
 /** An artifact's text may come as a stream of chunks, of which only the first need say what they are. */
 function continues(last: Piece | undefined, part: Loose): last is Piece {

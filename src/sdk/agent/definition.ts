@@ -2,6 +2,7 @@ import type { AgentExtension } from "../../a2a/card/model.ts";
 import { A2AError, invalidParams } from "../../a2a/errors.ts";
 import { defaultScope, fillScope, SKILL_KEY } from "../../a2a/extension.ts";
 import type { Message } from "../../a2a/model.ts";
+import { essenceOf } from "../../authority/media-type.ts";
 import type { TaskContext } from "./context.ts";
 import type { Schema } from "./schema.ts";
 
@@ -66,7 +67,7 @@ export function inputModesOf({ inputModes }: Definition): string[] {
 export function checkMediaTypes(definition: Definition, { parts }: Message): void {
   const modes = inputModesOf(definition);
   for (const { mediaType } of parts) {
-    const type = mediaType?.split(";")[0]?.trim().toLowerCase();
+    const type = essenceOf(mediaType ?? "");
     if (!type || [type, `${type.split("/")[0]}/*`, "*/*"].some((mode) => modes.includes(mode))) continue;
     throw new A2AError("CONTENT_TYPE_NOT_SUPPORTED", `the agent takes ${modes.join(", ")}, not ${type.slice(0, 100)}`);
   }

@@ -1,4 +1,5 @@
 import type { AgentCard, AgentSkill } from "../../../a2a/card/model.ts";
+import { essenceOf } from "../../../authority/media-type.ts";
 import { Problem } from "../../platform/problem.ts";
 import type { Services } from "../services.ts";
 import { type AgentListing, describeAgents } from "./listing.ts";
@@ -23,8 +24,7 @@ const wordsOf = (text: string): string[] =>
 
 /** Either side may be a range, such as `image/*`. Early cards write a bare `text`. */
 function sameMedia(a: string, b: string): boolean {
-  const partsOf = (type: string): string[] =>
-    [...type.replace(/;.*/s, "").trim().toLowerCase().split("/"), "*"].slice(0, 2);
+  const partsOf = (type: string): string[] => [...essenceOf(type).split("/"), "*"].slice(0, 2);
   const other = partsOf(b);
   return partsOf(a).every((part, index) => part === "*" || other[index] === "*" || part === other[index]);
 }

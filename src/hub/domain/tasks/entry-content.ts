@@ -10,6 +10,7 @@ import {
 import { FROM_KEY } from "../../../a2a/extension.ts";
 import { type Artifact, type Message, type Part, textOf } from "../../../a2a/model.ts";
 import { cutText } from "../../../authority/cut-text.ts";
+import { essenceOf } from "../../../authority/media-type.ts";
 import { excerpt, MAX_EXCERPT } from "../../platform/journal/append.ts";
 import { redact, redactSaid } from "../../platform/journal/redact.ts";
 import type { Sql } from "../../platform/store/index.ts";
@@ -35,8 +36,6 @@ export type MessageContent = Partial<Abridged> & {
   /** The media type of text that names none. */
   textType?: string;
 };
-
-const essenceOf = (mediaType: string): string => mediaType.replace(/;.*/s, "").trim().toLowerCase();
 
 /** Markdown, if the agent's card says so of the task's skill. A card that also offers plain text leaves it open. */
 export async function textTypeOf(sql: Sql, { to, skill }: Delegation): Promise<string | undefined> {

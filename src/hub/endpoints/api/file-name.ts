@@ -1,4 +1,5 @@
 import { extension, lookup } from "mime-types";
+import { essenceOf } from "../../../authority/media-type.ts";
 
 /** Types that the registry lacks, or for which its first extension is not the one in use. */
 const EXTENSIONS = new Map([
@@ -25,7 +26,7 @@ interface Named {
 export function fileNameOf({ filename, name, mediaType = "" }: Named, fallback: string): string {
   if (filename && /\.\w+$/.test(filename)) return filename;
   const stem = filename || name;
-  const type = mediaType.replace(/;.*/s, "").trim().toLowerCase();
+  const type = essenceOf(mediaType);
   const known = GENERIC.includes(type)
     ? undefined
     : (EXTENSIONS.get(type) ?? (extension(type) || /\+(json|xml)$/.exec(type)?.[1]));

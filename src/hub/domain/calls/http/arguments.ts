@@ -1,6 +1,7 @@
 import { isUtf8 } from "node:buffer";
 import { createHash } from "node:crypto";
 import { isNumber, writeExact } from "../../../../authority/exact-json.ts";
+import { essenceOf } from "../../../../authority/media-type.ts";
 import { isObject, parseExactJson } from "../../../../net/json.ts";
 import { type Denial, deny } from "../../delegation/rules.ts";
 import type { Input, Operation } from "../operations.ts";
@@ -107,7 +108,7 @@ export function readArguments(operation: Operation, request: HttpRequest): HttpA
   const unfit = cannotPass(request, reads);
   if (unfit) return unfit;
   const contentType = request.headers["content-type"] as string | undefined;
-  const type = contentType?.split(";")[0]?.trim().toLowerCase() ?? "";
+  const type = essenceOf(contentType ?? "");
   const body = readBody(type, operation.rawBody ? undefined : bytes);
   if ("outcome" in body) return body;
   const given = readForm(request.query, "the query");
