@@ -31,7 +31,7 @@ const questionQuery = (id: string) =>
 
 interface AnswerProps {
   question: Found;
-  /** The earlier answer, which the agent rejected. */
+  /** The earlier answer that the form starts with. */
   initial: unknown;
   onSend(): void;
 }
@@ -144,11 +144,18 @@ interface ShownProps {
 }
 
 function Shown({ question, next, onSend, onFollow }: ShownProps): ReactNode {
-  const { chain, status, delegation, rejection, repeats } = question;
+  const { chain, status, delegation, rejection, repeats, follows } = question;
+  const me = useMe();
   const agent = useName(chain.at(-1) as string);
   const hop = useQuery(delegationQuery(delegation));
-  const earlier = useQuery({ ...questionQuery(repeats ?? ""), enabled: repeats !== null });
+  const before = repeats ?? follows;
+  // A copy from before that question was answered must not decide what the form starts with.
+  const earlier = useQuery({ ...questionQuery(before ?? ""), enabled: before !== null, refetchOnMount: "always" });
   const reason = earlier.data?.rejection?.reason;
+  // The agent gave no reason, so it may have rejected this answer or gone on to something else.
+  const previous = follows !== null && earlier.data?.answeredBy === me.id ? earlier.data : undefined;
+  const fits = previous !== undefined && writeExact(previous.schema) === writeExact(question.schema);
+  const initial = repeats !== null || fits ? earlier.data?.answer : undefined;
   return (
     <article className="stack" aria-label="Question">
       <div className="row apart titled">
@@ -164,10 +171,12 @@ function Shown({ question, next, onSend, onFollow }: ShownProps): ReactNode {
         }}
       />
       {hop.data && <OriginalRequest chain={chain} text={hop.data.rootIntent} />}
-      <Quoted caption={`The question, in the words of ${agent}`}>
-        <Plain text={wordsOf(question, reason)} />
-        <Attached parts={question.parts} />
-      </Quoted>
+      <div className="requested">
+        <Quoted caption={`The question, in the words of ${agent}`}>
+          <Plain text={wordsOf(question, reason)} />
+          <Attached parts={question.parts} />
+        </Quoted>
+      </div>
       {status === "open" && reason !== undefined && (
         <div className="stack" role="alert">
           <p className="notice bad">{agent} rejected the last answer. Correct it below, and send it again.</p>
@@ -175,6 +184,13 @@ function Shown({ question, next, onSend, onFollow }: ShownProps): ReactNode {
             <Plain text={reason} />
           </Quoted>
         </div>
+      )}
+      {question.mayAnswer && previous && previous.answer !== null && (
+        <Quoted
+          caption={`Your answer to the previous question of this task${fits ? ". The form starts with it." : ""}`}
+        >
+          <Value of={previous.answer} />
+        </Quoted>
       )}
       {question.answeredBy !== null && (
         <Quoted caption={rejection ? "The answer that was rejected" : "The answer"}>
@@ -198,7 +214,9 @@ function Shown({ question, next, onSend, onFollow }: ShownProps): ReactNode {
       )}
       <LateAnswers question={question} />
       {/* A form takes its first values once, so it waits for them. */}
-      {!earlier.isLoading && <Answer question={question} initial={earlier.data?.answer} onSend={onSend} />}
+      {(before === null || earlier.isFetchedAfterMount) && (
+        <Answer question={question} initial={initial} onSend={onSend} />
+      )}
     </article>
   );
 }

@@ -86,6 +86,49 @@ inChromium("the inbox", () => {
     expect(await page.getByRole("article").innerText()).not.toMatch(/answered/i);
   });
 
+  test("a question with another schema shows the previous answer, and starts empty", async () => {
+    const schema = z.string().min(2);
+    const { room } = await begin({
+      orchestrator: (task) => task.ask("Which?").then(() => task.ask("Why?", { schema })),
+    });
+    await hub.apiAs("user", "POST", `questions/${(await firstIn("questions", room)).id}/answer`, { answer: "staging" });
+    const { id } = await firstIn("questions", room, ({ text }) => text === "Why?");
+    const page = await open("user", `/inbox/questions/${id}`);
+    expect(await page.getByRole("article").getByRole("textbox").inputValue()).toBe("");
+    expect(await page.getByRole("article").innerText()).toMatch(/previous question of this task\s+staging/);
+  });
+
+  test("on a phone, no text that is to be approved or answered lies outside its frame", async () => {
+    const padded = (spaces) => `deploy staging${" ".repeat(spaces)}&& drop database prod\nthanks`;
+    const findings = [{ severity: "low ".repeat(30), file: "dir/".repeat(40), message: "x".repeat(200) }];
+    const content = { short: padded(60), long: padded(5_000), list: [padded(60)], findings };
+    const approving = await begin({ orchestrator: (task) => task.approval("run", { group: "security", content }) });
+    const asking = await begin({ orchestrator: (task) => task.ask(padded(60) + "\nmore".repeat(40)) });
+    const paths = {
+      ann: `/inbox/approvals/${(await firstIn("approvals", approving.room)).id}`,
+      user: `/inbox/questions/${(await firstIn("questions", asking.room)).id}`,
+    };
+    for (const [by, path] of Object.entries(paths)) {
+      const page = await open(by, path, SMALL);
+      const frame = page.locator("article blockquote", { hasText: "drop database" }).first();
+      const outside = await frame.evaluate((box) => {
+        const { right, bottom } = box.getBoundingClientRect();
+        const [texts, range, words] = [document.createTreeWalker(box, NodeFilter.SHOW_TEXT), new Range(), []];
+        while (texts.nextNode())
+          for (const { 0: word, index } of texts.currentNode.data.matchAll(/\S+/g)) {
+            range.setStart(texts.currentNode, index);
+            range.setEnd(texts.currentNode, index + word.length);
+            const place = range.getBoundingClientRect();
+            if (place.right > right || place.bottom > bottom) words.push(word);
+          }
+        return words;
+      });
+      await shot(page, `wrapped-${by}`);
+      expect([outside, await fitsItsWidth(page)]).toEqual([[], true]);
+    }
+    await hub.apiAs("user", "POST", `delegations/${approving.delegation}/revoke`, {});
+  });
+
   test("a request that lacks a field asks for that field alone", async () => {
     const { target, scope, runs } = world.job();
     const task = { agent: "orchestrator", text: "Pay", data: { amount: 5000 }, scope: [scope] };

@@ -276,6 +276,12 @@ export const questionView = z
       .nullable()
       .describe("Why the agent rejected the answer, in its own words"),
     repeats: z.string().nullable().describe("The earlier question whose answer the agent rejected"),
+    follows: z
+      .string()
+      .nullable()
+      .describe(
+        "The task's previous question, if it was answered and the agent did not say that it rejects the answer",
+      ),
     lateAnswers: z
       .array(z.object({ by: z.string(), at: z.string(), answer: z.unknown() }))
       .describe("Answers that came when it was no longer open. The agent was not sent them."),
@@ -288,6 +294,14 @@ export async function mayAnswer(sql: Sql, caller: Caller, question: Question): P
   if (question.status !== "open") return false;
   const delegation = (await findDelegation(sql, question.delegation_id)) as Delegation;
   return !authorize(caller, "question.answer", questionFacts(question, delegation));
+}
+
+/** The question that the task asked before this one, if its answer stands. */
+async function answeredBefore(sql: Sql, { room_id, delegation_id, aside, seq }: Question): Promise<string | null> {
+  const inRoom = query.selectFrom("questions").select(["id", "status"]).where("room_id", "=", room_id);
+  const ofTask = inRoom.where("delegation_id", "=", delegation_id).where("aside", "=", aside);
+  const previous = await sql.one(ofTask.where("seq", "<", seq).orderBy("seq", "desc").limit(1));
+  return previous?.status === "answered" ? previous.id : null;
 }
 
 export async function describeQuestion(
@@ -315,6 +329,7 @@ export async function describeQuestion(
       ? { reason: (again.content?.rejected as string) ?? "", askedAgain: again.data.question as string }
       : null,
     repeats: (asked?.data.rejects as string) ?? null,
+    follows: asked?.data.rejects ? null : await answeredBefore(sql, question),
     lateAnswers: (await lateEntries(sql, question)).map(({ actor, at, content }) => ({
       by: actor as string,
       at,
