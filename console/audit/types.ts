@@ -42,6 +42,7 @@ export const TYPES: Record<Entry["type"], Tone> = {
   "key.added": "plain",
   "key.revoked": "warn",
   "key.superseded": "plain",
+  "mention.new_conversation": "plain",
   "mention.refused": "warn",
   "message.posted": "plain",
   "note.posted": "plain",

@@ -1,5 +1,6 @@
 import { useQuery } from "@tanstack/react-query";
 import type { ReactNode } from "react";
+import { askersOf } from "../../src/authority/mention-text.ts";
 import { api, body } from "../api/client.ts";
 import { Plain, Quoted } from "../content/quoted.tsx";
 import { useParam } from "../ui/param.ts";
@@ -27,7 +28,7 @@ export function AnswerOrTask({ room, names, onChoose }: Props): ReactNode {
     gcTime: 0,
   });
   if (open.isPending) return null;
-  const questions = open.data?.items.filter(({ chain }) => chain.some((id) => names.includes(id))) ?? [];
+  const questions = open.data?.items.filter((question) => askersOf(question).some((id) => names.includes(id))) ?? [];
   return (
     <div className="notice warn stack which" role="alert">
       <b>Your message has not been sent. {questions.length > 0 && "Is it an answer, or a new task?"}</b>

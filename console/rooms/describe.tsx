@@ -195,7 +195,15 @@ function words(entry: Entry): ReactNode[] {
     case "message.posted":
       return [who(actor), "wrote"];
     case "mention.refused":
-      return ["A message of", who(actor), "did not reach", chips(data.name), chips(data.rule)];
+      return [
+        "A message of",
+        who(actor),
+        "did not reach",
+        data.name === undefined ? "an unknown name" : chips(data.name),
+        chips(data.rule),
+      ];
+    case "mention.new_conversation":
+      return ["A message of", who(actor), "started a new conversation with", who(asText(data.name))];
     case "note.posted":
       return [who(actor), data.kind === "context" ? "shared context" : `noted ${NOTES[asText(data.kind)]}`];
     case "token.issued":

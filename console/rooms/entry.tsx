@@ -27,7 +27,7 @@ import { type Tone, toneOf } from "../ui/badge.tsx";
 import { Boundary } from "../ui/boundary.tsx";
 import { Exact } from "../ui/time.tsx";
 import { Headline } from "./describe.tsx";
-import { RefusedMentions } from "./refused-mentions.tsx";
+import { MentionNotices } from "./mention-notices.tsx";
 import { Written } from "./written.tsx";
 
 /** By an entry's type, or else by its family. */
@@ -100,11 +100,11 @@ interface Props {
   /** It asks for something that this person can give now. */
   onMe: boolean;
   open: Opener;
-  /** Of a message: its mentions that were refused. */
-  refused?: Entry[];
+  /** Of a message: what came of its mentions. */
+  notices?: Entry[];
 }
 
-export const EntryRow = memo(({ entry, selected, onMe, open, refused }: Props): ReactNode => {
+export const EntryRow = memo(({ entry, selected, onMe, open, notices }: Props): ReactNode => {
   const { type, source, data, delegation } = entry;
   const Icon = isRefusal(entry) ? Ban : (ICONS[type] ?? ICONS[type.split(".")[0] as string] ?? Dot);
   const why = source === "hub" && asText(data.reason ?? data.cause);
@@ -132,7 +132,7 @@ export const EntryRow = memo(({ entry, selected, onMe, open, refused }: Props): 
           <Written entry={entry} />
           {type.startsWith("resource.") && data.accesses !== undefined && <Accesses entry={entry} />}
         </Boundary>
-        {refused && <RefusedMentions of={refused} />}
+        {notices && <MentionNotices message={entry} of={notices} />}
         {asks && (
           <button
             type="button"

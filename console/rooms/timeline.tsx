@@ -6,7 +6,7 @@ import { asList, asRecord, asText } from "../content/shapes.ts";
 import { useParam } from "../ui/param.ts";
 import { Empty } from "../ui/states.tsx";
 import { EntryRow, type Opener } from "./entry.tsx";
-import { refusalsByMessage } from "./refused-mentions.tsx";
+import { noticesByMessage } from "./mention-notices.tsx";
 
 /** Scroll positions are fractional. */
 const SLACK_PX = 4;
@@ -78,7 +78,7 @@ function saysMoreThanIntent(content: Entry["content"]): boolean {
 
 /** Steps that follow from others, and say nothing of their own. */
 function isRoutine({ type, data, content }: Entry): boolean {
-  if (type === "mention.refused") return true;
+  if (type.startsWith("mention.")) return true;
   if (type === "task.progress") return content === null;
   if (type === "delegation.ended") return data.status === "closed" && /^its task|^an ancestor/.test(String(data.cause));
   if (type === "receipt.received") return asRecord(data.receipt).stage !== "end";
@@ -104,7 +104,7 @@ export function Timeline({ entries, everything, hop, onMe, open }: Props): React
   );
   const start = shown.findIndex(({ id }) => id === sought);
   const { following, attach, keepUp, resume } = useFollowing(start < 0);
-  const refusals = useMemo(() => refusalsByMessage(entries), [entries]);
+  const notices = useMemo(() => noticesByMessage(entries), [entries]);
   if (shown.length === 0)
     return (
       <Empty icon={MessagesSquare} title="Nothing has happened here yet">
@@ -131,7 +131,7 @@ export function Timeline({ entries, everything, hop, onMe, open }: Props): React
             selected={entry.delegation === hop || entry.id === sought}
             onMe={onMe.includes(String(entry.data.approval ?? entry.data.question))}
             open={open}
-            refused={refusals.get(entry.id)}
+            notices={notices.get(entry.id)}
           />
         )}
       />

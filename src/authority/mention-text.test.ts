@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { findMentions, mentionedNames, withoutAddress } from "./mention-text.ts";
+import { askersOf, findMentions, mentionedNames, withoutAddress } from "./mention-text.ts";
 
 test.each([
   ["@bot, look. cc @ada@corp and (@far~acme).", ["bot", "ada@corp", "far~acme"]],
@@ -31,3 +31,11 @@ test.each([
   ["ask @bot", "ask @bot"],
   ["@bot", "@bot"],
 ])("%j without its address is %j", (text, rest) => expect(withoutAddress(text)).toBe(rest));
+
+test.each([
+  ["ada", ["planner", "coder"]],
+  ["planner", ["coder"]],
+  ["grace", ["planner", "coder"]],
+])("the askers of a question for %s are %j", (to, askers) =>
+  expect(askersOf({ chain: ["ada", "planner", "coder"], to })).toEqual(askers),
+);

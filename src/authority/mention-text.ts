@@ -49,3 +49,13 @@ export function withoutAddress(text: string): string {
   const rest = first && text.slice(0, first.start).trim() === "" && text.slice(first.end).replace(/^[,:]?\s*/, "");
   return rest || text;
 }
+
+/** The agents whose mention may be a reply to this question: the one that asks, and those that passed it up. */
+export const askersOf = ({ chain, to }: { chain: string[]; to: string }): string[] =>
+  chain.slice(Math.max(1, chain.indexOf(to) + 1));
+
+/** Says that a message could not continue a conversation. `previous` is how the task before it stood. */
+export function whyNewConversation(agent: string, previous: string): string {
+  const why = previous === "awaiting_approval" ? "was still awaiting approval" : "had not been answered";
+  return `This started a new conversation with ${agent}, because the previous request ${why}. The agent may not know what was said before.`;
+}

@@ -6,6 +6,7 @@ import { inChromium, launchChromium } from "../support/browser.ts";
 import { legate, signedIn } from "../support/cli.ts";
 import { fitsItsWidth, openConsole, PHONE, seriousFindings } from "../support/console.ts";
 import { CAST, closeAfter, testHub } from "../support/hub.ts";
+import { onAgent, policyFolder } from "../support/policies.ts";
 import { freePort } from "../support/ports.ts";
 import { stockAgent } from "../support/stock-agents.ts";
 
@@ -53,11 +54,15 @@ beforeAll(async () => {
   const plain = closeAfter(await stockAgent({ reply: recall }));
   closeAfter(bot);
   const urls = { memo: `http://127.0.0.1:${await freePort()}`, multi: `http://127.0.0.1:${await freePort()}` };
+  const asker = closeAfter(await stockAgent());
   hub = await testHub({
+    policies: policyFolder(onAgent("gated", '@id("gated") @approval("security")')),
     users: [...CAST.users, { id: "g.34d7", name: "Grace Hopper", scope: ["notes:*"] }],
     agents: [
       { id: "bot", url: bot.url, scope: ["notes:*"] },
       { id: "plain", url: plain.url, scope: ["notes:*"] },
+      { id: "gated", url: plain.url, scope: ["notes:*"] },
+      { id: "asker", url: asker.url, scope: ["notes:*"] },
       { id: "payer", url: plain.url, scope: ["payments:*"] },
       ...Object.entries(urls).map(([id, url]) => ({ id, url, scope: ["notes:*"], ownScope: ["notes:*"] })),
     ],
@@ -107,7 +112,7 @@ describe("a conversation", () => {
     const second = say(room, "@bot second");
     await expect.poll(() => entries(room, "message.posted")).toHaveLength(2);
     release();
-    await second;
+    expect((await second).body.tasks).toEqual([{ agent: "bot", task: expect.any(String) }]);
     await result(room, 2);
     const [one, two] = bot.messages.slice(-2);
     expect(one.contextId).toEqual(expect.any(String));
@@ -243,6 +248,53 @@ inChromium("the composer", () => {
     await message.getByText("has since been added").waitFor();
     expect((await api("g.34d7", "GET", `rooms/${room}/entries?type=message.posted`)).body.items).toHaveLength(1);
     expect(await entries(room, "delegation.opened")).toEqual([]);
+  });
+
+  test("erasing a message erases the names in it that are nobody's", async () => {
+    const room = await newRoom();
+    const { id } = (await say(room, "@user, write to @jo.doe@mail.example and @zzzzz")).body;
+    const page = await open(room);
+    await shown(page, "@jo.doe@mail.example reached nobody");
+    await shown(page, "@zzzzz reached nobody");
+    await api("lead", "POST", "audit/erasures", { entries: [id] });
+    const { items } = (await api("lead", "GET", `rooms/${room}/entries`)).body;
+    expect(items.find((entry) => entry.id === id).data).toEqual({ mentions: ["user"] });
+    expect(JSON.stringify(items)).not.toMatch(/jo\.doe|zzzzz/);
+    await page.reload();
+    await shown(page, "A mention in this message reached nobody.");
+  });
+
+  test("says when a message could not continue the conversation", async () => {
+    const room = await newRoom();
+    const told = async (...post) => (await say(room, ...post)).body.tasks[0].newConversation;
+    expect(await told("@gated one")).toBeUndefined();
+    expect(await told("@gated two")).toEqual({
+      previous: "awaiting_approval",
+      reason: expect.stringContaining("gated"),
+    });
+    expect(await told("@gated three", { newContext: true })).toBeUndefined();
+    const start = async () => (await api("user", "POST", "tasks", { agent: "gated", room, text: "four" })).body;
+    const { delegation, newConversation } = await start();
+    expect(newConversation.previous).toBe("awaiting_approval");
+    await api("user", "POST", `delegations/${delegation}/revoke`, {});
+    await expect.poll(() => entries(room, "task.not_sent"), { timeout: 20_000 }).toHaveLength(1);
+    expect((await start()).newConversation.previous).toBe("unanswered");
+    const page = await open(room);
+    const message = page.locator('[data-type="message.posted"]', { hasText: "@gated two" });
+    await message.getByText(/started a new conversation with .*still awaiting approval/).waitFor();
+    expect(await entries(room, "mention.new_conversation")).toHaveLength(1);
+  });
+
+  test("a question that follows an answer starts with that answer, and claims no rejection", async () => {
+    const room = await newRoom();
+    await api("user", "POST", "tasks", { agent: "asker", room, text: "ask" });
+    const first = await openQuestion(room);
+    await api("user", "POST", `questions/${first}/answer`, { answer: "ask me again" });
+    const page = await openConsole(browser, hub, "user", `/inbox/questions/${await openQuestion(room)}`);
+    expect(await page.getByRole("textbox", { name: "Your answer" }).inputValue()).toBe("ask me again");
+    const text = await page.getByRole("article").innerText();
+    expect(text).toMatch(/Your answer to the previous question.*\s+ask me again/);
+    expect(text).not.toMatch(/reject/i);
   });
 
   test("keeps drafts through navigation and reload, for one session alone", async () => {

@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { A2AError, ruleOf } from "../../../a2a/errors.ts";
-import { withoutAddress } from "../../../authority/mention-text.ts";
+import { askersOf, withoutAddress } from "../../../authority/mention-text.ts";
 import { append } from "../../platform/journal/append.ts";
 import { Problem } from "../../platform/problem.ts";
 import type { Sql } from "../../platform/store/index.ts";
@@ -8,6 +8,7 @@ import type { Caller } from "../access/caller.ts";
 import { unknownDelegate } from "../delegation/rules.ts";
 import { findPrincipal } from "../directory/principals.ts";
 import type { Services } from "../services.ts";
+import { newConversationView } from "../tasks/conversation.ts";
 import { startTask } from "../tasks/operations.ts";
 import { answerQuestion, visibleQuestion } from "../tasks/questions.ts";
 import type { Relays } from "../tasks/relays.ts";
@@ -33,6 +34,7 @@ export const postedView = z.object({
       task: z.string().optional(),
       answered: z.string().optional().describe("The question that the message answered"),
       refused: refusal.optional(),
+      newConversation: newConversationView.optional(),
     }),
   ),
   unreached: z
@@ -43,11 +45,7 @@ type Posted = z.output<typeof postedView>;
 
 const chainOf = (question: Question): string[] => JSON.parse(question.chain);
 
-/** The agents that a reply to this question may be addressed to: the one that asks, and those that passed it up. */
-function askersOf(question: Question): string[] {
-  const chain = chainOf(question);
-  return chain.slice(Math.max(1, chain.indexOf(question.to_id) + 1));
-}
+const askersIn = (question: Question): string[] => askersOf({ chain: chainOf(question), to: question.to_id });
 
 /** @throws Problem unless the poster is a person who may answer that question of this room. */
 async function questionToAnswer(sql: Sql, caller: Caller, room: string, id: string): Promise<Question> {
@@ -65,7 +63,7 @@ async function questionToAnswer(sql: Sql, caller: Caller, room: string, id: stri
 async function checkNoQuestionWaits(sql: Sql, caller: Caller, room: string, names: string[]): Promise<void> {
   if (caller.principal.kind !== "user" || names.length === 0) return;
   for (const question of await openQuestionsIn(sql, room)) {
-    const agent = askersOf(question).find((id) => names.includes(id));
+    const agent = askersIn(question).find((id) => names.includes(id));
     if (agent === undefined || !(await mayAnswer(sql, caller, question))) continue;
     const why = `${agent} is waiting for an answer to the question ${question.id}, so nothing was posted; answer the question, or ask for a new task`;
     throw new Problem("conflict", "question_open", why, undefined, { question: question.id });
@@ -81,17 +79,35 @@ async function orRefusal<Done>(work: Promise<Done>): Promise<Done | { refused: R
   }
 }
 
-/** Whoever reads the message must also learn which of its mentions came to nothing. */
-async function recordRefusals({ store }: Services, caller: Caller, room: string, posted: Posted): Promise<void> {
-  const ofAgents = posted.tasks.flatMap(({ agent, refused }) => (refused ? { name: agent, ...refused } : []));
-  const all = [...ofAgents, ...posted.unreached];
-  if (all.length === 0) return;
+/**
+ * Whoever reads the message must also learn which of its mentions came to nothing, or started a new conversation.
+ * A name in `unknown` is recorded by its place in that list, so that erasing the message erases its only copy.
+ */
+async function recordOutcomes(
+  { store }: Services,
+  caller: Caller,
+  room: string,
+  { id: message, tasks, unreached }: Posted,
+  unknown: string[],
+): Promise<void> {
+  const refusals = [
+    ...tasks.flatMap(({ agent, refused }) => (refused ? { name: agent, ...refused } : [])),
+    ...unreached,
+  ];
+  const anew = tasks.flatMap(({ agent, newConversation }) =>
+    newConversation ? { message, name: agent, previous: newConversation.previous } : [],
+  );
+  if (refusals.length + anew.length === 0) return;
   const by = { actor: caller.principal.id, ...caller.place, room };
   await store.write(async (batch) => {
-    for (const { name, rule, reason, suggestion } of all) {
-      const data = { message: posted.id, name, rule, suggestion };
-      await append(batch, { type: "mention.refused", ...by, data, content: { reason } });
+    for (const { name, rule, reason, suggestion } of refusals) {
+      const data = { message, rule, suggestion };
+      const told = unknown.includes(name)
+        ? { data: { ...data, unknown: unknown.indexOf(name) } }
+        : { data: { ...data, name }, content: { reason } };
+      await append(batch, { type: "mention.refused", ...by, ...told });
     }
+    for (const data of anew) await append(batch, { type: "mention.new_conversation", ...by, data });
   });
 }
 
@@ -111,11 +127,14 @@ export async function postAndMention(
   // 1. Tell an answer from a new task, before anything is posted.
   await enter(store, room, caller, "room.post");
   const question = answers === undefined ? undefined : await questionToAnswer(store, caller, room, answers);
-  const names = mentions.filter((name) => !question || !askersOf(question).includes(name));
+  const names = mentions.filter((name) => !question || !askersIn(question).includes(name));
   if (!newTask && !newContext) await checkNoQuestionWaits(store, caller, room, names);
 
   // 2. Post the message, and give the answer.
-  const id = await store.write((batch) => postMessage(batch, caller, room, text, mentions));
+  const principals = await Promise.all(mentions.map((name) => findPrincipal(store, name)));
+  const unknown = mentions.filter((_, place) => !principals[place]);
+  const ids = mentions.filter((_, place) => principals[place]);
+  const id = await store.write((batch) => postMessage(batch, caller, room, { text, mentions: ids, unknown }));
   const posted: Posted = { id, tasks: [], unreached: [] };
   if (question) {
     const answering = answerQuestion(context, relays, caller, question.id, withoutAddress(text));
@@ -126,10 +145,10 @@ export async function postAndMention(
   // 3. Start each agent's task, and say why any other name reaches nobody.
   let known: Promise<Named[]> | undefined;
   async function mention(name: string): Promise<Partial<Posted>> {
-    const found = await findPrincipal(store, name);
+    const found = principals[mentions.indexOf(name)];
     if (found?.kind === "agent") {
       const starting = startTask(context, relays, caller, found, { text, room, newContext, skill: skills.get(name) });
-      return { tasks: [{ agent: name, ...(await orRefusal(starting.then((task) => ({ task })))) }] };
+      return { tasks: [{ agent: name, ...(await orRefusal(starting)) }] };
     }
     if (found?.kind === "user" && !found.disabled) {
       if (name === caller.principal.id || (await memberSince(store, room, found)) !== undefined) return {};
@@ -149,6 +168,6 @@ export async function postAndMention(
     posted.tasks.push(...tasks);
     posted.unreached.push(...unreached);
   }
-  await recordRefusals(context, caller, room, posted);
+  await recordOutcomes(context, caller, room, posted, unknown);
   return posted;
 }

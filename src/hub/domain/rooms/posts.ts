@@ -46,12 +46,19 @@ export function mentionsIn({ principal }: Caller, post: z.output<typeof messageP
   return mentions;
 }
 
+interface Message {
+  text: string;
+  /** The ids of principals. */
+  mentions: string[];
+  /** The mentioned names that are nobody's id. One may be an address, so they are content, which can be erased. */
+  unknown: string[];
+}
+
 export async function postMessage(
   batch: Batch,
   poster: Caller,
   room: string,
-  text: string,
-  mentions: string[],
+  { text, mentions, unknown }: Message,
 ): Promise<number> {
   await enter(batch, room, poster, "room.post");
   return append(batch, {
@@ -60,7 +67,7 @@ export async function postMessage(
     ...poster.place,
     room,
     data: { mentions },
-    content: { text },
+    content: { text, ...(unknown.length > 0 && { unknown }) },
   });
 }
 

@@ -1,6 +1,8 @@
 import { randomUUID } from "node:crypto";
+import { z } from "zod";
 import type { AgentCard } from "../../../a2a/card/model.ts";
 import { extensionOf } from "../../../a2a/extension.ts";
+import { whyNewConversation } from "../../../authority/mention-text.ts";
 import type { Caller } from "../access/caller.ts";
 import { handoffsBetween } from "../delegation/views.ts";
 import type { Uses } from "../services.ts";
@@ -12,11 +14,21 @@ import { isAtRest, mayReadTask, readTask, type TaskRow } from "./tasks.ts";
 /** @limit Rooms and the journal: A message waits up to {NAMING_MS} for the agent to name the context of the one before. After that it starts a new conversation. */
 const NAMING_MS = 10_000;
 
+export const newConversationView = z
+  .object({
+    previous: z.enum(["awaiting_approval", "unanswered"]).describe("How your previous task for the agent stood"),
+    reason: z.string(),
+  })
+  .describe("Present if the task could not continue your conversation with the agent, and so started a new one");
+export type NewConversation = z.output<typeof newConversationView>;
+
 export interface Conversation {
   /** The hub's id for the context. */
   contextId?: string;
   /** The agent's id for it, where no gateway task has used it yet. */
   remoteContextId?: string;
+  /** Why the earlier conversation could not be continued. */
+  newConversation?: NewConversation;
 }
 
 const isNamed = (task: TaskRow): boolean => task.remote_context_id !== null;
@@ -46,5 +58,8 @@ export async function conversationFor(
   let last = await readTask(store, lastRelayed);
   const isKnown = (task: TaskRow): boolean => isNamed(task) || task.relay !== "sending" || isAtRest(task);
   if (last && !isKnown(last)) last = await waitFor(context, last.id, context.closing, isKnown, NAMING_MS);
-  return last && isNamed(last) ? { contextId: last.context_id } : fresh;
+  if (!last) return fresh;
+  if (isNamed(last)) return { contextId: last.context_id };
+  const previous = last.relay === "held" ? "awaiting_approval" : "unanswered";
+  return { ...fresh, newConversation: { previous, reason: whyNewConversation(agent.id, previous) } };
 }

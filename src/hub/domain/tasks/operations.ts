@@ -19,7 +19,7 @@ import type { Agent } from "../directory/principal.ts";
 import type { Services, Uses } from "../services.ts";
 import { accept } from "./accept.ts";
 import type { ApprovalView } from "./approval-view.ts";
-import { conversationFor } from "./conversation.ts";
+import { conversationFor, type NewConversation } from "./conversation.ts";
 import { foldOf, statusOf } from "./events.ts";
 import { waitFor } from "./follow.ts";
 import { callAtNode } from "./node-rpc.ts";
@@ -140,10 +140,15 @@ export async function startTask(
   caller: Caller,
   agent: Agent,
   { text, data, skill, scope, budget, room, newContext }: Work,
-): Promise<string> {
+): Promise<{ task: string; newConversation?: NewConversation }> {
   const { card } = await upstreamOf(context, agent);
   const continued = newContext ? undefined : room;
-  const { contextId, remoteContextId } = await conversationFor(context, caller, { id: agent.id, card }, continued);
+  const { contextId, remoteContextId, newConversation } = await conversationFor(
+    context,
+    caller,
+    { id: agent.id, card },
+    continued,
+  );
   const handoff = Object.entries({ [SKILL_KEY]: skill, [SCOPE_KEY]: scope, [BUDGET_KEY]: budget, [ROOM_KEY]: room });
   const message: Message = {
     messageId: randomUUID(),
@@ -159,7 +164,7 @@ export async function startTask(
     call: { extensions: requiredExtensions(card.capabilities.extensions), version: "1.0" },
     remoteContextId,
   });
-  return task;
+  return { task, newConversation };
 }
 
 const CANCEL_MS = 10_000;

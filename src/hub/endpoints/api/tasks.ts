@@ -1,6 +1,7 @@
 import { z } from "zod";
 import { type Delegation, findDelegation, MAX_INTENT_LENGTH } from "../../domain/delegation/delegations.ts";
 import type { Services } from "../../domain/services.ts";
+import { newConversationView } from "../../domain/tasks/conversation.ts";
 import { startTask } from "../../domain/tasks/operations.ts";
 import type { Relays } from "../../domain/tasks/relays.ts";
 import { readTask, type TaskRow } from "../../domain/tasks/tasks.ts";
@@ -29,12 +30,25 @@ export function taskRoutes(api: Api, context: Services, relays: Relays): void {
     tags: ["tasks"],
     summary: "Hand a task to an agent through the gateway. It answers at once; the task goes on in its room.",
     body: work,
-    response: { 201: z.object({ task: z.string(), room: z.string(), delegation: z.string() }) },
+    response: {
+      201: z.object({
+        task: z.string(),
+        room: z.string(),
+        delegation: z.string(),
+        newConversation: newConversationView.optional(),
+      }),
+    },
   };
   api.post("/tasks", { schema }, async ({ caller, body }, reply) => {
-    const task = await startTask(context, relays, caller, await agentNamed(context, body.agent), body);
+    const { task, newConversation } = await startTask(
+      context,
+      relays,
+      caller,
+      await agentNamed(context, body.agent),
+      body,
+    );
     const { delegation_id: delegation } = (await readTask(store, task)) as TaskRow;
     const { room } = (await findDelegation(store, delegation)) as Delegation;
-    return reply.code(201).send({ task, room, delegation });
+    return reply.code(201).send({ task, room, delegation, newConversation });
   });
 }

@@ -36,6 +36,7 @@ export const ENTRY_TYPES = [
   "room.changed",
   "message.posted",
   "mention.refused",
+  "mention.new_conversation",
   "note.posted",
   "session.opened",
   "session.closed",

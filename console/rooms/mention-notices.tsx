@@ -1,17 +1,18 @@
 import { useMutation, useQuery } from "@tanstack/react-query";
 import type { ReactNode } from "react";
+import { whyNewConversation } from "../../src/authority/mention-text.ts";
 import { api, at, body, type Entry } from "../api/client.ts";
 import { refresh } from "../api/queries.ts";
-import { asText } from "../content/shapes.ts";
+import { asText, asTexts } from "../content/shapes.ts";
 import { visible } from "../content/visible.ts";
 import { Refusal } from "../ui/states.tsx";
-import { Who } from "../ui/who.tsx";
+import { useName, Who } from "../ui/who.tsx";
 import { peopleQuery } from "./completion.tsx";
 
-/** The `mention.refused` entries of each message, by the message's id. */
-export function refusalsByMessage(entries: Entry[]): Map<number, Entry[]> {
+/** The `mention.*` entries of each message, by the message's id. */
+export function noticesByMessage(entries: Entry[]): Map<number, Entry[]> {
   const found = new Map<number, Entry[]>();
-  for (const entry of entries.filter(({ type }) => type === "mention.refused")) {
+  for (const entry of entries.filter(({ type }) => type.startsWith("mention."))) {
     const message = Number(entry.data.message);
     found.set(message, [...(found.get(message) ?? []), entry]);
   }
@@ -40,8 +41,15 @@ function Outsider({ room, id }: { room: string; id: string }): ReactNode {
   );
 }
 
-function Refused({ entry: { room, data, content } }: { entry: Entry }): ReactNode {
-  const [name, suggestion] = [asText(data.name), asText(data.suggestion)];
+function NewConversation({ entry: { data } }: { entry: Entry }): ReactNode {
+  return <p className="notice warn">{whyNewConversation(useName(asText(data.name)), asText(data.previous))}</p>;
+}
+
+function Refused({ message, entry: { room, data, content } }: { message: Entry; entry: Entry }): ReactNode {
+  // A name that is nobody's id is in the message alone, and is erased with it.
+  const name = asText(data.name ?? asTexts(message.content?.unknown)[Number(data.unknown)]);
+  const suggestion = asText(data.suggestion);
+  if (name === "") return <p className="notice warn">A mention in this message reached nobody.</p>;
   if (data.rule === "not_in_room") return <Outsider room={room as string} id={name} />;
   if (data.rule === "unknown_delegate")
     return (
@@ -62,7 +70,13 @@ function Refused({ entry: { room, data, content } }: { entry: Entry }): ReactNod
   );
 }
 
-/** Below a message, each of its mentions that came to nothing. */
-export function RefusedMentions({ of }: { of: Entry[] }): ReactNode {
-  return of.map((entry) => <Refused key={entry.id} entry={entry} />);
+/** Below a message, each of its mentions that came to nothing or started a new conversation. */
+export function MentionNotices({ message, of }: { message: Entry; of: Entry[] }): ReactNode {
+  return of.map((entry) =>
+    entry.type === "mention.refused" ? (
+      <Refused key={entry.id} message={message} entry={entry} />
+    ) : (
+      <NewConversation key={entry.id} entry={entry} />
+    ),
+  );
 }
