@@ -5,7 +5,7 @@ import { simplified } from "../../authority/json-schema.ts";
 import { isObject } from "../../net/json.ts";
 import { askUntilAccepted } from "./ask.ts";
 import type { InputOf, Skill } from "./definition.ts";
-import { isWholly, schemaOfFaults, soundPart, withAnswer } from "./mending.ts";
+import { schemaOfFaults, soundPart, withAnswer } from "./mending.ts";
 import type { Run } from "./run.ts";
 import { describeViolations, type Invalid, jsonSchemaOf, validate } from "./schema.ts";
 
@@ -42,17 +42,12 @@ const listed = (lead: string, names: string[]): string[] => (names.length > 0 ? 
  * Asks for the fields at fault until an answer makes the input fit. An answer is taken whole or rejected whole, so the
  * skill runs with the request's sound fields and the one answer that the record shows as accepted.
  */
-export async function askUntilValid(run: Run, skill: Skill, request: InvalidInput): Promise<Input> {
-  const { fields } = request;
+export function askUntilValid(run: Run, skill: Skill, { fields, violations, faults }: InvalidInput): Promise<Input> {
   const whole = jsonSchemaOf(skill.input);
   const { properties, additionalProperties } = whole ? simplified(whole, whole) : ({} as Fields);
   const isUnknown = (key: string): boolean =>
     isObject(properties) && !additionalProperties && !Object.hasOwn(properties, key);
-  const known = Object.fromEntries(Object.entries(fields).filter(([key]) => !isUnknown(key)));
-  // A schema may report a forbidden field as a fault of the whole, which must not open the other fields to change.
-  const rest = isWholly(request.faults) && Object.keys(fields).some(isUnknown) ? await check(skill, known) : request;
-  const { violations, faults } = "input" in rest ? { ...request, faults: [] } : rest;
-  const sound = soundPart(known, faults);
+  const sound = Object.fromEntries(Object.entries(soundPart(fields, faults)).filter(([key]) => !isUnknown(key)));
   const text = [
     `The request does not fit the skill: ${describeViolations(violations)}`,
     ...listed(

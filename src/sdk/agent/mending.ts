@@ -5,8 +5,7 @@ import type { Path } from "./schema.ts";
 
 /**
  * What of a request stands when it does not fit its schema, and what is asked for. The request may have been approved,
- * so an answer cannot change a field that was not at fault. A fault of a whole object, such as a rule about two of its
- * fields, names none of them, so all of them are at fault.
+ * so an answer cannot change a field that was not at fault.
  */
 
 type Fields = Record<string, unknown>;
@@ -17,14 +16,12 @@ const own = (fields: unknown, key: string): unknown =>
 const below = (faults: Path[], key: string): Path[] =>
   faults.filter(([first]) => first === key).map((path) => path.slice(1));
 
-export const isWholly = (faults: Path[]): boolean => faults.some((path) => path.length === 0);
-
 /** Only part of this value is at fault. A list is at fault as a whole. */
-const isPartly = (value: unknown, faults: Path[]): value is Fields => isObject(value) && !isWholly(faults);
+const isPartly = (value: unknown, faults: Path[]): value is Fields =>
+  isObject(value) && faults.every((path) => path.length > 0);
 
 /** The request without its fields at fault. */
 export function soundPart(fields: Fields, faults: Path[]): Fields {
-  if (isWholly(faults)) return {};
   return Object.fromEntries(
     Object.entries(fields).flatMap(([key, value]) => {
       const within = below(faults, key);
@@ -34,14 +31,15 @@ export function soundPart(fields: Fields, faults: Path[]): Fields {
   );
 }
 
-/** The schema of the fields at fault. */
+/** The schema of the fields at fault. If the request is at fault as a whole, that is every field which it lacks. */
 export function schemaOfFaults(root: JsonSchema, request: Fields, all: Path[]): JsonSchema {
   function narrowed(given: unknown, fields: Fields, faults: Path[]): unknown {
     const { title, description, properties, required, additionalProperties } = simplified(given, root);
-    if (!isObject(properties) || isWholly(faults)) return given;
+    if (!isObject(properties)) return given;
+    const asWhole = faults.some((path) => path.length === 0);
     const asked = Object.entries(properties).flatMap(([key, schema]): [string, unknown][] => {
       const [value, within] = [own(fields, key), below(faults, key)];
-      if (within.length === 0) return [];
+      if (within.length === 0) return asWhole && value === undefined ? [[key, schema]] : [];
       return [[key, isPartly(value, within) ? narrowed(schema, value, within) : schema]];
     });
     // A fault in a field that the schema does not name, which only the whole schema describes.
