@@ -75,14 +75,20 @@ const leavesInDoubt = ({ rule }: ApiError): boolean => [undefined, "internal", "
 const turnedAway = ({ status, rule }: ApiError): boolean =>
   [401, 429, 503].includes(status) || rule === "wrong_csrf" || rule === "request_in_progress";
 
+/** After this error, the write may or may not have been carried out, and the same request finds out which. */
+export const isOutcomeUnknown = (error: unknown): boolean =>
+  !(error instanceof ApiError) || (leavesInDoubt(error) && isTransient(error)) || turnedAway(error);
+
+/** The hub had carried this write out before, and has only repeated its reply. */
+export const isReplayed = ({ headers }: Response): boolean => headers.has("idempotent-replayed");
+
 /** Every write goes under a key, which the same request uses again until its outcome is known. */
 async function sendWrite(request: Request): Promise<Response> {
   const key = await keyFor(request);
-  request.headers.set("legate-csrf", csrf);
   request.headers.set("idempotency-key", `"${key}"`);
   try {
     const response = await sendExact(request);
-    answered(key, true);
+    answered(key, request);
     return response;
   } catch (error) {
     if (!(error instanceof ApiError)) throw error;
@@ -92,14 +98,24 @@ async function sendWrite(request: Request): Promise<Response> {
         error.rule ? `${error.message}. It is safe to try again` : UNANSWERED,
         error.rule,
       );
-    if (!turnedAway(error)) answered(key, false);
+    if (!turnedAway(error)) answered(key);
     throw error;
   }
 }
 
+/** These are POSTs only because they take a body. They change nothing. */
+const ONLY_READS = /\/(preview|explain)$/;
+
+function sendCall(request: Request): Promise<Response> {
+  if (request.method === "GET") return sendExact(request);
+  request.headers.set("legate-csrf", csrf);
+  const onlyReads = request.method === "POST" && ONLY_READS.test(new URL(request.url).pathname);
+  return onlyReads ? sendExact(request) : sendWrite(request);
+}
+
 export const api = createClient<paths>({
   baseUrl: location.origin + BASE_PATH,
-  fetch: (request) => (request.method === "GET" ? sendExact(request) : sendWrite(request)),
+  fetch: sendCall,
   bodySerializer: (value) => writeExact(value),
 });
 

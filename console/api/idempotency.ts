@@ -1,8 +1,8 @@
 /** Chooses the `Idempotency-Key` of each write: the same one until the hub has said how the request went. */
 
 const STORAGE = "legate-unanswered";
-/** Each of these makes something new every time that it runs. */
-const CREATES = /\/(tasks|rooms|messages|notes|api-keys|rotate)$/;
+/** Each of these makes something new, so running it again would make a second one or be refused as a duplicate. */
+const CREATES = /\/(tasks|rooms|messages|notes|api-keys|rotate|users|agents|resources)$/;
 /** Within the time for which the hub remembers a key. */
 const CREATES_MS = 23 * 3_600_000;
 /** Any other write sets a state, which an old reply would misreport once someone has changed it again. */
@@ -11,6 +11,7 @@ const MAX_UNANSWERED = 100;
 
 interface Unanswered {
   request: string;
+  url: string;
   key: string;
   creates: boolean;
   until: number;
@@ -44,11 +45,20 @@ export async function keyFor(write: Request): Promise<string> {
   const earlier = unanswered.find((one) => one.request === request && one.until > Date.now());
   if (earlier) return earlier.key;
   const [key, creates] = [newKey(), write.method === "POST" && CREATES.test(new URL(write.url).pathname)];
-  keep([...unanswered, { request, key, creates, until: Date.now() + (creates ? CREATES_MS : SETS_MS) }]);
+  const until = Date.now() + (creates ? CREATES_MS : SETS_MS);
+  keep([...unanswered, { request, url: write.url, key, creates, until }]);
   return key;
 }
 
-/** A later change may have undone an unanswered one, as resuming undoes a stop, so that one must then run anew. */
-export function answered(key: string, changed: boolean): void {
-  keep(unanswered.filter((one) => one.key !== key && (one.creates || !changed)));
+/**
+ * Whether an unanswered write is meant anew if it is made again after `later` has succeeded. Any change may have undone
+ * a state, as resuming undoes a stop. What makes something is left behind only by another write to its URL, or by a
+ * deletion of what it may have made.
+ */
+const isSuperseded = ({ creates, url }: Unanswered, later: Request): boolean =>
+  !creates || url === later.url || (later.method === "DELETE" && url === later.url.replace(/\/[^/]*$/, ""));
+
+/** Forgets the key of a write whose outcome is known. `succeeded` is that write, unless it was refused. */
+export function answered(key: string, succeeded?: Request): void {
+  keep(unanswered.filter((one) => one.key !== key && !(succeeded && isSuperseded(one, succeeded))));
 }

@@ -4,10 +4,11 @@ import { type KeyboardEvent, type ReactNode, useRef, useState } from "react";
 import { flushSync } from "react-dom";
 import { mentionedNames } from "../../src/authority/mention-text.ts";
 import { useAgents } from "../api/agents.ts";
-import { ApiError, api, at, body, type Schemas } from "../api/client.ts";
-import { readDraft, useDraft } from "../ui/draft.ts";
+import { ApiError, api, at, isOutcomeUnknown, isReplayed, type Schemas } from "../api/client.ts";
+import { readDraft, setDraft, useDraft } from "../ui/draft.ts";
 import { submitting } from "../ui/fields.tsx";
 import { Refusal } from "../ui/states.tsx";
+import { AlreadySent, noteAlreadySent } from "./already-sent.tsx";
 import { AnswerOrTask, type Meaning } from "./answer-or-task.tsx";
 import { useCompletion } from "./completion.tsx";
 import { hasSeveralSkills, inputOf, SkillField, skillOf } from "./skills.tsx";
@@ -17,6 +18,15 @@ const textKey = (room: string): string => `message/${room}/text`;
 const freshKey = (room: string): string => `message/${room}/fresh`;
 /** A chosen skill stays chosen for the next message. */
 const skillKey = (room: string, agent: string): string => `message/${room}/skill/${agent}`;
+
+/** What the person chose to send a text as, until they edit it or the hub has said how that went. */
+const meaningKey = (room: string): string => `${textKey(room)}/meaning`;
+
+/** The form of a task shares the text, and may have edited it. */
+function keptMeaning(room: string, text: string): Meaning {
+  const kept = JSON.parse(readDraft(meaningKey(room)) || "{}");
+  return kept.text === text ? kept.meaning : {};
+}
 
 /** The platform's own list, which serves a phone and a keyboard alike. */
 function Mention({ onChoose }: { onChoose(id: string): void }): ReactNode {
@@ -73,10 +83,19 @@ export function Composer({ room }: { room: string }): ReactNode {
       });
       const newContext = agents.length > 0 && fresh !== "";
       const post = { text, skills: Object.fromEntries(skills), newContext, ...meaning };
-      return body(api.POST("/api/v1/rooms/{id}/messages", { ...at(room), body: post }));
+      return api.POST("/api/v1/rooms/{id}/messages", { ...at(room), body: post });
     },
-    onMutate: () => text,
-    onSuccess(_posted, _meaning, sent) {
+    onMutate(meaning) {
+      if (Object.keys(meaning).length > 0) setDraft(meaningKey(room), JSON.stringify({ text, meaning }));
+      noteAlreadySent(room);
+      return text;
+    },
+    onError(error) {
+      if (!isOutcomeUnknown(error)) setDraft(meaningKey(room), "");
+    },
+    onSuccess({ response }, _meaning, sent) {
+      setDraft(meaningKey(room), "");
+      if (isReplayed(response)) noteAlreadySent(room, "message");
       // The person may have left the room, come back and typed on.
       if (readDraft(textKey(room)) === sent) setText("");
       setFresh("");
@@ -88,6 +107,7 @@ export function Composer({ room }: { room: string }): ReactNode {
 
   function edit(to: string): void {
     if (isUnclear) posting.reset();
+    setDraft(meaningKey(room), "");
     setText(to);
   }
 
@@ -110,12 +130,13 @@ export function Composer({ room }: { room: string }): ReactNode {
   }
   return (
     <>
-      <form className="composer" onSubmit={submitting(() => ready && posting.mutate({}))}>
+      <form className="composer" onSubmit={submitting(() => ready && posting.mutate(keptMeaning(room, text)))}>
         {isUnclear && ready ? (
           <AnswerOrTask room={room} names={names} onChoose={posting.mutate} />
         ) : (
           <Refusal error={isUnclear ? null : posting.error} />
         )}
+        <AlreadySent room={room} />
         {completion.list}
         {agents.length > 0 && (
           <div className="row options">

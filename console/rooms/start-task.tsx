@@ -3,7 +3,7 @@ import { Bot } from "lucide-react";
 import type { ReactNode } from "react";
 import { useNavigate } from "react-router";
 import { useAgents } from "../api/agents.ts";
-import { api, body, type Schemas } from "../api/client.ts";
+import { api, isReplayed, type Schemas } from "../api/client.ts";
 import { refresh } from "../api/queries.ts";
 import { valueIn } from "../content/schema-fields.ts";
 import { SchemaFields } from "../content/schema-form.tsx";
@@ -13,6 +13,7 @@ import { discardDrafts, useDraft, useFieldsDraft } from "../ui/draft.ts";
 import { Field, submitting, typed, typedList } from "../ui/fields.tsx";
 import { Modal } from "../ui/modal.tsx";
 import { Empty, Loaded, Refusal } from "../ui/states.tsx";
+import { noteAlreadySent } from "./already-sent.tsx";
 import { BudgetField, budgetIn } from "./budget-field.tsx";
 import { inputOf, requiredExtensions, SkillField, skillOf } from "./skills.tsx";
 
@@ -55,10 +56,12 @@ function Form({ agents, agent: given, room, shared, onClose }: Props & { agents:
         budget: budgetIn(form),
         data: input && asRecord(valueIn(form, input)),
       };
-      return body(api.POST("/api/v1/tasks", { body: task }));
+      const { data, response } = await api.POST("/api/v1/tasks", { body: task });
+      return { ...(data as NonNullable<typeof data>), replayed: isReplayed(response) };
     },
     onSuccess(started) {
       for (const key of [draft, ...(shared ? [shared.text, shared.fresh] : [])]) discardDrafts(key);
+      noteAlreadySent(started.room, started.replayed ? "task" : undefined);
       refresh("rooms");
       onClose();
       if (started.room !== room) navigate(`/rooms/${started.room}`);

@@ -45,7 +45,7 @@ export function keepDraftsFor(signedIn: typeof owner): void {
   save();
 }
 
-function setDraft(key: string, value: string): void {
+export function setDraft(key: string, value: string): void {
   if (value === "") drafts.delete(key);
   else drafts.set(key, value);
   save();

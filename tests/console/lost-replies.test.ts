@@ -4,6 +4,7 @@ import { build } from "vite";
 import { beforeAll, expect, test } from "vitest";
 import { inChromium, launchChromium } from "../support/browser.ts";
 import { openConsole } from "../support/console.ts";
+import { mockAgent } from "../support/mock-agent.ts";
 import { onAgent } from "../support/policies.ts";
 import { scene } from "./scene.ts";
 
@@ -52,18 +53,23 @@ inChromium("a write whose reply is lost", () => {
     await page.getByText(SAFE).waitFor();
     await press(page, "Start");
     await page.waitForURL(/rooms\/./);
+    await page.getByText("This task had already been sent").waitFor();
     expect(keys).toEqual([keys[0], keys[0]]);
     expect((await hub.apiAs("user", "GET", `rooms?q=${target}`)).body.items).toHaveLength(1);
     await expect.poll(() => runs).toHaveLength(1);
   });
 
   test("a mention starts one task, also after a reload, and the same words sent afterwards start another", async () => {
+    // The library's agents ask for their input, and an open question would hold the second mention back.
+    const stock = await mockAgent();
+    stock.next = stock.job((task) => task.status("completed"));
+    await hub.apiAs("lead", "POST", "agents", { id: "stock", url: stock.url, scope: ["security-scan:*"] });
     const room = (await hub.apiAs("user", "POST", "rooms", {})).body.id;
     const page = await openConsole(browser, hub, "user", `/rooms/${room}`);
     await losingFirst(page, "rooms/*/messages");
     const box = page.getByRole("textbox", { name: "Message" });
     async function send() {
-      await box.fill("@orchestrator have a look");
+      await box.fill("@stock have a look");
       await box.press("Enter");
     }
     await send();
@@ -74,7 +80,42 @@ inChromium("a write whose reply is lost", () => {
       await send();
       await expect.poll(() => box.inputValue()).toBe("");
       expect([await count(room, "message.posted"), await count(room, "delegation.opened")]).toEqual([times, times]);
+      const notices = () => page.getByText("This message had already been sent").count();
+      await expect.poll(notices).toBe(times === 1 ? 1 : 0);
     }
+  });
+
+  test("the same words are a new message once another has been sent to the room", async () => {
+    const room = (await hub.apiAs("user", "POST", "rooms", {})).body.id;
+    const page = await openConsole(browser, hub, "user", `/rooms/${room}`);
+    await losingFirst(page, "rooms/*/messages");
+    const box = page.getByRole("textbox", { name: "Message" });
+    for (const [at, words] of ["continue", "something else", "continue"].entries()) {
+      await box.fill(words);
+      await box.press("Enter");
+      if (at === 0) await page.getByText(SAFE).waitFor();
+      else await expect.poll(() => box.inputValue()).toBe("");
+    }
+    expect(await count(room, "message.posted")).toBe(3);
+  });
+
+  test("a message that was sent as the answer is repeated as the answer, also after a reload", async () => {
+    const { room } = await world.begin({ orchestrator: (task) => task.ask("Which branch?") });
+    await expect.poll(() => count(room, "question.asked")).toBe(1);
+    const page = await openConsole(browser, hub, "user", `/rooms/${room}`);
+    const box = page.getByRole("textbox", { name: "Message" });
+    await box.fill("@orchestrator main");
+    await box.press("Enter");
+    await page.getByRole("button", { name: "Send as the answer" }).waitFor();
+    const keys = await losingFirst(page, "rooms/*/messages");
+    await press(page, "Send as the answer");
+    await page.getByText(SAFE).waitFor();
+    await page.reload();
+    await box.press("Enter");
+    await expect.poll(() => box.inputValue()).toBe("");
+    expect(keys).toEqual([keys[0], keys[0]]);
+    expect([await count(room, "question.answered"), await count(room, "delegation.opened")]).toEqual([1, 1]);
+    expect(await page.evaluate(() => JSON.stringify({ ...sessionStorage }))).not.toContain("meaning");
   });
 
   test("a vote is cast once, and its repeat is no failure", async () => {
@@ -104,16 +145,16 @@ inChromium("a write whose reply is lost", () => {
     await press(page, "Send answer");
     await page.getByText(SAFE).waitFor();
     await press(page, "Send answer");
-    await page.getByText(/^Answered by/).waitFor();
+    await page.getByText(/gave this answer/).waitFor();
     expect([await count(room, "question.answered"), await page.getByRole("alert").count()]).toEqual([1, 0]);
   });
 
   /** Posts through the console's own client, as any screen does. */
-  const post = (page, path, body) =>
+  const post = (page, path, body, method = "POST") =>
     page.evaluate(`(async () => {
       ${client};
       client.rememberCsrf((await client.body(client.api.GET("/api/v1/session"))).csrf);
-      return client.body(client.api.POST("/api/v1/${path}", { body: ${JSON.stringify(body)} })).catch((error) => error.message);
+      return client.body(client.api.${method}("/api/v1/${path}", { body: ${JSON.stringify(body)} })).catch((error) => error.message);
     })()`);
 
   test("a new room and a new API key are made once, and the repeat gets the secret", async () => {
@@ -129,6 +170,38 @@ inChromium("a write whose reply is lost", () => {
       if (path === "api-keys")
         expect((await fetch(`${hub.url}/api/v1/me`, { headers: { "x-api-key": made.key } })).status).toBe(200);
     }
+  });
+
+  test.each(["users", "agents", "resources"])(
+    "one of the %s is added once despite other writes, and anew after its deletion",
+    async (kind) => {
+      const page = await openConsole(browser, hub, "lead");
+      for (const deleted of [false, true]) {
+        const id = `new-${kind}-${deleted}`;
+        await page.unrouteAll();
+        const keys = await losingFirst(page, kind);
+        expect(await post(page, kind, { id })).toMatch(SAFE);
+        await (deleted ? post(page, `${kind}/${id}`, undefined, "DELETE") : post(page, "rooms", {}));
+        const again = await post(page, kind, { id });
+        expect(new Set(keys).size).toBe(deleted ? 2 : 1);
+        if (!deleted) expect(again).toMatchObject({ id });
+      }
+    },
+  );
+
+  test("a POST that only reads has no key, and leaves the keys of unanswered writes", async () => {
+    const page = await openConsole(browser, hub, "lead");
+    const keys = await losingFirst(page, "policies/reload");
+    expect(await post(page, "policies/reload", undefined)).toMatch(SAFE);
+    for (const [path, body] of [
+      ["policies/explain", { chain: ["user", "orchestrator"] }],
+      ["agents/orchestrator/preview", { disabled: true }],
+    ]) {
+      const [response] = await Promise.all([page.waitForResponse(`**/${path}`), post(page, path, body)]);
+      expect([response.status(), response.request().headers()["idempotency-key"]]).toEqual([200, undefined]);
+    }
+    await post(page, "policies/reload", undefined);
+    expect(keys).toEqual([keys[0], keys[0]]);
   });
 
   test("a stop that was undone meanwhile runs anew", async () => {
