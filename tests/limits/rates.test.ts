@@ -51,6 +51,15 @@ test("one allowance holds at every door, each of which refuses in its own form",
   expect(statuses(await repeat(2, () => hub.api(token, "GET", "me")))).toEqual([200, 429]);
 });
 
+test("a user's explains draw on the same allowance as their writes", async () => {
+  stillClock();
+  const hub = await testHub({ limits });
+  const token = await hub.login("user");
+  const explain = () => hub.api(token, "POST", "policies/explain", { chain: ["user", "orchestrator"] });
+  expect((await hub.api(token, "POST", "rooms", {})).status).toBe(201);
+  expect(statuses(await repeat(3, explain))).toEqual([200, 200, 429]);
+});
+
 test("whoever is limited can still sign in, revoke and cancel", async () => {
   stillClock();
   const hub = await hubOver({ mock }, { limits: { principals: { user: { rate: 1, burst: 5 } } } });

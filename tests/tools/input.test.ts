@@ -1,12 +1,18 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import fc from "fast-check";
-import { beforeAll, expect, test } from "vitest";
+import { decodeJwt } from "jose";
+import { beforeAll, expect, test, vi } from "vitest";
+import { callerWith } from "../../src/hub/domain/access/caller.ts";
+import { explain as explainChain } from "../../src/hub/domain/delegation/explain.ts";
+import { findPrincipal } from "../../src/hub/domain/directory/principals.ts";
 import { evaluateCall, mayCall } from "../../src/hub/domain/policy/call.ts";
 import { compile } from "../../src/hub/domain/policy/compile.ts";
 import { withCedar } from "../../src/hub/domain/policy/engine.ts";
+import { openStore } from "../../src/hub/platform/store/index.ts";
 import { mcpClient } from "../mcp/client.ts";
 import { legate, signedIn } from "../support/cli.ts";
+import { closeAfter } from "../support/closing.ts";
 import { tempFolder } from "../support/databases.ts";
 import { example, governed, policyFolder } from "../support/policies.ts";
 import { scriptedServer } from "./mcp-servers.ts";
@@ -68,6 +74,17 @@ test.each([
   const { outcome, hops } = await explain({ operation: "refund", input: body });
   expect(outcome).toBe({ allowed: "allow", approval_pending: "wait" }[rule] ?? "deny");
   if (detail) expect(hops.at(-1).reason).toBe(reply.detail);
+});
+
+test("explain checks a call's arguments before it takes the journal's lock", async () => {
+  const store = closeAfter(await openStore(hub.database));
+  const caller = callerWith(await findPrincipal(store, "user"), decodeJwt(await hub.login("user")));
+  const read = vi.fn(() => 5);
+  const given = Object.defineProperty({}, "amount", { enumerable: true, get: read });
+  vi.spyOn(store, "write").mockRejectedValue(new Error("the lock is not given"));
+  const asked = { chain: CHAIN, operation: "pay", input: given };
+  await expect(explainChain({ store }, caller, asked)).rejects.toThrow("the lock is not given");
+  expect(read).toHaveBeenCalled();
 });
 
 test("the converted value is judged, approved and sent; the gates of both actions add up, each once", async () => {

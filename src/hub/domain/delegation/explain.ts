@@ -43,9 +43,10 @@ interface HypotheticalChain {
   input?: Input;
 }
 
-interface Trial extends HypotheticalChain {
-  /** Only an admin's arguments are judged by a schema that some user's own account was shown. */
-  forAdmin: boolean;
+type CheckedCall = Omit<CallRequest, "by"> | Denial;
+
+interface Trial extends Omit<HypotheticalChain, "operation" | "input"> {
+  call?: CheckedCall;
 }
 
 interface Hop {
@@ -75,8 +76,9 @@ const denied = (from: string, to: string, { rule, reason }: Denial): Hop => ({
 });
 
 /** Reads a call as the tool gateway does before it asks the decision, but without a word to the resource. */
-async function callRequest(sql: Sql, by: Authority, id: string, trial: Trial): Promise<CallRequest | Denial> {
-  const { operation: name, input: given = {}, forAdmin } = trial;
+async function checkCall(sql: Sql, caller: Caller, asked: HypotheticalChain): Promise<CheckedCall> {
+  const { chain, operation: name, input: given = {} } = asked;
+  const id = chain.at(-1) as string;
   const resource = await activePrincipal(sql, id);
   if (!resource) return unknownResource(id);
   const operation = (await allOperations(sql)).find((one) => one.resource === id && one.name === name);
@@ -86,7 +88,8 @@ async function callRequest(sql: Sql, by: Authority, id: string, trial: Trial): P
   if (state === "missing") return deny("unknown_operation", `the server behind ${id} does not offer ${name}`);
   if (state === "changed")
     return deny("definition_changed", `${name} is held until an admin accepts the change to its definition`);
-  if (state && usesAccounts(resource) && !forAdmin) operation.input = undefined;
+  // Only an admin's arguments are judged by a schema that some user's own account was shown.
+  if (state && usesAccounts(resource) && !actsAsAdmin(caller)) operation.input = undefined;
   // The arguments of a path or a query arrive as text.
   const isText = (key: string): boolean =>
     /^(GET|HEAD) /.test(operation.route ?? "") ||
@@ -94,16 +97,16 @@ async function callRequest(sql: Sql, by: Authority, id: string, trial: Trial): P
     !!operation.query?.includes(key);
   const checked = checkInput(operation, given, Object.keys(given).filter(isText));
   if ("outcome" in checked) return checked;
-  return { action: "call", id: uuid(), node: "", by, resource: id, asRead: resource, operation, ...checked };
+  return { action: "call", id: uuid(), node: "", resource: id, asRead: resource, operation, ...checked };
 }
 
 /** The request by which the hop to `chain[index]` would be made. */
 async function requestFor(sql: Sql, by: Authority, trial: Trial, index: number): Promise<DecisionRequest | Denial> {
-  const { chain, scope, room, budget, operation } = trial;
+  const { chain, scope, room, budget, call } = trial;
   const to = chain[index] as string;
   const endsAtAgent = (await findPrincipal(sql, chain.at(-1) as string))?.kind === "agent";
   const isLast = index === chain.length - 1;
-  if (isLast && operation !== undefined) return callRequest(sql, by, to, trial);
+  if (isLast && call) return "outcome" in call ? call : { ...call, by };
   if (isLast && !endsAtAgent) return { action: "access", by, resource: to, scope };
   const skill = index === chain.length - (endsAtAgent ? 1 : 2) ? trial.skill : undefined;
   const declared = declaredIn((await adoptedCard(sql, to))?.card, skill, []);
@@ -193,8 +196,10 @@ export async function explain(
   asked: HypotheticalChain,
 ): Promise<Hop[]> {
   enforce(caller, "user.read", { id: asked.chain[0] as string });
+  // A schema can take long to compile and to apply, and the dry run holds the journal's lock.
+  const call = asked.operation === undefined ? undefined : await checkCall(store, caller, asked);
   return dryRun(store, async (batch) => {
     const room = asked.room === undefined ? undefined : await roomSeenBy(batch, caller, asked.room);
-    return walkPastStop(batch, config, { ...asked, room, forAdmin: actsAsAdmin(caller) });
+    return walkPastStop(batch, config, { ...asked, room, call });
   });
 }
