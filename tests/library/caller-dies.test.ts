@@ -92,3 +92,14 @@ test("asking again renews the lease, collecting the token ends it, and a caller 
   expect(await leaseOf((await ask(undefined, "unleased")).delegation_id)).toBeNull();
   for (const bad of ["0", "3601", "1.5"]) expect((await ask(bad)).error_description).toMatch(/^wait_lease must be/);
 });
+
+test("the delegate can neither renew nor shorten the lease of a caller who waits at a gate", async () => {
+  const asked = { intent: "not the delegate's", wait_lease: "600" };
+  const { delegation_id: id } = (await hub.delegate(await hub.login("user"), "orchestrator", asked)).body;
+  const before = await leaseOf(id);
+  expect(before).not.toBeNull();
+  for (const lease of [30, 3_600]) {
+    const { body } = await hub.apiAs("orchestrator", "POST", "leases", { delegations: [id], lease });
+    expect([body.renewed, await leaseOf(id)]).toEqual([[], before]);
+  }
+});

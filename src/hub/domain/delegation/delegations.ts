@@ -346,12 +346,16 @@ export async function dropLease(batch: Batch, { seq }: Delegation): Promise<void
   await batch.all(query.updateTable("delegations").set({ lease_until: null }).where("seq", "=", seq));
 }
 
-/** Gives the delegations that were renewed: the agent's own, whose tasks have a lease and have not ended. */
+/**
+ * Gives the delegations that were renewed: the agent's own, whose tasks have a lease and have not ended. Until there is
+ * a task, the lease is that of a caller who waits at a gate, and is not the agent's to change.
+ */
 export async function extendLeases(batch: Batch, agent: string, ids: string[], leaseMs: number): Promise<string[]> {
   const leased = query.updateTable("delegations").where("id", "in", ids).where("lease_until", "is not", null);
   const renewed = await batch.all(
     leased
       .where("to_id", "=", agent)
+      .where("task_id", "is not", null)
       .set({ lease_until: databaseNowPlus(leaseMs) })
       .returning("id"),
   );
