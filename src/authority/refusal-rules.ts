@@ -202,7 +202,7 @@ export const RULES: Record<string, Record<string, [cause: string, advice: string
       "Connect the account on the console's Accounts page.",
     ],
     resource_changed: [
-      "An admin changed the resource while the account was being connected.",
+      "While the account was being connected, an admin changed the resource, or the attempt was replaced or withdrawn.",
       "Connect the account again.",
     ],
   },
@@ -334,8 +334,8 @@ export const RULES: Record<string, Record<string, [cause: string, advice: string
     ],
     idempotency_key_reused: ["The `Idempotency-Key` was used for another request.", "Make a new key for each request."],
     request_in_progress: [
-      "The first request with this `Idempotency-Key` is still running.",
-      "Repeat it with the same key after `Retry-After`.",
+      "The first request with this `Idempotency-Key`, or the first use of an account's callback, is still running.",
+      "Repeat it unchanged after `Retry-After`.",
     ],
     request_interrupted: [
       "The hub began the first request with this `Idempotency-Key`, and stopped before it could answer.",

@@ -215,6 +215,23 @@ onEachDatabase("users' own accounts", (engine) => {
     ]);
   });
 
+  test("a callback that comes twice and fails gives the real cause each time, to its own session alone", async () => {
+    const url = await provider.approve(await browser.begin("git"), "user-there");
+    let redeemed = 0;
+    provider.beforeToken = (response) => {
+      redeemed++;
+      return response.writeHead(400, { "content-type": "application/json" }).end('{"error":"invalid_client"}');
+    };
+    onTestFinished(() => void Object.assign(provider, { beforeToken: undefined }));
+    const pages = [...(await Promise.all([browser.open(url), browser.open(url)])), await browser.open(url)];
+    for (const { status, text } of pages) {
+      expect([status, text]).toEqual([pages[0].status, expect.stringContaining("invalid_client")]);
+      expect(text).not.toContain("wrong_state");
+    }
+    expect(redeemed).toBe(1);
+    expect((await visitor(hub).open(url)).text).toContain("wrong_state");
+  });
+
   test("an outage keeps the account, and a dead grant asks for it again", async () => {
     await browser.connect(provider, "git");
     const task = await hub.task("git:*");

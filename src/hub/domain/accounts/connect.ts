@@ -131,12 +131,36 @@ export async function leaveToConnect(context: Context, caller: Caller, id: strin
   return url;
 }
 
-/** What a visit holds, encrypted. Once the browser is back, only `session` and `stage` are left. */
+/** What a visit holds, encrypted. Once the browser is back, only `session`, `stage` and `failure` are left. */
 interface Begun {
   verifier: string;
   session: string;
   binding: string;
-  stage?: "returned" | "connected";
+  stage?: "returned" | "connected" | "failed";
+  failure?: Failure;
+}
+
+type Failure = Pick<Problem, "kind" | "rule" | "message">;
+
+/** An error that is no refusal may hold anything, so its words are not kept. */
+const failureOf = (error: unknown): Failure =>
+  error instanceof Problem
+    ? { kind: error.kind, rule: error.rule, message: error.message }
+    : { kind: "internal", rule: "internal", message: "the hub failed while it connected the account; connect again" };
+
+/** Why a callback that came again cannot say that the account is connected. */
+function whyNotConnected(visit: Begun | undefined): Problem {
+  if (visit?.failure) return new Problem(visit.failure.kind, visit.failure.rule, visit.failure.message);
+  if (visit)
+    return new Problem(
+      "conflict",
+      "request_in_progress",
+      "the hub is still connecting the account; reload this page",
+      1,
+    );
+  const why =
+    "this attempt to connect was replaced by a newer one, or the account or its resource was changed meanwhile";
+  return new Problem("conflict", "resource_changed", why);
 }
 
 const notBegun = (): Problem =>
@@ -163,8 +187,8 @@ export async function returnToConnect(
     const row = await sql.one(known);
     return row && { ...row, ...(JSON.parse(keys.decrypt(row.encrypted)) as Begun) };
   };
-  const mark = (batch: Batch, { session }: Begun, stage: Begun["stage"]) => {
-    const encrypted = keys.encrypt(JSON.stringify({ session, stage }));
+  const mark = (batch: Batch, { session }: Begun, stage: Begun["stage"], failure?: Failure) => {
+    const encrypted = keys.encrypt(JSON.stringify({ session, stage, failure }));
     return batch.all(query.updateTable("account_visits").set({ encrypted }).where("digest", "=", digest));
   };
   // A guess costs a read, and no turn at the journal's lock.
@@ -174,7 +198,7 @@ export async function returnToConnect(
       const found = await read(batch);
       const isOwn =
         found?.resource_id === id &&
-        (found.expires_at > batch.now || found.stage === "connected") &&
+        (found.expires_at > batch.now || found.stage === "connected" || found.stage === "failed") &&
         sameDigest(found.session, keys.mac("account session", session ?? "")) &&
         (await findSession(batch, session))?.user.id === found.user_id;
       if (found && !found.stage) await (isOwn ? mark(batch, found, "returned") : batch.all(forget));
@@ -185,7 +209,8 @@ export async function returnToConnect(
     // A double click at the provider, or Back, brings the state again. It shares the outcome of its first use.
     const isOver = async (): Promise<boolean> => (await read(store))?.stage !== "returned";
     await waitUntil({ context, signal: context.closing }, ACCOUNTS, MAX_WAIT_SECONDS, isOver);
-    if ((await read(store))?.stage !== "connected") throw notBegun();
+    const outcome = await read(store);
+    if (outcome?.stage !== "connected") throw whyNotConnected(outcome);
     return;
   }
   try {
@@ -201,7 +226,10 @@ export async function returnToConnect(
       await mark(batch, visit, "connected");
     });
   } catch (error) {
-    await store.write((batch) => batch.all(forget));
+    await store.write(async (batch) => {
+      await mark(batch, visit, "failed", failureOf(error));
+      batch.notify(ACCOUNTS);
+    });
     throw error;
   }
 }
