@@ -6,6 +6,7 @@ import { serve } from "../support/agents.ts";
 import { legate, signedIn } from "../support/cli.ts";
 import { onEachDatabase } from "../support/databases.ts";
 import { testHub } from "../support/hub.ts";
+import { mockAgent } from "../support/mock-agent.ts";
 import { freePort } from "../support/ports.ts";
 
 async function keyed(url, token, key, path, body?, method = "POST") {
@@ -104,6 +105,15 @@ onEachDatabase("an Idempotency-Key", (engine) => {
     expect((await send("user", otherKey, "rooms", { title: "kept words" })).replayed).toBe(true);
   });
 
+  test("a reply that is too large to keep is not repeated, and the request does not run again", async () => {
+    const [key, { url }] = [randomUUID(), await mockAgent({ card: { description: "x".repeat(70_000) } })];
+    const preview = () => send("lead", key, "cards/preview", { url });
+    const first = await preview();
+    expect(first.status).toBe(200);
+    expect(JSON.stringify(first.body).length).toBeGreaterThan(64 * 1024);
+    expect(await preview()).toMatchObject({ status: 409, replayed: false, body: { rule: "already_answered" } });
+  });
+
   test("a caller at the limit can add no key, but can still end things; expired keys are forgotten", async () => {
     const [key, room] = [randomUUID(), await newRoom()];
     await hub.api(tokens.user, "POST", `rooms/${room}/participants`, { id: "other" });
@@ -151,6 +161,20 @@ onEachDatabase("an Idempotency-Key", (engine) => {
       expect(await titled(title)).toHaveLength(1);
     },
   );
+});
+
+test("a repeat of a request that is still running is refused, and gets the reply once there is one", async () => {
+  const held = [];
+  const hub = await testHub({ approvals: { webhook: await serve((_, response) => void held.push(response)) } });
+  const [token, key] = [await hub.login("lead"), randomUUID()];
+  const send = () => keyed(hub.url, token, key, "notifications/test", { destination: "default" });
+  const first = send();
+  await expect.poll(() => held).toHaveLength(1);
+  expect(await send()).toMatchObject({ status: 409, body: { rule: "request_in_progress" } });
+  held[0].end();
+  const answer = await first;
+  expect(await send()).toEqual({ ...answer, status: 200, replayed: true });
+  expect(held).toHaveLength(1);
 });
 
 test("a command whose reply is lost asks again, and posts once", async () => {

@@ -128,6 +128,15 @@ onEachDatabase("a user of an identity provider", (engine) => {
     ]);
   });
 
+  test("who is suspended is told on the sign-in page why their session ended", async () => {
+    const kim = await at.idp.signIn(at.hub, at.idp.person());
+    const page = async () => (await kim.open(`${at.hub.url}/sign-in`)).text;
+    expect(await page()).not.toContain("Your session has ended");
+    at.idp.people.delete(kim.sub);
+    expect((await at.check(kim)).status).toBe("refused");
+    expect(await page()).toMatch(/Your session has ended.*suspended.*Continue with/s);
+  });
+
   test("a logout there ends what came from that session, and no more", async () => {
     const laptop = await at.busy();
     const phone = await at.busy(laptop.sub);
@@ -518,4 +527,18 @@ test("the bound must leave room for a check to fail", () => {
   const provider = { id: "corp", issuer: "https://sso.example", clientId: "hub", recheck: { maxUnconfirmed: "20m" } };
   const { faults } = checkConfig({ url: "http://127.0.0.1:7420", identityProviders: [provider] });
   expect(faults[0].message).toContain("twice the interval");
+});
+
+test.each([
+  [["login", "select_account"], "select_account"],
+  [["login", "consent"], "login"],
+  [undefined, "login"],
+])("to switch accounts, a provider that lists the prompts %j is sent %s", async (listed, prompt) => {
+  const { hub } = await scene({ options: { discovery: { prompt_values_supported: listed } } });
+  async function promptFor(query) {
+    const { headers } = await fetch(`${hub.url}/sign-in/with/corp${query}`, { redirect: "manual" });
+    return new URL(headers.get("location")).searchParams.get("prompt");
+  }
+  expect(await promptFor("?switch=1")).toBe(prompt);
+  expect([null, "consent"]).toContain(await promptFor(""));
 });
