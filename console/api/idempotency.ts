@@ -52,11 +52,11 @@ export async function keyFor(write: Request): Promise<string> {
 
 /**
  * Whether an unanswered write is meant anew if it is made again after `later` has succeeded. Any change may have undone
- * a state, as resuming undoes a stop. What makes something is left behind only by another write to its URL, or by a
+ * a state, as resuming undoes a stop. What makes something is left behind only by a
  * deletion of what it may have made.
  */
 const isSuperseded = ({ creates, url }: Unanswered, later: Request): boolean =>
-  !creates || url === later.url || (later.method === "DELETE" && url === later.url.replace(/\/[^/]*$/, ""));
+  !creates || (later.method === "DELETE" && url === later.url.replace(/\/[^/]*$/, ""));
 
 /** Forgets the key of a write whose outcome is known. `succeeded` is that write, unless it was refused. */
 export function answered(key: string, succeeded?: Request): void {

@@ -85,7 +85,7 @@ inChromium("a write whose reply is lost", () => {
     }
   });
 
-  test("the same words are a new message once another has been sent to the room", async () => {
+  test("a repeat after other messages says that it was sent before, and can then be sent anew", async () => {
     const room = (await hub.apiAs("user", "POST", "rooms", {})).body.id;
     const page = await openConsole(browser, hub, "user", `/rooms/${room}`);
     await losingFirst(page, "rooms/*/messages");
@@ -96,7 +96,11 @@ inChromium("a write whose reply is lost", () => {
       if (at === 0) await page.getByText(SAFE).waitFor();
       else await expect.poll(() => box.inputValue()).toBe("");
     }
-    expect(await count(room, "message.posted")).toBe(3);
+    await page.getByText("This message had already been sent").waitFor();
+    expect(await count(room, "message.posted")).toBe(2);
+    await box.fill("continue");
+    await box.press("Enter");
+    await expect.poll(() => count(room, "message.posted")).toBe(3);
   });
 
   test("a message that was sent as the answer is repeated as the answer, also after a reload", async () => {

@@ -21,7 +21,7 @@ const INPUTS = {
   either: z
     .object({ amount: z.number(), iban: z.string().optional(), card: z.string().optional() })
     .refine(({ iban, card }) => iban || card, "give iban or card"),
-  range: z.object({ from: z.int(), to: z.int(), note: z.string().optional() }).refine(({ from, to }) => from < to),
+  range: z.object({ from: z.int(), to: z.int() }).refine(({ from, to }) => from < to),
   many: z.object(many),
 };
 const skill = (input) => ({ description: "Pays", scope: "notes:pay", input, run: (given) => given });
@@ -99,21 +99,20 @@ describe.each(["direct", "gateway"])("%s", (via) => {
     expect(questions[0].text).toContain("will be left out: stray.");
   });
 
-  test("a fault of the whole request can be mended by a field that it lacks", async () => {
-    expect((await mended("either", { amount: 5 }, [{ amount: 5, card: "c" }])).ran).toEqual({ amount: 5, card: "c" });
+  test("a fault of the whole request asks for the fields that it lacks", async () => {
+    const { ran, questions } = await mended("either", { amount: 5 }, [{ card: "c" }]);
+    expect([ran, Object.keys(questions[0].schema.properties)]).toEqual([{ amount: 5, card: "c" }, ["iban", "card"]]);
   });
 
-  test.each([{}, { note: "old" }])(
-    "a fault of the whole request asks for all, and the answer runs: %j",
-    async (more) => {
-      const answers = [{ to: 9 }, { from: 1, to: 5 }];
-      const { ran, questions } = await mended("range", { from: 5, to: 1, ...more }, answers);
-      expect(ran).toEqual(answers[1]);
-      expect(Object.keys(questions[0].schema.properties)).toEqual(["from", "to", "note"]);
-      expect(questions[0].text).not.toContain("keep the values");
-      expect(questions).toMatchObject([{ status: "rejected" }, { status: "answered", answer: ran, follows: null }]);
-    },
-  );
+  test("a fault that no answer could mend rejects the task", async () => {
+    const handoff = await client.handoff("payer", { via, scope: "notes:pay" });
+    await handoff.send({ input: { from: 5, to: 1 }, metadata: { "legate/skill": "range" } });
+    const { state, message } = (await handoff.wait()).task.status;
+    expect([state, message.parts[0].text]).toEqual([
+      "TASK_STATE_REJECTED",
+      expect.stringContaining("start a new task"),
+    ]);
+  });
 
   test("every field at fault can be mended, whatever their number and names", async () => {
     const all = (value) => Object.fromEntries(Object.keys(many).map((key) => [key, value]));

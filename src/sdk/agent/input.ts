@@ -42,14 +42,24 @@ const listed = (lead: string, names: string[]): string[] => (names.length > 0 ? 
  * Asks for the fields at fault until an answer makes the input fit. An answer is taken whole or rejected whole, so the
  * skill runs with the request's sound fields and the one answer that the record shows as accepted.
  */
-export function askUntilValid(run: Run, skill: Skill, { fields, violations, faults }: InvalidInput): Promise<Input> {
+export function askUntilValid(
+  run: Run,
+  skill: Skill,
+  { fields, violations, faults }: InvalidInput,
+  reject: (reason: string) => never,
+): Promise<Input> {
   const whole = jsonSchemaOf(skill.input);
   const { properties, additionalProperties } = whole ? simplified(whole, whole) : ({} as Fields);
   const isUnknown = (key: string): boolean =>
     isObject(properties) && !additionalProperties && !Object.hasOwn(properties, key);
   const sound = Object.fromEntries(Object.entries(soundPart(fields, faults)).filter(([key]) => !isUnknown(key)));
+  const misfit = `The request does not fit the skill: ${describeViolations(violations)}`;
+  const schema = whole && schemaOfFaults(whole, fields, faults);
+  const asksNothing = isObject(schema?.properties) && Object.keys(schema.properties).length === 0;
+  if (asksNothing && isObject(properties) && !Object.keys(fields).some(isUnknown))
+    reject(`${misfit}. An answer cannot change the fields that were sent, so start a new task`);
   const text = [
-    `The request does not fit the skill: ${describeViolations(violations)}`,
+    misfit,
     ...listed(
       "These fields keep the values that were sent",
       Object.keys(
@@ -64,27 +74,23 @@ export function askUntilValid(run: Run, skill: Skill, { fields, violations, faul
   const [first = []] = faults;
   const sole = first.length === 1 && faults.every((path) => isDeepStrictEqual(path, first)) ? first[0] : undefined;
 
-  return askUntilAccepted<Input>(
-    run,
-    { text, schema: whole && schemaOfFaults(whole, fields, faults) },
-    async (answer) => {
-      if (!isObject(answer) && sole === undefined)
-        return { reason: "the answer must be an object, with a value for each field at fault" };
-      const given = isObject(answer) ? answer : { [sole as string]: answer };
-      const unknown = Object.keys(given).filter(isUnknown);
-      if (unknown.length > 0) return { reason: `the skill does not take ${unknown.join(", ")}` };
-      const mended = withAnswer(sound, given, faults);
-      if (mended.changed.length > 0) {
-        const names = mended.changed.map((path) => path.join(".")).join(", ");
-        return {
-          reason: `an answer cannot change ${names}, which the request already gave. To use another value, cancel this task and start a new one`,
-        };
-      }
-      const checked = await check(skill, mended.fields);
-      // Where the schema does not list its fields, only a whole input can take away one that it forbids.
-      const accepted = "input" in checked || isObject(properties) ? checked : await check(skill, given);
-      if ("input" in accepted) return { value: accepted.input };
-      return { reason: describeViolations((checked as InvalidInput).violations) };
-    },
-  );
+  return askUntilAccepted<Input>(run, { text, schema }, async (answer) => {
+    if (!isObject(answer) && sole === undefined)
+      return { reason: "the answer must be an object, with a value for each field at fault" };
+    const given = isObject(answer) ? answer : { [sole as string]: answer };
+    const unknown = Object.keys(given).filter(isUnknown);
+    if (unknown.length > 0) return { reason: `the skill does not take ${unknown.join(", ")}` };
+    const mended = withAnswer(sound, given, faults);
+    if (mended.changed.length > 0) {
+      const names = mended.changed.map((path) => path.join(".")).join(", ");
+      return {
+        reason: `an answer cannot change ${names}, which the request already gave. To use another value, cancel this task and start a new one`,
+      };
+    }
+    const checked = await check(skill, mended.fields);
+    // Where the schema does not list its fields, only a whole input can take away one that it forbids.
+    const accepted = "input" in checked || isObject(properties) ? checked : await check(skill, given);
+    if ("input" in accepted) return { value: accepted.input };
+    return { reason: describeViolations((checked as InvalidInput).violations) };
+  });
 }

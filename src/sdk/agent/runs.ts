@@ -288,7 +288,7 @@ export class Runs {
     const start = (): Promise<void> =>
       run.start(async () => {
         const task = contextFor(this.#link, run, message, claim?.extensions ?? extensions);
-        const input = "input" in given ? given.input : await askUntilValid(run, skill, given);
+        const input = "input" in given ? given.input : await askUntilValid(run, skill, given, task.reject);
         // An input that was corrected has only now said what scope it needs.
         const refusal = scopeRefusal(caller.access, scopeOf(id, skill, input));
         if (refusal) task.reject(refusal.reason);
