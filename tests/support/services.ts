@@ -12,7 +12,7 @@ export default async function setup(project) {
     !findPgbouncer() && "PgBouncer was not found, so its suite is left out. Install it (apt-get install pgbouncer).",
     !chromium &&
       "Chromium was not found, so the suites marked [chromium] are left out. " +
-        "Install it (apt-get install chromium), or set CHROMIUM_BIN to the program of Chromium or Chrome.",
+        "Install it (apt-get install chromium-headless-shell), or set CHROMIUM_BIN to the program of Chromium or Chrome.",
   ].filter(Boolean);
   if (notices.length > 0 && process.env.CI === "true") throw new Error(notices.join("\n"));
   const postgres = bin && (await startPostgres(bin, { parent: DATABASES }));
