@@ -4,8 +4,8 @@ import { Quoted } from "../content/quoted.tsx";
 import { asList, asRecord, asText, asTexts } from "../content/shapes.ts";
 import { visible } from "../content/visible.ts";
 import { Headline } from "../rooms/describe.tsx";
-import { Chain } from "../ui/names.tsx";
-import { type Change, changesIn } from "./changes.ts";
+import { Chain, counted } from "../ui/names.tsx";
+import { type Change, changesIn, fromDifference } from "./changes.ts";
 
 /** The members of `data` that say most in a line, in the order in which they are shown. */
 const TELLING = [
@@ -27,7 +27,7 @@ const TELLING = [
 const WORDS = ["intent", "text", "title", "action", "reason", "comment"];
 
 /** The opened row has the rest. */
-const MAX_TOLD = { value: 60, change: 160, words: 240 };
+const MAX_TOLD = { value: 60, change: 160, words: 240, changes: 12 };
 
 const cut = (text: string, most: number): string => visible(text.length > most ? `${text.slice(0, most)}…` : text);
 
@@ -48,13 +48,14 @@ function wordsOf({ content }: Entry): string {
 }
 
 function Changed({ change: { what, how = "changed", from, to = "" } }: { change: Change }): ReactNode {
+  const [was, now] = fromDifference(from ?? "", to, MAX_TOLD.change);
   return (
     <p className="change">
-      The <b>{cut(what, MAX_TOLD.value)}</b> {how}
+      The <b>{cut(what, MAX_TOLD.change)}</b> {how}
       {from !== undefined && (
         <>
           {" "}
-          from <code>{cut(from, MAX_TOLD.change)}</code> to <code>{cut(to, MAX_TOLD.change)}</code>
+          from <code>{cut(was, MAX_TOLD.change)}</code> to <code>{cut(now, MAX_TOLD.change)}</code>
         </>
       )}
       .
@@ -72,9 +73,12 @@ export function Account({ entry, replaced }: { entry: Entry; replaced?: Entry })
       {room === null ? <Chain of={ids} /> : <Headline entry={entry} />}{" "}
       {changes.length === 0 && <Gist data={room === null ? data : { rule: data.rule }} />}
       {source === "reported" && <span className="soft">(reported)</span>}
-      {changes.map((change) => (
+      {changes.slice(0, MAX_TOLD.changes).map((change) => (
         <Changed key={change.what} change={change} />
       ))}
+      {changes.length > MAX_TOLD.changes && (
+        <p className="change">The entry has {counted(changes.length - MAX_TOLD.changes, "more change")}.</p>
+      )}
       {words && (
         <Quoted>
           <p className="wording">{cut(words, MAX_TOLD.words)}</p>

@@ -1,6 +1,7 @@
 import { writeExact } from "../../src/authority/exact-json.ts";
 import type { Entry } from "../api/client.ts";
 import { asRecord, asText, asTexts, type Loose } from "../content/shapes.ts";
+import { type Difference, differences } from "../registry/differences.ts";
 
 /** What an entry says has changed. */
 
@@ -19,10 +20,37 @@ function textOf(value: unknown): string {
   return typeof value === "string" ? value : writeExact(value);
 }
 
+/** Lists of objects that have no ids, such as endpoints and budgets, are compared item by item. */
+function narrowed(difference: Difference): Difference[] {
+  const { path, before, after } = difference;
+  if (
+    !Array.isArray(before) ||
+    !Array.isArray(after) ||
+    [...before, ...after].every((item) => typeof item !== "object")
+  )
+    return [difference];
+  return Array.from({ length: Math.max(before.length, after.length) }, (_, index) =>
+    differences(before[index], after[index], [...path, String(index)]).flatMap(narrowed),
+  ).flat();
+}
+
 function between(before: Loose, after: Loose, names: string[]): Change[] {
   return names
-    .filter((name) => writeExact(before[name]) !== writeExact(after[name]))
-    .map((what) => ({ what, from: textOf(before[what]), to: textOf(after[what]) }));
+    .flatMap((name) => differences(before[name], after[name], [name]))
+    .flatMap(narrowed)
+    .map(({ path, before, after }) => {
+      const show = textOf(before) === textOf(after) ? (value: unknown) => writeExact(value) ?? "none" : textOf;
+      return { what: path.join("."), from: show(before), to: show(after) };
+    });
+}
+
+/** Two texts without as much of their common start as it takes for `most` characters to show where they differ. */
+export function fromDifference(from: string, to: string, most: number): [string, string] {
+  let same = 0;
+  while (same < from.length && from[same] === to[same]) same++;
+  if (same < most / 2 || Math.max(from.length, to.length) <= most) return [from, to];
+  const start = same - Math.floor(most / 4);
+  return [`…${from.slice(start)}`, `…${to.slice(start)}`];
 }
 
 const SECRETS = { newPassword: "password", newSecret: "secret or API key", newAuth: "credentials that the hub sends" };

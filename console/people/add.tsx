@@ -1,34 +1,26 @@
 import { useMutation } from "@tanstack/react-query";
-import { type ReactNode, useRef, useState } from "react";
-import { ApiError, api, at, body, isTransient } from "../api/client.ts";
+import { type ReactNode, useState } from "react";
+import { api } from "../api/client.ts";
+import { EXACT } from "../registry/form.tsx";
+import { newSecret } from "../registry/secret.tsx";
 import { Choice, Field, submitting, typed } from "../ui/fields.tsx";
 import { Modal } from "../ui/modal.tsx";
 import { Refusal } from "../ui/states.tsx";
-import { type Credential, HowToSignIn, newApiKey, newPassword } from "./credential.tsx";
-import { DetailFields, detailsIn, VERBATIM } from "./fields.tsx";
-import { refreshPeople, unlessGone } from "./reads.ts";
+import { type Credential, HowToSignIn, newPassword } from "./credential.tsx";
+import { DetailFields, detailsIn } from "./fields.tsx";
+import { refreshPeople } from "./reads.ts";
 
 export function AddPerson({ onClose }: { onClose(): void }): ReactNode {
   const [method, setMethod] = useState("password");
-  /** The id that was free, and whose adding was sent but never answered. */
-  const inDoubt = useRef<string>(undefined);
+  // A second try must be the same request, for the hub to know it as a repeat. Two people never share a credential.
+  const [made] = useState(() => new Map<string, Credential>());
   const adding = useMutation({
     async mutationFn(fields: FormData) {
-      const [id, details] = [typed(fields, "id") ?? "", detailsIn(fields)];
-      const credential: Credential = method === "password" ? { password: newPassword() } : { apiKey: newApiKey() };
-      const existing = await body(api.GET("/api/v1/users/{id}", at(id))).catch(unlessGone);
-      if (existing && inDoubt.current !== id) throw new ApiError(409, `the user name ${id} is taken. Choose another`);
-      if (existing) {
-        // Every key is set anew, so that nothing of the first try, which nobody has seen, still signs them in.
-        const { name = null, email = null } = details;
-        const all = { ...details, name, email, password: null, apiKey: newApiKey(), ...credential };
-        await api.PATCH("/api/v1/users/{id}", { ...at(id), body: all });
-      } else {
-        await api.POST("/api/v1/users", { body: { id, ...details, ...credential } }).catch((error: unknown) => {
-          if (isTransient(error)) inDoubt.current = id;
-          throw error;
-        });
-      }
+      const id = typed(fields, "id") ?? "";
+      const fresh = method === "password" ? { password: newPassword() } : { apiKey: newSecret() };
+      const credential = made.get(`${method} ${id}`) ?? fresh;
+      made.set(`${method} ${id}`, credential);
+      await api.POST("/api/v1/users", { body: { id, ...detailsIn(fields), ...credential } });
       return { id, credential };
     },
     onSettled: refreshPeople,
@@ -53,7 +45,7 @@ export function AddPerson({ onClose }: { onClose(): void }): ReactNode {
           label="User name"
           hint="It can hold letters, digits and . _ @ + -, and can never be changed. People who sign in through an identity provider need not be added."
         >
-          <input name="id" required maxLength={128} pattern="[A-Za-z0-9][A-Za-z0-9._@+\-]*" {...VERBATIM} />
+          <input name="id" required maxLength={128} pattern="[A-Za-z0-9][A-Za-z0-9._@+\-]*" {...EXACT} />
         </Field>
         <DetailFields />
         <div className="row">

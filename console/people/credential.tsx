@@ -13,8 +13,6 @@ const random = (length: number): string =>
 
 export const newPassword = (): string => Array.from({ length: 4 }, () => random(5)).join("-");
 
-export const newApiKey = (): string => `lgs_${random(52)}`;
-
 export type Credential = { password: string } | { apiKey: string };
 
 export function HowToSignIn({ id, credential }: { id: string; credential: Credential }): ReactNode {

@@ -21,7 +21,7 @@ import { credentialName } from "./credentials.tsx";
 import type { Managed } from "./edit.tsx";
 import { Manage } from "./manage.tsx";
 import { ConnectCommand } from "./secret.tsx";
-import { type Agent, Health, Presence, Problems, Signature, useAgent } from "./status.tsx";
+import { type Agent, Health, Presence, Problems, Signature, Untried, useAgent } from "./status.tsx";
 import { Theirs } from "./theirs.tsx";
 
 /** A change to the card is unfolded for this long. */
@@ -81,6 +81,7 @@ function AgentStatus({ agent }: { agent: Agent & Managed }): ReactNode {
               : "in the console or through the API",
         }}
       />
+      <Untried of={agent} />
       <Problems title="Problems" tone="bad" of={health.problems} />
       {isAdmin && presence?.connected === false && !agent.disabled && <ConnectCommand kind="agent" id={agent.id} />}
       <Problems title="Warnings about its card" tone="warn" of={agent.warnings} />

@@ -1,9 +1,8 @@
-import "../chain/chain.css";
 import { queryOptions, useMutation, useQuery } from "@tanstack/react-query";
 import type { ReactNode } from "react";
 import { api, at, body } from "../api/client.ts";
 import { POLL_MS } from "../api/queries.ts";
-import { Chain, Chips, counted } from "../ui/names.tsx";
+import { EndingWork } from "../people/ending-work.tsx";
 import { Loaded, Refusal } from "../ui/states.tsx";
 import type { Patch } from "./form.tsx";
 
@@ -42,27 +41,7 @@ export function Confirm({ id, bounds, effects, verb, act, back, onBack }: Props)
       ))}
       {bounds && (
         <Loaded query={ending} what="what will end">
-          {({ items, more }) =>
-            items.length === 0 ? (
-              <h3>No work that is running now will end</h3>
-            ) : (
-              <>
-                <h3>
-                  {more && "More than "}
-                  {counted(items.length, "delegation")} will end
-                </h3>
-                {/* biome-ignore lint/a11y/noNoninteractiveTabindex: it scrolls, so the keyboard must reach it */}
-                <ul className="stopping" aria-label="What will end" tabIndex={0}>
-                  {items.map(({ id, chain, scope }) => (
-                    <li key={id} className="row apart">
-                      <Chain of={chain} />
-                      <Chips of={scope} />
-                    </li>
-                  ))}
-                </ul>
-              </>
-            )
-          }
+          {(work) => <EndingWork work={work} />}
         </Loaded>
       )}
       <Refusal error={acting.error} />

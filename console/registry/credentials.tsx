@@ -81,7 +81,7 @@ function OAuth({ asked, kept }: KindProps): ReactNode {
       </Field>
       <Field
         label={by === "issuer" ? "Issuer URL" : "Token URL"}
-        hint="The hub sends the client secret to this server."
+        hint={`The hub sends the client secret to this server.${kept ? " If you fill this in, give the secret again." : ""}`}
       >
         <input
           name="oauth.address"
@@ -106,7 +106,7 @@ function OAuth({ asked, kept }: KindProps): ReactNode {
           <input name="oauth.clientId" required={!kept} {...EXACT} />
         </Field>
         <Field label="Client secret">
-          <input name="oauth.clientSecret" required={!kept} {...SECRET} />
+          <input name="oauth.clientSecret" required={!kept || address !== ""} {...SECRET} />
         </Field>
       </div>
       <div className="record">

@@ -9,14 +9,14 @@ import { Refusal } from "../ui/states.tsx";
 import { boundsIn, Confirm, endingQuery } from "./confirm.tsx";
 import { authIn, CredentialFields, credentialName } from "./credentials.tsx";
 import {
+  BudgetRows,
+  budgetsIn,
   changedFrom,
   DelegatesField,
   EXACT,
   linesIn,
   namesIn,
   type Patch,
-  Rows,
-  rowsIn,
   ScopeField,
   textIn,
 } from "./form.tsx";
@@ -36,7 +36,7 @@ function patchIn(fields: FormData, before: Managed): Patch {
     ...(kind === "agent" && {
       ownScope: namesIn(fields, "ownScope", [...ownScope, ...scope]),
       delegatesTo: namesIn(fields, "delegatesTo"),
-      budgets: rowsIn(fields, "budgets", ["unit", "limit", "per"]),
+      budgets: budgetsIn(fields),
     }),
   };
   return changedFrom(shown, now);
@@ -113,14 +113,7 @@ export function Edit({ of, onClose }: { of: Managed; onClose(): void }): ReactNo
               <input name="ownScope" defaultValue={before.ownScope?.join(" ")} {...EXACT} />
             </Field>
             <DelegatesField value={before.delegatesTo} />
-            <Rows
-              name="budgets"
-              legend="Budgets"
-              noun="budget"
-              hint="A budget limits what the agent and those below it spend, per request, per month or per period such as 1d."
-              columns={{ unit: ["Unit", "calls"], limit: ["Limit", "100"], per: ["Per", "1d"] }}
-              value={before.budgets ?? []}
-            />
+            <BudgetRows value={before.budgets} limits="what the agent and those below it spend" />
           </>
         )}
         <Field label="Labels" hint="Policies can test these words. Write one on each line.">

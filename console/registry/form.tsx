@@ -2,7 +2,7 @@ import { Plus, X } from "lucide-react";
 import { type ReactNode, useState } from "react";
 import { Field } from "../ui/fields.tsx";
 
-/** Fields that the forms of agents and resources share, and the reading of what was changed in them. */
+/** Fields that the forms of people, agents and resources share, and the reading of what was changed in them. */
 
 export type Patch = Record<string, unknown>;
 
@@ -58,17 +58,19 @@ interface RowsProps {
   /** The label and an example for each key of a row. */
   columns: Record<string, [label: string, example: string]>;
   value: Record<string, string>[];
+  /** What a new row starts with. */
+  fresh?: Record<string, string>;
 }
 
 /** A list of small records, such as budgets. `rowsIn` reads it. */
-export function Rows({ name, legend, noun, hint, columns, value }: RowsProps): ReactNode {
+export function Rows({ name, legend, noun, hint, columns, value, fresh = {} }: RowsProps): ReactNode {
   const [rows, setRows] = useState(() => value.map((row, key) => ({ key, row })));
   return (
     <fieldset className="field rows">
       <legend>{legend}</legend>
       <p className="soft">{hint}</p>
       {rows.map(({ key, row }, index) => (
-        <div key={key} className="record">
+        <fieldset key={key} className="record" aria-label={`${noun} ${index + 1}`}>
           {Object.entries(columns).map(([column, [label, example]]) => (
             <Field key={column} label={label}>
               <input name={`${name}.${column}`} required defaultValue={row[column]} placeholder={example} {...EXACT} />
@@ -82,13 +84,13 @@ export function Rows({ name, legend, noun, hint, columns, value }: RowsProps): R
           >
             <X />
           </button>
-        </div>
+        </fieldset>
       ))}
       <div className="row">
         <button
           type="button"
           className="button small"
-          onClick={() => setRows([...rows, { key: (rows.at(-1)?.key ?? 0) + 1, row: {} }])}
+          onClick={() => setRows([...rows, { key: (rows.at(-1)?.key ?? 0) + 1, row: fresh }])}
         >
           <Plus />
           Add a {noun}
@@ -104,3 +106,21 @@ export function rowsIn<Key extends string>(fields: FormData, name: string, keys:
     (_, index) => Object.fromEntries(keys.map((key) => [key, column(key)[index]])) as Record<Key, string>,
   );
 }
+
+/** `limits` names what is limited. `budgetsIn` reads it. */
+export function BudgetRows({ value = [], limits }: { value?: RowsProps["value"]; limits: string }): ReactNode {
+  return (
+    <Rows
+      name="budgets"
+      legend="Budgets"
+      noun="budget"
+      hint={`A budget limits ${limits}. Its unit is calls, handoffs, or one that tools charge, such as usd. It counts per request, per month, or per period such as 1d.`}
+      columns={{ unit: ["Unit", "calls"], limit: ["Limit", "100"], per: ["Per", "1d"] }}
+      value={value}
+      fresh={{ per: "1d" }}
+    />
+  );
+}
+
+export const budgetsIn = (fields: FormData): Record<"unit" | "limit" | "per", string>[] =>
+  rowsIn(fields, "budgets", ["unit", "limit", "per"]);

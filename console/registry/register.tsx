@@ -12,7 +12,7 @@ import { About, CardJson, interfacesOf } from "./card.tsx";
 import { authIn, CredentialFields } from "./credentials.tsx";
 import { DelegatesField, IdField, namesIn, ScopeField, textIn } from "./form.tsx";
 import { type Issued, newSecret, SecretShown } from "./secret.tsx";
-import { Health, Problems, Signature, useAgent } from "./status.tsx";
+import { Health, Problems, Signature, Untried, useAgent } from "./status.tsx";
 import { pagePath, reread } from "./writes.ts";
 
 function Previewed({ card }: { card: Loose }): ReactNode {
@@ -31,6 +31,7 @@ export function Registered({ added, onClose }: { added: Issued; onClose(): void 
   return (
     <SecretShown title={`${added.id} is registered`} issued={added} onClose={onClose}>
       <Problems title="It may not be able to take work yet. You can edit it on its page." tone="bad" of={problems} />
+      {agent && <Untried of={agent} />}
       <div className="row apart">
         <span role="status">{awaited ? "It is not connected yet." : agent && <Health of={agent} />}</span>
         <Link className="button primary" to={pagePath("agent", added.id)}>

@@ -44,6 +44,16 @@ export function Health({ of: { disabled, health } }: { of: Agent }): ReactNode {
   return health.down ? <Badge state="unavailable">down</Badge> : <Badge state={health.status} />;
 }
 
+export function Untried({ of: { health } }: { of: Agent }): ReactNode {
+  return (
+    health.untried && (
+      <p className="notice">
+        Its credential has not been tried yet. Its first task will show whether the agent takes it.
+      </p>
+    )
+  );
+}
+
 /** Of an agent that dials the hub. */
 export function Presence({
   of: { connected, replicas, since, lastSeen },

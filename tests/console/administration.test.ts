@@ -225,7 +225,7 @@ inChromium("administering agents and resources in the console", () => {
     expect(await login(second)).toBe(200);
 
     await press(page, "Remove");
-    await page.getByText("No work that is running now will end").waitFor();
+    await page.getByText("No running work will end").waitFor();
     await page.route("**/v1/agents/laptop", (route) => route.fetch().then(() => route.abort()), { times: 1 });
     await press(page, "Remove laptop");
     await page.getByText("The hub cannot be reached").waitFor();
@@ -389,6 +389,77 @@ inChromium("administering agents and resources in the console", () => {
     expect([login.status, (await admin("GET", "resources/shop")).status]).toEqual([200, 404]);
   });
 
+  test("a stored client secret goes to no other server unless it is given again", async () => {
+    const [here, there] = [`${mcp.url}/here`, `${mcp.url}/there`];
+    const client = { clientId: "hub", clientSecret: CLIENT_SECRET };
+    const shared = (oauth) => ({ auth: { oauth } });
+    const own = (oauth) => ({ auth: { perUser: { oauth } } });
+    const served = { protocol: "http", url: mcp.url };
+    const provider = { ...client, issuer: here, authorizationUrl: here, tokenUrl: here };
+    const headers = {
+      authorization: `Bearer ${await hub.login("lead")}`,
+      "content-type": "application/merge-patch+json",
+    };
+    const cases = [
+      ["agents", {}, shared, { ...client, tokenUrl: here }, { tokenUrl: there }],
+      ["resources", served, shared, { ...client, tokenUrl: here }, { tokenUrl: null, issuer: there }],
+      ...["issuer", "tokenUrl", "revocationUrl"].map((key) => ["resources", served, own, provider, { [key]: there }]),
+    ];
+    for (const [index, [kind, rest, wrap, stored, moved]] of cases.entries()) {
+      const id = `moved-${index}`;
+      expect((await admin("POST", kind, { id, ...rest, ...wrap(stored) })).status).toBe(201);
+      const merge = async (oauth) =>
+        (
+          await fetch(`${hub.url}/api/v1/${kind}/${id}`, {
+            method: "PATCH",
+            headers,
+            body: JSON.stringify(wrap(oauth)),
+          })
+        ).json();
+      expect((await merge(moved)).detail).toContain("clientSecret: must be given again");
+      expect(await merge({ clientId: "renamed", tokenUrl: here })).toMatchObject({ id });
+      expect(await merge({ ...moved, clientSecret: "another" })).toMatchObject({ id });
+    }
+
+    for (const path of ["/registry/moved-0", "/tools/moved-1"]) {
+      const page = await open(path);
+      await press(page.getByRole("region", { name: "Administration" }), "Edit");
+      await field(page, "URL").fill(`${mcp.url}/elsewhere`);
+      await press(page, "Save");
+      await page.getByText(`will use the stored OAuth client at ${mcp.url}/elsewhere`).waitFor();
+      await press(page, "Back to the form");
+      await page.getByLabel("Credential for calling").selectOption("oauth");
+      const isRequired = () => field(page, "Client secret").evaluate((input) => input.required);
+      expect(await isRequired()).toBe(false);
+      await field(page, "Token URL").fill(here);
+      expect(await isRequired()).toBe(true);
+    }
+  });
+
+  test("a wrong credential shows before the first task, and one that cannot be tried says so", async () => {
+    const health = async (id) => (await admin("POST", `agents/${id}/refresh`, {})).body.health;
+    const agent = await demanding(KEY_SCHEME, (request) => isCard(request) || hasKey(request));
+    await admin("POST", "agents", { id: "mistyped", url: agent.url, auth: { apiKey: `${KEY}x` } });
+    expect(await health("mistyped")).toMatchObject({
+      status: "degraded",
+      problems: [expect.stringMatching(/refused/)],
+    });
+    await admin("PATCH", "agents/mistyped", { auth: { apiKey: KEY } });
+    expect(await health("mistyped")).toEqual({ status: "healthy", problems: [], checkedAt: expect.any(String) });
+    expect(agent.messages).toEqual([]);
+
+    const oauth = { tokenUrl: `${(await authorizationServer()).issuer}/token`, clientId: "hub", clientSecret: "wrong" };
+    const guarded = await demanding({ apiKeySecurityScheme: { location: "header", name: "Legate-Token" } }, () => true);
+    await admin("POST", "agents", { id: "untried", url: guarded.url, scope: ["*"], auth: { oauth } });
+    expect((await health("untried")).problems).toEqual([expect.stringMatching(/got no token/)]);
+    await admin("PATCH", "agents/untried", { auth: { oauth: { ...oauth, clientSecret: CLIENT_SECRET } } });
+    expect([await health("untried"), guarded.requests]).toMatchObject([{ status: "healthy", untried: true }, []]);
+    const page = await open("/registry/untried");
+    await page.getByText("Its credential has not been tried yet").waitFor();
+    await runTask(page);
+    await expect.poll(() => health("untried")).not.toHaveProperty("untried");
+  });
+
   test("an agent that asks for a bearer token is healthy once it has taken the hub's own", async () => {
     const agent = await demanding({ httpAuthSecurityScheme: { scheme: "Bearer" } }, () => true);
     await admin("POST", "agents", { id: "trusting", url: agent.url, scope: ["*"] });
@@ -399,17 +470,17 @@ inChromium("administering agents and resources in the console", () => {
     await expect.poll(health).toBe("healthy");
   });
 
-  test("the API pins an unlisted tool, knows a repeated registration, and keeps the rest to admins", async () => {
+  test("the API pins an unlisted tool, refuses an id that is taken, and keeps the rest to admins", async () => {
     const [agent, user] = [closeAfter(await stockAgent()), await hub.login("user")];
     const definition = { id: "twice", url: agent.url, scope: ["*"], secret: "s".repeat(20) };
-    for (const _ of [1, 2]) expect((await admin("POST", "agents", definition)).status).toBe(201);
+    expect((await admin("POST", "agents", definition)).status).toBe(201);
     const { items } = (await admin("GET", "resources/filed/operations?refresh=true")).body;
     const { name, offered } = items.find(({ state }) => state === "unlisted");
     const accepted = await admin("POST", `resources/filed/operations/${name}/accept`, { digest: offered.digest });
     expect(accepted.body).toMatchObject({ state: "unlisted", pinned: offered });
 
-    // Only the same definition with the same secret is a repeat.
-    for (const other of [{ scope: ["a:*"] }, { secret: "t".repeat(20) }])
+    // Only an Idempotency-Key makes a repeat.
+    for (const other of [{}, { secret: "t".repeat(20) }])
       expect((await admin("POST", "agents", { ...definition, ...other })).body.rule).toBe("id_taken");
     expect((await hub.api(user, "POST", "agents/twice/preview", { disabled: true })).status).toBe(403);
     for (const path of ["agents/twice", "resources/filed/operations"])

@@ -59,6 +59,15 @@ describe("the API for people", () => {
     expect((await names(...Array(51).fill("ada"))).body.detail).toContain("at most 50");
   });
 
+  test("keeps the names of a room's people from an agent in it", async () => {
+    const { body } = await hub.delegate(await hub.login("user"), "intern");
+    const held = (await hub.exchange(body.access_token, { client: "intern" })).body.access_token;
+    const { room } = await admin("GET", `delegations/${body.delegation_id}`);
+    expect((await hub.api(held, "GET", `rooms/${room}/entries`)).status).toBe(200);
+    expect((await hub.api(held, "GET", `rooms/${room}/people`)).status).toBe(403);
+    expect((await hub.apiAs("user", "GET", `rooms/${room}/people`)).body.items).toMatchObject([{ id: "user" }]);
+  });
+
   test("shortens a provider's id only as far as it names nobody else", async () => {
     const handleOf = async ({ id }) => (await names(id)).body.items[0].handle;
     const first = await fromProvider({ preferred_username: "sam" });
@@ -173,8 +182,8 @@ inChromium("running the hub's people", () => {
     await page.getByLabel("User name").fill("other");
     await page.getByLabel("Name", { exact: true }).fill("Mary Jackson");
     await press(page, "Add a budget");
-    await page.getByLabel("Limit of budget 1").fill("50");
-    await page.getByLabel("Unit of budget 1").fill("usd");
+    await page.getByLabel("Limit", { exact: true }).fill("50");
+    await page.getByLabel("Unit", { exact: true }).fill("usd");
     await press(page, "Add");
     await page.getByRole("alert").getByText("other is taken").waitFor();
     expect(await seriousFindings(page)).toEqual([]);
@@ -207,6 +216,19 @@ inChromium("running the hub's people", () => {
     await press(page, "Done");
     await page.getByRole("searchbox").fill("jackson");
     await expect.poll(() => page.locator("tbody .name").allInnerTexts()).toEqual(["Mary Jackson (mary)"]);
+  });
+
+  test("a second try at adding someone leaves alone an account that took the name meanwhile", async () => {
+    const page = await openConsole(browser, hub, "lead", "/people");
+    await press(page, "Add a person");
+    await page.getByLabel("User name").fill("pat");
+    await page.route("**/api/v1/users", (route) => route.abort(), { times: 1 });
+    await press(page, "Add");
+    await page.getByRole("alert").getByText("cannot be reached").waitFor();
+    await addUser("pat", { name: "The other Pat" });
+    await press(page, "Add");
+    await page.getByRole("alert").getByText("pat is taken").waitFor();
+    expect((await hub.apiAs("pat", "GET", "users/pat")).body.name).toBe("The other Pat");
   });
 
   test("a change first says what it will end, and touches only what was changed", async () => {

@@ -5,7 +5,7 @@ import type { Caller } from "../access/caller.ts";
 import { grantedUnder, pendingUnder, withdrawApprovals } from "../approvals/approvals.ts";
 import { refundHandoff } from "../budgets/handoffs.ts";
 import { grantBehind } from "../budgets/holders.ts";
-import { type Allowance, allowanceOf } from "../directory/principal.ts";
+import { allowanceOf } from "../directory/principal.ts";
 import { activePrincipal } from "../directory/principals.ts";
 import { type FederatedDelegation, updateFederated } from "../federation/federated.ts";
 import { openQuestions, withdrawQuestion } from "../rooms/questions.ts";
@@ -202,24 +202,6 @@ export async function revokeOutOfBounds(batch: Batch, id: string, actor?: string
   await revoke(batch, { of: "principal", id, actor, allowance: principal && allowanceOf(principal) });
   // A resource is in no delegation, and the calls to it are to stop too.
   if (!principal) batch.notify(ENDINGS);
-}
-
-/** What `revokeOutOfBounds` would end now if the principal had this allowance, or none: up to `limit`, oldest first. */
-export async function outOfBounds(
-  store: Sql,
-  id: string,
-  allowance: Allowance | undefined,
-  limit: number,
-): Promise<Delegation[]> {
-  const revocation = { of: "principal", id, allowance } as const;
-  const found = new Map<string, Delegation>();
-  for (const row of (await store.all(candidatesOf(revocation).selectAll())).sort((a, b) => a.seq - b.seq)) {
-    if (found.size >= limit) break;
-    if (found.has(row.id) || !endingBy(revocation, row)) continue;
-    for (const one of await dependentsOf(store, delegationFrom(row, Date.now())))
-      if (one.status === "active" || one.status === "pending") found.set(one.id, one);
-  }
-  return [...found.values()].sort((a, b) => a.seq - b.seq).slice(0, limit);
 }
 
 /** The delegations that have yet to end: in a room, or else all. Oldest first. */

@@ -16,7 +16,7 @@ export interface Foreseen {
 
 /** The delegations that a revocation would end by itself, without those below them. */
 export async function coveredBy(sql: Sql, revocation: Revocation): Promise<Delegation[]> {
-  const rows = await sql.all(candidatesOf(revocation).selectAll());
+  const rows = (await sql.all(candidatesOf(revocation).selectAll())).sort((a, b) => a.seq - b.seq);
   return rows.filter((row) => endingBy(revocation, row)).map((row) => delegationFrom(row, Date.now()));
 }
 

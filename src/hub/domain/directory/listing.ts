@@ -8,7 +8,7 @@ import type { Services } from "../services.ts";
 import { type Adopted, type CardRow, cardBehind, cardRow, NOT_CONNECTED } from "./card-records.ts";
 import { missingCredentials } from "./card-security.ts";
 import { checkEarly, fetchMissing } from "./cards.ts";
-import { outboundAuthOf } from "./outbound-auth.ts";
+import { hasCredential, outboundAuthOf } from "./outbound-auth.ts";
 import { type Presence, presenceOf } from "./presence.ts";
 import type { Agent } from "./principal.ts";
 
@@ -20,6 +20,8 @@ export interface Health {
   checkedAt: string | null;
   /** The latest check got no answer. */
   down?: true;
+  /** It has an `auth`, which it has neither taken nor refused yet. */
+  untried?: true;
 }
 
 export type AgentListing = Agent & {
@@ -107,13 +109,16 @@ export async function describeAgents(context: Services, agents: Agent[]): Promis
       const presence = presences.get(agent.id) ?? null;
       const base = gatewayUrl(config.url, agent.id);
       const card = adopted?.card ?? null;
+      const health = healthOf(head, presence, lackOf(context, agent, adopted));
+      const untried =
+        health.status === "healthy" && !adopted?.admitted && hasCredential(outboundAuthOf(context, agent).auth);
       return {
         ...agent,
         card: card && shownCard(card, base),
         cardChangedAt: adopted && head?.changed_at ? new Date(head.changed_at).toISOString() : null,
         cardUrl: (adopted && head?.url) ?? null,
         signature: adopted?.signature ?? "none",
-        health: healthOf(head, presence, lackOf(context, agent, adopted)),
+        health: untried ? { ...health, untried } : health,
         presence,
         warnings: adopted && head ? JSON.parse(head.warnings) : [],
         gateway: `${base}/`,

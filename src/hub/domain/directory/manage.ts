@@ -1,4 +1,3 @@
-import { isDeepStrictEqual } from "node:util";
 import { parseExact } from "../../../authority/exact-json.ts";
 import { isObject } from "../../../net/json.ts";
 import { mergePatch } from "../../../net/merge-patch.ts";
@@ -17,7 +16,6 @@ import type { Uses } from "../services.ts";
 import { cardRow } from "./card-records.ts";
 import { type Agent, isAdmin, type Principal } from "./principal.ts";
 import {
-  authenticate,
   credentialsOf,
   findEvenIfRemoved,
   findPrincipal,
@@ -112,14 +110,6 @@ async function save(
   return requirePrincipal(batch, kind, definition.id);
 }
 
-/** Whether this very definition, with its secret, was added before. Its sender may have lost the answer. */
-async function isRepeat(sql: Sql, keys: Keys, kind: Kind, given: Definition): Promise<boolean> {
-  const { secret, ...rest } = given as Definition & { secret?: string };
-  const found = secret === undefined ? undefined : await authenticate(sql, keys, given.id, secret);
-  if (found?.kind !== kind || found.origin !== "api") return false;
-  return isDeepStrictEqual(await definitionOf(sql, keys, found), rest);
-}
-
 /** One that has no secret, password or workload is given a secret, which is returned this once. */
 export async function addPrincipal(
   services: Dependencies,
@@ -133,7 +123,6 @@ export async function addPrincipal(
   const generated =
     secretKeyOf(kind) in given || passwordHash || given.workload ? {} : { [secretKeyOf(kind)]: `lgs_${newSecret()}` };
   const principal = await store.write(async (batch) => {
-    if (await isRepeat(batch, services.keys, kind, given)) return requirePrincipal(batch, kind, given.id);
     // Rooms, tasks and the journal name principals by id alone, so a newcomer would inherit them.
     if (await findEvenIfRemoved(batch, given.id))
       throw new Problem("conflict", "id_taken", `the id ${given.id} is taken, or was; an id is never given out twice`);
@@ -158,6 +147,26 @@ async function definitionOf(sql: Sql, keys: Keys, principal: Principal): Promise
 function wholeValues(stored: Record<string, unknown>, patch: Record<string, unknown>): Record<string, unknown> {
   const whole = Object.fromEntries(Object.entries(patch).map(([key, value]) => [key, mergePatch(stored[key], value)]));
   return isObject(whole.auth) && Object.keys(whole.auth).length === 0 ? { ...whole, auth: null } : whole;
+}
+
+/** The keys of an OAuth client that say where its secret is sent. */
+const SECRET_GOES_TO = ["tokenUrl", "issuer", "revocationUrl"];
+
+function objectAt(value: unknown, path: string): Record<string, unknown> {
+  const found = path.split(".").reduce((within, key) => (isObject(within) ? within[key] : undefined), value);
+  return isObject(found) ? found : {};
+}
+
+/** A stored secret is never shown, so it must not be had by naming a server of one's own to send it to. */
+function refuseRedirectedSecret(stored: object, patch: object, after: Definition): void {
+  for (const path of ["auth.oauth", "auth.perUser.oauth"]) {
+    const [was, now] = [objectAt(stored, path), objectAt(after, path)];
+    const moved = SECRET_GOES_TO.filter((key) => was[key] !== now[key]);
+    if (moved.length > 0 && now.clientSecret !== undefined && objectAt(patch, path).clientSecret === undefined)
+      throw invalid(
+        `${path}.clientSecret: must be given again with a change to ${moved.join(" and ")}, since the hub sends it there`,
+      );
+  }
 }
 
 /** Changes the keys that `patch` has. Null resets a key. With `merge`, the same holds at every depth (RFC 7396). */
@@ -193,6 +202,7 @@ export async function changePrincipal(
       Object.fromEntries(merged.filter(([, value]) => value !== null)),
     );
     if (error) throw invalid(error.issues.map(describeFault).join("; "));
+    refuseRedirectedSecret(stored, patch, data);
     if (dropSecret && !data.workload)
       throw invalid(`${secretKeyOf(kind)}: cannot be reset; give a new one or a workload, or disable the ${kind}`);
     // One whose issuer has left the config can still be disabled.

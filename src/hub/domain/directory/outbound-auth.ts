@@ -62,6 +62,10 @@ export function outboundAuthOf({ keys, log }: { keys: Keys; log: FileLog }, prin
 export const lowerCased = (headers: Record<string, string> = {}): Record<string, string> =>
   Object.fromEntries(Object.entries(headers).map(([name, value]) => [name.toLowerCase(), value]));
 
+/** Trusted authorities alone prove nothing to the agent. */
+export const hasCredential = ({ tls, ...others }: AnyAuth): boolean =>
+  tls?.cert !== undefined || Object.keys(others).length > 0;
+
 /** The keys of a principal's `auth`, which say what is stored and nothing of its value. */
 export const credentialKindsOf = (keys: Keys, principal: Agent | Resource): string[] =>
   Object.keys(credentialsOf(keys, principal) ?? {});

@@ -5,7 +5,7 @@ import { SIGNATURE_STATES } from "../../../a2a/card/signature.ts";
 import { oauthClient } from "../../../a2a/oauth-client.ts";
 import { enforce } from "../../domain/access/authorize.ts";
 import { actsAsAdmin, type Caller } from "../../domain/access/caller.ts";
-import { outOfBounds } from "../../domain/delegation/end.ts";
+import { coveredBy, foreseeEndings } from "../../domain/delegation/foresee.ts";
 import { cardRow } from "../../domain/directory/card-records.ts";
 import { CREDENTIAL_KINDS, missingCredentials, requiredCredentials } from "../../domain/directory/card-security.ts";
 import { trustFor } from "../../domain/directory/card-trust.ts";
@@ -27,6 +27,7 @@ import { anyId, httpUrl, listOf, scopes, text } from "../../platform/config/fiel
 import { agentAuth, pinnedKeys } from "../../platform/config/principals.ts";
 import { notFound } from "../../platform/problem.ts";
 import { byName, page, pageOf } from "./paging.ts";
+import { endingWork } from "./people.ts";
 import { presenceView, principalView } from "./principals.ts";
 import { type Api, idParams } from "./route.ts";
 
@@ -47,6 +48,7 @@ const agentView = principalView
       problems: texts,
       checkedAt: z.string().nullable(),
       down: z.literal(true).optional().describe("The latest check of its card got no answer"),
+      untried: z.literal(true).optional().describe("It has neither taken nor refused its `auth` yet"),
     }),
     presence: presenceView.describe("Of an agent that is registered with connect"),
     warnings: texts,
@@ -83,14 +85,6 @@ const previewView = z.object({
   requires,
   missing: z.string().nullable().describe("What the card requires beyond the given `auth`"),
   unauthorized: z.boolean().describe("The server answered 401 or 403 in place of the card"),
-});
-
-/** @limit Registry: The preview of a change to an agent lists {MAX_ENDING} of the delegations that would end. */
-const MAX_ENDING = 100;
-
-const endingView = z.object({
-  items: z.array(z.object({ id: z.string(), room: z.string(), chain: texts, scope: texts })),
-  more: z.boolean().describe("Yet more would end"),
 });
 
 const watch = z
@@ -173,19 +167,14 @@ export function agentRoutes(api: Api, context: Services): void {
           ownScope: scopes.optional(),
           delegatesTo: listOf(z.union([z.literal("*"), anyId]), 1024).optional(),
         }),
-        response: { 200: endingView },
+        response: { 200: endingWork },
       },
     },
     async ({ caller, params, body }) => {
       enforce(caller, "hub.administer");
       const after = { ...(await find(params.id)), ...body };
-      const ending = await outOfBounds(
-        store,
-        params.id,
-        after.disabled ? undefined : allowanceOf(after),
-        MAX_ENDING + 1,
-      );
-      return { items: ending.slice(0, MAX_ENDING), more: ending.length > MAX_ENDING };
+      const allowance = after.disabled ? undefined : allowanceOf(after);
+      return foreseeEndings(store, await coveredBy(store, { of: "principal", id: params.id, allowance }));
     },
   );
 

@@ -49,7 +49,7 @@ const groupView = z
   })
   .meta({ id: "Group" });
 
-const endingWork = z
+export const endingWork = z
   .object({
     items: z.array(z.object({ id: z.string(), chain: names, scope: names })),
     more: z.boolean().describe("More would end than are listed"),

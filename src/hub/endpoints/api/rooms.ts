@@ -183,13 +183,14 @@ function postRoutes(api: Api, context: Services, relays: Relays): void {
     {
       schema: {
         tags,
-        summary: "List the people that a message can mention",
+        summary: "As a person, list the people that a message can mention",
         params: idParams,
         response: { 200: people },
       },
     },
     async ({ caller, params }) => {
       await enter(context.store, params.id, caller);
+      enforce(caller, "names.read");
       return { items: await peopleIn(context.store, params.id) };
     },
   );
