@@ -112,7 +112,7 @@ inChromium("administering agents and resources in the console", () => {
     await field(page, "Client secret").fill(CLIENT_SECRET);
     await page.route("**/v1/agents", (route) => route.fetch().then(() => route.abort()), { times: 1 });
     await register(page, "oauthed");
-    await page.getByText("The hub cannot be reached").waitFor();
+    await page.getByText("did not answer").waitFor();
     await press(page, "Register");
     await badge(page.getByRole("dialog"), "healthy");
     await page.getByRole("link", { name: "Done" }).click();
@@ -189,7 +189,7 @@ inChromium("administering agents and resources in the console", () => {
     });
     await hub.api(user, "POST", "tasks", { agent: "edited", text: "Scan" });
     await expect
-      .poll(() => agent.requests[0]?.headers)
+      .poll(() => agent.requests.findLast(({ headers }) => headers["legate-token"])?.headers)
       .toMatchObject({ "x-own": KEY, "x-tenant": auth.headers["X-Tenant"] });
   });
 
@@ -228,7 +228,7 @@ inChromium("administering agents and resources in the console", () => {
     await page.getByText("No running work will end").waitFor();
     await page.route("**/v1/agents/laptop", (route) => route.fetch().then(() => route.abort()), { times: 1 });
     await press(page, "Remove laptop");
-    await page.getByText("The hub cannot be reached").waitFor();
+    await page.getByText("did not answer").waitFor();
     await press(page, "Remove laptop");
     await page.getByRole("link", { name: "specialist" }).click();
     await page.getByText("The hub's config file defines specialist").waitFor();

@@ -60,8 +60,8 @@ describe("the API for people", () => {
   });
 
   test("keeps the names of a room's people from an agent in it", async () => {
-    const { body } = await hub.delegate(await hub.login("user"), "intern");
-    const held = (await hub.exchange(body.access_token, { client: "intern" })).body.access_token;
+    const { body } = await hub.delegate(await hub.login("user"), "orchestrator");
+    const held = (await hub.exchange(body.access_token, { client: "orchestrator" })).body.access_token;
     const { room } = await admin("GET", `delegations/${body.delegation_id}`);
     expect((await hub.api(held, "GET", `rooms/${room}/entries`)).status).toBe(200);
     expect((await hub.api(held, "GET", `rooms/${room}/people`)).status).toBe(403);
@@ -190,7 +190,7 @@ inChromium("running the hub's people", () => {
     await page.getByLabel("User name").fill("mary");
     await loseAnswer(page, "POST", "**/api/v1/users");
     await press(page, "Add");
-    await page.getByRole("alert").getByText("cannot be reached").waitFor();
+    await page.getByRole("alert").getByText("did not answer").waitFor();
     await press(page, "Add");
     const password = await shown(page, "Password");
     await press(page, "Done");
@@ -224,7 +224,7 @@ inChromium("running the hub's people", () => {
     await page.getByLabel("User name").fill("pat");
     await page.route("**/api/v1/users", (route) => route.abort(), { times: 1 });
     await press(page, "Add");
-    await page.getByRole("alert").getByText("cannot be reached").waitFor();
+    await page.getByRole("alert").getByText("did not answer").waitFor();
     await addUser("pat", { name: "The other Pat" });
     await press(page, "Add");
     await page.getByRole("alert").getByText("pat is taken").waitFor();
@@ -266,7 +266,7 @@ inChromium("running the hub's people", () => {
     await press(page, "Remove");
     await loseAnswer(page, "DELETE", "**/api/v1/users/noor");
     await press(page, "Remove for good");
-    await page.getByRole("alert").getByText("cannot be reached").waitFor();
+    await page.getByRole("alert").getByText("did not answer").waitFor();
     await press(page, "Remove for good");
     await press(page, "Groups and approvers");
     const mentors = page.getByRole("region", { name: "The group mentors" });
@@ -342,7 +342,7 @@ inChromium("running the hub's people", () => {
     await page.getByText("2 delegations will end").waitFor();
     await loseAnswer(page, "DELETE", "**/participants/jo");
     await press(page, "Remove");
-    await page.getByRole("alert").getByText("cannot be reached").waitFor();
+    await page.getByRole("alert").getByText("did not answer").waitFor();
     await press(page, "Remove");
     await press(page, "Leave");
     expect(await statusOf(work)).toBe("revoked");
