@@ -436,24 +436,11 @@ inChromium("administering agents and resources in the console", () => {
     }
   });
 
-  test("a wrong credential shows before the first task, and one that cannot be tried says so", async () => {
+  test("an agent whose credential has not been tried says so until its first task", async () => {
     const health = async (id) => (await admin("POST", `agents/${id}/refresh`, {})).body.health;
     const agent = await demanding(KEY_SCHEME, (request) => isCard(request) || hasKey(request));
-    await admin("POST", "agents", { id: "mistyped", url: agent.url, auth: { apiKey: `${KEY}x` } });
-    expect(await health("mistyped")).toMatchObject({
-      status: "degraded",
-      problems: [expect.stringMatching(/refused/)],
-    });
-    await admin("PATCH", "agents/mistyped", { auth: { apiKey: KEY } });
-    expect(await health("mistyped")).toEqual({ status: "healthy", problems: [], checkedAt: expect.any(String) });
-    expect(agent.messages).toEqual([]);
-
-    const oauth = { tokenUrl: `${(await authorizationServer()).issuer}/token`, clientId: "hub", clientSecret: "wrong" };
-    const guarded = await demanding({ apiKeySecurityScheme: { location: "header", name: "Legate-Token" } }, () => true);
-    await admin("POST", "agents", { id: "untried", url: guarded.url, scope: ["*"], auth: { oauth } });
-    expect((await health("untried")).problems).toEqual([expect.stringMatching(/got no token/)]);
-    await admin("PATCH", "agents/untried", { auth: { oauth: { ...oauth, clientSecret: CLIENT_SECRET } } });
-    expect([await health("untried"), guarded.requests]).toMatchObject([{ status: "healthy", untried: true }, []]);
+    await admin("POST", "agents", { id: "untried", url: agent.url, scope: ["*"], auth: { apiKey: KEY } });
+    expect([await health("untried"), agent.requests]).toMatchObject([{ status: "healthy", untried: true }, []]);
     const page = await open("/registry/untried");
     await page.getByText("Its credential has not been tried yet").waitFor();
     await runTask(page);

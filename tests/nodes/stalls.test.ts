@@ -22,8 +22,6 @@ describe.skipIf(!inject("postgres")).concurrent("stalls [postgres]", () => {
     let sleeper;
     // The hub fetches this token between storing `sending` and calling the agent.
     const tokenUrl = await serve((_, response) => {
-      // The check of the card asks first, and must leave no token behind.
-      if (!sleeper) return response.writeHead(503).end();
       sleeper.child.kill("SIGSTOP");
       response.setHeader("content-type", "application/json");
       response.end(JSON.stringify({ access_token: "x", token_type: "Bearer", expires_in: 3_600 }));
@@ -32,9 +30,6 @@ describe.skipIf(!inject("postgres")).concurrent("stalls [postgres]", () => {
     const auth = { oauth: { tokenUrl, clientId: "hub", clientSecret: "secret" } };
     const nodes = await cluster({ agents: [{ id: "agent", url: mock.url, scope: ["security-scan:*"], auth }] });
     const awake = await nodes.node();
-    await expect
-      .poll(async () => (await awake.apiAs("user", "GET", "agents/agent")).body.health.status)
-      .toBe("degraded");
     sleeper = await nodes.process(await awake.login("user"));
     const job = mock.job(completes);
     const sent = sleeper.to("agent").send(job.message());

@@ -104,17 +104,9 @@ export async function followSettings(
 
 export const CREDENTIALS_REFUSED = "the latest delivery failed: the agent refused the hub's credentials";
 
-/** What trying the credentials before any delivery has found. */
-export const CHECK_FAILED = {
-  refused: "the agent refused the hub's credentials when the hub tried them",
-  noToken:
-    "the hub got no token from the agent's authorization server; check the OAuth client's address, id and secret",
-};
-
 /** What an agent made of the hub's credentials says nothing of new ones. */
 export async function followCredentials(batch: Batch, id: string): Promise<void> {
-  const undelivered = (await cardRow(batch, id))?.undelivered ?? "";
-  const refused = [CREDENTIALS_REFUSED, ...Object.values(CHECK_FAILED)].includes(undelivered);
+  const refused = (await cardRow(batch, id))?.undelivered === CREDENTIALS_REFUSED;
   await updateCard(batch, id, { admitted: null, ...(refused && { undelivered: null }) });
 }
 

@@ -23,7 +23,6 @@ import {
   withoutPlainEndpoints,
   withPinnedEndpoint,
 } from "./card-trust.ts";
-import { checkCredentials } from "./credential-check.ts";
 import { cardCredentials, outboundAuthOf } from "./outbound-auth.ts";
 import { holderElsewhere } from "./presence.ts";
 import type { Agent } from "./principal.ts";
@@ -259,5 +258,4 @@ export async function refreshCard(context: Services, agent: Agent, options: Refr
     const data = { signature: fetched.checked.signature };
     await append(batch, { type: "card.refused", actor: options.actor, target: agent.id, data, content: { fault } });
   });
-  if (faultOf(row) === undefined) await checkCredentials(context, agent);
 }

@@ -3,7 +3,7 @@ import type { AgentCard, AgentInterface } from "../../../a2a/card/model.ts";
 import { normalCard } from "../../../a2a/card/read.ts";
 import { A2AError, type Reason } from "../../../a2a/errors.ts";
 import { gatewayUrl } from "../../../a2a/extension.ts";
-import { type CallOptions, callAgent } from "../../../a2a/remote.ts";
+import { type CallOptions, callAgent, canCall } from "../../../a2a/remote.ts";
 import { Prover } from "../../../authority/dpop.ts";
 import { homeOf } from "../../../authority/ids.ts";
 import { NetworkError } from "../../../net/network-error.ts";
@@ -17,8 +17,7 @@ import type { Delegation } from "../delegation/delegations.ts";
 import type { Adopted } from "../directory/card-records.ts";
 import { declaredKeyOf, missingCredentials } from "../directory/card-security.ts";
 import { cardOf } from "../directory/cards.ts";
-import { endpointOf } from "../directory/endpoint.ts";
-import { hasCredential, lowerCased, outboundAuthOf, present } from "../directory/outbound-auth.ts";
+import { lowerCased, outboundAuthOf, present } from "../directory/outbound-auth.ts";
 import type { Agent } from "../directory/principal.ts";
 import { guestTokens } from "../federation/guest-tokens.ts";
 import type { Services, Uses } from "../services.ts";
@@ -28,7 +27,7 @@ export interface Upstream {
   agent: Agent;
   card: AgentCard;
   endpoint: AgentInterface;
-  /** Whether its health listed a problem or a doubt that an answer from the agent clears, when this was read. */
+  /** Whether its health listed a problem that an answer from the agent clears, when this was read. */
   failing: boolean;
   /**
    * The headers and the connection for a call under a delegation, with the token minted for the agent. A connected
@@ -49,6 +48,23 @@ function proverOf(key: KeyObject): Prover {
   const prover = provers.get(key) ?? new Prover(key);
   provers.set(key, prover);
   return prover;
+}
+
+function endpointOf({ id, pin, binding }: Agent, card: AgentCard): AgentInterface {
+  const offered = card.supportedInterfaces.filter(
+    ({ protocolBinding }) =>
+      protocolBinding === (pin?.binding ?? protocolBinding) && !(binding && protocolBinding === "GRPC"),
+  );
+  const first = offered.find(({ protocolVersion }) => protocolVersion === (pin?.version ?? "1.0"));
+  const endpoint = [...(first ? [first] : []), ...offered]
+    .map((found) => ({ ...found, protocolVersion: pin?.version ?? found.protocolVersion }))
+    .find(canCall);
+  if (!endpoint)
+    throw new A2AError(
+      "UNAVAILABLE",
+      `the card of ${id} has no interface that the hub can call${pin ? " as it is pinned" : ""}`,
+    );
+  return endpoint;
 }
 
 function peerUpstream(
@@ -82,9 +98,7 @@ export async function upstreamOf(context: Services, agent: Agent): Promise<Upstr
     card,
     endpoint,
     failing:
-      failing ||
-      (!admitted &&
-        (hasCredential(auth) || missingCredentials(card, { auth, fixedHeaders: agent.fixedHeaders }) !== undefined)),
+      failing || (!admitted && missingCredentials(card, { auth, fixedHeaders: agent.fixedHeaders }) !== undefined),
     async options(delegation, replica, contextId) {
       const { kid, privateKey } = context.keys.signer;
       const token = await mintRelayed(context, delegation, agent.binding && kid);
