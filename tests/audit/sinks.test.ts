@@ -194,7 +194,7 @@ test.concurrent("after 413 batches shrink, and only an entry that cannot fit is 
   const siem = await receiver("siem", { content: true });
   siem.refuse = (body) => (body.length > 3_000 ? 413 : undefined);
   const hub = await hubWith([siem.sink]);
-  await write(hub, "s".repeat(1_500), "L".repeat(5_000), "t".repeat(1_500));
+  await write(hub, "one ".repeat(375), "long ".repeat(1_000), "two ".repeat(375));
   await siem.has(hub);
   const notes = siem.entries().filter(({ type }) => type === "note.posted");
   expect(notes.map(({ content, shortened }) => content?.text.length ?? shortened)).toEqual([1_500, true, 1_500]);

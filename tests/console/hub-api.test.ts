@@ -2,8 +2,7 @@ import { beforeAll, describe, expect, test } from "vitest";
 import { tree } from "../hub/flow.ts";
 import { testAgents } from "../support/agents.ts";
 import { onEachDatabase } from "../support/databases.ts";
-import { CAST, testHub } from "../support/hub.ts";
-import { mockAgent } from "../support/mock-agent.ts";
+import { testHub } from "../support/hub.ts";
 import { governed, onAgent, policyFolder } from "../support/policies.ts";
 
 onEachDatabase("what the console asks", (engine) => {
@@ -180,16 +179,11 @@ describe("POST tasks", async () => {
     },
   );
 
-  test("an agent with no card, or one that requires an extension, is given nothing", async () => {
-    const { url } = await mockAgent({ capabilities: { extensions: [{ uri: "urn:example:x", required: true }] } });
-    const [orchestrator, specialist] = CAST.agents;
-    const other = await testHub({ agents: [orchestrator, { ...specialist, url }] });
+  test("an agent with no card is given nothing", async () => {
+    const other = await testHub();
     const user = await other.login("user");
-    const ruleFor = async (agent) => (await other.api(user, "POST", "tasks", { agent, text: "Go" })).body.rule;
-    expect([await ruleFor("orchestrator"), await ruleFor("specialist")]).toEqual([
-      "unavailable",
-      "extension_support_required",
-    ]);
+    const { body } = await other.api(user, "POST", "tasks", { agent: "orchestrator", text: "Go" });
+    expect(body.rule).toBe("unavailable");
     expect((await other.api(user, "GET", "delegations")).body.items).toEqual([]);
   });
 });

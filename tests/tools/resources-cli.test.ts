@@ -14,7 +14,7 @@ import { mockApi, toolHub } from "./support.ts";
 const SHOP = resolve("tests/tools/shop.openapi.yaml");
 const [hub, api, folder] = [await toolHub([]), await mockApi(), tempFolder()];
 const resources = (...args) =>
-  legate(["resources", ...args], { env: { ...signedIn(hub.as("lead")), TOKEN: "t".repeat(20) } });
+  legate(["resources", ...args], { env: { ...signedIn(hub.as("lead")), TOKEN: "resources-cli-bearer-token" } });
 
 function saved(name, content) {
   writeFileSync(join(folder, name), content);
@@ -57,7 +57,9 @@ test("an OpenAPI document is drafted, registered only when asked, served, disabl
   expect(await status("GET", "/orders/8")).toBe(403);
   expect(await status("GET", "/orders/7?limit=51")).toBe(400);
   expect(await status("PUT", "/orders/7", { state: "open" })).toBe(400);
-  expect(api.requests.map(({ headers }) => headers.authorization)).toEqual(Array(2).fill(`Bearer ${"t".repeat(20)}`));
+  expect(api.requests.map(({ headers }) => headers.authorization)).toEqual(
+    Array(2).fill("Bearer resources-cli-bearer-token"),
+  );
 
   expect((await resources("show", "shop")).stdout).toMatch(/getOrder +GET \/orders\/\{id\} +shop:read:orders:\{id\}/);
   expect(JSON.parse((await resources("disable", "shop", "--json")).stdout).disabled).toBe(true);

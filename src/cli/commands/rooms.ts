@@ -63,7 +63,7 @@ async function list(words: string[], options: Options & { label?: string; limit:
     room.state,
     fromNow(room.createdAt),
     shorten(room.label ?? "", 30),
-    shorten(room.title, isSearch ? 30 : 60),
+    shorten(room.title, 60),
     ...(isSearch ? [shorten(foundIn(room), 160)] : []),
   ]);
   if (options.json) printJson(items);

@@ -9,6 +9,7 @@ import { type Lent, Primary, poolOf, type Session } from "./postgres-primary.ts"
 import { checkStorable, findTogether, storeTogether } from "./sets.ts";
 
 const NAMED_STATEMENTS = 500;
+const IN_FAILED_TRANSACTION = "25P02";
 /**
  * @limit Database and nodes: A PostgreSQL statement may take {TIMEOUT_MS}. A node waits as long for another's upgrade
  * or for a restore, and then its start fails.
@@ -43,14 +44,20 @@ export function openPostgres(url: string): Driver {
     return statementFor(sql);
   }
 
-  const executeOn =
-    ({ client, isPooled }: Session): Execute =>
-    (sql, parameters) => {
+  function executeOn({ client, isPooled }: Session): Execute {
+    let cause: unknown;
+    // The statements behind one that has failed say only that the transaction is aborted.
+    function failWithCause(error: { code?: string }): never {
+      if (error.code !== IN_FAILED_TRANSACTION) cause = error;
+      return fail(cause ?? error);
+    }
+    return (sql, parameters) => {
       // Behind a pooler, a named statement may be missing from the next server connection, or already be there.
       const { name, text } = statementFor(sql);
       const statement = { name: isPooled ? undefined : name, text, values: [...parameters] };
-      return client.query(statement).then((result) => result.rows, fail);
+      return client.query(statement).then((result) => result.rows, failWithCause);
     };
+  }
 
   const read: Execute = async (sql, parameters) => {
     const lent = (await readers.connect().catch(fail)) as Lent;
