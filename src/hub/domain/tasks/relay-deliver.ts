@@ -196,7 +196,7 @@ async function attempt(relay: RelaySession, outgoing: Outgoing): Promise<Failure
     // A follow-up's stream may open with the task as it was before the message.
     const state = event.task?.id === intake.remoteId ? event.task.status.state : undefined;
     relay.pinTo(connection?.replica);
-    if (connection?.upstream.failing) relay.noteHealth(null);
+    if (connection?.upstream.unproven) relay.noteHealth(null);
     intake.delivered(event, answer);
     answered = true;
     // The message is never sent again, and its stream may stay open for long.

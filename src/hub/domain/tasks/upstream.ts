@@ -17,7 +17,7 @@ import type { Delegation } from "../delegation/delegations.ts";
 import type { Adopted } from "../directory/card-records.ts";
 import { declaredKeyOf, missingCredentials } from "../directory/card-security.ts";
 import { cardOf } from "../directory/cards.ts";
-import { lowerCased, outboundAuthOf, present } from "../directory/outbound-auth.ts";
+import { hasCredential, lowerCased, outboundAuthOf, present } from "../directory/outbound-auth.ts";
 import type { Agent } from "../directory/principal.ts";
 import { guestTokens } from "../federation/guest-tokens.ts";
 import type { Services, Uses } from "../services.ts";
@@ -27,8 +27,8 @@ export interface Upstream {
   agent: Agent;
   card: AgentCard;
   endpoint: AgentInterface;
-  /** Whether its health listed a problem that an answer from the agent clears, when this was read. */
-  failing: boolean;
+  /** A delivery that goes well would change the agent's health: the latest had failed, or its credentials were untried. */
+  unproven: boolean;
   /**
    * The headers and the connection for a call under a delegation, with the token minted for the agent. A connected
    * agent's call goes to `replica`, or else to any. `contextId` is the agent's name for the task's context.
@@ -76,7 +76,7 @@ function peerUpstream(
   const url = `${gatewayUrl(issuer, homeOf(agent.id).name)}/`;
   return {
     agent,
-    failing,
+    unproven: failing,
     card: { ...card, capabilities: { ...card.capabilities, streaming: true, extendedAgentCard: false } },
     endpoint: { url, protocolBinding: "JSONRPC", protocolVersion: "1.0" },
     ...guestTokens(context, issuer),
@@ -97,8 +97,9 @@ export async function upstreamOf(context: Services, agent: Agent): Promise<Upstr
     agent,
     card,
     endpoint,
-    failing:
-      failing || (!admitted && missingCredentials(card, { auth, fixedHeaders: agent.fixedHeaders }) !== undefined),
+    unproven:
+      failing ||
+      (!admitted && (hasCredential(auth) || !!missingCredentials(card, { auth, fixedHeaders: agent.fixedHeaders }))),
     async options(delegation, replica, contextId) {
       const { kid, privateKey } = context.keys.signer;
       const token = await mintRelayed(context, delegation, agent.binding && kid);
