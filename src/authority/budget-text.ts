@@ -69,12 +69,16 @@ export interface Priced {
   operations?: Record<string, { charge?: unknown }>;
 }
 
-/** A sentence for each unit that the hub neither counts nor charges, since a mistyped unit limits nothing. */
-export function unitWarnings(budget: Budget, resources: Priced[]): string[] {
+export function enforcedUnits(resources: Priced[]): Set<string> {
   const charged = resources.flatMap(({ operations = {} }) =>
     Object.values(operations).flatMap(({ charge }) => Object.keys(charge ?? {})),
   );
-  const known = new Set([...COUNTED_UNITS, ...charged]);
+  return new Set([...COUNTED_UNITS, ...charged]);
+}
+
+/** A sentence for each unit that the hub neither counts nor charges, since a mistyped unit limits nothing. */
+export function unitWarnings(budget: Budget, resources: Priced[]): string[] {
+  const known = enforcedUnits(resources);
   return Object.keys(budget)
     .filter((unit) => !known.has(unit))
     .map(

@@ -122,7 +122,8 @@ function normalPath(name: string, value: unknown, absolute: boolean): string {
 function itemsOf(input: Arguments, name: string): unknown[] {
   const value = Object.hasOwn(input, name) ? input[name] : undefined;
   const items = Array.isArray(value) ? value : [value];
-  if (value === undefined || value === null || items.length === 0) throw new Unfit(`${name} is required`);
+  if (value === undefined || value === null || items.length === 0)
+    throw new Unfit(`${name} is required, since the operation's settings name it`);
   if (items.length > CALL_SCOPE_LIMITS.count) throw tooMany();
   return items;
 }

@@ -1,4 +1,5 @@
 import { type Command, InvalidArgumentError, Option } from "commander";
+import { writeExact } from "../authority/exact-json.ts";
 import type { HubLink } from "../sdk/hub-link.ts";
 import { UsageError } from "./failure.ts";
 import { notEmpty, readJsonFile } from "./input.ts";
@@ -76,16 +77,25 @@ export function withSettings(command: Command, lists: List[]): Command {
   }
   return command.option(
     "--settings <file>",
-    "a JSON file with any other config keys, such as those that hold secrets",
+    'a JSON file with any other config keys, such as {"auth": {"bearer": "…"}} for an agent',
     notEmpty,
   );
+}
+
+/** Taken as it stands, a reference to a variable would become the secret. */
+function readSettings(file: string): object {
+  const settings = readJsonFile(file);
+  const [reference] = /\$\{[A-Za-z_][^}"]*\}/.exec(writeExact(settings)) ?? [];
+  if (reference)
+    throw new Error(`${file} holds ${reference}, which only the config file expands; write the value itself`);
+  return settings;
 }
 
 /** The keys that the options set. Secrets come only from a file: other users can read a command line. */
 export function definitionOf(options: Settings, more: object = {}): object {
   const lists = (Object.keys(LISTS) as List[]).map((key) => [key, options[key] === false ? [] : options[key]]);
   const given = [...lists, ...Object.entries(more)].filter(([, value]) => value !== undefined);
-  return { ...(options.settings && readJsonFile(options.settings)), ...Object.fromEntries(given) };
+  return { ...(options.settings && readSettings(options.settings)), ...Object.fromEntries(given) };
 }
 
 /** Prints a principal that has just been changed. */

@@ -1,7 +1,8 @@
+import { diffChars } from "diff";
 import { NOT_RUN_KEY, SKILL_KEY, scopeFor, TO_KEY } from "../a2a/extension.ts";
 import { isTerminal, type Part, type SendResult, stateName, textOf } from "../a2a/model.ts";
 import type { Budget } from "../authority/budget.ts";
-import { budgetText, type Priced, unitWarnings } from "../authority/budget-text.ts";
+import { budgetText, enforcedUnits, type Priced, unitWarnings } from "../authority/budget-text.ts";
 import { writeExact } from "../authority/exact-json.ts";
 import { type ConverseOptions, converse } from "../sdk/client/converse.ts";
 import { delegator } from "../sdk/client/delegator.ts";
@@ -10,6 +11,7 @@ import { wordingOf } from "../sdk/client/work.ts";
 import type { Credentials } from "../sdk/credentials.ts";
 import { HubLink, type Page } from "../sdk/hub-link.ts";
 import { answerCommand, noteSchema, Prompts } from "./answers.ts";
+import { UsageError } from "./failure.ts";
 import { note, print, printJson } from "./output.ts";
 import { interruption, untilHangUp } from "./signals.ts";
 import { WorkWatch } from "./watch-work.ts";
@@ -43,9 +45,19 @@ interface Request {
   context?: string;
 }
 
-async function warnOfUnits(link: HubLink, budget: Budget): Promise<void> {
+/** A warning comes too late for a slip of the hand, which would leave the unit that was meant with no limit. */
+async function checkUnits(link: HubLink, budget: Budget): Promise<void> {
   const resources: Priced[] = [];
   for await (const resource of link.list<Priced>("resources", { limit: "500" })) resources.push(resource);
+  const enforced = enforcedUnits(resources);
+  const unlimited = [...enforced].filter((unit) => !Object.hasOwn(budget, unit));
+  for (const typed of Object.keys(budget).filter((unit) => !enforced.has(unit))) {
+    const meant = unlimited.find((unit) => diffChars(typed, unit, { maxEditLength: 2 }));
+    if (meant)
+      throw new UsageError(
+        `no operation charges ${typed}; did you mean ${meant}? To keep ${typed}, limit ${meant} too`,
+      );
+  }
   for (const warning of unitWarnings(budget, resources)) note(`warning: ${warning}`);
 }
 
@@ -131,7 +143,7 @@ export async function runTask(credentials: Credentials, request: Request, json: 
   const skill = request.skill ?? (skills.length === 1 ? skills[0]?.id : undefined);
   const scope = request.scope ?? (skill && scopeFor(agent.card, skill, { text, ...input }));
   const intent = wordingOf(skill ?? agent.id, text || (input ?? {}));
-  if (budget) await warnOfUnits(link, budget);
+  if (budget) await checkUnits(link, budget);
 
   const [work, signal] = [{ skill, input, text }, interruption()];
   const handoff = await untilHangUp(signal, (signal) =>

@@ -163,6 +163,13 @@ test("the API and the MCP tool take a budget, and their refusals have the figure
   expect((await hub.api(held, "POST", "tasks", work)).body).toMatchObject(refusal);
 });
 
+test.each(["uds=50", "us=50", "call=5"])("legate send refuses the slip %s, and starts nothing", async (budget) => {
+  const { target, runs } = job({ specialist: payTwice });
+  const args = ["send", "specialist", "--data", JSON.stringify({ target }), "--budget", budget];
+  const { code, stderr } = await legate(args, { env: signedIn(hub.as("user")) });
+  expect([code, stderr, runs]).toEqual([2, expect.stringMatching(/did you mean (usd|calls)\?/), []]);
+});
+
 test("legate send takes a budget and warns of an unknown unit, and legate delegations shows what was spent", async () => {
   const data = JSON.stringify({ target: job({ specialist: payTwice }).target });
   const sent = await cli(

@@ -225,3 +225,13 @@ test("a stdio server is drafted, registered and connected; a changed tool is sho
   );
   expect((await resources("show", "probe")).stdout).toMatch(/connected, 1 replica.*whoami +pinned/s);
 }, 180_000);
+
+test("a settings file that names a variable is refused", async () => {
+  const file = join(tempFolder(), "settings.json");
+  writeFileSync(file, `{"auth": {"bearer": "\${TOKEN}"}}`);
+  const { code, stderr } = await legate(["resources", "add", "named", "--settings", file], {
+    env: signedIn(hub.as("lead")),
+  });
+  expect([code, stderr]).toEqual([1, expect.stringContaining("only the config file expands")]);
+  expect((await hub.apiAs("lead", "GET", "resources/named")).status).toBe(404);
+});

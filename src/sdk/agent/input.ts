@@ -59,7 +59,7 @@ export function askUntilValid(
   if (asksNothing && isObject(properties) && !Object.keys(fields).some(isUnknown))
     reject(`${misfit}. An answer cannot change the fields that were sent, so start a new task`);
   const text = [
-    misfit,
+    misfit.replace(/\.?$/, "."),
     ...listed(
       "These fields keep the values that were sent",
       Object.keys(

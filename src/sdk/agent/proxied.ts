@@ -29,6 +29,9 @@ const isPending = (error: unknown): error is LegateError =>
   error instanceof LegateError &&
   (error.code === "approval_pending" || (error.code === "account_not_connected" && error.retryAfter !== undefined));
 
+/** The hub's advice to the caller, which the people who read the task's status are not to follow. */
+const ASK_AGAIN = / Make the same call again.*/;
+
 const neverSent = (error: unknown): boolean =>
   error instanceof LegateError && error.cause instanceof NetworkError && !error.cause.maybeSent;
 
@@ -40,7 +43,7 @@ export async function untilRun<T>(call: () => Promise<T>, signal: AbortSignal, o
       try {
         return await call();
       } catch (error) {
-        if (isPending(error)) over ??= onWaiting(error.message);
+        if (isPending(error)) over ??= onWaiting(error.message.replace(ASK_AGAIN, ""));
         else if (!over || !neverSent(error)) throw error;
       }
       await sleep(backoffMs(HUB_BACKOFF, attempts), undefined, { signal }).catch(() => signal.throwIfAborted());

@@ -1,3 +1,4 @@
+import { cutText } from "../../../authority/cut-text.ts";
 import { ANY_ID_PATTERN, peersIn } from "../../../authority/ids.ts";
 import { excess, intersect, scopesFault } from "../../../authority/scope.ts";
 import { lacking, type Needs } from "../../../authority/scope-template.ts";
@@ -79,7 +80,10 @@ export function unknownResource(id: string): Denial {
 
 function mayNotDelegate(from: Principal, to: Agent): Denial | undefined {
   if (mayDelegateTo(from, to.id)) return undefined;
-  return deny("may_not_delegate", `${from.id} may not delegate to ${to.id}: it is not in its delegatesTo`);
+  return deny(
+    "may_not_delegate",
+    `${from.id} may not delegate to ${to.id}: add ${to.id} to the delegatesTo of ${from.id}`,
+  );
 }
 
 function loops(chain: string[], to: Agent): Denial | undefined {
@@ -103,6 +107,8 @@ function tooDeep(depth: number, limit: number): Denial | undefined {
   if (depth <= limit) return undefined;
   return deny("too_deep", `too deep: the chain would have ${depth} agents, and the depth limit is ${limit}`);
 }
+
+const listed = (scope: string[]): string => cutText(scope.join(" "), 500) || "no scope";
 
 /** Too much is refused, never trimmed. */
 export function tooWide(wanted: string[], bound: string[], whose: string, advice?: string): Denial | undefined {
@@ -133,7 +139,7 @@ export function narrow(
 ): string[] | Denial {
   if (wanted) {
     return (
-      tooWide(wanted, effectiveScope, `what ${from} holds`, `ask for less, or give ${from} that scope first`) ??
+      tooWide(wanted, effectiveScope, `what ${from} holds`, `it was given only ${listed(effectiveScope)}`) ??
       tooWide(
         wanted,
         to.scope,
@@ -145,7 +151,10 @@ export function narrow(
   }
   const common = intersect(effectiveScope, to.scope);
   if (common.length === 0)
-    return deny("no_common_scope", `what ${from} holds and the ceiling of ${to.id} have no scope in common`);
+    return deny(
+      "no_common_scope",
+      `${from} and ${to.id} have no scope in common: ${from} holds ${listed(effectiveScope)}, and ${to.id} takes at most ${listed(to.scope)}`,
+    );
   const fault = scopesFault(common);
   return fault
     ? deny("scope_too_wide", `name a scope: what ${from} and ${to.id} have in common is too much (${fault})`)
