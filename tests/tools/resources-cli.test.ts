@@ -229,9 +229,9 @@ test("a stdio server is drafted, registered and connected; a changed tool is sho
 test("a settings file that names a variable is refused", async () => {
   const file = join(tempFolder(), "settings.json");
   writeFileSync(file, `{"auth": {"bearer": "\${TOKEN}"}}`);
-  const { code, stderr } = await legate(["resources", "add", "named", "--settings", file], {
+  const { code, stderr } = await legate(["agents", "add", "named", "--connect", "--settings", file], {
     env: signedIn(hub.as("lead")),
   });
   expect([code, stderr]).toEqual([1, expect.stringContaining("only the config file expands")]);
-  expect((await hub.apiAs("lead", "GET", "resources/named")).status).toBe(404);
+  expect((await hub.apiAs("lead", "GET", "agents/named")).status).toBe(404);
 });
