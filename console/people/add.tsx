@@ -40,7 +40,7 @@ export function AddPerson({ onClose }: { onClose(): void }): ReactNode {
     );
   return (
     <Modal title="Add a person" onClose={onClose}>
-      <form className="stack" onSubmit={submitting((fields) => adding.mutate(fields))}>
+      <form className="stack long-form" onSubmit={submitting((fields) => adding.mutate(fields))}>
         <Field
           label="User name"
           hint="It can hold letters, digits and . _ @ + -, and can never be changed. People who sign in through an identity provider need not be added."
@@ -57,8 +57,8 @@ export function AddPerson({ onClose }: { onClose(): void }): ReactNode {
             onChoose={setMethod}
           />
         </div>
-        <Refusal error={adding.error} />
         <div className="row end">
+          <Refusal error={adding.error} />
           <button type="submit" className="button primary" disabled={adding.isPending}>
             Add
           </button>

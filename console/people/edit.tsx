@@ -51,7 +51,7 @@ export function EditPerson({ person, onClose }: { person: Person; onClose(): voi
   return (
     <Modal title={`Change ${person.id}`} onClose={onClose}>
       <div hidden={changes !== undefined}>
-        <form className="stack" onSubmit={submitting(review)}>
+        <form className="stack long-form" onSubmit={submitting(review)}>
           {fromProvider ? (
             <EmailField
               person={before}

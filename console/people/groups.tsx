@@ -27,6 +27,8 @@ function Target({ rule: { actions, targets, conditional } }: { rule: Rule }): Re
       </>
     );
   const [what, any] = (actions.length === 1 && HELD[actions[0] as string]) || ["requests to", "any agent or resource"];
+  // Its conditions may well name the target that its head leaves open.
+  if (conditional && targets.length === 0) return `some ${what.split(" ")[0]}, which the policy's text selects`;
   return (
     <>
       {actions.length > 1 ? "some" : some} {what} {targets.length > 0 ? <Chips of={targets} /> : any}

@@ -72,8 +72,28 @@ const warned = (warnings: string[]): ReactNode =>
     </p>
   ));
 
+const EXAMPLE = `@id("ask-first") @approval("reviewers")
+forbid (principal, action == Action::"delegate", resource == Agent::"assistant");`;
+
+function HowToWrite({ open }: { open: boolean }): ReactNode {
+  return (
+    <details open={open}>
+      <summary>How to write a policy</summary>
+      <div className="stack">
+        <p>
+          Put a <code>.cedar</code> file in the folder that <code>policies</code> names in the hub's config file, and
+          then choose <b>Reload the files</b>. This policy holds every handoff to the agent assistant until a member of
+          reviewers approves it. Without <code>@approval</code>, it would deny them.
+        </p>
+        <pre className="cedar">{EXAMPLE}</pre>
+      </div>
+    </details>
+  );
+}
+
 function InForce({ set: { digest, items, warnings, schema } }: { set: PolicySet }): ReactNode {
   const anchor = useAnchor();
+  const { isAdmin } = useMe();
   const gates = items.filter(({ gate, logOnly }) => gate && !logOnly).length;
   const logging = items.filter(({ logOnly }) => logOnly).length;
   return (
@@ -95,6 +115,7 @@ function InForce({ set: { digest, items, warnings, schema } }: { set: PolicySet 
           }}
         />
         {warned(warnings.filter((warning) => !items.some((policy) => isAbout(policy, warning))))}
+        {isAdmin && <HowToWrite open={items.length === 0} />}
         <details>
           <summary>What a policy can see: the Cedar schema</summary>
           <pre className="cedar">{schema}</pre>
@@ -139,7 +160,7 @@ const postReload = () => body(api.POST("/api/v1/policies/reload"));
 
 /** Only the hub knows what a reload changed: the set that this page had `shown` may have been out of date. */
 function reloadText(reloaded: Awaited<ReturnType<typeof postReload>>, shown: string | undefined): string {
-  const { policiesChanged, digest, principals, needsRestart } = reloaded;
+  const { policiesChanged, digest, principals, needsRestart, warnings } = reloaded;
   const listed = (lead: string, names: string[] = []): string | false =>
     names.length > 0 && `${lead}: ${names.join(", ")}.`;
   const said = [
@@ -147,6 +168,7 @@ function reloadText(reloaded: Awaited<ReturnType<typeof postReload>>, shown: str
       ? "The new set is in force."
       : "This reload changed no policy, because the set in force already matched the files.",
     !policiesChanged && shown !== undefined && shown !== digest && "The set had changed since this page last read it.",
+    warnings.length > 0 && `The set has ${counted(warnings.length, "warning")}, so it may not do what you meant.`,
     listed("These principals were added", principals?.added),
     listed("These principals were changed", principals?.changed),
     listed("These principals were removed", principals?.removed),
@@ -164,7 +186,7 @@ export default function Policies(): ReactNode {
       const fresh = await postReload();
       const said = reloadText(fresh, set.data?.digest);
       queries.setQueryData(["policies"], fresh);
-      return said;
+      return { said, tone: fresh.warnings.length > 0 ? "warn" : "good" };
     },
     // A reload whose answer was lost may have taken place.
     onSettled: (_, error) => refresh("explain", ...(error ? ["policies"] : [])),
@@ -193,8 +215,8 @@ export default function Policies(): ReactNode {
         </div>
       )}
       {reloading.data && (
-        <p className="notice good" role="status">
-          {reloading.data}
+        <p className={`notice ${reloading.data.tone}`} role="status">
+          {reloading.data.said}
         </p>
       )}
       <div className="columns policies">

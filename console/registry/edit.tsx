@@ -94,7 +94,7 @@ export function Edit({ of, onClose }: { of: Managed; onClose(): void }): ReactNo
         />
       )}
       <form
-        className="stack registration"
+        className="stack long-form"
         hidden={Boolean(asked)}
         onSubmit={submitting((fields) => saving.mutate(fields))}
       >

@@ -48,6 +48,9 @@ interface Props {
   onClose(): void;
 }
 
+const previewOf = (url: string, auth: ReturnType<typeof authIn>) =>
+  body(api.POST("/api/v1/cards/preview", { body: { url, auth } }));
+
 const WAYS = { url: "It has a URL", connect: "It connects to the hub" };
 
 /** The card fills in neither the id nor the scope: an agent does not choose its own name or its own authority. */
@@ -55,16 +58,14 @@ export function Register({ onAdded, onClose }: Props): ReactNode {
   const [way, setWay] = useState("url");
   const [secret] = useState(newSecret);
   const [locked, setLocked] = useState(false);
+  // The last answer stays while the card is read again, and so do the fields below it.
+  const [answer, setAnswer] = useState<Awaited<ReturnType<typeof previewOf>>>();
+  const [wasReady, setWasReady] = useState(false);
   const form = useRef<HTMLFormElement>(null);
   const connect = way === "connect";
   const preview = useMutation({
     gcTime: 0,
-    mutationFn: (fields: FormData) =>
-      body(
-        api.POST("/api/v1/cards/preview", {
-          body: { url: textIn(fields, "url"), auth: locked ? authIn(fields) : undefined },
-        }),
-      ),
+    mutationFn: (fields: FormData) => previewOf(textIn(fields, "url"), locked ? authIn(fields) : undefined),
     onSuccess: ({ unauthorized }) => unauthorized && setLocked(true),
   });
   const adding = useMutation({
@@ -79,24 +80,27 @@ export function Register({ onAdded, onClose }: Props): ReactNode {
       onAdded({ kind: "agent", id, secret, connect });
     },
   });
-  const found = connect ? undefined : preview.data;
+  const found = connect ? undefined : answer;
   const acceptable = found?.usable && found.signature !== "invalid";
   const ready = connect || acceptable;
+  if (ready && !wasReady) setWasReady(true);
+  const ask = (fields: FormData): void => preview.mutate(fields, { onSuccess: setAnswer });
   function read(): void {
     const url = form.current?.elements.namedItem("url") as HTMLInputElement;
-    if (url.reportValidity()) preview.mutate(new FormData(form.current as HTMLFormElement));
+    if (url.reportValidity()) ask(new FormData(form.current as HTMLFormElement));
   }
   /** A credential that was typed for one address is not sent to another. */
   function forget(): void {
     preview.reset();
+    setAnswer(undefined);
     setLocked(false);
   }
   return (
     <Modal title="Register an agent" onClose={onClose}>
       <form
         ref={form}
-        className="stack registration"
-        onSubmit={submitting((fields) => (ready ? adding : preview).mutate(fields))}
+        className="stack long-form"
+        onSubmit={submitting((fields) => (ready ? adding.mutate(fields) : ask(fields)))}
       >
         <Choice
           label="How the hub reaches it"
@@ -153,12 +157,12 @@ export function Register({ onAdded, onClose }: Props): ReactNode {
           </button>
         )}
         {(ready || locked) && <CredentialFields of="agent" requires={found?.requires} />}
-        {ready && (
-          <>
+        {wasReady && (
+          <fieldset className="stack" hidden={!ready} disabled={!ready}>
             <IdField />
             <ScopeField example="security-scan:*" />
             <DelegatesField />
-          </>
+          </fieldset>
         )}
         {(ready || locked) && (
           <div className="row end">

@@ -45,7 +45,7 @@ export function Add({ onIssued, onClose }: Props): ReactNode {
   });
   return (
     <Modal title="Add a resource" onClose={onClose}>
-      <form className="stack registration" onSubmit={submitting((fields) => adding.mutate(fields))}>
+      <form className="stack long-form" onSubmit={submitting((fields) => adding.mutate(fields))}>
         <Choice label="Type" options={TYPES} value={type} onChoose={(to) => setType(to as typeof type)} />
         <p className="soft">{MEANINGS[type]}</p>
         <IdField />

@@ -10,6 +10,7 @@ import { Modal } from "../ui/modal.tsx";
 import { Refusal } from "../ui/states.tsx";
 import type { Operation } from "./reads.ts";
 import { accept } from "./review.tsx";
+import { argumentsOf, whyUncallable } from "./template.ts";
 
 function chargeIn(fields: FormData, before: Record<string, string>): Patch {
   const rows = rowsIn(fields, "charge", ["unit", "price"]);
@@ -52,16 +53,19 @@ export function OperationForm({ resource, operation, onClose }: Props): ReactNod
       if (!operation && Object.hasOwn(taken, name))
         throw new Error(`${id} already has an operation named ${name}. Choose another name, or edit that one`);
       const patch = patchIn(fields, operation ?? {});
+      const fault = patch.scope && whyUncallable(resource, operation, [patch.scope as string | string[]].flat());
+      if (typeof fault === "string") throw new Error(fault);
       if (listing) await accept(id, operation);
       if (!operation || listing || Object.keys(patch).length > 0)
         await change("resource", id, { operations: { [name]: patch } });
       onClose();
     },
   });
+  const example = visible(argumentsOf(operation)?.[0] ?? "id");
   const title = operation ? `${listing ? "List" : "Edit"} ${visible(operation.name)}` : "Add an operation";
   return (
     <Modal title={title} onClose={onClose}>
-      <form className="stack registration" onSubmit={submitting((fields) => saving.mutate(fields))}>
+      <form className="stack long-form" onSubmit={submitting((fields) => saving.mutate(fields))}>
         {listing && (
           <Quoted caption="Listing the tool accepts this definition">
             <Json value={operation.offered?.definition} />
@@ -79,7 +83,7 @@ export function OperationForm({ resource, operation, onClose }: Props): ReactNod
         )}
         <Field
           label="Scope template"
-          hint={`A call needs every scope that you list. An argument in braces, as in ${id}:read:{id}, stands for its value in the call. The resource's scope is ${resource.scope.join(" ") || "empty"}.`}
+          hint={`A call needs every scope that you list. An argument in braces, as in ${id}:read:{${example}}, stands for its value in the call. The resource's scope is ${resource.scope.join(" ") || "empty"}.`}
         >
           <input
             name="scope"

@@ -17,6 +17,7 @@ import { Refusal } from "../ui/states.tsx";
 import { OperationForm } from "./operation-form.tsx";
 import { type Operation, operationsQuery } from "./reads.ts";
 import { isInstructions, Review } from "./review.tsx";
+import { whyUncallable } from "./template.ts";
 
 const STATES: Partial<Record<Operation["state"], [badge: string, text: string, meaning?: string]>> = {
   pinned: ["approved", "pinned"],
@@ -29,7 +30,13 @@ const STATES: Partial<Record<Operation["state"], [badge: string, text: string, m
   unseen: ["unknown", "not seen yet", "The hub has not yet read this tool's definition from the server."],
 };
 
-function Row({ operation, children }: { operation: Operation; children: ReactNode }): ReactNode {
+interface RowProps {
+  operation: Operation;
+  fault?: string;
+  children: ReactNode;
+}
+
+function Row({ operation, fault, children }: RowProps): ReactNode {
   const { name, state, route, scope, charge = {}, description, pinned, offered } = operation;
   const [badge, text, meaning] = STATES[state] ?? [];
   const instructions = isInstructions(operation);
@@ -50,6 +57,7 @@ function Row({ operation, children }: { operation: Operation; children: ReactNod
           {instructions ? "Agents get the earlier instructions until an admin accepts the new ones." : meaning}
         </p>
       )}
+      {fault && <p className="notice warn">{visible(fault)}</p>}
       <Facts
         of={{
           Route: route && <code>{visible(route)}</code>,
@@ -130,7 +138,11 @@ export function Operations({ of: resource, items, instructions }: Props): ReactN
         {listed.length === 0 && <p className="soft">No operation is listed, so agents can call nothing here.</p>}
         <ul className="operations" aria-label="Operations">
           {rows.map((operation) => (
-            <Row key={operation.name} operation={operation}>
+            <Row
+              key={operation.name}
+              operation={operation}
+              fault={whyUncallable(resource, operation, [operation.scope ?? []].flat())}
+            >
               {isAdmin &&
                 operation.state === "changed" &&
                 button("Review the change", { dialog: "review", operation }, "primary")}

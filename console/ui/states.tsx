@@ -4,7 +4,8 @@ import { isTransient } from "../api/client.ts";
 import type { List } from "../api/queries.ts";
 import { visible } from "../content/visible.ts";
 
-const sentence = ({ message }: Error): string => `${visible(message).replace(/\.$/, "")}.`.replace(/^the /, "The ");
+const sentence = ({ message }: Error): string =>
+  `${visible(message).replace(/\.$/, "")}.`.replace(/^t(?=he |here )/, "T");
 
 export function Loading({ what }: { what: string }): ReactNode {
   return (

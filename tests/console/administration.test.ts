@@ -267,6 +267,14 @@ inChromium("administering agents and resources in the console", () => {
     await press(page, "Add");
     const echo = page.getByRole("listitem", { name: "echo" });
     await press(echo, "List this tool");
+    for (const [template, fault] of [
+      ["word:say", "word:say is outside the scope of words"],
+      ["words:say:{id}", "no argument named id, and the hub refuses a call that lacks one. Its arguments are message"],
+    ]) {
+      await field(page, "Scope template").fill(template);
+      await press(page, "List the tool");
+      await page.getByRole("alert").getByText(fault).waitFor();
+    }
     await field(page, "Scope template").fill("words:say:{message}");
     await press(page, "Add a charge");
     await field(page, "Unit").fill("usd");
@@ -368,6 +376,13 @@ inChromium("administering agents and resources in the console", () => {
     const status = async () => (await fetch(`${hub.url}/resources/shop/orders/7`, { headers })).status;
     expect([await status(), api.requests[0].headers.authorization]).toEqual([200, `Basic ${btoa(`hub:${KEY}`)}`]);
     expect([await seriousFindings(page), await fitsItsWidth(page)]).toEqual([[], true]);
+
+    await admin("PATCH", "resources/shop", { scope: ["shop:stock:*"] });
+    await shown(page, order.getByText("No agent can call this operation"));
+    expect(await status()).toBeGreaterThanOrEqual(400);
+    await press(manage, "Edit");
+    await field(page, "Labels").press("Escape");
+    await closed(page);
 
     await press(order, "Remove");
     await press(page, "Remove order");

@@ -276,6 +276,18 @@ inChromium("running the hub's people", () => {
     expect(await seriousFindings(page)).toEqual([]);
   });
 
+  test("the button of a long form stays in view, and so does its refusal", async () => {
+    const page = await openConsole(browser, hub, "lead", "/people", PHONE);
+    await press(page, "Add a person");
+    await page.getByLabel("User name").fill("lead");
+    await page.keyboard.press("Enter");
+    const dialog = page.getByRole("dialog");
+    for (const part of [dialog.getByRole("alert"), dialog.getByRole("button", { name: "Add", exact: true })]) {
+      const [inner, outer] = [await part.boundingBox(), await dialog.boundingBox()];
+      expect(inner.y + inner.height).toBeLessThan(outer.y + outer.height);
+    }
+  });
+
   test("the last admin cannot be disabled, and another must confirm that they lock themselves out", async () => {
     const page = await openConsole(browser, hub, "lead", "/people/lead");
     await page.getByText("The config file owns this person").waitFor();

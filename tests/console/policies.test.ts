@@ -59,6 +59,13 @@ inChromium("the console's policies", () => {
     await page.getByText("The new set is in force").waitFor();
     await page.getByText("Yes, it would be allowed").waitFor();
     expect(await policy.count()).toBe(0);
+
+    // The page's own example loads, and a misspelt annotation is not reported as plain success.
+    const example = await page.locator("details[open] pre").innerText();
+    await reload(example.replace("@approval", "@approvers"));
+    await page.locator(".notice.warn[role=status]").getByText("may not do what you meant").waitFor();
+    await reload(example);
+    await page.getByRole("article", { name: "ask-first" }).getByText("needs 1 member of reviewers").waitFor();
   });
 
   test("a log-only policy is shown as such, and so is what it would have done", async () => {

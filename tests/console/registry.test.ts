@@ -61,6 +61,14 @@ inChromium("the console's agents", () => {
     expect(await seriousFindings(page)).toEqual([]);
   });
 
+  test("a mistyped address leads a person back to the console, and gives a program a problem", async () => {
+    const page = await openConsole(browser, hub, "user", "/registry");
+    expect((await page.goto(`${hub.url}/regstry`)).status()).toBe(404);
+    await page.getByRole("link", { name: "Open the console" }).click();
+    await page.waitForURL(`${hub.url}/rooms`);
+    expect((await (await fetch(`${hub.url}/regstry`)).json()).rule).toBe("not_found");
+  });
+
   test("a hostile card is text, and fits a phone", async () => {
     const page = await openConsole(browser, hub, "user", "/registry", PHONE);
     await page.locator(".quoted").getByText(SHOWN).first().waitFor();
@@ -90,7 +98,25 @@ inChromium("the console's agents", () => {
     await page.getByRole("button", { name: "Preview" }).click();
     await page.getByLabel("Scope", { exact: true }).fill("notes:* mock:*");
     await page.getByLabel("Id", { exact: true }).fill("intern");
-    await page.keyboard.press("Enter");
+    const kind = page.getByRole("combobox", { name: "Credential for calling the agent" });
+    const readAgain = async () => {
+      await Promise.all([
+        page.waitForResponse("**/cards/preview"),
+        page.getByRole("button", { name: "Preview" }).click(),
+      ]);
+      await page.getByRole("button", { name: "Register", exact: true, disabled: false }).waitFor();
+    };
+    await kind.selectOption({ label: "A bearer token" });
+    const token = page.getByRole("dialog").locator("input[type=password]");
+    await token.fill("for-this-address");
+    await readAgain();
+    expect(await token.inputValue()).toBe("for-this-address");
+    // Another address gets no credential that was typed for the first. The rest of the form is kept.
+    await page.getByLabel("URL of the agent").fill(`${agent.url}/`);
+    expect(await page.getByLabel("Id", { exact: true }).isVisible()).toBe(false);
+    await readAgain();
+    expect([await token.count(), await page.getByLabel("Id", { exact: true }).inputValue()]).toEqual([0, "intern"]);
+    await page.getByLabel("Id", { exact: true }).press("Enter");
     await page.getByText("is taken").waitFor();
     expect(await seriousFindings(page)).toEqual([]);
     await page.keyboard.press("Escape");

@@ -17,6 +17,7 @@ import { meshRoutes } from "../federation/routes.ts";
 import type { Gateway } from "../gateway/index.ts";
 import { gatewayRoutes } from "../gateway/routes.ts";
 import { mcpRoutes } from "../mcp/routes.ts";
+import { notFoundPage } from "../oauth/pages/error-page.ts";
 import { oauthRoutes } from "../oauth/routes.ts";
 import { proxyRoutes } from "../proxy/routes.ts";
 import { shedOverload } from "./load-shedding.ts";
@@ -91,8 +92,10 @@ export function createApp(context: Services, gateway: Gateway): FastifyInstance 
     if (PUBLIC_DOCUMENT.test(url) && allowAnyOrigin(raw, reply.raw)) reply.hijack();
     done();
   });
-  app.setNotFoundHandler((_, reply) =>
-    sendProblem(reply, new Problem("not_found", "not_found", "the hub has no such route")),
+  app.setNotFoundHandler(({ headers }, reply) =>
+    headers["sec-fetch-dest"] === "document"
+      ? notFoundPage(reply, context.config.url)
+      : sendProblem(reply, new Problem("not_found", "not_found", "the hub has no such route")),
   );
   if (!context.config.metrics) metricsRoute(app, context, gateway.relays);
   healthRoutes(app, context);

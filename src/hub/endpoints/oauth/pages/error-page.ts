@@ -44,3 +44,11 @@ export async function errorPage(browser: BrowserRequest, problem: Problem): Prom
     status: statusOf(problem),
   });
 }
+
+/** For a person who opens an address that the hub does not serve. */
+export const notFoundPage = (reply: FastifyReply, hubUrl: string): FastifyReply =>
+  sendPage(reply, {
+    title: "No such page",
+    body: html`<p>There is nothing at this address.</p><a class="button" href="${hubUrl}/">Open the console</a>`,
+    status: 404,
+  });
