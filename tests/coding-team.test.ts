@@ -361,7 +361,7 @@ describe("with no options", SLOW, () => {
       expect(await page.locator(".diff .good").innerText()).toMatch(/^\+export const sum.*a \+ b, 0\);/);
       expect(await seriousFindings(page)).toEqual([]);
       await page.getByRole("button", { name: "Approve" }).click();
-      await page.getByText("This is approved").waitFor();
+      await page.getByText("This was approved").waitFor();
       await (await team.waiting("Again", "acp.tool-call")).approve();
 
       const { id } = await team.waiting("Again", "diff");

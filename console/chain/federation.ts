@@ -6,7 +6,7 @@ export function broughtBy(chain: string[]): string | undefined {
 }
 
 /** Whose words a chain's first wording is. A user's own request does not cross between hubs. */
-export function firstWording(chain: string[], local: string): string {
+export function firstWording(chain: string[], local: string, user = chain[0]): string {
   const delegator = broughtBy(chain);
-  return delegator ? `The partner's wording, by ${delegator}` : `${local}, by ${chain[0]}`;
+  return delegator ? `The partner's wording, by ${delegator}` : `${local}, by ${user}`;
 }

@@ -1,11 +1,13 @@
-import { stratify, tree as tidyTree } from "d3-hierarchy";
+import { type HierarchyNode, stratify, tree as tidyTree } from "d3-hierarchy";
 import type { Spending } from "../../src/authority/budget-text.ts";
 import type { Balances } from "./balances.ts";
 import { type Hop, statusOf, type Tree } from "./tree.ts";
 
 export const NODE = { width: 184, height: 56 };
 /** Between two rows there is room for an edge's scope. */
-const GAP = { x: 24, y: 68 };
+export const GAP = { x: 24, y: 68 };
+/** A row of more tasks than this is too wide to read beside the timeline. */
+const MOST_IN_A_ROW = 3;
 /** A hop grows by a line for each of this many units of its budget, and by one that counts the rest. */
 export const UNITS_SHOWN = 3;
 const METER_HEIGHT = 22;
@@ -65,29 +67,65 @@ function figuresOf({ hops, leaves }: Tree): Figure[] {
   return [...figures.values()];
 }
 
-/** A tidy tree from the top down. The order is that of reading, and so of the Tab key. */
-export function layOut(tree: Tree, balances: Balances = new Map()): Placed[] {
-  const root = stratify<Pick<Figure, "id" | "from">>().parentId(({ id, from }) =>
-    id === TOP ? undefined : (from ?? TOP),
-  )([{ id: TOP }, ...figuresOf(tree)]);
-  const spendingOf = (id: string): Placed["spending"] => Object.entries(balances.get(id)?.budget ?? {});
-  function heightOf(id: string): number {
-    const units = spendingOf(id);
-    const reported = units.slice(0, UNITS_SHOWN).filter(([, spending]) => spending.reported !== undefined);
-    return NODE.height + METER_HEIGHT * Math.min(units.length, UNITS_SHOWN + 1) + REPORTED_HEIGHT * reported.length;
-  }
+type Branch = HierarchyNode<Pick<Figure, "id" | "from">>;
+type Place = (branch: Branch) => Placed;
+
+const moved = (figures: Placed[], dx: number, dy: number): Placed[] =>
+  figures.map((figure) => ({ ...figure, x: figure.x + dx, y: figure.y + dy }));
+const leftOf = (figures: Placed[]): number => figures.reduce((least, { x }) => Math.min(least, x), Infinity);
+const rightOf = (figures: Placed[]): number =>
+  figures.reduce((most, { x }) => Math.max(most, x + NODE.width), -Infinity);
+const bottomOf = (figures: Placed[]): number => figures.reduce((most, { y, height }) => Math.max(most, y + height), 0);
+
+/** A tidy tree, with its top figure at the origin. */
+function tidy(branch: Branch, place: Place): Placed[] {
+  const top = branch.copy();
   // Each row is as high as its highest figure. The tree is walked from the top down, a row at a time.
   const tops = [0];
-  root.each(({ data, depth }) => {
-    tops[depth + 1] = Math.max(tops[depth + 1] ?? 0, (tops[depth] as number) + heightOf(data.id) + GAP.y);
+  top.each((one) => {
+    tops[one.depth + 1] = Math.max(tops[one.depth + 1] ?? 0, (tops[one.depth] as number) + place(one).height + GAP.y);
   });
   const placed: Placed[] = [];
-  tidyTree<Pick<Figure, "id" | "from">>()
+  tidyTree<Branch["data"]>()
     .nodeSize([NODE.width + GAP.x, 1])
-    .separation(() => 1)(root)
-    .eachBefore(({ data, x, depth, parent }) => {
-      const [y, height, spending] = [tops[depth] as number, heightOf(data.id), spendingOf(data.id)];
-      if (parent) placed.push({ ...(data as Figure), x, y, height, spending });
-    });
+    .separation(() => 1)(top)
+    .eachBefore((one) => placed.push({ ...place(one), x: one.x, y: tops[one.depth] as number }));
   return placed;
+}
+
+/** A person's tasks, two to a row, on either side of the line that comes down from the person. */
+function inPairs(root: Branch, tasks: Branch[], place: Place): Placed[] {
+  const rows = [[place(root)]];
+  const middle = NODE.width / 2;
+  for (let first = 0; first < tasks.length; first += 2) {
+    const top = bottomOf(rows.at(-1) as Placed[]) + GAP.y;
+    const [left = [], right = []] = tasks.slice(first, first + 2).map((task) => tidy(task, place));
+    rows.push([
+      ...moved(left, middle - GAP.x - rightOf(left), top),
+      ...moved(right, middle + GAP.x - leftOf(right), top),
+    ]);
+  }
+  return rows.flat();
+}
+
+/** Each root's tree from the top down, side by side. The order is that of reading, and so of the Tab key. */
+export function layOut(tree: Tree, balances: Balances = new Map()): Placed[] {
+  const top = stratify<Branch["data"]>().parentId(({ id, from }) => (id === TOP ? undefined : (from ?? TOP)))([
+    { id: TOP },
+    ...figuresOf(tree),
+  ]);
+  function place({ data }: Branch): Placed {
+    const spending = Object.entries(balances.get(data.id)?.budget ?? {});
+    const reported = spending.slice(0, UNITS_SHOWN).filter(([, one]) => one.reported !== undefined);
+    const meters = METER_HEIGHT * Math.min(spending.length, UNITS_SHOWN + 1) + REPORTED_HEIGHT * reported.length;
+    return { ...(data as Figure), x: 0, y: 0, height: NODE.height + meters, spending };
+  }
+  let edge = 0;
+  return (top.children ?? []).flatMap((root) => {
+    const tasks = root.children ?? [];
+    const own = tasks.length > MOST_IN_A_ROW ? inPairs(root, tasks, place) : tidy(root, place);
+    const figures = moved(own, edge - leftOf(own), 0);
+    edge = rightOf(figures) + GAP.x;
+    return figures;
+  });
 }

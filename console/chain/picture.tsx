@@ -34,7 +34,7 @@ import { Badge, toneOf } from "../ui/badge.tsx";
 import { Empty } from "../ui/states.tsx";
 import { useNameAndHandle } from "../ui/who.tsx";
 import type { Balances } from "./balances.ts";
-import { layOut, NODE, type Placed } from "./layout.ts";
+import { GAP, layOut, NODE, type Placed } from "./layout.ts";
 import { Meters } from "./spending.tsx";
 import type { Tree } from "./tree.ts";
 
@@ -177,7 +177,7 @@ const Box = memo(({ data: { figure, selected } }: NodeProps<Node<Data>>): ReactN
 
 const Arrow = memo(({ data, ...ends }: EdgeProps<Edge<Data>>): ReactNode => {
   const { scope, state } = (data as Data).figure;
-  const [path] = getSmoothStepPath({ ...ends, borderRadius: 8, centerY: ends.sourceY + 14, offset: 0 });
+  const [path] = getSmoothStepPath({ ...ends, borderRadius: 8, centerY: ends.targetY - GAP.y + 14, offset: 0 });
   const more = scope.length - SCOPES_SHOWN;
   const place = `translate(-50%, -100%) translate(${ends.targetX}px, ${ends.targetY - 9}px)`;
   return (

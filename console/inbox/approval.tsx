@@ -25,6 +25,10 @@ type Found = Schemas["Approval"];
 /** A step-up that the user granted stands as its gate does. */
 const stateOf = ({ status, gate }: Found): Found["status"] => gate?.status ?? status;
 
+/** A vote's reason, such as "denied by ann", already has the status in it. */
+const settledText = (status: string, reason: string | null | undefined): string =>
+  reason?.startsWith(`${status} by `) ? `This was ${reason}.` : `This is ${status}${reason ? `: ${reason}` : ""}.`;
+
 function statusText(
   { status, reason, votes, chain, kind, gates, gate, user: id }: Found,
   me: string,
@@ -34,8 +38,8 @@ function statusText(
   if (gate?.status === "pending")
     return `${granter} granted this, but it still waits for the approval of ${gate.groups.join(" and ")}.`;
   if (gate && gate.status !== "approved")
-    return `This is ${gate.status}: ${gate.reason}. ${granter} had granted it, but it also needed the approval of ${gate.groups.join(" and ")}.`;
-  if (status !== "pending") return `This is ${status}${reason ? `: ${reason}` : ""}.`;
+    return `${settledText(gate.status, gate.reason)} ${granter} had granted it, but it also needed the approval of ${gate.groups.join(" and ")}.`;
+  if (status !== "pending") return settledText(status, reason);
   const mine = votes.find(({ by }) => by === me);
   if (mine?.lapsed) return "Your vote no longer counts, so this waits for others to approve it.";
   if (mine) return "You have approved it. It waits for others to approve too.";

@@ -22,7 +22,7 @@ export function OriginalRequest({ chain, text }: { chain: string[]; text: string
   const user = useName(chain[0] as string);
   if (text === "") return <p className="soft">{broughtBy(chain) ?? user} gave no words with the request.</p>;
   return (
-    <Quoted caption={firstWording(chain, "The original request")}>
+    <Quoted caption={firstWording(chain, "The original request", user)}>
       <Plain text={text} />
     </Quoted>
   );

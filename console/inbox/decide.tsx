@@ -4,6 +4,7 @@ import { type ReactNode, type RefObject, useEffect, useRef, useState } from "rea
 import { api, at, body, type Schemas } from "../api/client.ts";
 import { queries, refresh } from "../api/queries.ts";
 import { useMe } from "../shell/session.tsx";
+import { useDraft } from "../ui/draft.ts";
 import { Field, submitting } from "../ui/fields.tsx";
 import { Refusal } from "../ui/states.tsx";
 
@@ -44,13 +45,16 @@ function MoreBelow({ end }: Pick<Props, "end">): ReactNode {
 /** The comment and the buttons. They stay for someone who is writing when another person settles the approval. */
 export function Decide({ approval: { id, status, mayDecide, votes, lateVotes }, end }: Props): ReactNode {
   const me = useMe();
-  const [comment, setComment] = useState("");
+  const [comment, setComment] = useDraft(`vote/${id}`);
   const deciding = useMutation({
     mutationFn(decision: Decision) {
       const vote = { decision, comment: comment.trim() || undefined };
       return body(api.POST("/api/v1/approvals/{id}/decision", { ...at(id), body: vote }));
     },
-    onSuccess: (decided) => queries.setQueryData(["approval", id], decided),
+    onSuccess(decided) {
+      setComment("");
+      queries.setQueryData(["approval", id], decided);
+    },
     // A refusal is shown only once the approval has been read again, since the vote may be on record all the same.
     onError: () => queries.invalidateQueries({ queryKey: ["approval", id] }),
     onSettled: () => refresh("waiting"),
@@ -62,7 +66,8 @@ export function Decide({ approval: { id, status, mayDecide, votes, lateVotes }, 
     if (isRecorded) end.current?.closest("article")?.firstElementChild?.scrollIntoView({ block: "center" });
   }, [isRecorded, end]);
   const refusal = <Refusal error={isRecorded ? null : error} />;
-  const isLate = status !== "pending" && !isRecorded && comment.trim() !== "";
+  const hasVoted = [...votes, ...lateVotes].some(({ by }) => by === me.id);
+  const isLate = status !== "pending" && !isRecorded && (sent !== undefined || !hasVoted) && comment.trim() !== "";
   if (!mayDecide && !isLate) return refusal;
   return (
     <form

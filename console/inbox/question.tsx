@@ -12,8 +12,9 @@ import { asText } from "../content/shapes.ts";
 import { Value } from "../content/value.tsx";
 import { useMe } from "../shell/session.tsx";
 import { Badge, toneOf } from "../ui/badge.tsx";
+import { discardDrafts, useFieldsDraft } from "../ui/draft.ts";
 import { Field, submitting } from "../ui/fields.tsx";
-import { Chain } from "../ui/names.tsx";
+import { Chain, Chips } from "../ui/names.tsx";
 import { Facts } from "../ui/page.tsx";
 import { Loaded, Refusal } from "../ui/states.tsx";
 import { Relative } from "../ui/time.tsx";
@@ -44,6 +45,7 @@ function Answer({ question, initial, onSend }: AnswerProps): ReactNode {
   const [isTouched, setTouched] = useState(false);
   const [sent, setSent] = useState<string>();
   const fields = schema && fieldsOf(schema);
+  const draft = useFieldsDraft(`answer/${id}`);
   const answering = useMutation({
     async mutationFn(form: FormData) {
       const answer = fields ? valueIn(form, fields) : form.get("answer");
@@ -51,7 +53,10 @@ function Answer({ question, initial, onSend }: AnswerProps): ReactNode {
       onSend();
       return body(api.POST("/api/v1/questions/{id}/answer", { ...at(id), body: { answer } }));
     },
-    onSuccess: (answered) => queries.setQueryData(["question", id], answered),
+    onSuccess(answered) {
+      discardDrafts(`answer/${id}`);
+      queries.setQueryData(["question", id], answered);
+    },
     // A refusal is shown only once the question has been read again, since the answer may be on record all the same.
     onError: () => queries.invalidateQueries({ queryKey: ["question", id] }),
     onSettled: () => refresh("waiting"),
@@ -65,7 +70,12 @@ function Answer({ question, initial, onSend }: AnswerProps): ReactNode {
   const isLate = status !== "open" && isTouched && !isRecorded;
   if (!mayAnswer && !isLate) return refusal;
   return (
-    <form className="stack" onChange={() => setTouched(true)} onSubmit={submitting((form) => answering.mutate(form))}>
+    <form
+      ref={draft}
+      className="stack"
+      onChange={() => setTouched(true)}
+      onSubmit={submitting((form) => answering.mutate(form))}
+    >
       {fields ? (
         fields.length > 0 && (
           <SchemaFields fields={fields} caption={`A form by ${agent}`} otherwise="Your answer" initial={initial} />
@@ -165,6 +175,7 @@ function Shown({ question, next, onSend, onFollow }: ShownProps): ReactNode {
       <Facts
         of={{
           Chain: <Chain of={chain} />,
+          Scope: hop.data && <Chips of={hop.data.scope} />,
           For: <Who id={question.to} />,
           Asked: <Relative at={question.askedAt} />,
           Room: <InRoom {...question} />,

@@ -5,6 +5,7 @@ import { flushSync } from "react-dom";
 import { mentionedNames } from "../../src/authority/mention-text.ts";
 import { useAgents } from "../api/agents.ts";
 import { ApiError, api, at, isOutcomeUnknown, isReplayed, type Schemas } from "../api/client.ts";
+import { useWaiting } from "../inbox/waiting.ts";
 import { readDraft, setDraft, useDraft } from "../ui/draft.ts";
 import { submitting } from "../ui/fields.tsx";
 import { Refusal } from "../ui/states.tsx";
@@ -66,6 +67,17 @@ function Addressee({ room, agent, onFill }: AddresseeProps): ReactNode {
   );
 }
 
+interface Post {
+  text: string;
+  skills: Record<string, string>;
+  newContext: boolean;
+  meaning: Meaning;
+}
+
+const CHANGED_SINCE = new Error(
+  "The hub did not answer, so your message may have been sent. You have changed it since, so look for it in the timeline before you send it again.",
+);
+
 export function Composer({ room }: { room: string }): ReactNode {
   const [text, setText] = useDraft(textKey(room));
   const [fresh, setFresh] = useDraft(freshKey(room));
@@ -76,47 +88,67 @@ export function Composer({ room }: { room: string }): ReactNode {
   const agents = useAgents().data?.filter(({ id }) => names.includes(id)) ?? [];
 
   const posting = useMutation({
-    mutationFn(meaning: Meaning) {
-      const skills = agents.filter(hasSeveralSkills).flatMap((agent) => {
-        const skill = skillOf(agent, readDraft(skillKey(room, agent.id)));
-        return skill === undefined ? [] : [[agent.id, skill]];
-      });
-      const newContext = agents.length > 0 && fresh !== "";
-      const post = { text, skills: Object.fromEntries(skills), newContext, ...meaning };
-      return api.POST("/api/v1/rooms/{id}/messages", { ...at(room), body: post });
-    },
-    onMutate(meaning) {
+    mutationFn: ({ meaning, ...post }: Post) =>
+      api.POST("/api/v1/rooms/{id}/messages", { ...at(room), body: { ...post, ...meaning } }),
+    onMutate({ text, meaning }) {
       if (Object.keys(meaning).length > 0) setDraft(meaningKey(room), JSON.stringify({ text, meaning }));
       noteAlreadySent(room);
-      return text;
     },
     onError(error) {
       if (!isOutcomeUnknown(error)) setDraft(meaningKey(room), "");
     },
-    onSuccess({ response }, _meaning, sent) {
+    onSuccess({ response }, { text: sent }) {
       setDraft(meaningKey(room), "");
       if (isReplayed(response)) noteAlreadySent(room, "message");
-      // The person may have left the room, come back and typed on.
-      if (readDraft(textKey(room)) === sent) setText("");
+      // The person may have typed on, and what they added is their next message.
+      const now = readDraft(textKey(room));
+      if (now.startsWith(sent)) setText(now.slice(sent.length).replace(/^\n/, ""));
       setFresh("");
       box.current?.focus();
     },
   });
   const ready = text.trim() !== "" && !posting.isPending;
   const isUnclear = posting.error instanceof ApiError && posting.error.rule === "question_open";
+  const sent = posting.variables?.text;
+  const mayRepeat = posting.error !== null && isOutcomeUnknown(posting.error) && text !== sent;
+  const waiting = useWaiting().data?.items ?? [];
+
+  function post(meaning: Meaning): void {
+    const skills = agents.filter(hasSeveralSkills).flatMap((agent) => {
+      const skill = skillOf(agent, readDraft(skillKey(room, agent.id)));
+      return skill === undefined ? [] : [[agent.id, skill]];
+    });
+    const newContext = agents.length > 0 && fresh !== "";
+    posting.mutate({ text, skills: Object.fromEntries(skills), newContext, meaning });
+  }
+
+  /** The chosen skill cannot run on words alone. A message to an agent that has asked something may be its answer. */
+  function needsForm(agent: Schemas["Agent"]): boolean {
+    const input = inputOf(agent, skillOf(agent, readDraft(skillKey(room, agent.id))));
+    const asks = waiting.some((one) => one.kind === "questions" && one.room === room && one.chain.includes(agent.id));
+    return hasSeveralSkills(agent) && !asks && !!input?.some(({ key, required }) => required && key !== "text");
+  }
+
+  function send(): void {
+    const [only, second] = agents;
+    if (only && !second && needsForm(only)) setFilling(only.id);
+    else post(keptMeaning(room, text));
+  }
 
   function edit(to: string): void {
     if (isUnclear) posting.reset();
     setDraft(meaningKey(room), "");
-    setText(to);
+    // What is typed after a message that is still on its way starts on a line of its own.
+    const goesOn = posting.isPending && text === sent && to.startsWith(text) && to !== text;
+    setText(goesOn ? `${text}\n${to.slice(text.length)}` : to);
   }
 
   function replace(start: number, end: number, words: string): void {
-    if (posting.isPending) return;
     flushSync(() => edit(text.slice(0, start) + words + text.slice(end)));
     box.current?.focus();
-    box.current?.setSelectionRange(start + words.length, start + words.length);
-    setCaret(start + words.length);
+    const after = readDraft(textKey(room)).length - (text.length - end);
+    box.current?.setSelectionRange(after, after);
+    setCaret(after);
   }
   const completion = useCompletion(room, text, caret, replace);
 
@@ -130,11 +162,11 @@ export function Composer({ room }: { room: string }): ReactNode {
   }
   return (
     <>
-      <form className="composer" onSubmit={submitting(() => ready && posting.mutate(keptMeaning(room, text)))}>
+      <form className="composer" onSubmit={submitting(() => ready && send())}>
         {isUnclear && ready ? (
-          <AnswerOrTask room={room} names={names} onChoose={posting.mutate} />
+          <AnswerOrTask room={room} names={names} onChoose={post} />
         ) : (
-          <Refusal error={isUnclear ? null : posting.error} />
+          <Refusal error={isUnclear ? null : mayRepeat ? CHANGED_SINCE : posting.error} />
         )}
         <AlreadySent room={room} />
         {completion.list}
@@ -167,7 +199,6 @@ export function Composer({ room }: { room: string }): ReactNode {
           rows={1}
           maxLength={16_384}
           value={text}
-          readOnly={posting.isPending}
           onChange={({ target }) => {
             edit(target.value);
             setCaret(target.selectionEnd);

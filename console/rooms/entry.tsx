@@ -121,6 +121,11 @@ export const EntryRow = memo(({ entry, selected, onMe, open, notices }: Props): 
             Show hop
           </button>
         )}
+        {type === "approval.decided" && (
+          <button type="button" className="link small" onClick={() => open("approval", asText(data.approval))}>
+            Show request
+          </button>
+        )}
       </p>
       <span className="soft small when">
         {source === "reported" && <span title={`The hub did not see this: ${entry.actor} told it`}>reported · </span>}

@@ -1,4 +1,6 @@
 import type { ReactNode } from "react";
+import { splitScopes } from "../../src/authority/scope.ts";
+import { fillScope } from "../../src/authority/skill-scope.ts";
 import type { Schemas } from "../api/client.ts";
 import { fieldsOf, type SchemaField } from "../content/schema-fields.ts";
 import { asList, asRecord, asText, isRecord, type Loose } from "../content/shapes.ts";
@@ -36,10 +38,26 @@ export function skillOf(agent: Agent, chosen: string): string | undefined {
 
 export const hasSeveralSkills = (agent: Agent): boolean => skillsOf(agent).size > 1;
 
+const skillTermsOf = (agent: Agent, skill: string): Loose =>
+  asRecord(asRecord(asRecord(termsOf(agent)?.params).skills)[skill]);
+
+/** The scope that a skill's card names, with its `{field}`s. If the skill also passes scopes on, the hub works out the whole. */
+export function scopeTemplateOf(agent: Agent, skill: string | undefined): string | undefined {
+  if (skill === undefined) return undefined;
+  const { scope, delegates } = skillTermsOf(agent, skill);
+  return asList(delegates).length > 0 ? undefined : asText(scope) || undefined;
+}
+
+/** Undefined if the input lacks a field that the template names. */
+export function scopeFrom(template: string | undefined, input: object): string[] | undefined {
+  const filled = template === undefined ? undefined : fillScope(template, input);
+  return filled && "scope" in filled ? splitScopes(filled.scope) : undefined;
+}
+
 /** A library agent publishes each skill's input in its card. An input of text alone is the request itself. */
 export function inputOf(agent: Agent, skill: string | undefined): SchemaField[] | undefined {
   if (skill === undefined) return undefined;
-  const { inputSchema } = asRecord(asRecord(asRecord(termsOf(agent)?.params).skills)[skill]);
+  const { inputSchema } = skillTermsOf(agent, skill);
   if (!isRecord(inputSchema)) return undefined;
   return Object.keys(asRecord(inputSchema.properties)).some((key) => key !== "text")
     ? fieldsOf(inputSchema)

@@ -15,7 +15,7 @@ import { Modal } from "../ui/modal.tsx";
 import { Empty, Loaded, Refusal } from "../ui/states.tsx";
 import { noteAlreadySent } from "./already-sent.tsx";
 import { BudgetField, budgetIn } from "./budget-field.tsx";
-import { inputOf, requiredExtensions, SkillField, skillOf } from "./skills.tsx";
+import { inputOf, requiredExtensions, SkillField, scopeFrom, scopeTemplateOf, skillOf } from "./skills.tsx";
 
 type Agent = Schemas["Agent"];
 
@@ -44,17 +44,19 @@ function Form({ agents, agent: given, room, shared, onClose }: Props & { agents:
   const inputKey = `${draft}/input/${JSON.stringify([id, skill, input?.map(({ key, options }) => [key, options])])}`;
   const inputDraft = useFieldsDraft(inputKey);
   const extensions = requiredExtensions(agent);
+  const template = scopeTemplateOf(agent, skill);
   const starting = useMutation({
     async mutationFn(form: FormData) {
+      const [text, fields] = [typed(form, "text") ?? "", input && asRecord(valueIn(form, input))];
       const task = {
         agent: id,
         room,
         skill,
         newContext: fresh !== "",
-        text: typed(form, "text") ?? "",
-        scope: typedList(form, "scope"),
+        text,
+        scope: typedList(form, "scope") ?? scopeFrom(template, { text, ...fields }),
         budget: budgetIn(form),
-        data: input && asRecord(valueIn(form, input)),
+        data: fields,
       };
       const { data, response } = await api.POST("/api/v1/tasks", { body: task });
       return { ...(data as NonNullable<typeof data>), replayed: isReplayed(response) };
@@ -110,13 +112,17 @@ function Form({ agents, agent: given, room, shared, onClose }: Props & { agents:
       )}
       <Field
         label="Scope (optional)"
-        hint="If you leave this empty, the agent gets all the scopes that you and it have in common. A skill that declares what it passes on gets only what it declares."
+        hint={
+          template
+            ? "If you leave this empty, the agent gets the scope that its skill names, filled in from the input. If the input lacks a part of it, the agent gets all the scopes that you and it have in common."
+            : "If you leave this empty, the agent gets all the scopes that you and it have in common. A skill that declares what it passes on gets only what it declares."
+        }
       >
         <input
           name="scope"
           value={scope}
           onChange={({ target }) => setScope(target.value)}
-          placeholder={agent?.scope.join(" ")}
+          placeholder={template ? visible(template) : agent?.scope.join(" ")}
           autoCapitalize="none"
           spellCheck={false}
         />

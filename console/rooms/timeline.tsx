@@ -5,6 +5,7 @@ import type { Entry } from "../api/client.ts";
 import { asList, asRecord, asText } from "../content/shapes.ts";
 import { useParam } from "../ui/param.ts";
 import { Empty } from "../ui/states.tsx";
+import { condense } from "./condense.ts";
 import { EntryRow, type Opener } from "./entry.tsx";
 import { noticesByMessage } from "./mention-notices.tsx";
 
@@ -99,7 +100,7 @@ interface Props {
 export function Timeline({ entries, everything, hop, onMe, open }: Props): ReactNode {
   const sought = Number(useParam("entry")[0]);
   const shown = useMemo(
-    () => (everything ? entries : entries.filter((entry) => entry.id === sought || !isRoutine(entry))),
+    () => (everything ? entries : condense(entries, (entry) => entry.id === sought || !isRoutine(entry), sought)),
     [entries, everything, sought],
   );
   const start = shown.findIndex(({ id }) => id === sought);

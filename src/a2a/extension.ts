@@ -1,5 +1,5 @@
-import { isNumber } from "../authority/exact-json.ts";
-import { literalSegment, scopesFault, splitScopes } from "../authority/scope.ts";
+import { scopesFault, splitScopes } from "../authority/scope.ts";
+import { fillScope } from "../authority/skill-scope.ts";
 import { isObject } from "../net/json.ts";
 import type { AgentCard } from "./card/model.ts";
 import type { Metadata } from "./model.ts";
@@ -123,18 +123,6 @@ export function resumes(card: AgentCard, skill: string | undefined): boolean {
 /** `<skill id>:<target>`, or the skill's id alone for an input that has no target. */
 export function defaultScope(skill: string, input: unknown): string {
   return isObject(input) && input.target !== undefined ? `${skill}:{target}` : skill;
-}
-
-/** Fills a scope's `{field}`s from an input, each as literal text. Returns the field that has no value, if one has none. */
-export function fillScope(template: string, input: unknown): { scope: string } | { missing: string } {
-  let missing: string | undefined;
-  const scope = template.replace(/\{(\w+)\}/g, (_, field: string) => {
-    const value = isObject(input) ? input[field] : undefined;
-    if ((typeof value === "string" && value !== "") || isNumber(value)) return literalSegment(String(value));
-    missing ??= field;
-    return "";
-  });
-  return missing === undefined ? { scope } : { missing };
 }
 
 /** Why a skill may not declare that it passes these on. A card must say what it wants, so it cannot ask for everything. */

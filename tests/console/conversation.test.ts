@@ -74,6 +74,10 @@ beforeAll(async () => {
   const skills = {
     shout: skill(({ text }) => text.toUpperCase()),
     add: skill(({ a, b }) => `The sum is ${a + b}`, z.object({ a: z.number(), b: z.number() })),
+    file: {
+      ...skill(({ shelf }) => `Filed on ${shelf}`, z.object({ shelf: z.string() })),
+      scope: "notes:{shelf}:write",
+    },
   };
   closeAfter(await defineAgent({ name: "memo", skills: { chat } }).listen(hub.as("memo")));
   closeAfter(await defineAgent({ name: "multi", skills }).listen(hub.as("multi")));
@@ -235,6 +239,81 @@ inChromium("the composer", () => {
     await button(page, "Send as the answer").click();
     await shown(page, "Painted blue.");
     expect(await entries(room, "delegation.opened")).toHaveLength(4);
+  });
+
+  test("opens the form of a skill that needs input, and hands over only the scope that the skill names", async () => {
+    const room = await newRoom();
+    const page = await open(room);
+    await box(page).fill("@multi put this away");
+    await page.getByLabel("Skill of multi").selectOption("file");
+    await box(page).press("Enter");
+    await page.getByLabel("shelf", { exact: true }).fill("top");
+    await button(page, "Start").click();
+    await shown(page, "Filed on top");
+    expect((await entries(room, "delegation.opened")).map(({ data }) => data.scope)).toEqual([["notes:top:write"]]);
+    expect(await page.locator('[data-type="delegation.opened"]').innerText()).toMatch(/shelf\s+top/);
+  });
+
+  test.each([true, false])("keeps what is typed while a message is on its way (answered: %s)", async (answered) => {
+    const room = await newRoom();
+    const page = await open(room);
+    let release;
+    const held = new Promise((resolve) => (release = resolve));
+    await page.route("**/messages", (route) => held.then(() => (answered ? route.continue() : route.abort())));
+    await box(page).fill("first");
+    await box(page).press("Enter");
+    await page.keyboard.type("and then");
+    release();
+    if (answered) await shown(page, "first");
+    else await page.getByText("You have changed it since").waitFor();
+    await expect.poll(() => box(page).inputValue()).toBe(answered ? "and then" : "first\nand then");
+    expect((await entries(room, "message.posted")).map(({ content }) => content.text)).toEqual(
+      answered ? ["first"] : [],
+    );
+  });
+
+  test("keeps an unsent answer through a reload", async () => {
+    const room = await newRoom();
+    await say(room, "@memo paint it");
+    const page = await openConsole(browser, hub, "user", `/inbox/questions/${await openQuestion(room)}`);
+    const answer = page.getByRole("textbox", { name: "Your answer" });
+    await answer.fill("ochre");
+    await page.reload();
+    expect(await answer.inputValue()).toBe("ochre");
+    await button(page, "Send answer").click();
+    expect(await result(room, 1)).toContain("Painted ochre.");
+    await expect.poll(() => page.evaluate(() => JSON.stringify({ ...sessionStorage }))).not.toContain("ochre");
+  });
+
+  test("keeps an unsent comment, and tells a request and its denial once", async () => {
+    const room = await newRoom();
+    await say(room, "@gated ship it");
+    await expect.poll(() => entries(room, "approval.requested")).toHaveLength(1);
+    const [{ data }] = await entries(room, "approval.requested");
+    const lead = await openConsole(browser, hub, "lead", `/inbox/approvals/${data.approval}`);
+    await lead.getByLabel("Comment (optional)").fill("Not today");
+    await lead.reload();
+    await button(lead, "Deny").click();
+    const page = await open(room);
+    await shown(page, "Not today");
+    await shown(page, "The message was not sent to");
+    const text = await page.getByRole("log").innerText();
+    expect([text.match(/ship it/g).length, text.match(/denied by/g).length]).toEqual([1, 1]);
+    await button(page, "Show request").click();
+    await page.getByText("This was denied by lead.").waitFor();
+  });
+
+  test("draws all of eight tasks within the picture", async () => {
+    const room = await newRoom();
+    for (let nth = 0; nth < 8; nth++) await say(room, "@plain hello");
+    const page = await open(room);
+    const inView = () =>
+      page.locator(".picture").evaluate((picture) => {
+        const { left, right, top, bottom } = picture.getBoundingClientRect();
+        const boxes = [...picture.querySelectorAll(".figure")].map((figure) => figure.getBoundingClientRect());
+        return boxes.filter((b) => b.left >= left && b.right <= right && b.top >= top && b.bottom <= bottom).length;
+      });
+    await expect.poll(inView, { timeout: 20_000 }).toBe(9);
   });
 
   test("shows every reader the mentions that came to nothing", async () => {

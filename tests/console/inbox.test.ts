@@ -175,7 +175,7 @@ inChromium("the inbox", () => {
       expect(await isInSight(part)).toBe(true);
     await shot(page, "gate");
     await button(page, "Deny").click();
-    await user.getByText("This is denied: denied by ann.").waitFor();
+    await user.getByText("This was denied by ann.").waitFor();
     expect(await user.locator("article .badge").innerText()).toBe("denied");
     await user.goto(`${hub.url}/rooms/${room}`);
     await user.getByText(/user granted the request of orchestrator for.*but it needs approval/).waitFor();
@@ -243,7 +243,7 @@ inChromium("the inbox", () => {
     // The quorum is now met with no new vote, so a voter is asked to confirm.
     await change("bob", { disabled: false });
     await button(page, "Approve").click();
-    await page.getByText("This is approved: approved by bob, ann.").waitFor();
+    await page.getByText("This was approved by bob, ann.").waitFor();
     await expect.poll(() => told?.votes.map(({ by }) => by)).toEqual(["bob", "ann"]);
     await change("cy", { disabled: false });
     expect((await hub.approval(id)).tally).toMatchObject([{ approvals: 2 }]);

@@ -107,9 +107,9 @@ inChromium("a room and the inbox, under a path", () => {
     expect([await fitsItsWidth(page), await seriousFindings(page)]).toEqual([true, []]);
     expect(runs.map((run) => run.id)).not.toContain("intern");
     await card.getByRole("button", { name: "Approve" }).click();
-    await card.getByText("This is approved").waitFor();
+    await card.getByText("This was approved").waitFor();
 
-    await own.getByText("This is approved").waitFor();
+    await own.getByText("This was approved").waitFor();
     await expect.poll(() => runs.map((run) => run.id)).toContain("intern");
     expect((await hub.approval(id)).votes).toMatchObject([{ by: "lead", decision: "approve", comment: "Fine by me" }]);
     await page.getByRole("link", { name: "Inbox" }).last().click();

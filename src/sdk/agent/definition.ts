@@ -1,8 +1,9 @@
 import type { AgentExtension } from "../../a2a/card/model.ts";
 import { A2AError, invalidParams } from "../../a2a/errors.ts";
-import { defaultScope, fillScope, SKILL_KEY } from "../../a2a/extension.ts";
+import { defaultScope, SKILL_KEY } from "../../a2a/extension.ts";
 import type { Message } from "../../a2a/model.ts";
 import { essenceOf } from "../../authority/media-type.ts";
+import { fillScope } from "../../authority/skill-scope.ts";
 import type { TaskContext } from "./context.ts";
 import type { Schema } from "./schema.ts";
 
