@@ -170,6 +170,9 @@ export function Composer({ room }: { room: string }): ReactNode {
         )}
         <AlreadySent room={room} />
         {completion.list}
+        {text.trim() !== "" && !text.includes("@") && (
+          <p className="options soft small">This goes to the room only. To send it to an agent, type @ and its name.</p>
+        )}
         {agents.length > 0 && (
           <div className="row options">
             {agents.map((agent) => (

@@ -11,6 +11,7 @@ import { Picture } from "../chain/picture.tsx";
 import { treeOf } from "../chain/tree.ts";
 import { Approval } from "../inbox/approval.tsx";
 import { Question } from "../inbox/question.tsx";
+import { ApprovalTitle } from "../inbox/context.tsx";
 import { useWaiting } from "../inbox/waiting.ts";
 import { Badge } from "../ui/badge.tsx";
 import { Choice } from "../ui/fields.tsx";
@@ -118,7 +119,7 @@ function Body({ room, entries }: { room: string; entries: Entry[] }): ReactNode 
             {first && (
               <div className="notice warn on-me">
                 <span>
-                  <b>Waiting on you:</b> {first.title}
+                  <b>Waiting on you:</b> {first.approval ? <ApprovalTitle of={first.approval} /> : first.title}
                   {onMe.length > 1 && `, and ${onMe.length - 1} more`}
                 </span>
                 <button

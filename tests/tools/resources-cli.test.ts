@@ -233,5 +233,5 @@ test("a settings file that names a variable is refused", async () => {
     env: signedIn(hub.as("lead")),
   });
   expect([code, stderr]).toEqual([1, expect.stringContaining("only the config file expands")]);
-  expect((await hub.apiAs("lead", "GET", "agents/named")).status).toBe(404);
+  expect((await hub.api(await hub.login("lead"), "GET", "agents/named")).status).toBe(404);
 });

@@ -59,7 +59,7 @@ function signInPage(
   const help =
     problem &&
     (problem.rule === "wrong_password"
-      ? html`<p>If you have forgotten your password, an administrator of this hub can set a new one.</p>`
+      ? html`<p>Type your user name as it was given to you: capitals count. If you have forgotten your password, an administrator of this hub can set a new one.</p>`
       : html`<p>The code of this error is <code>${problem.rule}</code>.</p>`);
   const body = html`${alert(problem && inPlainWords(problem))}${notice && html`<p class="notice" role="status">${notice}</p>`}${providers}${browser.form(HOME, { next }, controls)}${help}`;
   return sendPage(browser.reply, {
