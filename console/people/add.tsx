@@ -45,7 +45,14 @@ export function AddPerson({ onClose }: { onClose(): void }): ReactNode {
           label="User name"
           hint="It can hold letters, digits and . _ @ + -, and can never be changed. People who sign in through an identity provider need not be added."
         >
-          <input name="id" required maxLength={128} pattern="[A-Za-z0-9][A-Za-z0-9._@+\-]*" title="Letters, digits and . _ @ + -, with no spaces" {...EXACT} />
+          <input
+            name="id"
+            required
+            maxLength={128}
+            pattern="[A-Za-z0-9][A-Za-z0-9._@+\-]*"
+            title="Letters, digits and . _ @ + -, with no spaces"
+            {...EXACT}
+          />
         </Field>
         <DetailFields />
         <div className="row">
