@@ -3,9 +3,9 @@ import type { Entry } from "../api/client.ts";
 import { Quoted } from "../content/quoted.tsx";
 import { asList, asRecord, asText, asTexts } from "../content/shapes.ts";
 import { visible } from "../content/visible.ts";
-import { Headline } from "../rooms/describe.tsx";
-import { Chain, counted } from "../ui/names.tsx";
+import { counted } from "../ui/names.tsx";
 import { type Change, changesIn, fromDifference } from "./changes.ts";
+import { HubHeadline } from "./hub-headline.tsx";
 
 /** The members of `data` that say most in a line, in the order in which they are shown. */
 const TELLING = [
@@ -65,13 +65,11 @@ function Changed({ change: { what, how = "changed", from, to = "" } }: { change:
 
 /** What a row says has happened: who did what, in whose words, and what changed. */
 export function Account({ entry, replaced }: { entry: Entry; replaced?: Entry }): ReactNode {
-  const { room, actor, target, source, data } = entry;
+  const { room, source, data } = entry;
   const [words, changes] = [wordsOf(entry), changesIn(entry, replaced)];
-  const ids = [...new Set([actor ?? "The hub", target])].filter((id) => id !== null).map(visible);
   return (
     <>
-      {room === null ? <Chain of={ids} /> : <Headline entry={entry} />}{" "}
-      {changes.length === 0 && <Gist data={room === null ? data : { rule: data.rule }} />}
+      <HubHeadline entry={entry} /> {changes.length === 0 && <Gist data={room === null ? data : { rule: data.rule }} />}
       {source === "reported" && <span className="soft">(reported)</span>}
       {changes.slice(0, MAX_TOLD.changes).map((change) => (
         <Changed key={change.what} change={change} />
