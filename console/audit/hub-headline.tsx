@@ -1,7 +1,6 @@
 import type { ReactNode } from "react";
 import type { Entry } from "../api/client.ts";
-import { Headline } from "../rooms/describe.tsx";
-import { Who } from "../ui/who.tsx";
+import { Headline, who } from "../rooms/describe.tsx";
 
 /** The entries that no room has, each as a sentence about its actor and its target. */
 const SENTENCES: Partial<Record<Entry["type"], string>> = {
@@ -44,19 +43,9 @@ export function HubHeadline({ entry }: { entry: Entry }): ReactNode {
   const named = target === null ? "A sign-in was refused" : "A sign-in as {target} was refused";
   const sentence = type === "sign_in.refused" ? named : SENTENCES[type];
   if (!sentence) return <Headline entry={entry} />;
-  const [before = "", after = ""] = sentence.split("{target}");
-  const [lead, rest] = before.split("{actor}");
-  return (
-    <span>
-      {lead}
-      {rest !== undefined && <b>{actor === null ? "The hub" : <Who id={actor} />}</b>}
-      {rest}
-      {sentence.includes("{target}") && target !== null && (
-        <b>
-          <Who id={target} />
-        </b>
-      )}
-      {after}
-    </span>
-  );
+  const names: Record<string, ReactNode> = { "{actor}": who(actor), "{target}": who(target) };
+  return sentence
+    .split(/(\{\w+\})/)
+    .filter(Boolean)
+    .map((piece) => <span key={piece}>{names[piece] ?? piece}</span>);
 }

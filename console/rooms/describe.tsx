@@ -10,7 +10,7 @@ import { Who } from "../ui/who.tsx";
 
 /** One line on an entry. It is made of the hub's words and of ids; anything else in it is set off as code. */
 
-const who = (id: string | null | undefined): ReactNode => <b>{id == null ? "The hub" : <Who id={id} />}</b>;
+export const who = (id: string | null | undefined): ReactNode => <b>{id == null ? "The hub" : <Who id={id} />}</b>;
 const chips = (names: unknown): ReactNode => {
   const given = asTexts([names].flat());
   return given.length > 0 && <Chips of={given} />;

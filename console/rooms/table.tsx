@@ -7,7 +7,7 @@ import { Who } from "../ui/who.tsx";
 import { Matches } from "./matches.tsx";
 import { titleOf } from "./title.ts";
 
-type Room = Schemas["Room"] & { matches?: Schemas["RoomMatch"][] };
+type Room = Schemas["Room"];
 
 interface Props {
   rooms: Room[];

@@ -136,9 +136,9 @@ onEachDatabase("an Idempotency-Key", (engine) => {
     expect(await send("user", key, "rooms", {})).toMatchObject({ status: 201, replayed: false });
   });
 
-  test.runIf(engine === "sqlite")(
-    "the key commits with the change, so a hub that dies before its reply never runs it twice",
-    async () => {
+  // A trigger stands in for the crash.
+  if (engine === "sqlite")
+    test("the key commits with the change, so a hub that dies before its reply never runs it twice", async () => {
       const [key, title] = [randomUUID(), randomUUID()];
       const failing = (step) =>
         run(
@@ -159,8 +159,7 @@ onEachDatabase("an Idempotency-Key", (engine) => {
         body: { rule: "request_interrupted" },
       });
       expect(await titled(title)).toHaveLength(1);
-    },
-  );
+    });
 });
 
 test("a repeat of a request that is still running is refused, and gets the reply once there is one", async () => {

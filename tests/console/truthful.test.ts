@@ -119,6 +119,7 @@ inChromium("the console says only what is so", () => {
 
       const page = await openConsole(browser, hub, "lead", "/audit");
       for (const text of [
+        "lead added Ada New (ada)",
         "The groups changed from sales to sales security.",
         "The status changed from active to disabled.",
         "The name changed.",

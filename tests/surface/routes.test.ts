@@ -1,10 +1,12 @@
 import { subscribe, unsubscribe } from "node:diagnostics_channel";
 import { expect, test } from "vitest";
+import { z } from "zod";
 import { testHub } from "../support/hub.ts";
 
 // After a change that is meant: npm test -- tests/surface --update
 
 test("docs/openapi.json, from which the console's types are made, is the document that the hub serves", async () => {
+  z.object({ salary: z.number() }).meta({ id: "OfTheEmbeddingProgram" });
   const hub = await testHub();
   const { body } = await hub.api(undefined, "GET", "openapi.json");
   expect(body.servers).toEqual([{ url: hub.url }]);

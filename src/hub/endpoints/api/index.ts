@@ -2,7 +2,6 @@ import swagger from "@fastify/swagger";
 import type { FastifyError, FastifyInstance } from "fastify";
 import {
   jsonSchemaTransform,
-  jsonSchemaTransformObject,
   serializerCompiler,
   validatorCompiler,
   type ZodTypeProvider,
@@ -33,6 +32,7 @@ import { grantRoutes } from "./grants.ts";
 import { honourIdempotencyKeys, withKeyHeader } from "./idempotency.ts";
 import { keyRoutes } from "./keys.ts";
 import { notificationRoutes } from "./notifications.ts";
+import { withOwnSchemas } from "./openapi.ts";
 import { operationRoutes } from "./operations.ts";
 import { peerRoutes } from "./peers.ts";
 import { peopleRoutes } from "./people.ts";
@@ -149,7 +149,7 @@ export async function apiRoutes(app: FastifyInstance, context: Services, relays:
     },
     stripBasePath: false,
     transform: (one) => jsonSchemaTransform({ ...one, schema: withKeyHeader(one.schema, one.route.method) }),
-    transformObject: jsonSchemaTransformObject,
+    transformObject: withOwnSchemas,
   });
   app.get("/openapi.json", { schema: { hide: true } }, () => app.swagger());
   linkSignInRoute(app.withTypeProvider<ZodTypeProvider>(), context);

@@ -21,16 +21,14 @@ import { entryView } from "./entries.ts";
 import { byName, bySeq, page, pageOf } from "./paging.ts";
 import { type Api, idParams, participantParams, streamTo } from "./route.ts";
 
-const roomView = z
-  .object({
-    id: z.string(),
-    title: z.string(),
-    label: z.string().nullable(),
-    state: z.enum(["waiting", "active", "idle"]),
-    createdBy: z.string(),
-    createdAt: z.string(),
-  })
-  .meta({ id: "Room" });
+const roomView = z.object({
+  id: z.string(),
+  title: z.string(),
+  label: z.string().nullable(),
+  state: z.enum(["waiting", "active", "idle"]),
+  createdBy: z.string(),
+  createdAt: z.string(),
+});
 
 const matchView = z
   .object({
@@ -42,7 +40,9 @@ const matchView = z
   })
   .meta({ id: "RoomMatch" });
 
-const listedView = roomView.extend({ matches: z.array(matchView).optional().describe("Where the words of `q` are") });
+const listedView = roomView
+  .extend({ matches: z.array(matchView).optional().describe("Where the words of `q` are") })
+  .meta({ id: "Room" });
 const detailView = roomView.extend({ participants: z.array(z.string()) });
 const label = text(128).min(1);
 const tags = ["rooms"];

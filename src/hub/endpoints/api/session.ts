@@ -13,9 +13,10 @@ import type { Api } from "./route.ts";
 
 const tags = ["session"];
 
-const sessionView = z
-  .object({ user: principalView, csrf: z.string().describe("For the header Legate-CSRF of every call but a GET") })
-  .meta({ id: "Session" });
+const sessionView = z.object({
+  user: principalView,
+  csrf: z.string().describe("For the header Legate-CSRF of every call but a GET"),
+});
 
 const consolePath = z
   .string()
