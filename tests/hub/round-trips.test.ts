@@ -15,7 +15,8 @@ async function transactionsOf(request, table = "delegations") {
     const text = given.text ?? given;
     if (text.startsWith("begin")) open.set(this, []);
     open.get(this)?.push({ text, values: given.values });
-    if (text === "commit") committed.push(open.get(this));
+    // A background job may commit what it began before the spy was set.
+    if (text === "commit" && open.has(this)) committed.push(open.get(this));
     return original.call(this, given, ...rest);
   });
   onTestFinished(() => spy.mockRestore());
