@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import pg from "pg";
 import { expect, inject, onTestFinished, test, vi } from "vitest";
 import { shop } from "../budgets/scene.ts";
@@ -6,6 +7,7 @@ import { completes, mockAgent } from "../support/mock-agent.ts";
 import { example, policyFolder } from "../support/policies.ts";
 
 const COUNT = 64;
+const COMMIT_MS = 150;
 
 /** The transactions in which the hub stored COUNT requests that were made at once. */
 async function transactionsOf(request, table = "delegations") {
@@ -17,7 +19,9 @@ async function transactionsOf(request, table = "delegations") {
     open.get(this)?.push({ text, values: given.values });
     // A background job may commit what it began before the spy was set.
     if (text === "commit" && open.has(this)) committed.push(open.get(this));
-    return original.call(this, given, ...rest);
+    const send = () => original.call(this, given, ...rest);
+    // Requests gather into a batch while the one before commits, which in memory takes no time.
+    return text === "commit" ? sleep(COMMIT_MS).then(send) : send();
   });
   onTestFinished(() => spy.mockRestore());
   await Promise.all(Array.from({ length: COUNT }, (_, at) => request(at)));
