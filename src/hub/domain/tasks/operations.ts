@@ -25,7 +25,7 @@ import { waitFor } from "./follow.ts";
 import { callAtNode } from "./node-rpc.ts";
 import { bytesApart, partsIn } from "./parts.ts";
 import type { Relays } from "./relays.ts";
-import { accountOf, countTasks, deniedError, isAtRest, mayReadTask, type TaskRow, taskFor, tasksOf } from "./tasks.ts";
+import { accountOf, countTasks, deniedError, mayReadTask, type TaskRow, taskFor, tasksOf } from "./tasks.ts";
 import { upstreamOf } from "./upstream.ts";
 
 /** What a caller can ask of gateway tasks, apart from sending an A2A message (accept.ts) and following (follow.ts). */
@@ -188,8 +188,7 @@ export async function cancelTask(
   const ending = { status: "revoked", actor, cause: `${actor} cancelled its task` } as const;
   // Cancels have no rate, so one that would change nothing takes no place among the writes.
   if (delegation.endedAt === null) await store.write((batch) => endDelegation(batch, delegation, ending));
-  const isAnswered = (task: TaskRow): boolean =>
-    task.relay === "done" || task.cancel !== null || (task.relay === "sending" && isAtRest(task));
+  const isAnswered = (task: TaskRow): boolean => task.relay === "done" || task.cancel !== null;
   const row = await waitFor(context, id, signal, isAnswered, CANCEL_MS);
   if (row.state === "TASK_STATE_CANCELED") return row;
   if (isTerminal(row.state)) throw notCancelable(row.state);
