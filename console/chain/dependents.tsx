@@ -3,7 +3,8 @@ import { useQuery } from "@tanstack/react-query";
 import type { ReactNode } from "react";
 import { POLL_MS } from "../api/queries.ts";
 import { dependentsQuery } from "../api/reads.ts";
-import { Chain, Chips, counted } from "../ui/names.tsx";
+import { DelegationList } from "../ui/delegation-list.tsx";
+import { counted } from "../ui/names.tsx";
 import { Loaded } from "../ui/states.tsx";
 
 /** Every delegation that would end with this one, by the hub's own reckoning. Work goes on, so it is read again. */
@@ -17,15 +18,7 @@ export function Dependents({ of }: { of: string }): ReactNode {
         ) : (
           <>
             <h3>{counted(items.length, "delegation")} will end</h3>
-            {/* biome-ignore lint/a11y/noNoninteractiveTabindex: it scrolls, so the keyboard must reach it */}
-            <ul className="stopping" aria-label="What will stop" tabIndex={0}>
-              {items.map(({ id, chain, scope }) => (
-                <li key={id} className="row apart">
-                  <Chain of={chain} />
-                  <Chips of={scope} />
-                </li>
-              ))}
-            </ul>
+            <DelegationList label="What will stop" className="stopping" items={items} />
           </>
         )
       }
