@@ -9,7 +9,7 @@ x-node: &node
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
   # More than shutdown.delay, shutdown.timeout and 10 s to close.
-  stop_grace_period: 90s
+  stop_grace_period: 620s
   environment:
     POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?set it in deploy/.env}
     ENCRYPTION_KEY: ${ENCRYPTION_KEY:?set it in deploy/.env}

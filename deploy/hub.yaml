@@ -6,6 +6,6 @@ encryptionKey: ${ENCRYPTION_KEY}
 policies: /etc/legate/policies
 metrics: { listen: "0.0.0.0:9464" }
 proxies: { trusted: [172.29.74.10] }
-shutdown: { delay: 5s, timeout: 60s }
+shutdown: { delay: 5s }
 users:
   - { id: admin, apiKey: "${ADMIN_KEY}", groups: [admin] }

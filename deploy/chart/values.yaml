@@ -39,10 +39,11 @@ serviceAccountSignIn:
   issuer: https://kubernetes.default.svc.cluster.local
   jwks: https://kubernetes.default.svc/openid/v1/jwks
 
-# The pod's grace period is these two and 15 s more.
+# The pod's grace period is the first two and 15 s more. An idle pod stops after the delay.
 shutdown:
   delaySeconds: 5
-  timeoutSeconds: 60
+  timeoutSeconds: 600
+  callerTimeoutSeconds: 60
 
 ports:
   http: 7420

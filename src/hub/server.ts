@@ -214,7 +214,7 @@ export async function startHub(settings: HubConfig, { reload = false }: { reload
     if (config.shutdown.delay > 0) await sleep(config.shutdown.delay);
     const { timeout } = config.shutdown;
     log.info({ timeoutMs: timeout }, "the hub takes no new work, and stops once the calls under way are answered");
-    if (!(await context.drain.run(timeout, () => relays.unanswered + context.calls.size)))
+    if (!(await context.drain.run(config.shutdown, () => relays.unanswered + context.calls.size)))
       log.warn(
         { messages: relays.unanswered, calls: context.calls.size },
         "shutdown.timeout has passed with work under way",

@@ -91,6 +91,17 @@ describe.concurrent("a send that outlasts the drain", () => {
   });
 });
 
+test.for([
+  ["20s", "completed"],
+  ["200ms", undefined],
+])("a slow 0.3 agent has gateway.blockingTimeout (%s) to answer", async ([blockingTimeout, ending], { expect }) => {
+  const card = { capabilities: { streaming: false } };
+  const agent = closeAfter(await stockAgent({ version: "0.3", card, onMessage: () => sleep(2_500) }));
+  const hub = await hubOver({ agent }, { gateway: { silence: "200ms", blockingTimeout } });
+  const { result, error } = await hub.to("agent").send(saying("work"));
+  expect(result?.task.status.state ?? error.message).toMatch(ending ? state(ending) : /^outcome unknown/);
+});
+
 test("a 0.3 agent that lists its tasks over REST is found after a proxy's timeout", async ({ expect }) => {
   let task;
   const url = await serve(async (request, response) => {

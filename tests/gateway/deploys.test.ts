@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { createClient } from "legate/client";
 import { describe, test } from "vitest";
+import { configOf } from "../../src/hub/platform/config/schema.ts";
 import { Forwarder } from "../../src/sdk/connector/forward.ts";
 import { stayConnected } from "../../src/sdk/connector/index.ts";
 import { HubLink } from "../../src/sdk/hub-link.ts";
@@ -159,6 +160,21 @@ describe.concurrent("a hub that is told to stop", () => {
     expect((await stream.rest()).at(-1).error.message).toContain("shutting down");
   });
 
+  test("lets a caller go after shutdown.callerTimeout, but not an answer that would be lost", async ({ expect }) => {
+    const settings = { shutdown: { callerTimeout: "0s" } };
+    const { mock, hub, user } = await setUp(settings, { streaming: false });
+    const [named, unnamed] = [mock.job(), mock.job(completes, { SendMessage() {} })];
+    const cutOff = user.send(named.message());
+    const answered = user.send(unnamed.message());
+    await expect.poll(() => [named.callsOf("GetTask").length > 0, unnamed.calls.length]).toEqual([true, 1]);
+    const restarted = hub.restart();
+    await sleep(SLOW_MS);
+    unnamed.calls[0].proceed();
+    expect((await answered).result.task.status.state).toBe(state("completed"));
+    expect(JSON.stringify((await cutOff).error)).toContain("shutting_down");
+    await restarted;
+  });
+
   test("waits no longer than shutdown.timeout", async ({ expect }) => {
     const { mock, hub, user } = await setUp({ shutdown: { timeout: "300ms" } });
     const job = mock.job();
@@ -183,6 +199,16 @@ describe.concurrent("a hub that is told to stop", () => {
     await restarted;
     await user.until(task.id, "completed");
   });
+});
+
+test.for([
+  [{}, [600, 60, 600, 86_400]],
+  [{ shutdown: { timeout: "5s" }, gateway: { silence: "7s" } }, [5, 5, 7, 7]],
+  [{ shutdown: { callerTimeout: "5s" }, gateway: { blockingTimeout: "7s" } }, [600, 5, 600, 7]],
+])("with %j, the drain and an agent get %j seconds", ([settings, seconds], { expect }) => {
+  const { shutdown, gateway } = configOf({ url: "http://127.0.0.1:7420", ...settings });
+  const waits = [shutdown.timeout, shutdown.callerTimeout, gateway.silence, gateway.blockingTimeout];
+  expect(waits.map((ms) => ms / 1000)).toEqual(seconds);
 });
 
 describe.concurrent("an agent that is being deployed", () => {

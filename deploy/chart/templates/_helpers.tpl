@@ -32,7 +32,7 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- $_ = set $config "policies" "/etc/legate/policies" -}}
 {{- $_ = set $config "watchPolicies" (default dict $config.watchPolicies) -}}
 {{- with .Values.shutdown -}}
-{{- $_ = set $config "shutdown" (dict "delay" (printf "%ds" (int .delaySeconds)) "timeout" (printf "%ds" (int .timeoutSeconds))) -}}
+{{- $_ = set $config "shutdown" (dict "delay" (printf "%ds" (int .delaySeconds)) "timeout" (printf "%ds" (int .timeoutSeconds)) "callerTimeout" (printf "%ds" (int .callerTimeoutSeconds))) -}}
 {{- end -}}
 {{- with .Values.serviceAccountSignIn -}}
 {{- if .enabled -}}

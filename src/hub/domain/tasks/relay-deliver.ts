@@ -275,8 +275,9 @@ async function attempt(relay: RelaySession, outgoing: Outgoing): Promise<Failure
       }
     }
     if (!answered) {
-      // Only a blocking send works with every agent, but it names its task too late for a cancel. So the hub blocks if
-      // its caller does. A follow-up always blocks, since the task as it stands would still show the question.
+      // Only a blocking send works with every agent: replicas may share no task store, and the 0.3 JavaScript SDK leaves
+      // a polled task at work for ever after an exception. But it names its task too late for a cancel. So the hub blocks
+      // if its caller does. A follow-up always blocks, since the task as it stands would still show the question.
       const blocking = followUp || (upstream.agent.pin?.blocking ?? !immediate);
       const configuration = Object.assign({}, request.configuration, { returnImmediately: !blocking });
       // Made only when needed: an abort builds an error and an event, which every task would pay for.
@@ -290,6 +291,7 @@ async function attempt(relay: RelaySession, outgoing: Outgoing): Promise<Failure
           over = new AbortController();
           sought = seekToCancel(relay, stored.message, over.signal);
         };
+      if (blocking) options.timeoutMs = relay.context.config.gateway.blockingTimeout;
       try {
         await takeAll(sendToAgent(upstream.endpoint, Object.assign({}, request, { configuration }), false, options));
       } catch (error) {

@@ -5,11 +5,17 @@ import { Problem } from "../problem.ts";
 const LOOK_AGAIN_MS = 50;
 const RETRY_AFTER_SECONDS = 2;
 
+interface Timeouts {
+  timeout: number;
+  callerTimeout: number;
+}
+
 /** A node that is about to stop takes no new work, and serves on until nobody waits for an answer from it. */
 export class Drain {
   #begun = false;
-  #holds = 0;
-  readonly #bySubject = new Counter();
+  #callers = 0;
+  #answers = 0;
+  readonly #byTask = new Counter();
 
   get hasBegun(): boolean {
     return this.#begun;
@@ -22,33 +28,45 @@ export class Drain {
     return new Problem("unavailable", "draining", detail, RETRY_AFTER_SECONDS);
   }
 
-  /** Notes that someone waits here for a task or a call, and returns what ends that. It may be called twice. */
-  hold(subject: string): () => void {
-    let held = true;
-    this.#count(subject, 1);
-    return () => {
-      if (held) this.#count(subject, -1);
-      held = false;
-    };
+  /** Notes that a caller waits here for a task, and returns what ends that. It may be called twice. */
+  hold(task: string): () => void {
+    return counted((change) => {
+      this.#callers += change;
+      this.#byTask.add(task, change);
+    });
   }
 
-  isHeld(subject: string): boolean {
-    return this.#bySubject.of(subject) > 0;
+  /** Notes an answer that is due here and could not be fetched again, and returns what ends that. It may be called twice. */
+  expectAnswer(): () => void {
+    return counted((change) => {
+      this.#answers += change;
+    });
   }
 
-  #count(subject: string, change: 1 | -1): void {
-    this.#holds += change;
-    this.#bySubject.add(subject, change);
+  isHeld(task: string): boolean {
+    return this.#byTask.of(task) > 0;
   }
 
-  /** Begins the drain, and waits until nothing is held or `unanswered`. Gives false if the time ran out first. */
-  async run(withinMs: number, unanswered: () => number): Promise<boolean> {
+  /**
+   * Begins the drain, and waits until no answer is due, counting those that are `unanswered`. A blocked caller can ask
+   * the next node, so it keeps new work out for less long. Gives false if the time ran out with an answer still due.
+   */
+  async run({ timeout, callerTimeout }: Timeouts, unanswered: () => number): Promise<boolean> {
     this.#begun = true;
-    const deadline = performance.now() + withinMs;
-    while (this.#holds + unanswered() > 0) {
-      if (performance.now() >= deadline) return false;
+    const began = performance.now();
+    for (;;) {
+      const [waited, due] = [performance.now() - began, this.#answers + unanswered()];
+      if (waited >= timeout || (due === 0 && (this.#callers === 0 || waited >= callerTimeout))) return due === 0;
       await sleep(LOOK_AGAIN_MS);
     }
-    return true;
   }
+}
+
+function counted(count: (change: 1 | -1) => void): () => void {
+  let open = true;
+  count(1);
+  return () => {
+    if (open) count(-1);
+    open = false;
+  };
 }

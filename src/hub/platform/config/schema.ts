@@ -46,6 +46,8 @@ const baseUrl = issuerUrl.superRefine((value, context) => {
 
 const ADDRESS_ERROR = "must be HOST:PORT, such as 127.0.0.1:7420 or [::1]:7420";
 
+const MINUTE_MS = 60_000;
+
 const address = z.string({ error: ADDRESS_ERROR }).transform((value, context) => {
   const [, bracketed, plain, port] = /^(?:\[([0-9a-fA-F:.]+)\]|([^:\s/]+)):(\d{1,5})$/.exec(value) ?? [];
   if (!(Number(port) >= 1 && Number(port) <= 65_535)) context.addIssue(ADDRESS_ERROR);
@@ -195,8 +197,13 @@ const settings = z.strictObject({
           "How long work waits for a peer, or for an agent with `connect`, that is away. A message that was approved, or that no caller is blocked on, waits as long for any agent.",
         ),
       silence: duration("100ms", "24h")
-        .prefault("10m")
-        .describe("The longest that an agent may say nothing during a call."),
+        .optional()
+        .describe("The longest that an agent may say nothing during a call. The default is 10 minutes."),
+      blockingTimeout: duration("100ms", "24h")
+        .optional()
+        .describe(
+          "How long an agent has to answer a blocking send, during which it can say nothing. The default is `silence` if you set that, and otherwise 24 hours.",
+        ),
       keepAlive: duration("10ms", "10m")
         .prefault("15s")
         .describe(
@@ -218,6 +225,11 @@ const settings = z.strictObject({
           "A message that would take its task past this size is refused. The agent may add `maxAnswerBytes` more.",
         ),
     })
+    .transform(({ silence, blockingTimeout, ...gateway }) => ({
+      ...gateway,
+      silence: silence ?? 10 * MINUTE_MS,
+      blockingTimeout: blockingTimeout ?? silence ?? 24 * 60 * MINUTE_MS,
+    }))
     .prefault({})
     .describe("How long the gateway waits for agents, and how much it carries."),
   calls: z
@@ -312,11 +324,21 @@ const settings = z.strictObject({
           "How long a node goes on serving after `/readyz` begins to fail. Set it above the time that your load balancer takes to notice.",
         ),
       timeout: duration("0s", "24h")
-        .prefault("60s")
+        .optional()
         .describe(
-          "How long a node then waits for unanswered messages, tool calls and blocked callers, while it takes no new work. An idle node stops at once.",
+          "How long a node then waits for the answers to messages and tool calls, while it takes no new work. An idle node stops at once. The default is 10 minutes.",
+        ),
+      callerTimeout: duration("0s", "24h")
+        .optional()
+        .describe(
+          "How much of that time it also waits for callers who are blocked on a task that the next node can take over. The default is `timeout` if you set that, and otherwise 60 s.",
         ),
     })
+    .transform(({ delay, timeout, callerTimeout }) => ({
+      delay,
+      timeout: timeout ?? 10 * MINUTE_MS,
+      callerTimeout: callerTimeout ?? timeout ?? MINUTE_MS,
+    }))
     .prefault({})
     .describe("How a node stops."),
   audit: audit.describe("Who reads the whole journal, and where it is sent."),

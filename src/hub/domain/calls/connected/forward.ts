@@ -152,7 +152,7 @@ async function serve({ store, keys, replicas, drain }: Holder, row: Row): Promis
     }
   }
   // A session's other requests may stay open for good, and lose nothing when they are cut.
-  const release = request.body.includes('"tools/call"') ? drain.hold(id) : undefined;
+  const release = request.body.includes('"tools/call"') ? drain.expectAnswer() : undefined;
   await Promise.race([relay(), watchSender()]).finally(() => {
     stop.abort();
     release?.();
