@@ -33,7 +33,7 @@ const OWNERS = {
   "domain/budgets": ["budget_counters", "budget_retries"],
   "domain/approvals": ["approvals"],
   "domain/calls": ["calls", "tool_definitions", "call_cancels", "forwarded"],
-  "domain/rooms": ["rooms", "participants", "questions"],
+  "domain/rooms": ["rooms", "participants", "questions", "pending_mentions"],
   "domain/tasks": [
     "tasks",
     "task_counts",

@@ -20,7 +20,7 @@ test("follows a hop from its gate to its end", () => {
   const story = [
     [opened("1", null, ["u", "a"], "pending"), "pending"],
     [under("approval.requested", { approval: "x" }), "needs approval"],
-    [under("approval.settled", { approval: "x", status: "approved" }), "active"],
+    [under("approval.settled", { approval: "x", status: "approved" }), "approved"],
     [under("task.started", {}), "working"],
     [under("question.asked", { question: "q" }), "needs an answer"],
     [under("question.answered", { question: "q" }), "working"],
@@ -41,7 +41,7 @@ test("shows a hop as at work only once its message is sent, and an unknown outco
   ];
   const closed = under("delegation.ended", { status: "closed" });
   const after = (...entries) => shown([...approved, ...entries])[1];
-  expect(after()).toBe("a: active");
+  expect(after()).toBe("a: approved");
   expect(after(under("task.not_sent", { state: "canceled" }), closed)).toBe("a: canceled");
   expect(after(under("task.started", {}), under("task.not_sent", {}))).toBe("a: working");
   expect(after(under("task.ended", { state: "failed", outcome: "unknown" }), closed)).toBe("a: unknown");

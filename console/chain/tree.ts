@@ -11,6 +11,7 @@ export interface Hop {
   policies: string[];
   /** The delegation's status. */
   status: string;
+  wasApproved?: boolean;
   /** Its task's state. */
   state?: string;
   /** The ids of the approvals and questions that are open under it. */
@@ -115,7 +116,8 @@ function move(hop: Hop, { type, at, data }: Entry): void {
       break;
     case "approval.settled":
       hop.awaits.delete(asText(data.approval));
-      if (hop.status === "pending" && data.status === "approved") hop.status = "active";
+      if (hop.status === "pending" && data.status === "approved")
+        Object.assign(hop, { status: "active", wasApproved: true });
       break;
     case "question.answered":
     case "question.withdrawn":
@@ -156,12 +158,14 @@ export function treeOf(entries: Entry[]): Tree {
 const OUTCOMES = ["completed", "failed", "canceled", "rejected", "unknown"];
 
 /** How a hop stands, in a word that has a tone, and in the words to show. */
-export function statusOf({ status, state = "", awaits, startedAt }: Hop): { state: string; text: string } {
+export function statusOf({ status, state = "", awaits, startedAt, wasApproved }: Hop): { state: string; text: string } {
   const word = (text: string): { state: string; text: string } => ({ state: text, text });
   if (status === "closed" && OUTCOMES.includes(state)) return word(state);
   if (status !== "active" && status !== "pending") return word(status);
   const [awaited] = awaits.values();
   if (awaited) return { state: "waiting", text: awaited === "approval" ? "needs approval" : "needs an answer" };
   if (state === "auth-required") return { state: "waiting", text: "waiting" };
+  // Its caller may have gone while it waited.
+  if (wasApproved && !startedAt && state !== "unknown") return { state: "idle", text: "approved" };
   return word(state === "unknown" ? state : startedAt ? "working" : status);
 }

@@ -24,7 +24,7 @@ export default function Grants(): ReactNode {
         rowsOf={(items) => items.map(grantRow)}
       />
       <Given
-        title="Work in progress"
+        title="Unfinished work"
         holder="Handed to"
         none="No work of yours is running or waiting for approval."
         list={work}

@@ -118,6 +118,8 @@ async function revokeWork(id: string, to: string): Promise<string> {
   return `Nothing was revoked, because the ${work} had already ended (${outcome ?? status}).`;
 }
 
+const WORK_STATES = { running: "running", waiting: "waiting for approval", not_started: "approved, not started" };
+
 export function workRow(work: Schemas["Work"]): Row {
   const { id, chain, room, intent, scope, state, isGrant, startedBy } = work;
   const to = chain.at(-1) as string;
@@ -129,10 +131,9 @@ export function workRow(work: Schemas["Work"]): Row {
         <Link className="name" to={`/rooms/${room}?hop=${id}`}>
           <Who id={to} />
         </Link>{" "}
-        {state === "waiting" ? (
-          <Badge state="waiting">waiting for approval</Badge>
-        ) : (
-          <Badge state="active">running</Badge>
+        <Badge state={state === "running" ? "active" : state}>{WORK_STATES[state]}</Badge>
+        {state === "not_started" && (
+          <p className="soft small">It starts only if the program that asked comes back for it.</p>
         )}
         {intent && (
           <Quoted>

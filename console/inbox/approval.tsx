@@ -30,7 +30,7 @@ const settledText = (status: string, reason: string | null | undefined): string 
   reason?.startsWith(`${status} by `) ? `This was ${reason}.` : `This is ${status}${reason ? `: ${reason}` : ""}.`;
 
 function statusText(
-  { status, reason, votes, chain, kind, gates, gate, user: id }: Found,
+  { status, reason, votes, chain, kind, gates, gate, uncollected, user: id }: Found,
   me: string,
   user: string,
 ): string {
@@ -39,6 +39,8 @@ function statusText(
     return `${granter} granted this, but it still waits for the approval of ${gate.groups.join(" and ")}.`;
   if (gate && gate.status !== "approved")
     return `${settledText(gate.status, gate.reason)} ${granter} had granted it, but it also needed the approval of ${gate.groups.join(" and ")}.`;
+  if (uncollected)
+    return `${settledText(status, reason)} Nothing has run yet: the program that asked must come back for it.`;
   if (status !== "pending") return settledText(status, reason);
   const mine = votes.find(({ by }) => by === me);
   if (mine?.lapsed) return "Your vote no longer counts, so this waits for others to approve it.";
@@ -150,11 +152,9 @@ export function Approval({ id, next }: ItemProps): ReactNode {
   const query = useQuery({
     queryKey: ["approval", id],
     queryFn: () => body(api.GET("/api/v1/approvals/{id}", at(id))),
-    // An approved handoff is still withdrawn if its caller turns out to have gone.
+    // Its caller may yet collect it, or turn out to have gone.
     refetchInterval: ({ state: { data } }) =>
-      data !== undefined &&
-      (stateOf(data) === "pending" || (data.status === "approved" && data.kind === "handoff")) &&
-      POLL_MS,
+      data !== undefined && (stateOf(data) === "pending" || data.uncollected) && POLL_MS,
   });
   return (
     <Loaded query={query} what="the approval">

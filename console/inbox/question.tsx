@@ -103,11 +103,13 @@ function Answer({ question, initial, onSend }: AnswerProps): ReactNode {
   );
 }
 
-function StatusText({ question: { status, answeredBy, to, chain } }: { question: Found }): ReactNode {
+function StatusText({ question: { status, answeredBy, to, chain, followedBy } }: { question: Found }): ReactNode {
   const [agent, by] = [useName(chain.at(-1) as string), useName(answeredBy ?? to)];
   return {
     open: `This question is for ${by}.`,
-    answered: `${by} gave this answer. If ${agent} rejects it, the question comes back.`,
+    answered: followedBy
+      ? `${by} gave this answer. ${agent} then asked again, and did not say whether it accepted the answer.`
+      : `${by} gave this answer. If ${agent} rejects it, the question comes back.`,
     rejected: `${agent} rejected the answer of ${by}, and asked again.`,
     withdrawn: "The question was withdrawn.",
   }[status];
@@ -146,6 +148,9 @@ function wordsOf({ text }: Found, reason: string | undefined): string {
   return text.endsWith(added) ? text.slice(0, -added.length) : text;
 }
 
+/** What the task asked after this question was answered. */
+const laterOf = ({ rejection, followedBy }: Found): string | null => rejection?.askedAgain ?? followedBy;
+
 interface ShownProps {
   question: Found;
   next?: string;
@@ -154,7 +159,7 @@ interface ShownProps {
 }
 
 function Shown({ question, next, onSend, onFollow }: ShownProps): ReactNode {
-  const { chain, status, delegation, rejection, repeats, follows } = question;
+  const { chain, status, delegation, rejection, repeats, follows, followedBy } = question;
   const me = useMe();
   const agent = useName(chain.at(-1) as string);
   const hop = useQuery(delegationQuery(delegation));
@@ -166,11 +171,12 @@ function Shown({ question, next, onSend, onFollow }: ShownProps): ReactNode {
   const previous = follows !== null && earlier.data?.answeredBy === me.id ? earlier.data : undefined;
   const fits = previous !== undefined && writeExact(previous.schema) === writeExact(question.schema);
   const initial = repeats !== null || fits ? earlier.data?.answer : undefined;
+  const later = laterOf(question);
   return (
     <article className="stack" aria-label="Question">
       <div className="row apart titled">
         <h2>{agent} has a question</h2>
-        <Badge state={status === "answered" ? "sent" : status}>{status === "answered" ? "answer sent" : status}</Badge>
+        <Badge state={status !== "answered" ? status : followedBy ? "asked again" : "answer given"} />
       </div>
       <Facts
         of={{
@@ -216,8 +222,8 @@ function Shown({ question, next, onSend, onFollow }: ShownProps): ReactNode {
       {!question.mayAnswer && (
         <Outcome tone={status === "answered" ? "plain" : toneOf(status)} next={next}>
           <StatusText question={question} />{" "}
-          {rejection && (
-            <button type="button" className="link" onClick={() => onFollow(rejection.askedAgain)}>
+          {later && (
+            <button type="button" className="link" onClick={() => onFollow(later)}>
               See the new question
             </button>
           )}
@@ -232,7 +238,7 @@ function Shown({ question, next, onSend, onFollow }: ShownProps): ReactNode {
   );
 }
 
-/** One question. If the agent rejects an answer that was sent from here, the question that it asks next takes its place. */
+/** One question. If the agent asks again after an answer that was sent from here, the new question takes its place. */
 export function Question({ id, next }: ItemProps): ReactNode {
   const me = useMe();
   const [sentAt, setSentAt] = useState(0);
@@ -244,8 +250,7 @@ export function Question({ id, next }: ItemProps): ReactNode {
       return (data?.status === "open" || data?.status === "answered") && POLL_MS;
     },
   });
-  const { rejection, answeredBy } = query.data ?? {};
-  const again = followed ?? (sentAt > 0 && answeredBy === me.id ? rejection?.askedAgain : undefined);
+  const again = followed ?? (sentAt > 0 && query.data?.answeredBy === me.id ? laterOf(query.data) : null);
   if (again) return <Question id={again} next={next?.endsWith(again) ? undefined : next} />;
   return (
     <Loaded query={query} what="the question">

@@ -29,6 +29,10 @@ export const RULES: Record<string, Record<string, [cause: string, advice: string
       "Leave the room out, or ask a participant to add you.",
     ],
     not_in_room: ["A message mentions a person who is not in its room.", "Add the person to the room."],
+    mention_interrupted: [
+      "The hub stopped or failed after it had posted a message, and before it had given a mentioned agent its task.",
+      "Send the message again. Nothing ran.",
+    ],
     question_open: [
       "A message mentions an agent that is waiting for the poster's answer, so it could be that answer or a new task.",
       "Post it again with `answers` or `newTask`, or use `legate questions answer` or `legate send`.",

@@ -61,6 +61,20 @@ async function checkUnits(link: HubLink, budget: Budget): Promise<void> {
   for (const warning of unitWarnings(budget, resources)) note(`warning: ${warning}`);
 }
 
+/**
+ * The gateway has its own names for an agent's contexts, so a conversation that began there must stay there. One that
+ * began with a direct call is named after that delegation, and can go on either way.
+ */
+async function routeOf(link: HubLink, context: string | undefined): Promise<"gateway" | undefined> {
+  if (context === undefined) return undefined;
+  try {
+    const { door } = await link.api<{ door: string }>("GET", `delegations/${encodeURIComponent(context)}`);
+    return door === "token" ? undefined : "gateway";
+  } catch {
+    return "gateway";
+  }
+}
+
 function partText({ text, data, url, raw = "", filename = "a file" }: Part): string {
   if (data !== undefined) return writeExact(data, undefined, 2);
   return text ?? url ?? `[${filename}, ${Buffer.byteLength(raw, "base64")} bytes: --json has its content]`;
@@ -145,9 +159,10 @@ export async function runTask(credentials: Credentials, request: Request, json: 
   const intent = wordingOf(skill ?? agent.id, text || (input ?? {}));
   if (budget) await checkUnits(link, budget);
 
+  const via = await routeOf(link, request.context);
   const [work, signal] = [{ skill, input, text }, interruption()];
   const handoff = await untilHangUp(signal, (signal) =>
-    client.handoff(agent, { scope, budget, room, intent, work, signal }),
+    client.handoff(agent, { scope, budget, room, intent, work, via, signal }),
   ).catch(async (error: unknown) => {
     await watch.stop();
     throw error;

@@ -32,6 +32,7 @@ import { offersJob } from "./domain/federation/peer-agents.ts";
 import { storedPeers } from "./domain/federation/peers.ts";
 import { receiptSender } from "./domain/federation/send-receipts.ts";
 import { startPolicies } from "./domain/policy/in-force.ts";
+import { interruptedMentionsJob } from "./domain/rooms/mention-records.ts";
 import type { Services } from "./domain/services.ts";
 import { lapseJob } from "./domain/tasks/direct.ts";
 import { nodeCallJob } from "./domain/tasks/node-rpc.ts";
@@ -109,6 +110,7 @@ async function jobsOf(context: Services): Promise<Job[]> {
     { topic: "refusals", everyMs: 2_000, run: async () => limits.refusals.sweep() },
     outboxJob(context, [pushSender(context), receiptSender(context), ...approvalSenders(context)]),
     lapseJob(context),
+    interruptedMentionsJob(context),
     ...recheckJobs(context),
     loosePartsJob(store),
     ...callJobs(context),

@@ -1,4 +1,5 @@
 import { randomUUID } from "node:crypto";
+import express from "express";
 import { defineAgent } from "legate/agent";
 import { beforeAll, describe, expect, test } from "vitest";
 import { z } from "zod";
@@ -53,8 +54,13 @@ beforeAll(async () => {
   });
   const plain = closeAfter(await stockAgent({ reply: recall }));
   closeAfter(bot);
-  const urls = { memo: `http://127.0.0.1:${await freePort()}`, multi: `http://127.0.0.1:${await freePort()}` };
-  const asker = closeAfter(await stockAgent());
+  const urls = {};
+  for (const id of ["memo", "multi", "routed"]) urls[id] = `http://127.0.0.1:${await freePort()}`;
+  const refusePurple = ({ body }, response, next) =>
+    JSON.stringify(body?.params?.message ?? "").includes("purple")
+      ? response.json({ jsonrpc: "2.0", id: body.id, error: { code: -32602, message: "there is no purple one" } })
+      : next();
+  const asker = closeAfter(await stockAgent({ middleware: [express.json(), refusePurple] }));
   hub = await testHub({
     policies: policyFolder(onAgent("gated", '@id("gated") @approval("security")')),
     users: [...CAST.users, { id: "g.34d7", name: "Grace Hopper", scope: ["notes:*"] }],
@@ -81,6 +87,9 @@ beforeAll(async () => {
   };
   closeAfter(await defineAgent({ name: "memo", skills: { chat } }).listen(hub.as("memo")));
   closeAfter(await defineAgent({ name: "multi", skills }).listen(hub.as("multi")));
+  // A resumable skill is called through the gateway, and any other directly.
+  const routed = { quick: chat, lasting: { ...chat, resumable: true } };
+  closeAfter(await defineAgent({ name: "routed", skills: routed }).listen(hub.as("routed")));
   for (const id of Object.keys(urls)) await api("lead", "POST", `agents/${id}/refresh`);
 });
 
@@ -137,6 +146,25 @@ describe("a conversation", () => {
     }
     const other = [...args.slice(0, 2), ...args.slice(-2), "what is my name?"];
     expect((await legate(other, { env: signedIn(hub.as("other")) })).stdout).toContain("You are a stranger");
+  });
+
+  test.each([
+    ["quick", "lasting"],
+    ["lasting", "quick"],
+  ])("goes on when send takes another route: %s, then %s", async (first, second) => {
+    const send = (skill, ...args) =>
+      legate(["send", "routed", "--skill", skill, ...args], { env: signedIn(hub.as("user")) });
+    const { task, room } = JSON.parse((await send(first, "--json", `my name is ${first}`)).stdout);
+    const context = ["--context", task.contextId];
+    expect((await send(second, ...context, "what is my name?")).stdout).toContain(`You are ${first}`);
+    const doors = (await api("user", "GET", "delegations?agent=routed&limit=2")).body.items.map(({ door }) => door);
+    expect(doors).toEqual(["gateway", first === "quick" ? "token" : "gateway"]);
+    const stranger = await legate(["send", "routed", "--skill", "lasting", ...context, "what is my name?"], {
+      env: signedIn(hub.as("other")),
+    });
+    expect(stranger.stdout).toContain("You are a stranger");
+    await say(room, "@routed what is my name?", { skills: { routed: second } });
+    expect(await result(room, 2)).toContain(`You are ${first}`);
   });
 
   test("takes an answer only from the person who may give it, and only when they say that it is one", async () => {
@@ -368,12 +396,35 @@ inChromium("the composer", () => {
     const room = await newRoom();
     await api("user", "POST", "tasks", { agent: "asker", room, text: "ask" });
     const first = await openQuestion(room);
-    await api("user", "POST", `questions/${first}/answer`, { answer: "ask me again" });
-    const page = await openConsole(browser, hub, "user", `/inbox/questions/${await openQuestion(room)}`);
+    const page = await openConsole(browser, hub, "user", `/inbox/questions/${first}`);
+    await page.getByRole("textbox", { name: "Your answer" }).fill("ask me again");
+    await button(page, "Send answer").click();
+    await page.getByText("Your answer to the previous question").waitFor();
     expect(await page.getByRole("textbox", { name: "Your answer" }).inputValue()).toBe("ask me again");
     const text = await page.getByRole("article").innerText();
     expect(text).toMatch(/Your answer to the previous question.*\s+ask me again/);
     expect(text).not.toMatch(/reject/i);
+    await page.reload();
+    await page.getByText("then asked again, and did not say whether it accepted").waitFor();
+    expect(await page.getByRole("article").innerText()).not.toMatch(/answered/i);
+    await button(page, "See the new question").click();
+    await button(page, "Send answer").waitFor();
+  });
+
+  test("an answer that a stock agent refuses with an error comes back with that error", async () => {
+    const room = await newRoom();
+    await api("user", "POST", "tasks", { agent: "asker", room, text: "ask" });
+    const first = await openQuestion(room);
+    const page = await openConsole(browser, hub, "user", `/inbox/questions/${first}`);
+    const answer = page.getByRole("textbox", { name: "Your answer" });
+    await answer.fill("the purple one");
+    await button(page, "Send answer").click();
+    await page.getByRole("alert").getByText("there is no purple one").waitFor();
+    expect(await answer.inputValue()).toBe("the purple one");
+    expect((await api("user", "GET", `questions/${first}`)).body.status).toBe("rejected");
+    await answer.fill("the red one");
+    await button(page, "Send answer").click();
+    expect(await result(room, 1)).toContain("done");
   });
 
   test("keeps drafts through navigation and reload, for one session alone", async () => {

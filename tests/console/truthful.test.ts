@@ -197,6 +197,30 @@ inChromium("the console says only what is so", () => {
     }
     const confirm = (page) => page.getByRole("dialog").getByRole("button", { name: "Revoke" }).click();
 
+    test("a handoff that is approved after its caller has gone is nowhere shown as running", async () => {
+      const login = await hub.login("other");
+      const ask = async () => (await hub.delegate(login, "intern", { intent: "Left at the gate" })).body;
+      const { approval_id, delegation_id, room } = await ask();
+      await hub.decide(approval_id, "lead");
+      const states = async () => [
+        (await hub.api(login, "GET", `rooms/${room}`)).body.state,
+        (await hub.api(login, "GET", "rooms?state=active")).body.items.some(({ id }) => id === room),
+        (await hub.apiAs("other", "GET", "grants/work")).body.items.find(({ id }) => id === delegation_id).state,
+        (await hub.approval(approval_id)).uncollected,
+      ];
+      expect(await states()).toEqual(["idle", false, "not_started", true]);
+      const page = await openConsole(browser, hub, "other", "/grants");
+      await page.locator("tr", { hasText: /approved, not started.*Left at the gate/ }).waitFor();
+      await page.goto(`${hub.url}/rooms/${room}`);
+      await page.locator(".figure", { hasText: /intern.*approved/ }).waitFor();
+      await page.goto(`${hub.url}/inbox/approvals/${approval_id}`);
+      await page.getByText("Nothing has run yet").waitFor();
+
+      expect(await ask()).toHaveProperty("access_token");
+      expect(await states()).toEqual(["active", true, "running", false]);
+      await page.getByText("Nothing has run yet").waitFor({ state: "detached" });
+    });
+
     test("all work is listed with what started it, and a revoke says what happened", async () => {
       const held = await granted("orchestrator", { scope: "security-scan:*" });
       expect((await hub.apiAs("user", "GET", "grants/work")).body.items).toEqual([]);
@@ -224,7 +248,7 @@ inChromium("the console says only what is so", () => {
       await startTask(page, "quick", "From a browser");
       const { id: approval, delegation } = await hub.pending("From a browser");
       await page.goto(`${hub.url}/grants`);
-      const row = (name) => page.getByRole("region", { name: "Work in progress" }).locator("tr", { hasText: name });
+      const row = (name) => page.getByRole("region", { name: "Unfinished work" }).locator("tr", { hasText: name });
       for (const said of [
         /waiting for approval.*Under a consent.*orchestrator started it under your grant/,
         /waiting for approval.*From an app.*A program that calls itself Planner/,

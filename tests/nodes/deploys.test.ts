@@ -31,6 +31,40 @@ describe.skipIf(!inject("postgres")).concurrent("two nodes [postgres]", () => {
     expect((await leaving.done).code).toBe(0);
   });
 
+  test.for(["SIGKILL", "SIGSTOP"])(
+    "a mention that %s parts from its task is recorded as not delivered, and never runs",
+    async (signal, { expect }) => {
+      const { mock, nodes, steady, token } = await setUp();
+      const failing = await nodes.process(token);
+      const room = (await steady.api(token, "POST", "rooms", { title: "Mentions" })).body.id;
+      const ofType = async (type) => (await steady.entries(room)).filter((entry) => entry.type === type);
+      // The second mention waits for the agent to name the context of the first.
+      mock.next = mock.job(completes, silent());
+      await steady.api(token, "POST", `rooms/${room}/messages`, { text: "@agent first" });
+      const posting = fetch(`${failing.url}/api/v1/rooms/${room}/messages`, {
+        method: "POST",
+        headers: { authorization: `Bearer ${token}`, "content-type": "application/json" },
+        body: JSON.stringify({ text: "@agent second, and @nobody" }),
+      }).then(
+        (reply) => reply.json(),
+        () => undefined,
+      );
+      await expect.poll(() => ofType("message.posted")).toHaveLength(2);
+      failing.child.kill(signal);
+      const rules = async () => (await ofType("mention.refused")).map(({ data }) => data.rule);
+      expect(await rules()).toEqual(["unknown_delegate"]);
+      await expect.poll(rules, { timeout: 30_000 }).toEqual(["unknown_delegate", "mention_interrupted"]);
+      const [[, second], [, refused]] = [await ofType("message.posted"), await ofType("mention.refused")];
+      expect(refused).toMatchObject({ actor: "user", data: { message: second.id, name: "agent" } });
+
+      mock.next.calls[0].proceed();
+      failing.child.kill("SIGCONT");
+      expect((await posting)?.tasks[0].refused.rule).toBe(signal === "SIGSTOP" ? "mention_interrupted" : undefined);
+      expect([(await ofType("delegation.opened")).length, (await rules()).length]).toEqual([1, 2]);
+      expect(mock.next.callsOf("Send")).toHaveLength(1);
+    },
+  );
+
   test.for([10_000, -10_000])("a step of %i ms in the clock of one fails nothing at either", async (ms, { expect }) => {
     const { mock, nodes, steady, token } = await setUp();
     const script = join(tempFolder(), "step.cjs");

@@ -23,3 +23,11 @@ export async function grantsUnderAny(sql: Sql, delegations: string[]): Promise<s
   const rows = await sql.all(granting.where("delegation_id", "in", delegations));
   return rows.map(({ granted_id }) => granted_id as string);
 }
+
+/** The direct handoffs that were approved, and whose callers have not come back for the token. Nothing runs under one. */
+export const uncollectedHandoffs = query
+  .selectFrom("approvals")
+  .select("delegation_id")
+  .where("request_digest", "is not", null)
+  .where("kind", "=", "handoff")
+  .where("status", "=", "approved");

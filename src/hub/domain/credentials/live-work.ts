@@ -3,7 +3,7 @@ import { query, type Sql } from "../../platform/store/index.ts";
 import type { Caller } from "../access/caller.ts";
 import { grantBehind } from "../budgets/holders.ts";
 import { type Delegation, listDelegations } from "../delegation/delegations.ts";
-import { awaitingApproval } from "../delegation/work.ts";
+import { awaitingApproval, awaitingCaller } from "../delegation/work.ts";
 import { liveApiKey } from "./api-keys.ts";
 import { findGrant } from "./find-grant.ts";
 
@@ -18,8 +18,7 @@ export interface Starter {
 
 export interface Work {
   delegation: Delegation;
-  /** It, or something below it, waits for an approval. */
-  waits: boolean;
+  state: "running" | "waiting" | "not_started";
   /** The delegation is the consent itself, so revoking it ends the grant. */
   isGrant: boolean;
   startedBy: Starter;
@@ -47,14 +46,12 @@ export async function workOf(
   const grants = await sql.all(query.selectFrom("grants").select("delegation_id").where("user_id", "=", user));
   const consents = grants.flatMap(({ delegation_id }) => delegation_id ?? []);
   const found = await listDelegations(sql, caller, { ...page, work: { user, consents } });
-  const waiting = await awaitingApproval(
-    sql,
-    found.map(({ room }) => room),
-  );
+  const rooms = found.map(({ room }) => room);
+  const [waiting, unstarted] = [await awaitingApproval(sql, rooms), await awaitingCaller(sql, rooms)];
   return Promise.all(
     found.map(async (delegation) => ({
       delegation,
-      waits: waiting.has(delegation.id),
+      state: waiting.has(delegation.id) ? "waiting" : unstarted.has(delegation.id) ? "not_started" : "running",
       isGrant: grantBehind(delegation) !== undefined,
       startedBy: await starterOf(sql, delegation),
     })),

@@ -53,15 +53,15 @@ export async function hasLiveWork(sql: Sql, principal: string): Promise<boolean>
   return (await sql.one(live.where("from_id", "=", principal).limit(1))) !== undefined;
 }
 
-/** Of the tasks that one principal gave an agent in a room: the first one's delegation, and the last gateway task's id. */
+/** Of the tasks that one principal gave an agent in a room: the ids of the first one's delegation and of the last gateway task. */
 export async function handoffsBetween(
   sql: Sql,
   room: string,
   from: string,
   to: string,
-): Promise<{ first?: { id: string; scope: string }; lastRelayed?: string }> {
+): Promise<{ first?: string; lastRelayed?: string }> {
   const between = rootDelegations
-    .select(["id", "scope", "task_id"])
+    .select(["id", "task_id"])
     .where("room_id", "=", room)
     .where("from_id", "=", from)
     .where("to_id", "=", to)
@@ -72,5 +72,11 @@ export async function handoffsBetween(
     between.where("door", "=", "gateway").orderBy("created_at", "desc").orderBy("seq", "desc"),
   );
   if (last) return { lastRelayed: last.task_id as string };
-  return { first: await sql.one(between.orderBy("created_at").orderBy("seq")) };
+  return { first: (await sql.one(between.orderBy("created_at").orderBy("seq")))?.id };
+}
+
+/** The scope of a first handoff that one principal made to an agent at the token endpoint, if `id` names one. */
+export async function scopeOfDirect(sql: Sql, id: string, from: string, to: string): Promise<string | undefined> {
+  const direct = rootDelegations.select("scope").where("id", "=", id).where("door", "=", "token");
+  return (await sql.one(direct.where("from_id", "=", from).where("to_id", "=", to)))?.scope;
 }

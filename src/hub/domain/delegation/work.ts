@@ -1,5 +1,5 @@
 import { query, type Sql } from "../../platform/store/index.ts";
-import { approvalStates } from "../approvals/views.ts";
+import { approvalStates, uncollectedHandoffs } from "../approvals/views.ts";
 
 /**
  * A piece of a user's work is a first handoff, or a handoff by an agent that they consented to. The consent itself is
@@ -43,4 +43,10 @@ export async function awaitingApproval(sql: Sql, rooms: string[]): Promise<Set<s
       .where("id", "in", underApproval.where("room_id", "in", rooms)),
   );
   return new Set(rows.flatMap(({ id, path }) => `${path}${id}`.split("/")));
+}
+
+/** The delegations in these rooms that are approved, and that their callers have yet to take up. */
+export async function awaitingCaller(sql: Sql, rooms: string[]): Promise<Set<string>> {
+  if (rooms.length === 0) return new Set();
+  return new Set((await sql.all(uncollectedHandoffs.where("room_id", "in", rooms))).map((row) => row.delegation_id));
 }

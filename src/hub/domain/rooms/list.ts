@@ -2,7 +2,7 @@ import { sql } from "kysely";
 import { query, type Sql } from "../../platform/store/index.ts";
 import { readableFrom } from "../access/authorize.ts";
 import { actsAsAdmin, type Caller, isNarrowed } from "../access/caller.ts";
-import { approvalStates } from "../approvals/views.ts";
+import { approvalStates, uncollectedHandoffs } from "../approvals/views.ts";
 import { delegationStates, delegationsHeldBy } from "../delegation/views.ts";
 import { namesOf, roomFacts } from "./rooms.ts";
 import { mayRead, mightCoverRoom, readPage } from "./visible.ts";
@@ -12,7 +12,7 @@ export interface Room {
   /** The start of the request that opened it. Empty for someone who may not read the room's beginning. */
   title: string;
   label: string | null;
-  /** "waiting" if an approval or a question is open, "active" if a delegation is, and else "idle". */
+  /** "waiting" if an approval or a question is open, "active" if a delegation is in use, and else "idle". */
   state: "waiting" | "active" | "idle";
   createdBy: string;
   createdAt: string;
@@ -47,9 +47,10 @@ export function listRooms(store: Sql, caller: Caller, filter: RoomFilter): Promi
 async function roomsMatching(store: Sql, caller: Caller, filter: RoomFilter): Promise<Room[]> {
   const room = sql.ref<string>("rooms.id");
   const title = sql<string>`case when ${mayRead(caller, room, sql.lit(0))} then title else '' end`;
+  const inUse = withDelegation.where("id", "not in", uncollectedHandoffs.where("room_id", "=", room));
   const state = sql<Room["state"]>`case
     when exists ${withApproval.where("room_id", "=", room)} or exists ${withQuestion.where("room_id", "=", room)} then 'waiting'
-    when exists ${withDelegation.where("room_id", "=", room)} then 'active' else 'idle' end`;
+    when exists ${inUse.where("room_id", "=", room)} then 'active' else 'idle' end`;
 
   let select = query
     .selectFrom("rooms")

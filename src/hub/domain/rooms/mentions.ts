@@ -5,26 +5,28 @@ import { append } from "../../platform/journal/append.ts";
 import { Problem } from "../../platform/problem.ts";
 import type { Sql } from "../../platform/store/index.ts";
 import type { Caller } from "../access/caller.ts";
-import { unknownDelegate } from "../delegation/rules.ts";
+import type { Agent, Principal } from "../directory/principal.ts";
 import { findPrincipal } from "../directory/principals.ts";
 import type { Services } from "../services.ts";
 import { newConversationView } from "../tasks/conversation.ts";
 import { startTask } from "../tasks/operations.ts";
 import { answerQuestion, visibleQuestion } from "../tasks/questions.ts";
 import type { Relays } from "../tasks/relays.ts";
+import {
+  INTERRUPTED,
+  markPending,
+  type Origin,
+  type Refusal,
+  recordRefusal,
+  refusalView,
+  settle,
+} from "./mention-records.ts";
 import { mentionableIn, type Named, nearest } from "./names.ts";
 import { mentionsIn, type messagePost, postMessage } from "./posts.ts";
 import { mayAnswer, openQuestionsIn, type Question, whyNotAnswerable } from "./questions.ts";
 import { enter, memberSince } from "./rooms.ts";
 
 type Post = z.output<typeof messagePost>;
-
-const refusal = z.object({
-  rule: z.string(),
-  reason: z.string(),
-  suggestion: z.string().optional().describe("The id that may have been meant"),
-});
-type Refusal = z.output<typeof refusal>;
 
 export const postedView = z.object({
   id: z.number(),
@@ -33,12 +35,12 @@ export const postedView = z.object({
       agent: z.string(),
       task: z.string().optional(),
       answered: z.string().optional().describe("The question that the message answered"),
-      refused: refusal.optional(),
+      refused: refusalView.optional(),
       newConversation: newConversationView.optional(),
     }),
   ),
   unreached: z
-    .array(refusal.extend({ name: z.string() }))
+    .array(refusalView.extend({ name: z.string() }))
     .describe("The mentions of people outside the room, and each @word that is nobody's id"),
 });
 type Posted = z.output<typeof postedView>;
@@ -70,45 +72,50 @@ async function checkNoQuestionWaits(sql: Sql, caller: Caller, room: string, name
   }
 }
 
-async function orRefusal<Done>(work: Promise<Done>): Promise<Done | { refused: Refusal }> {
+type Outcome = Posted["tasks"][number];
+
+/** Does what a pending mention asks for. A refusal is put on record, unless the mention has one already. */
+async function orRefusal(
+  { store }: Services,
+  origin: Origin,
+  agent: string,
+  work: Promise<Omit<Outcome, "agent">>,
+): Promise<Outcome> {
   try {
-    return await work;
+    return { agent, ...(await work) };
   } catch (error) {
     if (!(error instanceof A2AError || error instanceof Problem)) throw error;
-    return { refused: { rule: error instanceof Problem ? error.rule : ruleOf(error), reason: error.message } };
+    const refused = { rule: error instanceof Problem ? error.rule : ruleOf(error), reason: error.message };
+    await store.write(async (batch) => {
+      if (await settle(batch, origin.message, agent)) await recordRefusal(batch, origin, agent, refused);
+    });
+    return { agent, refused };
   }
 }
 
-/**
- * Whoever reads the message must also learn which of its mentions came to nothing, or started a new conversation.
- * A name in `unknown` is recorded by its place in that list, so that erasing the message erases its only copy.
- */
-async function recordOutcomes(
-  { store }: Services,
+/** Why each of these names, none of which is an agent's, reaches nobody. A person who is in the room is reached. */
+async function unreachedOf(
+  sql: Sql,
   caller: Caller,
   room: string,
-  { id: message, tasks, unreached }: Posted,
-  unknown: string[],
-): Promise<void> {
-  const refusals = [
-    ...tasks.flatMap(({ agent, refused }) => (refused ? { name: agent, ...refused } : [])),
-    ...unreached,
-  ];
-  const anew = tasks.flatMap(({ agent, newConversation }) =>
-    newConversation ? { message, name: agent, previous: newConversation.previous } : [],
-  );
-  if (refusals.length + anew.length === 0) return;
-  const by = { actor: caller.principal.id, ...caller.place, room };
-  await store.write(async (batch) => {
-    for (const { name, rule, reason, suggestion } of refusals) {
-      const data = { message, rule, suggestion };
-      const told = unknown.includes(name)
-        ? { data: { ...data, unknown: unknown.indexOf(name) } }
-        : { data: { ...data, name }, content: { reason } };
-      await append(batch, { type: "mention.refused", ...by, ...told });
+  named: [string, Principal | undefined][],
+): Promise<Posted["unreached"]> {
+  const unreached: Posted["unreached"] = [];
+  let known: Named[] | undefined;
+  for (const [name, found] of named) {
+    if (found?.kind === "user" && !found.disabled) {
+      if (name === caller.principal.id || (await memberSince(sql, room, found)) !== undefined) continue;
+      const reason = `${name} is not in this room, and cannot read the message until someone adds them`;
+      unreached.push({ name, rule: "not_in_room", reason });
+    } else {
+      known ??= await mentionableIn(sql, room);
+      const suggestion = nearest(name, known);
+      const hint = suggestion === undefined ? "" : `; did you mean @${suggestion}?`;
+      const reason = `no agent or person has the id ${name}${hint}`;
+      unreached.push({ name, rule: "unknown_delegate", reason, suggestion });
     }
-    for (const data of anew) await append(batch, { type: "mention.new_conversation", ...by, data });
-  });
+  }
+  return unreached;
 }
 
 /** Posts a message, and gives each agent that it mentions a task in the room. Their answers appear there. */
@@ -119,7 +126,7 @@ export async function postAndMention(
   room: string,
   post: Post,
 ): Promise<Posted> {
-  const { store } = context;
+  const { store, node } = context;
   const { text, answers, newTask, newContext } = post;
   const mentions = mentionsIn(caller, post);
   const skills = new Map(Object.entries(post.skills ?? {}));
@@ -127,47 +134,55 @@ export async function postAndMention(
   // 1. Tell an answer from a new task, before anything is posted.
   await enter(store, room, caller, "room.post");
   const question = answers === undefined ? undefined : await questionToAnswer(store, caller, room, answers);
+  const asker = question && (chainOf(question).at(-1) as string);
   const names = mentions.filter((name) => !question || !askersIn(question).includes(name));
   if (!newTask && !newContext) await checkNoQuestionWaits(store, caller, room, names);
 
-  // 2. Post the message, and give the answer.
-  const principals = await Promise.all(mentions.map((name) => findPrincipal(store, name)));
-  const unknown = mentions.filter((_, place) => !principals[place]);
-  const ids = mentions.filter((_, place) => principals[place]);
-  const id = await store.write((batch) => postMessage(batch, caller, room, { text, mentions: ids, unknown }));
-  const posted: Posted = { id, tasks: [], unreached: [] };
-  if (question) {
-    const answering = answerQuestion(context, relays, caller, question.id, withoutAddress(text));
-    const outcome = await orRefusal(answering.then(() => ({ answered: question.id })));
-    posted.tasks.push({ agent: chainOf(question).at(-1) as string, ...outcome });
-  }
+  // 2. Find whom each name reaches.
+  const principals = new Map<string, Principal | undefined>();
+  for (const name of mentions) principals.set(name, await findPrincipal(store, name));
+  const unknown = mentions.filter((name) => !principals.get(name));
+  const named = [...principals].filter(([name]) => names.includes(name));
+  const agents = named.flatMap(([, found]) => (found?.kind === "agent" ? found : []));
+  const others = named.filter(([, found]) => found?.kind !== "agent");
+  const missed = await unreachedOf(store, caller, room, others);
 
-  // 3. Start each agent's task, and say why any other name reaches nobody.
-  let known: Promise<Named[]> | undefined;
-  async function mention(name: string): Promise<Partial<Posted>> {
-    const found = principals[mentions.indexOf(name)];
-    if (found?.kind === "agent") {
-      const starting = startTask(context, relays, caller, found, { text, room, newContext, skill: skills.get(name) });
-      return { tasks: [{ agent: name, ...(await orRefusal(starting)) }] };
-    }
-    if (found?.kind === "user" && !found.disabled) {
-      if (name === caller.principal.id || (await memberSince(store, room, found)) !== undefined) return {};
-      const reason = `${name} is not in this room, and cannot read the message until someone adds them`;
-      return { unreached: [{ name, rule: "not_in_room", reason }] };
-    }
-    known ??= mentionableIn(store, room);
-    const suggestion = nearest(name, await known);
-    const hint = suggestion === undefined ? "" : `; did you mean @${suggestion}?`;
-    const { rule, reason } = unknownDelegate(name);
-    // An @word in the text need not be meant for an agent.
-    return post.mentions
-      ? { tasks: [{ agent: name, refused: { rule, reason: reason + hint, suggestion } }] }
-      : { unreached: [{ name, rule, reason: `no agent or person has the id ${name}${hint}`, suggestion }] };
+  // 3. Post the message, with the names that reach nobody, and with each agent's mention as pending.
+  const origin = await store.write(async (batch): Promise<Origin> => {
+    const ids = mentions.filter((name) => !unknown.includes(name));
+    const message = await postMessage(batch, caller, room, { text, mentions: ids, unknown });
+    const origin = { message, by: { actor: caller.principal.id, ...caller.place, room } };
+    for (const { name, ...refusal } of missed)
+      await recordRefusal(batch, origin, unknown.includes(name) ? { unknown: unknown.indexOf(name) } : name, refusal);
+    if (asker) await markPending(batch, node, message, asker, answers);
+    for (const { id } of agents) await markPending(batch, node, message, id);
+    return origin;
+  });
+
+  // 4. Give the answer, and start each agent's task.
+  const { message, by } = origin;
+  async function answer({ id }: Question, agent: string): Promise<{ answered: string }> {
+    await answerQuestion(context, relays, caller, id, withoutAddress(text));
+    await store.write((batch) => settle(batch, message, agent));
+    return { answered: id };
   }
-  for (const { tasks = [], unreached = [] } of await Promise.all(names.map(mention))) {
-    posted.tasks.push(...tasks);
-    posted.unreached.push(...unreached);
-  }
-  await recordOutcomes(context, caller, room, posted, unknown);
-  return posted;
+  const start = (agent: Agent): ReturnType<typeof startTask> =>
+    startTask(context, relays, caller, agent, {
+      ...{ text, room, newContext, skill: skills.get(agent.id) },
+      async onStored(batch, newConversation) {
+        // The room has been told that nothing ran, so nothing may.
+        if (!(await settle(batch, message, agent.id)))
+          throw new Problem("conflict", INTERRUPTED.rule, INTERRUPTED.reason);
+        const data = { message, name: agent.id, previous: newConversation?.previous };
+        if (newConversation) await append(batch, { type: "mention.new_conversation", ...by, data });
+      },
+    });
+  const answered = question && asker ? [await orRefusal(context, origin, asker, answer(question, asker))] : [];
+  const started = await Promise.all(agents.map((agent) => orRefusal(context, origin, agent.id, start(agent))));
+
+  // A name in `mentions` was meant for an agent, which an @word in the text need not be.
+  const isMeant = ({ rule }: Refusal): boolean => post.mentions !== undefined && rule === "unknown_delegate";
+  const refused = missed.filter(isMeant).map(({ name, ...refusal }) => ({ agent: name, refused: refusal }));
+  const inOrder = [...started, ...refused].sort((a, b) => names.indexOf(a.agent) - names.indexOf(b.agent));
+  return { id: message, tasks: [...answered, ...inOrder], unreached: missed.filter((one) => !isMeant(one)) };
 }

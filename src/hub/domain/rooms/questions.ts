@@ -282,6 +282,7 @@ export const questionView = z
       .describe(
         "The task's previous question, if it was answered and the agent did not say that it rejects the answer",
       ),
+    followedBy: z.string().nullable().describe("The question that `follows` this one"),
     lateAnswers: z
       .array(z.object({ by: z.string(), at: z.string(), answer: z.unknown() }))
       .describe("Answers that came when it was no longer open. The agent was not sent them."),
@@ -296,12 +297,20 @@ export async function mayAnswer(sql: Sql, caller: Caller, question: Question): P
   return !authorize(caller, "question.answer", questionFacts(question, delegation));
 }
 
-/** The question that the task asked before this one, if its answer stands. */
-async function answeredBefore(sql: Sql, { room_id, delegation_id, aside, seq }: Question): Promise<string | null> {
+/** The question that the task asked just before this one, or just after it. */
+function neighbourOf(
+  sql: Sql,
+  { room_id, delegation_id, aside, seq }: Question,
+  side: "<" | ">",
+): Promise<Pick<Question, "id" | "status"> | undefined> {
   const inRoom = query.selectFrom("questions").select(["id", "status"]).where("room_id", "=", room_id);
   const ofTask = inRoom.where("delegation_id", "=", delegation_id).where("aside", "=", aside);
-  const previous = await sql.one(ofTask.where("seq", "<", seq).orderBy("seq", "desc").limit(1));
-  return previous?.status === "answered" ? previous.id : null;
+  return sql.one(
+    ofTask
+      .where("seq", side, seq)
+      .orderBy("seq", side === "<" ? "desc" : "asc")
+      .limit(1),
+  );
 }
 
 export async function describeQuestion(
@@ -313,6 +322,8 @@ export async function describeQuestion(
   const hasAnswer = question.status === "answered" || question.status === "rejected";
   const answered = hasAnswer ? await readEntry(sql, question.closed_seq as number) : undefined;
   const again = question.rejected_seq === null ? undefined : await readEntry(sql, question.rejected_seq);
+  const previous = asked?.data.rejects ? undefined : await neighbourOf(sql, question, "<");
+  const next = question.status === "answered" ? await neighbourOf(sql, question, ">") : undefined;
   return {
     id: question.id,
     status: question.status,
@@ -329,7 +340,8 @@ export async function describeQuestion(
       ? { reason: (again.content?.rejected as string) ?? "", askedAgain: again.data.question as string }
       : null,
     repeats: (asked?.data.rejects as string) ?? null,
-    follows: asked?.data.rejects ? null : await answeredBefore(sql, question),
+    follows: previous?.status === "answered" ? previous.id : null,
+    followedBy: next?.id ?? null,
     lateAnswers: (await lateEntries(sql, question)).map(({ actor, at, content }) => ({
       by: actor as string,
       at,

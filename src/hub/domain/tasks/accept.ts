@@ -87,8 +87,8 @@ interface Sending {
   streamed?: boolean;
   /** The question that the message answers, where someone in the room gives the answer for the task's owner. */
   question?: string;
-  /** The agent's id for a context that the hub's records show to be the caller's. */
-  remoteContextId?: string;
+  /** Shares the write that stores the message, and undoes that by throwing. */
+  onStored?(batch: Batch): Promise<void>;
 }
 
 /** All that costs as much as a message is long, worked out before the lock is taken. */
@@ -153,7 +153,6 @@ export async function accept(context: Services, relays: Relays, sending: Sending
   const digest = key?.digest ?? null;
   const opening =
     message.taskId === undefined ? await remoteIdsFor(context.store, context.keys, caller, agent, message) : undefined;
-  if (opening && sending.remoteContextId) opening.contextId = sending.remoteContextId;
   if (slow) await beforeSlowStep();
   const handoff = message.taskId === undefined ? handoffIn(message, upstream.card) : undefined;
   const prepared = await paced(() => prepare(message));
@@ -197,6 +196,7 @@ export async function accept(context: Services, relays: Relays, sending: Sending
             { version: call.version, approvalsAsWork: sending.approvalsAsWork },
             turn - 1,
           );
+        if (sending.onStored) await sending.onStored(batch);
         return Object.assign(admitted, { row });
       },
       (rows) => loadSending(rows, context, sending, key),

@@ -7,7 +7,7 @@ import type { Caller } from "../access/caller.ts";
 import { handoffsBetween } from "../delegation/views.ts";
 import type { Uses } from "../services.ts";
 import { waitFor } from "./follow.ts";
-import { isAtRest, mayReadTask, readTask, type TaskRow } from "./tasks.ts";
+import { isAtRest, readTask, type TaskRow } from "./tasks.ts";
 
 /** A person's conversation with an agent in a room is the context of the last task that they gave it there. */
 
@@ -25,8 +25,6 @@ export type NewConversation = z.output<typeof newConversationView>;
 export interface Conversation {
   /** The hub's id for the context. */
   contextId?: string;
-  /** The agent's id for it, where no gateway task has used it yet. */
-  remoteContextId?: string;
   /** Why the earlier conversation could not be continued. */
   newConversation?: NewConversation;
 }
@@ -50,11 +48,8 @@ export async function conversationFor(
   if (room === undefined) return fresh;
 
   const { first, lastRelayed } = await handoffsBetween(store, room, caller.principal.id, agent.id);
-  if (!lastRelayed) {
-    // `legate send` names the context of a direct task after its delegation.
-    const mayJoin = takesAnyId && first && mayReadTask(caller, first.scope);
-    return mayJoin ? { ...fresh, remoteContextId: first.id } : fresh;
-  }
+  // `legate send` names the context of a direct task after its delegation.
+  if (!lastRelayed) return takesAnyId && first ? { contextId: first } : fresh;
   let last = await readTask(store, lastRelayed);
   const isKnown = (task: TaskRow): boolean => isNamed(task) || task.relay !== "sending" || isAtRest(task);
   if (last && !isKnown(last)) last = await waitFor(context, last.id, context.closing, isKnown, NAMING_MS);

@@ -25,6 +25,7 @@ import type { Sql } from "../../platform/store/index.ts";
 import type { Caller } from "../access/caller.ts";
 import { type Declared, declaredIn } from "../delegation/declared.ts";
 import { type Delegation, MAX_INTENT_LENGTH, rootIntent } from "../delegation/delegations.ts";
+import { scopeOfDirect } from "../delegation/views.ts";
 import type { Agent } from "../directory/principal.ts";
 import { accountOf, mayReadTask, type TaskRow, taskFor, tasksOf } from "./tasks.ts";
 
@@ -120,7 +121,7 @@ function asUuid(mac: string): string {
  */
 async function remoteContextFor(sql: Sql, keys: Keys, caller: Caller, agent: string, context: string): Promise<string> {
   const account = accountOf(caller, agent);
-  const earlier = await sql.all(
+  const relayed = await sql.all(
     tasksOf(account)
       .select(["remote_context_id", "scope"])
       .where("context_id", "=", context)
@@ -128,6 +129,9 @@ async function remoteContextFor(sql: Sql, keys: Keys, caller: Caller, agent: str
       .groupBy(["remote_context_id", "scope"])
       .orderBy(({ fn }) => fn.min("delegations.seq")),
   );
+  // A context that is named after the caller's own direct handoff is known to the agent by that name.
+  const direct = caller.place ? undefined : await scopeOfDirect(sql, context, caller.principal.id, agent);
+  const earlier = direct === undefined ? relayed : [{ remote_context_id: context, scope: direct }, ...relayed];
   const closed = new Set(
     earlier.filter(({ scope }) => !mayReadTask(caller, scope)).map((row) => row.remote_context_id),
   );

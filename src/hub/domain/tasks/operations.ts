@@ -11,7 +11,7 @@ import {
   writePageToken,
 } from "../../../a2a/task-rules.ts";
 import type { Budget } from "../../../authority/budget.ts";
-import type { Sql } from "../../platform/store/index.ts";
+import type { Batch, Sql } from "../../platform/store/index.ts";
 import { type Caller, holdsAll } from "../access/caller.ts";
 import { decide } from "../delegation/decide.ts";
 import { endDelegation } from "../delegation/end.ts";
@@ -127,6 +127,8 @@ interface Work {
   budget?: Budget;
   room?: string;
   newContext?: boolean;
+  /** Shares the write that stores the task, and undoes that by throwing. */
+  onStored?(batch: Batch, newConversation?: NewConversation): Promise<void>;
 }
 
 /**
@@ -139,16 +141,11 @@ export async function startTask(
   relays: Relays,
   caller: Caller,
   agent: Agent,
-  { text, data, skill, scope, budget, room, newContext }: Work,
+  { text, data, skill, scope, budget, room, newContext, onStored }: Work,
 ): Promise<{ task: string; newConversation?: NewConversation }> {
   const { card } = await upstreamOf(context, agent);
   const continued = newContext ? undefined : room;
-  const { contextId, remoteContextId, newConversation } = await conversationFor(
-    context,
-    caller,
-    { id: agent.id, card },
-    continued,
-  );
+  const { contextId, newConversation } = await conversationFor(context, caller, { id: agent.id, card }, continued);
   const handoff = Object.entries({ [SKILL_KEY]: skill, [SCOPE_KEY]: scope, [BUDGET_KEY]: budget, [ROOM_KEY]: room });
   const message: Message = {
     messageId: randomUUID(),
@@ -162,7 +159,7 @@ export async function startTask(
     agent,
     request: { message },
     call: { extensions: requiredExtensions(card.capabilities.extensions), version: "1.0" },
-    remoteContextId,
+    onStored: onStored && ((batch) => onStored(batch, newConversation)),
   });
   return { task, newConversation };
 }

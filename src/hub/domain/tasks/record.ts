@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { type ListedArtifacts, MAX_REPORTED_TEXT } from "../../../a2a/abridge.ts";
-import { FROM_KEY, NOT_RUN_KEY, rejectionIn, SCHEMA_KEY, TO_KEY } from "../../../a2a/extension.ts";
+import type { Reason } from "../../../a2a/errors.ts";
+import { FROM_KEY, NOT_RUN_KEY, type Rejection, rejectionIn, SCHEMA_KEY, TO_KEY } from "../../../a2a/extension.ts";
 import type { Fold } from "../../../a2a/fold.ts";
 import {
   type Artifact,
@@ -85,10 +86,22 @@ async function settleRequest(
   return { ...row, request_seq: null };
 }
 
+/** The errors with which an agent finds fault with a message itself. */
+const REJECTS: Reason[] = ["INVALID_PARAMS", "INVALID_REQUEST", "CONTENT_TYPE_NOT_SUPPORTED", "TOO_LARGE"];
+
+/** An agent that does not know Legate rejects an answer with an error, and its task goes on showing the same question. */
+function rejectionByError(row: TaskRow, asking: Message | undefined): Rejection | undefined {
+  const { error } = answerOf(row);
+  if (!asking || !error || !REJECTS.includes(error.reason) || error.message.startsWith(OUTCOME_UNKNOWN))
+    return undefined;
+  return { question: asking.messageId, reason: error.message };
+}
+
 /** Any agent's input-required is a question in the room. */
-function questionIn({ to: agent }: Delegation, message: Message | undefined, said: MessageContent | undefined): Asked {
+function questionIn(row: TaskRow, message: Message | undefined, said: MessageContent | undefined): Asked {
+  const agent = row.agent_id;
   const { [SCHEMA_KEY]: schema, [TO_KEY]: to } = message?.metadata ?? {};
-  const rejected = rejectionIn(message?.metadata);
+  const rejected = rejectionIn(message?.metadata) ?? rejectionByError(row, message);
   return {
     text: said?.text ?? "The agent needs more input.",
     message: said,
@@ -224,7 +237,7 @@ export async function advance(
     });
     if (row.relay !== "done") row = transition(row, { type: "ended" });
   } else if (status?.state === "TASK_STATE_INPUT_REQUIRED") {
-    await askForInput(batch, under(delegation), "input-required", questionIn(delegation, status.message, said));
+    await askForInput(batch, under(delegation), "input-required", questionIn(row, status.message, said));
   } else if (status) {
     if (stored.state === "TASK_STATE_INPUT_REQUIRED") await withdrawQuestion(batch, delegation.id, { aside: 0 });
     if (request === undefined && (await isNews(batch, stored, row.state, said)))

@@ -91,11 +91,17 @@ const approvalView = z
       .object({ approval: z.string(), status, reason: z.string().nullable(), groups: names })
       .nullable()
       .describe("Of a step-up that the user granted: the approval that the grant needs too"),
+    uncollected: z
+      .boolean()
+      .describe("It is approved, but its caller has not asked again since, so the handoff or the call has not run"),
     mayDecide: z.boolean().describe("Whether the caller can decide it now"),
     createdAt: z.string(),
     deadline: z.string(),
   })
   .meta({ id: "Approval" });
+
+const isUncollected = ({ kind, status, request_digest }: Approval): boolean =>
+  status === "approved" && request_digest !== null && (kind === "handoff" || kind === "call");
 
 export function approvalRoutes(api: Api, context: Services): void {
   const { store, config } = context;
@@ -155,6 +161,7 @@ export function approvalRoutes(api: Api, context: Services): void {
             groups: [...new Set(gate.gates.map(({ group }) => group))],
           }
         : null,
+      uncollected: isUncollected(approval),
       mayDecide: await mayDecide(store, caller, approval, delegation),
       createdAt: new Date(approval.created_at).toISOString(),
       deadline: new Date(approval.deadline).toISOString(),

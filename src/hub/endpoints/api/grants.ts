@@ -69,7 +69,11 @@ const workView = z
     chain: z.array(z.string()),
     scope: z.array(z.string()),
     intent: z.string(),
-    state: z.enum(["running", "waiting"]).describe("`waiting` if it, or any handoff or call below it, needs approval"),
+    state: z
+      .enum(["running", "waiting", "not_started"])
+      .describe(
+        "`waiting` if it, or any handoff or call below it, needs approval. `not_started` if it is approved, and the program that asked has not come back for its token.",
+      ),
     isGrant: z.boolean().describe("The delegation is a grant's own, so revoking it ends the grant"),
     startedBy: z.object({
       type: z
@@ -84,11 +88,10 @@ const workView = z
   })
   .meta({ id: "Work" });
 
-function viewOfWork({ delegation, waits, isGrant, startedBy }: Work, session?: string): z.output<typeof workView> {
+function viewOfWork({ delegation, state, isGrant, startedBy }: Work, session?: string): z.output<typeof workView> {
   const { id, room, chain, scope, intent, createdAt, expiresAt } = delegation;
   return {
-    ...{ id, room, chain, scope, intent, isGrant },
-    state: waits ? "waiting" : "running",
+    ...{ id, room, chain, scope, intent, state, isGrant },
     startedBy: { ...startedBy, isThisSession: startedBy.id === session },
     createdAt: new Date(createdAt).toISOString(),
     expiresAt: new Date(expiresAt).toISOString(),

@@ -361,6 +361,8 @@ export interface Tables {
     /** The grant or issued API key with which a further message was sent. */
     credential_id: string | null;
   };
+  /** A message's mention of an agent, until the agent has its task or its answer, or a refusal is on record. */
+  pending_mentions: { message_seq: number; agent_id: string; question_id: string | null; node: string; due_at: number };
   questions: {
     id: string;
     /** The entry that asked it. */

@@ -1,0 +1,103 @@
+import { z } from "zod";
+import { living } from "../../platform/cluster/lease.ts";
+import type { Job } from "../../platform/cluster/scheduler.ts";
+import { append } from "../../platform/journal/append.ts";
+import type { Entry } from "../../platform/journal/entry.ts";
+import { readEntry } from "../../platform/journal/read.ts";
+import { type Batch, databaseNow, databaseNowPlus, query, type Tables } from "../../platform/store/index.ts";
+import type { Uses } from "../services.ts";
+import { findQuestion } from "./questions.ts";
+
+/**
+ * Whoever reads a message must learn which of its mentions came to nothing. A mention is therefore pending from the write
+ * that posts the message to the write that stores its task or its refusal, and one that stays pending is refused.
+ */
+
+type Pending = Tables["pending_mentions"];
+
+/** @limit Rooms and the journal: A mention that has neither a task nor a refusal after {PENDING_MS} is recorded as not delivered. */
+const PENDING_MS = 120_000;
+const SWEPT_AT_ONCE = 100;
+
+export const refusalView = z.object({
+  rule: z.string(),
+  reason: z.string(),
+  suggestion: z.string().optional().describe("The id that may have been meant"),
+});
+export type Refusal = z.output<typeof refusalView>;
+
+export const INTERRUPTED: Refusal = {
+  rule: "mention_interrupted",
+  reason: "the hub stopped or failed before it could hand the message over, so nothing ran; send it again",
+};
+
+/** Where a message was posted, and by whom. */
+export interface Origin {
+  message: number;
+  by: { actor: string; room: string; delegation?: string; chain?: string[] };
+}
+
+/** With `question`, the message is the answer to it, and starts no task. */
+export async function markPending(
+  batch: Batch,
+  node: string,
+  message: number,
+  agent: string,
+  question?: string,
+): Promise<void> {
+  const row = { message_seq: message, agent_id: agent, question_id: question ?? null, node };
+  await batch.all(query.insertInto("pending_mentions").values({ ...row, due_at: databaseNowPlus(PENDING_MS) }));
+}
+
+/** Gives false if the mention was no longer pending. */
+export async function settle(batch: Batch, message: number, agent: string): Promise<boolean> {
+  const row = query.deleteFrom("pending_mentions").where("message_seq", "=", message).where("agent_id", "=", agent);
+  return (await batch.all(row.returning("agent_id"))).length > 0;
+}
+
+/** A name that is nobody's id is recorded by its place in the message's `unknown`, so that erasing the message erases its only copy. */
+export async function recordRefusal(
+  batch: Batch,
+  { message, by }: Origin,
+  name: string | { unknown: number },
+  { rule, reason, suggestion }: Refusal,
+): Promise<void> {
+  const data = { message, rule, suggestion };
+  const told =
+    typeof name === "string" ? { data: { ...data, name }, content: { reason } } : { data: { ...data, ...name } };
+  await append(batch, { type: "mention.refused", ...by, ...told });
+}
+
+/** An answer is stored in a write of its own, so a stop may come between that and the end of its mention. */
+async function wasAnswer(batch: Batch, { question_id, message_seq }: Pending, { actor }: Entry): Promise<boolean> {
+  const closed = question_id === null ? undefined : (await findQuestion(batch, question_id))?.closed_seq;
+  return !!closed && closed > message_seq && (await readEntry(batch, closed))?.data.by === actor;
+}
+
+async function refuseInterrupted(batch: Batch, pending: Pending): Promise<void> {
+  const { message_seq: message, agent_id: agent } = pending;
+  const entry = (await settle(batch, message, agent)) && (await readEntry(batch, message));
+  if (!entry || (await wasAnswer(batch, pending, entry))) return;
+  const { actor, room, delegation, chain } = entry;
+  const by = {
+    actor: actor as string,
+    room: room as string,
+    delegation: delegation ?? undefined,
+    chain: chain ?? undefined,
+  };
+  await recordRefusal(batch, { message, by }, agent, INTERRUPTED);
+}
+
+/** The poster's credential is gone with the request, so no other node may start the task. */
+export function interruptedMentionsJob({ store }: Uses<"store">): Job {
+  const left = query
+    .selectFrom("pending_mentions")
+    .selectAll()
+    .where((where) => where.or([where("node", "not in", living().select("id")), where("due_at", "<", databaseNow)]))
+    .limit(SWEPT_AT_ONCE);
+  async function run(): Promise<void> {
+    const found = await store.all(left);
+    await Promise.all(found.map((pending) => store.write((batch) => refuseInterrupted(batch, pending))));
+  }
+  return { topic: "interrupted mentions", everyMs: 2_000, run };
+}
