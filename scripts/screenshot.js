@@ -30,6 +30,7 @@ const showing = (text) => (page) => page.getByText(text).first().waitFor();
 
 async function findings(page) {
   await page.locator(".findings").last().waitFor();
+  await page.getByRole("log").dispatchEvent("wheel", { deltaY: -1 });
   await page.getByRole("log").evaluate((log) => log.scrollTo(0, 0));
 }
 

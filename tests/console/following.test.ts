@@ -42,6 +42,36 @@ inChromium("a room that is being followed", () => {
     await expect.poll(() => belowView(page)).toBeLessThan(2);
   });
 
+  test("goes on when the list's own layout moves the view, and stops when the person does", async () => {
+    const room = (await hub.apiAs("user", "POST", "rooms", { title: "Moves" })).body.id;
+    for (let n = 0; n < 30; n++) await post(room, `${n}\n\nline`);
+    const page = await openConsole(browser, hub, "user", `/rooms/${room}`);
+    const [log, latest] = [page.getByRole("log"), page.getByRole("button", { name: "Latest" })];
+    await log.getByText("29").first().waitFor();
+    await expect.poll(() => belowView(page)).toBeLessThan(2);
+    // The browser pulls the view up while the rows are short, and tells of that only once they are whole again.
+    await page.getByTestId("virtuoso-item-list").evaluate(async (rows) => {
+      rows.style.maxHeight = "0";
+      rows.style.overflow = "hidden";
+      rows.getBoundingClientRect();
+      rows.style.maxHeight = rows.style.overflow = "";
+      await new Promise(requestAnimationFrame);
+    });
+    await post(room, "Still followed");
+    await expect.poll(() => log.getByText("Still followed").count()).toBe(1);
+    await expect.poll(() => belowView(page)).toBeLessThan(2);
+    expect(await latest.count()).toBe(0);
+
+    // Rows that never come to rest do not take the wheel from the person.
+    await log.evaluate((box) =>
+      setInterval(() => box.firstElementChild.style.setProperty("--tick", `${Math.random()}`)),
+    );
+    await log.hover();
+    await page.mouse.wheel(0, -500);
+    await latest.waitFor();
+    await expect.poll(() => belowView(page)).toBeGreaterThan(100);
+  });
+
   test("erased content leaves the screen even if catching up breaks off after the erasure", async () => {
     const room = (await hub.apiAs("user", "POST", "rooms", { title: "Erasure" })).body.id;
     const { body } = await post(room, "a home address");

@@ -25,7 +25,8 @@ inChromium("the console's size", () => {
     expect(bytes).toBeLessThan(300_000);
 
     // Someone who has scrolled back is not pulled down by a new entry.
-    await page.getByRole("log").evaluate((log) => log.scrollTo(0, 0));
+    await page.getByRole("log").hover();
+    await page.mouse.wheel(0, -1e7);
     await page.getByRole("button", { name: "Latest" }).waitFor();
     await note("One more");
     await page.getByRole("button", { name: "Show hop" }).nth(3).click();
