@@ -1,6 +1,7 @@
 import { diffChars } from "diff";
 import { NOT_RUN_KEY, SKILL_KEY, scopeFor, TO_KEY } from "../a2a/extension.ts";
 import { isTerminal, type Part, type SendResult, stateName, textOf } from "../a2a/model.ts";
+import { requiredExtensions } from "../a2a/task-rules.ts";
 import type { Budget } from "../authority/budget.ts";
 import { budgetText, enforcedUnits, type Priced, unitWarnings } from "../authority/budget-text.ts";
 import { writeExact } from "../authority/exact-json.ts";
@@ -159,10 +160,11 @@ export async function runTask(credentials: Credentials, request: Request, json: 
   const intent = wordingOf(skill ?? agent.id, text || (input ?? {}));
   if (budget) await checkUnits(link, budget);
 
+  const extensions = requiredExtensions(agent.card.capabilities.extensions);
   const via = await routeOf(link, request.context);
   const [work, signal] = [{ skill, input, text }, interruption()];
   const handoff = await untilHangUp(signal, (signal) =>
-    client.handoff(agent, { scope, budget, room, intent, work, via, signal }),
+    client.handoff(agent, { scope, budget, room, intent, work, via, extensions, signal }),
   ).catch(async (error: unknown) => {
     await watch.stop();
     throw error;

@@ -132,21 +132,24 @@ describe("a conversation", () => {
     expect(two.contextId).toBe(one.contextId);
   });
 
-  test.each(["plain", "memo"])("with %s goes on by the command that send prints, and by a mention", async (agent) => {
-    const env = signedIn(hub.as("user"));
-    const first = await legate(["send", agent, "my name is Lin"], { env });
-    const args = /To continue: legate (.*) "\.\.\."/.exec(first.stderr)[1].split(" ");
-    expect((await legate([...args, "what is my name?"], { env })).stdout).toContain("You are Lin");
-    const [{ id: room }] = (await api("user", "GET", "rooms?limit=1")).body.items;
-    const sent = (await entries(room, "delegation.opened")).length;
-    await result(room, sent);
-    for (const count of [sent + 1, sent + 2]) {
-      await say(room, `@${agent} what is my name?`);
-      expect(await result(room, count)).toContain("You are Lin");
-    }
-    const other = [...args.slice(0, 2), ...args.slice(-2), "what is my name?"];
-    expect((await legate(other, { env: signedIn(hub.as("other")) })).stdout).toContain("You are a stranger");
-  });
+  test.each(["plain", "memo", "bot"])(
+    "with %s goes on by the command that send prints, and by a mention",
+    async (agent) => {
+      const env = signedIn(hub.as("user"));
+      const first = await legate(["send", agent, "my name is Lin"], { env });
+      const args = /To continue: legate (.*) "\.\.\."/.exec(first.stderr)[1].split(" ");
+      expect((await legate([...args, "what is my name?"], { env })).stdout).toContain("You are Lin");
+      const [{ id: room }] = (await api("user", "GET", "rooms?limit=1")).body.items;
+      const sent = (await entries(room, "delegation.opened")).length;
+      await result(room, sent);
+      for (const count of [sent + 1, sent + 2]) {
+        await say(room, `@${agent} what is my name?`);
+        expect(await result(room, count)).toContain("You are Lin");
+      }
+      const other = [...args.slice(0, 2), ...args.slice(-2), "what is my name?"];
+      expect((await legate(other, { env: signedIn(hub.as("other")) })).stdout).toContain("You are a stranger");
+    },
+  );
 
   test.each([
     ["quick", "lasting"],

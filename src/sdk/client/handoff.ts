@@ -249,6 +249,7 @@ export class Handoff {
       ...presented,
       headers: { ...headers, ...resume, ...waits, ...traceHeaders() },
       query: own?.query,
+      extensions: this.#route.extensions,
       maxValues: MAX_TASK_VALUES,
       plainNumbers: !this.#link.exactNumbers,
       signal,

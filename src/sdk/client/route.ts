@@ -38,6 +38,8 @@ export interface HandoffOptions {
   shareHistory?: boolean;
   /** What is going to be sent. A direct handoff is then limited to its skill, and an approver sees and approves just that. */
   work?: Work;
+  /** The URIs of the A2A extensions to ask for. An agent refuses a task without those that its card requires. */
+  extensions?: string[];
   /** Aborting gives up a wait for approval. */
   signal?: AbortSignal;
   /** Default: direct to a library agent that can be reached, unless the skill is resumable, or when `grant` or `ttl` is given; else the gateway. */
@@ -65,6 +67,7 @@ export interface Route {
   /** What the agent's own authentication needs. The hub's token then goes in `Legate-Token`. */
   own?(): Promise<AgentAuth>;
   onWaiting?: OnWaiting;
+  extensions?: string[];
   /** Added to the opening message. */
   metadata?: Metadata;
   /** Through the gateway, the delegation is opened by the first message. */
@@ -107,7 +110,7 @@ export async function routeTo(
   options: HandoffOptions,
   onWaiting?: OnWaiting,
 ): Promise<Route> {
-  const { intent, room, ttl, grant, work, signal } = options;
+  const { intent, room, ttl, grant, work, signal, extensions } = options;
   const share = options.shareHistory ? "history" : undefined;
   const scope = Array.isArray(options.scope) ? options.scope.join(" ") : options.scope;
   // The token endpoint reads an empty scope as none named, which would give more, not less.
@@ -136,6 +139,7 @@ export async function routeTo(
       native: true,
       token: parent,
       onWaiting,
+      extensions,
       metadata: {
         [SCOPE_KEY]: scope,
         [BUDGET_KEY]: budget,
@@ -184,6 +188,7 @@ export async function routeTo(
     token: () => token.get(),
     own,
     onWaiting,
+    extensions,
     delegation: { id: granted.delegation_id as string, room: granted.room as string, scope: granted.scope.split(" ") },
   };
 }
