@@ -25,10 +25,15 @@ export async function readSession(): Promise<Me | null> {
   }
 }
 
+/** Another request may learn of the session's end before the sign-out has its reply. */
+let isSigningOut = false;
+
 export async function signOut(): Promise<void> {
-  // A session that is over already, as after a lost reply, is what was wanted.
+  isSigningOut = true;
   await api.DELETE("/api/v1/session").catch((error: unknown) => {
-    if (!(error instanceof ApiError && error.status === 401)) throw error;
+    // A session that is over already, as after a lost reply, is what was wanted.
+    isSigningOut = error instanceof ApiError && error.status === 401;
+    if (!isSigningOut) throw error;
   });
   keepDraftsFor(undefined);
   location.assign(`${BASE_PATH}/sign-in`);
@@ -36,8 +41,9 @@ export async function signOut(): Promise<void> {
 
 function ToSignIn(): ReactNode {
   useEffect(() => {
+    // Whoever signs in next must not be taken to the page of the person who left.
     const next = location.pathname.slice(BASE_PATH.length) + location.search;
-    location.replace(`${BASE_PATH}/sign-in?${new URLSearchParams({ next })}`);
+    location.replace(`${BASE_PATH}/sign-in${isSigningOut ? "" : `?${new URLSearchParams({ next })}`}`);
   }, []);
   return <Loading what="the sign-in page" />;
 }

@@ -277,6 +277,10 @@ inChromium("a room and the inbox, under a path", () => {
     await page.getByTitle("Signed in as other").waitFor();
     expect(await page.evaluate(() => [document.cookie, { ...localStorage }])).toEqual(["", {}]);
 
+    // The page's other requests learn of it first.
+    await page.route("**/api/v1/session", (route) =>
+      route.request().method() === "DELETE" ? route.fetch() : route.continue(),
+    );
     await page.getByRole("button", { name: "Sign out" }).click();
     await page.waitForURL(`${hub.url}/sign-in`);
     await page.goto(url);
