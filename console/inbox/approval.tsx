@@ -30,7 +30,7 @@ const settledText = (status: string, reason: string | null | undefined): string 
   reason?.startsWith(`${status} by `) ? `This was ${reason}.` : `This is ${status}${reason ? `: ${reason}` : ""}.`;
 
 function statusText(
-  { status, reason, votes, chain, kind, gates, gate, uncollected, user: id }: Found,
+  { status, reason, votes, chain, kind, gates, gate, uncollected, delegationEnded, user: id }: Found,
   me: string,
   user: string,
 ): string {
@@ -39,6 +39,8 @@ function statusText(
     return `${granter} granted this, but it still waits for the approval of ${gate.groups.join(" and ")}.`;
   if (gate && gate.status !== "approved")
     return `${settledText(gate.status, gate.reason)} ${granter} had granted it, but it also needed the approval of ${gate.groups.join(" and ")}.`;
+  if (uncollected && delegationEnded)
+    return `${settledText(status, reason)} It never ran: the work ended before the program that asked came back.`;
   if (uncollected)
     return `${settledText(status, reason)} Nothing has run yet: the program that asked must come back for it.`;
   if (status !== "pending") return settledText(status, reason);
@@ -154,7 +156,7 @@ export function Approval({ id, next }: ItemProps): ReactNode {
     queryFn: () => body(api.GET("/api/v1/approvals/{id}", at(id))),
     // Its caller may yet collect it, or turn out to have gone.
     refetchInterval: ({ state: { data } }) =>
-      data !== undefined && (stateOf(data) === "pending" || data.uncollected) && POLL_MS,
+      data !== undefined && (stateOf(data) === "pending" || (data.uncollected && !data.delegationEnded)) && POLL_MS,
   });
   return (
     <Loaded query={query} what="the approval">

@@ -103,13 +103,27 @@ function Answer({ question, initial, onSend }: AnswerProps): ReactNode {
   );
 }
 
-function StatusText({ question: { status, answeredBy, to, chain, followedBy } }: { question: Found }): ReactNode {
+const badgeOf = ({ status, undelivered, followedBy }: Found): string =>
+  status !== "answered"
+    ? status
+    : undelivered !== null
+      ? "sending failed"
+      : followedBy
+        ? "asked again"
+        : "answer given";
+
+function StatusText({
+  question: { status, answeredBy, to, chain, followedBy, undelivered },
+}: {
+  question: Found;
+}): ReactNode {
   const [agent, by] = [useName(chain.at(-1) as string), useName(answeredBy ?? to)];
+  if (undelivered !== null) return `Sending the answer of ${by} to ${agent} failed, so the question was opened again.`;
+  if (followedBy)
+    return `${by} gave this answer. ${agent} then asked again, and did not say whether it accepted the answer.`;
   return {
     open: `This question is for ${by}.`,
-    answered: followedBy
-      ? `${by} gave this answer. ${agent} then asked again, and did not say whether it accepted the answer.`
-      : `${by} gave this answer. If ${agent} rejects it, the question comes back.`,
+    answered: `${by} gave this answer. If ${agent} rejects it, the question comes back.`,
     rejected: `${agent} rejected the answer of ${by}, and asked again.`,
     withdrawn: "The question was withdrawn.",
   }[status];
@@ -159,7 +173,7 @@ interface ShownProps {
 }
 
 function Shown({ question, next, onSend, onFollow }: ShownProps): ReactNode {
-  const { chain, status, delegation, rejection, repeats, follows, followedBy } = question;
+  const { chain, status, delegation, rejection, repeats, follows } = question;
   const me = useMe();
   const agent = useName(chain.at(-1) as string);
   const hop = useQuery(delegationQuery(delegation));
@@ -167,6 +181,7 @@ function Shown({ question, next, onSend, onFollow }: ShownProps): ReactNode {
   // A copy from before that question was answered must not decide what the form starts with.
   const earlier = useQuery({ ...questionQuery(before ?? ""), enabled: before !== null, refetchOnMount: "always" });
   const reason = earlier.data?.rejection?.reason;
+  const failure = earlier.data?.undelivered;
   // The agent gave no reason, so it may have rejected this answer or gone on to something else.
   const previous = follows !== null && earlier.data?.answeredBy === me.id ? earlier.data : undefined;
   const fits = previous !== undefined && writeExact(previous.schema) === writeExact(question.schema);
@@ -176,7 +191,7 @@ function Shown({ question, next, onSend, onFollow }: ShownProps): ReactNode {
     <article className="stack" aria-label="Question">
       <div className="row apart titled">
         <h2>{agent} has a question</h2>
-        <Badge state={status !== "answered" ? status : followedBy ? "asked again" : "answer given"} />
+        <Badge state={badgeOf(question)} />
       </div>
       <Facts
         of={{
@@ -199,6 +214,14 @@ function Shown({ question, next, onSend, onFollow }: ShownProps): ReactNode {
           <p className="notice bad">{agent} rejected the last answer. Correct it below, and send it again.</p>
           <Quoted caption={`The reason, in the words of ${agent}`}>
             <Plain text={reason} />
+          </Quoted>
+        </div>
+      )}
+      {status === "open" && typeof failure === "string" && (
+        <div className="stack" role="alert">
+          <p className="notice bad">Sending the last answer to {agent} failed, and the question is still open.</p>
+          <Quoted caption="The error">
+            <Plain text={failure} />
           </Quoted>
         </div>
       )}

@@ -183,6 +183,7 @@ function words(entry: Entry): ReactNode[] {
     case "usage.reported":
       return [who(actor), `reported using ${amountsText(data.usage)}`];
     case "question.asked":
+      if (data.reopens) return ["Sending the answer failed, so", who(actor), "still waits for one from", who(target)];
       return [who(actor), data.rejects ? "rejected the answer, and again asked" : "asked", who(target)];
     case "question.late_answer":
       return [who(actor), "answered too late, so this was not sent to", delegate];

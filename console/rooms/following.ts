@@ -15,13 +15,17 @@ const SETTLING_FRAMES = 3;
 function watchMoves(scroller: HTMLElement, signal: AbortSignal): () => boolean {
   let inputAt = Number.NEGATIVE_INFINITY;
   let framesLeft = 0;
+  let holdsScrollbar = false;
   const noteInput = (event: Event): void => {
-    const isOnScrollbar = event.target === scroller;
-    const movesUp = event instanceof WheelEvent ? event.deltaY < 0 : event.type !== "pointerdown" || isOnScrollbar;
-    if (movesUp) inputAt = performance.now();
+    if (!(event instanceof WheelEvent) || event.deltaY < 0) inputAt = performance.now();
   };
-  for (const type of ["wheel", "touchmove", "keydown", "pointerdown"])
+  const notePointer = (event: Event): void => {
+    if (holdsScrollbar) noteInput(event);
+    holdsScrollbar = event.type === "pointerdown" && event.target === scroller;
+  };
+  for (const type of ["wheel", "touchmove", "keydown"])
     scroller.addEventListener(type, noteInput, { passive: true, signal });
+  for (const type of ["pointerdown", "pointerup", "pointercancel"]) addEventListener(type, notePointer, { signal });
   const countDown = (): void => {
     if (--framesLeft > 0) requestAnimationFrame(countDown);
   };
@@ -31,7 +35,7 @@ function watchMoves(scroller: HTMLElement, signal: AbortSignal): () => boolean {
   });
   changes.observe(scroller, { subtree: true, childList: true, attributeFilter: ["style"] });
   signal.addEventListener("abort", () => changes.disconnect());
-  return () => framesLeft > 0 && performance.now() - inputAt > INPUT_MS;
+  return () => framesLeft > 0 && !holdsScrollbar && performance.now() - inputAt > INPUT_MS;
 }
 
 interface Following {

@@ -56,11 +56,14 @@ beforeAll(async () => {
   closeAfter(bot);
   const urls = {};
   for (const id of ["memo", "multi", "routed"]) urls[id] = `http://127.0.0.1:${await freePort()}`;
-  const refusePurple = ({ body }, response, next) =>
-    JSON.stringify(body?.params?.message ?? "").includes("purple")
-      ? response.json({ jsonrpc: "2.0", id: body.id, error: { code: -32602, message: "there is no purple one" } })
-      : next();
-  const asker = closeAfter(await stockAgent({ middleware: [express.json(), refusePurple] }));
+  function refuseSome({ body }, response, next) {
+    const said = JSON.stringify(body?.params?.message ?? "");
+    const error = { code: -32602, message: "there is no purple one" };
+    if (said.includes("purple")) response.json({ jsonrpc: "2.0", id: body.id, error });
+    else if (said.includes("secret")) response.sendStatus(401);
+    else next();
+  }
+  const asker = closeAfter(await stockAgent({ middleware: [express.json(), refuseSome] }));
   hub = await testHub({
     policies: policyFolder(onAgent("gated", '@id("gated") @approval("security")')),
     users: [...CAST.users, { id: "g.34d7", name: "Grace Hopper", scope: ["notes:*"] }],
@@ -425,6 +428,16 @@ inChromium("the composer", () => {
     await page.getByRole("alert").getByText("there is no purple one").waitFor();
     expect(await answer.inputValue()).toBe("the purple one");
     expect((await api("user", "GET", `questions/${first}`)).body.status).toBe("rejected");
+    await answer.fill("the secret one");
+    await button(page, "Send answer").click();
+    await page.getByRole("alert").getByText("Sending the last answer to asker failed").waitFor();
+    await page.getByRole("alert").getByText("refused the hub's credentials").waitFor();
+    const asked = (await api("user", "GET", `questions?room=${room}`)).body.items;
+    expect(asked.map(({ status, undelivered }) => [status, undelivered !== null])).toEqual([
+      ["open", false],
+      ["answered", true],
+      ["rejected", false],
+    ]);
     await answer.fill("the red one");
     await button(page, "Send answer").click();
     expect(await result(room, 1)).toContain("done");

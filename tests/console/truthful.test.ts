@@ -219,6 +219,14 @@ inChromium("the console says only what is so", () => {
       expect(await ask()).toHaveProperty("access_token");
       expect(await states()).toEqual(["active", true, "running", false]);
       await page.getByText("Nothing has run yet").waitFor({ state: "detached" });
+
+      const revoked = (await hub.delegate(login, "intern", { intent: "Never taken up" })).body;
+      await hub.decide(revoked.approval_id, "lead");
+      await hub.api(login, "POST", `delegations/${revoked.delegation_id}/revoke`, {});
+      await page.goto(`${hub.url}/inbox/approvals/${revoked.approval_id}`);
+      await page.getByText("It never ran").waitFor();
+      const shown = await legate(["approvals", "show", revoked.approval_id], { env: signedIn(hub.as("lead")) });
+      expect(shown.stdout).toMatch(/Ran\W+no/);
     });
 
     test("all work is listed with what started it, and a revoke says what happened", async () => {

@@ -8,6 +8,8 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "legate.labels" . | nindent 4 }}
 spec:
+  # A pod may take its whole grace period to drain before the next one starts.
+  progressDeadlineSeconds: {{ add .Values.shutdown.delaySeconds .Values.shutdown.timeoutSeconds 615 }}
   replicas: {{ int .Values.replicas }}
   strategy:
     {{- if or $sqlite (eq .Values.strategy "Recreate") }}

@@ -52,6 +52,7 @@ interface Approval {
   lateVotes: Vote[];
   stepUp: { chain: string[]; reason: string | null } | null;
   gate: { approval: string; status: string; reason: string | null; groups: string[] } | null;
+  uncollected: boolean;
   deadline: string;
 }
 
@@ -117,6 +118,7 @@ async function show(id: string, options: Options): Promise<void> {
   const { kind, status, request, votes, lateVotes, stepUp } = approval;
   const facts = fields({
     Status: status === "pending" ? `pending, until ${approval.deadline}` : outcomeText(approval),
+    Ran: approval.uncollected ? "no: the program that asked has not come back for it" : null,
     What: whatText(approval),
     "Asked by": `${stepUp ? approval.target : approval.requester}, for ${approval.user}`,
     Chain: chainText(stepUp?.chain ?? approval.chain),

@@ -1,12 +1,11 @@
 import { z } from "zod";
-import { living } from "../../platform/cluster/lease.ts";
+import { living, ownLease } from "../../platform/cluster/lease.ts";
 import type { Job } from "../../platform/cluster/scheduler.ts";
 import { append } from "../../platform/journal/append.ts";
-import type { Entry } from "../../platform/journal/entry.ts";
 import { readEntry } from "../../platform/journal/read.ts";
+import { Problem } from "../../platform/problem.ts";
 import { type Batch, databaseNow, databaseNowPlus, query, type Tables } from "../../platform/store/index.ts";
 import type { Uses } from "../services.ts";
-import { findQuestion } from "./questions.ts";
 
 /**
  * Whoever reads a message must learn which of its mentions came to nothing. A mention is therefore pending from the write
@@ -26,7 +25,7 @@ export const refusalView = z.object({
 });
 export type Refusal = z.output<typeof refusalView>;
 
-export const INTERRUPTED: Refusal = {
+const INTERRUPTED: Refusal = {
   rule: "mention_interrupted",
   reason: "the hub stopped or failed before it could hand the message over, so nothing ran; send it again",
 };
@@ -37,15 +36,8 @@ export interface Origin {
   by: { actor: string; room: string; delegation?: string; chain?: string[] };
 }
 
-/** With `question`, the message is the answer to it, and starts no task. */
-export async function markPending(
-  batch: Batch,
-  node: string,
-  message: number,
-  agent: string,
-  question?: string,
-): Promise<void> {
-  const row = { message_seq: message, agent_id: agent, question_id: question ?? null, node };
+export async function markPending(batch: Batch, node: string, message: number, agent: string): Promise<void> {
+  const row = { message_seq: message, agent_id: agent, node };
   await batch.all(query.insertInto("pending_mentions").values({ ...row, due_at: databaseNowPlus(PENDING_MS) }));
 }
 
@@ -53,6 +45,11 @@ export async function markPending(
 export async function settle(batch: Batch, message: number, agent: string): Promise<boolean> {
   const row = query.deleteFrom("pending_mentions").where("message_seq", "=", message).where("agent_id", "=", agent);
   return (await batch.all(row.returning("agent_id"))).length > 0;
+}
+
+/** For the write that stores a mention's task or answer. If the room has been told that nothing ran, it throws to undo that write. */
+export async function markDelivered(batch: Batch, message: number, agent: string): Promise<void> {
+  if (!(await settle(batch, message, agent))) throw new Problem("conflict", INTERRUPTED.rule, INTERRUPTED.reason);
 }
 
 /** A name that is nobody's id is recorded by its place in the message's `unknown`, so that erasing the message erases its only copy. */
@@ -68,16 +65,10 @@ export async function recordRefusal(
   await append(batch, { type: "mention.refused", ...by, ...told });
 }
 
-/** An answer is stored in a write of its own, so a stop may come between that and the end of its mention. */
-async function wasAnswer(batch: Batch, { question_id, message_seq }: Pending, { actor }: Entry): Promise<boolean> {
-  const closed = question_id === null ? undefined : (await findQuestion(batch, question_id))?.closed_seq;
-  return !!closed && closed > message_seq && (await readEntry(batch, closed))?.data.by === actor;
-}
-
 async function refuseInterrupted(batch: Batch, pending: Pending): Promise<void> {
   const { message_seq: message, agent_id: agent } = pending;
   const entry = (await settle(batch, message, agent)) && (await readEntry(batch, message));
-  if (!entry || (await wasAnswer(batch, pending, entry))) return;
+  if (!entry) return;
   const { actor, room, delegation, chain } = entry;
   const by = {
     actor: actor as string,
@@ -89,11 +80,12 @@ async function refuseInterrupted(batch: Batch, pending: Pending): Promise<void> 
 }
 
 /** The poster's credential is gone with the request, so no other node may start the task. */
-export function interruptedMentionsJob({ store }: Uses<"store">): Job {
+export function interruptedMentionsJob({ store, node }: Uses<"store" | "node">): Job {
   const left = query
     .selectFrom("pending_mentions")
     .selectAll()
     .where((where) => where.or([where("node", "not in", living().select("id")), where("due_at", "<", databaseNow)]))
+    .where((where) => where.exists(ownLease(node)))
     .limit(SWEPT_AT_ONCE);
   async function run(): Promise<void> {
     const found = await store.all(left);

@@ -13,7 +13,7 @@ import { startTask } from "../tasks/operations.ts";
 import { answerQuestion, visibleQuestion } from "../tasks/questions.ts";
 import type { Relays } from "../tasks/relays.ts";
 import {
-  INTERRUPTED,
+  markDelivered,
   markPending,
   type Origin,
   type Refusal,
@@ -154,7 +154,7 @@ export async function postAndMention(
     const origin = { message, by: { actor: caller.principal.id, ...caller.place, room } };
     for (const { name, ...refusal } of missed)
       await recordRefusal(batch, origin, unknown.includes(name) ? { unknown: unknown.indexOf(name) } : name, refusal);
-    if (asker) await markPending(batch, node, message, asker, answers);
+    if (asker) await markPending(batch, node, message, asker);
     for (const { id } of agents) await markPending(batch, node, message, id);
     return origin;
   });
@@ -162,17 +162,16 @@ export async function postAndMention(
   // 4. Give the answer, and start each agent's task.
   const { message, by } = origin;
   async function answer({ id }: Question, agent: string): Promise<{ answered: string }> {
-    await answerQuestion(context, relays, caller, id, withoutAddress(text));
-    await store.write((batch) => settle(batch, message, agent));
+    await answerQuestion(context, relays, caller, id, withoutAddress(text), (batch) =>
+      markDelivered(batch, message, agent),
+    );
     return { answered: id };
   }
   const start = (agent: Agent): ReturnType<typeof startTask> =>
     startTask(context, relays, caller, agent, {
       ...{ text, room, newContext, skill: skills.get(agent.id) },
       async onStored(batch, newConversation) {
-        // The room has been told that nothing ran, so nothing may.
-        if (!(await settle(batch, message, agent.id)))
-          throw new Problem("conflict", INTERRUPTED.rule, INTERRUPTED.reason);
+        await markDelivered(batch, message, agent.id);
         const data = { message, name: agent.id, previous: newConversation?.previous };
         if (newConversation) await append(batch, { type: "mention.new_conversation", ...by, data });
       },

@@ -34,6 +34,8 @@ export interface Asked {
   messageId?: string;
   /** It is asked again. `question` is the id of the earlier question, or of the status message that asked it. */
   rejected?: { question: string; reason: string };
+  /** It is still open at the agent, since sending the answer to the earlier `question` failed. */
+  undelivered?: { question: string; reason: string };
 }
 
 const placeOf = ({ room_id, delegation_id, chain }: Question): Place => ({
@@ -116,21 +118,28 @@ export async function askQuestion(
   batch: Batch,
   place: Place,
   source: "hub" | "reported",
-  { text, message, schema, to, aside, messageId, rejected }: Asked,
+  { text, message, schema, to, aside, messageId, rejected, undelivered }: Asked,
 ): Promise<Question> {
   await withdrawQuestion(batch, place.delegation, { aside: aside ? 1 : 0 });
   const id = uuid();
   const [delegator, asker] = place.chain.slice(-2) as [string, string];
   const target = to ?? delegator;
   const earlier = rejected && (await answeredUnder(batch, place, rejected.question));
+  const unsent = undelivered && (await answeredUnder(batch, place, undelivered.question));
   const seq = await append(batch, {
     type: "question.asked",
     source,
     actor: asker,
     target,
     ...place,
-    data: { question: id, rejects: earlier?.id },
-    content: { ...message, text, schema, rejected: earlier && rejected?.reason },
+    data: { question: id, rejects: earlier?.id, reopens: unsent?.id },
+    content: {
+      ...message,
+      text,
+      schema,
+      rejected: earlier && rejected?.reason,
+      undelivered: unsent && undelivered?.reason,
+    },
   });
   if (earlier)
     await batch.all(
@@ -283,6 +292,7 @@ export const questionView = z
         "The task's previous question, if it was answered and the agent did not say that it rejects the answer",
       ),
     followedBy: z.string().nullable().describe("The question that `follows` this one"),
+    undelivered: z.string().nullable().describe("Why sending the answer failed, so that the question was opened again"),
     lateAnswers: z
       .array(z.object({ by: z.string(), at: z.string(), answer: z.unknown() }))
       .describe("Answers that came when it was no longer open. The agent was not sent them."),
@@ -302,8 +312,8 @@ function neighbourOf(
   sql: Sql,
   { room_id, delegation_id, aside, seq }: Question,
   side: "<" | ">",
-): Promise<Pick<Question, "id" | "status"> | undefined> {
-  const inRoom = query.selectFrom("questions").select(["id", "status"]).where("room_id", "=", room_id);
+): Promise<Pick<Question, "id" | "status" | "seq"> | undefined> {
+  const inRoom = query.selectFrom("questions").select(["id", "status", "seq"]).where("room_id", "=", room_id);
   const ofTask = inRoom.where("delegation_id", "=", delegation_id).where("aside", "=", aside);
   return sql.one(
     ofTask
@@ -324,6 +334,7 @@ export async function describeQuestion(
   const again = question.rejected_seq === null ? undefined : await readEntry(sql, question.rejected_seq);
   const previous = asked?.data.rejects ? undefined : await neighbourOf(sql, question, "<");
   const next = question.status === "answered" ? await neighbourOf(sql, question, ">") : undefined;
+  const reopened = next && (await readEntry(sql, next.seq));
   return {
     id: question.id,
     status: question.status,
@@ -342,6 +353,7 @@ export async function describeQuestion(
     repeats: (asked?.data.rejects as string) ?? null,
     follows: previous?.status === "answered" ? previous.id : null,
     followedBy: next?.id ?? null,
+    undelivered: reopened?.data.reopens === question.id ? ((reopened.content?.undelivered as string) ?? "") : null,
     lateAnswers: (await lateEntries(sql, question)).map(({ actor, at, content }) => ({
       by: actor as string,
       at,

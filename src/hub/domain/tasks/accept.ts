@@ -75,6 +75,9 @@ import {
 import { statusEvent, waitingStatus } from "./translate.ts";
 import { upstreamOf } from "./upstream.ts";
 
+/** Shares the write that stores a message, and undoes that by throwing. */
+export type OnStored = (batch: Batch) => Promise<void>;
+
 /** One message to an agent, from an authenticated caller. */
 interface Sending {
   caller: Caller;
@@ -87,8 +90,7 @@ interface Sending {
   streamed?: boolean;
   /** The question that the message answers, where someone in the room gives the answer for the task's owner. */
   question?: string;
-  /** Shares the write that stores the message, and undoes that by throwing. */
-  onStored?(batch: Batch): Promise<void>;
+  onStored?: OnStored;
 }
 
 /** All that costs as much as a message is long, worked out before the lock is taken. */

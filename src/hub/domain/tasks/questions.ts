@@ -26,7 +26,7 @@ import {
   withdrawQuestion,
 } from "../rooms/questions.ts";
 import type { Services, Uses } from "../services.ts";
-import { accept } from "./accept.ts";
+import { accept, type OnStored } from "./accept.ts";
 import { statusOf } from "./events.ts";
 import { asDelegate, askForInput, isDirect } from "./lifecycle.ts";
 import type { Relays } from "./relays.ts";
@@ -144,9 +144,10 @@ export async function answerQuestion(
   caller: Caller,
   id: string,
   content: unknown,
+  onStored?: OnStored,
 ): Promise<void> {
   try {
-    await deliverAnswer(context, relays, caller, id, content);
+    await deliverAnswer(context, relays, caller, id, content, onStored);
   } catch (error) {
     const { kind, id: by } = caller.principal;
     if (!(error instanceof Problem) || error.rule !== "already_settled" || kind !== "user") throw error;
@@ -167,6 +168,7 @@ async function deliverAnswer(
   caller: Caller,
   id: string,
   content: unknown,
+  onStored?: OnStored,
 ): Promise<void> {
   const { store, config } = context;
   const { question, delegation } = await visibleQuestion(store, caller, id);
@@ -175,10 +177,11 @@ async function deliverAnswer(
   if (isDirect(delegation) || question.aside) {
     const late = await store.write(async (batch) => {
       const current = (await findQuestion(batch, id)) as Question;
-      return (
+      const refused =
         whyNotAnswerable(caller, current, delegation) ??
-        storeAnswer(batch, config, caller.authority, current, "hub", content)
-      );
+        (await storeAnswer(batch, config, caller.authority, current, "hub", content));
+      if (!refused) await onStored?.(batch);
+      return refused;
     });
     if (late) throw late instanceof Problem ? late : deniedError(late);
     return;
@@ -199,7 +202,7 @@ async function deliverAnswer(
     // The task was opened with whatever its agent requires.
     const extensions = requiredExtensions(card.capabilities.extensions);
     const call = { extensions, version: "1.0" } as const;
-    await accept(context, relays, { caller, agent, request: { message }, call, question: id });
+    await accept(context, relays, { caller, agent, request: { message }, call, question: id, onStored });
   } catch (error) {
     if (!(error instanceof A2AError)) throw error;
     const late = whyNotAnswerable(caller, (await findQuestion(store, id)) as Question, delegation);

@@ -89,24 +89,31 @@ async function settleRequest(
 /** The errors with which an agent finds fault with a message itself. */
 const REJECTS: Reason[] = ["INVALID_PARAMS", "INVALID_REQUEST", "CONTENT_TYPE_NOT_SUPPORTED", "TOO_LARGE"];
 
-/** An agent that does not know Legate rejects an answer with an error, and its task goes on showing the same question. */
-function rejectionByError(row: TaskRow, asking: Message | undefined): Rejection | undefined {
+/**
+ * After an answer that ended in an error, the agent's task goes on showing the same question. That is how an agent that
+ * does not know Legate rejects an answer. After any other error, the answer was not delivered, or may not have been.
+ */
+function failureOfAnswer(row: TaskRow, asking: Message | undefined): Pick<Asked, "rejected" | "undelivered"> {
   const { error } = answerOf(row);
-  if (!asking || !error || !REJECTS.includes(error.reason) || error.message.startsWith(OUTCOME_UNKNOWN))
-    return undefined;
-  return { question: asking.messageId, reason: error.message };
+  if (!asking || !error) return {};
+  const isRejection = REJECTS.includes(error.reason) && !error.message.startsWith(OUTCOME_UNKNOWN);
+  return { [isRejection ? "rejected" : "undelivered"]: { question: asking.messageId, reason: error.message } };
 }
 
 /** Any agent's input-required is a question in the room. */
 function questionIn(row: TaskRow, message: Message | undefined, said: MessageContent | undefined): Asked {
   const agent = row.agent_id;
   const { [SCHEMA_KEY]: schema, [TO_KEY]: to } = message?.metadata ?? {};
-  const rejected = rejectionIn(message?.metadata) ?? rejectionByError(row, message);
+  const failed = failureOfAnswer(row, message);
+  const masked = (given: Rejection | undefined): Rejection | undefined =>
+    given && { ...given, reason: cutText(redact(given.reason, agent), MAX_REPORTED_TEXT) };
   return {
     text: said?.text ?? "The agent needs more input.",
     message: said,
     messageId: message?.messageId,
-    rejected: rejected && { ...rejected, reason: cutText(redact(rejected.reason, agent), MAX_REPORTED_TEXT) },
+    // The same status may still carry the rejection of an answer before the one that failed.
+    rejected: masked(failed.rejected ?? (failed.undelivered ? undefined : rejectionIn(message?.metadata))),
+    undelivered: masked(failed.undelivered),
     schema: isObject(schema) ? excerpt(redactSaid(agent, schema)) : undefined,
     // A name from another hub is nobody here.
     to: typeof to === "string" && ID_PATTERN.test(to) && !isForeign(agent) ? to : undefined,

@@ -325,7 +325,7 @@ const MIGRATIONS: Migration[] = [
     alter table grants add column presented_at bigint;
     alter table device_requests add column answered_by text;
     create table pending_mentions (
-      message_seq bigint not null, agent_id text not null, question_id text, node text not null, due_at bigint not null,
+      message_seq bigint not null, agent_id text not null, node text not null, due_at bigint not null,
       primary key (message_seq, agent_id));
   `,
 ];

@@ -362,7 +362,7 @@ export interface Tables {
     credential_id: string | null;
   };
   /** A message's mention of an agent, until the agent has its task or its answer, or a refusal is on record. */
-  pending_mentions: { message_seq: number; agent_id: string; question_id: string | null; node: string; due_at: number };
+  pending_mentions: { message_seq: number; agent_id: string; node: string; due_at: number };
   questions: {
     id: string;
     /** The entry that asked it. */
