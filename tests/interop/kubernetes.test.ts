@@ -129,7 +129,7 @@ test("a pod that is told to stop is not ready but still alive, and its grace per
     ENCRYPTION_KEY: "ab".repeat(32),
     ADMIN_KEY: secretOf("a"),
   };
-  expect(loadConfig(file, env).shutdown).toEqual({ delay: "2s", timeout: "100s" });
+  expect(loadConfig(file, env).shutdown).toEqual({ delay: "2s", timeout: "100s", callerTimeout: "60s" });
   expect(second.spec.terminationGracePeriodSeconds).toBeGreaterThan(2 + 100 + 10);
   second.child.kill("SIGTERM");
   await expect.poll(() => second.probe("readiness")).toBe(503);
