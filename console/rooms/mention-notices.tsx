@@ -42,7 +42,9 @@ function Outsider({ room, id }: { room: string; id: string }): ReactNode {
 }
 
 function NewConversation({ entry: { data } }: { entry: Entry }): ReactNode {
-  return <p className="notice warn">{whyNewConversation(useName(asText(data.name)), asText(data.previous))}</p>;
+  const agent = useName(asText(data.name));
+  if (data.previous === undefined) return <p className="soft small">This started a new conversation with {agent}.</p>;
+  return <p className="notice warn">{whyNewConversation(agent, asText(data.previous))}</p>;
 }
 
 function Refused({ message, entry: { room, data, content } }: { message: Entry; entry: Entry }): ReactNode {

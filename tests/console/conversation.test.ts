@@ -241,6 +241,7 @@ inChromium("the composer", () => {
     await page.getByLabel("Start a new conversation").check();
     await button(page, "Send").click();
     await shown(page, "You are a stranger");
+    await shown(page, /^This started a new conversation with [^,]*\.$/);
   });
 
   test("has a skill chosen and its input filled in, and asks what a reply to a question is", async () => {

@@ -173,7 +173,7 @@ export async function postAndMention(
       async onStored(batch, newConversation) {
         await markDelivered(batch, message, agent.id);
         const data = { message, name: agent.id, previous: newConversation?.previous };
-        if (newConversation) await append(batch, { type: "mention.new_conversation", ...by, data });
+        if (newConversation || newContext) await append(batch, { type: "mention.new_conversation", ...by, data });
       },
     });
   const answered = question && asker ? [await orRefusal(context, origin, asker, answer(question, asker))] : [];
