@@ -42,8 +42,8 @@ interface Following {
   /** False once the person has scrolled back. */
   following: boolean;
   attach(scroller: HTMLElement | Window | null): void;
-  /** To be called when the content's height has changed. */
-  keepUp(): void;
+  /** To be called with the height that the list believes its content to have. */
+  onHeight(height: number): void;
   resume(): void;
 }
 
@@ -52,12 +52,22 @@ export function useFollowing(atFirst: boolean): Following {
   const [scroller, setScroller] = useState<HTMLElement>();
   const [following, setFollowing] = useState(atFirst);
   const place = useRef({ following: atFirst, top: 0 });
+  const knownHeight = useRef(0);
 
   const keepUp = useCallback(() => {
     if (!scroller || !place.current.following) return;
-    scroller.scrollTop = scroller.scrollHeight;
+    // New rows are taller than the list knows until it has measured them. Past the end that it knows, it draws no rows.
+    scroller.scrollTop = knownHeight.current - scroller.clientHeight / 2;
     place.current.top = scroller.scrollTop;
   }, [scroller]);
+
+  const onHeight = useCallback(
+    (height: number) => {
+      knownHeight.current = height;
+      keepUp();
+    },
+    [keepUp],
+  );
 
   const resume = useCallback(() => {
     place.current.following = true;
@@ -93,5 +103,5 @@ export function useFollowing(atFirst: boolean): Following {
   }, [scroller, keepUp, resume, atFirst]);
 
   const attach = useCallback((box: unknown) => setScroller(box instanceof HTMLElement ? box : undefined), []);
-  return { following, attach, keepUp, resume };
+  return { following, attach, onHeight, resume };
 }

@@ -50,7 +50,7 @@ export function Timeline({ entries, everything, hop, onMe, open }: Props): React
     [entries, everything, sought],
   );
   const start = shown.findIndex(({ id }) => id === sought);
-  const { following, attach, keepUp, resume } = useFollowing(start < 0);
+  const { following, attach, onHeight, resume } = useFollowing(start < 0);
   const notices = useMemo(() => noticesByMessage(entries), [entries]);
   if (shown.length === 0)
     return (
@@ -69,7 +69,7 @@ export function Timeline({ entries, everything, hop, onMe, open }: Props): React
         data={shown}
         {...(start > 0 && { initialTopMostItemIndex: start })}
         computeItemKey={(_, entry) => entry.id}
-        totalListHeightChanged={keepUp}
+        totalListHeightChanged={onHeight}
         increaseViewportBy={600}
         defaultItemHeight={64}
         itemContent={(_, entry) => (

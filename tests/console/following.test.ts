@@ -24,10 +24,16 @@ inChromium("a room that is being followed", () => {
     const page = await openConsole(browser, hub, "user", `/rooms/${room}`, PHONE);
     await page.locator(".entry").first().waitFor({ state: "attached" });
     expect(await page.getByTestId("virtuoso-item-list").isVisible()).toBe(true);
+    await page.getByTestId("virtuoso-item-list").evaluate((rows) => {
+      window.wasBlank = false;
+      new MutationObserver(() => (window.wasBlank ||= rows.children.length === 0)).observe(rows, { childList: true });
+    });
     for (let n = 0; n < 30; n++) await tall(n).then(() => page.evaluate(() => new Promise(requestAnimationFrame)));
     await post(room, "The last word");
     await page.getByText("The last word").waitFor();
     await expect.poll(() => belowView(page)).toBeLessThan(2);
+
+    expect(await page.evaluate(() => window.wasBlank)).toBe(false);
 
     ask();
     await page.getByText("Waiting on you:").waitFor();
