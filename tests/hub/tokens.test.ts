@@ -2,9 +2,13 @@ import { createHash } from "node:crypto";
 import { createRemoteJWKSet, decodeJwt, jwtVerify } from "jose";
 import * as oauth from "openid-client";
 import { beforeAll, expect, test } from "vitest";
+import { issueDelegated } from "../../src/hub/domain/credentials/issue.ts";
+import { Possession } from "../../src/hub/domain/credentials/possession.ts";
+import { SPECIALIST, twoHubs } from "../mesh/hubs.ts";
 import { onEachDatabase } from "../support/databases.ts";
 import { CAST, secretOf, testHub } from "../support/hub.ts";
 import { later, renew, SCOPE, statusOf, tree } from "./flow.ts";
+import { afterFirstWrite, contextOf } from "./midway.ts";
 
 const EXCHANGE = "urn:ietf:params:oauth:grant-type:token-exchange";
 const ACCESS_TOKEN = "urn:ietf:params:oauth:token-type:access_token";
@@ -33,6 +37,25 @@ test("a hub under a base path is discovered, and answers with the path stripped 
   const client = await discover(hub, "user");
   expect((await verify(client, (await oauth.clientCredentialsGrant(client)).access_token, hub.url)).iss).toBe(hub.url);
   expect((await fetch(new URL("/healthz", hub.url))).status).toBe(200);
+});
+
+test("a handoff to a peer that ends just after its decision gets no grant", async () => {
+  const { acme, peers } = await twoHubs();
+  const context = afterFirstWrite(await contextOf(acme, { peers: [peers.globex] }), async ({ delegation }) =>
+    expect((await acme.apiAs("user", "POST", `delegations/${delegation.id}/revoke`)).status).toBe(200),
+  );
+  const request = {
+    action: "delegate",
+    endpoint: "token",
+    by: { principal: "user", scope: ["review:*"] },
+    to: SPECIALIST,
+  };
+  await expect(issueDelegated(context, new Possession(), request, "handoff")).rejects.toMatchObject({
+    code: "invalid_grant",
+    rule: "parent_ended",
+    message: "the delegation has ended",
+  });
+  expect((await acme.entries()).filter(({ data }) => data?.kind === "grant")).toEqual([]);
 });
 
 onEachDatabase("the token endpoint", (engine) => {
@@ -220,6 +243,8 @@ onEachDatabase("the token endpoint", (engine) => {
     [undefined, "invalid_grant", "not one that this hub issued", REQUEST, "orchestrator", () => renew(hub, { refresh_token: `e${flow.child.refresh_token}` }, { client: "orchestrator" })],
     [undefined, "invalid_request", "delegate_to is required", REQUEST, "user", () => start("user", "")],
     [undefined, "invalid_request", "intent is longer", REQUEST, "user", () => start("user", "intern", { intent: "x".repeat(16_385) })],
+    [undefined, "invalid_request", "skill is longer than 128 characters", REQUEST, "user", () => start("user", "intern", { skill: "x".repeat(129) })],
+    [undefined, "invalid_target", "give audience or resource, not both", REQUEST, "specialist", () => access("vault", { resource: hub.url })],
     [undefined, "invalid_request", "whole number", REQUEST, "user", () => start("user", "intern", { delegation_ttl: "5m" })],
     [undefined, "invalid_scope", "empty segment", REQUEST, "user", () => start("user", "intern", { scope: "a::b" })],
     [undefined, "invalid_request", "subject_token_type must be", REQUEST, "specialist", () => access("vault", { subject_token_type: "saml" })],

@@ -1,6 +1,11 @@
 import { readFileSync } from "node:fs";
 import { expect, test } from "vitest";
+import { callerWith } from "../../src/hub/domain/access/caller.ts";
+import { issueLink } from "../../src/hub/domain/credentials/sessions.ts";
+import { findPrincipal } from "../../src/hub/domain/directory/principals.ts";
+import { query } from "../../src/hub/platform/store/index.ts";
 import { hubOver, tokenOf } from "../gateway/caller.ts";
+import { contextOf } from "../hub/midway.ts";
 import { legate, signedIn } from "../support/cli.ts";
 import { onEachDatabase } from "../support/databases.ts";
 import { CAST, secretOf, testHub } from "../support/hub.ts";
@@ -61,6 +66,47 @@ onEachDatabase("API keys", (engine) => {
       location: "header",
       name: "X-API-Key",
     });
+  });
+
+  test("the token endpoint refuses an X-API-Key that is unknown, or is not of the client that is named", async () => {
+    const { hub, issue } = await setUp();
+    const { key } = await issue("caller");
+    async function ask(given, client_id) {
+      const body = new URLSearchParams({ grant_type: "client_credentials", client_id });
+      const response = await fetch(`${hub.url}/token`, { method: "POST", headers: { "x-api-key": given }, body });
+      return [response.status, await response.json()];
+    }
+    const refusal = (rule, words) => [
+      401,
+      { error: "invalid_client", rule, error_description: expect.stringContaining(words) },
+    ];
+    expect(await ask(`${key}x`, "caller")).toEqual(
+      refusal("invalid_api_key", "the API key is unknown, expired or revoked"),
+    );
+    expect(await ask(key, "lead")).toEqual(refusal("wrong_client", "client_id is not the holder of the API key"));
+    expect((await ask(key, "caller"))[0]).toBe(200);
+  });
+
+  test("an admin who lists the keys of nobody is told so", async () => {
+    const { admin } = await setUp();
+    expect(await admin("GET", "api-keys?principal=nobody")).toMatchObject({
+      status: 404,
+      body: { rule: "not_found", detail: expect.stringContaining("there is no such principal") },
+    });
+  });
+
+  test("no sign-in link slips in behind the revocation of its caller's key", async () => {
+    const { hub, admin, issue } = await setUp();
+    const { id, key } = await issue("user");
+    const token = (await signIn(hub, "user", key)).body.access_token;
+    await admin("DELETE", `api-keys/${id}`);
+    const context = await contextOf(hub);
+    const caller = callerWith(await findPrincipal(context.store, "user"), context.keys.checkToken(token).claims);
+    await expect(issueLink(context, caller, "/")).rejects.toMatchObject({
+      rule: "link_refused",
+      message: expect.stringContaining("from before a change of its holder's credentials"),
+    });
+    expect(await context.store.all(query.selectFrom("sign_in_links").selectAll())).toEqual([]);
   });
 
   test("it expires, rotates with overlap and is revoked, and its login tokens end with it", async () => {

@@ -2,7 +2,10 @@ import { existsSync, readFileSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import * as oauth from "openid-client";
 import { afterEach, beforeAll, expect, test, vi } from "vitest";
+import { answerDevice, consentForUserCode } from "../../src/hub/domain/credentials/device-authorization.ts";
+import { findPrincipal } from "../../src/hub/domain/directory/principals.ts";
 import { HubLink } from "../../src/sdk/hub-link.ts";
+import { contextOf, sessionOf } from "../hub/midway.ts";
 import { legate, STARTING, startLegate } from "../support/cli.ts";
 import { onEachDatabase, tempFolder } from "../support/databases.ts";
 import { testHub } from "../support/hub.ts";
@@ -42,6 +45,34 @@ onEachDatabase("the device flow", (engine) => {
     expect([await errorOf(started), await errorOf({ device_code: "x" })]).toEqual(["access_denied", "invalid_grant"]);
     const asAgent = await hub.form("/device_authorization", {}, { client: "orchestrator" });
     expect(asAgent.body.error).toBe("unauthorized_client");
+  });
+
+  /** A device's request, and the last step of allowing it, which comes after the page's own checks. */
+  async function aboutToAllow(browser) {
+    const [started, context, session] = [await start(), await contextOf(hub), sessionOf(browser)];
+    const person = await findPrincipal(context.store, "user");
+    const { consent, userCode } = await consentForUserCode(context, person, started.user_code, "127.0.0.1");
+    return { started, allow: () => answerDevice(context, session, userCode, consent) };
+  }
+  const grants = async () => (await hub.api(await hub.login("user"), "GET", "grants")).body.items;
+
+  test("an answer that another has overtaken grants nothing", async () => {
+    const [{ started, allow }, before] = [await aboutToAllow(user), await grants()];
+    await user.answerDevice(started.verification_uri_complete, "deny");
+    expect(await allow()).toMatchObject({
+      rule: "wrong_user_code",
+      message: "That code is wrong, used or out of date.",
+    });
+    expect([await errorOf(started), await grants()]).toEqual(["access_denied", before]);
+  });
+
+  test("an answer that a sign-out has overtaken grants nothing", async () => {
+    const leaver = visitor(hub);
+    await leaver.signIn();
+    const [{ started, allow }, before] = [await aboutToAllow(leaver), await grants()];
+    await (await leaver.open(`${hub.url}/sign-in?next=/sign-in`)).submit({});
+    await expect(allow()).rejects.toMatchObject({ rule: "signed_out", message: "You are no longer signed in." });
+    expect([await errorOf(started), await grants()]).toEqual(["authorization_pending", before]);
   });
 
   test("guessing user codes is throttled", async () => {

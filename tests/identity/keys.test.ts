@@ -4,7 +4,7 @@ import { dirname, join } from "node:path";
 import { createLocalJWKSet, decodeProtectedHeader, jwtVerify } from "jose";
 import { createGuard } from "legate/guard";
 import { loadConfig, startHub } from "legate/hub";
-import { describe, expect, inject, test } from "vitest";
+import { describe, expect, inject, onTestFinished, test, vi } from "vitest";
 import { onNode } from "../../src/authority/audit/on-node.ts";
 import { statementReader } from "../../src/authority/audit/statement.ts";
 import { decrypt } from "../../src/hub/platform/keys/encryption-key.ts";
@@ -91,6 +91,23 @@ describe("the encryption key", () => {
       expect(readdirSync(folder).sort()).toEqual(["a.yaml", "b.yaml", "legate.db.key"]);
     },
   );
+});
+
+test("no key is added while 16 still verify tokens", async () => {
+  vi.useFakeTimers({ toFake: ["Date"] });
+  onTestFinished(() => void vi.useRealTimers());
+  const hub = await testHub({ keys: { publishAhead: "1s" } });
+  for (let live = 1; live < 16; live++) {
+    expect((await admin(hub, "POST", "keys/rotate")).body.items).toHaveLength(live + 1);
+    vi.setSystemTime(Date.now() + 1_000);
+  }
+  const before = await jwksOf(hub);
+  expect(await admin(hub, "POST", "keys/rotate")).toMatchObject({
+    status: 409,
+    body: { rule: "too_many_keys", detail: "16 keys still verify tokens; wait for one to retire" },
+  });
+  expect([await statesOf(hub), await jwksOf(hub)]).toEqual([["signing", ...Array(15).fill("verifying")], before]);
+  await hub.close();
 });
 
 describe.concurrent("rotation", () => {

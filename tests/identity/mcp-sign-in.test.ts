@@ -152,6 +152,14 @@ test("a registration is checked and bounded", async () => {
   expect(long.error).toBe("invalid_client_metadata");
 });
 
+test.each([undefined, "{", "redirect_uris=x"])("a registration whose body is %j gets no client id", async (body) => {
+  const response = await fetch(`${hub.url}/register`, { method: "POST", body });
+  expect([response.status, await response.json()]).toEqual([
+    400,
+    { error: "invalid_client_metadata", error_description: expect.stringContaining("the body is not valid JSON") },
+  ]);
+});
+
 test("a client id cannot be altered, and a stranger's site gets no redirect before the user has seen it", async () => {
   const { client_id } = await register({ redirect_uris: [CALLBACK] });
   const open = async (id, parameters?) => user.open((await codeRequest(await clientOf(hub, id), parameters)).url);

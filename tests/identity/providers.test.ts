@@ -3,11 +3,20 @@ import { decodeJwt, exportJWK, exportSPKI, generateKeyPair, SignJWT, UnsecuredJW
 import Provider from "oidc-provider";
 import * as oidc from "openid-client";
 import { describe, expect, test } from "vitest";
-import { beginSignIn, finishSignIn, providersOf } from "../../src/hub/domain/credentials/providers/code-flow.ts";
-import { findPrincipal } from "../../src/hub/domain/directory/principals.ts";
+import {
+  beginSignIn,
+  finishSignIn,
+  leaveForProvider,
+  providersOf,
+  returnFromProvider,
+  takeVisit,
+} from "../../src/hub/domain/credentials/providers/code-flow.ts";
+import { endLogins, findPrincipal, savePrincipal } from "../../src/hub/domain/directory/principals.ts";
+import { DEFINITIONS } from "../../src/hub/platform/config/principals.ts";
 import { checkConfig, configSchema } from "../../src/hub/platform/config/schema.ts";
 import { loadKeys } from "../../src/hub/platform/keys/index.ts";
-import { openStore } from "../../src/hub/platform/store/index.ts";
+import { openStore, query } from "../../src/hub/platform/store/index.ts";
+import { afterFirstWrite } from "../hub/midway.ts";
 import { serve } from "../support/agents.ts";
 import { newDatabase, onEachDatabase } from "../support/databases.ts";
 import { CAST, closeAfter, testHub } from "../support/hub.ts";
@@ -192,6 +201,31 @@ describe("sign-in", async () => {
     people.set(sub, {});
     await expect((await begin(sub, provider)).finish()).rejects.toMatchObject({ rule });
     expect([scope.length, (await findPrincipal(store, id)).scope]).toEqual([1, []]);
+  });
+
+  const disable = (batch, id) =>
+    savePrincipal(batch, keys, {
+      kind: "user",
+      definition: DEFINITIONS.user.parse({ id, disabled: true }),
+      origin: "provider",
+    });
+  test.each([
+    ["disabled", /^kim\.\w+@corp is disabled\.$/, disable],
+    ["signed_out", /^You were signed out meanwhile\.$/, endLogins],
+  ])("someone who is %s just after the provider vouched for them gets no session", async (rule, words, change) => {
+    const [context, from] = [
+      { store, keys, config },
+      { provider: "corp", browser: randomUUID(), address: "127.0.0.1" },
+    ];
+    const sub = person({ preferred_username: "kim", groups: ["dev"] });
+    const answer = (await visit(await leaveForProvider(context, from, "/"), sub)).search.slice(1);
+    const begun = await takeVisit(context, from, answer);
+    const overtaken = afterFirstWrite(context, ({ id }) => store.write((batch) => change(batch, id)));
+    await expect(returnFromProvider(overtaken, from, answer, begun)).rejects.toMatchObject({
+      rule,
+      message: expect.stringMatching(words),
+    });
+    expect(await store.all(query.selectFrom("sessions").selectAll())).toEqual([]);
   });
 
   test("refuses another issuer's answer, a denial, and someone in no mapped group", async () => {

@@ -2,9 +2,11 @@ import { randomUUID } from "node:crypto";
 import { decodeJwt, generateKeyPair, UnsecuredJWT } from "jose";
 import { afterEach, beforeAll, describe, expect, test, vi } from "vitest";
 import { forgetRefreshTokens } from "../../src/hub/domain/credentials/forget.ts";
+import { recheckNow } from "../../src/hub/domain/credentials/providers/recheck.ts";
 import { checkConfig } from "../../src/hub/platform/config/schema.ts";
 import { connect } from "../../src/hub/platform/store/connection.ts";
 import { openStore } from "../../src/hub/platform/store/index.ts";
+import { contextOf } from "../hub/midway.ts";
 import { legate, signedIn } from "../support/cli.ts";
 import { onEachDatabase } from "../support/databases.ts";
 import { CAST, testHub } from "../support/hub.ts";
@@ -192,6 +194,23 @@ onEachDatabase("a user of an identity provider", (engine) => {
     expect([(await post(base)).status, await kim.has()]).toEqual([200, ONLY_WORK]);
     expect((await (await post(at.hub.url)).json()).error_description).toContain("used before");
     if (second) await second.close();
+  });
+
+  test("a check that has waited in vain for another gives up, and does not ask the provider", async () => {
+    const kim = await at.idp.signIn(at.hub, at.idp.person());
+    const context = await contextOf(at.hub, { identityProviders: [at.idp.settings] });
+    const check = { provider: context.config.identityProviders[0], user: kim.id, actor: "lead" };
+    let [asked, refusal] = [0, undefined];
+    at.idp.state.intercept = async (request, response, provider) => {
+      if (++asked === 1) refusal = await recheckNow(context, check).catch((error) => error);
+      provider(request, response);
+    };
+    expect([(await at.check(kim)).status, asked, await kim.isSignedIn()]).toEqual(["confirmed", 1, true]);
+    expect(refusal).toMatchObject({
+      rule: "provider_unavailable",
+      message: `another check of ${kim.id} is still under way`,
+      retryAfter: 15,
+    });
   });
 
   test.each(["a lost reply", "a crash"])("after %s, a refusal of the spent token ends no work", async (fault) => {

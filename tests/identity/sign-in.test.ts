@@ -1,10 +1,13 @@
+import { randomUUID } from "node:crypto";
 import { calculateJwkThumbprint, decodeJwt } from "jose";
 import * as oauth from "openid-client";
 import { beforeAll, describe, expect, onTestFinished, test, vi } from "vitest";
+import { readRenewal, signRenewal } from "../../src/hub/domain/credentials/issue.ts";
 import { passwordMatches } from "../../src/hub/domain/credentials/passwords.ts";
 import { openSession, userOfSession } from "../../src/hub/domain/credentials/sessions.ts";
 import { addressOf } from "../../src/hub/endpoints/http/request.ts";
 import { openStore } from "../../src/hub/platform/store/index.ts";
+import { contextOf } from "../hub/midway.ts";
 import { serve } from "../support/agents.ts";
 import { onEachDatabase } from "../support/databases.ts";
 import { closeAfter, testHub } from "../support/hub.ts";
@@ -117,6 +120,37 @@ onEachDatabase("consent", (engine) => {
       const { url, redeem } = await codeRequest(client, parameters);
       await refusedWith(redeem((await user.open(url)).location), error);
     }
+  });
+
+  const NO_DIGEST = "code_challenge and dpop_jkt must each be a SHA-256 digest in base64url";
+  // biome-ignore format: a table
+  test.each([
+    [{ response_mode: "fragment" }, "invalid_request", "invalid_request", "response_mode must be query"],
+    [{ code_challenge: "x".repeat(42) }, "invalid_request", "invalid_request", NO_DIGEST],
+    [{ dpop_jkt: "x".repeat(44) }, "invalid_request", "invalid_request", NO_DIGEST],
+    [{ delegation_ttl: "86401" }, "invalid_request", "ttl_too_long", "delegation_ttl must be at most 86400"],
+    [{ scope: "notes:1 legate:admin legate:approve" }, "invalid_scope", "scope_too_wide", "an agent cannot be given legate:admin or legate:approve"],
+  ])("an agent that asks with %o gets no code, and is told why", async (parameters, error, rule, reason) => {
+    const { location } = await user.open((await codeRequest(agent, parameters)).url);
+    const answer = Object.fromEntries(new URL(location).searchParams);
+    expect(answer).toEqual({ error, error_description: reason, state: expect.any(String), iss: hub.url });
+    const recorded = (await hub.entries()).findLast(({ type }) => type === "request.refused");
+    expect(recorded).toMatchObject({ actor: "user", data: { rule, reason } });
+  });
+
+  test("no run starts under a grant that is no longer on record", async () => {
+    const [{ refresh_token }, { keys }] = [await (await consent(agent)).tokens(), await contextOf(hub)];
+    // As after a restore from a backup that is older than the consent.
+    const orphan = signRenewal(keys, { ...readRenewal(keys, refresh_token), delegation: randomUUID() });
+    const opened = async () => (await hub.apiAs("user", "GET", "delegations")).body.items.map(({ id }) => id);
+    const before = await opened();
+    const { body } = await hub.form("/token", { grant_type: "run", refresh_token: orphan }, { client: "orchestrator" });
+    expect(body).toEqual({
+      error: "invalid_grant",
+      rule: "grant_ended",
+      error_description: "the grant is no longer on record",
+    });
+    expect(await opened()).toEqual(before);
   });
 
   test("a forged form post is refused, and put on record", async () => {
@@ -280,6 +314,14 @@ describe("passwords and sessions", () => {
     expect(await copy.isSignedIn()).toBe(true);
     await home.submit({});
     expect(await copy.isSignedIn()).toBe(false);
+  });
+
+  test.each(["with/none", "callback/none?code=c&state=s"])("/sign-in/%s names no identity provider", async (path) => {
+    const stranger = newVisitor();
+    const page = await stranger.open(`${hub.url}/sign-in/${path}`);
+    expect(alertOf(page)).toEqual([404, expect.stringContaining("is no such identity provider")]);
+    expect(page.text).toContain("<code>not_found</code>");
+    expect([page.location, await stranger.isSignedIn()]).toEqual([null, false]);
   });
 
   test("a user's 33rd session ends their oldest", async () => {

@@ -1,10 +1,15 @@
 import fs, { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { beforeAll, describe, expect, onTestFinished, test, vi } from "vitest";
+import { returnToConnect } from "../../src/hub/domain/accounts/connect.ts";
+import { refreshAccount } from "../../src/hub/domain/accounts/refresh.ts";
+import { findAccount } from "../../src/hub/domain/accounts/stored.ts";
+import { findPrincipal } from "../../src/hub/domain/directory/principals.ts";
 import { backUp, restore } from "../../src/hub/maintenance/backup/index.ts";
 import { configOf } from "../../src/hub/platform/config/schema.ts";
 import { connect } from "../../src/hub/platform/store/connection.ts";
-import { visitor } from "../identity/sign-in-parties.ts";
+import { contextOf, sessionOf } from "../hub/midway.ts";
+import { PASSWORD, visitor } from "../identity/sign-in-parties.ts";
 import { legate, signedIn } from "../support/cli.ts";
 import { keyFor, newDatabase, onEachDatabase, tempFolder } from "../support/databases.ts";
 import { freePort } from "../support/ports.ts";
@@ -20,7 +25,7 @@ onEachDatabase("users' own accounts", (engine) => {
 
   beforeAll(async () => {
     const port = await freePort();
-    provider = await accountProvider(`http://127.0.0.1:${port}`, ["git", "explicit", "moving"]);
+    provider = await accountProvider(`http://127.0.0.1:${port}`, ["git", "explicit", "moving", "closed", "moved"]);
     api = await mockApi();
     const { oauth, issuer } = provider;
     const explicit = { ...oauth, authorizationUrl: `${issuer}/auth`, tokenUrl: `${issuer}/token` };
@@ -230,6 +235,107 @@ onEachDatabase("users' own accounts", (engine) => {
     }
     expect(redeemed).toBe(1);
     expect((await visitor(hub).open(url)).text).toContain("wrong_state");
+  });
+
+  const accountsAt = (id) => sql("select user_id from accounts where resource_id = ?", [id]);
+  const patch = (path, changes) => hub.api(admin, "PATCH", path, changes);
+  function expectRefusal({ status, text }, rule, words) {
+    expect([status, text, text]).toEqual([
+      409,
+      expect.stringContaining(`<code>${rule}</code>`),
+      expect.stringContaining(words),
+    ]);
+  }
+
+  /** Holds the provider's next token request until `work` is done. Gives what that came to, and counts the requests. */
+  function duringTokenRequest(work) {
+    const seen = { requests: 0, outcome: undefined };
+    provider.beforeToken = async () => {
+      if (++seen.requests === 1) seen.outcome = await work().catch((error) => error);
+    };
+    onTestFinished(() => void Object.assign(provider, { beforeToken: undefined }));
+    return seen;
+  }
+
+  /** A provider of which there is only the metadata, which names the issuer that `issuerOf` gives. */
+  async function metadataOnly(issuerOf) {
+    const mock = await mockApi();
+    const endpoints = { authorization_endpoint: `${mock.url}/auth`, token_endpoint: `${mock.url}/token` };
+    const id = await added({ perUser: { oauth: { ...CLIENT, issuer: mock.url } } });
+    mock.answer = async (_, response) => {
+      const issuer = await issuerOf(mock.url, id);
+      response.setHeader("content-type", "application/json").end(JSON.stringify({ issuer, ...endpoints }));
+    };
+    return { mock, id };
+  }
+
+  test.each([
+    ["closed", () => ({ disabled: true }), "disabled", "closed is disabled"],
+    ["moved", () => ({ url: api.url }), "resource_changed", "has just changed moved; connect again"],
+  ])("no account is kept at a resource that is %s while the code is redeemed", async (id, changes, rule, words) => {
+    await added({ perUser: { oauth: provider.oauth } }, id, provider.api.url);
+    const callback = await provider.approve(await browser.begin(id), "user-there");
+    duringTokenRequest(() => patch(`resources/${id}`, changes()));
+    expectRefusal(await browser.open(callback), rule, words);
+    expect(await accountsAt(id)).toEqual([]);
+  });
+
+  test("no account is kept for a user who is disabled while the code is redeemed", async () => {
+    await hub.api(admin, "POST", "users", { id: "kim", scope: ["*"], password: PASSWORD });
+    const kim = await browserOf(hub, "kim");
+    const callback = await provider.approve(await kim.begin("git"), "kim-there");
+    duringTokenRequest(() => patch("users/kim", { disabled: true }));
+    expectRefusal(await kim.open(callback), "disabled", "kim is disabled");
+    expect(await accountsAt("git")).not.toContainEqual({ user_id: "kim" });
+  });
+
+  test("no code is redeemed for a resource that was changed while the visit was begun", async () => {
+    const { mock, id } = await metadataOnly(async (own, id) => {
+      await patch(`resources/${id}`, { url: provider.api.url });
+      return own;
+    });
+    const state = new URL(await browser.begin(id)).searchParams.get("state");
+    const page = await browser.open(`${hub.url}/accounts/callback/${id}?code=c&state=${state}`);
+    expectRefusal(page, "resource_changed", `has just changed ${id}; connect again`);
+    expect([mock.requests.map(({ url }) => url), await accountsAt(id)]).toEqual([
+      ["/.well-known/openid-configuration"],
+      [],
+    ]);
+  });
+
+  test("nobody is sent to a provider whose metadata names another issuer", async () => {
+    const { mock, id } = await metadataOnly((own) => `${own}/another`);
+    expect(await browser.begin(id)).toMatchObject({
+      status: 502,
+      rule: "provider_unavailable",
+      detail: `the metadata of ${mock.url} names another issuer`,
+    });
+    expect(await sql("select user_id from account_visits where resource_id = ?", [id])).toEqual([]);
+  });
+
+  test("a repeated callback that has waited in vain for the first says so, and redeems nothing", async () => {
+    const [url, context] = [await provider.approve(await browser.begin("git"), "user-there"), await contextOf(hub)];
+    const repeat = { id: "git", session: sessionOf(browser), responseQuery: new URL(url).search.slice(1) };
+    const seen = duringTokenRequest(() => returnToConnect(context, repeat));
+    expect((await browser.open(url)).url).toBe(`${hub.url}/accounts`);
+    expect(seen).toMatchObject({
+      requests: 1,
+      outcome: { rule: "request_in_progress", message: "the hub is still connecting the account; reload this page" },
+    });
+  });
+
+  test("a node that has waited in vain for another's refresh gives up, and does not use the refresh token", async () => {
+    await browser.connect(provider, "git");
+    await provider.spoil();
+    const second = { ...(await contextOf(hub)), node: "second", lease: { mayTakeOver: false } };
+    const resource = await findPrincipal(second.store, "git");
+    const account = await findAccount(second.store, "user", resource);
+    const seen = duringTokenRequest(() => refreshAccount(second, resource, account));
+    expect((await read(hub, await hub.task("git:*"), "git")).as).toBe("user-there");
+    expect(seen).toMatchObject({
+      requests: 1,
+      outcome: { rule: "provider_unavailable", message: "the account at git is still being refreshed", retryAfter: 5 },
+    });
   });
 
   test("an outage keeps the account, and a dead grant asks for it again", async () => {
