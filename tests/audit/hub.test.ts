@@ -7,6 +7,7 @@ import { csvRow } from "../../src/authority/audit/csv.ts";
 import { digest } from "../../src/authority/claims.ts";
 import { provesConsistency } from "../../src/authority/merkle.ts";
 import { nodeHash } from "../../src/authority/merkle-sha256.ts";
+import { exportLimiter } from "../../src/hub/platform/journal/export.ts";
 import { run } from "../data/parts.ts";
 import { hubOver } from "../gateway/caller.ts";
 import { tree } from "../hub/flow.ts";
@@ -35,6 +36,22 @@ async function everything(database) {
 }
 
 const roomOf = ({ root }) => decodeJwt(root.access_token).room;
+
+test("exports are limited for each reader and in all, and one that is refused takes no place", () => {
+  const admit = exportLimiter();
+  const refusal = expect.objectContaining({
+    rule: "too_many_exports",
+    message: "exports are limited to 16 at once, and 2 for one caller",
+    retryAfter: 10,
+  });
+  const [release] = [admit("keen"), admit("keen")];
+  expect(() => admit("keen")).toThrow(refusal);
+  for (let nth = 0; nth < 14; nth++) admit(`reader ${nth}`);
+  expect(() => admit("late")).toThrow(refusal);
+  release();
+  expect(() => admit("keen")).not.toThrow();
+  expect(() => admit("late")).toThrow(refusal);
+});
 
 onEachDatabase("audit", (engine) => {
   let [hub, jwks, admin, user] = [];

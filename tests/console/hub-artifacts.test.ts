@@ -2,8 +2,10 @@ import { validateHeaderValue } from "node:http";
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { abridgeArtifacts } from "../../src/a2a/abridge.ts";
+import { MAX_FILLED_BYTES } from "../../src/hub/domain/tasks/contents.ts";
 import { dispositionOf } from "../../src/hub/endpoints/api/attachment.ts";
 import { fileNameOf } from "../../src/hub/endpoints/api/file-name.ts";
+import { run } from "../data/parts.ts";
 import { serve } from "../support/agents.ts";
 import { inChromium, launchChromium } from "../support/browser.ts";
 import { CAST, testHub } from "../support/hub.ts";
@@ -129,6 +131,26 @@ test("each part is a download of its own, whether the entry or only the task has
   expect([first.name, first.bytes.length, second.text]).toEqual(["artifact.png", 2_000_000, '{"ok":true}']);
   expect([third.name, third.text === log.text.replace(other, "[token]")]).toEqual(["run.log", true]);
   expect((await get("0?part=3")).status).toBe(404);
+});
+
+test("an artifact that is too large to download at once is still to be had a part at a time", async () => {
+  const { data, get } = await relayed([LARGE[0], "b".repeat(500_000)]);
+  // The first part is on record as larger than it is, which saves sending 72 MiB.
+  const larger = `replace(events, '"bytes":400002', '"bytes":${MAX_FILLED_BYTES}')`;
+  await run(hub.database, `update task_events set events = ${larger} where task_id = '${data.task}'`);
+  const refused = await get("0");
+  expect([refused.status, refused.rule]).toEqual([422, "content_too_large"]);
+  expect(refused.text).toContain("this is too large to download at once; ask for one part");
+  expect((await get("0?part=1")).bytes).toHaveLength(500_000);
+});
+
+test("an entry that holds no message has none to download", async () => {
+  const { id, room } = await reported([{ parts: [{ text: "Only an artifact" }] }]);
+  expect((await hub.api(user, "GET", `rooms/${room}/entries/${id}/message`)).body).toMatchObject({
+    status: 404,
+    rule: "not_found",
+    detail: "there is no such message, or you may not see it",
+  });
 });
 
 test("artifacts that the entry only counts come from the task", async () => {

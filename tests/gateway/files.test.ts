@@ -1,10 +1,11 @@
 import { randomBytes, randomUUID } from "node:crypto";
 import { request } from "node:http";
-import { beforeAll, expect, test } from "vitest";
+import { beforeAll, expect, onTestFinished, test, vi } from "vitest";
 import { callAgent, streamAgent } from "../../src/a2a/remote.ts";
 import { deleteTasks, eraseTasks } from "../../src/hub/domain/tasks/erase.ts";
 import { claimParts, detach, loosePartsJob, piecesOf, storeParts } from "../../src/hub/domain/tasks/parts.ts";
-import { openStore, query } from "../../src/hub/platform/store/index.ts";
+import * as authentication from "../../src/hub/endpoints/http/authenticate.ts";
+import { openStore, query, StoreError } from "../../src/hub/platform/store/index.ts";
 import { connector } from "../connect/parties.ts";
 import { onEachDatabase } from "../support/databases.ts";
 import { closeAfter } from "../support/hub.ts";
@@ -115,6 +116,38 @@ onEachDatabase("large parts", (engine) => {
     const job = polled.job((task) => task.chunk(file(3200 * KIB)));
     expect((await hub.to("polled").send(job.message())).error.message).toContain(`larger than ${4096 * KIB}`);
   });
+
+  const overGrpc = (method, params) =>
+    callAgent({ url: grpc, tenant: "agent", protocolBinding: "GRPC", protocolVersion: "1.0" }, method, params, {
+      headers: { authorization: `Bearer ${user.token}` },
+    });
+
+  test("a task whose files pass the limit of one answer is refused over gRPC, and is whole over HTTP", async () => {
+    const parts = Array.from({ length: 3 }, () => file(1100 * KIB));
+    const job = agent.job((task) => echoes(task, { parts }));
+    const { id, artifacts } = (await user.send(job.message())).result.task;
+    await expect(overGrpc("GetTask", { id })).rejects.toThrow(
+      `the task's files have more than ${4096 * KIB} bytes; get it over HTTP`,
+    );
+    expect(artifacts[0].parts).toEqual(parts);
+  });
+
+  test.each([
+    ["UNAVAILABLE", new StoreError("a private cause")],
+    ["INTERNAL", new Error("a private cause")],
+  ])(
+    "a failure while a large gRPC request's sender is checked is %s, and its cause is not told",
+    async (reason, cause) => {
+      const failing = vi.spyOn(authentication, "authenticateCaller").mockRejectedValue(cause);
+      onTestFinished(() => failing.mockRestore());
+      const job = agent.job(completes);
+      await expect(overGrpc("SendMessage", { message: job.message({ parts: [file()] }) })).rejects.toMatchObject({
+        reason,
+        message: expect.stringMatching(/the hub failed; its log has the cause$/),
+      });
+      expect([job.calls, await loose()]).toEqual([[], []]);
+    },
+  );
 
   test("files wait their turn, and one that waits too long is told when to try again", async () => {
     const send = (from) => from.send(agent.job(completes).message({ parts: [file()] }), { historyLength: 0 });

@@ -1,5 +1,9 @@
 import { decodeJwt } from "jose";
-import { beforeAll, describe, expect, test } from "vitest";
+import { beforeAll, describe, expect, onTestFinished, test } from "vitest";
+import { putToDecision } from "../../src/hub/domain/delegation/decide.ts";
+import { checkConfig } from "../../src/hub/platform/config/schema.ts";
+import { openStore } from "../../src/hub/platform/store/index.ts";
+import { closeAfter } from "../support/closing.ts";
 import { onEachDatabase } from "../support/databases.ts";
 import { completes, mockAgent, state } from "../support/mock-agent.ts";
 import { caller, chunksOf, hubOver, tokenOf, wordsOf } from "./caller.ts";
@@ -293,7 +297,16 @@ describe("the door", () => {
     agent.card.documentationUrl = `${agent.url}/docs`;
     const extensions = [{ uri: optional }, { uri: required, required: true }];
     strict = await mockAgent({ capabilities: { extensions, extendedAgentCard: true } });
-    hub = await hubOver({ tick: agent, strict, off: [agent, { disabled: true }] }, { path: "/behind/proxy" });
+    hub = await hubOver(
+      {
+        tick: agent,
+        strict,
+        off: [agent, { disabled: true }],
+        bare: {},
+        pinned: [agent, { pin: { binding: "HTTP+JSON" } }],
+      },
+      { path: "/behind/proxy" },
+    );
     user = hub.to("tick");
   });
   const lastEntry = async () => (await hub.entries()).at(-1);
@@ -331,6 +344,57 @@ describe("the door", () => {
       delegation: decodeJwt(tokenOf(strict.calls[0])).delegation_id,
     });
     expect((await user.rpc("GetExtendedAgentCard", {})).error.code).toBe(-32004);
+  });
+
+  test("an agent's refusal of its extended card is passed on, and the delegation is closed", async () => {
+    const job = strict.job(undefined, { any: ({ response }) => response.writeHead(401).end() });
+    strict.next = job;
+    onTestFinished(() => {
+      strict.next = undefined;
+    });
+    const { error } = await hub.to("strict").rpc("GetExtendedAgentCard", {});
+    expect(error.message).toContain("strict refused the hub's credentials");
+    expect(JSON.stringify(error.data)).toContain("agent_credentials");
+    const { delegation_id } = decodeJwt(tokenOf(job.calls[0]));
+    expect((await hub.api(user.token, "GET", `delegations/${delegation_id}`)).body.status).toBe("closed");
+  });
+
+  test.each([
+    ["off", 404, "off is disabled"],
+    ["bare", 503, "bare has no usable card yet; the registry has the cause"],
+  ])("the card of %s is not served", async (id, status, message) => {
+    const response = await fetch(`${hub.url}/agents/${id}/.well-known/agent-card.json`);
+    expect([response.status, (await response.json()).error.message]).toEqual([status, message]);
+  });
+
+  test("the API has no card for an agent that has given none", async () => {
+    expect((await hub.api(user.token, "GET", "agents/bare/card")).body).toMatchObject({
+      status: 404,
+      rule: "not_found",
+      detail: "there is no such card, or you may not see it",
+    });
+  });
+
+  test("an agent that is pinned to a binding that its card lacks is not called in another", async () => {
+    const job = agent.job(completes);
+    expect((await hub.to("pinned").send(job.message())).error.message).toContain(
+      "the card of pinned has no interface that the hub can call as it is pinned",
+    );
+    expect(job.calls).toEqual([]);
+  });
+
+  test("the decision does not take a caller whose delegation is not on record for a root", async () => {
+    const [store, { config }] = [closeAfter(await openStore(hub.database)), checkConfig({ url: hub.url })];
+    const opened = async () => (await hub.entries()).filter(({ type }) => type === "delegation.opened");
+    const [before, by] = [await opened(), { principal: "user", scope: ["security-scan:*"], delegation: "lost" }];
+    expect(
+      await putToDecision({ store, config }, { action: "delegate", endpoint: "gateway", by, to: "tick" }),
+    ).toMatchObject({
+      outcome: "deny",
+      rule: "parent_ended",
+      reason: "the delegation is not on record",
+    });
+    expect(await opened()).toEqual(before);
   });
 
   test("an agent gets only the token that was minted for it", async () => {

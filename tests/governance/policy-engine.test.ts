@@ -7,6 +7,7 @@ import { afterEach, expect, test, vi } from "vitest";
 import { compile } from "../../src/hub/domain/policy/compile.ts";
 import { EngineError, withCedar } from "../../src/hub/domain/policy/engine.ts";
 import { loadPolicies } from "../../src/hub/maintenance/policy-check.ts";
+import { run } from "../data/parts.ts";
 import { readiness } from "../nodes/cluster.ts";
 import { tempFolder } from "../support/databases.ts";
 import { CAST, testHub } from "../support/hub.ts";
@@ -121,6 +122,20 @@ test("an agent whose skill was cut inside an emoji is judged like any other", as
   expect((await hub.walk(["user", "cut"])).held).toBeDefined();
   expect((await hub.walk(["user", "wiper"])).rule).toBe("policy_forbids");
   expect((await hub.apiAs("user", "POST", "policies/explain", { chain: ["user", "cut"] })).body.outcome).toBe("allow");
+});
+
+test("policies in force that this node cannot read are reported, and not shown as none", async () => {
+  const hub = await hubWith("");
+  const files = JSON.stringify([{ name: "newer.cedar", text: "forbid (;" }]);
+  await hub.use(onAgent("intern"));
+  await run(hub.database, `update policies set digest = 'of a newer node', files = '${files}'`);
+  for (const path of ["policies", "groups"])
+    expect((await hub.apiAs("lead", "GET", path)).body).toMatchObject({
+      status: 503,
+      rule: "policy_error",
+      detail: expect.stringMatching(/^newer\.cedar:1/),
+    });
+  expect(await run(hub.database, "select files from policies")).toEqual([{ files }]);
 });
 
 test("a failure of the engine refuses one request, and the hub is not ready while it lasts", async () => {

@@ -1,5 +1,7 @@
-import { beforeAll, describe, expect, test } from "vitest";
+import { beforeAll, describe, expect, onTestFinished, test, vi } from "vitest";
 import { z } from "zod";
+import * as accepting from "../../src/hub/domain/tasks/accept.ts";
+import * as upstreams from "../../src/hub/domain/tasks/upstream.ts";
 import { hubOver } from "../gateway/caller.ts";
 import { stopped, testAgents } from "../support/agents.ts";
 import { onEachDatabase } from "../support/databases.ts";
@@ -53,6 +55,49 @@ onEachDatabase("questions", (engine) => {
     }
     await answer("user", question, "main");
     expect(await result).toBe("main");
+  });
+
+  test("an agent cannot report its delegator's answer to a question that is for someone else", async () => {
+    const { id: room } = (await api("user", "POST", "rooms", {})).body;
+    await api("user", "POST", `rooms/${room}/participants`, { id: "other" });
+    const { target } = world.job({ intern: (task) => task.ask("May I?", { to: "other" }) });
+    const result = world.client().delegate("assist", { target }, { via: "direct", room, onQuestion: never });
+    const [question] = await open(() => room);
+    expect((await api("intern", "POST", `questions/${question.id}/received`, { answer: "yes" })).body).toMatchObject({
+      status: 403,
+      rule: "not_asked",
+      detail: "this question is for other",
+    });
+    expect(await listed(room)).toMatchObject([{ status: "open" }]);
+    await answer("other", question, "no");
+    expect(await result).toBe("no");
+  });
+
+  test("an answer that is overtaken inside the hub is not taken for the next question's", async () => {
+    const { target } = world.job({ intern: async (task) => [await task.ask("Which?"), await task.ask("Delete it?")] });
+    const handoff = await world.client().handoff("intern", { via: "gateway" });
+    await handoff.send({ input: { target } });
+    const [first] = await open(() => handoff.room);
+
+    // The answer is held after its question was found open, and before the task's status is read.
+    let release;
+    const { upstreamOf } = upstreams;
+    const hold = vi.spyOn(upstreams, "upstreamOf").mockImplementationOnce(async (...given) => {
+      await new Promise((resolve) => (release = resolve));
+      return upstreamOf(...given);
+    });
+    onTestFinished(() => hold.mockRestore());
+    const overtaken = answer("user", first, "yes");
+    await expect.poll(() => release).toBeDefined();
+    await handoff.send({ text: "main" });
+    const accept = vi.spyOn(accepting, "accept");
+    onTestFinished(() => accept.mockRestore());
+    release();
+
+    expect((await overtaken).body).toMatchObject({ status: 409, rule: "already_settled" });
+    await expect(accept.mock.results[0].value).rejects.toThrow("the question is no longer open");
+    expect(await listed(handoff.room, "&status=open")).toMatchObject([{ text: "Delete it?" }]);
+    expect((await handoff.send({ text: "no" })).task.artifacts[0].parts[0].data).toEqual(["main", "no"]);
   });
 
   describe.each(["direct", "gateway"])("%s", (via) => {

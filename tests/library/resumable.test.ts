@@ -3,13 +3,16 @@ import Database from "better-sqlite3";
 import { defineAgent, LegateError } from "legate/agent";
 import { createClient } from "legate/client";
 import { beforeAll, expect, test, vi } from "vitest";
+import { run } from "../data/parts.ts";
 import { ENGINE } from "../support/databases.ts";
 import { closeAfter, testHub } from "../support/hub.ts";
+import { mockAgent } from "../support/mock-agent.ts";
 import { freePort } from "../support/ports.ts";
 
 let hub;
 let user;
 let lead;
+let mock;
 const running = {};
 let behaviour: (task) => unknown;
 const PATIENCE = { timeout: 20_000 };
@@ -23,6 +26,7 @@ async function deploy(id = "worker", { resumable = true, ...options } = {}) {
 
 beforeAll(async () => {
   const scope = ["work", "more"];
+  mock = await mockAgent();
   hub = await testHub({
     users: [
       { id: "user", scope },
@@ -31,6 +35,7 @@ beforeAll(async () => {
     agents: [
       { id: "worker", scope, url: `http://127.0.0.1:${await freePort()}` },
       { id: "dialer", scope, connect: true },
+      { id: "mock", scope, url: mock.url },
     ],
     resources: [],
     gateway: { patience: "500ms", absence: "500ms" },
@@ -241,6 +246,42 @@ test("a direct call works, and is not recorded", async () => {
   const claim = { holder: "a", lease: 1, opening: { skill: "work", contextId: "c", extensions: [] } };
   const refused = await hub.api(await hub.login("worker"), "POST", `delegations/${body.delegation_id}/attempts`, claim);
   expect(refused.body.rule).toBe("not_resumable");
+});
+
+/** A gateway task that no library runs, so that a test can make its agent's requests itself. */
+async function bareTask() {
+  mock.next = mock.job();
+  const [opened, agent] = [await open({ agent: "mock" }), await hub.login("mock")];
+  await vi.waitUntil(() => mock.next.task, PATIENCE);
+  const post = (route, body) => hub.api(agent, "POST", `delegations/${opened.delegation}/${route}`, body);
+  const claim = (opening?) => post("attempts", { holder: "a", lease: 60, opening });
+  return { ...opened, post, claim, begin: () => claim({ skill: "mock", contextId: "c", extensions: [] }) };
+}
+
+test("a task that no resumable skill has begun cannot be taken over", async () => {
+  const { claim, begin } = await bareTask();
+  expect((await claim()).body).toMatchObject({
+    status: 409,
+    rule: "not_resumable",
+    detail: "no resumable skill has begun this task",
+  });
+  expect((await begin()).body.attempt).toBe(1);
+});
+
+test("a task's thousandth step is its last, and may still finish", async () => {
+  const { task, post, begin } = await bareTask();
+  await begin();
+  await run(hub.database, `update task_attempts set steps = 999 where task_id = '${task}'`);
+  const save = (key, outcome?) =>
+    post("steps", { attempt: 1, key, kind: "step", name: key, repeatable: false, outcome });
+  expect((await save("last")).status).toBe(200);
+  expect((await save("more")).body).toMatchObject({
+    status: 413,
+    rule: "steps_too_large",
+    detail: "a task records at most 1000 steps",
+  });
+  expect((await save("last", "{}")).status).toBe(200);
+  expect((await begin()).body.steps).toMatchObject([{ key: "last", outcome: "{}" }]);
 });
 
 test("a task is cancelled by a process that never ran it", async () => {

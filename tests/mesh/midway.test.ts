@@ -1,10 +1,15 @@
 import { generateKeyPairSync } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
-import { beforeAll, describe, expect, test } from "vitest";
+import { beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { contentDigest } from "../../src/authority/claims.ts";
 import { Prover } from "../../src/authority/dpop.ts";
+import { findDelegation } from "../../src/hub/domain/delegation/delegations.ts";
+import { guestTokens } from "../../src/hub/domain/federation/guest-tokens.ts";
+import { checkConfig } from "../../src/hub/platform/config/schema.ts";
+import { openStore } from "../../src/hub/platform/store/index.ts";
 import { caller, wordsOf } from "../gateway/caller.ts";
 import { mcpClient } from "../mcp/client.ts";
+import { closeAfter } from "../support/closing.ts";
 import { completes, state } from "../support/mock-agent.ts";
 import { onAgent } from "../support/policies.ts";
 import { claimsIn, JWT_BEARER, redeem, SPECIALIST, tokenIn, twoHubs } from "./hubs.ts";
@@ -97,6 +102,25 @@ describe("while a task is at another hub", () => {
     const results = await resultsOf(world, delegation);
     const [{ content }] = await acme.recorded("receipt.issued", `${delegation}","stage":"handoff`);
     expect(results.map(({ result }) => result)).toEqual(Array(2).fill(contentDigest([content.salt, [], parts])));
+  });
+
+  test("no guest token is asked for under a delegation that ended before anything crossed", async () => {
+    await acme.use(onAgent(SPECIALIST, '@approval("security")'));
+    onTestFinished(() => acme.use(""));
+    const { approval_id } = await acme.walk(["user", "orchestrator", SPECIALIST]);
+    const { delegation: id } = (await acme.decide(approval_id, "lead", "deny")).body;
+    const store = closeAfter(await openStore(acme.database));
+    const { config } = checkConfig({ url: acme.url, peers: [world.peers.globex] });
+    await expect(
+      guestTokens({ store, config }, globex.url).options(await findDelegation(store, id)),
+    ).rejects.toMatchObject({
+      reason: "UNAVAILABLE",
+      message: "the delegation has ended",
+    });
+    expect(
+      (await acme.entries()).filter(({ type, delegation }) => type === "token.issued" && delegation === id),
+    ).toEqual([]);
+    expect(JSON.stringify(await globex.entries())).not.toContain(id);
   });
 
   test("explain follows a chain to a partner's agent", async () => {

@@ -25,7 +25,7 @@ describe("what a hub refuses from another", () => {
     [rogue, stranger, idle, flaky, noisy] = await Promise.all(Array.from({ length: 5 }, fakeHub));
     const inbound = { agents: ["specialist"], scopes: { "review:*": "scan:*", "deploy:*": "deploy:*" } };
     const morePeers = [
-      { id: "rogue", issuer: rogue.url, inbound },
+      { id: "rogue", issuer: rogue.url, inbound, transitive: ["idle"] },
       { id: "idle", issuer: idle.url },
       { id: "noisy", issuer: noisy.url },
       { id: "flaky", issuer: flaky.url, inbound },
@@ -93,6 +93,29 @@ describe("what a hub refuses from another", () => {
     const recorded = (await globex.entries()).slice(before).filter(({ type }) => /refused|token|delegation/.test(type));
     expect(recorded).toMatchObject([{ type: "peer.refused", data: { rule, route: "POST /token" } }]);
     expect(stranger.requests).toEqual([]);
+  });
+
+  test("a peer that may pass on a third hub's members cannot name one as the delegator", async () => {
+    const delegation_id = randomUUID();
+    const act = { iss: idle.url, sub: "orchestrator" };
+    expect((await redeem(globex, await grant({ delegation_id, act }))).body).toMatchObject({
+      error: "invalid_grant",
+      rule: "not_transitive",
+      error_description: expect.stringContaining("the delegator is not of the hub that sent the chain"),
+    });
+    expect(await run(globex.database, `select id from crossings where id = '${delegation_id}'`)).toEqual([]);
+    expect((await redeem(globex, await grant(rootOf(idle.url)))).status).toBe(200);
+  });
+
+  test("a receipt whose key is not published yet is not dropped, so that its hub sends it again", async () => {
+    const [delegation_id, job] = [randomUUID(), mock.job()];
+    await (await visitor({ delegation_id })).start(job.message());
+    const claims = { aud: globex.url, home: rogue.url, handoff: delegation_id, stage: "end", status: "revoked" };
+    expect(await mesh("receipts", { receipts: [await rogue.sign("receipt", claims, { kid: "next" })] })).toMatchObject({
+      status: 503,
+      body: { rule: "unknown_key", detail: "the receipt is signed by a key that its issuer does not publish" },
+    });
+    expect(await globex.statusOf(claimsIn(job.calls[0]).delegation_id)).toBe("active");
   });
 
   test("of many tries with one grant, one gets a token; a peer whose keys cannot be had gets none", async () => {

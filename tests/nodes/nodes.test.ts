@@ -5,6 +5,7 @@ import { json } from "node:stream/consumers";
 import { decodeProtectedHeader, exportJWK, generateKeyPair, SignJWT } from "jose";
 import pg from "pg";
 import { beforeAll, describe, expect, inject, test } from "vitest";
+import { callAtNode } from "../../src/hub/domain/tasks/node-rpc.ts";
 import { openStore } from "../../src/hub/platform/store/index.ts";
 import { connector } from "../connect/parties.ts";
 import { caller, chunksIn, chunksOf } from "../gateway/caller.ts";
@@ -41,6 +42,7 @@ onPostgres("two nodes [postgres]", () => {
       { id: "agent", url: mock.url, scope, jwks },
       { id: "gated", url: mock.url, scope },
       { id: "dials", connect: true, scope },
+      { id: "refuses", connect: true, scope },
     ];
     nodes = await cluster({ agents });
     a = await nodes.node();
@@ -141,6 +143,27 @@ onPostgres("two nodes [postgres]", () => {
     const canceled = (await a.to("dials").rpc("CancelTask", { id })).result;
     expect([canceled.status.state, chunksOf(canceled)]).toEqual([state("canceled"), ["missed"]]);
     expect([quick, long, queued].map((job) => job.callsOf("Send").length)).toEqual([1, 1, 1]);
+  });
+
+  test("a call that is made through the other node brings back its refusal, or says that no answer came", async () => {
+    const agent = await mockAgent({ capabilities: { extendedAgentCard: true } });
+    agent.next = agent.job(undefined, { any: ({ response }) => response.writeHead(401).end() });
+    await connector({ ...a.as("refuses"), hub: a.url }, agent.url);
+    await expect.poll(async () => (await b.apiAs("lead", "GET", "agents/refuses")).body.card?.name).toBe("Mock");
+    const { error } = await b.to("refuses").rpc("GetExtendedAgentCard", {});
+    expect(error.message).toContain("refuses refused the hub's credentials");
+    expect([JSON.stringify(error.data), agent.next.calls.length]).toEqual([
+      expect.stringContaining("agent_credentials"),
+      1,
+    ]);
+
+    // A node that is closing waits no longer.
+    const store = closeAfter(await openStore(nodes.database));
+    const third = { store, node: "third", replicas: { usable: () => [] }, closing: AbortSignal.abort() };
+    await expect(callAtNode(third, { id: "refuses", connect: true }, { refresh: {} })).rejects.toMatchObject({
+      reason: "UNAVAILABLE",
+      message: "the node that refuses is connected to did not answer",
+    });
   });
 
   test("a node that dies is taken over; one that was paused, and wakes, writes nothing", async () => {

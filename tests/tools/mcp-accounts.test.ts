@@ -1,4 +1,6 @@
-import { beforeAll, beforeEach, describe, expect, test } from "vitest";
+import { beforeAll, beforeEach, describe, expect, onTestFinished, test, vi } from "vitest";
+import * as tools from "../../src/hub/domain/calls/mcp/call-tool.ts";
+import { run } from "../data/parts.ts";
 import { rpcHeaders, toolCall } from "../mcp/client.ts";
 import { scriptedServer } from "./mcp-servers.ts";
 import { toolHub } from "./support.ts";
@@ -15,6 +17,9 @@ describe("an MCP server that takes users' own accounts", () => {
   const list = async (task) => (await rpc(task, { jsonrpc: "2.0", id: 1, method: "tools/list" })).tools;
   const work = (task, input = {}) => rpc(task, toolCall("work", input));
   const paste = async (user, token) => hub.api(await hub.login(user), "PUT", `accounts/${id}`, { token });
+  const refusalIn = (result) => JSON.parse(result.content[0].text);
+  const askedIn = async ({ room }) =>
+    (await hub.entries(room)).filter(({ type }) => type === "approval.requested").map(({ data }) => data.approval);
   /** From now on the server words its tool for the account that has these projects. */
   function offer(project) {
     const properties = { project: { type: "string", enum: [project], default: project } };
@@ -23,7 +28,11 @@ describe("an MCP server that takes users' own accounts", () => {
 
   beforeAll(async () => {
     server = await scriptedServer();
-    hub = await toolHub([], { calls: { hold: "100ms" } });
+    const agents = [
+      { id: "orchestrator", scope: ["*"], ownScope: ["*"], delegatesTo: ["specialist"] },
+      { id: "specialist", scope: ["*"] },
+    ];
+    hub = await toolHub([], { agents, calls: { hold: "100ms" } });
     admin = await hub.login("lead");
   }, 30_000);
   beforeEach(async () => {
@@ -50,6 +59,62 @@ describe("an MCP server that takes users' own accounts", () => {
     expect(JSON.stringify(seen)).not.toContain("merger");
     expect([seen[0][0].name, ruleOf(seen[2])]).toEqual(["work", "account_not_connected"]);
     expect(JSON.stringify((await hub.api(admin, "GET", `resources/${id}/operations`)).body)).toContain("merger");
+  });
+
+  test("work that an agent began for itself has no account to use, and nobody is asked for one", async () => {
+    const task = await hub.task(`${id}:*`, "orchestrator");
+    expect(refusalIn(await work(task))).toMatchObject({
+      rule: "account_not_connected",
+      detail: `${id} takes each user's own account, and orchestrator is no user of this hub`,
+    });
+    expect([await askedIn(task), server.of("tools/call")]).toEqual([[], []]);
+  });
+
+  test("a call is refused once the request to connect an account has run out", async () => {
+    await work(theirs);
+    const [asked] = await askedIn(theirs);
+    await run(hub.database, `update approvals set deadline = 1 where id = '${asked}'`);
+    const other = await hub.login("other");
+    await expect.poll(async () => (await hub.api(other, "GET", `approvals/${asked}`)).body.status).toBe("expired");
+    expect(refusalIn(await work(theirs))).toEqual({
+      rule: "account_not_connected",
+      detail: `other has not connected an account at ${id}`,
+    });
+    expect([(await askedIn(theirs)).length, server.of("tools/call")]).toEqual([1, []]);
+  });
+
+  test("a call that is cancelled while its tool is being looked up is never made", async () => {
+    const [task, held, calls] = [await hub.task(`${id}:*`), [], vi.spyOn(tools, "callTool")];
+    onTestFinished(() => calls.mockRestore());
+    server.onList = (answer) => held.push(answer);
+    const post = (body) =>
+      fetch(`${hub.url}/resources/${id}/mcp`, {
+        method: "POST",
+        headers: rpcHeaders(task.token),
+        body: JSON.stringify(body),
+      });
+    const calling = post(toolCall("work"));
+    await expect.poll(() => calls.mock.calls.length > 0 && held.length > 0).toBe(true);
+    await post({ jsonrpc: "2.0", method: "notifications/cancelled", params: { requestId: 1 } });
+    expect(await (await calling).text()).not.toContain("jsonrpc");
+    // MCP gives a cancelled request no answer, so the words show only here.
+    await expect(calls.mock.results[0].value).rejects.toMatchObject({
+      rule: "cancelled",
+      message: "the caller cancelled the call",
+    });
+    for (const answer of held) answer();
+    expect([await hub.calls(task.room), server.of("tools/call")]).toEqual([[], []]);
+  });
+
+  test("the server of a disabled resource is not asked for its tools", async () => {
+    await paste("lead", "token-of-the-admin");
+    await hub.api(admin, "PATCH", `resources/${id}`, { disabled: true });
+    expect((await hub.api(admin, "GET", `resources/${id}/operations?refresh=true`)).body).toMatchObject({
+      status: 409,
+      rule: "unknown_resource",
+      detail: `${id} is disabled, so its server is not asked`,
+    });
+    expect(server.heard.map(({ headers }) => headers.authorization)).not.toContain("Bearer token-of-the-admin");
   });
 
   test("only an admin's explanation judges arguments by what an account was shown", async () => {

@@ -113,6 +113,7 @@ export async function scriptedServer() {
     ],
     onCall: ({ id, params }, response) => json(response, { id, result: { content: [], structuredContent: params } }),
     onResume: undefined,
+    onList: (answer) => answer(),
   });
   const server = {
     ...defaults(),
@@ -149,7 +150,9 @@ export async function scriptedServer() {
     if (message.method !== "tools/list") return response.writeHead(202).end();
     const page = Number(message.params.cursor ?? 0);
     const nextCursor = page + 1 < server.tools.length ? String(page + 1) : undefined;
-    return json(response, { id, result: { tools: server.tools.slice(page, page + 1), nextCursor } });
+    return server.onList(() =>
+      json(response, { id, result: { tools: server.tools.slice(page, page + 1), nextCursor } }),
+    );
   };
   return server;
 }

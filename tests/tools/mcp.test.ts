@@ -429,6 +429,43 @@ onEachDatabase("with a server that misbehaves", (engine) => {
     ]);
   });
 
+  test("a path beside the endpoint is told where that is, and what is no id has no metadata", async () => {
+    const init = { method: "POST", headers: rpcHeaders(task.token), body: JSON.stringify(toolCall("work")) };
+    expect(await (await fetch(`${hub.url}/resources/odd/sse`, init)).json()).toMatchObject({
+      status: 404,
+      rule: "not_found",
+      detail: "odd is an MCP server, at /resources/odd/mcp",
+    });
+    expect(server.of("tools/call")).toEqual([]);
+    const metadata = await fetch(`${hub.url}/.well-known/oauth-protected-resource/resources/no%20id/mcp`);
+    expect([metadata.status, await metadata.json()]).toMatchObject([
+      404,
+      { rule: "not_found", detail: "there is no such resource, or you may not see it" },
+    ]);
+  });
+
+  test("explain refuses a listed tool that the server does not offer", async () => {
+    await operations("?refresh=true");
+    const asked = { chain: ["user", "specialist", "odd"], operation: "absent" };
+    expect((await hub.api(admin, "POST", "policies/explain", asked)).body.hops.at(-1)).toMatchObject({
+      outcome: "deny",
+      rule: "unknown_operation",
+      reason: "the server behind odd does not offer absent",
+    });
+    expect(server.of("tools/call")).toEqual([]);
+  });
+
+  test("a tool that is neither listed nor offered cannot be accepted", async () => {
+    const before = await operations("?refresh=true");
+    const { digest } = before.items[0].offered;
+    expect((await hub.api(admin, "POST", "resources/odd/operations/typo/accept", { digest })).body).toMatchObject({
+      status: 404,
+      rule: "not_found",
+      detail: "there is no such operation, or you may not see it",
+    });
+    expect(await operations()).toEqual(before);
+  });
+
   test("a server that has never been up is named as the cause", async () => {
     expect(ruleOf(await work({ id: "down" }))).toBe("resource_unavailable");
     expect((await rpc({ id: 1, method: "tools/list" }, { id: "down" })).error.data.rule).toBe("resource_unavailable");
