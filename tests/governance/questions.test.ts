@@ -1,7 +1,7 @@
 import { beforeAll, describe, expect, onTestFinished, test, vi } from "vitest";
 import { z } from "zod";
+import * as reading from "../../src/hub/domain/delegation/delegations.ts";
 import * as accepting from "../../src/hub/domain/tasks/accept.ts";
-import * as upstreams from "../../src/hub/domain/tasks/upstream.ts";
 import { hubOver } from "../gateway/caller.ts";
 import { stopped, testAgents } from "../support/agents.ts";
 import { onEachDatabase } from "../support/databases.ts";
@@ -79,12 +79,12 @@ onEachDatabase("questions", (engine) => {
     await handoff.send({ input: { target } });
     const [first] = await open(() => handoff.room);
 
-    // The answer is held after its question was found open, and before the task's status is read.
+    // The answer is held after its question was read as open, and before its task is read.
     let release;
-    const { upstreamOf } = upstreams;
-    const hold = vi.spyOn(upstreams, "upstreamOf").mockImplementationOnce(async (...given) => {
+    const { readUnder } = reading;
+    const hold = vi.spyOn(reading, "readUnder").mockImplementationOnce(async (...given) => {
       await new Promise((resolve) => (release = resolve));
-      return upstreamOf(...given);
+      return readUnder(...given);
     });
     onTestFinished(() => hold.mockRestore());
     const overtaken = answer("user", first, "yes");
