@@ -2,6 +2,7 @@ import {
   type InfiniteData,
   keepPreviousData,
   MutationCache,
+  notifyManager,
   QueryCache,
   QueryClient,
   type UseInfiniteQueryResult,
@@ -9,6 +10,9 @@ import {
 } from "@tanstack/react-query";
 import { backoffMs } from "../../src/net/backoff.ts";
 import { ApiError, isTransient } from "./client.ts";
+
+// By default a change is told on a timer, so the next key or click could still find a write shown as not begun.
+notifyManager.setScheduler((notify) => queueMicrotask(notify));
 
 /** How often a view that has no feed reads again. */
 export const POLL_MS = 4_000;

@@ -296,6 +296,11 @@ inChromium("the composer", () => {
     const held = new Promise((resolve) => (release = resolve));
     await page.route("**/messages", (route) => held.then(() => (answered ? route.continue() : route.abort())));
     await box(page).fill("first");
+    // On a busy page, keys come before timers.
+    await page.evaluate(() => {
+      const onTime = setTimeout;
+      window.setTimeout = (run, ms, ...rest) => onTime(run, Math.max(ms ?? 0, 300), ...rest);
+    });
     await box(page).press("Enter");
     await page.keyboard.type("and then");
     release();
@@ -396,7 +401,8 @@ inChromium("the composer", () => {
     const page = await open(room);
     const message = page.locator('[data-type="message.posted"]', { hasText: "@gated two" });
     await message.getByText(/started a new conversation with .*still awaiting approval/).waitFor();
-    expect(await entries(room, "mention.new_conversation")).toHaveLength(1);
+    const marks = await entries(room, "mention.new_conversation");
+    expect(marks.map(({ data }) => data.previous)).toEqual(["awaiting_approval", undefined]);
   });
 
   test("a question that follows an answer starts with that answer, and claims no rejection", async () => {
