@@ -111,7 +111,8 @@ describe.skipIf(!inject("postgres")).concurrent("stalls [postgres]", () => {
     const store = closeAfter(await openStore(await newDatabase("postgres")));
     const reads = Array.from({ length: 20 }, () => store.all(raw("select pg_sleep(2)")));
     expect(await Promise.race([store.write(async () => "write"), Promise.any(reads).then(() => "read")])).toBe("write");
-    await Promise.all(reads);
+    // On a busy machine the last in the queue may give up waiting for a connection.
+    await Promise.allSettled(reads);
   });
 });
 

@@ -36,15 +36,17 @@ async function createDatabase(template = "template1") {
 
 /** Databases whose tests are done. One that still has a connection waits for a later turn. */
 const spent = new Set();
-const IN_USE = "55006";
+const [IN_USE, TIMED_OUT] = ["55006", "57014"];
 
 async function dropSpent(admin) {
   const { rows } = await admin.query("select datname from pg_stat_activity");
+  // A drop waits for every backend of the server, and some tests leave one stuck. The server's folder is removed in the end.
+  await admin.query("set statement_timeout = '5s'");
   for (const name of spent) {
     if (rows.some(({ datname }) => datname === name)) continue;
     spent.delete(name);
     await admin.query(`drop database if exists ${name}`).catch((error) => {
-      if (error.code !== IN_USE) throw error;
+      if (error.code !== IN_USE && error.code !== TIMED_OUT) throw error;
     });
   }
 }
