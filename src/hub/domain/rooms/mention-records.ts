@@ -42,7 +42,7 @@ export async function markPending(batch: Batch, node: string, message: number, a
 }
 
 /** Gives false if the mention was no longer pending. */
-export async function settle(batch: Batch, message: number, agent: string): Promise<boolean> {
+async function settle(batch: Batch, message: number, agent: string): Promise<boolean> {
   const row = query.deleteFrom("pending_mentions").where("message_seq", "=", message).where("agent_id", "=", agent);
   return (await batch.all(row.returning("agent_id"))).length > 0;
 }
@@ -53,7 +53,7 @@ export async function markDelivered(batch: Batch, message: number, agent: string
 }
 
 /** A name that is nobody's id is recorded by its place in the message's `unknown`, so that erasing the message erases its only copy. */
-export async function recordRefusal(
+export async function recordRefusedMention(
   batch: Batch,
   { message, by }: Origin,
   name: string | { unknown: number },
@@ -65,10 +65,15 @@ export async function recordRefusal(
   await append(batch, { type: "mention.refused", ...by, ...told });
 }
 
+/** A mention that is no longer pending has its outcome already, and gets no second one. */
+export async function refusePending(batch: Batch, origin: Origin, agent: string, refusal: Refusal): Promise<void> {
+  if (await settle(batch, origin.message, agent)) await recordRefusedMention(batch, origin, agent, refusal);
+}
+
 async function refuseInterrupted(batch: Batch, pending: Pending): Promise<void> {
   const { message_seq: message, agent_id: agent } = pending;
-  const entry = (await settle(batch, message, agent)) && (await readEntry(batch, message));
-  if (!entry) return;
+  const entry = await readEntry(batch, message);
+  if (!entry) return void (await settle(batch, message, agent));
   const { actor, room, delegation, chain } = entry;
   const by = {
     actor: actor as string,
@@ -76,7 +81,7 @@ async function refuseInterrupted(batch: Batch, pending: Pending): Promise<void> 
     delegation: delegation ?? undefined,
     chain: chain ?? undefined,
   };
-  await recordRefusal(batch, { message, by }, agent, INTERRUPTED);
+  await refusePending(batch, { message, by }, agent, INTERRUPTED);
 }
 
 /** The poster's credential is gone with the request, so no other node may start the task. */

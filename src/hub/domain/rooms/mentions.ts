@@ -17,9 +17,9 @@ import {
   markPending,
   type Origin,
   type Refusal,
-  recordRefusal,
+  recordRefusedMention,
   refusalView,
-  settle,
+  refusePending,
 } from "./mention-records.ts";
 import { mentionableIn, type Named, nearest } from "./names.ts";
 import { mentionsIn, type messagePost, postMessage } from "./posts.ts";
@@ -86,9 +86,7 @@ async function orRefusal(
   } catch (error) {
     if (!(error instanceof A2AError || error instanceof Problem)) throw error;
     const refused = { rule: error instanceof Problem ? error.rule : ruleOf(error), reason: error.message };
-    await store.write(async (batch) => {
-      if (await settle(batch, origin.message, agent)) await recordRefusal(batch, origin, agent, refused);
-    });
+    await store.write((batch) => refusePending(batch, origin, agent, refused));
     return { agent, refused };
   }
 }
@@ -153,7 +151,12 @@ export async function postAndMention(
     const message = await postMessage(batch, caller, room, { text, mentions: ids, unknown });
     const origin = { message, by: { actor: caller.principal.id, ...caller.place, room } };
     for (const { name, ...refusal } of missed)
-      await recordRefusal(batch, origin, unknown.includes(name) ? { unknown: unknown.indexOf(name) } : name, refusal);
+      await recordRefusedMention(
+        batch,
+        origin,
+        unknown.includes(name) ? { unknown: unknown.indexOf(name) } : name,
+        refusal,
+      );
     if (asker) await markPending(batch, node, message, asker);
     for (const { id } of agents) await markPending(batch, node, message, id);
     return origin;
