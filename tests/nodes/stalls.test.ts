@@ -109,10 +109,10 @@ describe.skipIf(!inject("postgres")).concurrent("stalls [postgres]", () => {
 
   test("a write does not wait behind reads", async ({ expect }) => {
     const store = closeAfter(await openStore(await newDatabase("postgres")));
-    const reads = Array.from({ length: 20 }, () => store.all(raw("select pg_sleep(2)")));
+    // Twice the pool, so that reads queue, but none for as long as a connection may take.
+    const reads = Array.from({ length: 18 }, () => store.all(raw("select pg_sleep(2)")));
     expect(await Promise.race([store.write(async () => "write"), Promise.any(reads).then(() => "read")])).toBe("write");
-    // On a busy machine the last in the queue may give up waiting for a connection.
-    await Promise.allSettled(reads);
+    await Promise.all(reads);
   });
 });
 
