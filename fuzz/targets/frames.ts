@@ -10,6 +10,9 @@ const SAMPLES: Frame[] = [
   { kind: "credit", call: 5, amount: 65_536 },
   { kind: "reset", call: 6, reason: "gone", maybeSent: true },
   { kind: "leaving", call: 0 },
+  { kind: "request", call: 7, method: "POST", path: "/", headers: {}, keep: "task/1" },
+  { kind: "request", call: 8, method: "GET", path: "/", headers: {}, collect: "task/1" },
+  { kind: "release", call: 0, key: "task/1" },
 ];
 
 export const frames = (): Target => ({

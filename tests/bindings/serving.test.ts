@@ -379,3 +379,22 @@ describe("gRPC", () => {
     await expect(stream.next()).rejects.toMatchObject({ reason: "UNAVAILABLE" });
   });
 });
+
+test("the Go SDK's tasks/list of 0.3 is read and answered in its own form", async () => {
+  const after = "2026-01-02T03:04:05.123456789+01:00";
+  const params = { context_id: "c", status: "input-required", page_size: 5, last_updated_after: after };
+  const body = JSON.stringify({ jsonrpc: "2.0", id: 1, method: "tasks/list", params });
+  const reply = await fetch(url, { method: "POST", headers: { "content-type": "application/json" }, body });
+  expect((await reply.json()).result).toMatchObject({
+    tasks: [{ kind: "task", status: { state: "working" } }],
+    next_page_token: "",
+    page_size: 1,
+    total_size: 1,
+  });
+  expect(seen.request).toEqual({
+    contextId: "c",
+    status: "TASK_STATE_INPUT_REQUIRED",
+    pageSize: 5,
+    statusTimestampAfter: after,
+  });
+});

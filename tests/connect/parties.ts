@@ -43,12 +43,15 @@ export async function connector(credentials, url, { replica = "one", ...agent } 
 /** A TCP relay on loopback to a URL's port, which can lose its connections, or go silent on them. */
 export async function wireTo(url) {
   const pairs = new Set();
+  let refusesUntil = 0;
   const server = createServer((near) => {
+    if (Date.now() < refusesUntil) return near.destroy();
     const far = connect(Number(new URL(url).port), "127.0.0.1");
     const pair = [near, far];
     pairs.add(pair);
     near.pipe(far).pipe(near);
-    for (const socket of pair) socket.on("error", () => {});
+    near.on("error", () => {});
+    far.on("error", () => near.destroy());
   });
   await once(server.listen(0, "127.0.0.1"), "listening");
   const each = (act) => {
@@ -58,6 +61,13 @@ export async function wireTo(url) {
   return closeAfter({
     url: `http://127.0.0.1:${server.address().port}`,
     cut,
+    refuseFor(ms) {
+      refusesUntil = Date.now() + ms;
+      cut();
+    },
+    leadTo(other) {
+      url = other;
+    },
     silence: () => each((socket) => socket.unpipe().pause()),
     close: () => server.close() && cut(),
   });

@@ -120,6 +120,101 @@ test("a 0.3 agent that lists its tasks over REST is found after a proxy's timeou
   expect(error ?? chunksOf(result.task)).toEqual(["a"]);
 });
 
+describe.concurrent("after a proxy's timeout, a send is found among many tasks", () => {
+  const [HOUR, DONE] = [3_600_000, { state: state("completed") }];
+  const other = (status, parts = [{ text: "other" }]) => ({
+    id: randomUUID(),
+    contextId: "c",
+    status,
+    history: [saying("", { parts })],
+  });
+  const at = (ago) => ({ ...DONE, timestamp: new Date(Date.now() - ago).toISOString() });
+
+  /** Lists `before` and then the message's task, as the official SDKs filter and page. */
+  async function found(before, status, { refuses = (_) => false, settings = {} } = {}) {
+    const mock = await mockAgent({ capabilities: { streaming: false } });
+    const user = (await hubOver({ agent: mock }, settings)).to("agent");
+    const own = { id: "own", contextId: "c", status, history: [] };
+    const job = mock.job(undefined, {
+      SendMessage: ({ params, response }) => own.history.push(params.message) && response.writeHead(504).end(),
+    });
+    mock.next = mock.job(undefined, {
+      GetTask: (call) => call.answer({ ...own, artifacts: [{ artifactId: "out", parts: [{ text: "a" }] }] }),
+      ListTasks({ params, answer, refuse }) {
+        if (refuses(params)) return refuse(-32602, "unknown field");
+        const { statusTimestampAfter: after, pageSize, pageToken = "0" } = params;
+        const all = [...before, own].filter((task) => !after || task.status.timestamp >= after);
+        const end = Number(pageToken) + pageSize;
+        answer({ tasks: all.slice(Number(pageToken), end), nextPageToken: end < all.length ? String(end) : "" });
+      },
+    });
+    const { result, error } = await user.send(job.message());
+    return [error?.message ?? chunksOf(result.task), mock.next.callsOf("ListTasks").length];
+  }
+  const many = (count, make) => Array.from({ length: count }, make);
+
+  test("that are listed oldest first, without reading the old ones", async ({ expect }) => {
+    const before = [...many(450, () => other(at(HOUR))), ...many(250, () => other(at(0)))];
+    expect(await found(before, at(0))).toEqual([["a"], 3]);
+  });
+
+  test("that have no timestamps", async ({ expect }) => {
+    expect(
+      await found(
+        many(250, () => other(DONE)),
+        DONE,
+      ),
+    ).toEqual([["a"], 4]);
+  });
+
+  test("of an agent that refuses the filter by time", async ({ expect }) => {
+    const refuses = ({ statusTimestampAfter }) => statusTimestampAfter;
+    expect(
+      await found(
+        many(150, () => other(at(0))),
+        at(0),
+        { refuses },
+      ),
+    ).toEqual([["a"], 3]);
+  });
+
+  test("whose files make a full page too large", async ({ expect }) => {
+    const before = many(12, () => other(at(0), [{ text: "x".repeat(200_000) }]));
+    const [result] = await found(before, at(0), { settings: { gateway: { maxAnswerBytes: 1024 * 1024 } } });
+    expect(result).toEqual(["a"]);
+  });
+
+  test("but not past the limit", async ({ expect }) => {
+    const [result, pages] = await found(
+      many(20_000, () => ({ ...other(DONE), history: [] })),
+      DONE,
+    );
+    expect([result, pages]).toEqual([expect.stringMatching(/^outcome unknown/), 201]);
+  });
+});
+
+test("a 0.3 agent with the Go SDK's tasks/list is found after a proxy's timeout", async ({ expect }) => {
+  let task;
+  const asked = [];
+  const url = await serve(async (request, response) => {
+    const send = (body) => response.writeHead(200, { "content-type": "application/json" }).end(JSON.stringify(body));
+    if (request.method === "GET") return send({ name: "Lists", url, protocolVersion: "0.3.0", skills: [] });
+    const { id, method, params } = await json(request);
+    if (method === "message/send") {
+      task = { kind: "task", id: "t", contextId: "c", status: { state: "completed" }, history: [params.message] };
+      return response.writeHead(504).end();
+    }
+    const artifacts = [{ artifactId: "out", parts: [{ kind: "text", text: "a" }] }];
+    const page = params.page_token ? { tasks: [task], page_size: 100 } : { next_page_token: "more" };
+    if (method === "tasks/list") asked.push(params);
+    send({ jsonrpc: "2.0", id, result: method === "tasks/list" ? page : { ...task, artifacts } });
+  });
+  const { result, error } = await (await hubOver({ agent: { url } })).to("agent").send(saying("work"));
+  expect(error ?? chunksOf(result.task)).toEqual(["a"]);
+  const query = { page_size: 100, history_length: 100, last_updated_after: expect.stringMatching(/Z$/) };
+  expect(asked).toEqual([query, { ...query, page_token: "more" }]);
+});
+
 describe.concurrent("a cancel during a blocking send that names no task", () => {
   test.for([
     ["ask later", "canceled", 1],

@@ -1,16 +1,24 @@
-import type { z } from "zod";
+import { z } from "zod";
 import { isObject } from "../../net/json.ts";
 import { legacyCard } from "../card/legacy.ts";
 import type { AgentCard } from "../card/model.ts";
-import { A2AError } from "../errors.ts";
 import { readLegacyAnswer } from "../legacy/answers.ts";
 import { pushTarget, schemaSend } from "../legacy/requests.ts";
 import { expectShape } from "../legacy/shape.ts";
 import { legacyEvent, legacyPushConfig, legacySend, legacyTask } from "../legacy/write.ts";
-import type { PushConfig, PushConfigPage, SendRequest, StreamEvent, Task } from "../model.ts";
+import type {
+  ListTasksRequest,
+  PushConfig,
+  PushConfigPage,
+  SendRequest,
+  StreamEvent,
+  Task,
+  TaskPage,
+} from "../model.ts";
 import type { Operation } from "../operations.ts";
 import { pushConfigNotFound } from "../push.ts";
 import { id, protoObject, readRequest } from "../schemas.ts";
+import { properState } from "../variants.ts";
 import type { Dialect, Exchange } from "./dialect.ts";
 import { jsonRpcExchange, jsonRpcRequest, jsonRpcResult, methodNotFound } from "./jsonrpc.ts";
 
@@ -28,11 +36,19 @@ const newConfig = protoObject({ taskId: id, pushNotificationConfig: pushTarget }
   ({ taskId, pushNotificationConfig: config }) => ({ ...config, taskId, id: config.id ?? taskId }),
 );
 
+/** `tasks/list` is not in 0.3. The Go SDK has it from 0.3.7 on, with the fields of 1.0 in snake case, and its own name for one. */
+const listQuery = z.looseObject({}).transform(({ status, last_updated_after, ...query }) => ({
+  statusTimestampAfter: last_updated_after,
+  status: properState(status),
+  ...query,
+}));
+
 /** Parameters with no schema here are the same as in 1.0. */
 const METHODS: [method: string, operation: Operation, params?: z.ZodType][] = [
   ["message/send", "SendMessage", schemaSend],
   ["message/stream", "SendStreamingMessage", schemaSend],
   ["tasks/get", "GetTask"],
+  ["tasks/list", "ListTasks", listQuery],
   ["tasks/cancel", "CancelTask"],
   ["tasks/resubscribe", "SubscribeToTask"],
   ["tasks/pushNotificationConfig/set", "CreateTaskPushNotificationConfig", newConfig],
@@ -47,6 +63,11 @@ function writeResult(operation: Operation, value: unknown): unknown {
     case "GetTask":
     case "CancelTask":
       return legacyTask(value as Task);
+    case "ListTasks": {
+      const { tasks, nextPageToken, pageSize, totalSize } = value as TaskPage;
+      const written = tasks.map((task) => legacyTask(task));
+      return { tasks: written, next_page_token: nextPageToken, page_size: pageSize, total_size: totalSize };
+    }
     case "CreateTaskPushNotificationConfig":
     case "GetTaskPushNotificationConfig":
       return legacyPushConfig(value as PushConfig, "schema");
@@ -89,6 +110,16 @@ function writeParams(operation: Operation, params: object): object | undefined {
     case "SendMessage":
     case "SendStreamingMessage":
       return legacySend(params as SendRequest, "schema");
+    case "ListTasks": {
+      const { contextId, pageSize, pageToken, historyLength, statusTimestampAfter } = params as ListTasksRequest;
+      return {
+        context_id: contextId,
+        page_size: pageSize,
+        page_token: pageToken,
+        history_length: historyLength,
+        last_updated_after: statusTimestampAfter,
+      };
+    }
     case "CreateTaskPushNotificationConfig":
       return legacyPushConfig(params as PushConfig, "schema");
     case "GetTaskPushNotificationConfig":
@@ -104,8 +135,7 @@ function writeParams(operation: Operation, params: object): object | undefined {
 
 export const legacyJsonRpcDialect: Dialect = {
   request(operation, { tenant: _, ...params }) {
-    const [method] = METHODS.find(([, name]) => name === operation) ?? [];
-    if (!method) throw new A2AError("UNSUPPORTED_OPERATION", `${operation} cannot be called in A2A 0.3`);
+    const [method] = METHODS.find(([, name]) => name === operation) as [string, Operation];
     return jsonRpcRequest(method, writeParams(operation, params));
   },
   result: (operation, status, body) =>

@@ -76,6 +76,12 @@ const pushConfig = z
   }));
 const pushConfigs = z.preprocess((list) => (isObject(list) ? (list.configs ?? []) : list), z.array(pushConfig));
 
+const pageOf = (task: z.ZodType): z.ZodType =>
+  z.preprocess(
+    (list) => (Array.isArray(list) ? { tasks: list } : list),
+    z.looseObject({ tasks: z.array(task).nullish() }),
+  );
+
 export function readLegacyAnswer(operation: Operation, answer: unknown, form: Form): unknown {
   switch (operation) {
     case "SendMessage":
@@ -85,6 +91,8 @@ export function readLegacyAnswer(operation: Operation, answer: unknown, form: Fo
     case "GetTask":
     case "CancelTask":
       return readResponse(ANSWERS[form].task, answer);
+    case "ListTasks":
+      return readResponse(pageOf(ANSWERS[form].task), answer);
     case "CreateTaskPushNotificationConfig":
     case "GetTaskPushNotificationConfig":
       return readResponse(pushConfig, answer);

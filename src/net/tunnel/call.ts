@@ -15,6 +15,9 @@ export class CallError extends Error {
   }
 }
 
+/** The tunnel closed under a call. */
+export class TunnelClosed extends CallError {}
+
 export interface Listener {
   reply?(status: number, headers: Headers): void;
   /** After false, the peer gets no more credit until `resume`. */
@@ -25,6 +28,9 @@ export interface Listener {
   /** The peer gave the call up, or the tunnel closed. */
   fail(error: CallError): void;
 }
+
+/** The side of a call that answers it. */
+export type Callee = Pick<Call, "listener" | "reply" | "write" | "end" | "reset">;
 
 /** One request and its reply. Each body has a window of its own, so a reader that stalls holds up no other call. */
 export class Call {

@@ -1,23 +1,40 @@
 import { Readable } from "node:stream";
 import { Dispatcher } from "undici";
-import { type Call, CallError } from "./call.ts";
+import { type Call, CallError, TunnelClosed } from "./call.ts";
 import type { Headers } from "./frames.ts";
 import type { Tunnel } from "./tunnel.ts";
+
+/** A request whose reply the connector keeps until it is released, so that it outlasts the tunnel and the hub's process. */
+export interface Keeping {
+  key: string;
+  /** The request has been sent before, so only its reply is asked for. */
+  collects: boolean;
+  /** Why the tunnel gave no whole reply, once that has happened. */
+  failure?: CallError;
+}
+
+/** Whether the tunnel closed while the connector may have had the request. */
+export const isCutOff = ({ failure }: Keeping): boolean => failure instanceof TunnelClosed && failure.maybeSent;
 
 /** Sends requests through a tunnel. It dials nothing: a URL's origin is dropped, so the peer is never told a host. */
 export class TunnelDispatcher extends Dispatcher {
   readonly #peer: string;
   readonly #tunnel: () => Tunnel;
+  #keeping: Keeping | undefined;
 
-  /** `tunnel` throws a `CallError` if there is none. */
-  constructor(peer: string, tunnel: () => Tunnel) {
+  /** `tunnel` throws a `CallError` if there is none. `keeping` is for the first request alone. */
+  constructor(peer: string, tunnel: () => Tunnel, keeping?: Keeping) {
     super();
     this.#peer = peer;
     this.#tunnel = tunnel;
+    this.#keeping = keeping;
   }
 
   override dispatch(options: Dispatcher.DispatchOptions, handler: Dispatcher.DispatchHandler): boolean {
-    const { method, path, headers, body, headersTimeout } = options;
+    const keeping = this.#keeping;
+    this.#keeping = undefined;
+    const { method, path, headers, headersTimeout } = options;
+    const body = keeping?.collects ? undefined : options.body;
     let call: Call | undefined;
     let silence: NodeJS.Timeout | undefined;
     let paused = false;
@@ -31,8 +48,10 @@ export class TunnelDispatcher extends Dispatcher {
       call?.reset("the call was given up");
       handler.onError?.(error);
     };
-    const fail = ({ message, maybeSent }: CallError): void =>
-      stop(new CallError(`no reply from ${this.#peer}: ${message}`, maybeSent));
+    const fail = (error: CallError): void => {
+      if (keeping) keeping.failure = error;
+      stop(new CallError(`no reply from ${this.#peer}: ${error.message}`, error.maybeSent));
+    };
     const resume = (): void => {
       if (paused && !over) silence?.refresh();
       paused = false;
@@ -44,7 +63,11 @@ export class TunnelDispatcher extends Dispatcher {
     try {
       // The connector counts the body itself.
       const { "content-length": _, ...others } = (headers ?? {}) as Headers;
-      call = this.#tunnel().open({ method, path, headers: source ? others : ((headers ?? {}) as Headers) });
+      call = this.#tunnel().open(
+        keeping?.collects
+          ? { method: "GET", path: "", headers: {}, collect: keeping.key }
+          : { method, path, headers: source ? others : ((headers ?? {}) as Headers), keep: keeping?.key },
+      );
     } catch (error) {
       fail(error as CallError);
       return true;

@@ -28,8 +28,10 @@ export const MAX_FRAME_BYTES = HEADER_BYTES + TUNNEL_LIMITS.payloadBytes;
 
 export type Headers = Record<string, string>;
 
-export type Frame = { call: number } & (
-  | { kind: "request"; method: string; path: string; headers: Headers }
+export type Frame = {
+  call: number;
+} /** With `keep`, the connector keeps the reply under that key. With `collect`, it forwards nothing and gives the reply that it has kept. */ & (
+  | { kind: "request"; method: string; path: string; headers: Headers; keep?: string; collect?: string }
   | { kind: "reply"; status: number; headers: Headers }
   | { kind: "data"; bytes: Buffer }
   /** The last of a body. */
@@ -38,9 +40,11 @@ export type Frame = { call: number } & (
   | { kind: "reset"; reason: string; maybeSent: boolean }
   /** The connector takes no more calls. */
   | { kind: "leaving" }
+  /** The hub will not collect the reply that is kept under this key. */
+  | { kind: "release"; key: string }
 );
 
-const KINDS: Frame["kind"][] = ["request", "reply", "data", "end", "credit", "reset", "leaving"];
+const KINDS: Frame["kind"][] = ["request", "reply", "data", "end", "credit", "reset", "leaving", "release"];
 
 export function writeFrame({ kind, call, ...fields }: Frame): Buffer {
   const payload = "bytes" in fields ? fields.bytes : Buffer.from(JSON.stringify(fields));
@@ -57,6 +61,9 @@ const isHeaders = (value: unknown): value is Headers =>
 const isWithin = (value: unknown, min: number, max: number): value is number =>
   Number.isInteger(value) && (value as number) >= min && (value as number) <= max;
 
+const isKey = (value: unknown): value is string => typeof value === "string" && /^[\w/-]{1,128}$/.test(value);
+const isOptionalKey = (value: unknown): value is string | undefined => value === undefined || isKey(value);
+
 /** Undefined if it is malformed. */
 export function readFrame(frame: Buffer): Frame | undefined {
   if (frame.length < HEADER_BYTES) return undefined;
@@ -64,9 +71,12 @@ export function readFrame(frame: Buffer): Frame | undefined {
   if (kind === "data" || kind === "end") return { kind, call, bytes };
   const parsed = parseJson(bytes.toString(), 2);
   if ("fault" in parsed || !isObject(parsed.value)) return undefined;
-  const { method, path, headers, status, amount, reason, maybeSent } = parsed.value;
+  const { method, path, headers, status, amount, reason, maybeSent, keep, collect, key } = parsed.value;
   if (kind === "request" && typeof method === "string" && typeof path === "string" && isHeaders(headers))
-    return { kind, call, method, path, headers };
+    return isOptionalKey(keep) && isOptionalKey(collect)
+      ? { kind, call, method, path, headers, keep, collect }
+      : undefined;
+  if (kind === "release" && isKey(key)) return { kind, call, key };
   if (kind === "reply" && isWithin(status, 200, 599) && isHeaders(headers)) return { kind, call, status, headers };
   if (kind === "credit" && isWithin(amount, 1, TUNNEL_LIMITS.windowBytes)) return { kind, call, amount };
   if (kind === "reset" && typeof reason === "string" && typeof maybeSent === "boolean")

@@ -1,6 +1,6 @@
 import type { Writable } from "node:stream";
 import type { WebSocket } from "ws";
-import { Call, CallError } from "./call.ts";
+import { Call, CallError, TunnelClosed } from "./call.ts";
 import { CLOSE, type Frame, MAX_FRAME_BYTES, readFrame, TUNNEL_LIMITS, writeFrame } from "./frames.ts";
 
 /** The options of `ws` for both ends. */
@@ -23,6 +23,8 @@ export class Tunnel {
   readonly closed: Promise<Closing>;
   /** It takes no more calls. */
   isLeaving = false;
+  /** Told of each kept reply that the hub releases. */
+  onRelease: ((key: string) => void) | undefined;
   readonly #socket: WebSocket;
   readonly #wire: Writable;
   readonly #serve: ((request: Request, call: Call) => void) | undefined;
@@ -79,13 +81,20 @@ export class Tunnel {
     return this.#add(this.#lastCall + 1, "caller");
   }
 
-  /** Takes no more calls, and closes once those under way have ended, or after `withinMs`. */
-  async leave(reason: string, withinMs: number): Promise<void> {
+  release(key: string): void {
+    if (this.#onClosed) this.#send({ kind: "release", call: 0, key });
+  }
+
+  /** Takes no more calls, and closes once those under way have ended, or `withinMs` after `mustStay` last said so. */
+  async leave(reason: string, withinMs: number, mustStay?: () => boolean): Promise<void> {
     this.isLeaving = true;
     if (this.#serve) this.#send({ kind: "leaving", call: 0 });
-    const deadline = Date.now() + withinMs;
+    let deadline = Date.now() + withinMs;
     // The first wait lets calls that crossed the notice be turned back, so that they are known not to have run.
-    const timer = setInterval(() => (this.calls === 0 || Date.now() > deadline) && this.close(CLOSE.away, reason), 50);
+    const timer = setInterval(() => {
+      if (mustStay?.()) deadline = Date.now() + withinMs;
+      if (this.calls === 0 || Date.now() > deadline) this.close(CLOSE.away, reason);
+    }, 50);
     await this.closed;
     clearInterval(timer);
   }
@@ -105,7 +114,7 @@ export class Tunnel {
     this.#onClosed = undefined;
     // A connector forwards a request only once it has the whole of it.
     for (const call of this.#calls.values())
-      call.fail(new CallError(`its connection closed: ${closing.reason}`, call.hasSentAll));
+      call.fail(new TunnelClosed(`its connection closed: ${closing.reason}`, call.hasSentAll));
   }
 
   #hear(frame: Frame): string | undefined {
@@ -114,6 +123,7 @@ export class Tunnel {
       this.isLeaving = true;
       return undefined;
     }
+    if (frame.kind === "release") return void this.onRelease?.(frame.key);
     // Frames of a call that was given up may still be on their way.
     if (frame.kind !== "request") return this.#calls.get(frame.call)?.hear(frame);
     if (!this.#serve || frame.call <= this.#lastCall) return "a request out of turn";

@@ -5,11 +5,12 @@ import { headerOf } from "../../net/http.ts";
 import { NetworkError } from "../../net/network-error.ts";
 import { asksToRepeat, withinOrigin } from "../../net/redirect.ts";
 import { type CurrentTls, CurrentTlsDispatcher } from "../../net/tls-files.ts";
-import type { Call, Listener } from "../../net/tunnel/call.ts";
+import type { Call, Callee, Listener } from "../../net/tunnel/call.ts";
 import type { Headers } from "../../net/tunnel/frames.ts";
 import type { Request } from "../../net/tunnel/tunnel.ts";
 import { LegateError } from "../error.ts";
 import { type Allowlist, admit, allowlistOf, credentialsIn } from "./allowlist.ts";
+import { KeptReplies } from "./kept-replies.ts";
 
 /** The gateway adds a little to the largest request that it takes. */
 const MAX_REQUEST_BYTES = A2A_LIMITS.bodyBytes + 1024 * 1024;
@@ -66,6 +67,7 @@ class TurnedAway extends Error {
 export class Forwarder {
   /** Told when the agent cannot be reached. */
   onDown: ((cause: string) => void) | undefined;
+  readonly kept: KeptReplies = new KeptReplies();
   readonly #agent: LocalAgent;
   readonly #pool: Dispatcher;
   #allowlist: Allowlist | undefined;
@@ -120,6 +122,11 @@ export class Forwarder {
   }
 
   serve(request: Request, call: Call): void {
+    const callee = this.kept.take(request, call);
+    if (callee) this.#forward(request, callee);
+  }
+
+  #forward(request: Request, call: Callee): void {
     const base = this.#agent.url;
     const chunks: Buffer[] = [];
     let size = 0;
@@ -207,7 +214,7 @@ export class Forwarder {
     if (code !== "UND_ERR_INVALID_ARG") this.onDown?.(`the agent cannot be reached: ${message || code}`);
   }
 
-  async #answerWithCard(request: Request, call: Call): Promise<void> {
+  async #answerWithCard(request: Request, call: Callee): Promise<void> {
     const stop = new AbortController();
     (call.listener as Listener).fail = (error) => stop.abort(error);
     try {

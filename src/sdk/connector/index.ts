@@ -13,6 +13,7 @@ import { CLOSE, CONNECT_PATH, HANDSHAKE, REPLICA_PATTERN, SUBPROTOCOL } from "..
 import { type Request, SOCKET_OPTIONS, Tunnel } from "../../net/tunnel/tunnel.ts";
 import { isTransient, LegateError } from "../error.ts";
 import type { HubLink } from "../hub-link.ts";
+import type { KeptReplies } from "./kept-replies.ts";
 
 const HANDSHAKE_MS = 10_000;
 const HEARTBEAT_MS = { least: 50, most: 60_000 };
@@ -95,8 +96,9 @@ export async function dial(options: DialOptions): Promise<Tunnel> {
 const BACKOFF: Backoff = { firstMs: 100, maxMs: 10_000 };
 /** A connection that lasted this long was no flap, so the backoff starts anew. */
 const STEADY_MS = 10_000;
-/** How long calls under way get to finish when the connector leaves. */
+/** @limit Connectors: A connector that is stopped waits {DRAIN_MS} for the first answers to messages, and then {LEAVE_MS} for other calls. */
 const LEAVE_MS = 3_000;
+const DRAIN_MS = 600_000;
 
 export type ConnectorEvent =
   | { event: "connected" }
@@ -109,6 +111,7 @@ export interface Backend {
   /** Resolves, with the URL of its card or its endpoint, if it can take calls. */
   ready(signal: AbortSignal): Promise<string>;
   serve(request: Request, call: Call): void;
+  kept?: KeptReplies;
   /** Told when it cannot be reached. */
   onDown?: ((cause: string) => void) | undefined;
   close(): Promise<void>;
@@ -154,7 +157,11 @@ async function connection(options: ConnectorOptions): Promise<string> {
   const url = await backend.ready(signal);
   const tunnel = await dial({ link, replica, cardUrl: url, serve: (...call) => backend.serve(...call) });
   const leave = (cause: string): void => void (tunnel.isLeaving || tunnel.leave(cause, LEAVE_MS));
-  const stop = (): void => void tunnel.leave("the connector was stopped", LEAVE_MS);
+  function stop(): void {
+    const until = performance.now() + DRAIN_MS;
+    void tunnel.leave("the connector was stopped", LEAVE_MS, () => !!backend.kept?.areDue && performance.now() < until);
+  }
+  tunnel.onRelease = (key) => backend.kept?.release(key);
   backend.onDown = leave;
   const forget = whenAborted(signal, stop);
   if (signal.aborted) stop();

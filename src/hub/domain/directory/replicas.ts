@@ -1,7 +1,7 @@
 import { LRUCache } from "lru-cache";
 import type { Dispatcher } from "undici";
 import { CallError } from "../../../net/tunnel/call.ts";
-import { TunnelDispatcher } from "../../../net/tunnel/dispatcher.ts";
+import { type Keeping, TunnelDispatcher } from "../../../net/tunnel/dispatcher.ts";
 import type { Tunnel } from "../../../net/tunnel/tunnel.ts";
 import type { Agent, Resource } from "./principal.ts";
 
@@ -70,11 +70,17 @@ export class Replicas {
   }
 
   /** Calls go to that replica, on whichever socket it has at the time. With none, they fail as not sent. */
-  dispatcherTo(agent: Agent | Resource, id: string | undefined): Dispatcher {
-    return new TunnelDispatcher(agent.id, () => {
+  dispatcherTo(agent: Agent | Resource, id: string | undefined, keeping?: Keeping): Dispatcher {
+    const tunnel = (): Tunnel => {
       const replica = id === undefined ? undefined : this.usable(agent, id)[0];
       if (replica) return replica.tunnel;
       throw new CallError(id === undefined ? "it is not connected" : `its replica ${id} is not connected`, false);
-    });
+    };
+    return new TunnelDispatcher(agent.id, tunnel, keeping);
+  }
+
+  /** Tells a replica to let go of a reply that it keeps. One that is away does so by itself in time. */
+  release(agent: string, id: string, key: string): void {
+    for (const replica of this.of(agent)) if (replica.id === id) replica.tunnel.release(key);
   }
 }

@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Fold } from "../../../a2a/fold.ts";
 import type { CallOptions } from "../../../a2a/remote.ts";
+import type { Backoff } from "../../../net/backoff.ts";
 import type { Transfer } from "../../../net/body.ts";
 import { ORPHANS } from "../../platform/cluster/lease.ts";
 import { Allowance } from "../../platform/limits/bytes.ts";
@@ -28,6 +29,8 @@ import { retryTimeoutFor, type Upstream, upstreamOf } from "./upstream.ts";
  */
 const LAST_ANSWER_MS = 4_000;
 const DRAIN_POLL_MS = 500;
+/** Between attempts at a message, and between looks for what became of one. */
+export const RETRIES: Backoff = { firstMs: 100, maxMs: 2_000 };
 
 /** What `accept` has at hand when it starts a relay for a message that it has just stored as `sending`. */
 export interface Fresh {
@@ -94,6 +97,12 @@ export class RelaySession {
     this.endedAt = Date.now();
     this.#interrupt();
     if (this.awaitingFirstAnswer) this.onEndedUnanswered?.();
+  }
+
+  /** From here on a cancel or a stop gives the agent a last moment to answer, also one that has come already. */
+  awaitFirstAnswer(): void {
+    this.awaitingFirstAnswer = true;
+    if (this.isInterrupted) this.#interrupt();
   }
 
   hangUp(): void {

@@ -29,7 +29,11 @@ export const streams = ({ agent, card }: Upstream, callerStreams: boolean = fals
     (callerStreams || card.provider?.organization !== "Mastra"));
 
 /** An agent that answers so has not heard the request, so it has not refused it either. */
-export const UNHEARD: Reason[] = ["UNAVAILABLE", "RATE_LIMITED", "UNAUTHENTICATED"];
+const UNHEARD: Reason[] = ["UNAVAILABLE", "RATE_LIMITED", "UNAUTHENTICATED"];
+
+/** The agent has heard the request and answered with an error, so there is no point in asking again. */
+export const isRefusal = (error: unknown): error is A2AError =>
+  error instanceof A2AError && !UNHEARD.includes(error.reason);
 
 /**
  * @limit Gateway: When an agent ends its stream and leaves its task at work, a send returns that task after
@@ -185,7 +189,7 @@ async function tellToCancel(relay: RelaySession, connection: Connection): Promis
   try {
     task = await callAboutTask(relay, connection, "CancelTask");
   } catch (error) {
-    if (!(error instanceof A2AError) || error instanceof AnswerTooLarge || UNHEARD.includes(error.reason)) throw error;
+    if (!isRefusal(error) || error instanceof AnswerTooLarge) throw error;
     // The usual reason is that the task has just ended by itself.
     task = await callAboutTask(relay, connection, "GetTask").catch(() => undefined);
     if (task?.status.state !== "TASK_STATE_CANCELED") {

@@ -1,0 +1,255 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { A2AError } from "../../../a2a/errors.ts";
+import {
+  isSettled,
+  isTerminal,
+  type Message,
+  type SendRequest,
+  type StreamEvent,
+  type Task,
+} from "../../../a2a/model.ts";
+import { StreamedTurn, sendToAgent } from "../../../a2a/remote.ts";
+import { endsSendStream } from "../../../a2a/task-rules.ts";
+import type { TurnEvent } from "../../../a2a/turn.ts";
+import { backoffMs } from "../../../net/backoff.ts";
+import { isCutOff, type Keeping } from "../../../net/tunnel/dispatcher.ts";
+import { filled, withPlaceholders } from "./contents.ts";
+import { Lingering } from "./linger.ts";
+import { bytesApart } from "./parts.ts";
+import { Fenced } from "./record.ts";
+import { findTask } from "./relay-search.ts";
+import { type Connection, RETRIES, type RelaySession } from "./relay-session.ts";
+import { callAboutTask, isLegate, isRefusal, streams } from "./relay-track.ts";
+import type { Answer, Outgoing } from "./tasks.ts";
+import { type Failure, failureOf, withoutCredentials } from "./upstream.ts";
+import { whyWithdrawn } from "./withdrawn.ts";
+
+/** One attempt at sending a turn's message, and the reading of its answer. */
+
+/** How a connector knows the reply to the turn's message. */
+export const keepingFor = ({ recorder: { row } }: RelaySession, collects: boolean): Keeping => ({
+  key: `${row.id}/${row.turn}`,
+  collects,
+});
+
+const notSent = (message: string): Failure => ({ outcome: "not sent", reason: "UNAVAILABLE", message });
+
+/**
+ * One attempt, which goes on for as long as the agent streams. Returns a failure if there was no first answer. If
+ * `keeping` collects, nothing is sent: the answer is the one that the agent's connector has kept.
+ */
+export async function attempt(relay: RelaySession, outgoing: Outgoing, keeping: Keeping): Promise<Failure | undefined> {
+  const { request: stored, extensions, immediate, streamed } = outgoing;
+  const { intake } = relay;
+  const followUp = intake.remoteId !== null;
+  const answer: Answer = {};
+  let connection: Connection | undefined;
+  let answered = false;
+  /** Set if the agent's connector keeps the reply. */
+  let release: (() => void) | undefined;
+  function take(event: StreamEvent): Promise<unknown> {
+    if (answered) return intake.take(event);
+    // A follow-up's stream may open with the task as it was before the message.
+    const state = event.task?.id === intake.remoteId ? event.task.status.state : undefined;
+    relay.pinTo(connection?.replica);
+    if (connection?.upstream.unproven) relay.noteHealth(null);
+    intake.delivered(event, answer);
+    answered = true;
+    if (release) relay.recorder.flush().then(release, () => {});
+    // The message is never sent again, and its stream may stay open for long.
+    stored.message.parts = [];
+    stored.message.metadata = undefined;
+    relay.awaitingFirstAnswer = false;
+    return intake.take(event, state !== undefined && isSettled(state) && !isTerminal(state));
+  }
+  /** Returns whether the agent ended its turn with the task still under way. */
+  async function takeAll(turn: AsyncIterable<TurnEvent>): Promise<boolean> {
+    for await (const { event, closing, gap } of turn) {
+      if (gap) relay.journal("gap", withoutCredentials(gap, connection?.options));
+      if (gap) relay.noteStreamCut();
+      if (closing) intake.amendAnswer({ ...answer, message: closing });
+      await take(event);
+      if (closing || endsSendStream(intake.state) || relay.isInterrupted) return false;
+    }
+    return true;
+  }
+  /** Goes on with the agent's task, if the send of a first message has failed before it named one. */
+  async function takeFound(error: unknown, { upstream, options }: Connection, found?: Task): Promise<void> {
+    const { outcome, reason } = failureOf(error, upstream, options);
+    if (followUp || answered || relay.stopped || outcome !== "unknown") throw error;
+    const search = async () => findTask(relay, await relay.connect(), stored.message);
+    const task = found ?? (await search().catch(() => undefined));
+    // The agent's own error says more than the task that it has left behind.
+    if (!task || (reason === "INTERNAL" && isSettled(task.status.state))) throw error;
+    if (answer.streamed) relay.noteStreamCut();
+    await take({ task });
+  }
+  try {
+    connection = await relay.connect();
+    const { upstream, options, replica } = connection;
+    const { agent } = upstream;
+    const { replicas } = relay.context;
+    // An idempotent agent can be asked again, and a library agent names its task at once.
+    const isKept = keeping.collects || (replica !== undefined && !agent.idempotent && !isLegate(connection));
+    if (isKept && replica !== undefined) release = () => replicas.release(agent.id, replica, keeping.key);
+    const beforeSend = (): void => {
+      if (isKept) options.dispatcher = replicas.dispatcherTo(agent, replica, keeping);
+    };
+    // Only the replica that may have had a message has its reply, or can tell that it has come twice.
+    if (replica !== undefined && !keeping.collects && (isKept || agent.idempotent)) {
+      relay.pinTo(replica);
+      await relay.recorder.flush();
+    }
+    const isLarge = !keeping.collects && bytesApart(stored.message.parts) > 0;
+    let request = isLarge ? await withContent(relay, connection, stored) : stored;
+    if (!keeping.collects) {
+      // Connecting may have taken long.
+      const withdrawn = followUp && (await whyWithdrawn(relay.context.store, relay.recorder.row, outgoing));
+      if (withdrawn) return notSent(withdrawn);
+      if (relay.isInterrupted) return notSent("the task was stopped");
+      // After a pause another node may have failed the task. The next attempt begins with a write, which finds that out.
+      if (!relay.context.lease.isHeldSince(relay.sendingTerm)) return notSent("this node's lease had run out");
+    }
+    options.extensions = extensions;
+    options.onActivated = (activated) => {
+      answer.activated = activated.filter((uri) => extensions.includes(uri));
+    };
+    relay.awaitFirstAnswer();
+    if (streams(upstream, streamed)) {
+      beforeSend();
+      relay.inStream = !isLegate(connection);
+      if (relay.inStream) answer.streamed = true;
+      // A caller who streams is never given the whole task, and may stay for long.
+      if (streamed) relay.recorder.keepsFold = false;
+      const turn = new Lingering(
+        new StreamedTurn(upstream.endpoint, request, options),
+        options.signal as AbortSignal,
+        () => answered && !relay.stopped,
+      );
+      try {
+        let ended: boolean;
+        try {
+          ended = await takeAll(turn);
+        } finally {
+          await turn.close();
+        }
+        if (!answered) throw new A2AError("INVALID_AGENT_RESPONSE", "the agent's stream ended without an event");
+        if (ended && !isSettled(intake.state) && !isLegate(connection)) relay.leftOpen = answer;
+      } catch (error) {
+        if (answered && isAgentsFailure(error) && !isLegate(connection)) await takeFailure(relay, connection, error);
+        else if (answered || (isAgentsFailure(error) && !refusesStreams(error))) throw error;
+        else if (!refusesStreams(error)) await takeFound(error, connection);
+        else if (isLarge) request = await withContent(relay, connection, stored);
+      }
+    }
+    if (!answered) {
+      // Only a blocking send works with every agent: replicas may share no task store, and the 0.3 JavaScript SDK leaves
+      // a polled task at work for ever after an exception. But it names its task too late for a cancel. So the hub blocks
+      // if its caller does. A follow-up always blocks, since the task as it stands would still show the question.
+      const blocking = followUp || (agent.pin?.blocking ?? !immediate);
+      const configuration = Object.assign({}, request.configuration, { returnImmediately: !blocking });
+      // Made only when needed: an abort builds an error and an event, which every task would pay for.
+      let over: AbortController | undefined;
+      let isOver = false;
+      let sought: Promise<Task | undefined> | undefined;
+      answer.streamed = undefined;
+      if (blocking && !followUp)
+        relay.onEndedUnanswered = () => {
+          if (isOver) return;
+          over = new AbortController();
+          sought = seekToCancel(relay, stored.message, over.signal);
+        };
+      if (blocking) options.timeoutMs = relay.context.config.gateway.blockingTimeout;
+      beforeSend();
+      try {
+        await takeAll(sendToAgent(upstream.endpoint, Object.assign({}, request, { configuration }), false, options));
+      } catch (error) {
+        isOver = true;
+        over?.abort();
+        await takeFound(error, connection, await sought);
+      } finally {
+        over?.abort();
+        relay.onEndedUnanswered = undefined;
+      }
+    }
+  } catch (error) {
+    if (error instanceof Fenced) throw error;
+    if ((error as A2AError).reason === "UNAUTHENTICATED") connection?.upstream.forget();
+    if (!answered) {
+      const failure = failureOf(error, connection?.upstream, connection?.options);
+      if (isCutOff(keeping) || keeping.failure?.maybeSent === false) return failure;
+      // A relay that has stopped leaves the reply to the next.
+      if (!relay.stopped) release?.();
+      // The agent's task is still followed, and may turn out to have had the message.
+      if (followUp && answer.streamed && failure.outcome === "unknown") relay.noteStreamCut();
+      return failure;
+    }
+    if (!connection?.options.signal?.aborted)
+      relay.journal("gap", withoutCredentials((error as Error).message, connection?.options));
+    if (answer.streamed) relay.noteStreamCut();
+  } finally {
+    relay.awaitingFirstAnswer = false;
+    relay.inStream = false;
+  }
+  return undefined;
+}
+
+/** Over HTTP, large parts go from the store to the socket. gRPC needs its whole message in memory, until it has gone. */
+async function withContent(
+  { context, intake, allowance }: RelaySession,
+  { upstream, options }: Connection,
+  request: SendRequest,
+): Promise<SendRequest> {
+  const [id, event] = [intake.ids.taskId, { message: request.message }];
+  if (upstream.endpoint.protocolBinding !== "GRPC") return { ...request, ...withPlaceholders(id, event) };
+  const bytes = bytesApart(request.message.parts);
+  await allowance.take(bytes, options.signal as AbortSignal);
+  const message = (await filled(context.store, id, event)).message as Message;
+  options.onSending = (transfer) => {
+    transfer.opaqueBytes = bytes;
+    context.limits.watchAgentsPace(allowance.key, transfer);
+    return () => {
+      message.parts = request.message.parts;
+      allowance.free();
+    };
+  };
+  return { ...request, message };
+}
+
+/** An error that the agent itself sent in its stream, and not one of the way there. */
+const isAgentsFailure = (error: unknown): error is A2AError =>
+  isRefusal(error) && error.reason !== "INVALID_AGENT_RESPONSE";
+
+/** An exception ends the agent's turn. Some SDKs then store the task as failed, with no text, and some leave it at work. */
+async function takeFailure(relay: RelaySession, connection: Connection, error: A2AError): Promise<void> {
+  const { intake } = relay;
+  const found = await callAboutTask(relay, connection, "GetTask").catch(() => undefined);
+  const task = found?.id === intake.remoteId ? found : undefined;
+  const saysMore =
+    task && isSettled(task.status.state) && (task.status.state !== "TASK_STATE_FAILED" || task.status.message);
+  if (task) await intake.take({ task }, !saysMore);
+  if (saysMore) return;
+  intake.setStatus("TASK_STATE_FAILED", `the agent failed: ${withoutCredentials(error.message, connection.options)}`);
+}
+
+/** Some cards promise streaming that is not there. The message was refused, so it may be sent the other way. */
+const refusesStreams = (error: unknown): boolean =>
+  ["UNSUPPORTED_OPERATION", "METHOD_NOT_FOUND"].includes((error as A2AError).reason);
+
+/** The delegation has ended during a blocking send. Until the send is `over`, looks for the task to cancel, and hangs up once it has that. */
+async function seekToCancel(relay: RelaySession, sent: Message, over: AbortSignal): Promise<Task | undefined> {
+  for (let looks = 0; !over.aborted; looks++) {
+    try {
+      const task = await findTask(relay, await relay.connect(), sent);
+      if (task) {
+        // The answer of a task that has settled is on its way, and may say more.
+        if (!over.aborted && relay.awaitingFirstAnswer && !isSettled(task.status.state)) relay.hangUp();
+        return task;
+      }
+    } catch (error) {
+      if (isRefusal(error)) break;
+    }
+    await sleep(backoffMs(RETRIES, looks), undefined, { signal: over }).catch(() => {});
+  }
+  return undefined;
+}

@@ -1,0 +1,233 @@
+import { randomBytes, randomUUID } from "node:crypto";
+import { once } from "node:events";
+import { setTimeout as sleep } from "node:timers/promises";
+import { describe, test, vi } from "vitest";
+import { chunksOf, wordsOf } from "../gateway/caller.ts";
+import { cluster } from "../nodes/cluster.ts";
+import { closeAfter } from "../support/hub.ts";
+import { completes, mockAgent, state } from "../support/mock-agent.ts";
+import { RESULT_PARTS, stockAgent } from "../support/stock-agents.ts";
+import { connector, hubFor, wireTo } from "./parties.ts";
+
+/** Sends that are cut off between the hub and a connector, before the agent has answered. */
+
+const BLOCKS = { capabilities: { streaming: false } };
+const saying = (text, ...more) => ({ messageId: randomUUID(), role: "ROLE_USER", parts: [{ text }, ...more] });
+const soon = (check) => vi.waitFor(check, { timeout: 20_000, interval: 20 });
+
+const ids = Array.from({ length: 40 }, (_, at) => `agent-${at}`);
+const hub = await hubFor(Object.fromEntries(ids.map((id) => [id, {}])));
+
+/** An agent on an official SDK that holds each message but "ask" until `release`, and throws at "throw". */
+async function heldAgent(kind) {
+  let release;
+  const released = new Promise((resolve) => {
+    release = resolve;
+  });
+  async function onMessage({ parts: [{ text }] }) {
+    if (text !== "ask") await released;
+    if (text === "throw") throw new Error("it broke");
+  }
+  return Object.assign(closeAfter(await stockAgent({ card: BLOCKS, ...kind, onMessage })), { release });
+}
+
+async function behindWire(agent, at = hub, id = ids.pop()) {
+  const wire = await wireTo(at.url);
+  const dial = () => connector({ ...at.as(id), hub: wire.url }, agent.url);
+  return { wire, dial, link: await dial(), user: at.to(id) };
+}
+
+/** The task of a message that the agent has, which its caller no longer waits for. */
+async function begin(user, agent, message) {
+  const count = agent.messages.length;
+  const stream = await user.stream("SendStreamingMessage", { message });
+  const { id } = (await stream.next()).task;
+  await soon(() => agent.messages[count].parts);
+  stream.hangUp();
+  return id;
+}
+
+describe.concurrent("when the connection is lost during a send", () => {
+  test.for([
+    ["0.2", "JSONRPC"],
+    ["0.3", "JSONRPC"],
+    ["0.3", "HTTP+JSON"],
+    ["1.0", "JSONRPC"],
+    ["1.0", "HTTP+JSON"],
+  ])("the caller gets the task of an agent in %s over %s", async ([version, binding], { expect }) => {
+    const agent = await heldAgent({ version, binding });
+    const { wire, link, user } = await behindWire(agent);
+    const answer = user.send(saying("work"));
+    await soon(() => agent.messages[0].parts);
+    for (const events of [3, 5]) {
+      wire.cut();
+      await soon(() => expect(link.events).toHaveLength(events));
+    }
+    agent.release();
+    const { task } = (await answer).result;
+    expect([task.status.state, task.artifacts[0].parts]).toEqual([state("completed"), RESULT_PARTS]);
+    expect([agent.messages.length, task.metadata["legate/mayBeIncomplete"]]).toEqual([1, undefined]);
+  });
+
+  test.for([
+    ["message", false, "hello"],
+    ["message", true, "hello"],
+    ["throw", false, "it broke"],
+    ["chunks 3", true, '"2"'],
+  ])("the answer to %j (streamed: %s) is the same as with no loss", async ([text, streaming, words], { expect }) => {
+    const agent = await heldAgent({ version: "0.3", card: { capabilities: { streaming } } });
+    const { wire, user } = await behindWire(agent);
+    const answer = user.send(saying(text));
+    await soon(() => agent.messages[0].parts);
+    wire.cut();
+    agent.release();
+    const said = ({ result: { message, task } }) =>
+      JSON.stringify([message?.parts, task?.status.state, task?.status.message?.parts, task?.artifacts]);
+    const [cut, whole] = [said(await answer), said(await user.send(saying(text)))];
+    expect([cut, agent.messages.length]).toEqual([whole, 2]);
+    expect(cut).toContain(words);
+  });
+
+  test("a follow-up is answered", async ({ expect }) => {
+    const agent = await heldAgent({ version: "0.3" });
+    const { wire, user } = await behindWire(agent);
+    const { id } = (await user.send(saying("ask"))).result.task;
+    const answer = user.send({ ...saying("this one"), taskId: id });
+    await soon(() => agent.messages[1].parts);
+    wire.cut();
+    agent.release();
+    expect([(await answer).result.task.status.state, agent.messages.length]).toEqual([state("completed"), 2]);
+  });
+
+  test("an answer of many windows, to a large message, arrives whole after its first part was lost", async ({
+    expect,
+  }) => {
+    const [agent, raw] = [await mockAgent(BLOCKS), randomBytes(1_500_000).toString("base64")];
+    const { wire, user } = await behindWire(agent);
+    const job = agent.job((task, { parts }) => {
+      wire.silence();
+      setTimeout(wire.cut, 300);
+      task.chunk(parts[0]);
+      completes(task);
+    });
+    const { task } = (await user.send(job.message({ parts: [{ raw }] }))).result;
+    expect([task.artifacts[0].parts[0].raw === raw, job.calls.length]).toEqual([true, 1]);
+  });
+
+  test("the agent's refusal is still a refusal", async ({ expect }) => {
+    const agent = await mockAgent(BLOCKS);
+    const { wire, user } = await behindWire(agent);
+    const job = agent.job(undefined, { any: (call) => wire.cut() ?? call.refuse(-32602, "no such repository") });
+    expect((await user.send(job.message())).error).toMatchObject({ code: -32602, message: "no such repository" });
+    expect(job.calls).toHaveLength(1);
+  });
+
+  test("a card that promises a stream which is not there makes no difference", async ({ expect }) => {
+    const agent = await mockAgent();
+    const { wire, user } = await behindWire(agent);
+    const job = agent.job((task) => task.chunk("a") ?? completes(task), {
+      SendStreamingMessage: (call) => call.refuse(-32004, "no streams"),
+      SendMessage: (call) => wire.cut() ?? call.proceed(),
+    });
+    expect([chunksOf((await user.send(job.message())).result.task), job.calls.length]).toEqual([["a"], 2]);
+  });
+
+  test("and the connector is started anew, the outcome is unknown and nothing runs twice", async ({ expect }) => {
+    const agent = await mockAgent(BLOCKS);
+    const { wire, link, dial, user } = await behindWire(agent);
+    const job = agent.job(undefined, { any() {} });
+    const answer = user.send(job.message());
+    await soon(() => job.calls[0].params);
+    const stopped = link.close();
+    wire.cut();
+    await stopped;
+    await dial();
+    expect([(await answer).error.message, job.calls.length]).toEqual([expect.stringMatching(/^outcome unknown/), 1]);
+  });
+
+  test("and the connector stays away, the outcome is unknown after gateway.absence", async ({ expect }) => {
+    const [agent, brief] = [await mockAgent(BLOCKS), await hubFor({ agent: {} }, { gateway: { absence: "300ms" } })];
+    const { wire, user } = await behindWire(agent, brief, "agent");
+    const job = agent.job(undefined, { any: () => wire.close() });
+    expect((await user.send(job.message())).error.message).toMatch(/^outcome unknown: .*its connection closed/);
+  });
+
+  test("a blocking send outlasts an absence longer than gateway.patience", async ({ expect }) => {
+    const agent = await mockAgent(BLOCKS);
+    const hasty = await hubFor({ agent: {} }, { gateway: { patience: "100ms" } });
+    const { wire, user } = await behindWire(agent, hasty, "agent");
+    const job = agent.job(completes, { any: (call) => wire.refuseFor(1_000) ?? call.proceed() });
+    expect((await user.send(job.message())).result.task.status.state).toBe(state("completed"));
+  });
+
+  test("a cancel still hangs up on the agent", async ({ expect }) => {
+    const agent = await mockAgent(BLOCKS);
+    const { wire, user } = await behindWire(agent);
+    const job = agent.job(undefined, { SendMessage() {} });
+    const { id } = (await (await user.stream("SendStreamingMessage", { message: job.message() })).next()).task;
+    const hungUp = once(await soon(() => job.calls[0].response), "close");
+    wire.refuseFor(500);
+    await user.rpc("CancelTask", { id });
+    await hungUp;
+    expect(wordsOf(await user.until(id, "failed"))).toMatch(/^outcome unknown/);
+  });
+
+  test("a stream whose first event is stored is not kept", async ({ expect }) => {
+    const agent = await mockAgent();
+    const { wire, user } = await behindWire(agent);
+    const job = agent.job();
+    await user.start(job.message());
+    // Its answer has passed the release on the wire.
+    await user.send(agent.job(completes).message());
+    const hungUp = once(job.calls[0].response, "close");
+    wire.cut();
+    await expect(hungUp).resolves.toEqual([]);
+  });
+});
+
+describe.concurrent("a blocking send to a 0.3 agent outlasts", () => {
+  test("a hub that stops without draining", async ({ expect }) => {
+    const [agent, hasty] = [
+      await heldAgent({ version: "0.3" }),
+      await hubFor({ agent: {} }, { shutdown: { timeout: "0s" } }),
+    ];
+    await connector(hasty.as("agent"), agent.url);
+    const id = await begin(hasty.to("agent"), agent, saying("work"));
+    await hasty.restart();
+    agent.release();
+    const task = await hasty.to("agent").until(id, "completed");
+    expect([task.artifacts[0].parts, agent.messages.length]).toEqual([RESULT_PARTS, 1]);
+  });
+
+  test("a node that is killed", { timeout: 90_000 }, async ({ expect }) => {
+    const nodes = await cluster({ agents: [{ id: "agent", connect: true, scope: ["security-scan:*"] }] });
+    const [agent, lives] = [await heldAgent({ version: "0.3" }), await nodes.node()];
+    const dies = await nodes.process(await lives.login("user"));
+    const wire = await wireTo(dies.url);
+    await connector({ ...lives.as("agent"), hub: wire.url }, agent.url);
+    await soon(async () =>
+      expect((await lives.apiAs("lead", "GET", "agents/agent")).body.health.status).toBe("healthy"),
+    );
+    const [task, reply] = [await begin(dies.to("agent"), agent, saying("work")), saying("message")];
+    await begin(dies.to("agent"), agent, reply);
+    dies.child.kill("SIGKILL");
+    await dies.done;
+    wire.leadTo(lives.url);
+    agent.release();
+    // The caller's retry waits for the dead node's lease.
+    expect((await lives.to("agent").send(reply)).result.message.parts).toEqual([{ text: "hello" }]);
+    const { artifacts } = await lives.to("agent").until(task, "completed");
+    expect([artifacts[0].parts, agent.messages.length]).toEqual([RESULT_PARTS, 2]);
+  });
+
+  test("the time that a stopped connector gives other calls", async ({ expect }) => {
+    const agent = await heldAgent({ version: "0.3" });
+    const { link, user } = await behindWire(agent);
+    const id = await begin(user, agent, saying("work"));
+    const stopped = link.close();
+    await sleep(3_500);
+    agent.release();
+    await stopped;
+    expect((await user.until(id, "completed")).artifacts[0].parts).toEqual(RESULT_PARTS);
+  });
+});
