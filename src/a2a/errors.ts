@@ -62,6 +62,8 @@ interface Particulars {
   retryAfter?: number;
   /** The HTTP status of an answer that was a web server's or a proxy's, with no A2A error in it. */
   bareStatus?: number;
+  /** The other party sent this error, so it is not a reader's word on what that party sent. */
+  sent?: true;
   /** For the HTTP reply, such as a challenge. */
   headers?: Record<string, string>;
 }
@@ -118,6 +120,20 @@ export function invalidParams(...violations: { field: string; description: strin
   return new A2AError("INVALID_PARAMS", message, { violations });
 }
 
+/** The Go SDK's own JSON-RPC codes, and its own name for one reason. */
+const GO_CODES = new Map<unknown, Reason>([
+  [-31401, "UNAUTHENTICATED"],
+  [-31403, "PERMISSION_DENIED"],
+  ["UNAUTHORIZED", "PERMISSION_DENIED"],
+]);
+
+/** A JSON-RPC error may have only its code's name as its message, and the cause in its data: the Go SDK of 0.3 under `error`. */
+function wordsOf(message: string, data: unknown): string {
+  const cause: unknown = typeof data === "string" ? data : Object(data).error;
+  if (typeof cause !== "string" || message.includes(cause)) return message;
+  return cause.includes(message) ? cause : `${message}: ${cause}`;
+}
+
 /**
  * The error that another party sent, from whatever it gave: details, a JSON-RPC code, an HTTP status. `notFound` is
  * what a 404 means if nothing else says what was missing.
@@ -127,9 +143,8 @@ export function errorFrom(
   notFound: Reason = "TASK_NOT_FOUND",
 ): A2AError {
   const reasons = Object.keys(ERRORS) as Reason[];
-  const info = Array.isArray(sent.details)
-    ? sent.details.find((detail) => reasons.includes(detail?.reason))
-    : undefined;
+  const details = Array.isArray(sent.details) ? sent.details : [];
+  const info = details.find((detail) => reasons.includes(detail?.reason));
   const byStatus: Record<number, Reason> = {
     400: "INVALID_PARAMS",
     404: notFound,
@@ -141,14 +156,16 @@ export function errorFrom(
     info?.reason ??
     TRANSPORT_REASONS.find((name) => ERRORS[name][2] === sent.status && name !== "NO_SUCH_AGENT") ??
     reasons.find((name) => ERRORS[name][0] === sent.code && !TRANSPORT_REASONS.includes(name)) ??
+    [sent.code, ...details.map((detail) => detail?.reason)].map((name) => GO_CODES.get(name)).find(Boolean) ??
     byStatus[sent.status ?? 0] ??
     "INTERNAL";
-  const message = typeof sent.message === "string" ? sent.message.slice(0, 1000) : reason;
+  const message = wordsOf(typeof sent.message === "string" ? sent.message : reason, sent.details).slice(0, 1000);
   const { rule, replica } = Object(info?.metadata);
   return new A2AError(reason, message, {
     rule: typeof rule === "string" ? rule.slice(0, 64) : undefined,
     replica: typeof replica === "string" ? replica.slice(0, 64) : undefined,
     shortfall: shortfallIn(info?.metadata),
+    sent: true,
   });
 }
 

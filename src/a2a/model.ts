@@ -67,6 +67,8 @@ export interface StatusUpdate {
   contextId?: string;
   status: TaskStatus;
   metadata?: Metadata;
+  /** Only on its way to a caller in 0.3: the stream goes on after this `auth-required`. */
+  final?: false;
 }
 
 export interface ArtifactUpdate {

@@ -32,6 +32,10 @@ import {
 export interface Numbered {
   event: StreamEvent;
   id?: number;
+  /** An agent in 0.3 has not marked this event as the last of its stream. */
+  goesOn?: boolean;
+  /** Of an event in 0.3: whether its lines end in CRLF, as those of the Python SDK do, and of no other official one. */
+  fromPython?: boolean;
 }
 
 /** It resolves once the request is accepted, so that a refusal is an ordinary error and not a broken stream. */
@@ -105,6 +109,8 @@ export interface Call {
   after?: number;
   /** Which operation it is, before it is authenticated, if that can be told from a small body. */
   peek?(): Promise<Operation | undefined>;
+  /** Keeps a reply over HTTP that may be long in coming from looking dead to the caller and to proxies. */
+  keepOpen?(): void;
   /** Ends a gRPC call with this error, whatever it is waiting for. */
   breakOff?(error: Error): void;
   /** Aborts when the caller has gone. */

@@ -21,7 +21,7 @@ import {
 } from "./operations.ts";
 import { atItsReplica, streamAtItsReplica } from "./replicas.ts";
 import { protoObject, pushConfig, readResponse, streamEvent, task } from "./schemas.ts";
-import { readTurn, type TurnEvent } from "./turn.ts";
+import { QuestionLast, readTurn, type TurnEvent } from "./turn.ts";
 
 /** Calling an agent. Errors are `A2AError` for what the agent said, and `NetworkError` when it said nothing. */
 
@@ -127,7 +127,7 @@ export class StreamedTurn {
   constructor(endpoint: AgentInterface, request: RequestOf<"SendMessage">, options: CallOptions) {
     const own = Object.assign({}, options, { signal: this.#line.signal });
     this.#stream = streamAgent(endpoint, "SendStreamingMessage", request, own);
-    this.events = turnIn(this.#stream, endpoint, request.message.taskId, own);
+    this.events = turnIn(new QuestionLast(this.#stream), endpoint, request.message.taskId, own);
   }
 
   hangUp(reason: unknown): void {

@@ -61,10 +61,13 @@ const taskIdOf = ({ task, statusUpdate, artifactUpdate }: StreamEvent): string |
   task?.id ?? (statusUpdate ?? artifactUpdate)?.taskId;
 
 /** The next event if there is one, or a gap if the stream breaks or stays silent. */
-async function nextIfAny(events: AsyncIterator<Numbered>): Promise<{ value?: Numbered; gap?: string }> {
+async function nextIfAny(
+  events: AsyncIterator<Numbered>,
+  withinMs: number,
+): Promise<{ value?: Numbered; gap?: string }> {
   let timer: NodeJS.Timeout | undefined;
   const silence = new Promise<{ gap: string }>((resolve) => {
-    timer = setTimeout(resolve, HELD_OPEN_MS, { gap: "the agent did not end its stream after its reply" });
+    timer = setTimeout(resolve, withinMs, { gap: "the agent did not end its stream after its reply" });
   });
   try {
     return await Promise.race([events.next(), silence]);
@@ -76,6 +79,46 @@ async function nextIfAny(events: AsyncIterator<Numbered>): Promise<{ value?: Num
     clearTimeout(timer);
   }
 }
+
+/** @limit Gateway: After a question, an agent's stream that stays open gets {AFTER_QUESTION_MS} to say more. */
+const AFTER_QUESTION_MS = 1_000;
+
+/**
+ * A question ends the turn, but the Python SDK lets an agent say more after it, such as a form to fill in. So the
+ * question is held back until that has come. It is no generator, since every open stream has one.
+ */
+export class QuestionLast implements AsyncIterator<Numbered> {
+  readonly #events: AsyncIterator<Numbered>;
+  #question: Numbered | undefined;
+  /** Read already, and to be given next. */
+  #ahead: IteratorResult<Numbered> | undefined;
+
+  constructor(events: AsyncIterator<Numbered>) {
+    this.#events = events;
+  }
+
+  async next(): Promise<IteratorResult<Numbered>> {
+    const question = this.#question;
+    const read = this.#ahead ?? (await (question ? nextIfAny(this.#events, AFTER_QUESTION_MS) : this.#events.next()));
+    this.#ahead = undefined;
+    const next: Numbered | undefined = read.value;
+    const status = next?.event.statusUpdate?.status;
+    const asks = status?.state === "TASK_STATE_INPUT_REQUIRED";
+    const asked = question?.event.statusUpdate?.status;
+    if (asked && asks && !status.message) status.message = asked.message;
+    else if (asked && (status || !next)) {
+      // An agent that goes on to another state has not waited for an answer.
+      if (status) asked.state = "TASK_STATE_WORKING";
+      [this.#question, this.#ahead] = [undefined, resultOf(next)];
+      return resultOf(question);
+    }
+    if (!asks) return resultOf(next);
+    this.#question = next;
+    return this.next();
+  }
+}
+
+const resultOf = (value: Numbered | undefined): IteratorResult<Numbered> => (value ? { value } : { done: true, value });
 
 /** An agent that has begun to answer has run the message, so its error must not pass for a refusal that allows a resend. */
 const afterBeginning = (error: unknown): unknown =>
@@ -114,7 +157,7 @@ export async function* readTurn(
     const heldBack = taskId === undefined ? pieces : undefined;
     let next: Numbered | undefined;
     try {
-      if (heldBack?.mayBeWhole) ({ value: next, gap } = await nextIfAny(events));
+      if (heldBack?.mayBeWhole) ({ value: next, gap } = await nextIfAny(events, HELD_OPEN_MS));
       else next = (await events.next()).value;
     } catch (error) {
       throw heldBack || stray ? afterBeginning(error) : error;

@@ -65,6 +65,9 @@ const CONTENTS = ["text", "raw", "url"];
 
 /** A writer that prints default values puts empty strings beside a part's content. */
 export function properPart(part: unknown): unknown {
+  // The Go SDK writes an empty file so.
+  if (isObject(part) && part.raw === null && !["text", "url", "data"].some((field) => field in part))
+    return { ...part, raw: "" };
   if (!isObject(part) || !CONTENTS.some((field) => part[field] === "")) return part;
   const hasContent = part.data != null || CONTENTS.some((field) => part[field]);
   if (!hasContent) return part.text === "" ? { ...part, raw: null, url: null } : part;

@@ -64,6 +64,17 @@ describe.concurrent("a send that outlasts the drain", () => {
     expect(mock.next.callsOf("ListTasks")).not.toEqual([]);
   });
 
+  test("is given up after gateway.patience if the list is refused as unauthenticated", async ({ expect }) => {
+    const mock = await mockAgent({ capabilities: { streaming: false } });
+    const hub = await hubOver({ agent: mock }, { shutdown: { timeout: "0s" }, gateway: { patience: "300ms" } });
+    const [user, job] = [hub.to("agent"), mock.job(undefined, { SendMessage() {} })];
+    mock.next = mock.job(undefined, { ListTasks: (call) => call.refuse(-31401, "unauthenticated") });
+    const { id } = (await user.send(job.message(), NOW)).result.task;
+    await hub.restart();
+    expect(wordsOf(await user.until(id, "failed"))).toMatch(/^outcome unknown/);
+    expect(mock.next.calls.length).toBeGreaterThan(1);
+  });
+
   test.for(["1.0", "0.3"])("is followed to its end if it is a follow-up in %s", async (version, { expect }) => {
     const { agent, hub, user, release, begin } = await setUp(false, { version });
     const { id } = (await user.send(saying("ask"))).result.task;
@@ -136,7 +147,14 @@ describe.concurrent("after a proxy's timeout, a send is found among many tasks",
     const user = (await hubOver({ agent: mock }, settings)).to("agent");
     const own = { id: "own", contextId: "c", status, history: [] };
     const job = mock.job(undefined, {
-      SendMessage: ({ params, response }) => own.history.push(params.message) && response.writeHead(504).end(),
+      SendMessage({ params: { message }, response }) {
+        // As the Python SDK lists it: with its empty fields, and with each number as a double.
+        own.history.push({
+          ...message,
+          parts: message.parts.map((part) => ({ filename: "", mediaType: "", ...part })),
+        });
+        response.writeHead(504).end();
+      },
     });
     mock.next = mock.job(undefined, {
       GetTask: (call) => call.answer({ ...own, artifacts: [{ artifactId: "out", parts: [{ text: "a" }] }] }),
@@ -148,7 +166,9 @@ describe.concurrent("after a proxy's timeout, a send is found among many tasks",
         answer({ tasks: all.slice(Number(pageToken), end), nextPageToken: end < all.length ? String(end) : "" });
       },
     });
-    const { result, error } = await user.send(job.message());
+    const params = { message: job.message({ parts: [{ text: "a" }, { data: { id: "ID" } }] }) };
+    const body = JSON.stringify({ jsonrpc: "2.0", id: 1, method: "SendMessage", params });
+    const { result, error } = await (await user.post(body.replace('"ID"', "1234567890123456789"))).json();
     return [error?.message ?? chunksOf(result.task), mock.next.callsOf("ListTasks").length];
   }
   const many = (count, make) => Array.from({ length: count }, make);

@@ -9,6 +9,7 @@ import { hubOver } from "./caller.ts";
 /** The forms that the official Go and .NET clients, the 0.3 SDK and browsers send and need. */
 
 const HOOK = "http://127.0.0.1:9/hook";
+const GO = { "user-agent": "Go-http-client/1.1" };
 const CARD = "/.well-known/agent-card.json";
 let [hub, agent, user, replicas] = [];
 beforeAll(async () => {
@@ -45,17 +46,55 @@ test("the error is JSON for a caller that asked for no stream, and for other cli
 });
 
 test("Go's client gets signed cards without securityRequirements, and other clients get them whole", async () => {
-  const go = { "user-agent": "Go-http-client/1.1" };
   for (const base of [`${hub.url}/agents/mock`, replicas[0]]) {
     expect((await json(base + CARD)).securityRequirements[0].schemes.legate.list).toHaveLength(1);
-    const card = await json(base + CARD, go);
+    const card = await json(base + CARD, GO);
     expect(JSON.stringify(card)).not.toContain("securityRequirements");
     expect(card.security[0].legate).toHaveLength(1);
     const { keys } = await json(`${base === replicas[0] ? base : hub.url}/.well-known/jwks.json`);
     expect((await checkCard(Buffer.from(JSON.stringify(card)), { keys })).signature).toBe("valid");
   }
-  const { result } = await user.rpc("GetExtendedAgentCard", {}, go);
+  const { result } = await user.rpc("GetExtendedAgentCard", {}, GO);
   expect([result.description, result.securityRequirements]).toEqual(["The extended card", undefined]);
+});
+
+test("Go's client of 0.3 gets an error's data as an object, and other clients as a list", async () => {
+  const dataFor = async (headers) =>
+    (await user.rpc("tasks/get", { id: "none" }, { "a2a-version": "0.3", ...headers })).error.data;
+  const details = [{ reason: "TASK_NOT_FOUND" }];
+  expect([await dataFor(GO), await dataFor({})]).toMatchObject([{ details }, details]);
+});
+
+test("Go's REST client cancels with the body null, and gets errors as application/json", async () => {
+  const cancel = (id, more) =>
+    fetch(`${hub.url}/agents/mock/tasks/${id}:cancel`, {
+      method: "POST",
+      headers: { authorization: `Bearer ${user.token}`, "content-type": "application/json", ...more },
+      body: "null",
+    });
+  const { id } = await user.start(agent.job().message());
+  expect((await (await cancel(id, GO)).json()).status.state).toBe("TASK_STATE_CANCELED");
+  const typeFor = async (headers) => (await cancel("none", headers)).headers.get("content-type");
+  expect([await typeFor(GO), await typeFor({})]).toEqual(["application/json", "application/a2a+json"]);
+});
+
+test.each(["history", "artifacts"])("Go's client gets no opening task too large for it, from its %s", async (where) => {
+  const file = { raw: "AAAA".repeat(2_200_000) };
+  const job = agent.job((task, { taskId }) => {
+    if (!taskId && where === "artifacts") task.chunk(file);
+    task.status(taskId ? "completed" : "input-required");
+  });
+  async function opening(headers) {
+    const first = job.message(where === "history" ? { parts: [file] } : {});
+    const { id: taskId } = (await user.send(first, { historyLength: 0 })).result.task;
+    const [{ task }] = await (
+      await user.stream("SendStreamingMessage", { message: job.message({ taskId }) }, headers)
+    ).rest();
+    return [JSON.stringify(task).length > file.raw.length, task.history.at(-1).parts];
+  }
+  expect([await opening(GO), await opening({})]).toEqual(
+    [false, true].map((isLarge) => [isLarge, [{ text: "Please" }]]),
+  );
 });
 
 test("push configs are taken, and answered, as the .NET SDK writes them", async () => {

@@ -1,5 +1,5 @@
 import { text } from "node:stream/consumers";
-import { beforeAll, expect, test } from "vitest";
+import { beforeAll, describe, expect, test } from "vitest";
 import { caller, hubOver, tokenOf } from "../gateway/caller.ts";
 import { serve } from "../support/agents.ts";
 import { completes, mockAgent, state } from "../support/mock-agent.ts";
@@ -33,6 +33,59 @@ test.each([
   await hub.to("middle").until(task.id, "auth-required");
   await hub.decide(approval.id, "lead", vote);
   expect((await sending).result.task.status.state).toBe(state(end));
+});
+
+describe.concurrent("a caller on httpx, which gives up after 5 s of silence, hears from the hub while it waits", () => {
+  const HTTPX = { "user-agent": "python-httpx/0.28.1" };
+  const refuses = { any: (call) => call.refuse(-32602, "no such city") };
+
+  /** The reply's first bytes, which come before anyone has decided, and then all of it. */
+  async function heard(job, send) {
+    const { words, below } = await atMiddle();
+    const reply = await send(below, { message: job.message() });
+    const [early, whole] = reply.body.pipeThrough(new TextDecoderStream()).tee();
+    const chunks = early.values({ preventCancel: true });
+    let sign;
+    do sign = (await chunks.next()).value;
+    while (sign.includes("data:"));
+    await hub.decide((await hub.pending(words)).id, "lead");
+    return { sign, body: text(whole) };
+  }
+  const overRpc = (method) => (below, params) => below.post({ method, params }, HTTPX);
+  const overRest = ({ token }, params) =>
+    fetch(`${hub.url}/agents/gated/message:send`, {
+      method: "POST",
+      headers: { ...HTTPX, authorization: `Bearer ${token}`, "content-type": "application/json" },
+      body: JSON.stringify(params),
+    });
+
+  test("in a stream", { timeout: 14_000 }, async ({ expect }) => {
+    const { sign, body } = await heard(mock.job(completes), overRpc("SendStreamingMessage"));
+    expect([sign, await body]).toEqual([":\n\n", expect.stringContaining(state("completed"))]);
+  });
+
+  test.for([
+    ["JSON-RPC", overRpc("SendMessage")],
+    ["REST", overRest],
+  ])("in a blocking send over %s, whose large result is still JSON", async ([, send], { expect }) => {
+    const large = "é".repeat(100_000);
+    const { sign, body } = await heard(
+      mock.job((task) => task.chunk(large) ?? completes(task)),
+      send,
+    );
+    const parsed = JSON.parse(await body);
+    expect([sign, (parsed.result ?? parsed).task.artifacts[0].parts[0].text === large]).toEqual([" ", true]);
+  });
+
+  test("and then gets an error as JSON-RPC has it, or a broken reply over REST", async ({ expect }) => {
+    const [rpc, rest] = await Promise.all(
+      [overRpc("SendMessage"), overRest].map(async (send) => {
+        const { body } = await heard(mock.job(undefined, refuses), send);
+        return body.then(JSON.parse, ({ message }) => message);
+      }),
+    );
+    expect([rpc.error, rest]).toMatchObject([{ code: -32602, message: "no such city" }, "terminated"]);
+  });
 });
 
 test("a stream in 0.3 stays open, and has one final event", async () => {

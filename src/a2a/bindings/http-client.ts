@@ -187,6 +187,7 @@ function numbered(given: unknown, { plainNumbers }: CallOptions, id?: string): N
 }
 
 const [COLON, NEWLINE] = Buffer.from(":\n");
+const CARRIAGE_RETURN = 0x0d;
 const KEEP_ALIVE = /^(ping|heartbeat|keep-?alive)$/i;
 
 export async function* streamHttp(
@@ -214,12 +215,15 @@ export async function* streamHttp(
     given.data = "";
     if ("fault" in parsed) throw invalid(`an event from the agent ${parsed.fault}`);
     const next = numbered(dialect.result(operation, 200, parsed.value), options, given.id);
-    return { next, isFinal: dialect.isFinal?.(parsed.value) };
+    const isFinal = dialect.isFinal?.(parsed.value);
+    if (isFinal === false) next.goesOn = true;
+    return { next, isFinal };
   }
   const readLarge = async (given: ServerEvent): Promise<ReturnType<typeof read>> =>
     read(given, await parseLargeJson(given.data, ANSWER_DEPTH, maxValues));
   /** Of the event that is being read. */
   let unfinished = 0;
+  let hasEvent = false;
   let large: Transfer | undefined;
   try {
     for await (const chunk of decodedBody(reply)) {
@@ -235,13 +239,16 @@ export async function* streamHttp(
         if (given.data === "[DONE]") return;
         if (large) large.isOver = true;
         const { next, isFinal } = given.data.length > SLOW_BYTES ? await readLarge(given) : read(given);
-        large = undefined;
+        [large, hasEvent] = [undefined, true];
+        if (isFinal !== undefined) next.fromPython = chunk.includes(CARRIAGE_RETURN);
         yield next;
         if (isFinal) return;
       }
     }
   } catch (error) {
     options.signal?.throwIfAborted();
+    if (error instanceof NetworkError && !hasEvent)
+      error.message += "; some agents break their stream so at an exception, so see the agent's log";
     if (error instanceof A2AError || error instanceof NetworkError) throw error;
     throw invalid(`the agent's stream cannot be read: ${(error as Error).message}`);
   } finally {

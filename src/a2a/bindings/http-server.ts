@@ -4,9 +4,9 @@ import { type Expand, readBody, TooLarge, type Transfer } from "../../net/body.t
 import { headerOf } from "../../net/http.ts";
 import { isObject, parseExactJson, parseLargeJson } from "../../net/json.ts";
 import { SLOW_BYTES } from "../../net/pacing.ts";
-import { closeSignal, sendEvents, writeBody } from "../../net/sse.ts";
+import { closeSignal, KEEP_ALIVE_MS, sendEvents, writeBody } from "../../net/sse.ts";
 import { A2AError } from "../errors.ts";
-import { isSettled } from "../model.ts";
+import { isFinalUpdate } from "../legacy/write.ts";
 import {
   type Call,
   dropMessage,
@@ -22,7 +22,7 @@ import type { Exchange, HttpRequest } from "./dialect.ts";
 import { jsonRpcExchange, operationNamed } from "./jsonrpc.ts";
 import { legacyJsonRpcExchange } from "./legacy-jsonrpc.ts";
 import { legacyRestExchange } from "./legacy-rest.ts";
-import { extensionsIn, isGoClient, versionNamed } from "./parameters.ts";
+import { extensionsIn, isGoClient, isHttpx, versionNamed } from "./parameters.ts";
 import { restExchange } from "./rest.ts";
 
 /** How long the rest of a refused body is discarded before its connection is closed. */
@@ -41,8 +41,11 @@ export function sendJson(
 ): void {
   const text = writeExact(body);
   const expanded = expand?.(text);
+  // A reply that was kept open has its head already.
+  if (response.headersSent && !expanded) return void response.end(text);
   if (expanded) {
-    response.writeHead(status, { "content-type": "application/json", ...headers, "content-length": expanded.bytes });
+    if (!response.headersSent)
+      response.writeHead(status, { "content-type": "application/json", ...headers, "content-length": expanded.bytes });
     return void writeBody(response, expanded).then(
       () => response.end(),
       () => response.destroy(),
@@ -99,6 +102,7 @@ class HttpCall implements Call {
   version: Call["version"] = "1.0";
   activated: string[] = [];
   peek: Call["peek"];
+  keepOpen: Call["keepOpen"];
   readonly #response: ServerResponse;
   #signal: AbortSignal | undefined;
 
@@ -127,14 +131,14 @@ function impliedVersion(request: HttpRequest): Call["version"] {
     : "0.3";
 }
 
-function exchangeFor(request: HttpRequest, version: Call["version"]): Exchange {
-  if (isJsonRpc(request)) return (version === "1.0" ? jsonRpcExchange : legacyJsonRpcExchange)(request.body);
-  return (version === "1.0" ? restExchange : legacyRestExchange)(request);
+function exchangeFor(request: HttpRequest, { version, headers }: Call): Exchange {
+  if (isJsonRpc(request))
+    return version === "1.0" ? jsonRpcExchange(request.body) : legacyJsonRpcExchange(request.body, headers);
+  return version === "1.0" ? restExchange(request, headers) : legacyRestExchange(request);
 }
 
 /** In 0.3 this event is marked `final`, so nothing may follow it. */
-const isFinal = ({ event }: Numbered): boolean =>
-  event.statusUpdate !== undefined && isSettled(event.statusUpdate.status.state);
+const isFinal = ({ event }: Numbered): boolean => event.statusUpdate !== undefined && isFinalUpdate(event.statusUpdate);
 
 /** The Go and .NET clients, and those of 0.3, read a JSON body as an empty stream, and would hide the error. */
 function wantsErrorAsEvent({ version, headers }: Call, operation: Operation | undefined): boolean {
@@ -147,11 +151,23 @@ function wantsErrorAsEvent({ version, headers }: Call, operation: Operation | un
   return operation !== "SubscribeToTask" || isGoClient(headers) || !headers["user-agent"];
 }
 
+/** @limit Gateway: A caller on httpx, such as the Python SDK, gets a keep-alive at least every {HTTPX_KEEP_ALIVE_MS}. */
+const HTTPX_KEEP_ALIVE_MS = 2_000;
+
+const keepAliveFor = ({ keepAliveMs = KEEP_ALIVE_MS }: Service, { headers }: Call): number =>
+  isHttpx(headers) ? Math.min(keepAliveMs, HTTPX_KEEP_ALIVE_MS) : keepAliveMs;
+
+/** JSON may begin with any amount of white space. The status is then 200, whatever the outcome. */
+function sendSpace(response: ServerResponse, { contentType }: Exchange): void {
+  if (!response.headersSent) response.writeHead(200, { "content-type": contentType, "x-accel-buffering": "no" });
+  if (!response.writableNeedDrain) response.write(" ");
+}
+
 /** Apart from `serveHttp`, so that an open stream keeps nothing else of its request. */
 function stream(
   service: Service,
   response: ServerResponse,
-  { version }: Call,
+  call: Call,
   exchange: Exchange,
   operation: Operation,
   events: AsyncIterable<Numbered>,
@@ -159,12 +175,12 @@ function stream(
   const served = (): void => service.served?.();
   return sendEvents(response, events, {
     eventOf: ({ id, event }) => ({ id: id?.toString(), data: writeExact(exchange.result(operation, event)) }),
-    isLast: version === "0.3" ? isFinal : undefined,
+    isLast: call.version === "0.3" ? isFinal : undefined,
     eventOfError: async (error) => ({
       event: "error",
       data: writeExact(exchange.error(await refusalOf(service, operation, error)).body),
     }),
-    keepAliveMs: service.keepAliveMs,
+    keepAliveMs: keepAliveFor(service, call),
     expand: service.expand,
   }).then(served, () => {
     response.destroy();
@@ -194,13 +210,14 @@ export async function serveHttp(
   let operation: Operation | undefined;
   let reading: Promise<unknown> | undefined;
   let streaming = false;
+  let spaces: NodeJS.Timeout | undefined;
   async function receive(maxBytes: number | undefined = service.maxRequestBytes): Promise<Exchange> {
     if (sent.method === "POST") {
       reading ??= readJson(request, maxBytes, (bytes, upload) => service.admit?.(bytes, call, upload));
       sent.body = await reading;
     }
     call.version = named ?? impliedVersion(sent);
-    return exchangeFor(sent, call.version);
+    return exchangeFor(sent, call);
   }
   call.peek = () =>
     receive(MAX_PEEK_BYTES)
@@ -215,10 +232,16 @@ export async function serveHttp(
       throw new A2AError("VERSION_NOT_SUPPORTED", `A2A-Version ${asked.slice(0, 20)} is not supported; use 1.0 or 0.3`);
     const read = exchange.read();
     operation = read.operation;
+    // Over REST an error needs its own status, so that is given up only for a caller who would otherwise leave at once.
+    if (operation === "SendMessage" && (isJsonRpc(sent) || isHttpx(call.headers)))
+      call.keepOpen = () => {
+        spaces ??= setInterval(sendSpace, keepAliveFor(service, call), response, exchange as Exchange);
+      };
     const performing = perform(operations, operation, read.params());
     dropMessage(sent.body);
     const result = await performing;
-    if (call.activated.length > 0)
+    clearInterval(spaces);
+    if (call.activated.length > 0 && !response.headersSent)
       response.setHeader(call.version === "1.0" ? "a2a-extensions" : "x-a2a-extensions", call.activated.join(","));
     if (isStreaming(operation)) {
       streaming = true;
@@ -232,15 +255,17 @@ export async function serveHttp(
       service.expand,
     );
   } catch (thrown) {
-    if (response.headersSent) return void response.destroy();
+    clearInterval(spaces);
+    if (response.headersSent && !spaces) return void response.destroy();
     // What fails because the caller left is not worth a log line, but a refusal is recorded all the same.
     if (response.destroyed && !(thrown instanceof A2AError)) return;
     const error = await refusalOf(service, operation, thrown);
     if (response.destroyed) return;
     response.emit(REFUSED, error);
-    exchange ??= exchangeFor(sent, call.version);
+    exchange ??= exchangeFor(sent, call);
     const { status, body } = exchange.error(error);
-    if (status === 200 && wantsErrorAsEvent(call, operation)) {
+    if (response.headersSent && !isJsonRpc(sent)) response.destroy();
+    else if (status === 200 && wantsErrorAsEvent(call, operation)) {
       response
         .writeHead(200, { "content-type": "text/event-stream" })
         .end(`event: error\ndata: ${writeExact(body)}\n\n`);

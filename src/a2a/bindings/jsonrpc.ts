@@ -39,8 +39,12 @@ function readMethod(method: string, params: unknown): ReturnType<Exchange["read"
   return { operation, params: () => draftConfigIn(method, params) ?? params };
 }
 
-/** The envelope is the same in every version. `read` knows one version's methods. */
-export function jsonRpcExchange(body: unknown, read: typeof readMethod = readMethod): Exchange {
+/** The envelope is the same in every version. `read` knows one version's methods, and `dataOf` writes an error's details. */
+export function jsonRpcExchange(
+  body: unknown,
+  read: typeof readMethod = readMethod,
+  dataOf: (details: object[]) => object = (details) => details,
+): Exchange {
   const request = isObject(body) ? body : {};
   const validId = typeof request.id === "string" || isNumber(request.id);
   const id = validId ? request.id : null;
@@ -59,7 +63,7 @@ export function jsonRpcExchange(body: unknown, read: typeof readMethod = readMet
       const [code, , status] = ERRORS[reason];
       return {
         status: TRANSPORT_REASONS.includes(reason) ? status : 200,
-        body: { jsonrpc: "2.0", id, error: { code, message, data: details } },
+        body: { jsonrpc: "2.0", id, error: { code, message, data: dataOf(details) } },
       };
     },
   };

@@ -1,3 +1,4 @@
+import type { IncomingHttpHeaders } from "node:http";
 import { z } from "zod";
 import { isObject } from "../../net/json.ts";
 import { legacyCard } from "../card/legacy.ts";
@@ -21,6 +22,7 @@ import { id, protoObject, readRequest } from "../schemas.ts";
 import { properState } from "../variants.ts";
 import type { Dialect, Exchange } from "./dialect.ts";
 import { jsonRpcExchange, jsonRpcRequest, jsonRpcResult, methodNotFound } from "./jsonrpc.ts";
+import { isGoClient } from "./parameters.ts";
 
 /** JSON-RPC in A2A 0.3. Agents on 0.2 have the same methods. */
 
@@ -82,17 +84,19 @@ function writeResult(operation: Operation, value: unknown): unknown {
   }
 }
 
-export function legacyJsonRpcExchange(body: unknown): Exchange {
+export function legacyJsonRpcExchange(body: unknown, headers: IncomingHttpHeaders = {}): Exchange {
   // 0.3 may ask for a task's config without naming one. It gets the first.
   let wantsFirst = false;
-  const envelope = jsonRpcExchange(body, (method, params) => {
+  function read(method: string, params: unknown): ReturnType<Exchange["read"]> {
     wantsFirst = method === GET_CONFIG && isObject(params) && params.pushNotificationConfigId == null;
     if (wantsFirst)
       return { operation: "ListTaskPushNotificationConfigs", params: () => readRequest(allConfigs, params) };
     const [, operation, schema] = METHODS.find(([name]) => name === method) ?? [];
     if (!operation) throw methodNotFound(method, "0.3");
     return { operation, params: () => (schema ? readRequest(schema, params ?? {}) : params) };
-  });
+  }
+  // The Go SDK of 0.3 cannot read an error whose data is a list.
+  const envelope = jsonRpcExchange(body, read, isGoClient(headers) ? (details) => ({ details }) : undefined);
   return {
     ...envelope,
     result(operation, value) {

@@ -1,7 +1,7 @@
 import { isObject } from "../../net/json.ts";
 import { legacyCard } from "../card/legacy.ts";
 import type { AgentCard } from "../card/model.ts";
-import { A2AError, ERRORS } from "../errors.ts";
+import { A2AError, ERRORS, type Reason } from "../errors.ts";
 import { readLegacyAnswer } from "../legacy/answers.ts";
 import { protoSend, pushTarget } from "../legacy/requests.ts";
 import { expectShape } from "../legacy/shape.ts";
@@ -96,6 +96,14 @@ function writeBody(operation: Operation, params: object): object {
   return { parent: `tasks/${config.taskId}`, configId: config.id, config: legacyPushConfig(config, "proto") };
 }
 
+/** The Python SDK's errors have only a message, and their status says which they are. */
+const PYTHON_STATUSES: Record<number, Reason> = {
+  409: "TASK_NOT_CANCELABLE",
+  415: "CONTENT_TYPE_NOT_SUPPORTED",
+  422: "INVALID_PARAMS",
+  501: "UNSUPPORTED_OPERATION",
+};
+
 export const legacyRestDialect: Dialect = {
   request(operation, { tenant: _, ...params }) {
     if (operation === "ListTasks") return { method: "GET", path: `${PREFIX}/tasks` };
@@ -105,7 +113,9 @@ export const legacyRestDialect: Dialect = {
   },
   result(operation, status, body) {
     const given = isObject(body) ? body : {};
-    const flat = status >= 300 || typeof given.code === "number" ? { ...given, details: given.data } : undefined;
+    const named = PYTHON_STATUSES[status];
+    const code = named && typeof given.message === "string" ? ERRORS[named][0] : undefined;
+    const flat = status >= 300 || typeof given.code === "number" ? { code, ...given, details: given.data } : undefined;
     const failure = restFailure(operation, status, isObject(given.error) ? given.error : flat);
     if (failure) throw failure;
     // The list of 0.3 is a bare array, with no filter and no pages.

@@ -21,3 +21,7 @@ export function versionNamed(value: string): Call["version"] | undefined {
 /** Whether a request comes from Go's HTTP client, as those of the Go SDK do. */
 export const isGoClient = (headers: { "user-agent"?: string }): boolean =>
   headers["user-agent"]?.startsWith("Go-http-client/") === true;
+
+/** Whether a request comes from httpx, as those of the Python SDK do. By default it gives up after 5 s of silence. */
+export const isHttpx = (headers: { "user-agent"?: string }): boolean =>
+  headers["user-agent"]?.startsWith("python-httpx/") === true;

@@ -1,8 +1,10 @@
+import type { IncomingHttpHeaders } from "node:http";
 import { isObject } from "../../net/json.ts";
 import { A2AError, ERRORS, errorFrom } from "../errors.ts";
 import { expectShape } from "../legacy/shape.ts";
 import type { Operation } from "../operations.ts";
 import type { Dialect, Exchange, HttpRequest } from "./dialect.ts";
+import { isGoClient } from "./parameters.ts";
 
 /** The HTTP+JSON binding (§11). */
 
@@ -54,8 +56,8 @@ export function restRoute({ method, path, query, body }: HttpRequest): ReturnTyp
     const match = route.method === method && route.pattern.exec(path);
     if (!match) continue;
     const params = (): object => {
-      if (body !== undefined && !isObject(body))
-        throw new A2AError("INVALID_REQUEST", "the body must be a JSON object");
+      // The Go SDK cancels with the body `null`.
+      if (body != null && !isObject(body)) throw new A2AError("INVALID_REQUEST", "the body must be a JSON object");
       const given = method === "POST" ? body : Object.fromEntries([...query].filter(([, value]) => value !== ""));
       return { ...given, ...pathParams(match.groups) };
     };
@@ -68,9 +70,10 @@ export function routeNotFound({ method, path }: HttpRequest, version: string): A
   return new A2AError("METHOD_NOT_FOUND", `there is no A2A ${version} operation at ${method} ${path.slice(0, 200)}`);
 }
 
-export function restExchange(request: HttpRequest): Exchange {
+export function restExchange(request: HttpRequest, headers: IncomingHttpHeaders = {}): Exchange {
   return {
-    contentType: "application/a2a+json",
+    // The Go SDK takes an error of any other type for "server error".
+    contentType: isGoClient(headers) ? "application/json" : "application/a2a+json",
     read() {
       // Every route may have a tenant before it. The base URL has already named the agent, so it decides nothing.
       const found = restRoute(request) ?? restRoute({ ...request, path: request.path.replace(/^\/[^/]+/, "") });

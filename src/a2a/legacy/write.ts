@@ -6,6 +6,7 @@ import {
   type Part,
   type PushConfig,
   type SendRequest,
+  type StatusUpdate,
   type StreamEvent,
   stateName,
   type Task,
@@ -62,6 +63,8 @@ export function legacyTask(task: Task, form: Form = "schema"): unknown {
   };
 }
 
+export const isFinalUpdate = ({ final, status }: StatusUpdate): boolean => final ?? isSettled(status.state);
+
 /** An event of a stream, or the result of a send. */
 export function legacyEvent({ task, message, statusUpdate, artifactUpdate }: StreamEvent, form: Form): unknown {
   const schema = form === "schema";
@@ -69,7 +72,12 @@ export function legacyEvent({ task, message, statusUpdate, artifactUpdate }: Str
   if (message) return schema ? legacyMessage(message, form) : { message: legacyMessage(message, form) };
   if (statusUpdate) {
     const { status, contextId = "" } = statusUpdate;
-    const update = { ...statusUpdate, contextId, status: legacyStatus(status, form), final: isSettled(status.state) };
+    const update = {
+      ...statusUpdate,
+      contextId,
+      status: legacyStatus(status, form),
+      final: isFinalUpdate(statusUpdate),
+    };
     return schema ? { kind: "status-update", ...update } : { statusUpdate: update };
   }
   const { artifact, contextId = "" } = artifactUpdate as NonNullable<typeof artifactUpdate>;

@@ -23,6 +23,9 @@ export const waitsForPerson = ({ state, message }: TaskStatus): boolean =>
   state === "TASK_STATE_AUTH_REQUIRED" &&
   (message?.metadata?.[APPROVAL_KEY] !== undefined || message?.metadata?.[WAITING_KEY] === true);
 
+export const asksForCredentials = (status: TaskStatus): boolean =>
+  status.state === "TASK_STATE_AUTH_REQUIRED" && !waitsForPerson(status);
+
 // Google ADK joins the text of each `working` status to its delegate's answer, so words about the wait are left out.
 function shown<T extends { status: TaskStatus }>(it: T): T {
   const { state, message, timestamp } = it.status;

@@ -5,9 +5,10 @@ import type { Claims } from "../../../authority/claims.ts";
 import { prepared, query } from "../../platform/store/index.ts";
 import { whyCutOff, whyLoginCutOff } from "../credentials/token-status.ts";
 import type { Uses } from "../services.ts";
+import { asksForCredentials } from "./approval-view.ts";
 import { eventsOf, foldOf } from "./events.ts";
 import { bytesApart, partsIn } from "./parts.ts";
-import { answerOf, type Ids, readTask, type TaskRow, taskTopic } from "./tasks.ts";
+import { type Answer, answerOf, type Ids, readTask, type TaskRow, taskTopic } from "./tasks.ts";
 
 /** Callers follow a task through the store, never through its relay: they see only what is on disk, at their own pace. */
 
@@ -89,6 +90,8 @@ interface Following {
   isLast(state: TaskState): boolean;
   /** A send's stream ends where the agent has ended its own. */
   isSend?: boolean;
+  /** The follower speaks 0.3, in which an update says whether it is the last. */
+  isLegacy?: boolean;
   /** Of the follower's token. A stream may outlast its token, as a task does, but not a revocation. */
   claims: Claims;
   signal: AbortSignal;
@@ -98,7 +101,7 @@ interface Following {
 
 export async function* follow(
   context: Uses<"store" | "keys" | "closing">,
-  { id, after, snapshot, isLast, isSend, claims, signal, large }: Following,
+  { id, after, snapshot, isLast, isSend, isLegacy, claims, signal, large }: Following,
 ): AsyncGenerator<Numbered> {
   const { store } = context;
   let seen = after;
@@ -112,17 +115,21 @@ export async function* follow(
     }
     for await (const numbered of eventsOf(store, id, seen, row.last_event)) {
       seen = numbered.id;
-      const { message } = numbered.event;
+      const { message, statusUpdate } = numbered.event;
       // With no event after it, the task's state is as it was, which need not be `working`.
       const fits = row.state === "TASK_STATE_WORKING" || seen < row.last_event;
       if (message?.role === "ROLE_AGENT" && fits) yield* large({ id: seen, event: asProgress(message) });
       if (message) continue;
+      if (isLegacy && statusUpdate && asksForCredentials(statusUpdate.status) && answerOf(row).goesOn)
+        numbered.event = { statusUpdate: { ...statusUpdate, final: false } };
       if (bytesApart(partsIn(numbered.event)) > 0) yield* large(numbered);
       else yield numbered;
       if (isLast(stateOf(numbered.event) ?? "TASK_STATE_WORKING")) return;
     }
     if (row.relay === "done" || (isLast(row.state) && seen >= row.last_event)) return;
-    if (isSend && answerOf(row).leftOpen) return;
+    const { leftOpen, stalled, error } = isSend ? answerOf(row) : ({} as Answer);
+    if (stalled && error) throw new A2AError(error.reason, error.message, { task: id });
+    if (leftOpen) return;
   }
   refuseIfClosing(context, id);
 }

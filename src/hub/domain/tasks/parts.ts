@@ -1,4 +1,5 @@
 import { hash } from "node:crypto";
+import { isDeepStrictEqual } from "node:util";
 import type { Part, StreamEvent } from "../../../a2a/model.ts";
 import { writeExact } from "../../../authority/exact-json.ts";
 import { isObject } from "../../../net/json.ts";
@@ -65,6 +66,25 @@ export function stubsFor(parts: Part[], contents?: Contents): StoredPart[] {
   const copies = parts.map((part) => ({ ...part }));
   detach(copies, contents);
   return copies;
+}
+
+/** Counts an empty value as none, since some ProtoJSON writers print those. */
+export function isSameField(a: unknown, b: unknown): boolean {
+  const isEmpty = (value: unknown): boolean =>
+    value === undefined || value === "" || (typeof value === "object" && Object.keys(value ?? {}).length === 0);
+  return (isEmpty(a) && isEmpty(b)) || isDeepStrictEqual(a, b);
+}
+
+/** Whether parts hold the same, whichever version or SDK wrote them, and whether or not they have been stored. */
+export function areSameParts(these: StoredPart[] = [], those: StoredPart[] = []): boolean {
+  const isSame = (a: StoredPart, b: StoredPart): boolean =>
+    a.text === b.text &&
+    a.raw === b.raw &&
+    a.url === b.url &&
+    a.stub?.digest === b.stub?.digest &&
+    isDeepStrictEqual(a.data, b.data) &&
+    (["filename", "mediaType", "metadata"] as const).every((field) => isSameField(a[field], b[field]));
+  return these.length === those.length && these.every((part, at) => isSame(part, those[at] as StoredPart));
 }
 
 const heads = table("task_parts", { key: ["task_id", "digest"], mutable: ["pieces", "loose_since"] });

@@ -1,3 +1,4 @@
+import { randomUUID } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
 import { A2AError } from "../../../a2a/errors.ts";
 import {
@@ -8,7 +9,7 @@ import {
   type StreamEvent,
   type Task,
 } from "../../../a2a/model.ts";
-import { StreamedTurn, sendToAgent } from "../../../a2a/remote.ts";
+import { StreamedTurn, sendToAgent, streamAgent } from "../../../a2a/remote.ts";
 import { endsSendStream } from "../../../a2a/task-rules.ts";
 import type { TurnEvent } from "../../../a2a/turn.ts";
 import { backoffMs } from "../../../net/backoff.ts";
@@ -32,6 +33,8 @@ export const keepingFor = ({ recorder: { row } }: RelaySession, collects: boolea
   collects,
 });
 
+const PROBE_MS = 5_000;
+
 const notSent = (message: string): Failure => ({ outcome: "not sent", reason: "UNAVAILABLE", message });
 
 /**
@@ -44,7 +47,7 @@ export async function attempt(relay: RelaySession, outgoing: Outgoing, keeping: 
   const followUp = intake.remoteId !== null;
   const answer: Answer = {};
   let connection: Connection | undefined;
-  let answered = false;
+  let [answered, isPython, hasArtifacts] = [false, false, false];
   /** Set if the agent's connector keeps the reply. */
   let release: (() => void) | undefined;
   function take(event: StreamEvent): Promise<unknown> {
@@ -62,25 +65,35 @@ export async function attempt(relay: RelaySession, outgoing: Outgoing, keeping: 
     relay.awaitingFirstAnswer = false;
     return intake.take(event, state !== undefined && isSettled(state) && !isTerminal(state));
   }
+  function note(facts: Answer): void {
+    Object.assign(answer, facts);
+    if (answered) intake.amendAnswer(answer);
+  }
   /** Returns whether the agent ended its turn with the task still under way. */
   async function takeAll(turn: AsyncIterable<TurnEvent>): Promise<boolean> {
-    for await (const { event, closing, gap } of turn) {
+    for await (const { event, closing, gap, goesOn, fromPython } of turn) {
+      isPython ||= fromPython === true;
+      if (fromPython === false && !isPython && !answer.resubscribes) note({ resubscribes: true });
+      if (goesOn && event.statusUpdate?.status.state === "TASK_STATE_AUTH_REQUIRED") note({ goesOn: true });
+      hasArtifacts ||= !!event.task?.artifacts?.length;
       if (gap) relay.journal("gap", withoutCredentials(gap, connection?.options));
       if (gap) relay.noteStreamCut();
       if (closing) intake.amendAnswer({ ...answer, message: closing });
       await take(event);
       if (closing || endsSendStream(intake.state) || relay.isInterrupted) return false;
     }
+    // A direct call would be over now. The task is still followed, since the credentials may come by another way.
+    if (intake.asksForCredentials && answered && !isLegate(connection as Connection)) note({ leftOpen: true });
     return true;
   }
   /** Goes on with the agent's task, if the send of a first message has failed before it named one. */
   async function takeFound(error: unknown, { upstream, options }: Connection, found?: Task): Promise<void> {
-    const { outcome, reason } = failureOf(error, upstream, options);
+    const { outcome } = failureOf(error, upstream, options);
     if (followUp || answered || relay.stopped || outcome !== "unknown") throw error;
     const search = async () => findTask(relay, await relay.connect(), stored.message);
     const task = found ?? (await search().catch(() => undefined));
     // The agent's own error says more than the task that it has left behind.
-    if (!task || (reason === "INTERNAL" && isSettled(task.status.state))) throw error;
+    if (!task || (isAgentsFailure(error) && isSettled(task.status.state))) throw error;
     if (answer.streamed) relay.noteStreamCut();
     await take({ task });
   }
@@ -137,8 +150,9 @@ export async function attempt(relay: RelaySession, outgoing: Outgoing, keeping: 
         if (ended && !isSettled(intake.state) && !isLegate(connection)) relay.leftOpen = answer;
       } catch (error) {
         if (answered && isAgentsFailure(error) && !isLegate(connection)) await takeFailure(relay, connection, error);
-        else if (answered || (isAgentsFailure(error) && !refusesStreams(error))) throw error;
-        else if (!refusesStreams(error)) await takeFound(error, connection);
+        else if (answered) throw error;
+        else if (!isAgentsFailure(error)) await takeFound(error, connection);
+        else if (!(await lacksStreams(error, connection))) throw error;
         else if (isLarge) request = await withContent(relay, connection, stored);
       }
     }
@@ -163,6 +177,9 @@ export async function attempt(relay: RelaySession, outgoing: Outgoing, keeping: 
       beforeSend();
       try {
         await takeAll(sendToAgent(upstream.endpoint, Object.assign({}, request, { configuration }), false, options));
+        // An agent that takes no heed of `blocking` answers before it has made anything, and is waited for.
+        if (blocking && hasArtifacts && intake.state === "TASK_STATE_WORKING" && !isLegate(connection))
+          relay.leftOpen = answer;
       } catch (error) {
         isOver = true;
         over?.abort();
@@ -184,8 +201,10 @@ export async function attempt(relay: RelaySession, outgoing: Outgoing, keeping: 
       if (followUp && answer.streamed && failure.outcome === "unknown") relay.noteStreamCut();
       return failure;
     }
-    if (!connection?.options.signal?.aborted)
+    if (!connection?.options.signal?.aborted) {
       relay.journal("gap", withoutCredentials((error as Error).message, connection?.options));
+      relay.mayHaveThrown = isPython;
+    }
     if (answer.streamed) relay.noteStreamCut();
   } finally {
     relay.awaitingFirstAnswer = false;
@@ -218,7 +237,7 @@ async function withContent(
 
 /** An error that the agent itself sent in its stream, and not one of the way there. */
 const isAgentsFailure = (error: unknown): error is A2AError =>
-  isRefusal(error) && error.reason !== "INVALID_AGENT_RESPONSE";
+  isRefusal(error) && (error.reason !== "INVALID_AGENT_RESPONSE" || error.particulars.sent === true);
 
 /** An exception ends the agent's turn. Some SDKs then store the task as failed, with no text, and some leave it at work. */
 async function takeFailure(relay: RelaySession, connection: Connection, error: A2AError): Promise<void> {
@@ -232,9 +251,24 @@ async function takeFailure(relay: RelaySession, connection: Connection, error: A
   intake.setStatus("TASK_STATE_FAILED", `the agent failed: ${withoutCredentials(error.message, connection.options)}`);
 }
 
-/** Some cards promise streaming that is not there. The message was refused, so it may be sent the other way. */
-const refusesStreams = (error: unknown): boolean =>
-  ["UNSUPPORTED_OPERATION", "METHOD_NOT_FOUND"].includes((error as A2AError).reason);
+const isUnsupported = ({ reason }: A2AError): boolean =>
+  reason === "UNSUPPORTED_OPERATION" || reason === "METHOD_NOT_FOUND";
+
+/**
+ * Some cards promise streaming that is not there, and then the message may be sent the other way. But the agent's own
+ * code may give the same error once it has run. So unless the error speaks of streams or methods, a harmless stream is tried.
+ */
+async function lacksStreams(error: A2AError, { upstream, options }: Connection): Promise<boolean> {
+  if (!isUnsupported(error)) return false;
+  if (/stream|method/i.test(error.message)) return true;
+  const own = { ...options, timeoutMs: PROBE_MS };
+  try {
+    for await (const _ of streamAgent(upstream.endpoint, "SubscribeToTask", { id: randomUUID() }, own)) break;
+    return false;
+  } catch (refusal) {
+    return isUnsupported(refusal as A2AError);
+  }
+}
 
 /** The delegation has ended during a blocking send. Until the send is `over`, looks for the task to cancel, and hangs up once it has that. */
 async function seekToCancel(relay: RelaySession, sent: Message, over: AbortSignal): Promise<Task | undefined> {

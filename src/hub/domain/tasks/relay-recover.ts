@@ -1,3 +1,4 @@
+import type { A2AError } from "../../../a2a/errors.ts";
 import { backoffMs } from "../../../net/backoff.ts";
 import { isCutOff } from "../../../net/tunnel/dispatcher.ts";
 import type { Agent } from "../directory/principal.ts";
@@ -5,7 +6,7 @@ import { foldOf } from "./events.ts";
 import { Fenced } from "./record.ts";
 import { attempt, keepingFor } from "./relay-attempt.ts";
 import { findTask } from "./relay-search.ts";
-import { RETRIES, type RelaySession } from "./relay-session.ts";
+import { type Connection, RETRIES, type RelaySession } from "./relay-session.ts";
 import { callAboutTask, isLegate, isRefusal, streams } from "./relay-track.ts";
 import type { Outgoing } from "./tasks.ts";
 import type { Failure } from "./upstream.ts";
@@ -71,9 +72,10 @@ async function lookAtAgent(relay: RelaySession, agent: Agent, began: number): Pr
   let heardAt: number | undefined;
   for (let looks = 0; sent && !relay.stopped; looks++) {
     let until = began + relay.deliveryTimeout(agent);
+    let connection: Connection | undefined;
     try {
       if (await relay.handOver(agent)) break;
-      const connection = await relay.connect();
+      connection = await relay.connect();
       const task = await (followUp ? callAboutTask(relay, connection, "GetTask") : findTask(relay, connection, sent));
       const streamed = streams(connection.upstream, true) && !isLegate(connection);
       if (streamed) relay.noteStreamCut();
@@ -96,6 +98,12 @@ async function lookAtAgent(relay: RelaySession, agent: Agent, began: number): Pr
     } catch (error) {
       if (error instanceof Fenced) throw error;
       if (isRefusal(error)) break;
+      // New credentials may help. But the Go SDK says this too if it has no users to list tasks by.
+      if ((error as A2AError).reason === "UNAUTHENTICATED") {
+        connection?.upstream.forget();
+        heardAt ??= performance.now();
+        until = heardAt + patience;
+      }
       relay.forgetUpstream();
     }
     if (performance.now() >= until || (followUp && relay.endedAt !== undefined)) break;

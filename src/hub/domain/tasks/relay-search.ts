@@ -1,12 +1,12 @@
 import { isDeepStrictEqual } from "node:util";
 import { AnswerTooLarge } from "../../../a2a/errors.ts";
 import { CHAIN_KEY } from "../../../a2a/extension.ts";
-import { isSettled, type ListTasksRequest, type Message, type Task } from "../../../a2a/model.ts";
+import { isSettled, type ListTasksRequest, type Message, type Part, type Task } from "../../../a2a/model.ts";
 import { callAgent } from "../../../a2a/remote.ts";
 import { A2A_LIMITS } from "../../../a2a/schemas.ts";
-import { parseExact, writeExact } from "../../../authority/exact-json.ts";
 import { isForeign } from "../../../authority/ids.ts";
-import { stubsFor } from "./parts.ts";
+import { withPlainNumbers } from "../../../net/json.ts";
+import { areSameParts, stubsFor } from "./parts.ts";
 import type { Connection, RelaySession } from "./relay-session.ts";
 import { isRefusal } from "./relay-track.ts";
 import { tasksOf } from "./tasks.ts";
@@ -18,8 +18,8 @@ const CLOCK_SKEW_MS = 300_000;
 /** @limit Gateway: A search for a cut-off send reads {MAX_PAGES} pages of the agent's recent tasks, and then as many of all its tasks. */
 const MAX_PAGES = 200;
 
-/** Without the fields that a reader has left undefined. */
-const asJson = (value: object): unknown => parseExact(writeExact(value));
+/** An agent on protobuf keeps a number as the nearest double. */
+const rounded = (parts: Part[]): Part[] => parts.map((part) => withPlainNumbers(part) as Part);
 
 /** An agent may list its tasks and yet refuse a filter. */
 function noneIfRefused(error: unknown): Task[] {
@@ -67,7 +67,7 @@ export async function findTask(relay: RelaySession, connection: Connection, sent
   // Callers choose a message's id, but only the hub writes its chain, so nobody else's task can match.
   const isSent = ({ messageId, parts, metadata }: Message): boolean =>
     messageId === sent.messageId &&
-    isDeepStrictEqual(asJson(stubsFor(parts)), asJson(sent.parts)) &&
+    areSameParts(rounded(stubsFor(parts)), rounded(sent.parts)) &&
     isDeepStrictEqual(metadata?.[CHAIN_KEY], isForeign(agent) ? undefined : delegation.chain);
   // The same caller may have sent the same message before.
   const isOld = ({ state, timestamp = "" }: Task["status"]): boolean =>

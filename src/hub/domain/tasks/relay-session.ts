@@ -66,8 +66,10 @@ export class RelaySession {
   onEndedUnanswered: (() => void) | undefined;
   /** The agent's stream for the turn is open, and may end in a Message or an error that no later call would show. */
   inStream = false;
-  /** The turn's answer so far, if the agent has ended its stream with the task still under way. */
+  /** The turn's answer so far, if the agent has ended its turn with the task still under way. */
   leftOpen: Answer | undefined;
+  /** The stream of an agent on the Python SDK of 0.3 has broken, which is all that it does at an exception. */
+  mayHaveThrown = false;
   /** The term of the node's lease in which `sending` was stored. */
   sendingTerm: number;
   #upstream: Upstream | undefined;

@@ -10,7 +10,7 @@ import { isOverAtPeer } from "../federation/guest-tokens.ts";
 import { LOST } from "./health.ts";
 import { Fenced } from "./record.ts";
 import type { Connection, RelaySession } from "./relay-session.ts";
-import { OUTCOME_UNKNOWN } from "./tasks.ts";
+import { answerOf, OUTCOME_UNKNOWN } from "./tasks.ts";
 import { retryTimeoutFor, type Upstream, withoutCredentials } from "./upstream.ts";
 
 /** How a relay follows its agent's task, and tells the agent to cancel it. */
@@ -36,8 +36,8 @@ export const isRefusal = (error: unknown): error is A2AError =>
   error instanceof A2AError && !UNHEARD.includes(error.reason);
 
 /**
- * @limit Gateway: When an agent ends its stream and leaves its task at work, a send returns that task after
- * {LEFT_OPEN_MS} with no news.
+ * @limit Gateway: When an agent ends its turn and leaves its task at work, a send returns that task after
+ * {LEFT_OPEN_MS} with no news. After as long, it fails if the stream of an agent on the Python SDK of 0.3 has broken.
  */
 const LEFT_OPEN_MS = 3_000;
 /** @limit Gateway: An agent that does not know a task is asked {LOOKUPS} times, in case another replica has it. */
@@ -61,6 +61,7 @@ export async function track(relay: RelaySession): Promise<void> {
   const { intake, recorder } = relay;
   let failingSince: number | undefined;
   let newsAt = Date.now();
+  let hasLooked = false;
   const onHeard = (): void => {
     failingSince = undefined;
   };
@@ -79,9 +80,15 @@ export async function track(relay: RelaySession): Promise<void> {
     try {
       const lastLook = ended && !toCancel && (await isOverAtPeer(relay.context, relay.delegation));
       connection = await relay.connect();
-      if (await (toCancel ? tellToCancel(relay, connection) : observe(relay, connection, onHeard)))
+      if (await (toCancel ? tellToCancel(relay, connection) : observe(relay, connection, onHeard))) {
         [quiet, newsAt] = [0, Date.now()];
+        // The first look may show what was stored before an exception.
+        if (hasLooked) relay.mayHaveThrown = false;
+      }
+      hasLooked = true;
       onHeard();
+      if (isSettled(intake.state)) newsAt = Date.now();
+      if (relay.mayHaveThrown && Date.now() - newsAt >= LEFT_OPEN_MS) noteStall(relay);
       if (hasSettled(relay, connection)) continue;
       if (relay.leftOpen && !isSettled(intake.state) && Date.now() - newsAt >= LEFT_OPEN_MS) {
         // The agent may yet go on, so it is still followed. Its caller gets what a direct call would have got.
@@ -131,6 +138,15 @@ export async function track(relay: RelaySession): Promise<void> {
   }
 }
 
+/** A direct caller's stream would have broken too. The task is still followed, since a broken connection looks the same. */
+function noteStall(relay: RelaySession): void {
+  const why =
+    "the agent's stream broke and its task has not changed since, as after an exception in the agent; see the agent's log";
+  relay.mayHaveThrown = false;
+  relay.journal("gap", why);
+  relay.intake.noteStall(why);
+}
+
 function giveUp({ intake, recorder }: RelaySession, why: string): void {
   intake.setStatus("TASK_STATE_UNSPECIFIED", `the task's outcome is unknown: ${why}`);
   recorder.dispatch({ type: "ended" });
@@ -155,12 +171,21 @@ export async function callAboutTask(
   }
 }
 
+/**
+ * The Python SDK of 0.3 stores a chunk once more for each subscriber, so in that version only an agent whose stream has
+ * shown another SDK is subscribed to. And a quiet subscription would keep the caller of a turn that was left open waiting.
+ */
+function subscribes({ recorder, endedAt, leftOpen }: RelaySession, { upstream }: Connection): boolean {
+  if (!streams(upstream) || endedAt !== undefined || leftOpen) return false;
+  return upstream.endpoint.protocolVersion === "1.0" || answerOf(recorder.row).resubscribes === true;
+}
+
 /** Learns how the task stands, and stays subscribed if it can. Returns whether anything was new. */
 async function observe(relay: RelaySession, connection: Connection, onHeard: () => void): Promise<boolean> {
   const { intake } = relay;
   const { upstream, options } = connection;
   let news = false;
-  if (streams(upstream) && relay.endedAt === undefined) {
+  if (subscribes(relay, connection)) {
     try {
       let first = true;
       const id = intake.remoteId as string;

@@ -33,8 +33,14 @@ export interface Answer {
   activated?: string[];
   /** The answer comes in a stream, which may hold more than the agent's stored task. */
   streamed?: true;
-  /** Nobody need wait on: the agent has ended its stream with the task under way. */
+  /** Nobody need wait on: the agent has ended its turn with the task under way, or waiting for credentials. */
   leftOpen?: true;
+  /** The agent has asked for credentials in 0.3, and said that its stream goes on. */
+  goesOn?: true;
+  /** The agent speaks 0.3, and its stream was not the Python SDK's, so it may be subscribed to. */
+  resubscribes?: true;
+  /** `error` says that the agent's stream broke and that its task has stood still since. */
+  stalled?: true;
 }
 
 /** One owner's view of one agent. Every look-up that a caller causes goes through it. */

@@ -29,7 +29,7 @@ import type { Allowance } from "../../platform/limits/bytes.ts";
 import { type Approval, waitingText } from "../approvals/approvals.ts";
 import type { Uses } from "../services.ts";
 import { foldOf } from "./events.ts";
-import { type Contents, detach, isSlow, partsIn } from "./parts.ts";
+import { areSameParts, type Contents, detach, isSameField, isSlow, partsIn } from "./parts.ts";
 import { OVERTAKEN, type Recorder } from "./record.ts";
 import { isAwaitingApproval } from "./relay-state.ts";
 import { type Answer, answerOf, type Ids, OUTCOME_UNKNOWN, sizeOf, TASK_LIMITS, taskIds } from "./tasks.ts";
@@ -81,10 +81,14 @@ function updateEvent(ids: Ids, { statusUpdate, artifactUpdate }: StreamEvent): S
 }
 
 function artifactChange(ids: Ids, known: Artifact | undefined, artifact: Artifact): StreamEvent[] {
-  const grown = known && isDeepStrictEqual(known.parts, artifact.parts.slice(0, known.parts.length));
-  if (!grown) return [{ artifactUpdate: { taskId: ids.taskId, contextId: ids.contextId, artifact } }];
+  const whole = [{ artifactUpdate: { taskId: ids.taskId, contextId: ids.contextId, artifact } }];
+  if (!known || !areSameParts(known.parts, artifact.parts.slice(0, known.parts.length))) return whole;
   const parts = artifact.parts.slice(known.parts.length);
-  return parts.length > 0 ? [{ artifactUpdate: { ...ids, artifact: { ...artifact, parts }, append: true } }] : [];
+  if (parts.length > 0) return [{ artifactUpdate: { ...ids, artifact: { ...artifact, parts }, append: true } }];
+  const isRelabelled = (["name", "description", "metadata", "extensions"] as const).some(
+    (field) => !isSameField(artifact[field], undefined) && !isSameField(artifact[field], known[field]),
+  );
+  return isRelabelled ? whole : [];
 }
 
 /** The events that bring the stored task up to a snapshot of the agent's, repeating nothing. The status comes last. */
@@ -98,7 +102,7 @@ function changesTo(ids: Ids, stored: Fold, snapshot: Task): StreamEvent[] {
   // Some agents give the same status message a new id each time that they are asked.
   const unchanged =
     status.state === stored.status.state &&
-    (!status.message || isDeepStrictEqual(status.message.parts, stored.status.message?.parts)) &&
+    (!status.message || (!!stored.status.message && areSameParts(status.message.parts, stored.status.message.parts))) &&
     Object.entries(metadata).every(([key, value]) => isDeepStrictEqual(value, known?.[key]));
   return [
     ...said.map((message) => ({ message: ownMessage(ids, message) })),
@@ -115,7 +119,7 @@ function showsArrival(stored: Fold, { history = [], status }: Task): boolean {
   const sent = known.findLast(({ role }) => role === "ROLE_USER");
   if (history.some(({ messageId }) => messageId === sent?.messageId)) return true;
   const asked = status.state === "TASK_STATE_INPUT_REQUIRED" && status.message;
-  return !!asked && !known.some(({ parts }) => isDeepStrictEqual(parts, asked.parts));
+  return !!asked && !known.some(({ parts }) => areSameParts(parts, asked.parts));
 }
 
 export function waitingStatus(ids: Ids, approval: Approval): StreamEvent {
@@ -146,6 +150,8 @@ export class Intake {
   onIncomplete: (() => void) | undefined;
   /** A follow-up awaits approval. The task goes on showing that, unless the agent ends it. */
   readonly awaitsApproval: boolean;
+  /** The doubt is whether the agent is still at work, and not whether it got the message. */
+  #isStalled: boolean;
   readonly #context: Uses<"store" | "config">;
   readonly #allowance: Allowance;
   readonly #recorder: Recorder;
@@ -158,10 +164,17 @@ export class Intake {
     this.state = row.state;
     this.remoteId = row.remote_id;
     this.awaitsApproval = isAwaitingApproval(row);
-    this.inDoubt = answerOf(row).error?.message.startsWith(OUTCOME_UNKNOWN) ?? false;
+    const { error, stalled } = answerOf(row);
+    this.inDoubt = error?.message.startsWith(OUTCOME_UNKNOWN) ?? false;
+    this.#isStalled = stalled === true;
     this.#context = context;
     this.#allowance = allowance;
     this.#recorder = recorder;
+  }
+
+  /** The agent itself asks for credentials, and the task does not only wait for an approval further down. */
+  get asksForCredentials(): boolean {
+    return this.state === "TASK_STATE_AUTH_REQUIRED" && !this.#gated;
   }
 
   /** Notes the agent's first answer to a message. From here on, a crash leads to following the task, not to sending again. */
@@ -187,6 +200,12 @@ export class Intake {
     this.#recorder.learn({ answer: writeExact({ ...answer, message: message && ownMessage(this.ids, message) }) });
   }
 
+  /** Tells whoever waits for the turn that its outcome is unknown, until the agent has news. */
+  noteStall(why: string): void {
+    [this.inDoubt, this.#isStalled] = [true, true];
+    this.amendAnswer({ error: { reason: "INTERNAL", message: OUTCOME_UNKNOWN + why }, stalled: true });
+  }
+
   /** Returns whether the event said anything new. With `keepStatus`, a snapshot's status is out of date and is passed over. */
   async take(event: StreamEvent, keepStatus: boolean = false): Promise<boolean> {
     const { task, message } = event;
@@ -210,7 +229,7 @@ export class Intake {
     for (const said of task?.history ?? []) if (stored?.remembers(said.messageId)) said.parts = [];
     const contents = detach(partsIn(event));
     if (task && stored) {
-      isKnown ||= this.inDoubt && showsArrival(stored, task);
+      isKnown ||= this.inDoubt && !this.#isStalled && showsArrival(stored, task);
       events = changesTo(
         this.ids,
         stored,
@@ -227,8 +246,8 @@ export class Intake {
     } else events = [updateEvent(this.ids, event)];
     // For the sender of the follow-up, if it streams.
     if (this.awaitsApproval && !hidden) events.unshift(hubStatus(this.ids, "TASK_STATE_WORKING", OVERTAKEN.message));
-    if (this.inDoubt && isKnown) {
-      this.inDoubt = false;
+    if (this.inDoubt && (isKnown || (this.#isStalled && events.length > 0))) {
+      [this.inDoubt, this.#isStalled] = [false, false];
       this.amendAnswer({});
     }
     if (contents.size > 0) this.#recorder.keep(usedBy(events, contents));

@@ -82,3 +82,14 @@ export function largeEventsOf(
 ): (stored: Numbered) => AsyncGenerator<Numbered> {
   return ({ id, event }) => whileSent(memory, id, () => withContents(context, call, memory, task, event));
 }
+
+/** @limit Gateway: The Go SDK reads no event over 10 MiB, so the task that opens its send's stream has at most {GO_PART_BYTES} of large parts. */
+const GO_PART_BYTES = 8 * 1024 * 1024;
+
+/** Leaves out of a task what its caller has sent or been given before: the oldest history, and the artifacts if need be. */
+export function withinGoLine({ id, event }: Numbered): Numbered {
+  if (!event.task) return { id, event };
+  const { artifacts = [], ...bare } = event.task;
+  const fits = bytesApart(artifacts.flatMap(({ parts }) => parts)) <= GO_PART_BYTES;
+  return { id, event: trimmed(fits ? event : { task: bare }, GO_PART_BYTES) };
+}

@@ -1,3 +1,4 @@
+import { isGoClient } from "../../../a2a/bindings/parameters.ts";
 import { signedCard } from "../../../a2a/card/serve.ts";
 import { A2AError } from "../../../a2a/errors.ts";
 import { isTerminal, type SendRequest, type SendResult, type StreamEvent, type Task } from "../../../a2a/model.ts";
@@ -18,7 +19,7 @@ import type { Relays } from "../../domain/tasks/relays.ts";
 import { type Answer, answerOf, isAtRest, type TaskRow, taskFor } from "../../domain/tasks/tasks.ts";
 import type { Sql } from "../../platform/store/index.ts";
 import { gatewayCard } from "./card.ts";
-import { largeEventsOf, type Memory, withContents } from "./contents.ts";
+import { largeEventsOf, type Memory, withContents, withinGoLine } from "./contents.ts";
 
 /** How long the agent's first answer is waited for, in case it is a refusal or a direct reply, before the task is shown. */
 const FIRST_ANSWER_MS = { immediate: 250, stream: 2_000 };
@@ -79,6 +80,7 @@ export function operationsFor(
     const [test, withinMs] = returnImmediately ? [isAnswered, FIRST_ANSWER_MS.immediate] : [isAtRest];
     let row = relayed?.row ?? (await waitFor(context, accepted.task, call.signal, test, withinMs));
     while (!returnImmediately && (await looksLikeWork(row)) && !call.signal.aborted) {
+      call.keepOpen?.();
       const seen = row.last_event;
       row = await waitFor(context, row.id, call.signal, (next) => next.last_event > seen && isAtRest(next));
     }
@@ -99,9 +101,9 @@ export function operationsFor(
     async SendStreamingMessage(request) {
       const accepted = await send(request, true);
       const row = await waitFor(context, accepted.task, call.signal, isAnswered, FIRST_ANSWER_MS.stream);
-      const { message } = answerTo(accepted, row);
+      const [{ message }, large] = [answerTo(accepted, row), eventOf(row.id)];
       // A message that closes a task comes in that task's last status, after its other events.
-      if (message && !message.taskId && call.after === undefined) return eventOf(row.id)({ event: { message } });
+      if (message && !message.taskId && call.after === undefined) return large({ event: { message } });
       const start =
         call.after === undefined
           ? { after: accepted.turn, snapshot: { historyLength: request.configuration?.historyLength } }
@@ -111,7 +113,8 @@ export function operationsFor(
         ...start,
         isLast: endsSendStream,
         isSend: true,
-        large: eventOf(row.id),
+        isLegacy: call.version === "0.3",
+        large: isGoClient(call.headers) ? (numbered) => large(withinGoLine(numbered)) : large,
         claims,
         signal: call.signal,
       });

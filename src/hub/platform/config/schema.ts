@@ -207,7 +207,7 @@ const settings = z.strictObject({
       keepAlive: duration("10ms", "10m")
         .prefault("15s")
         .describe(
-          "The time between keep-alives on a quiet stream, between gRPC pings, and between a connector's heartbeats.",
+          "The time between keep-alives on a quiet stream or a blocking send that waits for approval, between gRPC pings, and between a connector's heartbeats.",
         ),
       maxRequestBytes: count(1024, 256 * 1024 * 1024)
         .default(36 * 1024 * 1024)

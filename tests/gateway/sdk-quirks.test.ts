@@ -1,0 +1,278 @@
+import { randomUUID } from "node:crypto";
+import { json } from "node:stream/consumers";
+import { setTimeout as sleep } from "node:timers/promises";
+import { describe, test, vi } from "vitest";
+import { serve } from "../support/agents.ts";
+import { completes, mockAgent, state } from "../support/mock-agent.ts";
+import { chunksIn, chunksOf, hubOver, wordsOf } from "./caller.ts";
+
+/** Agents that answer as the official Python SDK (0.3.26, 1.1.0) and Go SDK (0.3.15, 2.3.1) were seen to. */
+
+const soon = (check) => vi.waitFor(check, { timeout: 10_000, interval: 20 });
+const text = (words) => ({ kind: "text", text: words });
+
+/** A streaming agent in 0.3 over JSON-RPC. `play(turn)` answers a message, whose own `turn` it returns. */
+async function legacyAgent(lineEnd) {
+  const turns = new Map();
+  const url = await serve(async (request, response) => {
+    const send = (body) => response.writeHead(200, { "content-type": "application/json" }).end(JSON.stringify(body));
+    const card = { name: "Legacy", url, protocolVersion: "0.3.0", capabilities: { streaming: true }, skills: [] };
+    if (request.method === "GET") return send(card);
+    const { id, method, params } = await json(request);
+    const turn = turns.get(params.id ?? params.message?.messageId);
+    if (!turn) return send({ jsonrpc: "2.0", id, error: { code: -32601, message: "Method not found" } });
+    turn.methods.push(method);
+    if (method === "tasks/get") return send({ jsonrpc: "2.0", id, result: turn.task });
+    response.writeHead(200, { "content-type": "text/event-stream" }).flushHeaders();
+    const write = (body) =>
+      response.write(`data: ${JSON.stringify({ jsonrpc: "2.0", id, ...body })}${lineEnd}${lineEnd}`);
+    if (method === "tasks/resubscribe") return write({ result: turn.task });
+    const [{ task }, ids] = [turn, { taskId: turn.task.id, contextId: "c" }];
+    task.history = [params.message];
+    await turn.script({
+      open: () => write({ result: task }),
+      fail: (error) => write({ error }),
+      status(name, words, final = false) {
+        const message = words && { kind: "message", messageId: randomUUID(), role: "agent", parts: [text(words)] };
+        task.status = { state: name, message };
+        write({ result: { kind: "status-update", ...ids, status: task.status, final } });
+      },
+      artifact(words) {
+        task.artifacts = [{ artifactId: "out", parts: [text(words)] }];
+        write({ result: { kind: "artifact-update", ...ids, artifact: task.artifacts[0] } });
+      },
+      end: () => response.end(),
+      breakOff: () => response.socket.end(),
+    });
+  });
+  function play(script) {
+    const messageId = randomUUID();
+    const task = { kind: "task", id: messageId, contextId: "c", status: { state: "working" } };
+    const message = { messageId, role: "ROLE_USER", parts: [{ text: "Please" }] };
+    turns.set(messageId, { script, task, message, methods: [] });
+    return turns.get(messageId);
+  }
+  return { url, play };
+}
+
+let restAnswer;
+const rest = await serve((request, response) => {
+  const card = { name: "Rest", url: rest, preferredTransport: "HTTP+JSON", protocolVersion: "0.3.0", skills: [] };
+  const [status, body] = request.method === "GET" ? [200, card] : restAnswer;
+  response.writeHead(status, { "content-type": "application/json" }).end(JSON.stringify(body));
+});
+const [python, express] = [await legacyAgent("\r\n"), await legacyAgent("\n")];
+const [agent, plain] = [await mockAgent(), await mockAgent({ capabilities: { streaming: false } })];
+const hub = await hubOver({ python, express, agent, plain, rest: { url: rest } });
+
+/** The events of a send's stream in 0.3. */
+async function legacyStream(id, { messageId }) {
+  const message = { kind: "message", messageId, role: "user", parts: [text("Please")] };
+  const reply = await hub.to(id).post({ method: "message/stream", params: { message } }, { "a2a-version": "0.3" });
+  return [...(await reply.text()).matchAll(/^data: (.*)$/gm)].map(([, data]) => JSON.parse(data).result);
+}
+
+describe.concurrent("a stream in 0.3 that breaks", () => {
+  const breaks = ({ open, artifact, breakOff }) => [open(), artifact("a"), breakOff()];
+
+  test("fails its callers if the Python SDK's task then stands still, until the task has news", async ({ expect }) => {
+    const [user, turn, streamed] = [hub.to("python"), python.play(breaks), python.play(breaks)];
+    const stream = await user.stream("SendStreamingMessage", { message: streamed.message });
+    const [{ error }, events] = await Promise.all([user.send(turn.message), stream.rest()]);
+    expect([error.message, events.at(-1).error.message]).toEqual(
+      Array(2).fill(expect.stringMatching(/^outcome unknown: the agent's stream broke.*see the agent's log$/)),
+    );
+    const looks = turn.methods.length;
+    await soon(() => expect(turn.methods.length).toBeGreaterThan(looks + 1));
+    expect((await user.send(turn.message)).error.message).toBe(error.message);
+    turn.task.status = { state: "completed" };
+    await user.until(error.data[0].metadata.taskId, "completed");
+    expect(chunksOf((await user.send(turn.message)).result.task)).toEqual(["a"]);
+  });
+
+  test("is polled if it is the Python SDK's, and only what is new is stored", async ({ expect }) => {
+    const [user, turn] = [hub.to("python"), python.play(breaks)];
+    const stream = await user.stream("SendStreamingMessage", { message: turn.message });
+    await soon(() => expect(turn.methods.length).toBeGreaterThan(3));
+    turn.task.artifacts[0].parts.push(text("b"));
+    // Longer than a task may stand still before its first news.
+    await sleep(5_500);
+    turn.task.status = { state: "completed" };
+    const events = await stream.rest();
+    expect([chunksIn(events), events.at(-1).statusUpdate.status.state]).toEqual([["a", "b"], state("completed")]);
+    expect(new Set(turn.methods)).toEqual(new Set(["message/stream", "tasks/get"]));
+  });
+
+  test("is subscribed to again if it is another SDK's", async ({ expect }) => {
+    const turn = express.play(breaks);
+    await hub.to("express").start(turn.message);
+    await soon(() => expect(turn.methods).toContain("tasks/resubscribe"));
+  });
+
+  test("before any event says where to look", async ({ expect }) => {
+    const { error } = await hub.to("python").send(python.play(({ breakOff }) => breakOff()).message);
+    expect(error.message).toMatch(/^outcome unknown: .*see the agent's log$/);
+  });
+});
+
+describe.concurrent("an agent's own auth-required", () => {
+  const finals = (events) =>
+    events.filter(({ kind }) => kind === "status-update").map((it) => [it.status.state, it.final]);
+
+  test("that is not final leaves a stream in 0.3 open for the result", async ({ expect }) => {
+    const { message } = python.play(async ({ open, status, artifact }) => {
+      [open(), status("auth-required", "Sign in")];
+      await sleep(300);
+      [artifact("a"), status("completed", undefined, true)];
+    });
+    expect(finals(await legacyStream("python", message)).slice(-2)).toEqual([
+      ["auth-required", false],
+      ["completed", true],
+    ]);
+  });
+
+  test.for([true, false])("ends a stream in 0.3 when the agent's ends (final: %s)", async (final, { expect }) => {
+    const { message } = python.play(({ open, status, end }) => [
+      open(),
+      status("auth-required", "Sign in", final),
+      end(),
+    ]);
+    expect(finals(await legacyStream("python", message)).at(-1)).toEqual(["auth-required", final]);
+  });
+
+  test("ends a stream in 1.0 when the agent's ends, and its answer's result is whole", async ({ expect }) => {
+    const job = agent.job((task) => {
+      task.status("auth-required", "Sign in");
+      for (const { response } of task.streams) response.end();
+    });
+    const events = await (await hub.to("agent").stream("SendStreamingMessage", { message: job.message() })).rest();
+    const { taskId, status } = events.at(-1).statusUpdate;
+    job.script = completes;
+    const { task } = (await hub.to("agent").send(job.message({ taskId }))).result;
+    expect([status.state, task.status.state, task.metadata["legate/mayBeIncomplete"]]).toEqual([
+      state("auth-required"),
+      state("completed"),
+      undefined,
+    ]);
+  });
+});
+
+describe.concurrent("what follows a question in its stream", () => {
+  async function answerTo(then) {
+    const turn = python.play((to) => [to.open(), to.status("input-required", "Which?"), then(to)]);
+    const { task } = (await hub.to("python").send(turn.message)).result;
+    return [task.status.state, task.status.message?.parts[0].text, chunksOf(task)];
+  }
+
+  test.for([
+    ["an artifact", ({ artifact, end }) => [artifact("form"), end()], ["input-required", "Which?", ["form"]]],
+    ["an artifact, and no end", ({ artifact }) => artifact("form"), ["input-required", "Which?", ["form"]]],
+    [
+      "a bare final status",
+      ({ status }) => status("input-required", undefined, true),
+      ["input-required", "Which?", []],
+    ],
+    ["another question", ({ status }) => status("input-required", "Or?", true), ["input-required", "Or?", []]],
+    ["a result", ({ status }) => status("completed", "Done", true), ["completed", "Done", []]],
+  ])("is in the caller's answer: %s", async ([, then, [name, ...others]], { expect }) => {
+    expect(await answerTo(then)).toEqual([state(name), ...others]);
+  });
+});
+
+describe.concurrent("a turn that ends with its task at work", () => {
+  test("returns a blocking send's task if it has a result, and else waits on", async ({ expect }) => {
+    const [user, made, bare] = [hub.to("plain"), plain.job((task) => task.chunk("a")), plain.job()];
+    const waiting = user.send(bare.message());
+    const { task } = (await user.send(made.message())).result;
+    await sleep(2_500);
+    completes(bare.task);
+    expect([task.status.state, chunksOf(task), (await waiting).result.task.status.state]).toEqual([
+      state("working"),
+      ["a"],
+      state("completed"),
+    ]);
+  });
+
+  test("returns it although a subscription would stay open", async ({ expect }) => {
+    const job = agent.job((task) => {
+      for (const { response } of task.streams) response.end();
+      task.streams.clear();
+    });
+    expect((await hub.to("agent").send(job.message())).result.task.status.state).toBe(state("working"));
+  });
+});
+
+test("a polled artifact gets its new name and metadata, once", async ({ expect }) => {
+  const [user, job] = [hub.to("plain"), plain.job((task) => task.chunk({ text: "a", filename: "", metadata: {} }))];
+  const { id } = await user.start(job.message());
+  const stream = await user.stream("SubscribeToTask", { id });
+  Object.assign(job.task.snapshot.artifacts[0], { name: "final", metadata: { v: 2 }, parts: [{ text: "a" }] });
+  const looks = job.calls.length;
+  await soon(() => expect(job.calls.length).toBeGreaterThan(looks + 2));
+  completes(job.task);
+  expect((await stream.rest()).filter(({ artifactUpdate }) => artifactUpdate)).toHaveLength(1);
+  expect((await user.get(id)).artifacts).toEqual([
+    { artifactId: "out", name: "final", metadata: { v: 2 }, parts: [{ text: "a" }] },
+  ]);
+});
+
+test("an empty file that the Go SDK writes as null is an empty file", async ({ expect }) => {
+  const job = plain.job((task) => task.chunk({ raw: null, filename: "empty.txt" }) ?? completes(task));
+  const { task } = (await hub.to("plain").send(job.message())).result;
+  expect(task.artifacts[0].parts).toEqual([{ raw: "", filename: "empty.txt" }]);
+});
+
+describe("an agent's error", () => {
+  const refusing = (error) => ({
+    any: ({ id, response }) =>
+      response
+        .writeHead(200, { "content-type": "application/json" })
+        .end(JSON.stringify({ jsonrpc: "2.0", id, error })),
+  });
+
+  test.for([
+    [
+      { code: -32602, message: "invalid params", data: { error: "no city: invalid params" } },
+      "no city: invalid params",
+    ],
+    [{ code: -32602, message: "invalid params", data: "no city" }, "invalid params: no city"],
+    [{ code: -32602, message: "no city", data: { error: "no city" } }, "no city"],
+    [{ code: -31403, message: "not yours" }, "not yours"],
+    [{ code: 403, message: "not yours", data: [{ reason: "UNAUTHORIZED" }] }, "not yours"],
+    [{ code: -31401, message: "sign in" }, "plain refused the hub's credentials: sign in"],
+  ])("%j is a refusal with its cause", async ([error, words], { expect }) => {
+    const refusal = (await hub.to("plain").send(plain.job(undefined, refusing(error)).message())).error;
+    expect(refusal.message).toBe(words);
+    await hub.to("plain").until(refusal.data[0].metadata.taskId, "rejected");
+  });
+
+  test.for([
+    [422, -32602],
+    [415, -32005],
+    [501, -32004],
+  ])("over REST in 0.3, with only a message and the status %i, keeps its kind", async ([status, code], { expect }) => {
+    restAnswer = [status, { message: "my words" }];
+    expect((await hub.to("rest").send(plain.job().message())).error).toMatchObject({ code, message: "my words" });
+  });
+
+  test("that says its own answer is invalid ends its task with those words", async ({ expect }) => {
+    const turn = python.play(({ open, fail, end }) => [open(), fail({ code: -32006, message: "my words" }), end()]);
+    expect(wordsOf((await hub.to("python").send(turn.message)).result.task)).toBe("the agent failed: my words");
+  });
+
+  test.for([
+    ["has streams", -32001, 0],
+    ["has none", -32004, 1],
+  ])("that could mean no streams leads to a plain send only if it %s: %i", async ([, code, sends], { expect }) => {
+    const job = agent.job(completes, { SendStreamingMessage: (call) => call.refuse(-32004, "not supported") });
+    agent.next = agent.job(undefined, { SubscribeToTask: (call) => call.refuse(code, "no") });
+    await hub.to("agent").send(job.message());
+    expect(job.callsOf("SendMessage")).toHaveLength(sends);
+  });
+});
+
+test("the card of an agent that prefers REST in 0.3 does so at the hub too", async ({ expect }) => {
+  const preferred = async (id) =>
+    (await (await fetch(`${hub.url}/agents/${id}/.well-known/agent-card.json`)).json()).preferredTransport;
+  expect([await preferred("rest"), await preferred("python")]).toEqual(["HTTP+JSON", "JSONRPC"]);
+});
