@@ -1,7 +1,11 @@
 import { randomBytes, randomUUID } from "node:crypto";
 import { once } from "node:events";
 import { setTimeout as sleep } from "node:timers/promises";
+import { decodeJwt } from "jose";
 import { describe, test, vi } from "vitest";
+import { Forwarder } from "../../src/sdk/connector/forward.ts";
+import { stayConnected } from "../../src/sdk/connector/index.ts";
+import { HubLink } from "../../src/sdk/hub-link.ts";
 import { chunksOf, wordsOf } from "../gateway/caller.ts";
 import { cluster } from "../nodes/cluster.ts";
 import { closeAfter } from "../support/hub.ts";
@@ -122,11 +126,48 @@ describe.concurrent("when the connection is lost during a send", () => {
     expect(job.calls).toHaveLength(1);
   });
 
+  test("the agent's 429 still leads to another try", async ({ expect }) => {
+    const agent = await mockAgent(BLOCKS);
+    const { wire, user } = await behindWire(agent);
+    const busy = (call) => wire.cut() ?? call.response.writeHead(429).end();
+    const job = agent.job(completes, { any: (call) => (job.calls.length === 1 ? busy(call) : call.proceed()) });
+    expect([(await user.send(job.message())).result.task.status.state, job.calls.length]).toEqual([
+      state("completed"),
+      2,
+    ]);
+  });
+
+  test("a cancel ends a task whose connector stays away", async ({ expect }) => {
+    const agent = await mockAgent(BLOCKS);
+    const { wire, user } = await behindWire(agent);
+    const job = agent.job(undefined, { any: () => wire.close() });
+    const { id } = (await (await user.stream("SendStreamingMessage", { message: job.message() })).next()).task;
+    await user.rpc("CancelTask", { id });
+    expect(wordsOf(await user.get(id))).toMatch(/^outcome unknown/);
+  });
+
+  test("a connector that keeps no replies is not asked for one", async ({ expect }) => {
+    const [agent, id, wire] = [await mockAgent(BLOCKS), ids.pop(), await wireTo(hub.url)];
+    const [forwarder, requests, stop] = [new Forwarder({ url: agent.url }), [], new AbortController()];
+    const backend = {
+      ready: (signal) => forwarder.ready(signal),
+      serve: (request, call) => requests.push(request) && forwarder.serve({ ...request, keep: undefined }, call),
+      close: () => forwarder.close(),
+    };
+    const link = new HubLink({ ...hub.as(id), hub: wire.url });
+    const ended = stayConnected({ link, backend, replica: "one", signal: stop.signal, report() {} });
+    closeAfter({ close: () => stop.abort() ?? ended });
+    await soon(async () => expect((await hub.listing(id)).health.status).toBe("healthy"));
+    const job = agent.job(undefined, { any: wire.cut });
+    expect((await hub.to(id).send(job.message())).error.message).toMatch(/^outcome unknown/);
+    expect([job.calls.length, requests.filter(({ collect }) => collect)]).toEqual([1, []]);
+  });
+
   test("a card that promises a stream which is not there makes no difference", async ({ expect }) => {
     const agent = await mockAgent();
     const { wire, user } = await behindWire(agent);
     const job = agent.job((task) => task.chunk("a") ?? completes(task), {
-      SendStreamingMessage: (call) => call.refuse(-32004, "no streams"),
+      SendStreamingMessage: (call) => call.refuse(-32004, "Streaming is not supported."),
       SendMessage: (call) => wire.cut() ?? call.proceed(),
     });
     expect([chunksOf((await user.send(job.message())).result.task), job.calls.length]).toEqual([["a"], 2]);
@@ -197,6 +238,24 @@ describe.concurrent("a blocking send to a 0.3 agent outlasts", () => {
     agent.release();
     const task = await hasty.to("agent").until(id, "completed");
     expect([task.artifacts[0].parts, agent.messages.length]).toEqual([RESULT_PARTS, 1]);
+  });
+
+  test("a stop after the agent has asked for a DPoP nonce, and runs once", async ({ expect }) => {
+    const hasty = await hubFor({ agent: { binding: "dpop" } }, { shutdown: { timeout: "0s" } });
+    const [agent, user, heard] = [await mockAgent(BLOCKS), hasty.to("agent"), []];
+    await connector({ ...hasty.as("agent"), binding: "dpop" }, agent.url);
+    const challenge = { "dpop-nonce": "n1", "www-authenticate": 'DPoP error="use_dpop_nonce"' };
+    const job = agent.job(completes, {
+      any: (call) =>
+        decodeJwt(call.headers.dpop).nonce ? heard.push(call) : call.response.writeHead(401, challenge).end(),
+    });
+    const stream = await user.stream("SendStreamingMessage", { message: job.message() });
+    const { id } = (await stream.next()).task;
+    stream.hangUp();
+    await hasty.restart();
+    heard[0].proceed();
+    await user.until(id, "completed");
+    expect(heard).toHaveLength(1);
   });
 
   test("a node that is killed", { timeout: 90_000 }, async ({ expect }) => {

@@ -2,6 +2,7 @@ import { randomUUID } from "node:crypto";
 import { json } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
 import { describe, test, vi } from "vitest";
+import { connector, wireTo } from "../connect/parties.ts";
 import { serve } from "../support/agents.ts";
 import { completes, mockAgent, state } from "../support/mock-agent.ts";
 import { chunksIn, chunksOf, hubOver, wordsOf } from "./caller.ts";
@@ -63,7 +64,7 @@ const rest = await serve((request, response) => {
 });
 const [python, express] = [await legacyAgent("\r\n"), await legacyAgent("\n")];
 const [agent, plain] = [await mockAgent(), await mockAgent({ capabilities: { streaming: false } })];
-const hub = await hubOver({ python, express, agent, plain, rest: { url: rest } });
+const hub = await hubOver({ python, express, agent, plain, rest: { url: rest }, dials: [{}, { connect: true }] });
 
 /** The events of a send's stream in 0.3. */
 async function legacyStream(id, { messageId }) {
@@ -107,6 +108,18 @@ describe.concurrent("a stream in 0.3 that breaks", () => {
     const turn = express.play(breaks);
     await hub.to("express").start(turn.message);
     await soon(() => expect(turn.methods).toContain("tasks/resubscribe"));
+  });
+
+  test("is no sign of an exception if it was the connector's connection that broke", async ({ expect }) => {
+    const wire = await wireTo(hub.url);
+    await connector({ ...hub.as("dials"), hub: wire.url }, python.url);
+    const turn = python.play(({ open }) => open());
+    const { id } = await hub.to("dials").start(turn.message);
+    wire.cut();
+    const answer = hub.to("dials").send(turn.message);
+    await sleep(6_500);
+    turn.task.status = { state: "completed" };
+    expect((await answer).result.task).toMatchObject({ id, status: { state: state("completed") } });
   });
 
   test("before any event says where to look", async ({ expect }) => {
@@ -255,6 +268,14 @@ describe("an agent's error", () => {
     expect((await hub.to("rest").send(plain.job().message())).error).toMatchObject({ code, message: "my words" });
   });
 
+  test("does not set off a search of all its tasks", async ({ expect }) => {
+    plain.next = plain.job(undefined, { ListTasks: (call) => call.answer({ tasks: [], nextPageToken: "more" }) });
+    const { error } = await hub
+      .to("plain")
+      .send(plain.job(undefined, refusing({ code: -32603, message: "boom" })).message());
+    expect([error.message, plain.next.calls.length]).toEqual(["outcome unknown: boom", 2]);
+  });
+
   test("that says its own answer is invalid ends its task with those words", async ({ expect }) => {
     const turn = python.play(({ open, fail, end }) => [open(), fail({ code: -32006, message: "my words" }), end()]);
     expect(wordsOf((await hub.to("python").send(turn.message)).result.task)).toBe("the agent failed: my words");
@@ -264,7 +285,9 @@ describe("an agent's error", () => {
     ["has streams", -32001, 0],
     ["has none", -32004, 1],
   ])("that could mean no streams leads to a plain send only if it %s: %i", async ([, code, sends], { expect }) => {
-    const job = agent.job(completes, { SendStreamingMessage: (call) => call.refuse(-32004, "not supported") });
+    const job = agent.job(completes, {
+      SendStreamingMessage: (call) => call.refuse(-32004, "upstream payment method not supported"),
+    });
     agent.next = agent.job(undefined, { SubscribeToTask: (call) => call.refuse(code, "no") });
     await hub.to("agent").send(job.message());
     expect(job.callsOf("SendMessage")).toHaveLength(sends);

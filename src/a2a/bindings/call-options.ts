@@ -39,6 +39,8 @@ export interface CallOptions {
   /** For the request's body, over HTTP only. */
   expand?: Expand;
   dispatcher?: Dispatcher;
+  /** In place of `dispatcher`, for each request that carries a message. */
+  sendDispatcher?: Dispatcher;
   /** The call gets a connection of its own, which a load balancer may lead to another replica. */
   newConnection?: boolean;
   /** Over HTTP only. */

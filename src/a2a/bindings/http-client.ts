@@ -97,7 +97,8 @@ async function request(
       timeoutMs,
       dpop: options.dpop,
       newConnection: options.newConnection,
-      dispatcher: options.dispatcher ?? (tls && poolFor(tls)),
+      dispatcher:
+        ("message" in params ? options.sendDispatcher : undefined) ?? options.dispatcher ?? (tls && poolFor(tls)),
     },
     query,
   );

@@ -9,6 +9,8 @@ export interface Keeping {
   key: string;
   /** The request has been sent before, so only its reply is asked for. */
   collects: boolean;
+  /** Set once the head of a reply has come. */
+  hasReply?: true;
   /** Why the tunnel gave no whole reply, once that has happened. */
   failure?: CallError;
 }
@@ -20,9 +22,9 @@ export const isCutOff = ({ failure }: Keeping): boolean => failure instanceof Tu
 export class TunnelDispatcher extends Dispatcher {
   readonly #peer: string;
   readonly #tunnel: () => Tunnel;
-  #keeping: Keeping | undefined;
+  readonly #keeping: Keeping | undefined;
 
-  /** `tunnel` throws a `CallError` if there is none. `keeping` is for the first request alone. */
+  /** `tunnel` throws a `CallError` if there is none. */
   constructor(peer: string, tunnel: () => Tunnel, keeping?: Keeping) {
     super();
     this.#peer = peer;
@@ -32,7 +34,6 @@ export class TunnelDispatcher extends Dispatcher {
 
   override dispatch(options: Dispatcher.DispatchOptions, handler: Dispatcher.DispatchHandler): boolean {
     const keeping = this.#keeping;
-    this.#keeping = undefined;
     const { method, path, headers, headersTimeout } = options;
     const body = keeping?.collects ? undefined : options.body;
     let call: Call | undefined;
@@ -79,6 +80,7 @@ export class TunnelDispatcher extends Dispatcher {
       );
     call.listener = {
       reply(status, given) {
+        if (keeping) keeping.hasReply = true;
         silence?.refresh();
         const raw = Object.entries(given).flatMap((pair) => pair.map((text) => Buffer.from(text, "latin1")));
         handler.onHeaders?.(status, raw, resume, "");

@@ -6,8 +6,13 @@ export const SUBPROTOCOL = "legate.connect.v1";
 export const CONNECT_PATH = "/connect";
 export const REPLICA_PATTERN = /^[A-Za-z0-9][\w.-]{0,63}$/;
 
-/** In the handshake: which replica dials, and where it finds its card; and, from the hub, the heartbeat in ms. */
-export const HANDSHAKE = { replica: "legate-replica", card: "legate-card", heartbeat: "legate-heartbeat" } as const;
+/** In the handshake: which replica dials, where it finds its card, and whether it keeps replies; and, from the hub, the heartbeat in ms. */
+export const HANDSHAKE = {
+  replica: "legate-replica",
+  card: "legate-card",
+  keeps: "legate-keeps",
+  heartbeat: "legate-heartbeat",
+} as const;
 
 /** Close codes (RFC 6455 §7.4). */
 export const CLOSE = { away: 1001, violation: 1002, refused: 4001, replaced: 4002 } as const;

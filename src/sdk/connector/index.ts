@@ -22,6 +22,7 @@ interface DialOptions {
   link: HubLink;
   replica: string;
   cardUrl: string;
+  keeps?: boolean;
   serve(request: Request, call: Call): void;
 }
 
@@ -44,8 +45,13 @@ async function handshake(
   options: DialOptions,
 ): Promise<Outcome> {
   const { WebSocket } = await import("ws");
-  const { replica, cardUrl, serve } = options;
-  const headers = { ...credentials, [HANDSHAKE.replica]: replica, [HANDSHAKE.card]: cardUrl };
+  const { replica, cardUrl, keeps, serve } = options;
+  const headers = {
+    ...credentials,
+    [HANDSHAKE.replica]: replica,
+    [HANDSHAKE.card]: cardUrl,
+    ...(keeps && { [HANDSHAKE.keeps]: "true" }),
+  };
   const socket = new WebSocket(url, SUBPROTOCOL, {
     ...SOCKET_OPTIONS,
     ...tls,
@@ -155,7 +161,13 @@ async function connection(options: ConnectorOptions): Promise<string> {
   const { link, backend, replica, signal, report } = options;
   // A replica whose agent is down must not take work from the others.
   const url = await backend.ready(signal);
-  const tunnel = await dial({ link, replica, cardUrl: url, serve: (...call) => backend.serve(...call) });
+  const tunnel = await dial({
+    link,
+    replica,
+    cardUrl: url,
+    keeps: !!backend.kept,
+    serve: (...call) => backend.serve(...call),
+  });
   const leave = (cause: string): void => void (tunnel.isLeaving || tunnel.leave(cause, LEAVE_MS));
   function stop(): void {
     const until = performance.now() + DRAIN_MS;

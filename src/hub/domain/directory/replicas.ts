@@ -13,6 +13,8 @@ export interface Replica {
   epoch: number;
   /** As the connector knows it. The hub never dials it. */
   cardUrl: string;
+  /** It can keep a reply until the hub has stored it. */
+  keeps: boolean;
   tunnel: Tunnel;
 }
 
@@ -73,6 +75,7 @@ export class Replicas {
   dispatcherTo(agent: Agent | Resource, id: string | undefined, keeping?: Keeping): Dispatcher {
     const tunnel = (): Tunnel => {
       const replica = id === undefined ? undefined : this.usable(agent, id)[0];
+      if (replica && keeping?.collects && !replica.keeps) throw new CallError("its connector keeps no replies", true);
       if (replica) return replica.tunnel;
       throw new CallError(id === undefined ? "it is not connected" : `its replica ${id} is not connected`, false);
     };
@@ -81,6 +84,6 @@ export class Replicas {
 
   /** Tells a replica to let go of a reply that it keeps. One that is away does so by itself in time. */
   release(agent: string, id: string, key: string): void {
-    for (const replica of this.of(agent)) if (replica.id === id) replica.tunnel.release(key);
+    for (const replica of this.of(agent)) if (replica.id === id && replica.keeps) replica.tunnel.release(key);
   }
 }

@@ -90,7 +90,9 @@ export async function attempt(relay: RelaySession, outgoing: Outgoing, keeping: 
   async function takeFound(error: unknown, { upstream, options }: Connection, found?: Task): Promise<void> {
     const { outcome } = failureOf(error, upstream, options);
     if (followUp || answered || relay.stopped || outcome !== "unknown") throw error;
-    const search = async () => findTask(relay, await relay.connect(), stored.message);
+    // After the agent's own error there is seldom a task, and the caller is waiting for that error.
+    const search = async () =>
+      findTask(relay, await relay.connect(), stored.message, isAgentsFailure(error) ? 1 : undefined);
     const task = found ?? (await search().catch(() => undefined));
     // The agent's own error says more than the task that it has left behind.
     if (!task || (isAgentsFailure(error) && isSettled(task.status.state))) throw error;
@@ -105,9 +107,7 @@ export async function attempt(relay: RelaySession, outgoing: Outgoing, keeping: 
     // An idempotent agent can be asked again, and a library agent names its task at once.
     const isKept = keeping.collects || (replica !== undefined && !agent.idempotent && !isLegate(connection));
     if (isKept && replica !== undefined) release = () => replicas.release(agent.id, replica, keeping.key);
-    const beforeSend = (): void => {
-      if (isKept) options.dispatcher = replicas.dispatcherTo(agent, replica, keeping);
-    };
+    if (isKept) options.sendDispatcher = replicas.dispatcherTo(agent, replica, keeping);
     // Only the replica that may have had a message has its reply, or can tell that it has come twice.
     if (replica !== undefined && !keeping.collects && (isKept || agent.idempotent)) {
       relay.pinTo(replica);
@@ -129,7 +129,6 @@ export async function attempt(relay: RelaySession, outgoing: Outgoing, keeping: 
     };
     relay.awaitFirstAnswer();
     if (streams(upstream, streamed)) {
-      beforeSend();
       relay.inStream = !isLegate(connection);
       if (relay.inStream) answer.streamed = true;
       // A caller who streams is never given the whole task, and may stay for long.
@@ -174,7 +173,6 @@ export async function attempt(relay: RelaySession, outgoing: Outgoing, keeping: 
           sought = seekToCancel(relay, stored.message, over.signal);
         };
       if (blocking) options.timeoutMs = relay.context.config.gateway.blockingTimeout;
-      beforeSend();
       try {
         await takeAll(sendToAgent(upstream.endpoint, Object.assign({}, request, { configuration }), false, options));
         // An agent that takes no heed of `blocking` answers before it has made anything, and is waited for.
@@ -203,7 +201,7 @@ export async function attempt(relay: RelaySession, outgoing: Outgoing, keeping: 
     }
     if (!connection?.options.signal?.aborted) {
       relay.journal("gap", withoutCredentials((error as Error).message, connection?.options));
-      relay.mayHaveThrown = isPython;
+      relay.mayHaveThrown = isPython && !isCutOff(keeping);
     }
     if (answer.streamed) relay.noteStreamCut();
   } finally {
@@ -251,16 +249,18 @@ async function takeFailure(relay: RelaySession, connection: Connection, error: A
   intake.setStatus("TASK_STATE_FAILED", `the agent failed: ${withoutCredentials(error.message, connection.options)}`);
 }
 
+const NO_STREAMS = /^(no streaming|streaming (is )?not supported|method not found)\b/i;
+
 const isUnsupported = ({ reason }: A2AError): boolean =>
   reason === "UNSUPPORTED_OPERATION" || reason === "METHOD_NOT_FOUND";
 
 /**
  * Some cards promise streaming that is not there, and then the message may be sent the other way. But the agent's own
- * code may give the same error once it has run. So unless the error speaks of streams or methods, a harmless stream is tried.
+ * code may give the same error once it has run. So unless its words leave no doubt, a harmless stream is tried.
  */
 async function lacksStreams(error: A2AError, { upstream, options }: Connection): Promise<boolean> {
   if (!isUnsupported(error)) return false;
-  if (/stream|method/i.test(error.message)) return true;
+  if (NO_STREAMS.test(error.message)) return true;
   const own = { ...options, timeoutMs: PROBE_MS };
   try {
     for await (const _ of streamAgent(upstream.endpoint, "SubscribeToTask", { id: randomUUID() }, own)) break;

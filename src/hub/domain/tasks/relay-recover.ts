@@ -6,7 +6,7 @@ import { foldOf } from "./events.ts";
 import { Fenced } from "./record.ts";
 import { attempt, keepingFor } from "./relay-attempt.ts";
 import { findTask } from "./relay-search.ts";
-import { type Connection, RETRIES, type RelaySession } from "./relay-session.ts";
+import { type Connection, LAST_ANSWER_MS, RETRIES, type RelaySession } from "./relay-session.ts";
 import { callAboutTask, isLegate, isRefusal, streams } from "./relay-track.ts";
 import type { Outgoing } from "./tasks.ts";
 import type { Failure } from "./upstream.ts";
@@ -42,9 +42,9 @@ export async function collect(
     const failure = await attempt(relay, outgoing, keeping);
     if (!failure) return undefined;
     if (isCutOff(keeping)) until = performance.now() + withinMs;
-    // "Not sent" is said of the request to collect, and proves nothing about the message.
-    else if (failure.outcome !== "not sent") return keeping.failure ? cutOff : failure;
-    if (performance.now() >= until) break;
+    // With no reply, "not sent" is said of the request to collect, and proves nothing about the message.
+    else if (keeping.hasReply || failure.outcome !== "not sent") return keeping.failure ? cutOff : failure;
+    if (performance.now() >= until || Date.now() - (relay.endedAt ?? Infinity) >= LAST_ANSWER_MS) break;
     await relay.pause(backoffMs(RETRIES, tries));
   }
   if (isStream && relay.intake.remoteId !== null) relay.noteStreamCut();

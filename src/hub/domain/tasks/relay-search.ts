@@ -15,7 +15,7 @@ import { tasksOf } from "./tasks.ts";
 
 /** @limit Gateway: A search for a cut-off send passes over tasks that settled more than {CLOCK_SKEW_MS} before its delegation began. */
 const CLOCK_SKEW_MS = 300_000;
-/** @limit Gateway: A search for a cut-off send reads {MAX_PAGES} pages of the agent's recent tasks, and then as many of all its tasks. */
+/** @limit Gateway: A search for a cut-off send reads {MAX_PAGES} pages of the agent's recent tasks, and then as many of all its tasks, each within `gateway.patience`. */
 const MAX_PAGES = 200;
 
 /** An agent on protobuf keeps a number as the nearest double. */
@@ -32,13 +32,15 @@ async function listed(
   { context }: RelaySession,
   { upstream, options }: Connection,
   query: ListTasksRequest,
+  maxPages: number,
   wanted: (task: Task) => boolean,
 ): Promise<Task[]> {
   const found = new Map<string, Task>();
   const own = { ...options, timeoutMs: context.config.gateway.patience };
   let pageSize: number = A2A_LIMITS.pageSize;
   let pageToken: string | undefined;
-  for (let pages = 0; pages < MAX_PAGES && pageToken !== ""; pages++) {
+  const until = performance.now() + own.timeoutMs;
+  for (let pages = 0; pages < maxPages && pageToken !== "" && performance.now() < until; pages++) {
     try {
       // Some SDKs list no history unless they are asked for it.
       const request = { ...query, pageSize, pageToken, historyLength: A2A_LIMITS.listed };
@@ -60,7 +62,12 @@ async function listed(
  * The one task that holds the message and that the hub does not know already.
  * @throws A2AError if the agent cannot list its tasks.
  */
-export async function findTask(relay: RelaySession, connection: Connection, sent: Message): Promise<Task | undefined> {
+export async function findTask(
+  relay: RelaySession,
+  connection: Connection,
+  sent: Message,
+  maxPages: number = MAX_PAGES,
+): Promise<Task | undefined> {
   const { context, delegation, recorder } = relay;
   const { agent_id: agent, owner, remote_context_id } = recorder.row;
   const since = delegation.createdAt - CLOCK_SKEW_MS;
@@ -78,6 +85,7 @@ export async function findTask(relay: RelaySession, connection: Connection, sent
       relay,
       connection,
       query,
+      maxPages,
       (task) => !isOld(task.status) && !!task.history?.some(isSent),
     );
     if (matching.length === 0) return [];

@@ -27,7 +27,7 @@ import { retryTimeoutFor, type Upstream, upstreamOf } from "./upstream.ts";
  * How long a message that is on its way may take to be answered, once the relay is told to cancel or to stop.
  * @limit Gateway: At a cancel, or once `shutdown.timeout` has passed, a message that is on its way gets {LAST_ANSWER_MS} to be answered.
  */
-const LAST_ANSWER_MS = 4_000;
+export const LAST_ANSWER_MS = 4_000;
 const DRAIN_POLL_MS = 500;
 /** Between attempts at a message, and between looks for what became of one. */
 export const RETRIES: Backoff = { firstMs: 100, maxMs: 2_000 };

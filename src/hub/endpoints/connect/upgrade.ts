@@ -78,7 +78,12 @@ export function connectEndpoint(context: Services, connections: Connections): Up
       return refuseUpgrade(socket, problem);
     }
     const named = (name: string): string => headerOf(request.headers, name) as string;
-    const replica = { agent: principal.id, epoch: principal.epoch, id: named(HANDSHAKE.replica) };
+    const replica = {
+      agent: principal.id,
+      epoch: principal.epoch,
+      id: named(HANDSHAKE.replica),
+      keeps: named(HANDSHAKE.keeps) === "true",
+    };
     sockets.handleUpgrade(request, socket, head, (opened) =>
       connections.add(
         { ...replica, cardUrl: named(HANDSHAKE.card), tunnel: new Tunnel(opened, socket, heartbeat) },
