@@ -149,6 +149,7 @@ export function errorFrom(
     400: "INVALID_PARAMS",
     404: notFound,
     405: "METHOD_NOT_FOUND",
+    422: "INVALID_PARAMS",
     502: "UNAVAILABLE",
     504: "UNAVAILABLE",
   };

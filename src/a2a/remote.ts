@@ -114,7 +114,7 @@ function turnIn(
   options: CallOptions,
 ): AsyncGenerator<TurnEvent> {
   const getTask = (id: string) => callAgent(endpoint, "GetTask", { id }, { ...options, timeoutMs: DEFAULT_SILENCE_MS });
-  return readTurn(events, taskId, getTask, options.maxAnswerBytes);
+  return readTurn(events, taskId, getTask, options);
 }
 
 /** An agent's turn in a stream, which must be closed. It takes no heed of `options.signal`: `hangUp` ends it. */

@@ -12,7 +12,7 @@ import {
   TASK_STATES,
   type Task,
 } from "./model.ts";
-import { properMap, properPart, properRole, properState, properTimestamp, withId } from "./variants.ts";
+import { Numbering, properMap, properPart, properRole, properState, properTimestamp, withId } from "./variants.ts";
 
 /**
  * @limit Gateway: An A2A request is by default at most {A2A_LIMITS.bodyBytes}, with {A2A_LIMITS.parts} parts, ids of
@@ -136,11 +136,18 @@ const status = protoObject({
   timestamp: z.unknown().transform(properTimestamp).optional(),
 });
 
+/** The .NET SDK of 0.3 lists every artifact that it is given, whatever its id. */
+function toldApart(artifacts: Artifact[]): Artifact[] {
+  const numbering = artifacts.length > 1 && new Numbering();
+  if (numbering) for (const one of artifacts) one.artifactId = numbering.next(one.artifactId);
+  return artifacts;
+}
+
 export const task: z.ZodType<Task> = protoObject({
   id,
   contextId: optionalId,
   status,
-  artifacts: z.array(artifact).optional(),
+  artifacts: z.array(artifact).transform(toldApart).optional(),
   history: z.array(agentMessage).optional(),
   metadata: sentMetadata,
 });

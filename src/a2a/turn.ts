@@ -1,9 +1,9 @@
 import { writeExact } from "../authority/exact-json.ts";
-import { MAX_ANSWER_BYTES } from "./bindings/call-options.ts";
+import { type CallOptions, MAX_ANSWER_BYTES } from "./bindings/call-options.ts";
 import { A2AError, AnswerTooLarge } from "./errors.ts";
 import { isSettled, isTerminal, type Message, type Part, type StreamEvent, type Task } from "./model.ts";
 import type { Numbered } from "./operations.ts";
-import { isMadeId } from "./variants.ts";
+import { isMadeId, Numbering } from "./variants.ts";
 
 /**
  * Reads what an agent streams in answer to one message. Whichever way the agent ends its turn, what comes out is either
@@ -143,7 +143,7 @@ export async function* readTurn(
   events: AsyncIterator<Numbered>,
   taskId: string | undefined,
   getTask: (id: string) => Promise<Task>,
-  maxBytes: number = MAX_ANSWER_BYTES,
+  { maxAnswerBytes: maxBytes = MAX_ANSWER_BYTES, earlierArtifacts, listsEachArtifact }: CallOptions = {},
 ): AsyncGenerator<TurnEvent> {
   let pieces: Pieces | undefined;
   let saidAt = 0;
@@ -153,6 +153,7 @@ export async function* readTurn(
   let keepsMetadata = false;
   let gap: string | undefined;
   let lastArtifactId: string | undefined;
+  let numbering: Numbering | undefined;
   for (let first = true; ; first = false) {
     const heldBack = taskId === undefined ? pieces : undefined;
     let next: Numbered | undefined;
@@ -168,6 +169,10 @@ export async function* readTurn(
       // A chunk that names no artifact goes on with the last one.
       const { artifact, append } = event.artifactUpdate;
       if (append && lastArtifactId && isMadeId(artifact.artifactId)) artifact.artifactId = lastArtifactId;
+      else if (isMadeId(artifact.artifactId) || (listsEachArtifact && !append)) {
+        numbering ??= new Numbering(await earlierArtifacts?.());
+        artifact.artifactId = numbering.next(artifact.artifactId);
+      }
       lastArtifactId = artifact.artifactId;
     }
     const about = taskIdOf(event);

@@ -17,6 +17,22 @@ const MADE = "unnamed-";
 export const madeId = (content: unknown): string => MADE + idOf(content);
 export const isMadeId = (id: string): boolean => id.startsWith(MADE);
 
+/** Tells apart artifacts that share an id: the second is `id~2`, and so on. */
+export class Numbering {
+  readonly #counts = new Map<string, number>();
+
+  /** `earlier` are ids that have been given out already. */
+  constructor(earlier: string[] = []) {
+    for (const id of earlier) this.next(id.replace(/~\d+$/, ""));
+  }
+
+  next(id: string): string {
+    const count = (this.#counts.get(id) ?? 0) + 1;
+    this.#counts.set(id, count);
+    return count === 1 ? id : `${id}~${count}`;
+  }
+}
+
 /** Gives a message or an artifact an id in `field`, if it has a number there or nothing. */
 export function withId(value: unknown, field: string): unknown {
   if (!isObject(value)) return value;

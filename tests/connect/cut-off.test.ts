@@ -201,13 +201,13 @@ describe.concurrent("when the connection is lost during a send", () => {
     expect((await user.send(job.message())).result.task.status.state).toBe(state("completed"));
   });
 
-  test("a cancel still hangs up on the agent", async ({ expect }) => {
+  test.for([500, 7_000])("a cancel hangs up on the agent once it is back, after %i ms", async (away, { expect }) => {
     const agent = await mockAgent(BLOCKS);
     const { wire, user } = await behindWire(agent);
     const job = agent.job(undefined, { SendMessage() {} });
     const { id } = (await (await user.stream("SendStreamingMessage", { message: job.message() })).next()).task;
     const hungUp = once(await soon(() => job.calls[0].response), "close");
-    wire.refuseFor(500);
+    wire.refuseFor(away);
     await user.rpc("CancelTask", { id });
     await hungUp;
     expect(wordsOf(await user.until(id, "failed"))).toMatch(/^outcome unknown/);

@@ -7,23 +7,24 @@ import { serve } from "../support/agents.ts";
 import { completes, mockAgent, state } from "../support/mock-agent.ts";
 import { chunksIn, chunksOf, hubOver, wordsOf } from "./caller.ts";
 
-/** Agents that answer as the official Python SDK (0.3.26, 1.1.0) and Go SDK (0.3.15, 2.3.1) were seen to. */
+/** Agents that answer as the official Python (0.3.26, 1.1.0), Go (0.3.15, 2.3.1) and .NET (0.3.4, 1.0.0) SDKs were seen to. */
 
 const soon = (check) => vi.waitFor(check, { timeout: 10_000, interval: 20 });
 const text = (words) => ({ kind: "text", text: words });
 
 /** A streaming agent in 0.3 over JSON-RPC. `play(turn)` answers a message, whose own `turn` it returns. */
-async function legacyAgent(lineEnd) {
+async function legacyAgent(lineEnd, more = {}) {
   const turns = new Map();
   const url = await serve(async (request, response) => {
     const send = (body) => response.writeHead(200, { "content-type": "application/json" }).end(JSON.stringify(body));
     const card = { name: "Legacy", url, protocolVersion: "0.3.0", capabilities: { streaming: true }, skills: [] };
-    if (request.method === "GET") return send(card);
+    if (request.method === "GET") return send({ ...card, ...more });
     const { id, method, params } = await json(request);
-    const turn = turns.get(params.id ?? params.message?.messageId);
+    const turn = turns.get(params.id ?? params.message?.taskId ?? params.message?.messageId);
     if (!turn) return send({ jsonrpc: "2.0", id, error: { code: -32601, message: "Method not found" } });
     turn.methods.push(method);
-    if (method === "tasks/get") return send({ jsonrpc: "2.0", id, result: turn.task });
+    if (method === "message/send") await turn.script({ task: turn.task });
+    if (method === "tasks/get" || method === "message/send") return send({ jsonrpc: "2.0", id, result: turn.task });
     response.writeHead(200, { "content-type": "text/event-stream" }).flushHeaders();
     const write = (body) =>
       response.write(`data: ${JSON.stringify({ jsonrpc: "2.0", id, ...body })}${lineEnd}${lineEnd}`);
@@ -31,6 +32,12 @@ async function legacyAgent(lineEnd) {
     const [{ task }, ids] = [turn, { taskId: turn.task.id, contextId: "c" }];
     task.history = [params.message];
     await turn.script({
+      task,
+      add(artifactId, words) {
+        const artifact = { artifactId, parts: [text(words)] };
+        task.artifacts = [...(task.artifacts ?? []), artifact];
+        write({ result: { kind: "artifact-update", ...ids, artifact } });
+      },
       open: () => write({ result: task }),
       fail: (error) => write({ error }),
       status(name, words, final = false) {
@@ -63,8 +70,21 @@ const rest = await serve((request, response) => {
   response.writeHead(status, { "content-type": "application/json" }).end(JSON.stringify(body));
 });
 const [python, express] = [await legacyAgent("\r\n"), await legacyAgent("\n")];
+const dotnet = await legacyAgent("\n", {
+  capabilities: { streaming: true, pushNotifications: false, stateTransitionHistory: false, extensions: [] },
+  supportsAuthenticatedExtendedCard: false,
+  additionalInterfaces: [],
+});
 const [agent, plain] = [await mockAgent(), await mockAgent({ capabilities: { streaming: false } })];
-const hub = await hubOver({ python, express, agent, plain, rest: { url: rest }, dials: [{}, { connect: true }] });
+const hub = await hubOver({
+  python,
+  express,
+  dotnet,
+  agent,
+  plain,
+  rest: { url: rest },
+  dials: [{}, { connect: true }],
+});
 
 /** The events of a send's stream in 0.3. */
 async function legacyStream(id, { messageId }) {
@@ -81,7 +101,7 @@ describe.concurrent("a stream in 0.3 that breaks", () => {
     const stream = await user.stream("SendStreamingMessage", { message: streamed.message });
     const [{ error }, events] = await Promise.all([user.send(turn.message), stream.rest()]);
     expect([error.message, events.at(-1).error.message]).toEqual(
-      Array(2).fill(expect.stringMatching(/^outcome unknown: the agent's stream broke.*see the agent's log$/)),
+      Array(2).fill(expect.stringMatching(/^outcome unknown: the call to the agent broke off.*see the agent's log$/)),
     );
     const looks = turn.methods.length;
     await soon(() => expect(turn.methods.length).toBeGreaterThan(looks + 1));
@@ -213,6 +233,83 @@ describe.concurrent("a turn that ends with its task at work", () => {
     });
     expect((await hub.to("agent").send(job.message())).result.task.status.state).toBe(state("working"));
   });
+});
+
+describe.concurrent("an agent on the .NET SDK of 0.3", () => {
+  const WORDS = ["yes", "no", "yes"];
+  const textsOf = ({ artifacts }) => artifacts.map(({ parts }) => parts[0].text);
+  const ends = ({ task }) => Object.assign(task, { status: { state: "completed" } });
+
+  test.for(["", "a"])("keeps every artifact that it gives the id %j, streamed or not", async (id, { expect }) => {
+    const streamed = dotnet.play(({ open, add, status }) => {
+      open();
+      for (const words of WORDS) add(id, words);
+      status("completed", undefined, true);
+    });
+    const artifacts = WORDS.map((words) => ({ artifactId: id, parts: [text(words)] }));
+    const blocked = dotnet.play(({ task }) => ends({ task: Object.assign(task, { artifacts }) }));
+    const events = await (await hub.to("dotnet").stream("SendStreamingMessage", { message: streamed.message })).rest();
+    const tasks = [
+      await hub.to("dotnet").get(events[0].task.id),
+      (await hub.to("dotnet").send(blocked.message)).result.task,
+    ];
+    expect([chunksIn(events), ...tasks.map(textsOf)]).toEqual([WORDS, WORDS, WORDS]);
+  });
+
+  test("keeps an artifact with no id that an earlier turn had too", async ({ expect }) => {
+    const turn = express.play(({ open, add, status }) => [open(), add("", "yes"), status("input-required", "?", true)]);
+    const { id } = (await hub.to("express").send(turn.message)).result.task;
+    turn.script = ({ open, add, status }) => [open(), add("", "yes"), add("", "no"), status("completed", "", true)];
+    const { task } = (await hub.to("express").send({ ...turn.message, messageId: randomUUID(), taskId: id })).result;
+    expect(textsOf(task)).toEqual(["yes", "yes", "no"]);
+  });
+
+  test("is streamed from only if its caller streams", async ({ expect }) => {
+    const [blocked, streamed] = [dotnet.play(ends), dotnet.play(({ open, task }) => ends({ task }) && open())];
+    await hub.to("dotnet").send(blocked.message);
+    await legacyStream("dotnet", streamed.message);
+    expect([blocked.methods, streamed.methods]).toEqual([["message/send"], ["message/stream"]]);
+  });
+
+  test.for([
+    ["", "completed"],
+    ["another client", "submitted"],
+  ])("blocks for its own client, which writes blocking: false (User-Agent %j)", async ([client, name], { expect }) => {
+    const { messageId } = dotnet.play((to) => sleep(1_500).then(() => ends(to))).message;
+    const params = {
+      message: { messageId, role: "user", parts: [text("Please")] },
+      configuration: { blocking: false },
+    };
+    const { result } = await hub
+      .to("dotnet")
+      .rpc("message/send", params, { "a2a-version": "0.3", "user-agent": client });
+    expect(result.status.state).toBe(name);
+  });
+
+  test("leaves no caller waiting for a task that a stop of the hub has aborted", async ({ expect }) => {
+    const hasty = await hubOver({ dotnet }, { shutdown: { timeout: "0s" } });
+    const { message } = dotnet.play(({ open }) => open());
+    (await hasty.to("dotnet").stream("SendStreamingMessage", { message })).hangUp();
+    await hasty.restart();
+    expect((await hasty.to("dotnet").send(message)).error.message).toMatch(
+      /^outcome unknown: the call to the agent broke/,
+    );
+  });
+});
+
+test.for([
+  [400, { status: 400, detail: "my words" }, "my words"],
+  [422, { status: 422, detail: "my words" }, "my words"],
+  [404, "my words", "HTTP 404: my words"],
+])("a REST error of the .NET SDK with the status %i keeps its words", async ([status, body, words], { expect }) => {
+  const url = await serve((request, response) => {
+    const supportedInterfaces = [{ url, protocolBinding: "HTTP+JSON", protocolVersion: "1.0" }];
+    const [code, sent] = request.method === "GET" ? [200, { name: "Rest", supportedInterfaces }] : [status, body];
+    response.writeHead(code, { "content-type": "application/json" }).end(JSON.stringify(sent));
+  });
+  const { error } = await (await hubOver({ agent: { url } })).to("agent").send(plain.job().message());
+  expect(error.message).toContain(words);
+  expect(error.message).not.toContain("outcome unknown");
 });
 
 test("a polled artifact gets its new name and metadata, once", async ({ expect }) => {

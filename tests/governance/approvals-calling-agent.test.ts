@@ -88,6 +88,23 @@ describe.concurrent("a caller on httpx, which gives up after 5 s of silence, hea
   });
 });
 
+test("an orchestrator whose stream ends while its handoff waits does not leave its own caller waiting", async () => {
+  const { job, task, words, below } = await atMiddle();
+  const [{ params }] = job.calls;
+  await below.send(mock.job(completes).message(), { returnImmediately: true });
+  await hub.to("middle").until(task.id, "auth-required");
+  for (const { response } of job.task.streams) response.end();
+  job.task.streams.clear();
+  await expect.poll(() => job.callsOf("GetTask")).not.toEqual([]);
+  await hub.decide((await hub.pending(words)).id, "lead");
+  await hub.to("middle").until(task.id, "working");
+  const again = job.message({ messageId: params.message.messageId, parts: [{ text: words }] });
+  expect((await hub.to("middle").send(again)).result.task).toMatchObject({
+    id: task.id,
+    status: { state: state("working") },
+  });
+});
+
 test("a stream in 0.3 stays open, and has one final event", async () => {
   const { words, below } = await atMiddle();
   const { messageId, metadata } = mock.job(completes).message();

@@ -38,6 +38,10 @@ export interface CallOptions {
   onSending?(transfer: Transfer): () => void;
   /** For the request's body, over HTTP only. */
   expand?: Expand;
+  /** The ids of the artifacts that a follow-up's task had before, so that one with no id is told from them. */
+  earlierArtifacts?(): Promise<string[]>;
+  /** To this agent, an artifact that it sends under an id that it has used is one more, and no replacement. */
+  listsEachArtifact?: boolean;
   dispatcher?: Dispatcher;
   /** In place of `dispatcher`, for each request that carries a message. */
   sendDispatcher?: Dispatcher;

@@ -100,7 +100,6 @@ function writeBody(operation: Operation, params: object): object {
 const PYTHON_STATUSES: Record<number, Reason> = {
   409: "TASK_NOT_CANCELABLE",
   415: "CONTENT_TYPE_NOT_SUPPORTED",
-  422: "INVALID_PARAMS",
   501: "UNSUPPORTED_OPERATION",
 };
 

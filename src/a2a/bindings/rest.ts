@@ -114,8 +114,8 @@ export const restDialect: Dialect = {
     return { method, path: query ? `${path}?${query}` : path };
   },
   result(operation, status, body) {
-    const sent = isObject(body) ? body.error : undefined;
-    // The .NET SDK ends a stream that has failed with an error that is only text.
+    // The .NET SDK's errors are only text: the `detail` of a problem, the whole body, or the `error` of an event.
+    const sent = isObject(body) ? (body.error ?? (status >= 400 ? body.detail : undefined)) : status >= 400 && body;
     const error = typeof sent === "string" ? { message: sent } : sent;
     const failure = restFailure(operation, status, isObject(error) ? error : undefined);
     if (failure) throw failure;

@@ -23,11 +23,10 @@ export class Tunnel {
   readonly closed: Promise<Closing>;
   /** It takes no more calls. */
   isLeaving = false;
-  /** Told of each kept reply that the hub releases. */
-  onRelease: ((key: string) => void) | undefined;
   readonly #socket: WebSocket;
   readonly #wire: Writable;
   readonly #serve: ((request: Request, call: Call) => void) | undefined;
+  readonly #onRelease: ((key: string) => void) | undefined;
   readonly #calls = new Map<number, Call>();
   readonly #heartbeat: NodeJS.Timeout;
   #onClosed: ((closing: Closing) => void) | undefined;
@@ -35,10 +34,17 @@ export class Tunnel {
   #silentBeats = 0;
   #corked = false;
 
-  constructor(socket: WebSocket, wire: Writable, heartbeatMs: number, serve?: (request: Request, call: Call) => void) {
+  constructor(
+    socket: WebSocket,
+    wire: Writable,
+    heartbeatMs: number,
+    serve?: (request: Request, call: Call) => void,
+    onRelease?: (key: string) => void,
+  ) {
     this.#socket = socket;
     this.#wire = wire;
     this.#serve = serve;
+    this.#onRelease = onRelease;
     this.closed = new Promise((resolve) => {
       this.#onClosed = resolve;
     });
@@ -81,8 +87,10 @@ export class Tunnel {
     return this.#add(this.#lastCall + 1, "caller");
   }
 
-  release(key: string): void {
+  /** Returns whether the tunnel was still open. */
+  release(key: string): boolean {
     if (this.#onClosed) this.#send({ kind: "release", call: 0, key });
+    return this.#onClosed !== undefined;
   }
 
   /** Takes no more calls, and closes once those under way have ended, or `withinMs` after `mustStay` last said so. */
@@ -123,7 +131,7 @@ export class Tunnel {
       this.isLeaving = true;
       return undefined;
     }
-    if (frame.kind === "release") return void this.onRelease?.(frame.key);
+    if (frame.kind === "release") return void this.#onRelease?.(frame.key);
     // Frames of a call that was given up may still be on their way.
     if (frame.kind !== "request") return this.#calls.get(frame.call)?.hear(frame);
     if (!this.#serve || frame.call <= this.#lastCall) return "a request out of turn";

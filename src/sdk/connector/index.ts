@@ -22,7 +22,7 @@ interface DialOptions {
   link: HubLink;
   replica: string;
   cardUrl: string;
-  keeps?: boolean;
+  kept?: KeptReplies;
   serve(request: Request, call: Call): void;
 }
 
@@ -45,12 +45,12 @@ async function handshake(
   options: DialOptions,
 ): Promise<Outcome> {
   const { WebSocket } = await import("ws");
-  const { replica, cardUrl, keeps, serve } = options;
+  const { replica, cardUrl, kept, serve } = options;
   const headers = {
     ...credentials,
     [HANDSHAKE.replica]: replica,
     [HANDSHAKE.card]: cardUrl,
-    ...(keeps && { [HANDSHAKE.keeps]: "true" }),
+    ...(kept && { [HANDSHAKE.keeps]: "true" }),
   };
   const socket = new WebSocket(url, SUBPROTOCOL, {
     ...SOCKET_OPTIONS,
@@ -70,7 +70,9 @@ async function handshake(
     socket.once("upgrade", (reply) => {
       const asked = Number(reply.headers[HANDSHAKE.heartbeat]) || HEARTBEAT_MS.most;
       const heartbeat = Math.min(Math.max(asked, HEARTBEAT_MS.least), HEARTBEAT_MS.most);
-      socket.once("open", () => resolve(new Tunnel(socket, reply.socket, heartbeat, serve)));
+      socket.once("open", () =>
+        resolve(new Tunnel(socket, reply.socket, heartbeat, serve, (key) => kept?.release(key))),
+      );
     });
   });
 }
@@ -165,7 +167,7 @@ async function connection(options: ConnectorOptions): Promise<string> {
     link,
     replica,
     cardUrl: url,
-    keeps: !!backend.kept,
+    kept: backend.kept,
     serve: (...call) => backend.serve(...call),
   });
   const leave = (cause: string): void => void (tunnel.isLeaving || tunnel.leave(cause, LEAVE_MS));
@@ -173,7 +175,6 @@ async function connection(options: ConnectorOptions): Promise<string> {
     const until = performance.now() + DRAIN_MS;
     void tunnel.leave("the connector was stopped", LEAVE_MS, () => !!backend.kept?.areDue && performance.now() < until);
   }
-  tunnel.onRelease = (key) => backend.kept?.release(key);
   backend.onDown = leave;
   const forget = whenAborted(signal, stop);
   if (signal.aborted) stop();

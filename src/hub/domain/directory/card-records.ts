@@ -1,5 +1,6 @@
 import { LRUCache } from "lru-cache";
 import type { AgentCard } from "../../../a2a/card/model.ts";
+import { isFromDotnet } from "../../../a2a/card/sdk.ts";
 import type { SignatureState } from "../../../a2a/card/signature.ts";
 import { digest } from "../../../authority/claims.ts";
 import { parseExact, writeExact } from "../../../authority/exact-json.ts";
@@ -15,6 +16,8 @@ export const NOT_CONNECTED = "it is not connected";
 
 export interface Adopted {
   card: AgentCard;
+  /** The agent is on the .NET SDK of 0.3. */
+  isDotnet: boolean;
   signature: SignatureState;
   /** Whether the latest delivery to the agent failed. */
   failing: boolean;
@@ -29,15 +32,18 @@ const HEAD = ["digest", "signature", "undelivered", "admitted", "restricted"] as
 type Head = Pick<CardRow, (typeof HEAD)[number]>;
 const headOf = prepared(($: { id: string }) => query.selectFrom("cards").select(HEAD).where("agent_id", "=", $.id));
 
-const adoptedFrom = (card: AgentCard, { signature, undelivered, admitted, restricted }: Head): Adopted => ({
+type Parsed = Pick<Adopted, "card" | "isDotnet">;
+
+const adoptedFrom = ({ card, isDotnet }: Parsed, { signature, undelivered, admitted, restricted }: Head): Adopted => ({
   card,
+  isDotnet,
   signature,
   failing: undelivered !== null,
   admitted: admitted === 1,
   restricted: restricted === 1,
 });
 
-const parsedByDigest = new LRUCache<string, AgentCard>({ maxSize: 64 * 1024 * 1024 });
+const parsedByDigest = new LRUCache<string, Parsed>({ maxSize: 64 * 1024 * 1024 });
 
 export const cardRow = (sql: Sql, id: string): Promise<CardRow | undefined> => sql.one(rowOf({ id }));
 
@@ -53,8 +59,9 @@ export async function cardBehind(sql: Sql, id: string, head: Head | undefined): 
   const row = await cardRow(sql, id);
   if (!row?.digest || !row.card) return undefined;
   const card: AgentCard = parseExact(row.card);
-  parsedByDigest.set(row.digest, card, { size: row.card.length });
-  return adoptedFrom(card, row);
+  const parsed = { card, isDotnet: isFromDotnet(Buffer.from(row.received ?? "", "base64").toString()) };
+  parsedByDigest.set(row.digest, parsed, { size: row.card.length });
+  return adoptedFrom(parsed, row);
 }
 
 /** The card in force for an agent. It does no network I/O, so a batch may call it. */

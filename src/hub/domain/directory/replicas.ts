@@ -32,6 +32,8 @@ export class Replicas {
   /** Each agent's, the oldest first. */
   readonly #byAgent = new Map<string, Replica[]>();
   readonly #leftAt = new LRUCache<string, number>({ max: 10_000 });
+  /** The replica of each kept reply that was released while that replica was away. */
+  readonly #unreleased = new LRUCache<string, string>({ max: 10_000 });
   readonly #startedAt = Date.now();
   readonly #turns = new Map<string, number>();
 
@@ -41,6 +43,9 @@ export class Replicas {
 
   add(replica: Replica): void {
     this.#byAgent.set(replica.agent, [...this.of(replica.agent), replica]);
+    for (const [key, owner] of [...this.#unreleased])
+      if (owner === `${replica.agent} ${replica.id}` && this.#unreleased.delete(key))
+        this.release(replica.agent, replica.id, key);
   }
 
   remove(replica: Replica): void {
@@ -82,8 +87,10 @@ export class Replicas {
     return new TunnelDispatcher(agent.id, tunnel, keeping);
   }
 
-  /** Tells a replica to let go of a reply that it keeps. One that is away does so by itself in time. */
+  /** Tells a replica to let go of a reply that it keeps, now or when it returns to this node. Elsewhere it does so in time by itself. */
   release(agent: string, id: string, key: string): void {
-    for (const replica of this.of(agent)) if (replica.id === id && replica.keeps) replica.tunnel.release(key);
+    const replica = this.of(agent).findLast((one) => one.id === id);
+    if (replica?.keeps === false || replica?.tunnel.release(key)) return;
+    this.#unreleased.set(key, `${agent} ${id}`);
   }
 }

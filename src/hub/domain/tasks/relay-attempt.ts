@@ -15,6 +15,7 @@ import type { TurnEvent } from "../../../a2a/turn.ts";
 import { backoffMs } from "../../../net/backoff.ts";
 import { isCutOff, type Keeping } from "../../../net/tunnel/dispatcher.ts";
 import { filled, withPlaceholders } from "./contents.ts";
+import { foldOf } from "./events.ts";
 import { Lingering } from "./linger.ts";
 import { bytesApart } from "./parts.ts";
 import { Fenced } from "./record.ts";
@@ -124,6 +125,8 @@ export async function attempt(relay: RelaySession, outgoing: Outgoing, keeping: 
       if (!relay.context.lease.isHeldSince(relay.sendingTerm)) return notSent("this node's lease had run out");
     }
     options.extensions = extensions;
+    options.listsEachArtifact = upstream.isDotnet;
+    if (followUp) options.earlierArtifacts = artifactIdsOf(relay);
     options.onActivated = (activated) => {
       answer.activated = activated.filter((uri) => extensions.includes(uri));
     };
@@ -146,7 +149,7 @@ export async function attempt(relay: RelaySession, outgoing: Outgoing, keeping: 
           await turn.close();
         }
         if (!answered) throw new A2AError("INVALID_AGENT_RESPONSE", "the agent's stream ended without an event");
-        if (ended && !isSettled(intake.state) && !isLegate(connection)) relay.leftOpen = answer;
+        if (ended && intake.isAtWork && !isLegate(connection)) relay.leftOpen = answer;
       } catch (error) {
         if (answered && isAgentsFailure(error) && !isLegate(connection)) await takeFailure(relay, connection, error);
         else if (answered) throw error;
@@ -209,6 +212,14 @@ export async function attempt(relay: RelaySession, outgoing: Outgoing, keeping: 
     relay.inStream = false;
   }
   return undefined;
+}
+
+/** Reads the ids of the artifacts that the task has now, if they are ever needed. */
+function artifactIdsOf({ context, recorder: { row } }: RelaySession): () => Promise<string[]> {
+  return async () => {
+    const { artifacts = [] } = (await foldOf(context.store, row.id, row.last_event)).view({ historyLength: 0 });
+    return artifacts.map(({ artifactId }) => artifactId);
+  };
 }
 
 /** Over HTTP, large parts go from the store to the socket. gRPC needs its whole message in memory, until it has gone. */

@@ -47,6 +47,9 @@ export async function collect(
     if (performance.now() >= until || Date.now() - (relay.endedAt ?? Infinity) >= LAST_ANSWER_MS) break;
     await relay.pause(backoffMs(RETRIES, tries));
   }
+  const { replica } = relay.recorder.row;
+  if (replica !== null && !relay.stopped)
+    relay.context.replicas.release(agent.id, replica, keepingFor(relay, true).key);
   if (isStream && relay.intake.remoteId !== null) relay.noteStreamCut();
   return cutOff;
 }

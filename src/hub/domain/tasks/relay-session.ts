@@ -58,6 +58,8 @@ export class RelaySession {
   readonly allowance: Allowance;
   /** No relay before this one has had the turn's message. */
   readonly fresh: boolean;
+  /** A relay before this one has sent it, or may have. */
+  readonly tookOver: boolean;
   /** When the relay learned that the task's delegation has ended. */
   endedAt: number | undefined;
   stopped = false;
@@ -68,7 +70,7 @@ export class RelaySession {
   inStream = false;
   /** The turn's answer so far, if the agent has ended its turn with the task still under way. */
   leftOpen: Answer | undefined;
-  /** The stream of an agent on the Python SDK of 0.3 has broken, which is all that it does at an exception. */
+  /** The call has broken off, with an SDK that then leaves a dead task at work: Python's of 0.3 at an exception, or .NET's. */
   mayHaveThrown = false;
   /** The term of the node's lease in which `sending` was stored. */
   sendingTerm: number;
@@ -86,6 +88,7 @@ export class RelaySession {
     this.intake = new Intake(context, this.recorder, this.allowance);
     this.recorder.onFailed = () => this.stop();
     this.fresh = fresh !== undefined;
+    this.tookOver = !this.fresh && row.relay !== "queued";
     this.sendingTerm = fresh?.term ?? 0;
     this.#upstream = fresh?.upstream;
     this.#replica = row.replica;

@@ -20,13 +20,14 @@ const POLLS: Backoff = { firstMs: 20, maxMs: 2_000 };
 
 /**
  * A stream names its task at once and tells of progress, so the hub streams if it can. But Mastra aborts a task whose
- * stream is closed, as a restart of the hub would do, and gives a stream another result than a send.
+ * stream is closed, as a restart of the hub would do, and gives a stream another result than a send. The .NET SDK of 0.3
+ * aborts it too, and after an exception leaves its stream open and silent for ever.
  */
-export const streams = ({ agent, card }: Upstream, callerStreams: boolean = false): boolean =>
+export const streams = ({ agent, card, isDotnet }: Upstream, callerStreams: boolean = false): boolean =>
   agent.pin?.streaming ??
   (!!card.capabilities.streaming &&
     !agent.pin?.blocking &&
-    (callerStreams || card.provider?.organization !== "Mastra"));
+    (callerStreams || (card.provider?.organization !== "Mastra" && !isDotnet)));
 
 /** An agent that answers so has not heard the request, so it has not refused it either. */
 const UNHEARD: Reason[] = ["UNAVAILABLE", "RATE_LIMITED", "UNAUTHENTICATED"];
@@ -80,6 +81,8 @@ export async function track(relay: RelaySession): Promise<void> {
     try {
       const lastLook = ended && !toCancel && (await isOverAtPeer(relay.context, relay.delegation));
       connection = await relay.connect();
+      // Its handler ends with the connection that a relay before this one had.
+      if (!hasLooked && relay.tookOver && connection.upstream.isDotnet) relay.mayHaveThrown = true;
       if (await (toCancel ? tellToCancel(relay, connection) : observe(relay, connection, onHeard))) {
         [quiet, newsAt] = [0, Date.now()];
         // The first look may show what was stored before an exception.
@@ -141,7 +144,7 @@ export async function track(relay: RelaySession): Promise<void> {
 /** A direct caller's stream would have broken too. The task is still followed, since a broken connection looks the same. */
 function noteStall(relay: RelaySession): void {
   const why =
-    "the agent's stream broke and its task has not changed since, as after an exception in the agent; see the agent's log";
+    "the call to the agent broke off and its task has not changed since, as after an exception in the agent; see the agent's log";
   relay.mayHaveThrown = false;
   relay.journal("gap", why);
   relay.intake.noteStall(why);

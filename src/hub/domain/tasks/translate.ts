@@ -14,6 +14,7 @@ import {
 import type { Fold } from "../../../a2a/fold.ts";
 import {
   type Artifact,
+  isSettled,
   isTerminal,
   type Message,
   type Metadata,
@@ -175,6 +176,11 @@ export class Intake {
   /** The agent itself asks for credentials, and the task does not only wait for an approval further down. */
   get asksForCredentials(): boolean {
     return this.state === "TASK_STATE_AUTH_REQUIRED" && !this.#gated;
+  }
+
+  /** As the agent sees it: the task may be shown as waiting, for an approval further down. */
+  get isAtWork(): boolean {
+    return !isSettled(this.state) || (this.state === "TASK_STATE_AUTH_REQUIRED" && !!this.#gated);
   }
 
   /** Notes the agent's first answer to a message. From here on, a crash leads to following the task, not to sending again. */

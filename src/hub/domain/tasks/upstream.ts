@@ -27,6 +27,8 @@ export interface Upstream {
   agent: Agent;
   card: AgentCard;
   endpoint: AgentInterface;
+  /** The agent is on the .NET SDK of 0.3. */
+  isDotnet?: boolean;
   /** A delivery that goes well would change the agent's health: the latest had failed, or its credentials were untried. */
   unproven: boolean;
   /**
@@ -87,7 +89,7 @@ function peerUpstream(
 export async function upstreamOf(context: Services, agent: Agent): Promise<Upstream> {
   const found = await cardOf(context, agent);
   if ("fault" in found) throw new A2AError("UNAVAILABLE", `${agent.id} has no usable card: ${found.fault}`);
-  const { card, failing, admitted } = found;
+  const { card, isDotnet, failing, admitted } = found;
   if (agent.peer) return peerUpstream(context, agent, agent.peer.issuer, found);
   const outbound = outboundAuthOf(context, agent);
   const { auth, oauth, dispatcher } = outbound;
@@ -97,6 +99,7 @@ export async function upstreamOf(context: Services, agent: Agent): Promise<Upstr
     agent,
     card,
     endpoint,
+    isDotnet,
     unproven:
       failing ||
       (!admitted && (hasCredential(auth) || !!missingCredentials(card, { auth, fixedHeaders: agent.fixedHeaders }))),

@@ -8,6 +8,7 @@ import { whenAborted } from "../../../net/abort.ts";
 import type { Transfer } from "../../../net/body.ts";
 import type { Caller } from "../../domain/access/caller.ts";
 import { recordRefusal } from "../../domain/access/refusals.ts";
+import { adoptedCard } from "../../domain/directory/card-records.ts";
 import type { Agent } from "../../domain/directory/principal.ts";
 import { findEvenIfRemoved, findPrincipal } from "../../domain/directory/principals.ts";
 import type { Services, Uses } from "../../domain/services.ts";
@@ -121,6 +122,15 @@ async function refuseUnlessCancel(call: Call, refusal: Problem): Promise<void> {
   if ((await call.peek?.()) !== "CancelTask") throw limitError(refusal);
 }
 
+/** In 0.3 the .NET SDK's client writes `blocking: false` in any configuration, and its server blocks all the same. */
+function alwaysBlock(operations: Operations): void {
+  const { SendMessage } = operations;
+  operations.SendMessage = (request) => {
+    if (request.configuration) request.configuration.returnImmediately = false;
+    return SendMessage(request);
+  };
+}
+
 /** A send that blocks stays open for as long as a stream does, and counts as one. */
 function countStreams(operations: Operations, permit: Permit): void {
   const { SendMessage, SendStreamingMessage, SubscribeToTask } = operations;
@@ -186,6 +196,9 @@ export function gatewayService(
         const all = operationsFor(context, relays, agent, caller, call, (task) => blockOn(task, call), memory, view);
         const operations = federated ? guestOperations(context, federated, all) : view ? asSeenByAgent(all, view) : all;
         if (permit) countStreams(operations, permit);
+        // The .NET SDK names no client.
+        if (call.version === "0.3" && !call.headers["user-agent"] && (await adoptedCard(context.store, id))?.isDotnet)
+          alwaysBlock(operations);
         return operations;
       } catch (error) {
         await record(ROUTE, error);
