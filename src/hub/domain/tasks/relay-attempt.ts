@@ -42,176 +42,229 @@ const notSent = (message: string): Failure => ({ outcome: "not sent", reason: "U
  * One attempt, which goes on for as long as the agent streams. Returns a failure if there was no first answer. If
  * `keeping` collects, nothing is sent: the answer is the one that the agent's connector has kept.
  */
-export async function attempt(relay: RelaySession, outgoing: Outgoing, keeping: Keeping): Promise<Failure | undefined> {
-  const { request: stored, extensions, immediate, streamed } = outgoing;
-  const { intake } = relay;
-  const followUp = intake.remoteId !== null;
-  const answer: Answer = {};
-  let connection: Connection | undefined;
-  let [answered, isPython, hasArtifacts] = [false, false, false];
+export function attempt(relay: RelaySession, outgoing: Outgoing, keeping: Keeping): Promise<Failure | undefined> {
+  return new Attempt(relay, outgoing, keeping).run();
+}
+
+class Attempt {
+  readonly #relay: RelaySession;
+  readonly #outgoing: Outgoing;
+  readonly #keeping: Keeping;
+  readonly #isFollowUp: boolean;
+  readonly #answer: Answer = {};
+  #isAnswered = false;
+  #isPython = false;
+  #hasArtifacts = false;
   /** Set if the agent's connector keeps the reply. */
-  let release: (() => void) | undefined;
-  function take(event: StreamEvent): Promise<unknown> {
-    if (answered) return intake.take(event);
-    // A follow-up's stream may open with the task as it was before the message.
-    const state = event.task?.id === intake.remoteId ? event.task.status.state : undefined;
-    relay.pinTo(connection?.replica);
-    if (connection?.upstream.unproven) relay.noteHealth(null);
-    intake.delivered(event, answer);
-    answered = true;
-    if (release) relay.recorder.flush().then(release, () => {});
-    // The message is never sent again, and its stream may stay open for long.
-    stored.message.parts = [];
-    stored.message.metadata = undefined;
-    relay.awaitingFirstAnswer = false;
-    return intake.take(event, state !== undefined && isSettled(state) && !isTerminal(state));
+  #release: (() => void) | undefined;
+
+  constructor(relay: RelaySession, outgoing: Outgoing, keeping: Keeping) {
+    this.#relay = relay;
+    this.#outgoing = outgoing;
+    this.#keeping = keeping;
+    this.#isFollowUp = relay.intake.remoteId !== null;
   }
-  function note(facts: Answer): void {
-    Object.assign(answer, facts);
-    if (answered) intake.amendAnswer(answer);
+
+  async run(): Promise<Failure | undefined> {
+    const [relay, { request: stored, streamed }, { collects }] = [this.#relay, this.#outgoing, this.#keeping];
+    let connection: Connection | undefined;
+    try {
+      // 1. Connect, and store what a relay after this one would need to know.
+      connection = await relay.connect();
+      if (this.#prepare(connection)) await relay.recorder.flush();
+      const isLarge = !collects && bytesApart(stored.message.parts) > 0;
+      let request = isLarge ? await withContent(relay, connection, stored) : stored;
+      // 2. That may have taken long, so see whether the message may still go.
+      if (!collects) {
+        const { store, lease } = relay.context;
+        const withdrawn = this.#isFollowUp && (await whyWithdrawn(store, relay.recorder.row, this.#outgoing));
+        if (withdrawn) return notSent(withdrawn);
+        if (relay.isInterrupted) return notSent("the task was stopped");
+        // After a pause another node may have failed the task. The next attempt begins with a write, which finds that out.
+        if (!lease.isHeldSince(relay.sendingTerm)) return notSent("this node's lease had run out");
+      }
+      // 3. Send it, in a stream if the agent has those.
+      relay.awaitFirstAnswer();
+      if (streams(connection.upstream, streamed)) {
+        await this.#stream(connection, request);
+        if (!this.#isAnswered && isLarge) request = await withContent(relay, connection, stored);
+      }
+      if (!this.#isAnswered) await this.#send(connection, request);
+      return undefined;
+    } catch (error) {
+      if (error instanceof Fenced) throw error;
+      if ((error as A2AError).reason === "UNAUTHENTICATED") connection?.upstream.forget();
+      return this.#isAnswered ? void this.#noteBreak(error, connection) : this.#failureOf(error, connection);
+    } finally {
+      relay.awaitingFirstAnswer = false;
+      relay.inStream = false;
+    }
   }
+
+  /** Fills in the call's options. Returns whether it has pinned the task to a replica, which must be stored first. */
+  #prepare(connection: Connection): boolean {
+    const [relay, keeping, { extensions }] = [this.#relay, this.#keeping, this.#outgoing];
+    const { upstream, options, replica } = connection;
+    const [{ agent }, { replicas }] = [upstream, relay.context];
+    options.extensions = extensions;
+    options.onActivated = (activated) => {
+      this.#answer.activated = activated.filter((uri) => extensions.includes(uri));
+    };
+    options.listsEachArtifact = upstream.isDotnet;
+    if (this.#isFollowUp) options.earlierArtifacts = artifactIdsOf(relay);
+    // An idempotent agent can be asked again, and a library agent names its task at once.
+    const isKept = keeping.collects || (replica !== undefined && !agent.idempotent && !isLegate(connection));
+    if (isKept) options.sendDispatcher = replicas.dispatcherTo(agent, replica, keeping);
+    if (replica === undefined) return false;
+    if (isKept) this.#release = () => replicas.release(agent.id, replica, keeping.key);
+    // Only the replica that may have had a message has its reply, or can tell that it has come twice.
+    const pins = !keeping.collects && (isKept || agent.idempotent);
+    if (pins) relay.pinTo(replica);
+    return pins;
+  }
+
+  /** Returns with no answer only if the agent turns out to have no streams. */
+  async #stream(connection: Connection, request: SendRequest): Promise<void> {
+    const [relay, { upstream, options }] = [this.#relay, connection];
+    const isStock = !isLegate(connection);
+    relay.inStream = isStock;
+    if (isStock) this.#answer.streamed = true;
+    // A caller who streams is never given the whole task, and may stay for long.
+    if (this.#outgoing.streamed) relay.recorder.keepsFold = false;
+    const turn = new Lingering(
+      new StreamedTurn(upstream.endpoint, request, options),
+      options.signal as AbortSignal,
+      () => this.#isAnswered && !relay.stopped,
+    );
+    try {
+      let ended: boolean;
+      try {
+        ended = await this.#takeAll(connection, turn);
+      } finally {
+        await turn.close();
+      }
+      if (!this.#isAnswered) throw new A2AError("INVALID_AGENT_RESPONSE", "the agent's stream ended without an event");
+      if (ended && relay.intake.isAtWork && isStock) relay.leftOpen = this.#answer;
+    } catch (error) {
+      if (this.#isAnswered && isAgentsFailure(error) && isStock) await takeFailure(relay, connection, error);
+      else if (this.#isAnswered) throw error;
+      else if (!isAgentsFailure(error)) await this.#takeFound(connection, error);
+      else if (!(await lacksStreams(error, connection))) throw error;
+    }
+  }
+
+  /**
+   * Only a blocking send works with every agent: replicas may share no task store, and the SDKs of 0.3 leave a polled task
+   * at work for ever after an exception. But it names its task too late for a cancel. So the hub blocks if its caller
+   * does. A follow-up always blocks, since the task as it stands would still show the question.
+   */
+  async #send(connection: Connection, request: SendRequest): Promise<void> {
+    const [relay, { upstream, options }] = [this.#relay, connection];
+    const blocking = this.#isFollowUp || (upstream.agent.pin?.blocking ?? !this.#outgoing.immediate);
+    const configuration = Object.assign({}, request.configuration, { returnImmediately: !blocking });
+    // Made only when needed: an abort builds an error and an event, which every task would pay for.
+    let over: AbortController | undefined;
+    let sought: Promise<Task | undefined> | undefined;
+    this.#answer.streamed = undefined;
+    if (blocking && !this.#isFollowUp)
+      relay.onEndedUnanswered = () => {
+        over = new AbortController();
+        sought = seekToCancel(relay, this.#outgoing.request.message, over.signal);
+      };
+    if (blocking) options.timeoutMs = relay.context.config.gateway.blockingTimeout;
+    try {
+      try {
+        const turn = sendToAgent(upstream.endpoint, Object.assign({}, request, { configuration }), false, options);
+        await this.#takeAll(connection, turn);
+      } finally {
+        relay.onEndedUnanswered = undefined;
+        over?.abort();
+      }
+    } catch (error) {
+      return this.#takeFound(connection, error, await sought);
+    }
+    // An agent that takes no heed of `blocking` answers before it has made anything, and is waited for.
+    if (blocking && this.#hasArtifacts && relay.intake.state === "TASK_STATE_WORKING" && !isLegate(connection))
+      relay.leftOpen = this.#answer;
+  }
+
   /** Returns whether the agent ended its turn with the task still under way. */
-  async function takeAll(turn: AsyncIterable<TurnEvent>): Promise<boolean> {
+  async #takeAll(connection: Connection, turn: AsyncIterable<TurnEvent>): Promise<boolean> {
+    const relay = this.#relay;
+    const { intake } = relay;
     for await (const { event, closing, gap, goesOn, fromPython } of turn) {
-      isPython ||= fromPython === true;
-      if (fromPython === false && !isPython && !answer.resubscribes) note({ resubscribes: true });
-      if (goesOn && event.statusUpdate?.status.state === "TASK_STATE_AUTH_REQUIRED") note({ goesOn: true });
-      hasArtifacts ||= !!event.task?.artifacts?.length;
-      if (gap) relay.journal("gap", withoutCredentials(gap, connection?.options));
+      this.#isPython ||= fromPython === true;
+      this.#hasArtifacts ||= !!event.task?.artifacts?.length;
+      if (fromPython === false && !this.#isPython && !this.#answer.resubscribes) this.#note({ resubscribes: true });
+      if (goesOn && event.statusUpdate?.status.state === "TASK_STATE_AUTH_REQUIRED") this.#note({ goesOn: true });
+      if (gap) relay.journal("gap", withoutCredentials(gap, connection.options));
       if (gap) relay.noteStreamCut();
-      if (closing) intake.amendAnswer({ ...answer, message: closing });
-      await take(event);
+      if (closing) intake.amendAnswer({ ...this.#answer, message: closing });
+      await this.#take(connection, event);
       if (closing || endsSendStream(intake.state) || relay.isInterrupted) return false;
     }
     // A direct call would be over now. The task is still followed, since the credentials may come by another way.
-    if (intake.asksForCredentials && answered && !isLegate(connection as Connection)) note({ leftOpen: true });
+    if (intake.asksForCredentials && this.#isAnswered && !isLegate(connection)) this.#note({ leftOpen: true });
     return true;
   }
+
+  #take({ upstream, replica }: Connection, event: StreamEvent): Promise<unknown> {
+    const relay = this.#relay;
+    const { intake } = relay;
+    if (this.#isAnswered) return intake.take(event);
+    // A follow-up's stream may open with the task as it was before the message.
+    const state = event.task?.id === intake.remoteId ? event.task.status.state : undefined;
+    relay.pinTo(replica);
+    if (upstream.unproven) relay.noteHealth(null);
+    intake.delivered(event, this.#answer);
+    this.#isAnswered = true;
+    if (this.#release) relay.recorder.flush().then(this.#release, () => {});
+    // The message is never sent again, and its stream may stay open for long.
+    Object.assign(this.#outgoing.request.message, { parts: [], metadata: undefined });
+    relay.awaitingFirstAnswer = false;
+    return intake.take(event, state !== undefined && isSettled(state) && !isTerminal(state));
+  }
+
+  #note(facts: Answer): void {
+    Object.assign(this.#answer, facts);
+    if (this.#isAnswered) this.#relay.intake.amendAnswer(this.#answer);
+  }
+
   /** Goes on with the agent's task, if the send of a first message has failed before it named one. */
-  async function takeFound(error: unknown, { upstream, options }: Connection, found?: Task): Promise<void> {
-    const { outcome } = failureOf(error, upstream, options);
-    if (followUp || answered || relay.stopped || outcome !== "unknown") throw error;
+  async #takeFound(connection: Connection, error: unknown, found?: Task): Promise<void> {
+    const [relay, { message }] = [this.#relay, this.#outgoing.request];
+    const { outcome } = failureOf(error, connection.upstream, connection.options);
+    if (this.#isFollowUp || this.#isAnswered || relay.stopped || outcome !== "unknown") throw error;
     // After the agent's own error there is seldom a task, and the caller is waiting for that error.
-    const search = async () =>
-      findTask(relay, await relay.connect(), stored.message, isAgentsFailure(error) ? 1 : undefined);
+    const search = async () => findTask(relay, await relay.connect(), message, isAgentsFailure(error) ? 1 : undefined);
     const task = found ?? (await search().catch(() => undefined));
     // The agent's own error says more than the task that it has left behind.
     if (!task || (isAgentsFailure(error) && isSettled(task.status.state))) throw error;
-    if (answer.streamed) relay.noteStreamCut();
-    await take({ task });
+    if (this.#answer.streamed) relay.noteStreamCut();
+    await this.#take(connection, { task });
   }
-  try {
-    connection = await relay.connect();
-    const { upstream, options, replica } = connection;
-    const { agent } = upstream;
-    const { replicas } = relay.context;
-    // An idempotent agent can be asked again, and a library agent names its task at once.
-    const isKept = keeping.collects || (replica !== undefined && !agent.idempotent && !isLegate(connection));
-    if (isKept && replica !== undefined) release = () => replicas.release(agent.id, replica, keeping.key);
-    if (isKept) options.sendDispatcher = replicas.dispatcherTo(agent, replica, keeping);
-    // Only the replica that may have had a message has its reply, or can tell that it has come twice.
-    if (replica !== undefined && !keeping.collects && (isKept || agent.idempotent)) {
-      relay.pinTo(replica);
-      await relay.recorder.flush();
-    }
-    const isLarge = !keeping.collects && bytesApart(stored.message.parts) > 0;
-    let request = isLarge ? await withContent(relay, connection, stored) : stored;
-    if (!keeping.collects) {
-      // Connecting may have taken long.
-      const withdrawn = followUp && (await whyWithdrawn(relay.context.store, relay.recorder.row, outgoing));
-      if (withdrawn) return notSent(withdrawn);
-      if (relay.isInterrupted) return notSent("the task was stopped");
-      // After a pause another node may have failed the task. The next attempt begins with a write, which finds that out.
-      if (!relay.context.lease.isHeldSince(relay.sendingTerm)) return notSent("this node's lease had run out");
-    }
-    options.extensions = extensions;
-    options.listsEachArtifact = upstream.isDotnet;
-    if (followUp) options.earlierArtifacts = artifactIdsOf(relay);
-    options.onActivated = (activated) => {
-      answer.activated = activated.filter((uri) => extensions.includes(uri));
-    };
-    relay.awaitFirstAnswer();
-    if (streams(upstream, streamed)) {
-      relay.inStream = !isLegate(connection);
-      if (relay.inStream) answer.streamed = true;
-      // A caller who streams is never given the whole task, and may stay for long.
-      if (streamed) relay.recorder.keepsFold = false;
-      const turn = new Lingering(
-        new StreamedTurn(upstream.endpoint, request, options),
-        options.signal as AbortSignal,
-        () => answered && !relay.stopped,
-      );
-      try {
-        let ended: boolean;
-        try {
-          ended = await takeAll(turn);
-        } finally {
-          await turn.close();
-        }
-        if (!answered) throw new A2AError("INVALID_AGENT_RESPONSE", "the agent's stream ended without an event");
-        if (ended && intake.isAtWork && !isLegate(connection)) relay.leftOpen = answer;
-      } catch (error) {
-        if (answered && isAgentsFailure(error) && !isLegate(connection)) await takeFailure(relay, connection, error);
-        else if (answered) throw error;
-        else if (!isAgentsFailure(error)) await takeFound(error, connection);
-        else if (!(await lacksStreams(error, connection))) throw error;
-        else if (isLarge) request = await withContent(relay, connection, stored);
-      }
-    }
-    if (!answered) {
-      // Only a blocking send works with every agent: replicas may share no task store, and the 0.3 JavaScript SDK leaves
-      // a polled task at work for ever after an exception. But it names its task too late for a cancel. So the hub blocks
-      // if its caller does. A follow-up always blocks, since the task as it stands would still show the question.
-      const blocking = followUp || (agent.pin?.blocking ?? !immediate);
-      const configuration = Object.assign({}, request.configuration, { returnImmediately: !blocking });
-      // Made only when needed: an abort builds an error and an event, which every task would pay for.
-      let over: AbortController | undefined;
-      let isOver = false;
-      let sought: Promise<Task | undefined> | undefined;
-      answer.streamed = undefined;
-      if (blocking && !followUp)
-        relay.onEndedUnanswered = () => {
-          if (isOver) return;
-          over = new AbortController();
-          sought = seekToCancel(relay, stored.message, over.signal);
-        };
-      if (blocking) options.timeoutMs = relay.context.config.gateway.blockingTimeout;
-      try {
-        await takeAll(sendToAgent(upstream.endpoint, Object.assign({}, request, { configuration }), false, options));
-        // An agent that takes no heed of `blocking` answers before it has made anything, and is waited for.
-        if (blocking && hasArtifacts && intake.state === "TASK_STATE_WORKING" && !isLegate(connection))
-          relay.leftOpen = answer;
-      } catch (error) {
-        isOver = true;
-        over?.abort();
-        await takeFound(error, connection, await sought);
-      } finally {
-        over?.abort();
-        relay.onEndedUnanswered = undefined;
-      }
-    }
-  } catch (error) {
-    if (error instanceof Fenced) throw error;
-    if ((error as A2AError).reason === "UNAUTHENTICATED") connection?.upstream.forget();
-    if (!answered) {
-      const failure = failureOf(error, connection?.upstream, connection?.options);
-      if (isCutOff(keeping) || keeping.failure?.maybeSent === false) return failure;
-      // A relay that has stopped leaves the reply to the next.
-      if (!relay.stopped) release?.();
-      // The agent's task is still followed, and may turn out to have had the message.
-      if (followUp && answer.streamed && failure.outcome === "unknown") relay.noteStreamCut();
-      return failure;
-    }
+
+  /** The call has failed before the first answer. */
+  #failureOf(error: unknown, connection: Connection | undefined): Failure {
+    const [relay, keeping] = [this.#relay, this.#keeping];
+    const failure = failureOf(error, connection?.upstream, connection?.options);
+    if (isCutOff(keeping) || keeping.failure?.maybeSent === false) return failure;
+    // A relay that has stopped leaves the reply to the next.
+    if (!relay.stopped) this.#release?.();
+    // The agent's task is still followed, and may turn out to have had the message.
+    if (this.#isFollowUp && this.#answer.streamed && failure.outcome === "unknown") relay.noteStreamCut();
+    return failure;
+  }
+
+  /** The call has failed after the first answer, so the agent's task is followed from here. */
+  #noteBreak(error: unknown, connection: Connection | undefined): void {
+    const relay = this.#relay;
     if (!connection?.options.signal?.aborted) {
       relay.journal("gap", withoutCredentials((error as Error).message, connection?.options));
-      relay.mayHaveThrown = isPython && !isCutOff(keeping);
+      relay.mayHaveThrown = this.#isPython && !isCutOff(this.#keeping);
     }
-    if (answer.streamed) relay.noteStreamCut();
-  } finally {
-    relay.awaitingFirstAnswer = false;
-    relay.inStream = false;
+    if (this.#answer.streamed) relay.noteStreamCut();
   }
-  return undefined;
 }
 
 /** Reads the ids of the artifacts that the task has now, if they are ever needed. */
