@@ -5,6 +5,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
 import { beforeAll, describe, expect, test, vi } from "vitest";
 import { state } from "../bindings/stock-clients.ts";
+import { caller as callerOfHub } from "../gateway/caller.ts";
 import { closeAfter } from "../support/closing.ts";
 import { testHub } from "../support/hub.ts";
 import { governed, onAgent, policyFolder } from "../support/policies.ts";
@@ -191,4 +192,17 @@ describe.each(AGENTS)("$name", (agent) => {
       }, "done");
     });
   });
+
+  if (agent.versions.includes("1.0"))
+    test("a blocking send that a stop of the hub cuts off is found after 120 other tasks, and cancelled", async () => {
+      const agents = [{ id: "busy", scope: ["notes:*"], url: paths.direct[0], pin: { blocking: true } }];
+      const hasty = await testHub({ agents, shutdown: { timeout: "0s" } });
+      const user = callerOfHub(hasty, "busy", await hasty.login("user"));
+      const saying = (text) => ({ messageId: randomUUID(), role: "ROLE_USER", parts: [{ text }] });
+      for (let sent = 0; sent < 120; sent++) await user.send(saying("hello"));
+      const { id } = (await user.send(saying("wait"), { returnImmediately: true })).result.task;
+      await hasty.restart();
+      await user.until(id, "working");
+      expect((await user.rpc("CancelTask", { id })).result.status.state).toBe("TASK_STATE_CANCELED");
+    });
 });
