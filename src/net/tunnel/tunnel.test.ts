@@ -22,6 +22,15 @@ test("any bytes are read as a frame that can be written again, or as none", () =
   );
 });
 
+test.each(["", "a b", "k".repeat(129), 5])("a frame whose key for a kept reply is %j is malformed", (key) => {
+  const frames = [
+    { kind: "request", call: 1, ...request, keep: key },
+    { kind: "request", call: 1, ...request, collect: key },
+    { kind: "release", call: 0, key },
+  ];
+  expect(frames.map((frame) => readFrame(writeFrame(frame)))).toEqual([undefined, undefined, undefined]);
+});
+
 test("a body arrives whole, within the limits, however it is written and read", () => {
   const steps = fc.array(fc.record({ size: fc.nat(3 * windowBytes), reads: fc.boolean() }), { maxLength: 8 });
   fc.assert(
