@@ -72,6 +72,8 @@ export async function serveHub(
       // A busy machine is to give slow figures, not refusals.
       overload: { writeAge: "1h", loopDelay: "1h" },
     },
+    // Some benchmarks leave tasks at work for ever, which a drain would wait for.
+    shutdown: { timeout: "0s" },
     users: [
       ...["user", ...more.users].map((id) => ({ id, apiKey: secretOf(id), scope, budgets: more.budgets })),
       { id: "lead", apiKey: secretOf("lead"), groups: ["admin", "security"] },
