@@ -110,6 +110,9 @@ export class AnswerTooLarge extends UnreadableAnswer {
   }
 }
 
+/** The rule of an error after which the hub still follows the task, since its agent may be at work all the same. */
+export const STALLED = "task_stalled";
+
 /** The one answer both for a task that does not exist and for someone else's. */
 export function taskNotFound(): A2AError {
   return new A2AError("TASK_NOT_FOUND", "Task not found");

@@ -172,7 +172,7 @@ export async function* readTurn(
       else if (isMadeId(artifact.artifactId) || (listsEachArtifact && !append)) {
         numbering ??= new Numbering(await earlierArtifacts?.());
         artifact.artifactId = numbering.next(artifact.artifactId);
-      }
+      } else if (numbering) artifact.artifactId = numbering.latest(artifact.artifactId);
       lastArtifactId = artifact.artifactId;
     }
     const about = taskIdOf(event);

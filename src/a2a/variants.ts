@@ -19,17 +19,24 @@ export const isMadeId = (id: string): boolean => id.startsWith(MADE);
 
 /** Tells apart artifacts that share an id: the second is `id~2`, and so on. */
 export class Numbering {
+  readonly #taken: Set<string>;
   readonly #counts = new Map<string, number>();
 
   /** `earlier` are ids that have been given out already. */
   constructor(earlier: string[] = []) {
-    for (const id of earlier) this.next(id.replace(/~\d+$/, ""));
+    this.#taken = new Set(earlier);
+  }
+
+  /** The id of the latest artifact that came as `id`. */
+  latest(id: string): string {
+    const count = this.#counts.get(id) ?? 1;
+    return count === 1 ? id : `${id}~${count}`;
   }
 
   next(id: string): string {
-    const count = (this.#counts.get(id) ?? 0) + 1;
-    this.#counts.set(id, count);
-    return count === 1 ? id : `${id}~${count}`;
+    while (this.#taken.has(this.latest(id))) this.#counts.set(id, (this.#counts.get(id) ?? 1) + 1);
+    this.#taken.add(this.latest(id));
+    return this.latest(id);
   }
 }
 

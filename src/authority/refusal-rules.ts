@@ -420,6 +420,10 @@ export const RULES: Record<string, Record<string, [cause: string, advice: string
       "The server at the hub's URL did not answer as a hub does.",
       "Check the URL, and any proxy in front of the hub.",
     ],
+    task_stalled: [
+      "The call to the agent broke off, and its task has not changed since. Some SDKs leave a task so after an exception.",
+      "See the agent's log. The hub still follows the task, so get it later, or cancel it.",
+    ],
     unusable_card: ["The agent has no card that can be used.", "Run `legate card check` with the agent's URL."],
     wrong_endpoint: [
       "The agent's endpoint answers 404 or 405, or redirects to another origin.",

@@ -1,4 +1,4 @@
-import { CallError } from "./tunnel/call.ts";
+import { CallError, TunnelClosed } from "./tunnel/call.ts";
 
 const NEVER_CONNECTED = new Set([
   "ECONNREFUSED",
@@ -20,12 +20,15 @@ export class NetworkError extends Error {
   override name = "NetworkError";
   /** False if the request cannot have reached the other side. */
   readonly maybeSent: boolean;
+  /** A connector's connection was lost, which says nothing of the other side. */
+  readonly lostTunnel: boolean;
 
   constructor(url: string, cause: unknown) {
     const { code = "", message, syscall } = cause as NodeJS.ErrnoException;
     const tunnelled = cause instanceof CallError;
     const why = NOT_TLS.test(message) ? "the server there does not speak TLS" : message || code;
     super(tunnelled ? message : `no reply from ${new URL(url).origin}: ${why}`);
+    this.lostTunnel = cause instanceof TunnelClosed;
     // A connection that was open reports a lost route with the same codes as one that never opened.
     const wasOpen = syscall === "read" || syscall === "write";
     this.maybeSent = tunnelled

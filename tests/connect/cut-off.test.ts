@@ -163,15 +163,24 @@ describe.concurrent("when the connection is lost during a send", () => {
     expect([job.calls.length, requests.filter(({ collect }) => collect)]).toEqual([1, []]);
   });
 
-  test("a card that promises a stream which is not there makes no difference", async ({ expect }) => {
-    const agent = await mockAgent();
-    const { wire, user } = await behindWire(agent);
-    const job = agent.job((task) => task.chunk("a") ?? completes(task), {
-      SendStreamingMessage: (call) => call.refuse(-32004, "Streaming is not supported."),
-      SendMessage: (call) => wire.cut() ?? call.proceed(),
-    });
-    expect([chunksOf((await user.send(job.message())).result.task), job.calls.length]).toEqual([["a"], 2]);
-  });
+  test.for(["SendStreamingMessage", "SendMessage"])(
+    "in %s, a stream that the card only promises is no harm",
+    async (cutIn, { expect }) => {
+      const agent = await mockAgent();
+      const { wire, user } = await behindWire(agent);
+      const job = agent.job((task) => task.chunk("a") ?? completes(task), {
+        any(call) {
+          if (call.method === cutIn && job.callsOf(cutIn).length === 1) wire.cut();
+          if (call.method === "SendMessage") call.proceed();
+          else call.refuse(-32004, "Streaming is not supported.");
+        },
+      });
+      expect([chunksOf((await user.send(job.message())).result.task), job.callsOf("SendMessage").length]).toEqual([
+        ["a"],
+        1,
+      ]);
+    },
+  );
 
   test("and the connector is started anew, the outcome is unknown and nothing runs twice", async ({ expect }) => {
     const agent = await mockAgent(BLOCKS);
@@ -238,6 +247,18 @@ describe.concurrent("a blocking send to a 0.3 agent outlasts", () => {
     agent.release();
     const task = await hasty.to("agent").until(id, "completed");
     expect([task.artifacts[0].parts, agent.messages.length]).toEqual([RESULT_PARTS, 1]);
+  });
+
+  test("a stop after which the agent answers 429, and is sent again", async ({ expect }) => {
+    const [agent, hasty] = [await mockAgent(BLOCKS), await hubFor({ agent: {} }, { shutdown: { timeout: "0s" } })];
+    await connector(hasty.as("agent"), agent.url);
+    const job = agent.job(completes, { any() {} });
+    const { id } = (await hasty.to("agent").send(job.message(), { returnImmediately: true })).result.task;
+    await hasty.restart();
+    job.on = {};
+    job.calls[0].response.writeHead(429).end();
+    await hasty.to("agent").until(id, "completed");
+    expect(job.calls).toHaveLength(2);
   });
 
   test("a stop after the agent has asked for a DPoP nonce, and runs once", async ({ expect }) => {

@@ -1,67 +1,17 @@
 import { randomUUID } from "node:crypto";
-import { json } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
 import { describe, test, vi } from "vitest";
+import { isFromDotnet } from "../../src/a2a/card/sdk.ts";
+import { createClient } from "../../src/sdk/client/index.ts";
 import { connector, wireTo } from "../connect/parties.ts";
 import { serve } from "../support/agents.ts";
+import { legacyAgent, text } from "../support/legacy-agent.ts";
 import { completes, mockAgent, state } from "../support/mock-agent.ts";
 import { chunksIn, chunksOf, hubOver, wordsOf } from "./caller.ts";
 
 /** Agents that answer as the official Python (0.3.26, 1.1.0), Go (0.3.15, 2.3.1) and .NET (0.3.4, 1.0.0) SDKs were seen to. */
 
 const soon = (check) => vi.waitFor(check, { timeout: 10_000, interval: 20 });
-const text = (words) => ({ kind: "text", text: words });
-
-/** A streaming agent in 0.3 over JSON-RPC. `play(turn)` answers a message, whose own `turn` it returns. */
-async function legacyAgent(lineEnd, more = {}) {
-  const turns = new Map();
-  const url = await serve(async (request, response) => {
-    const send = (body) => response.writeHead(200, { "content-type": "application/json" }).end(JSON.stringify(body));
-    const card = { name: "Legacy", url, protocolVersion: "0.3.0", capabilities: { streaming: true }, skills: [] };
-    if (request.method === "GET") return send({ ...card, ...more });
-    const { id, method, params } = await json(request);
-    const turn = turns.get(params.id ?? params.message?.taskId ?? params.message?.messageId);
-    if (!turn) return send({ jsonrpc: "2.0", id, error: { code: -32601, message: "Method not found" } });
-    turn.methods.push(method);
-    if (method === "message/send") await turn.script({ task: turn.task });
-    if (method === "tasks/get" || method === "message/send") return send({ jsonrpc: "2.0", id, result: turn.task });
-    response.writeHead(200, { "content-type": "text/event-stream" }).flushHeaders();
-    const write = (body) =>
-      response.write(`data: ${JSON.stringify({ jsonrpc: "2.0", id, ...body })}${lineEnd}${lineEnd}`);
-    if (method === "tasks/resubscribe") return write({ result: turn.task });
-    const [{ task }, ids] = [turn, { taskId: turn.task.id, contextId: "c" }];
-    task.history = [params.message];
-    await turn.script({
-      task,
-      add(artifactId, words) {
-        const artifact = { artifactId, parts: [text(words)] };
-        task.artifacts = [...(task.artifacts ?? []), artifact];
-        write({ result: { kind: "artifact-update", ...ids, artifact } });
-      },
-      open: () => write({ result: task }),
-      fail: (error) => write({ error }),
-      status(name, words, final = false) {
-        const message = words && { kind: "message", messageId: randomUUID(), role: "agent", parts: [text(words)] };
-        task.status = { state: name, message };
-        write({ result: { kind: "status-update", ...ids, status: task.status, final } });
-      },
-      artifact(words) {
-        task.artifacts = [{ artifactId: "out", parts: [text(words)] }];
-        write({ result: { kind: "artifact-update", ...ids, artifact: task.artifacts[0] } });
-      },
-      end: () => response.end(),
-      breakOff: () => response.socket.end(),
-    });
-  });
-  function play(script) {
-    const messageId = randomUUID();
-    const task = { kind: "task", id: messageId, contextId: "c", status: { state: "working" } };
-    const message = { messageId, role: "ROLE_USER", parts: [{ text: "Please" }] };
-    turns.set(messageId, { script, task, message, methods: [] });
-    return turns.get(messageId);
-  }
-  return { url, play };
-}
 
 let restAnswer;
 const rest = await serve((request, response) => {
@@ -83,7 +33,7 @@ const hub = await hubOver({
   agent,
   plain,
   rest: { url: rest },
-  dials: [{}, { connect: true }],
+  dials: [{}, { connect: true, idempotent: true }],
 });
 
 /** The events of a send's stream in 0.3. */
@@ -109,6 +59,16 @@ describe.concurrent("a stream in 0.3 that breaks", () => {
     turn.task.status = { state: "completed" };
     await user.until(error.data[0].metadata.taskId, "completed");
     expect(chunksOf((await user.send(turn.message)).result.task)).toEqual(["a"]);
+  });
+
+  test("does not make the library give up on a task that goes on", async ({ expect }) => {
+    const { message, task } = python.play(breaks);
+    const client = createClient(hub.as("user"));
+    const handoff = await client.handoff("python", { scope: "security-scan:x" });
+    const sending = handoff.send(message);
+    await sleep(6_500);
+    task.status = { state: "completed" };
+    expect((await sending).task.status.state).toBe(state("completed"));
   });
 
   test("is polled if it is the Python SDK's, and only what is new is stored", async ({ expect }) => {
@@ -284,6 +244,27 @@ describe.concurrent("an agent on the .NET SDK of 0.3", () => {
       .to("dotnet")
       .rpc("message/send", params, { "a2a-version": "0.3", "user-agent": client });
     expect(result.status.state).toBe(name);
+  });
+
+  test("is waited for after a stop of the hub if its send had returned", async ({ expect }) => {
+    const [hasty, { message, task, methods }] = [await hubOver({ dotnet }), dotnet.play(() => {})];
+    await hasty.to("dotnet").start(message);
+    await hasty.restart();
+    const answer = hasty.to("dotnet").send(message);
+    await sleep(6_500);
+    task.status = { state: "completed" };
+    expect([(await answer).result.task.status.state, methods[0]]).toEqual([state("completed"), "message/send"]);
+  });
+
+  test("is not taken for one on the Java SDK", async ({ expect }) => {
+    const common = { capabilities: { stateTransitionHistory: false, extensions: [] } };
+    const rest = { supportsAuthenticatedExtendedCard: false, additionalInterfaces: [] };
+    const version = { protocolVersion: "0.3.0" };
+    const cards = [
+      { ...version, ...common, ...rest },
+      { ...common, ...rest, ...version },
+    ];
+    expect(cards.map((card) => isFromDotnet(JSON.stringify(card)))).toEqual([true, false]);
   });
 
   test("leaves no caller waiting for a task that a stop of the hub has aborted", async ({ expect }) => {

@@ -1,4 +1,9 @@
-/** Whether a card, as its agent wrote it, is from the .NET SDK of 0.3. No other official SDK writes these fields, in this order. */
-export const isFromDotnet = (written: string): boolean =>
-  /"stateTransitionHistory":\s*\w+,\s*"extensions":/.test(written) &&
-  /"supportsAuthenticatedExtendedCard":\s*\w+,\s*"additionalInterfaces":/.test(written);
+/** The fields that the .NET SDK of 0.3 always writes, in its order. The Java SDK differs only in the first of these. */
+const DOTNET = [
+  /"protocolVersion":\s*"[^"]*",\s*("documentationUrl":\s*"[^"]*",\s*)?"capabilities":/,
+  /"stateTransitionHistory":\s*\w+,\s*"extensions":/,
+  /"supportsAuthenticatedExtendedCard":\s*\w+,\s*"additionalInterfaces":/,
+];
+
+/** Whether a card, as its agent wrote it, is from the .NET SDK of 0.3. */
+export const isFromDotnet = (written: string): boolean => DOTNET.every((fields) => fields.test(written));

@@ -51,7 +51,8 @@ export class TunnelDispatcher extends Dispatcher {
     };
     const fail = (error: CallError): void => {
       if (keeping) keeping.failure = error;
-      stop(new CallError(`no reply from ${this.#peer}: ${error.message}`, error.maybeSent));
+      const Kind = error instanceof TunnelClosed ? TunnelClosed : CallError;
+      stop(new Kind(`no reply from ${this.#peer}: ${error.message}`, error.maybeSent));
     };
     const resume = (): void => {
       if (paused && !over) silence?.refresh();

@@ -1,9 +1,18 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import { isDeepStrictEqual } from "node:util";
 import type { AgentInterface } from "../../a2a/card/model.ts";
-import { A2AError, errorFrom } from "../../a2a/errors.ts";
+import { A2AError, errorFrom, STALLED } from "../../a2a/errors.ts";
 import { ANSWERS_KEY, APPROVAL_HEADER, BUDGET_KEY, DELEGATION_KEY, ROOM_KEY, SCOPE_KEY } from "../../a2a/extension.ts";
 import { Fold } from "../../a2a/fold.ts";
-import { isTerminal, type Message, type SendResult, type StreamEvent, type Task, textOf } from "../../a2a/model.ts";
+import {
+  isSettled,
+  isTerminal,
+  type Message,
+  type SendResult,
+  type StreamEvent,
+  type Task,
+  textOf,
+} from "../../a2a/model.ts";
 import type { Numbered } from "../../a2a/operations.ts";
 import { type CallOptions, callAgent, MAX_ANSWER_BYTES, sendToAgent, streamAgent } from "../../a2a/remote.ts";
 import { endsSendStream, hasBudget, MISPLACED_BUDGET } from "../../a2a/task-rules.ts";
@@ -33,6 +42,8 @@ const MAX_TASK_VALUES = 10_000_000;
 const MAX_RESUMES = 32;
 const RESUME_BACKOFF: Backoff = { firstMs: 100, maxMs: 3_000 };
 const POLL_MS = 500;
+/** @limit Library and CLI: When the hub says that a task has stalled, a client waits {STALL_MS} more for a change before it fails. */
+const STALL_MS = 60_000;
 /** For a get or a cancel. An agent must not keep its authority by leaving a cancel unanswered. */
 const CALL_TIMEOUT_MS = 5_000;
 
@@ -277,6 +288,19 @@ export class Handoff {
     yield { event: { task: await callAgent(this.#endpoint, "GetTask", { id }, options) } };
   }
 
+  /** Whether a task that the hub calls stalled changes after all. To give up on it is to cancel it, so it is given time. */
+  async #resumes(signal?: AbortSignal): Promise<boolean> {
+    const look = async (): Promise<Task> =>
+      callAgent(this.#endpoint, "GetTask", { id: this.#opened(), historyLength: 0 }, await this.#options(signal));
+    const [stalled, until] = [await look(), performance.now() + STALL_MS];
+    if (isSettled(stalled.status.state)) return true;
+    while (performance.now() < until) {
+      await sleep(4 * POLL_MS, undefined, { signal });
+      if (!isDeepStrictEqual(await look(), stalled)) return true;
+    }
+    return false;
+  }
+
   async *#follow(message: Message | undefined, signal?: AbortSignal): AsyncGenerator<StreamEvent> {
     // The question that is being answered, or waited on, is no reason to stop.
     let known = this.#fold?.status.state === "TASK_STATE_INPUT_REQUIRED" ? this.#fold.status : undefined;
@@ -303,6 +327,7 @@ export class Handoff {
         await sleep(POLL_MS, undefined, { signal });
       } catch (error) {
         if (error instanceof A2AError && this.#route.via === "gateway") {
+          if (error.particulars.rule === STALLED && !unsent && (await this.#resumes(signal))) continue;
           waitOut ??= limitWaiter(signal);
           restarting ||= error.particulars.rule === "draining";
           if (await waitOut(error.particulars.rule, error.particulars.retryAfter)) continue;

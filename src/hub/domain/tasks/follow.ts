@@ -1,4 +1,4 @@
-import { A2AError, taskNotFound } from "../../../a2a/errors.ts";
+import { A2AError, STALLED, taskNotFound } from "../../../a2a/errors.ts";
 import { type Message, type StreamEvent, stateOf, type TaskState } from "../../../a2a/model.ts";
 import type { Numbered } from "../../../a2a/operations.ts";
 import type { Claims } from "../../../authority/claims.ts";
@@ -127,8 +127,8 @@ export async function* follow(
       if (isLast(stateOf(numbered.event) ?? "TASK_STATE_WORKING")) return;
     }
     if (row.relay === "done" || (isLast(row.state) && seen >= row.last_event)) return;
-    const { leftOpen, stalled, error } = isSend ? answerOf(row) : ({} as Answer);
-    if (stalled && error) throw new A2AError(error.reason, error.message, { task: id });
+    const { leftOpen, error } = isSend ? answerOf(row) : ({} as Answer);
+    if (error?.rule === STALLED) throw new A2AError(error.reason, error.message, { rule: STALLED, task: id });
     if (leftOpen) return;
   }
   refuseIfClosing(context, id);

@@ -1,6 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
-import { A2AError } from "../../../a2a/errors.ts";
+import { A2AError, STALLED } from "../../../a2a/errors.ts";
 import {
   isSettled,
   isTerminal,
@@ -13,6 +13,7 @@ import { StreamedTurn, sendToAgent, streamAgent } from "../../../a2a/remote.ts";
 import { endsSendStream } from "../../../a2a/task-rules.ts";
 import type { TurnEvent } from "../../../a2a/turn.ts";
 import { backoffMs } from "../../../net/backoff.ts";
+import type { NetworkError } from "../../../net/network-error.ts";
 import { isCutOff, type Keeping } from "../../../net/tunnel/dispatcher.ts";
 import { filled, withPlaceholders } from "./contents.ts";
 import { foldOf } from "./events.ts";
@@ -87,6 +88,7 @@ class Attempt {
       relay.awaitFirstAnswer();
       if (streams(connection.upstream, streamed)) {
         await this.#stream(connection, request);
+        if (!this.#isAnswered && collects) return notSent("the agent has no streams, and was not asked in another way");
         if (!this.#isAnswered && isLarge) request = await withContent(relay, connection, stored);
       }
       if (!this.#isAnswered) await this.#send(connection, request);
@@ -144,7 +146,7 @@ class Attempt {
         await turn.close();
       }
       if (!this.#isAnswered) throw new A2AError("INVALID_AGENT_RESPONSE", "the agent's stream ended without an event");
-      if (ended && relay.intake.isAtWork && isStock) relay.leftOpen = this.#answer;
+      if (ended && relay.intake.isAtWork && mayLeaveOpen(connection)) relay.leftOpen = this.#answer;
     } catch (error) {
       if (this.#isAnswered && isAgentsFailure(error) && isStock) await takeFailure(relay, connection, error);
       else if (this.#isAnswered) throw error;
@@ -204,7 +206,7 @@ class Attempt {
       if (closing || endsSendStream(intake.state) || relay.isInterrupted) return false;
     }
     // A direct call would be over now. The task is still followed, since the credentials may come by another way.
-    if (intake.asksForCredentials && this.#isAnswered && !isLegate(connection)) this.#note({ leftOpen: true });
+    if (intake.asksForCredentials && this.#isAnswered && mayLeaveOpen(connection)) this.#note({ leftOpen: true });
     return true;
   }
 
@@ -215,6 +217,7 @@ class Attempt {
     // A follow-up's stream may open with the task as it was before the message.
     const state = event.task?.id === intake.remoteId ? event.task.status.state : undefined;
     relay.pinTo(replica);
+    relay.wasCutOff = false;
     if (upstream.unproven) relay.noteHealth(null);
     intake.delivered(event, this.#answer);
     this.#isAnswered = true;
@@ -261,11 +264,15 @@ class Attempt {
     const relay = this.#relay;
     if (!connection?.options.signal?.aborted) {
       relay.journal("gap", withoutCredentials((error as Error).message, connection?.options));
-      relay.mayHaveThrown = this.#isPython && !isCutOff(this.#keeping);
+      const isStalledAtPeer = error instanceof A2AError && error.particulars.rule === STALLED;
+      relay.mayHaveThrown = isStalledAtPeer || (this.#isPython && !(error as NetworkError).lostTunnel);
     }
     if (this.#answer.streamed) relay.noteStreamCut();
   }
 }
+
+/** A library agent never ends a turn with its task under way. Another hub does, if its own agent has. */
+const mayLeaveOpen = (connection: Connection): boolean => !isLegate(connection) || !!connection.upstream.agent.peer;
 
 /** Reads the ids of the artifacts that the task has now, if they are ever needed. */
 function artifactIdsOf({ context, recorder: { row } }: RelaySession): () => Promise<string[]> {

@@ -27,8 +27,11 @@ export async function deliver(relay: RelaySession): Promise<void> {
   let inDoubt = recorder.row.relay === "sending" && !relay.fresh;
   if (outgoing === null || (inDoubt && !(await mayRepeat()))) {
     const failure = await recover(relay, agent, outgoing);
-    if (failure && !relay.stopped) fail(relay, failure);
-    return;
+    if (!failure || relay.stopped) return;
+    if (outgoing === null || failure.outcome !== "not sent") return fail(relay, failure);
+    // The reply that a connector has kept shows that the message did not run.
+    inDoubt = false;
+    recorder.dispatch({ type: "requeued" });
   }
 
   if (relay.fresh && agent.connect && (await relay.handOver(agent, { type: "requeued" }))) return;

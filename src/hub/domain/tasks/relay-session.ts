@@ -19,7 +19,7 @@ import { expanding } from "./contents.ts";
 import { recordStep } from "./lifecycle.ts";
 import { Recorder } from "./record.ts";
 import type { RelayEvent } from "./relay-state.ts";
-import { type Answer, type TaskRow, tasksOf } from "./tasks.ts";
+import { type Answer, answerOf, type TaskRow, tasksOf } from "./tasks.ts";
 import { Intake } from "./translate.ts";
 import { retryTimeoutFor, type Upstream, upstreamOf } from "./upstream.ts";
 
@@ -58,8 +58,8 @@ export class RelaySession {
   readonly allowance: Allowance;
   /** No relay before this one has had the turn's message. */
   readonly fresh: boolean;
-  /** A relay before this one has sent it, or may have. */
-  readonly tookOver: boolean;
+  /** A relay before this one had a call to the agent open, whose answer this one has not collected. */
+  wasCutOff: boolean;
   /** When the relay learned that the task's delegation has ended. */
   endedAt: number | undefined;
   stopped = false;
@@ -88,7 +88,8 @@ export class RelaySession {
     this.intake = new Intake(context, this.recorder, this.allowance);
     this.recorder.onFailed = () => this.stop();
     this.fresh = fresh !== undefined;
-    this.tookOver = !this.fresh && row.relay !== "queued";
+    const { streamed, leftOpen } = answerOf(row);
+    this.wasCutOff = !this.fresh && (row.relay === "sending" || (!!streamed && !leftOpen));
     this.sendingTerm = fresh?.term ?? 0;
     this.#upstream = fresh?.upstream;
     this.#replica = row.replica;

@@ -82,7 +82,7 @@ export async function track(relay: RelaySession): Promise<void> {
       const lastLook = ended && !toCancel && (await isOverAtPeer(relay.context, relay.delegation));
       connection = await relay.connect();
       // Its handler ends with the connection that a relay before this one had.
-      if (!hasLooked && relay.tookOver && connection.upstream.isDotnet) relay.mayHaveThrown = true;
+      if (!hasLooked && relay.wasCutOff && connection.upstream.isDotnet) relay.mayHaveThrown = true;
       if (await (toCancel ? tellToCancel(relay, connection) : observe(relay, connection, onHeard))) {
         [quiet, newsAt] = [0, Date.now()];
         // The first look may show what was stored before an exception.
@@ -176,10 +176,10 @@ export async function callAboutTask(
 
 /**
  * The Python SDK of 0.3 stores a chunk once more for each subscriber, so in that version only an agent whose stream has
- * shown another SDK is subscribed to. And a quiet subscription would keep the caller of a turn that was left open waiting.
+ * shown another SDK is subscribed to. And a quiet subscription would keep waiting the caller of a turn that may be over.
  */
-function subscribes({ recorder, endedAt, leftOpen }: RelaySession, { upstream }: Connection): boolean {
-  if (!streams(upstream) || endedAt !== undefined || leftOpen) return false;
+function subscribes({ recorder, endedAt, leftOpen, mayHaveThrown }: RelaySession, { upstream }: Connection): boolean {
+  if (!streams(upstream) || endedAt !== undefined || leftOpen || mayHaveThrown) return false;
   return upstream.endpoint.protocolVersion === "1.0" || answerOf(recorder.row).resubscribes === true;
 }
 

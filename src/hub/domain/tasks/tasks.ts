@@ -39,8 +39,6 @@ export interface Answer {
   goesOn?: true;
   /** The agent speaks 0.3, and its stream was not the Python SDK's, so it may be subscribed to. */
   resubscribes?: true;
-  /** `error` says that the call to the agent broke off and that its task has stood still since. */
-  stalled?: true;
 }
 
 /** One owner's view of one agent. Every look-up that a caller causes goes through it. */

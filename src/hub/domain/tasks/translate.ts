@@ -1,6 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { isDeepStrictEqual } from "node:util";
-import { A2AError } from "../../../a2a/errors.ts";
+import { A2AError, STALLED } from "../../../a2a/errors.ts";
 import {
   APPROVAL_KEY,
   FROM_KEY,
@@ -165,9 +165,9 @@ export class Intake {
     this.state = row.state;
     this.remoteId = row.remote_id;
     this.awaitsApproval = isAwaitingApproval(row);
-    const { error, stalled } = answerOf(row);
+    const { error } = answerOf(row);
     this.inDoubt = error?.message.startsWith(OUTCOME_UNKNOWN) ?? false;
-    this.#isStalled = stalled === true;
+    this.#isStalled = error?.rule === STALLED;
     this.#context = context;
     this.#allowance = allowance;
     this.#recorder = recorder;
@@ -209,7 +209,7 @@ export class Intake {
   /** Tells whoever waits for the turn that its outcome is unknown, until the agent has news. */
   noteStall(why: string): void {
     [this.inDoubt, this.#isStalled] = [true, true];
-    this.amendAnswer({ error: { reason: "INTERNAL", message: OUTCOME_UNKNOWN + why }, stalled: true });
+    this.amendAnswer({ error: { reason: "INTERNAL", message: OUTCOME_UNKNOWN + why, rule: STALLED } });
   }
 
   /** Returns whether the event said anything new. With `keepStatus`, a snapshot's status is out of date and is passed over. */
