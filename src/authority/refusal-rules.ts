@@ -422,7 +422,7 @@ export const RULES: Record<string, Record<string, [cause: string, advice: string
     ],
     task_stalled: [
       "The call to the agent broke off, and its task has not changed since. Some SDKs leave a task so after an exception.",
-      "See the agent's log. The hub still follows the task, so get it later, or cancel it.",
+      "If there was no exception, have any proxy in front of the agent allow long streams.",
     ],
     unusable_card: ["The agent has no card that can be used.", "Run `legate card check` with the agent's URL."],
     wrong_endpoint: [

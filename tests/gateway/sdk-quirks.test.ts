@@ -259,7 +259,7 @@ describe.concurrent("an agent on the .NET SDK of 0.3", () => {
   test("is not taken for one on the Java SDK", async ({ expect }) => {
     const common = { capabilities: { stateTransitionHistory: false, extensions: [] } };
     const rest = { supportsAuthenticatedExtendedCard: false, additionalInterfaces: [] };
-    const version = { protocolVersion: "0.3.0" };
+    const version = { protocolVersion: "0.3.0", documentationUrl: null };
     const cards = [
       { ...version, ...common, ...rest },
       { ...common, ...rest, ...version },

@@ -1,6 +1,6 @@
 /** The fields that the .NET SDK of 0.3 always writes, in its order. The Java SDK differs only in the first of these. */
 const DOTNET = [
-  /"protocolVersion":\s*"[^"]*",\s*("documentationUrl":\s*"[^"]*",\s*)?"capabilities":/,
+  /"protocolVersion":\s*"[^"]*",\s*("documentationUrl":\s*(null|"[^"]*"),\s*)?"capabilities":/,
   /"stateTransitionHistory":\s*\w+,\s*"extensions":/,
   /"supportsAuthenticatedExtendedCard":\s*\w+,\s*"additionalInterfaces":/,
 ];
