@@ -67,7 +67,10 @@ export interface StatusUpdate {
   contextId?: string;
   status: TaskStatus;
   metadata?: Metadata;
-  /** Only on its way to a caller in 0.3: the stream goes on after this `auth-required`. */
+  /**
+   * Only on its way to a caller in 0.3: the stream goes on after this `auth-required`.
+   * @internal
+   */
   final?: false;
 }
 
