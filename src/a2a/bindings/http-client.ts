@@ -240,7 +240,8 @@ export async function* streamHttp(
         if (given.data === "[DONE]") return;
         if (large) large.isOver = true;
         const { next, isFinal } = given.data.length > SLOW_BYTES ? await readLarge(given) : read(given);
-        [large, hasEvent] = [undefined, true];
+        large = undefined;
+        hasEvent = true;
         if (isFinal !== undefined) next.fromPython = chunk.includes(CARRIAGE_RETURN);
         yield next;
         if (isFinal) return;
@@ -249,7 +250,7 @@ export async function* streamHttp(
   } catch (error) {
     options.signal?.throwIfAborted();
     if (error instanceof NetworkError && !hasEvent)
-      error.message += "; some agents break their stream so at an exception, so see the agent's log";
+      error.message += "; an exception in the agent can cause this, so see the agent's log";
     if (error instanceof A2AError || error instanceof NetworkError) throw error;
     throw invalid(`the agent's stream cannot be read: ${(error as Error).message}`);
   } finally {

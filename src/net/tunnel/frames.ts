@@ -33,9 +33,8 @@ export const MAX_FRAME_BYTES = HEADER_BYTES + TUNNEL_LIMITS.payloadBytes;
 
 export type Headers = Record<string, string>;
 
-export type Frame = {
-  call: number;
-} /** With `keep`, the connector keeps the reply under that key. With `collect`, it forwards nothing and gives the reply that it has kept. */ & (
+/** With `keep`, a request has the connector keep its reply under that key. With `collect`, it only asks for that reply. */
+export type Frame = { call: number } & (
   | { kind: "request"; method: string; path: string; headers: Headers; keep?: string; collect?: string }
   | { kind: "reply"; status: number; headers: Headers }
   | { kind: "data"; bytes: Buffer }

@@ -76,7 +76,7 @@ export function isSameField(a: unknown, b: unknown): boolean {
 }
 
 /** Whether parts hold the same, whichever version or SDK wrote them, and whether or not they have been stored. */
-export function areSameParts(these: StoredPart[] = [], those: StoredPart[] = []): boolean {
+export function areSameParts(these: StoredPart[], those: StoredPart[]): boolean {
   const isSame = (a: StoredPart, b: StoredPart): boolean =>
     a.text === b.text &&
     a.raw === b.raw &&

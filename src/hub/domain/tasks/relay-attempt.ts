@@ -35,8 +35,6 @@ export const keepingFor = ({ recorder: { row } }: RelaySession, collects: boolea
   collects,
 });
 
-const PROBE_MS = 5_000;
-
 const notSent = (message: string): Failure => ({ outcome: "not sent", reason: "UNAVAILABLE", message });
 
 /**
@@ -67,7 +65,9 @@ class Attempt {
   }
 
   async run(): Promise<Failure | undefined> {
-    const [relay, { request: stored, streamed }, { collects }] = [this.#relay, this.#outgoing, this.#keeping];
+    const relay = this.#relay;
+    const { request: stored, streamed } = this.#outgoing;
+    const { collects } = this.#keeping;
     let connection: Connection | undefined;
     try {
       // 1. Connect, and store what a relay after this one would need to know.
@@ -96,7 +96,9 @@ class Attempt {
     } catch (error) {
       if (error instanceof Fenced) throw error;
       if ((error as A2AError).reason === "UNAUTHENTICATED") connection?.upstream.forget();
-      return this.#isAnswered ? void this.#noteBreak(error, connection) : this.#failureOf(error, connection);
+      if (!this.#isAnswered) return this.#failureOf(error, connection);
+      this.#noteBreak(error, connection);
+      return undefined;
     } finally {
       relay.awaitingFirstAnswer = false;
       relay.inStream = false;
@@ -105,9 +107,11 @@ class Attempt {
 
   /** Fills in the call's options. Returns whether it has pinned the task to a replica, which must be stored first. */
   #prepare(connection: Connection): boolean {
-    const [relay, keeping, { extensions }] = [this.#relay, this.#keeping, this.#outgoing];
+    const [relay, keeping] = [this.#relay, this.#keeping];
+    const { extensions } = this.#outgoing;
     const { upstream, options, replica } = connection;
-    const [{ agent }, { replicas }] = [upstream, relay.context];
+    const { agent } = upstream;
+    const { replicas } = relay.context;
     options.extensions = extensions;
     options.onActivated = (activated) => {
       this.#answer.activated = activated.filter((uri) => extensions.includes(uri));
@@ -127,7 +131,8 @@ class Attempt {
 
   /** Returns with no answer only if the agent turns out to have no streams. */
   async #stream(connection: Connection, request: SendRequest): Promise<void> {
-    const [relay, { upstream, options }] = [this.#relay, connection];
+    const relay = this.#relay;
+    const { upstream, options } = connection;
     const isStock = !isLegate(connection);
     relay.inStream = isStock;
     if (isStock) this.#answer.streamed = true;
@@ -161,7 +166,8 @@ class Attempt {
    * does. A follow-up always blocks, since the task as it stands would still show the question.
    */
   async #send(connection: Connection, request: SendRequest): Promise<void> {
-    const [relay, { upstream, options }] = [this.#relay, connection];
+    const relay = this.#relay;
+    const { upstream, options } = connection;
     const blocking = this.#isFollowUp || (upstream.agent.pin?.blocking ?? !this.#outgoing.immediate);
     const configuration = Object.assign({}, request.configuration, { returnImmediately: !blocking });
     // Made only when needed: an abort builds an error and an event, which every task would pay for.
@@ -235,7 +241,8 @@ class Attempt {
 
   /** Goes on with the agent's task, if the send of a first message has failed before it named one. */
   async #takeFound(connection: Connection, error: unknown, found?: Task): Promise<void> {
-    const [relay, { message }] = [this.#relay, this.#outgoing.request];
+    const relay = this.#relay;
+    const { message } = this.#outgoing.request;
     const { outcome } = failureOf(error, connection.upstream, connection.options);
     if (this.#isFollowUp || this.#isAnswered || relay.stopped || outcome !== "unknown") throw error;
     // After the agent's own error there is seldom a task, and the caller is waiting for that error.
@@ -320,6 +327,8 @@ async function takeFailure(relay: RelaySession, connection: Connection, error: A
   intake.setStatus("TASK_STATE_FAILED", `the agent failed: ${withoutCredentials(error.message, connection.options)}`);
 }
 
+/** @limit Gateway: An agent has {PROBE_MS} to answer the subscription by which the hub checks that it has no streams. */
+const PROBE_MS = 5_000;
 const NO_STREAMS = /^(no streaming|streaming (is )?not supported|method not found)\b/i;
 
 const isUnsupported = ({ reason }: A2AError): boolean =>

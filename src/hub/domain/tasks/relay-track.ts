@@ -176,7 +176,7 @@ export async function callAboutTask(
 
 /**
  * The Python SDK of 0.3 stores a chunk once more for each subscriber, so in that version only an agent whose stream has
- * shown another SDK is subscribed to. And a quiet subscription would keep waiting the caller of a turn that may be over.
+ * shown another SDK is subscribed to. And a quiet subscription would hold up the caller of a turn that may be over.
  */
 function subscribes({ recorder, endedAt, leftOpen, mayHaveThrown }: RelaySession, { upstream }: Connection): boolean {
   if (!streams(upstream) || endedAt !== undefined || leftOpen || mayHaveThrown) return false;
