@@ -29,14 +29,33 @@ const writesAbc = (task) => {
 };
 
 onEachDatabase("push", (engine) => {
-  let [hub, agent, user] = [];
+  let [hub, agent, polled, user] = [];
   beforeAll(async () => {
-    agent = await mockAgent();
-    hub = await hubOver({ agent }, { engine, outbound: { allow: ["127.0.0.1"] } });
+    [agent, polled] = [await mockAgent(), await mockAgent({ capabilities: { streaming: false } })];
+    hub = await hubOver({ agent, polled }, { engine, outbound: { allow: ["127.0.0.1"] } });
     user = hub.to("agent");
   });
   const sendWith = async (config, job = agent.job(writesAbc)) =>
     (await user.send(job.message(), { taskPushNotificationConfig: config })).result.task;
+
+  test.each([
+    ["working", ["Reading"]],
+    ["auth-required", []],
+  ])("a webhook, a stream and a replay agree on what an agent adds to its history while %s", async (name, shown) => {
+    const [hook, job, caller] = [await webhook(), polled.job((task) => task.status(name)), hub.to("polled")];
+    const configuration = { returnImmediately: true, taskPushNotificationConfig: { url: hook.url } };
+    const { id } = (await caller.send(job.message(), configuration)).result.task;
+    await caller.until(id, name);
+    const subscribe = (after) => caller.stream("SubscribeToTask", { id }, { "last-event-id": after });
+    const live = await subscribe("1");
+    job.task.snapshot.history.push({ messageId: "1", role: "ROLE_AGENT", parts: [{ text: "Reading" }] });
+    await expect.poll(async () => (await caller.get(id)).history).toHaveLength(2);
+    job.task.status("completed");
+    await hook.ended();
+    const pushed = hook.taken().slice(1);
+    expect([await live.rest(), await (await subscribe("1")).rest()]).toMatchObject([pushed, pushed]);
+    expect(pushed.flatMap(({ statusUpdate }) => statusUpdate.status.message?.parts[0].text ?? [])).toEqual(shown);
+  });
 
   test("the receiver gets its credentials and a signature; the agent and the journal get neither", async () => {
     const [hook, job] = [await webhook(500), agent.job(writesAbc)];

@@ -1,16 +1,27 @@
 import { sql } from "kysely";
 import { Fold } from "../../../a2a/fold.ts";
-import { type StreamEvent, stateOf, type Task, type TaskStatus } from "../../../a2a/model.ts";
+import { type Message, type StreamEvent, stateOf, type Task, type TaskStatus } from "../../../a2a/model.ts";
 import { parseExact, writeExact } from "../../../authority/exact-json.ts";
 import { type Batch, prepared, query, type Sql, table } from "../../platform/store/index.ts";
 import { bytesApart, partsIn } from "./parts.ts";
 import { enqueuePush } from "./push-configs.ts";
-import type { TaskRow } from "./tasks.ts";
+import type { Ids, TaskRow } from "./tasks.ts";
 
 /**
  * A task is stored as its events, numbered from 1, and never as a snapshot. Events that are written together share a
- * row. A `message` event only adds to the task's history: streams and push leave it out.
+ * row. A `message` event only adds to the task's history.
  */
+
+/** Some agents, such as FastA2A's, speak only in their task's history. What they say there while at work is progress. */
+export type StoredEvent = StreamEvent & { isProgress?: true };
+
+/** An event as every stream and webhook gets it, if they do. A message would end a stream, so progress goes as a status. */
+export function asSent(event: StoredEvent): StreamEvent | undefined {
+  const { message, isProgress } = event;
+  if (!message) return event;
+  const { taskId, contextId } = message as Message & Ids;
+  return isProgress && { statusUpdate: { taskId, contextId, status: { state: "TASK_STATE_WORKING", message } } };
+}
 
 const ROWS_A_READ = 8;
 
@@ -49,7 +60,7 @@ export async function* eventsOf(
   task: string,
   after: number,
   through: number,
-): AsyncGenerator<{ id: number; event: StreamEvent }> {
+): AsyncGenerator<{ id: number; event: StoredEvent }> {
   for (let seen = after; seen < through; ) {
     const rows = await store.all(rowsAfter({ task, after: seen }));
     if (rows.length === 0) return;

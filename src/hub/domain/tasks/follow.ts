@@ -1,14 +1,14 @@
 import { A2AError, STALLED, taskNotFound } from "../../../a2a/errors.ts";
-import { type Message, type StreamEvent, stateOf, type TaskState } from "../../../a2a/model.ts";
+import { stateOf, type TaskState } from "../../../a2a/model.ts";
 import type { Numbered } from "../../../a2a/operations.ts";
 import type { Claims } from "../../../authority/claims.ts";
 import { prepared, query } from "../../platform/store/index.ts";
 import { whyCutOff, whyLoginCutOff } from "../credentials/token-status.ts";
 import type { Uses } from "../services.ts";
 import { asksForCredentials } from "./approval-view.ts";
-import { eventsOf, foldOf } from "./events.ts";
+import { asSent, eventsOf, foldOf } from "./events.ts";
 import { bytesApart, partsIn } from "./parts.ts";
-import { type Answer, answerOf, type Ids, readTask, type TaskRow, taskTopic } from "./tasks.ts";
+import { type Answer, answerOf, readTask, type TaskRow, taskTopic } from "./tasks.ts";
 
 /** Callers follow a task through the store, never through its relay: they see only what is on disk, at their own pace. */
 
@@ -72,15 +72,6 @@ const progressOf = prepared(($: { id: string }) =>
   query.selectFrom("tasks").select(["state", "relay", "last_event", "answer"]).where("id", "=", $.id),
 );
 
-/**
- * Some agents, such as FastA2A's, speak only in their task's history. In a stream a message would end the task, so theirs
- * go as progress.
- */
-function asProgress(message: Message): StreamEvent {
-  const { taskId, contextId } = message as Message & Ids;
-  return { statusUpdate: { taskId, contextId, status: { state: "TASK_STATE_WORKING", message } } };
-}
-
 interface Following {
   id: string;
   /** The last event that is not to be sent. */
@@ -113,18 +104,16 @@ export async function* follow(
       checkedAt = Date.now();
       await refuseIfCutOff(context, claims, row);
     }
-    for await (const numbered of eventsOf(store, id, seen, row.last_event)) {
-      seen = numbered.id;
-      const { message, statusUpdate } = numbered.event;
-      // With no event after it, the task's state is as it was, which need not be `working`.
-      const fits = row.state === "TASK_STATE_WORKING" || seen < row.last_event;
-      if (message?.role === "ROLE_AGENT" && fits) yield* large({ id: seen, event: asProgress(message) });
-      if (message) continue;
+    for await (const stored of eventsOf(store, id, seen, row.last_event)) {
+      seen = stored.id;
+      let event = asSent(stored.event);
+      if (!event) continue;
+      const { statusUpdate } = event;
       if (isLegacy && statusUpdate && asksForCredentials(statusUpdate.status) && answerOf(row).goesOn)
-        numbered.event = { statusUpdate: { ...statusUpdate, final: false } };
-      if (bytesApart(partsIn(numbered.event)) > 0) yield* large(numbered);
-      else yield numbered;
-      if (isLast(stateOf(numbered.event) ?? "TASK_STATE_WORKING")) return;
+        event = { statusUpdate: { ...statusUpdate, final: false } };
+      if (bytesApart(partsIn(event)) > 0) yield* large({ id: seen, event });
+      else yield { id: seen, event };
+      if (isLast(stateOf(event) ?? "TASK_STATE_WORKING")) return;
     }
     if (row.relay === "done" || (isLast(row.state) && seen >= row.last_event)) return;
     const { leftOpen, error } = isSend ? answerOf(row) : ({} as Answer);

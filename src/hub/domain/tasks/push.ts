@@ -12,7 +12,7 @@ import { memberOf } from "../federation/federated.ts";
 import type { Uses } from "../services.ts";
 import { type ApprovalView, approvalsAsWork } from "./approval-view.ts";
 import { expanding, MAX_FILLED_BYTES, replaceStubs, trimmed, withPlaceholders } from "./contents.ts";
-import { eventsOf, foldOf } from "./events.ts";
+import { asSent, eventsOf, foldOf } from "./events.ts";
 import { bytesApart, partsIn } from "./parts.ts";
 import { hasLapsed, PUSH, removePushConfig } from "./push-configs.ts";
 import { readTask } from "./tasks.ts";
@@ -31,8 +31,9 @@ async function nextNotification(
   last: number,
   view: ApprovalView | undefined,
 ): Promise<Notification | undefined> {
-  for await (const { id, event } of eventsOf(store, task, delivered, last)) {
-    if (event.message) continue;
+  for await (const { id, event: stored } of eventsOf(store, task, delivered, last)) {
+    const event = asSent(stored);
+    if (!event) continue;
     if (version === "1.0")
       return {
         task,

@@ -29,7 +29,7 @@ import { beforeSlowStep } from "../../../net/pacing.ts";
 import type { Allowance } from "../../platform/limits/bytes.ts";
 import { type Approval, waitingText } from "../approvals/approvals.ts";
 import type { Uses } from "../services.ts";
-import { foldOf } from "./events.ts";
+import { foldOf, type StoredEvent } from "./events.ts";
 import { areSameParts, type Contents, detach, isSameField, isSlow, partsIn } from "./parts.ts";
 import { OVERTAKEN, type Recorder } from "./record.ts";
 import { isAwaitingApproval } from "./relay-state.ts";
@@ -92,8 +92,10 @@ function artifactChange(ids: Ids, known: Artifact | undefined, artifact: Artifac
   return isRelabelled ? whole : [];
 }
 
+const isUnderWay = (state: TaskState): boolean => state === "TASK_STATE_SUBMITTED" || state === "TASK_STATE_WORKING";
+
 /** The events that bring the stored task up to a snapshot of the agent's, repeating nothing. The status comes last. */
-function changesTo(ids: Ids, stored: Fold, snapshot: Task): StreamEvent[] {
+function changesTo(ids: Ids, stored: Fold, snapshot: Task): StoredEvent[] {
   const { status } = snapshot;
   const said = (snapshot.history ?? []).filter(
     ({ messageId }) => !stored.remembers(messageId) && messageId !== status.message?.messageId,
@@ -105,8 +107,13 @@ function changesTo(ids: Ids, stored: Fold, snapshot: Task): StreamEvent[] {
     status.state === stored.status.state &&
     (!status.message || (!!stored.status.message && areSameParts(status.message.parts, stored.status.message.parts))) &&
     Object.entries(metadata).every(([key, value]) => isDeepStrictEqual(value, known?.[key]));
+  // A task that still waits as it did must not be shown as working.
+  const hasWorked = !unchanged || isUnderWay(status.state);
   return [
-    ...said.map((message) => ({ message: ownMessage(ids, message) })),
+    ...said.map((message) => ({
+      message: ownMessage(ids, message),
+      isProgress: (hasWorked && message.role === "ROLE_AGENT") || undefined,
+    })),
     ...(snapshot.artifacts ?? []).flatMap((artifact) =>
       artifactChange(ids, stored.artifact(artifact.artifactId), artifact),
     ),
@@ -134,8 +141,6 @@ function usedBy(events: StreamEvent[], contents: Contents): Contents {
 }
 
 const GIVE_A_RESULT: TaskState[] = ["TASK_STATE_COMPLETED", "TASK_STATE_INPUT_REQUIRED"];
-
-const isUnderWay = (state: TaskState): boolean => state === "TASK_STATE_SUBMITTED" || state === "TASK_STATE_WORKING";
 
 /** Takes in what an agent says of one task, whether by stream or by snapshot, and records what is new. */
 export class Intake {
