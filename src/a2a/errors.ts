@@ -110,6 +110,16 @@ export class AnswerTooLarge extends UnreadableAnswer {
   }
 }
 
+/** An agent that answers so has not heard the request, so it has not refused it either. */
+const UNHEARD: Reason[] = ["UNAVAILABLE", "RATE_LIMITED", "UNAUTHENTICATED"];
+
+/** A proxy's word that it got no answer from the agent. */
+export const isGatewayFailure = (status: number | undefined): boolean => status === 502 || status === 504;
+
+/** The agent has heard the request and answered with an error, so there is no point in asking again. */
+export const isRefusal = (error: unknown): error is A2AError =>
+  error instanceof A2AError && !UNHEARD.includes(error.reason) && !isGatewayFailure(error.particulars.bareStatus);
+
 /** The rule of an error after which the hub still follows the task, since its agent may be at work all the same. */
 export const STALLED = "task_stalled";
 

@@ -91,6 +91,12 @@ export interface StreamEvent {
   artifactUpdate?: ArtifactUpdate;
 }
 
+/** Every part of an event. */
+export function partsOf({ task, message, statusUpdate, artifactUpdate }: StreamEvent): Part[] {
+  if (!task) return (message ?? statusUpdate?.status.message ?? artifactUpdate?.artifact)?.parts ?? [];
+  return [task.status.message, ...(task.history ?? []), ...(task.artifacts ?? [])].flatMap((one) => one?.parts ?? []);
+}
+
 /** Exactly one field is set. */
 export type SendResult = Pick<StreamEvent, "task" | "message">;
 

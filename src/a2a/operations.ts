@@ -101,6 +101,8 @@ export interface Call {
   peer?: RemoteEnd;
   /** The version of A2A that the caller speaks. */
   version: "1.0" | "0.3";
+  /** The caller speaks REST in 0.3, and nothing tells whether it encodes files once or twice. */
+  verbatimFiles?: boolean;
   /** The extensions that the caller asked for. */
   extensions: string[];
   /** The extensions that were applied. The service sets this before it answers. */

@@ -1,12 +1,12 @@
 import { z } from "zod";
 import { whenAborted } from "../net/abort.ts";
 import { withPlainNumbers } from "../net/json.ts";
-import { type CallOptions, DEFAULT_SILENCE_MS } from "./bindings/call-options.ts";
+import { type Binding, type CallOptions, forSideCall } from "./bindings/call-options.ts";
 import type { Dialect } from "./bindings/dialect.ts";
 import { callHttp, streamHttp } from "./bindings/http-client.ts";
 import { jsonRpcDialect } from "./bindings/jsonrpc.ts";
 import { legacyJsonRpcDialect } from "./bindings/legacy-jsonrpc.ts";
-import { legacyRestDialect } from "./bindings/legacy-rest.ts";
+import { overLegacyRest } from "./bindings/legacy-rest-client.ts";
 import { restDialect } from "./bindings/rest.ts";
 import type { AgentInterface } from "./card/model.ts";
 import { A2AError } from "./errors.ts";
@@ -41,13 +41,28 @@ const RESULTS: Partial<Record<Operation, z.ZodType>> = {
   ListTaskPushNotificationConfigs: protoObject({ configs: z.array(pushConfig).default([]), nextPageToken }),
 };
 
-const BINDINGS: Record<string, Dialect | "grpc"> = {
-  "JSONRPC 1.0": jsonRpcDialect,
-  "JSONRPC 0.3": legacyJsonRpcDialect,
-  "JSONRPC 0.2": legacyJsonRpcDialect,
-  "HTTP+JSON 1.0": restDialect,
-  "HTTP+JSON 0.3": legacyRestDialect,
-  "GRPC 1.0": "grpc",
+/** Loaded on first use, since most programs never need it. */
+const grpc = () => import("./bindings/grpc-client.ts");
+
+const overGrpc: Binding = {
+  call: async (...call) => (await grpc()).callGrpc(...call),
+  async *stream(...call) {
+    for await (const { event } of (await grpc()).streamGrpc(...call)) yield { event: readResponse(streamEvent, event) };
+  },
+};
+
+const overHttp = (dialect: Dialect): Binding => ({
+  call: (endpoint, ...call) => callHttp(endpoint, dialect, ...call),
+  stream: (endpoint, ...call) => streamHttp(endpoint, dialect, ...call),
+});
+
+const BINDINGS: Record<string, Binding> = {
+  "JSONRPC 1.0": overHttp(jsonRpcDialect),
+  "JSONRPC 0.3": overHttp(legacyJsonRpcDialect),
+  "JSONRPC 0.2": overHttp(legacyJsonRpcDialect),
+  "HTTP+JSON 1.0": overHttp(restDialect),
+  "HTTP+JSON 0.3": overLegacyRest,
+  "GRPC 1.0": overGrpc,
 };
 
 const nameOf = ({ protocolBinding, protocolVersion }: AgentInterface): string =>
@@ -57,16 +72,13 @@ export function canCall(endpoint: AgentInterface): boolean {
   return nameOf(endpoint) in BINDINGS;
 }
 
-function bindingOf(endpoint: AgentInterface): Dialect | "grpc" {
+function bindingOf(endpoint: AgentInterface): Binding {
   const binding = BINDINGS[nameOf(endpoint)];
   if (!binding) throw new A2AError("VERSION_NOT_SUPPORTED", `${nameOf(endpoint).slice(0, 80)} cannot be called`);
   return binding;
 }
 
 const TURN_OVER = new Error("the turn is over");
-
-/** Loaded on first use, since most programs never need it. */
-const grpc = () => import("./bindings/grpc-client.ts");
 
 /**
  * The request to send, as often as needed, if it names a task that only one replica may have. A message is copied, since
@@ -85,10 +97,7 @@ export async function callAgent<Name extends Exclude<Operation, StreamingOperati
   options: CallOptions = {},
 ): Promise<ResultOf<Name>> {
   const binding = bindingOf(endpoint);
-  const call = (request: object, own: CallOptions): Promise<unknown> =>
-    binding === "grpc"
-      ? grpc().then(({ callGrpc }) => callGrpc(endpoint, operation, request, own))
-      : callHttp(endpoint, binding, operation, request, own);
+  const call = (request: object, own: CallOptions): Promise<unknown> => binding.call(endpoint, operation, request, own);
   const repeatable = aboutTask(endpoint, params);
   const answer = await (repeatable ? atItsReplica(options, (own) => call(repeatable, own)) : call(params, options));
   return readResponse(
@@ -97,23 +106,13 @@ export async function callAgent<Name extends Exclude<Operation, StreamingOperati
   ) as ResultOf<Name>;
 }
 
-async function* streamOverGrpc(
-  endpoint: AgentInterface,
-  operation: Operation,
-  params: object,
-  options: CallOptions,
-): AsyncGenerator<Numbered> {
-  for await (const { event } of (await grpc()).streamGrpc(endpoint, operation, params, options))
-    yield { event: readResponse(streamEvent, event) };
-}
-
 function turnIn(
   events: AsyncIterator<Numbered>,
   endpoint: AgentInterface,
   taskId: string | undefined,
   options: CallOptions,
 ): AsyncGenerator<TurnEvent> {
-  const getTask = (id: string) => callAgent(endpoint, "GetTask", { id }, { ...options, timeoutMs: DEFAULT_SILENCE_MS });
+  const getTask = async (id: string) => callAgent(endpoint, "GetTask", { id }, await forSideCall(options));
   return readTurn(events, taskId, getTask, options);
 }
 
@@ -172,9 +171,7 @@ export function streamAgent<Name extends StreamingOperation>(
 ): AsyncGenerator<Numbered> {
   const binding = bindingOf(endpoint);
   const open = (request: object, own: CallOptions): AsyncGenerator<Numbered> =>
-    binding === "grpc"
-      ? streamOverGrpc(endpoint, operation, request, own)
-      : streamHttp(endpoint, binding, operation, request, own);
+    binding.stream(endpoint, operation, request, own);
   const repeatable = aboutTask(endpoint, params);
   return repeatable ? streamAtItsReplica(options, (own) => open(repeatable, own)) : open(params, options);
 }

@@ -143,7 +143,7 @@ export async function* readTurn(
   events: AsyncIterator<Numbered>,
   taskId: string | undefined,
   getTask: (id: string) => Promise<Task>,
-  { maxAnswerBytes: maxBytes = MAX_ANSWER_BYTES, earlierArtifacts, listsEachArtifact }: CallOptions = {},
+  { maxAnswerBytes: maxBytes = MAX_ANSWER_BYTES, earlierArtifacts, quirks }: CallOptions = {},
 ): AsyncGenerator<TurnEvent> {
   let pieces: Pieces | undefined;
   let saidAt = 0;
@@ -169,7 +169,7 @@ export async function* readTurn(
       // A chunk that names no artifact goes on with the last one.
       const { artifact, append } = event.artifactUpdate;
       if (append && lastArtifactId && isMadeId(artifact.artifactId)) artifact.artifactId = lastArtifactId;
-      else if (isMadeId(artifact.artifactId) || (listsEachArtifact && !append)) {
+      else if (isMadeId(artifact.artifactId) || (quirks?.listsEachArtifact && !append)) {
         numbering ??= new Numbering(await earlierArtifacts?.());
         artifact.artifactId = numbering.next(artifact.artifactId);
       } else if (numbering) artifact.artifactId = numbering.latest(artifact.artifactId);

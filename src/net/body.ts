@@ -17,6 +17,13 @@ export interface StreamedBody extends AsyncIterable<Buffer> {
 /** Gives the body that a JSON text stands for, if that is more than the text. */
 export type Expand = (json: string) => StreamedBody | undefined;
 
+/** Ends a placeholder for base64 that `Expand` is to encode once more. */
+export const ENCODE_AGAIN = " again";
+
+/** The base64 of a text in base64, or of what a placeholder stands for. Only a placeholder has a space. */
+export const encodedAgain = (base64: string): string =>
+  base64.includes(" ") ? base64 + ENCODE_AGAIN : Buffer.from(base64, "latin1").toString("base64");
+
 /** A large body on its way in or out, for whoever watches its pace. */
 export interface Transfer {
   /** So far. */

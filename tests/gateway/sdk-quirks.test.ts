@@ -1,7 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
 import { describe, test, vi } from "vitest";
-import { isFromDotnet } from "../../src/a2a/card/sdk.ts";
+import { quirksOf } from "../../src/a2a/card/quirks.ts";
 import { createClient } from "../../src/sdk/client/index.ts";
 import { connector, wireTo } from "../connect/parties.ts";
 import { serve } from "../support/agents.ts";
@@ -264,7 +264,7 @@ describe.concurrent("an agent on the .NET SDK of 0.3", () => {
       { ...version, ...common, ...rest },
       { ...common, ...rest, ...version },
     ];
-    expect(cards.map((card) => isFromDotnet(JSON.stringify(card)))).toEqual([true, false]);
+    expect(cards.map((card) => quirksOf(card, JSON.stringify(card)).alwaysBlocks)).toEqual([true, undefined]);
   });
 
   test("leaves no caller waiting for a task that a stop of the hub has aborted", async ({ expect }) => {
@@ -275,6 +275,65 @@ describe.concurrent("an agent on the .NET SDK of 0.3", () => {
     expect((await hasty.to("dotnet").send(message)).error.message).toMatch(
       /^outcome unknown: the call to the agent broke/,
     );
+  });
+});
+
+describe.concurrent("an agent on the .NET SDK of 1.0, whose work ends with a blocking send", () => {
+  const STALLED = /^outcome unknown: the call to the agent broke off/;
+
+  /** Its task takes each message in, and then stays as `script` leaves it. `cut` is given the call. */
+  async function setUp(script, cut = (_) => {}, streaming = false) {
+    const mock = await mockAgent({ capabilities: { streaming } });
+    const { url, protocolBinding } = mock.card.supportedInterfaces[0];
+    const supportedInterfaces = [{ url, protocolBinding, tenant: null, protocolVersion: "1.0" }];
+    mock.card = Object.assign({ iconUrl: null, supportedInterfaces }, mock.card, { supportedInterfaces });
+    const hasty = await hubOver({ mock }, { shutdown: { timeout: "0s" }, gateway: { patience: "1s" } });
+    const [user, job] = [hasty.to("mock"), mock.job((task) => task.status("input-required", "Which?"))];
+    const { id } = (await user.send(job.message())).result.task;
+    job.on.any = (call) => {
+      if (!call.method.startsWith("Send")) return call.proceed();
+      job.task.snapshot.history = [call.params.message];
+      script(job.task);
+      cut(call);
+    };
+    mock.next = mock.job(undefined, {
+      ListTasks: (call) => call.answer({ tasks: [job.task.snapshot] }),
+      GetTask: (call) => call.answer(job.task.snapshot),
+    });
+    return { hasty, user, job, id };
+  }
+  const works = (task) => task.status("working");
+
+  async function restartDuring({ hasty, user, job }, message, expect) {
+    (await user.stream("SendStreamingMessage", { message })).hangUp();
+    await soon(() => expect(job.callsOf("Send")).toHaveLength(2));
+    await hasty.restart();
+  }
+
+  test.for([
+    ["had begun", works, STALLED],
+    ["had yet to show", () => {}, /^outcome unknown: the hub stopped/],
+  ])("leaves no caller waiting if the hub stops when the work %s", async ([, script, error], { expect }) => {
+    const scene = await setUp(script);
+    const message = scene.job.message({ taskId: scene.id });
+    await restartDuring(scene, message, expect);
+    expect((await scene.user.send(message)).error.message).toMatch(error);
+  });
+
+  test("leaves no caller waiting if the connection breaks", async ({ expect }) => {
+    const opens = (task) => Object.assign(task.snapshot, { id: randomUUID() }) && works(task);
+    const { user, job } = await setUp(opens, (call) => call.response.destroy());
+    expect((await user.send(job.message())).error.message).toMatch(STALLED);
+  });
+
+  test("is waited for if the call was a stream", async ({ expect }) => {
+    const scene = await setUp(works, undefined, true);
+    const message = scene.job.message({ taskId: scene.id });
+    await restartDuring(scene, message, expect);
+    const answer = scene.user.send(message);
+    await sleep(6_500);
+    completes(scene.job.task);
+    expect((await answer).result.task.status.state).toBe(state("completed"));
   });
 });
 
@@ -370,10 +429,4 @@ describe("an agent's error", () => {
     await hub.to("agent").send(job.message());
     expect(job.callsOf("SendMessage")).toHaveLength(sends);
   });
-});
-
-test("the card of an agent that prefers REST in 0.3 does so at the hub too", async ({ expect }) => {
-  const preferred = async (id) =>
-    (await (await fetch(`${hub.url}/agents/${id}/.well-known/agent-card.json`)).json()).preferredTransport;
-  expect([await preferred("rest"), await preferred("python")]).toEqual(["HTTP+JSON", "JSONRPC"]);
 });

@@ -268,9 +268,9 @@ onEachDatabase("tasks", (engine) => {
     await user.until(id, "completed");
   });
 
-  test("a cancel waits for the agent to name its task, and is told again if it is not heard", async () => {
+  test.each([502, 503, 504])("a cancel waits for its task to be named, and is told again after %i", async (status) => {
     const busyOnce = (call) =>
-      job.callsOf("CancelTask").length > 1 ? call.proceed() : call.response.writeHead(503).end();
+      job.callsOf("CancelTask").length > 1 ? call.proceed() : call.response.writeHead(status).end("<html>");
     const job = agent.job(undefined, { SendStreamingMessage() {}, CancelTask: busyOnce });
     const { task } = (await user.send(job.message(), { returnImmediately: true })).result;
     expect((await user.send(job.message({ taskId: task.id }))).error.message).toContain("has not reached the agent");

@@ -2,6 +2,9 @@ import type { Dispatcher } from "undici";
 import type { Expand, Transfer } from "../../net/body.ts";
 import type { OutboundRequest } from "../../net/http.ts";
 import { MAX_JSON_DEPTH } from "../../net/json.ts";
+import type { AgentInterface } from "../card/model.ts";
+import type { Quirks } from "../card/quirks.ts";
+import type { Numbered, Operation } from "../operations.ts";
 
 export const DEFAULT_SILENCE_MS = 30_000;
 /**
@@ -14,6 +17,8 @@ export const ANSWER_DEPTH = MAX_JSON_DEPTH + 8;
 
 export interface CallOptions {
   headers?: Record<string, string>;
+  /** Gives new credentials, for a further call that is needed once these may have expired. */
+  renew?(): Promise<Pick<CallOptions, "headers" | "query" | "dpop">>;
   /** Added to the URL. gRPC has none, and sends these as metadata. */
   query?: Record<string, string>;
   /** In PEM. Over HTTP, a `dispatcher` that is given must hold these itself. */
@@ -40,8 +45,9 @@ export interface CallOptions {
   expand?: Expand;
   /** The ids of the artifacts that a follow-up's task had before, so that one with no id is told from them. */
   earlierArtifacts?(): Promise<string[]>;
-  /** To this agent, an artifact that it sends under an id that it has used is one more, and no replacement. */
-  listsEachArtifact?: boolean;
+  quirks?: Quirks;
+  /** Over REST in 0.3, files pass as they are given, however often the agent encodes them. */
+  verbatimFiles?: boolean;
   dispatcher?: Dispatcher;
   /** In place of `dispatcher`, for each request that carries a message. */
   sendDispatcher?: Dispatcher;
@@ -49,4 +55,18 @@ export interface CallOptions {
   newConnection?: boolean;
   /** Over HTTP only. */
   dpop?: OutboundRequest["dpop"];
+}
+
+/** The options of a short call that is made in the course of another. */
+export async function forSideCall(options: CallOptions): Promise<CallOptions> {
+  const { headers, query, dpop } = (await options.renew?.()) ?? options;
+  return { ...options, headers: { ...options.headers, ...headers }, query, dpop, timeoutMs: DEFAULT_SILENCE_MS };
+}
+
+type Request = [endpoint: AgentInterface, operation: Operation, params: object, options: CallOptions];
+
+/** How an agent is called in one binding and version. Answers are in 1.0 form, and only a stream's events are validated. */
+export interface Binding {
+  call(...request: Request): Promise<unknown>;
+  stream(...request: Request): AsyncGenerator<Numbered>;
 }

@@ -17,7 +17,15 @@ import { asksToRepeat, withinOrigin } from "../../net/redirect.ts";
 import type { Reply } from "../../net/reply.ts";
 import { eventParser, type ServerEvent } from "../../net/sse.ts";
 import type { AgentInterface } from "../card/model.ts";
-import { A2AError, AnswerTooLarge, ERRORS, errorFrom, TRANSPORT_REASONS, UnreadableAnswer } from "../errors.ts";
+import {
+  A2AError,
+  AnswerTooLarge,
+  ERRORS,
+  errorFrom,
+  isGatewayFailure,
+  TRANSPORT_REASONS,
+  UnreadableAnswer,
+} from "../errors.ts";
 import type { Numbered, Operation } from "../operations.ts";
 import { readResponse, streamEvent } from "../schemas.ts";
 import { ANSWER_DEPTH, type CallOptions, MAX_ANSWER_BYTES } from "./call-options.ts";
@@ -163,8 +171,8 @@ async function answerOf(dialect: Dialect, operation: Operation, reply: Reply, op
       if (!("value" in parsed && holdsA2AError(parsed.value))) refusal.particulars.bareStatus = status;
       return refusal;
     };
-    if (!refusedByTransport || !(error instanceof A2AError)) throw error;
-    if (error.reason !== "INVALID_AGENT_RESPONSE") throw timed(error);
+    if (!(refusedByTransport || isGatewayFailure(status)) || !(error instanceof A2AError)) throw error;
+    if (error.reason !== "INVALID_AGENT_RESPONSE" || !refusedByTransport) throw timed(error);
     const why = /error_description="([^"]*)"/.exec(headerOf(reply.headers, "www-authenticate") ?? "")?.[1];
     // A web server's own 404 says nothing of any task.
     throw timed(errorFrom({ status, message: why ?? `the agent answered HTTP ${status}` }, "METHOD_NOT_FOUND"));

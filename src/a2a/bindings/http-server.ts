@@ -22,7 +22,7 @@ import type { Exchange, HttpRequest } from "./dialect.ts";
 import { jsonRpcExchange, operationNamed } from "./jsonrpc.ts";
 import { legacyJsonRpcExchange } from "./legacy-jsonrpc.ts";
 import { legacyRestExchange } from "./legacy-rest.ts";
-import { extensionsIn, isGoClient, isHttpx, versionNamed } from "./parameters.ts";
+import { extensionsIn, isGoClient, isHttpx, restFormOf, versionNamed } from "./parameters.ts";
 import { restExchange } from "./rest.ts";
 
 /** How long the rest of a refused body is discarded before its connection is closed. */
@@ -100,6 +100,7 @@ class HttpCall implements Call {
   readonly extensions: string[];
   readonly after: number | undefined;
   version: Call["version"] = "1.0";
+  verbatimFiles = false;
   activated: string[] = [];
   peek: Call["peek"];
   keepOpen: Call["keepOpen"];
@@ -134,7 +135,7 @@ function impliedVersion(request: HttpRequest): Call["version"] {
 function exchangeFor(request: HttpRequest, { version, headers }: Call): Exchange {
   if (isJsonRpc(request))
     return version === "1.0" ? jsonRpcExchange(request.body) : legacyJsonRpcExchange(request.body, headers);
-  return version === "1.0" ? restExchange(request, headers) : legacyRestExchange(request);
+  return version === "1.0" ? restExchange(request, headers) : legacyRestExchange(request, restFormOf(headers));
 }
 
 /** In 0.3 this event is marked `final`, so nothing may follow it. */
@@ -206,6 +207,7 @@ export async function serveHttp(
   const named = asked ? versionNamed(asked) : undefined;
   const call = new HttpCall(request, response);
   call.version = named ?? impliedVersion(sent);
+  call.verbatimFiles = call.version === "0.3" && !isJsonRpc(sent) && !restFormOf(call.headers);
   let exchange: Exchange | undefined;
   let operation: Operation | undefined;
   let reading: Promise<unknown> | undefined;

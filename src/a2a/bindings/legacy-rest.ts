@@ -3,14 +3,14 @@ import { legacyCard } from "../card/legacy.ts";
 import type { AgentCard } from "../card/model.ts";
 import { A2AError, ERRORS, type Reason } from "../errors.ts";
 import { readLegacyAnswer } from "../legacy/answers.ts";
-import { protoSend, pushTarget } from "../legacy/requests.ts";
-import { expectShape } from "../legacy/shape.ts";
+import { decodeFiles, protoSend, pushTarget } from "../legacy/requests.ts";
+import { expectShape, type WrittenForm } from "../legacy/shape.ts";
 import { legacyEvent, legacyPushConfig, legacySend, legacyTask } from "../legacy/write.ts";
 import type { PushConfig, PushConfigPage, SendRequest, StreamEvent, Task, TaskPage } from "../model.ts";
 import type { Operation } from "../operations.ts";
 import { id, optionalId, protoObject, readRequest } from "../schemas.ts";
 import type { Dialect, Exchange, HttpRequest } from "./dialect.ts";
-import { restDialect, restFailure, restRoute, routeNotFound } from "./rest.ts";
+import { restDialect, restFailure, restRoute, routeNotFound, textError } from "./rest.ts";
 
 /** HTTP+JSON in A2A 0.3: the routes of 1.0 below /v1, but for the card's. */
 
@@ -24,8 +24,12 @@ const wrappedConfig = protoObject({
   config: protoObject({ pushNotificationConfig: pushTarget }),
 }).transform(({ config, ...rest }) => ({ ...rest, ...config }));
 
-function readParams(operation: Operation, params: unknown): unknown {
-  if (operation === "SendMessage" || operation === "SendStreamingMessage") return readRequest(protoSend, params);
+function readParams(operation: Operation, params: unknown, form: WrittenForm): unknown {
+  if (operation === "SendMessage" || operation === "SendStreamingMessage") {
+    const request = readRequest(protoSend, params);
+    if (form === "double-encoded") decodeFiles(request.message.parts);
+    return request;
+  }
   if (operation !== "CreateTaskPushNotificationConfig") return params;
   // a2a.proto makes the config the body, and so does the JavaScript client. The Python client sends the whole request.
   const {
@@ -46,13 +50,13 @@ function protoCard(card: AgentCard): object {
   };
 }
 
-function writeResult(operation: Operation, value: unknown): unknown {
+function writeResult(operation: Operation, value: unknown, form: WrittenForm): unknown {
   switch (operation) {
     case "GetTask":
     case "CancelTask":
-      return legacyTask(value as Task, "proto");
+      return legacyTask(value as Task, form);
     case "ListTasks":
-      return (value as TaskPage).tasks.map((task) => legacyTask(task, "proto"));
+      return (value as TaskPage).tasks.map((task) => legacyTask(task, form));
     case "CreateTaskPushNotificationConfig":
     case "GetTaskPushNotificationConfig":
       return legacyPushConfig(value as PushConfig, "proto");
@@ -65,20 +69,20 @@ function writeResult(operation: Operation, value: unknown): unknown {
     case "GetExtendedAgentCard":
       return protoCard(value as AgentCard);
     default:
-      return legacyEvent(value as StreamEvent, "proto");
+      return legacyEvent(value as StreamEvent, form);
   }
 }
 
-export function legacyRestExchange(request: HttpRequest): Exchange {
+export function legacyRestExchange(request: HttpRequest, form: WrittenForm = "proto"): Exchange {
   return {
     contentType: "application/json",
     read() {
       const path = request.path === CARD ? "/extendedAgentCard" : request.path.slice(PREFIX.length);
       const found = request.path.startsWith(`${PREFIX}/`) && restRoute({ ...request, path });
       if (!found) throw routeNotFound(request, "0.3");
-      return { operation: found.operation, params: () => readParams(found.operation, found.params()) };
+      return { operation: found.operation, params: () => readParams(found.operation, found.params(), form) };
     },
-    result: writeResult,
+    result: (operation, value) => writeResult(operation, value, form),
     /** A JSON-RPC error object, which is what the official client reads. */
     error({ reason, message, details }) {
       const [code, , status] = ERRORS[reason];
@@ -87,9 +91,9 @@ export function legacyRestExchange(request: HttpRequest): Exchange {
   };
 }
 
-function writeBody(operation: Operation, params: object): object {
+function writeBody(operation: Operation, params: object, form: WrittenForm): object {
   if (operation === "SendMessage" || operation === "SendStreamingMessage")
-    return legacySend(params as SendRequest, "proto");
+    return legacySend(params as SendRequest, form);
   if (operation !== "CreateTaskPushNotificationConfig") return {};
   // The official servers read the whole request, whatever a2a.proto says.
   const config = params as PushConfig;
@@ -103,18 +107,23 @@ const PYTHON_STATUSES: Record<number, Reason> = {
   501: "UNSUPPORTED_OPERATION",
 };
 
-export const legacyRestDialect: Dialect = {
-  request(operation, { tenant: _, ...params }) {
+const requestIn =
+  (form: WrittenForm): Dialect["request"] =>
+  (operation, { tenant: _, ...params }) => {
     if (operation === "ListTasks") return { method: "GET", path: `${PREFIX}/tasks` };
     if (operation === "GetExtendedAgentCard") return { method: "GET", path: CARD };
     const { method, path } = restDialect.request(operation, params);
-    return { method, path: PREFIX + path, body: method === "POST" ? writeBody(operation, params) : undefined };
-  },
+    return { method, path: PREFIX + path, body: method === "POST" ? writeBody(operation, params, form) : undefined };
+  };
+
+export const legacyRestDialect: Dialect = {
+  request: requestIn("proto"),
   result(operation, status, body) {
     const given = isObject(body) ? body : {};
     const named = PYTHON_STATUSES[status];
     const code = named && typeof given.message === "string" ? ERRORS[named][0] : undefined;
-    const flat = status >= 300 || typeof given.code === "number" ? { code, ...given, details: given.data } : undefined;
+    const isError = status >= 300 || typeof given.code === "number";
+    const flat = isError ? { code, ...textError(status, body), ...given, details: given.data } : undefined;
     const failure = restFailure(operation, status, isObject(given.error) ? given.error : flat);
     if (failure) throw failure;
     // The list of 0.3 is a bare array, with no filter and no pages.
@@ -127,3 +136,6 @@ export const legacyRestDialect: Dialect = {
   },
   isFinal: (body) => isObject(body) && (isObject(body.statusUpdate) ? body.statusUpdate : body).final === true,
 };
+
+/** For an agent that reads another form than the specification's. */
+export const legacyRestDialectIn = (form: WrittenForm): Dialect => ({ ...legacyRestDialect, request: requestIn(form) });

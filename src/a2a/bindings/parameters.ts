@@ -25,3 +25,10 @@ export const isGoClient = (headers: { "user-agent"?: string }): boolean =>
 /** Whether a request comes from httpx, as those of the Python SDK do. By default it gives up after 5 s of silence. */
 export const isHttpx = (headers: { "user-agent"?: string }): boolean =>
   headers["user-agent"]?.startsWith("python-httpx/") === true;
+
+/** How a client writes over REST in 0.3, if its `User-Agent` tells. The Java SDK's is that of Java's HTTP client. */
+export function restFormOf(headers: { "user-agent"?: string }): "proto" | "double-encoded" | undefined {
+  const client = headers["user-agent"] ?? "";
+  if (isHttpx(headers) || client.startsWith("Java-http-client/")) return "double-encoded";
+  return /^(node$|undici$|Mozilla\/)/.test(client) ? "proto" : undefined;
+}

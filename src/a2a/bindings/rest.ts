@@ -99,6 +99,12 @@ export function restFailure(
   );
 }
 
+/** The .NET SDK's errors are only text: the `detail` of a problem, the whole body, or the `error` of an event. */
+export function textError(status: number, body: unknown): { message: string } | undefined {
+  const sent = isObject(body) ? (body.error ?? (status >= 400 ? body.detail : undefined)) : status >= 400 && body;
+  return typeof sent === "string" ? { message: sent } : undefined;
+}
+
 export const restDialect: Dialect = {
   request(operation, { tenant, ...params }) {
     const [, method, template] = ROUTES.find(([name]) => name === operation) as Route;
@@ -114,10 +120,8 @@ export const restDialect: Dialect = {
     return { method, path: query ? `${path}?${query}` : path };
   },
   result(operation, status, body) {
-    // The .NET SDK's errors are only text: the `detail` of a problem, the whole body, or the `error` of an event.
-    const sent = isObject(body) ? (body.error ?? (status >= 400 ? body.detail : undefined)) : status >= 400 && body;
-    const error = typeof sent === "string" ? { message: sent } : sent;
-    const failure = restFailure(operation, status, isObject(error) ? error : undefined);
+    const error = isObject(body) && isObject(body.error) ? body.error : textError(status, body);
+    const failure = restFailure(operation, status, error);
     if (failure) throw failure;
     return expectShape("1.0", body) ?? {};
   },

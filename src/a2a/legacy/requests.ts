@@ -83,6 +83,15 @@ export const protoPart: z.ZodType<Part> = protoObject({
     return { raw: file.fileWithBytes, url: file.fileWithUri, filename: file.name, mediaType: file.mimeType, metadata };
   });
 
+/** The base64 that a file holds, if that is all that it holds. */
+export const decodedOnce = (raw: string): string | undefined =>
+  base64.safeParse(Buffer.from(raw, "base64").toString("latin1")).data;
+
+/** Reads parts from a writer that encodes files twice. One whose own code has left a file unencoded has it right already. */
+export function decodeFiles(parts: Part[]): void {
+  for (const part of parts) if (part.raw) part.raw = decodedOnce(part.raw) ?? part.raw;
+}
+
 const schemaRole = z.enum(["user", "agent"]).transform((role) => (role === "user" ? "ROLE_USER" : "ROLE_AGENT"));
 
 /** 1.0 has one scheme where 0.3 had a list. */

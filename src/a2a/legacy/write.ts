@@ -1,3 +1,4 @@
+import { encodedAgain } from "../../net/body.ts";
 import { isObject } from "../../net/json.ts";
 import {
   type Artifact,
@@ -12,20 +13,31 @@ import {
   type Task,
   type TaskStatus,
 } from "../model.ts";
-import type { Form } from "./shape.ts";
+import type { WrittenForm } from "./shape.ts";
 
 /** From the 1.0 model to A2A 0.3. A file name or media type on a text or data part has no place there. */
 
 /** 0.3's data is always an object. The official SDKs wrap anything else as `value`, and set this in the metadata. */
 export const WRAPPED_DATA = "data_part_compat";
 
-function legacyPart({ text, raw, url, data, filename: name, mediaType: mimeType, metadata }: Part, form: Form): object {
+function legacyPart(
+  { text, raw, url, data, filename: name, mediaType: mimeType, metadata }: Part,
+  form: WrittenForm,
+): object {
   const schema = form === "schema";
   if (text !== undefined) return schema ? { kind: "text", text, metadata } : { text, metadata };
   if (raw !== undefined || url !== undefined) {
     return schema
       ? { kind: "file", file: { bytes: raw, uri: url, name, mimeType }, metadata }
-      : { file: { fileWithBytes: raw, fileWithUri: url, name, mimeType }, metadata };
+      : {
+          file: {
+            fileWithBytes: raw && form === "double-encoded" ? encodedAgain(raw) : raw,
+            fileWithUri: url,
+            name,
+            mimeType,
+          },
+          metadata,
+        };
   }
   const wrapped = isObject(data)
     ? { data, metadata }
@@ -33,18 +45,18 @@ function legacyPart({ text, raw, url, data, filename: name, mediaType: mimeType,
   return schema ? { kind: "data", ...wrapped } : { data: { data: wrapped.data }, metadata: wrapped.metadata };
 }
 
-function legacyMessage({ role, parts, referenceTaskIds, ...rest }: Message, form: Form): object {
+function legacyMessage({ role, parts, referenceTaskIds, ...rest }: Message, form: WrittenForm): object {
   const written = parts.map((part) => legacyPart(part, form));
   return form === "schema"
     ? { kind: "message", ...rest, role: role === "ROLE_USER" ? "user" : "agent", parts: written, referenceTaskIds }
     : { ...rest, role, content: written };
 }
 
-function legacyArtifact(artifact: Artifact, form: Form): object {
+function legacyArtifact(artifact: Artifact, form: WrittenForm): object {
   return { ...artifact, parts: artifact.parts.map((part) => legacyPart(part, form)) };
 }
 
-function legacyStatus({ state, message, timestamp }: TaskStatus, form: Form): object {
+function legacyStatus({ state, message, timestamp }: TaskStatus, form: WrittenForm): object {
   return {
     state: form === "schema" ? stateName(state) : state.replace("CANCELED", "CANCELLED"),
     message: message && legacyMessage(message, form),
@@ -52,7 +64,7 @@ function legacyStatus({ state, message, timestamp }: TaskStatus, form: Form): ob
   };
 }
 
-export function legacyTask(task: Task, form: Form = "schema"): unknown {
+export function legacyTask(task: Task, form: WrittenForm = "schema"): unknown {
   return {
     kind: form === "schema" ? "task" : undefined,
     ...task,
@@ -66,7 +78,7 @@ export function legacyTask(task: Task, form: Form = "schema"): unknown {
 export const isFinalUpdate = ({ final, status }: StatusUpdate): boolean => final ?? isSettled(status.state);
 
 /** An event of a stream, or the result of a send. */
-export function legacyEvent({ task, message, statusUpdate, artifactUpdate }: StreamEvent, form: Form): unknown {
+export function legacyEvent({ task, message, statusUpdate, artifactUpdate }: StreamEvent, form: WrittenForm): unknown {
   const schema = form === "schema";
   if (task) return schema ? legacyTask(task) : { task: legacyTask(task, form) };
   if (message) return schema ? legacyMessage(message, form) : { message: legacyMessage(message, form) };
@@ -89,13 +101,13 @@ function legacyPushTarget({ id, url, token, authentication: auth }: PushConfig):
   return { id, url, token, authentication: auth && { schemes: [auth.scheme], credentials: auth.credentials } };
 }
 
-export function legacyPushConfig(config: PushConfig, form: Form): object {
+export function legacyPushConfig(config: PushConfig, form: WrittenForm): object {
   const { taskId, id = taskId } = config;
   const owner = form === "schema" ? { taskId } : { name: `tasks/${taskId}/pushNotificationConfigs/${id}` };
   return { ...owner, pushNotificationConfig: legacyPushTarget(config) };
 }
 
-export function legacySend({ message, configuration = {}, metadata }: SendRequest, form: Form): object {
+export function legacySend({ message, configuration = {}, metadata }: SendRequest, form: WrittenForm): object {
   const {
     acceptedOutputModes = [],
     historyLength,

@@ -1,6 +1,6 @@
 import { LRUCache } from "lru-cache";
 import type { AgentCard } from "../../../a2a/card/model.ts";
-import { isFromDotnet } from "../../../a2a/card/sdk.ts";
+import { type Quirks, quirksOf } from "../../../a2a/card/quirks.ts";
 import type { SignatureState } from "../../../a2a/card/signature.ts";
 import { digest } from "../../../authority/claims.ts";
 import { parseExact, writeExact } from "../../../authority/exact-json.ts";
@@ -16,8 +16,7 @@ export const NOT_CONNECTED = "it is not connected";
 
 export interface Adopted {
   card: AgentCard;
-  /** The agent is on the .NET SDK of 0.3. */
-  isDotnet: boolean;
+  quirks: Quirks;
   signature: SignatureState;
   /** Whether the latest delivery to the agent failed. */
   failing: boolean;
@@ -32,11 +31,11 @@ const HEAD = ["digest", "signature", "undelivered", "admitted", "restricted"] as
 type Head = Pick<CardRow, (typeof HEAD)[number]>;
 const headOf = prepared(($: { id: string }) => query.selectFrom("cards").select(HEAD).where("agent_id", "=", $.id));
 
-type Parsed = Pick<Adopted, "card" | "isDotnet">;
+type Parsed = Pick<Adopted, "card" | "quirks">;
 
-const adoptedFrom = ({ card, isDotnet }: Parsed, { signature, undelivered, admitted, restricted }: Head): Adopted => ({
+const adoptedFrom = ({ card, quirks }: Parsed, { signature, undelivered, admitted, restricted }: Head): Adopted => ({
   card,
-  isDotnet,
+  quirks,
   signature,
   failing: undelivered !== null,
   admitted: admitted === 1,
@@ -59,7 +58,7 @@ export async function cardBehind(sql: Sql, id: string, head: Head | undefined): 
   const row = await cardRow(sql, id);
   if (!row?.digest || !row.card) return undefined;
   const card: AgentCard = parseExact(row.card);
-  const parsed = { card, isDotnet: isFromDotnet(Buffer.from(row.received ?? "", "base64").toString()) };
+  const parsed = { card, quirks: quirksOf(card, Buffer.from(row.received ?? "", "base64").toString()) };
   parsedByDigest.set(row.digest, parsed, { size: row.card.length });
   return adoptedFrom(parsed, row);
 }

@@ -83,7 +83,7 @@ interface Sending {
   caller: Caller;
   agent: Agent;
   request: SendRequest;
-  call: Pick<Call, "extensions" | "version">;
+  call: Pick<Call, "extensions" | "version" | "verbatimFiles">;
   /** The caller is an agent, whose webhook is told of a wait for approval as work in progress. */
   approvalsAsWork?: boolean;
   /** The caller asked for a stream. */
@@ -356,6 +356,7 @@ async function admitFirst(
     replica: null,
     cancel: null,
     has_push: 0,
+    verbatim_files: sending.call.verbatimFiles ? 1 : null,
     request_seq: null,
     credential_id: null,
     ...INITIAL,

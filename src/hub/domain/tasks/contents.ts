@@ -2,7 +2,7 @@ import { randomUUID } from "node:crypto";
 import type { Part, StreamEvent } from "../../../a2a/model.ts";
 import { canonicalText, contentDigest, digest as digestOf, digestOfPieces } from "../../../authority/claims.ts";
 import { parseExact } from "../../../authority/exact-json.ts";
-import type { Expand } from "../../../net/body.ts";
+import { ENCODE_AGAIN, type Expand, encodedAgain } from "../../../net/body.ts";
 import type { Sql } from "../../platform/store/index.ts";
 import type { Uses } from "../services.ts";
 import { bytesApart, partsIn, piecesOf, type StoredPart, type Stub } from "./parts.ts";
@@ -80,23 +80,38 @@ function withPlaceholder(task: string, part: Part, { field, digest, bytes, isObj
   return { [field]: isObject ? { [placeholder]: 0 } : placeholder, ...part };
 }
 
+const QUOTES = 2;
+
+/** From the pieces of a JSON string of base64 to those of its own base64. */
+async function* inBase64(pieces: AsyncIterable<string>): AsyncGenerator<string> {
+  let rest = "";
+  yield '"';
+  for await (const piece of pieces) {
+    const text = rest + piece.replaceAll('"', "");
+    const whole = text.length - (text.length % 3);
+    rest = text.slice(whole);
+    yield encodedAgain(text.slice(0, whole));
+  }
+  yield `${encodedAgain(rest)}"`;
+}
+
 /** Puts each placeholder's content in a JSON text as that is written, so a body of any size takes one piece of memory. */
 export const expanding =
   (sql: Sql): Expand =>
   (json) => {
     if (!json.includes(MARK)) return undefined;
     const segments = json.split(PLACEHOLDER).map((text, index) => {
-      if (index % 2 === 0) return { text, bytes: Buffer.byteLength(text) };
-      const [, task, digest, bytes] = text.split(" ") as [string, string, string, string];
-      return { task, digest, bytes: Number.parseInt(bytes, 10) };
+      if (index % 2 === 0) return { pieces: () => [text], bytes: Buffer.byteLength(text) };
+      const [, task, digest, size] = text.split(" ") as [string, string, string, string];
+      const bytes = Number.parseInt(size, 10);
+      const stored = () => piecesOf(sql, task, { digest, bytes });
+      if (!text.endsWith(`${ENCODE_AGAIN}"`)) return { pieces: stored, bytes };
+      return { pieces: () => inBase64(stored()), bytes: Math.ceil((bytes - QUOTES) / 3) * 4 + QUOTES };
     });
     return {
       bytes: segments.reduce((sum, { bytes }) => sum + bytes, 0),
       async *[Symbol.asyncIterator]() {
-        for (const segment of segments) {
-          if (segment.text !== undefined) yield Buffer.from(segment.text);
-          else for await (const piece of piecesOf(sql, segment.task, segment)) yield Buffer.from(piece);
-        }
+        for (const { pieces } of segments) for await (const piece of pieces()) yield Buffer.from(piece);
       },
     };
   };

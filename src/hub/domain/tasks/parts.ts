@@ -1,6 +1,6 @@
 import { hash } from "node:crypto";
 import { isDeepStrictEqual } from "node:util";
-import type { Part, StreamEvent } from "../../../a2a/model.ts";
+import { type Part, partsOf, type StreamEvent } from "../../../a2a/model.ts";
 import { writeExact } from "../../../authority/exact-json.ts";
 import { isObject } from "../../../net/json.ts";
 import { beforeBriefStep, SLOW_BYTES } from "../../../net/pacing.ts";
@@ -32,11 +32,7 @@ export type StoredPart = Part & { stub?: Stub };
 /** The JSON text of large parts that has yet to be stored, by digest. */
 export type Contents = Map<string, string>;
 
-/** Every part of an event. */
-export function partsIn({ task, message, statusUpdate, artifactUpdate }: StreamEvent): StoredPart[] {
-  if (!task) return (message ?? statusUpdate?.status.message ?? artifactUpdate?.artifact)?.parts ?? [];
-  return [task.status.message, ...(task.history ?? []), ...(task.artifacts ?? [])].flatMap((one) => one?.parts ?? []);
-}
+export const partsIn: (event: StreamEvent) => StoredPart[] = partsOf;
 
 /** How many bytes the stubs among these parts stand for. */
 export const bytesApart = (parts: StoredPart[]): number => parts.reduce((sum, { stub }) => sum + (stub?.bytes ?? 0), 0);

@@ -1,6 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
-import { A2AError, STALLED } from "../../../a2a/errors.ts";
+import { A2AError, isRefusal, STALLED } from "../../../a2a/errors.ts";
 import {
   isSettled,
   isTerminal,
@@ -22,7 +22,7 @@ import { bytesApart } from "./parts.ts";
 import { Fenced } from "./record.ts";
 import { findTask } from "./relay-search.ts";
 import { type Connection, RETRIES, type RelaySession } from "./relay-session.ts";
-import { callAboutTask, isLegate, isRefusal, streams } from "./relay-track.ts";
+import { blocks, callAboutTask, diesWithCall, isLegate, streams } from "./relay-track.ts";
 import type { Answer, Outgoing } from "./tasks.ts";
 import { type Failure, failureOf, withoutCredentials } from "./upstream.ts";
 import { whyWithdrawn } from "./withdrawn.ts";
@@ -66,14 +66,16 @@ class Attempt {
 
   async run(): Promise<Failure | undefined> {
     const relay = this.#relay;
-    const { request: stored, streamed } = this.#outgoing;
+    const { request: whole, streamed } = this.#outgoing;
     const { collects } = this.#keeping;
+    // A request that only collects is never read, and its files must not lead to a question to the agent.
+    const stored = collects ? { ...whole, message: { ...whole.message, parts: [] } } : whole;
     let connection: Connection | undefined;
     try {
       // 1. Connect, and store what a relay after this one would need to know.
       connection = await relay.connect();
       if (this.#prepare(connection)) await relay.recorder.flush();
-      const isLarge = !collects && bytesApart(stored.message.parts) > 0;
+      const isLarge = bytesApart(stored.message.parts) > 0;
       let request = isLarge ? await withContent(relay, connection, stored) : stored;
       // 2. That may have taken long, so see whether the message may still go.
       if (!collects) {
@@ -116,7 +118,6 @@ class Attempt {
     options.onActivated = (activated) => {
       this.#answer.activated = activated.filter((uri) => extensions.includes(uri));
     };
-    options.listsEachArtifact = upstream.isDotnet;
     if (this.#isFollowUp) options.earlierArtifacts = artifactIdsOf(relay);
     // An idempotent agent can be asked again, and a library agent names its task at once.
     const isKept = keeping.collects || (replica !== undefined && !agent.idempotent && !isLegate(connection));
@@ -160,15 +161,10 @@ class Attempt {
     }
   }
 
-  /**
-   * Only a blocking send works with every agent: replicas may share no task store, and the SDKs of 0.3 leave a polled task
-   * at work for ever after an exception. But it names its task too late for a cancel. So the hub blocks if its caller
-   * does. A follow-up always blocks, since the task as it stands would still show the question.
-   */
   async #send(connection: Connection, request: SendRequest): Promise<void> {
     const relay = this.#relay;
     const { upstream, options } = connection;
-    const blocking = this.#isFollowUp || (upstream.agent.pin?.blocking ?? !this.#outgoing.immediate);
+    const blocking = blocks(upstream, this.#outgoing, this.#isFollowUp);
     const configuration = Object.assign({}, request.configuration, { returnImmediately: !blocking });
     // Made only when needed: an abort builds an error and an event, which every task would pay for.
     let over: AbortController | undefined;
@@ -223,7 +219,7 @@ class Attempt {
     // A follow-up's stream may open with the task as it was before the message.
     const state = event.task?.id === intake.remoteId ? event.task.status.state : undefined;
     relay.pinTo(replica);
-    relay.wasCutOff = false;
+    relay.lostStream = false;
     if (upstream.unproven) relay.noteHealth(null);
     intake.delivered(event, this.#answer);
     this.#isAnswered = true;
@@ -251,6 +247,7 @@ class Attempt {
     // The agent's own error says more than the task that it has left behind.
     if (!task || (isAgentsFailure(error) && isSettled(task.status.state))) throw error;
     if (this.#answer.streamed) relay.noteStreamCut();
+    relay.mayBeDead = diesWithCall(connection.upstream, this.#outgoing, false);
     await this.#take(connection, { task });
   }
 
@@ -272,7 +269,7 @@ class Attempt {
     if (!connection?.options.signal?.aborted) {
       relay.journal("gap", withoutCredentials((error as Error).message, connection?.options));
       const isStalledAtPeer = error instanceof A2AError && error.particulars.rule === STALLED;
-      relay.mayHaveThrown = isStalledAtPeer || (this.#isPython && !(error as NetworkError).lostTunnel);
+      relay.mayBeDead = isStalledAtPeer || (this.#isPython && !(error as NetworkError).lostTunnel);
     }
     if (this.#answer.streamed) relay.noteStreamCut();
   }

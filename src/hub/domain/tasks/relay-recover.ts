@@ -1,4 +1,4 @@
-import type { A2AError } from "../../../a2a/errors.ts";
+import { type A2AError, isRefusal } from "../../../a2a/errors.ts";
 import { backoffMs } from "../../../net/backoff.ts";
 import { isCutOff } from "../../../net/tunnel/dispatcher.ts";
 import type { Agent } from "../directory/principal.ts";
@@ -7,7 +7,7 @@ import { Fenced } from "./record.ts";
 import { attempt, keepingFor } from "./relay-attempt.ts";
 import { findTask } from "./relay-search.ts";
 import { type Connection, LAST_ANSWER_MS, RETRIES, type RelaySession } from "./relay-session.ts";
-import { callAboutTask, isLegate, isRefusal, streams } from "./relay-track.ts";
+import { callAboutTask, diesWithCall, isLegate, streams } from "./relay-track.ts";
 import type { Outgoing } from "./tasks.ts";
 import type { Failure } from "./upstream.ts";
 
@@ -62,11 +62,16 @@ export async function recover(
 ): Promise<Failure | undefined> {
   const began = performance.now();
   const failure = agent.connect && outgoing ? await collect(relay, agent, outgoing, STOPPED) : STOPPED;
-  return failure === STOPPED && (await lookAtAgent(relay, agent, began)) ? undefined : failure;
+  return failure === STOPPED && (await lookAtAgent(relay, agent, outgoing, began)) ? undefined : failure;
 }
 
 /** Returns whether the agent has a task that holds the turn's message, which the relay has then taken. */
-async function lookAtAgent(relay: RelaySession, agent: Agent, began: number): Promise<boolean> {
+async function lookAtAgent(
+  relay: RelaySession,
+  agent: Agent,
+  outgoing: Outgoing | null,
+  began: number,
+): Promise<boolean> {
   const { context, recorder, intake } = relay;
   const { patience, silence } = context.config.gateway;
   const stored = await foldOf(context.store, intake.ids.taskId, recorder.row.last_event);
@@ -87,17 +92,19 @@ async function lookAtAgent(relay: RelaySession, agent: Agent, began: number): Pr
       const { state, message } = task?.status ?? {};
       const stale =
         followUp && state === "TASK_STATE_INPUT_REQUIRED" && (!message || stored.remembers(message.messageId));
+      const mayBeDead = diesWithCall(connection.upstream, outgoing ?? {}, followUp);
       if (task && !stale) {
         if (!arrived) break;
         relay.journal("gap", "the hub stopped while it was sending the message, and has found the agent's task");
         relay.pinTo(connection.replica);
+        relay.mayBeDead = mayBeDead;
         intake.delivered({ task }, streamed ? { streamed } : {});
         await intake.take({ task });
         return true;
       }
       // The agent may have yet to store its task, or another of its replicas may have it.
       heardAt ??= performance.now();
-      until = heardAt + (stale && arrived ? silence : patience);
+      until = heardAt + (stale && arrived && !mayBeDead ? silence : patience);
     } catch (error) {
       if (error instanceof Fenced) throw error;
       if (isRefusal(error)) break;

@@ -1,5 +1,5 @@
 import { isDeepStrictEqual } from "node:util";
-import { AnswerTooLarge } from "../../../a2a/errors.ts";
+import { AnswerTooLarge, isRefusal } from "../../../a2a/errors.ts";
 import { CHAIN_KEY } from "../../../a2a/extension.ts";
 import { isSettled, type ListTasksRequest, type Message, type Part, type Task } from "../../../a2a/model.ts";
 import { callAgent } from "../../../a2a/remote.ts";
@@ -8,7 +8,6 @@ import { isForeign } from "../../../authority/ids.ts";
 import { withPlainNumbers } from "../../../net/json.ts";
 import { areSameParts, stubsFor } from "./parts.ts";
 import type { Connection, RelaySession } from "./relay-session.ts";
-import { isRefusal } from "./relay-track.ts";
 import { tasksOf } from "./tasks.ts";
 
 /** Finds the agent's task for a first message whose send has not named one. */

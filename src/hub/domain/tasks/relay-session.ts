@@ -58,8 +58,8 @@ export class RelaySession {
   readonly allowance: Allowance;
   /** No relay before this one has had the turn's message. */
   readonly fresh: boolean;
-  /** A relay before this one had a call to the agent open, whose answer this one has not collected. */
-  wasCutOff: boolean;
+  /** A relay before this one had the agent's stream open. */
+  lostStream: boolean;
   /** When the relay learned that the task's delegation has ended. */
   endedAt: number | undefined;
   stopped = false;
@@ -71,7 +71,7 @@ export class RelaySession {
   /** The turn's answer so far, if the agent has ended its turn with the task still under way. */
   leftOpen: Answer | undefined;
   /** The call has broken off, with an SDK that then leaves a dead task at work: Python's of 0.3 at an exception, or .NET's. */
-  mayHaveThrown = false;
+  mayBeDead = false;
   /** The term of the node's lease in which `sending` was stored. */
   sendingTerm: number;
   #upstream: Upstream | undefined;
@@ -89,7 +89,7 @@ export class RelaySession {
     this.recorder.onFailed = () => this.stop();
     this.fresh = fresh !== undefined;
     const { streamed, leftOpen } = answerOf(row);
-    this.wasCutOff = !this.fresh && (row.relay === "sending" || (!!streamed && !leftOpen));
+    this.lostStream = !this.fresh && !!streamed && !leftOpen;
     this.sendingTerm = fresh?.term ?? 0;
     this.#upstream = fresh?.upstream;
     this.#replica = row.replica;
@@ -145,14 +145,17 @@ export class RelaySession {
     this.#upstream ??= await upstreamOf(this.context, await this.agent());
     const upstream = this.#upstream;
     const replica = upstream.endpoint.connected && (await replicaFor(this.context, upstream.agent, this.#placed));
-    const own = await upstream.options(this.delegation, replica, this.recorder.row.remote_context_id);
+    const renew = () => upstream.options(this.delegation, replica, this.recorder.row.remote_context_id);
+    const own = await renew();
     const { signal } = this.#wait;
     const options = Object.assign({}, own, {
+      renew,
       signal,
       maxAnswerBytes: this.context.config.gateway.maxAnswerBytes,
       admit: (bytes: number, transfer?: Transfer) => this.#admit(bytes, signal, transfer),
       release: () => this.allowance.free(),
       expand: expanding(this.context.store),
+      verbatimFiles: this.recorder.row.verbatim_files === 1,
     });
     const trace = traceHeaders();
     if (trace) options.headers = { ...options.headers, ...trace };

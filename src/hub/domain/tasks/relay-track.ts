@@ -1,4 +1,4 @@
-import { A2AError, AnswerTooLarge, type Reason, UnreadableAnswer } from "../../../a2a/errors.ts";
+import { type A2AError, AnswerTooLarge, isRefusal, UnreadableAnswer } from "../../../a2a/errors.ts";
 import { extensionOf } from "../../../a2a/extension.ts";
 import { isSettled, isTerminal, type Task } from "../../../a2a/model.ts";
 import { callAgent, streamAgent } from "../../../a2a/remote.ts";
@@ -10,7 +10,7 @@ import { isOverAtPeer } from "../federation/guest-tokens.ts";
 import { LOST } from "./health.ts";
 import { Fenced } from "./record.ts";
 import type { Connection, RelaySession } from "./relay-session.ts";
-import { answerOf, OUTCOME_UNKNOWN } from "./tasks.ts";
+import { answerOf, OUTCOME_UNKNOWN, type Outgoing } from "./tasks.ts";
 import { retryTimeoutFor, type Upstream, withoutCredentials } from "./upstream.ts";
 
 /** How a relay follows its agent's task, and tells the agent to cancel it. */
@@ -18,27 +18,29 @@ import { retryTimeoutFor, type Upstream, withoutCredentials } from "./upstream.t
 /** Between looks at a task that has nothing new. */
 const POLLS: Backoff = { firstMs: 20, maxMs: 2_000 };
 
-/**
- * A stream names its task at once and tells of progress, so the hub streams if it can. But Mastra aborts a task whose
- * stream is closed, as a restart of the hub would do, and gives a stream another result than a send. The .NET SDK of 0.3
- * aborts it too, and after an exception leaves its stream open and silent for ever.
- */
-export const streams = ({ agent, card, isDotnet }: Upstream, callerStreams: boolean = false): boolean =>
+/** A stream names its task at once and tells of progress, so the hub streams if it can. */
+export const streams = ({ agent, card, quirks }: Upstream, callerStreams: boolean = false): boolean =>
   agent.pin?.streaming ??
-  (!!card.capabilities.streaming &&
-    !agent.pin?.blocking &&
-    (callerStreams || (card.provider?.organization !== "Mastra" && !isDotnet)));
+  (!!card.capabilities.streaming && !agent.pin?.blocking && (callerStreams || !quirks.avoidsStreams));
 
-/** An agent that answers so has not heard the request, so it has not refused it either. */
-const UNHEARD: Reason[] = ["UNAVAILABLE", "RATE_LIMITED", "UNAUTHENTICATED"];
+/**
+ * Whether a send blocks. Only that works with every agent: replicas may share no task store, and the SDKs of 0.3 leave a
+ * polled task at work for ever after an exception. But it names its task too late for a cancel. So the hub blocks if its
+ * caller does. A follow-up always blocks, since the task as it stands would still show the question.
+ */
+export const blocks = ({ agent }: Upstream, { immediate }: Partial<Outgoing>, isFollowUp: boolean): boolean =>
+  isFollowUp || (agent.pin?.blocking ?? !immediate);
 
-/** The agent has heard the request and answered with an error, so there is no point in asking again. */
-export const isRefusal = (error: unknown): error is A2AError =>
-  error instanceof A2AError && !UNHEARD.includes(error.reason);
+/** Whether a message whose call was cut off, and whose task has been found, may have died with that call. */
+export const diesWithCall = (upstream: Upstream, outgoing: Partial<Outgoing>, isFollowUp: boolean): boolean =>
+  upstream.quirks.diesWith === "any call" ||
+  (upstream.quirks.diesWith === "blocking send" &&
+    !streams(upstream, outgoing.streamed) &&
+    blocks(upstream, outgoing, isFollowUp));
 
 /**
  * @limit Gateway: When an agent ends its turn and leaves its task at work, a send returns that task after
- * {LEFT_OPEN_MS} with no news. After as long, it fails if the stream of an agent on the Python SDK of 0.3 has broken.
+ * {LEFT_OPEN_MS} with no news. After as long, it fails if its call has broken off with an SDK that then leaves a dead task at work.
  */
 const LEFT_OPEN_MS = 3_000;
 /** @limit Gateway: An agent that does not know a task is asked {LOOKUPS} times, in case another replica has it. */
@@ -82,16 +84,16 @@ export async function track(relay: RelaySession): Promise<void> {
       const lastLook = ended && !toCancel && (await isOverAtPeer(relay.context, relay.delegation));
       connection = await relay.connect();
       // Its handler ends with the connection that a relay before this one had.
-      if (!hasLooked && relay.wasCutOff && connection.upstream.isDotnet) relay.mayHaveThrown = true;
+      if (!hasLooked && relay.lostStream && connection.upstream.quirks.diesWith === "any call") relay.mayBeDead = true;
       if (await (toCancel ? tellToCancel(relay, connection) : observe(relay, connection, onHeard))) {
         [quiet, newsAt] = [0, Date.now()];
         // The first look may show what was stored before an exception.
-        if (hasLooked) relay.mayHaveThrown = false;
+        if (hasLooked) relay.mayBeDead = false;
       }
       hasLooked = true;
       onHeard();
       if (isSettled(intake.state)) newsAt = Date.now();
-      if (relay.mayHaveThrown && Date.now() - newsAt >= LEFT_OPEN_MS) noteStall(relay);
+      if (relay.mayBeDead && Date.now() - newsAt >= LEFT_OPEN_MS) noteStall(relay);
       if (hasSettled(relay, connection)) continue;
       if (relay.leftOpen && !isSettled(intake.state) && Date.now() - newsAt >= LEFT_OPEN_MS) {
         // The agent may yet go on, so it is still followed. Its caller gets what a direct call would have got.
@@ -145,7 +147,7 @@ export async function track(relay: RelaySession): Promise<void> {
 function noteStall(relay: RelaySession): void {
   const why =
     "the call to the agent broke off and its task has not changed since, as after an exception in the agent; see the agent's log";
-  relay.mayHaveThrown = false;
+  relay.mayBeDead = false;
   relay.journal("gap", why);
   relay.intake.noteStall(why);
 }
@@ -178,8 +180,8 @@ export async function callAboutTask(
  * The Python SDK of 0.3 stores a chunk once more for each subscriber, so in that version only an agent whose stream has
  * shown another SDK is subscribed to. And a quiet subscription would hold up the caller of a turn that may be over.
  */
-function subscribes({ recorder, endedAt, leftOpen, mayHaveThrown }: RelaySession, { upstream }: Connection): boolean {
-  if (!streams(upstream) || endedAt !== undefined || leftOpen || mayHaveThrown) return false;
+function subscribes({ recorder, endedAt, leftOpen, mayBeDead }: RelaySession, { upstream }: Connection): boolean {
+  if (!streams(upstream) || endedAt !== undefined || leftOpen || mayBeDead) return false;
   return upstream.endpoint.protocolVersion === "1.0" || answerOf(recorder.row).resubscribes === true;
 }
 

@@ -1,5 +1,6 @@
 import type { KeyObject } from "node:crypto";
 import type { AgentCard, AgentInterface } from "../../../a2a/card/model.ts";
+import type { Quirks } from "../../../a2a/card/quirks.ts";
 import { normalCard } from "../../../a2a/card/read.ts";
 import { A2AError, type Reason } from "../../../a2a/errors.ts";
 import { gatewayUrl } from "../../../a2a/extension.ts";
@@ -27,8 +28,7 @@ export interface Upstream {
   agent: Agent;
   card: AgentCard;
   endpoint: AgentInterface;
-  /** The agent is on the .NET SDK of 0.3. */
-  isDotnet?: boolean;
+  quirks: Quirks;
   /** A delivery that goes well would change the agent's health: the latest had failed, or its credentials were untried. */
   unproven: boolean;
   /**
@@ -78,6 +78,7 @@ function peerUpstream(
   const url = `${gatewayUrl(issuer, homeOf(agent.id).name)}/`;
   return {
     agent,
+    quirks: {},
     unproven: failing,
     card: { ...card, capabilities: { ...card.capabilities, streaming: true, extendedAgentCard: false } },
     endpoint: { url, protocolBinding: "JSONRPC", protocolVersion: "1.0" },
@@ -89,7 +90,7 @@ function peerUpstream(
 export async function upstreamOf(context: Services, agent: Agent): Promise<Upstream> {
   const found = await cardOf(context, agent);
   if ("fault" in found) throw new A2AError("UNAVAILABLE", `${agent.id} has no usable card: ${found.fault}`);
-  const { card, isDotnet, failing, admitted } = found;
+  const { card, quirks, failing, admitted } = found;
   if (agent.peer) return peerUpstream(context, agent, agent.peer.issuer, found);
   const outbound = outboundAuthOf(context, agent);
   const { auth, oauth, dispatcher } = outbound;
@@ -99,7 +100,7 @@ export async function upstreamOf(context: Services, agent: Agent): Promise<Upstr
     agent,
     card,
     endpoint,
-    isDotnet,
+    quirks,
     unproven:
       failing ||
       (!admitted && (hasCredential(auth) || !!missingCredentials(card, { auth, fixedHeaders: agent.fixedHeaders }))),
@@ -121,6 +122,7 @@ export async function upstreamOf(context: Services, agent: Agent): Promise<Upstr
         query,
         dispatcher: through,
         tls: outbound.tls?.(),
+        quirks,
         timeoutMs: context.config.gateway.silence,
       };
     },

@@ -21,11 +21,6 @@ export function gatewayCard(config: Config, id: string, card: AgentCard): AgentC
   const origins = card.supportedInterfaces.map(({ url }) => URL.parse(url)?.origin);
   const outside = (url: string | undefined): string | undefined =>
     url && !origins.includes(URL.parse(url)?.origin) ? url : undefined;
-  const interfaces = interfacesAt(gatewayUrl(config.url, id), config.grpc && { url: config.grpc.url, tenant: id });
-  // The Python SDK encodes files twice over REST in 0.3. So its client must choose the binding that it would choose directly.
-  const [own] = card.supportedInterfaces;
-  if (own?.protocolBinding === "HTTP+JSON" && own.protocolVersion === "0.3")
-    interfaces.push(...interfaces.splice(-2, 1));
   return {
     name,
     description,
@@ -33,7 +28,7 @@ export function gatewayCard(config: Config, id: string, card: AgentCard): AgentC
     provider: outside(provider?.url) ? provider : undefined,
     documentationUrl: outside(documentationUrl),
     iconUrl: outside(iconUrl),
-    supportedInterfaces: interfaces,
+    supportedInterfaces: interfacesAt(gatewayUrl(config.url, id), config.grpc && { url: config.grpc.url, tenant: id }),
     capabilities: {
       streaming: true,
       pushNotifications: true,

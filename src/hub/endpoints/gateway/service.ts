@@ -197,7 +197,11 @@ export function gatewayService(
         const operations = federated ? guestOperations(context, federated, all) : view ? asSeenByAgent(all, view) : all;
         if (permit) countStreams(operations, permit);
         // The .NET SDK names no client.
-        if (call.version === "0.3" && !call.headers["user-agent"] && (await adoptedCard(context.store, id))?.isDotnet)
+        if (
+          call.version === "0.3" &&
+          !call.headers["user-agent"] &&
+          (await adoptedCard(context.store, id))?.quirks.alwaysBlocks
+        )
           alwaysBlock(operations);
         return operations;
       } catch (error) {

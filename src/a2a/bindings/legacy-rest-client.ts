@@ -1,0 +1,101 @@
+import { randomUUID } from "node:crypto";
+import { isDeepStrictEqual } from "node:util";
+import { isObject } from "../../net/json.ts";
+import { NetworkError } from "../../net/network-error.ts";
+import { CallError } from "../../net/tunnel/call.ts";
+import type { AgentInterface } from "../card/model.ts";
+import { type A2AError, isRefusal } from "../errors.ts";
+import { decodedOnce, decodeFiles } from "../legacy/requests.ts";
+import { type Message, type Part, partsOf, type SendResult, type Task, type TaskPage } from "../model.ts";
+import type { Operation } from "../operations.ts";
+import { type Binding, type CallOptions, forSideCall } from "./call-options.ts";
+import type { Dialect } from "./dialect.ts";
+import { callHttp, streamHttp } from "./http-client.ts";
+import { legacyRestDialect, legacyRestDialectIn } from "./legacy-rest.ts";
+
+/**
+ * Over REST in 0.3, the Python and Java SDKs encode a file twice. A card need not come from the SDK that serves the calls,
+ * so when a file is at stake the agent is asked for a task that does not exist, and its SDK is known by its answer.
+ */
+
+function isFromPythonOrJava(notFound: unknown): boolean {
+  const { error } = Object(notFound);
+  // Python 1.x, which serves 0.3 too, is the only one to write empty metadata.
+  if (isObject(error)) return isDeepStrictEqual(Object(error.details)[0]?.metadata, {});
+  if (typeof error === "string") return /\.TaskNotFoundError(_v0_3)?$/.test(error);
+  return isDeepStrictEqual(notFound, { message: "Task not found" });
+}
+
+const probe: Dialect = {
+  request: legacyRestDialect.request,
+  result(operation, status, body) {
+    // This throws the agent's error, which shows whether it has heard the request.
+    if (status !== 404) legacyRestDialect.result(operation, status, body);
+    return status === 404 && isFromPythonOrJava(body);
+  },
+};
+
+/** Not by URL, since connected agents may share one. */
+const known = new WeakMap<AgentInterface, boolean>();
+
+/** @throws if the agent does not hear the question. */
+async function encodesTwice(endpoint: AgentInterface, options: CallOptions): Promise<boolean> {
+  if (!known.has(endpoint)) {
+    const own = { ...(await forSideCall(options)), onActivated: undefined, admit: undefined, release: undefined };
+    const answer = await callHttp(endpoint, probe, "GetTask", { id: randomUUID() }, own).catch((error: unknown) => {
+      if (!isRefusal(error)) throw error;
+    });
+    known.set(endpoint, answer === true);
+  }
+  return known.get(endpoint) as boolean;
+}
+
+const unlearned = (error: Error): string => `the agent could not be asked how it encodes files: ${error.message}`;
+
+/** The dialect in which the agent reads this request. */
+async function dialectFor(
+  endpoint: AgentInterface,
+  { message }: { message?: Message },
+  options: CallOptions,
+): Promise<Dialect> {
+  if (options.quirks?.readsSchemaOverRest) return legacyRestDialectIn("schema");
+  if (options.verbatimFiles || !message?.parts.some(({ raw }) => raw)) return legacyRestDialect;
+  try {
+    return (await encodesTwice(endpoint, options)) ? legacyRestDialectIn("double-encoded") : legacyRestDialect;
+  } catch (error) {
+    if ((error as A2AError).reason === "UNAUTHENTICATED") throw error;
+    throw new NetworkError(endpoint.url, new CallError(unlearned(error as Error), false));
+  }
+}
+
+/** Makes each file among the parts of an answer hold what the agent meant. */
+async function readFiles(endpoint: AgentInterface, parts: Part[], options: CallOptions): Promise<void> {
+  if (options.verbatimFiles || known.get(endpoint) === false) return;
+  if (!known.has(endpoint) && !parts.some(({ raw }) => raw && decodedOnce(raw) !== undefined)) return;
+  const isTwice = await encodesTwice(endpoint, options).catch((error: Error) => {
+    // The message has run, so this must not pass for a failure to send it.
+    throw new NetworkError(endpoint.url, new CallError(unlearned(error), true));
+  });
+  if (isTwice) decodeFiles(parts);
+}
+
+function partsInAnswer(operation: Operation, answer: unknown): Part[] {
+  if (operation === "SendMessage") return partsOf(answer as SendResult);
+  if (operation === "ListTasks") return (answer as TaskPage).tasks.flatMap((task) => partsOf({ task }));
+  return operation === "GetTask" || operation === "CancelTask" ? partsOf({ task: answer as Task }) : [];
+}
+
+export const overLegacyRest: Binding = {
+  async call(endpoint, operation, params, options) {
+    const answer = await callHttp(endpoint, await dialectFor(endpoint, params, options), operation, params, options);
+    await readFiles(endpoint, partsInAnswer(operation, answer), options);
+    return answer;
+  },
+  async *stream(endpoint, operation, params, options) {
+    const dialect = await dialectFor(endpoint, params, options);
+    for await (const numbered of streamHttp(endpoint, dialect, operation, params, options)) {
+      await readFiles(endpoint, partsOf(numbered.event), options);
+      yield numbered;
+    }
+  },
+};

@@ -1,0 +1,202 @@
+import { createHash, randomUUID } from "node:crypto";
+import { json } from "node:stream/consumers";
+import { describe, test } from "vitest";
+import { serve } from "../support/agents.ts";
+import { mockAgent } from "../support/mock-agent.ts";
+import { hubOver } from "./caller.ts";
+
+/** REST in 0.3, as the Python (0.3.26, 1.1.0) and .NET (0.3.4) SDKs were seen to speak it, and as the Java SDK's source has it. */
+
+const base64 = (bytes) => Buffer.from(bytes).toString("base64");
+const encoded = (bytes, times) => (times === 2 ? base64(base64(bytes)) : base64(bytes));
+const bytesOf = (length) => createHash("shake256", { outputLength: length }).update("seed").digest();
+/** A failure shows these, and not megabytes. */
+const digestsOf = (texts) => texts.map((text) => createHash("sha256").update(text).digest("hex"));
+
+/** The large ones are stored in pieces, and end at each place in a group of three. One holds base64 itself. */
+const FILES = [1, 2, 770, 60_000, 600_000, 600_003, 600_006].map(bytesOf).concat(Buffer.from("aGk="), Buffer.of());
+
+const info = (metadata) => ({ error: { code: 404, details: [{ reason: "TASK_NOT_FOUND", metadata }] } });
+/** Each SDK's answer about a task that does not exist, and how often it encodes a file. */
+const SDKS = {
+  python: [{ message: "Task not found" }, 2],
+  "python-1": [info({}), 2],
+  java: [{ error: "io.a2a.spec.TaskNotFoundError", message: "Task not found" }, 2],
+  javascript: [{ code: -32001, message: "Task not found" }, 1],
+  go: [info({ timestamp: "2027-01-01T00:00:00Z" }), 1],
+  unknown: ["", 1],
+};
+
+/** Answers each message with `agent.files`. `onQuestion` may answer in its place when it is asked for a task. */
+async function restAgent([notFound, times], streaming = false) {
+  const agent = { files: FILES, messages: new Map(), questions: [], onQuestion: (_) => false, onMessage() {} };
+  agent.url = await serve(async (request, response) => {
+    const send = (status, body) => response.writeHead(status).end(body && JSON.stringify(body));
+    const card = { name: "Rest", url: agent.url, preferredTransport: "HTTP+JSON", protocolVersion: "0.3.0" };
+    if (!request.url.startsWith("/v1/")) return send(200, { ...card, capabilities: { streaming } });
+    if (request.method === "GET") {
+      agent.questions.push(request.headers.authorization);
+      return agent.onQuestion(send) || send(404, notFound);
+    }
+    const { messageId, content } = (await json(request)).message;
+    agent.messages.set(messageId, { files: filesIn(content), token: request.headers.authorization });
+    await agent.onMessage();
+    const parts = agent.files.map((bytes) => ({ file: { fileWithBytes: encoded(bytes, times) } }));
+    const task = { id: messageId, status: { state: "TASK_STATE_COMPLETED" }, artifacts: [{ artifactId: "a", parts }] };
+    if (!streaming) return send(200, { task });
+    response.writeHead(200, { "content-type": "text/event-stream" }).end(`data: ${JSON.stringify({ task })}\n\n`);
+  });
+  return agent;
+}
+
+const filesIn = (parts) => parts.flatMap(({ file, raw }) => file?.fileWithBytes ?? raw ?? []);
+const saying = (parts) => ({ messageId: randomUUID(), role: "ROLE_USER", parts });
+const withFiles = () => saying(FILES.map((bytes) => ({ raw: base64(bytes) })));
+const allFiles = (times) => digestsOf(FILES.map((bytes) => encoded(bytes, times)));
+
+const agents = { streaming: await restAgent(SDKS.python, true), current: await mockAgent() };
+for (const [name, sdk] of Object.entries(SDKS)) agents[name] = await restAgent(sdk);
+const hub = await hubOver(agents);
+
+async function overRest(agent, client, path, body?) {
+  const headers = { authorization: `Bearer ${hub.to(agent).token}`, "content-type": "application/json" };
+  const request = { method: body ? "POST" : "GET", body: JSON.stringify(body) };
+  const reply = await fetch(`${hub.url}/agents/${agent}/v1/${path}`, {
+    ...request,
+    headers: { ...headers, "user-agent": client },
+  });
+  return reply.text();
+}
+
+function restSend(files, metadata?) {
+  const content = files.map((fileWithBytes) => ({ file: { fileWithBytes } }));
+  return {
+    message: { messageId: randomUUID(), role: "ROLE_USER", content, metadata },
+    configuration: { blocking: true },
+  };
+}
+
+describe("files", () => {
+  test.for([...Object.keys(SDKS), "streaming"])("reach and leave an agent on %s whole", async (name, { expect }) => {
+    const message = withFiles();
+    const { task } = (await hub.to(name).send(message)).result;
+    expect(digestsOf(agents[name].messages.get(message.messageId).files)).toEqual(allFiles(SDKS[name]?.[1] ?? 2));
+    expect(digestsOf(filesIn(task.artifacts[0].parts))).toEqual(allFiles(1));
+  });
+
+  const CLIENTS = [
+    ["python-httpx/0.28.1", 2],
+    ["Java-http-client/17.0.15", 2],
+    ["node", 1],
+    ["curl/8.5.0", 1],
+  ];
+
+  test.for(CLIENTS)("pass between %s and an agent in 1.0", async ([client, times], { expect }) => {
+    const job = agents.current.job((task) => {
+      for (const bytes of FILES) task.chunk({ raw: base64(bytes) });
+      task.status("completed");
+    });
+    const request = () =>
+      restSend(
+        FILES.map((bytes) => encoded(bytes, times)),
+        job.message().metadata,
+      );
+    const { task } = JSON.parse(await overRest("current", client, "message:send", request()));
+    const read = JSON.parse(await overRest("current", client, `tasks/${task.id}`));
+    const events = [...(await overRest("current", client, "message:stream", request())).matchAll(/^data: (.*)$/gm)];
+    const streamed = events.flatMap(([, data]) => JSON.parse(data).artifactUpdate?.artifact.parts ?? []);
+    expect(digestsOf(filesIn(job.calls[0].params.message.parts))).toEqual(allFiles(1));
+    for (const parts of [task.artifacts[0].parts, read.artifacts[0].parts, read.history[0].content, streamed])
+      expect(digestsOf(filesIn(parts))).toEqual(allFiles(times));
+  });
+
+  test.for([...CLIENTS.slice(0, 3), ["the Python SDK by another name", 2]])(
+    "pass between %s and an agent on the Python SDK",
+    async ([client, times], { expect }) => {
+      const request = restSend(FILES.map((bytes) => encoded(bytes, times)));
+      const { task } = JSON.parse(await overRest("python", client, "message:send", request));
+      expect(digestsOf(agents.python.messages.get(request.message.messageId).files)).toEqual(allFiles(2));
+      expect(digestsOf(filesIn(task.artifacts[0].parts))).toEqual(allFiles(times));
+    },
+  );
+
+  test("that a program on httpx has encoded once are taken as they are", async ({ expect }) => {
+    const job = agents.current.job((task) => task.status("completed"));
+    const request = restSend([base64("hello, world")], job.message().metadata);
+    await overRest("current", "python-httpx/0.28.1", "message:send", request);
+    expect(filesIn(job.calls[0].params.message.parts)).toEqual([base64("hello, world")]);
+  });
+});
+
+describe.concurrent("the question by which the hub knows an agent's SDK", () => {
+  async function setUp(sdk, files) {
+    const agent = Object.assign(await restAgent(sdk), { files });
+    return [agent, (await hubOver({ agent })).to("agent")];
+  }
+
+  test("is asked once for a task, and only if a file may be encoded twice", async ({ expect }) => {
+    const [agent, user] = await setUp(SDKS.javascript, [bytesOf(770)]);
+    await user.send(saying([{ text: "Please" }]));
+    expect(agent.questions).toEqual([]);
+    agent.files = FILES;
+    await user.send(withFiles());
+    expect(agent.questions).toHaveLength(1);
+  });
+
+  test("has new credentials after the answer, which may have been long in coming", async ({ expect }) => {
+    const [agent, user] = await setUp(SDKS.python, [bytesOf(770)]);
+    const message = saying([{ text: "Please" }]);
+    const { task } = (await user.send(message)).result;
+    expect(filesIn(task.artifacts[0].parts)).toEqual([base64(bytesOf(770))]);
+    expect(agent.questions).toEqual([expect.stringMatching(/^Bearer /)]);
+    expect(agent.questions).not.toEqual([agent.messages.get(message.messageId).token]);
+  });
+
+  test("holds a message with a file back until it is answered", async ({ expect }) => {
+    const [agent, user] = await setUp(SDKS.python, []);
+    const message = withFiles();
+    agent.onQuestion = (send) => agent.questions.length < 3 && send(502, "");
+    await user.send(message);
+    expect([digestsOf(agent.messages.get(message.messageId).files), agent.questions.length]).toEqual([allFiles(2), 3]);
+  });
+
+  test.for([401, 429])(
+    "leads to no guess and no second send if it gets %i after the answer",
+    async (status, { expect }) => {
+      const [agent, user] = await setUp(SDKS.python, [bytesOf(770)]);
+      let sends = 0;
+      Object.assign(agent, { onQuestion: (send) => send(status, ""), onMessage: () => sends++ });
+      const { error } = await user.send(saying([{ text: "Please" }]));
+      expect(error.message).toMatch(/^outcome unknown: the agent could not be asked how it encodes files/);
+      expect(sends).toBe(1);
+    },
+  );
+});
+
+test.for([
+  [200, { kind: "message", messageId: "m", role: "agent", parts: [{ kind: "text", text: "my words" }] }],
+  [400, { status: 400, detail: "my words" }],
+])(
+  "an agent on the .NET SDK is written to as over JSON-RPC, and its %i is read",
+  async ([status, body], { expect }) => {
+    let sent;
+    const url = await serve(async (request, response) => {
+      const card = {
+        ...{
+          name: "Net",
+          url,
+          protocolVersion: "0.3.0",
+          capabilities: { stateTransitionHistory: false, extensions: [] },
+        },
+        ...{ supportsAuthenticatedExtendedCard: false, additionalInterfaces: [], preferredTransport: "HTTP+JSON" },
+      };
+      if (request.method === "GET") return response.end(JSON.stringify(card));
+      sent = { path: request.url, ...(await json(request)) };
+      response.writeHead(status).end(JSON.stringify(body));
+    });
+    const { result, error } = await (await hubOver({ agent: { url } })).to("agent").send(saying([{ raw: "aGk=" }]));
+    const message = { kind: "message", role: "user", parts: [{ kind: "file", file: { bytes: "aGk=" } }] };
+    expect(sent).toMatchObject({ path: "/v1/message:send", message });
+    expect(result?.message.parts[0].text ?? error.message).toBe("my words");
+  },
+);
