@@ -120,11 +120,28 @@ describe("files", () => {
     },
   );
 
-  test("that a program on httpx has encoded once are taken as they are", async ({ expect }) => {
+  async function fromHttpx(texts) {
     const job = agents.current.job((task) => task.status("completed"));
-    const request = restSend([base64("hello, world")], job.message().metadata);
-    await overRest("current", "python-httpx/0.28.1", "message:send", request);
-    expect(filesIn(job.calls[0].params.message.parts)).toEqual([base64("hello, world")]);
+    await overRest(
+      "current",
+      "python-httpx/0.28.1",
+      "message:send",
+      restSend(texts.map(base64), job.message().metadata),
+    );
+    return filesIn(job.calls[0].params.message.parts);
+  }
+
+  test("that a program on httpx has encoded once are taken as they are", async ({ expect }) => {
+    const texts = ["hello, world", "hello", "hi", "id\n1001\n1002\n10\n", "\n"];
+    expect(await fromHttpx(texts)).toEqual(texts.map(base64));
+  });
+
+  test("that are encoded twice may have lines, the URL alphabet or no padding", async ({ expect }) => {
+    const texts = [770, 769, 3].flatMap((length) => [base64(bytesOf(length)), bytesOf(length).toString("base64url")]);
+    expect(await fromHttpx([...texts, ...texts.map((text) => text.replace(/.{1,76}/g, "$&\r\n"))])).toEqual([
+      ...texts,
+      ...texts,
+    ]);
   });
 });
 

@@ -84,8 +84,16 @@ export const protoPart: z.ZodType<Part> = protoObject({
   });
 
 /** The base64 that a file holds, if that is all that it holds. */
-export const decodedOnce = (raw: string): string | undefined =>
-  base64.safeParse(Buffer.from(raw, "base64").toString("latin1")).data;
+export function decodedOnce(raw: string): string | undefined {
+  const text = Buffer.from(raw, "base64").toString("latin1");
+  const found = base64.safeParse(text).data;
+  // A word or a column of numbers has the same alphabet. But an encoder writes long lines, and no stray bits at the end.
+  if (!found || /^.{0,59}[\r\n]+\S/.test(text)) return undefined;
+  const end = found.slice(-(found.length % 4 || 4)).replace(/=+$/, "");
+  return Buffer.from(end, "base64").toString("base64url") === end.replaceAll("+", "-").replaceAll("/", "_")
+    ? found
+    : undefined;
+}
 
 /** Reads parts from a writer that encodes files twice. One whose own code has left a file unencoded has it right already. */
 export function decodeFiles(parts: Part[]): void {
