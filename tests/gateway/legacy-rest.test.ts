@@ -177,6 +177,13 @@ describe.concurrent("the question by which the hub knows an agent's SDK", () => 
     expect([digestsOf(agent.messages.get(message.messageId).files), agent.questions.length]).toEqual([allFiles(2), 3]);
   });
 
+  test("is asked again if it is not heard after the answer", async ({ expect }) => {
+    const [agent, user] = await setUp(SDKS.python, [bytesOf(770)]);
+    agent.onQuestion = (send) => agent.questions.length < 3 && send(502, "");
+    const { result, error } = await user.send(saying([{ text: "Please" }]));
+    expect(error ?? filesIn(result.task.artifacts[0].parts)).toEqual([base64(bytesOf(770))]);
+  });
+
   test.for([401, 429])(
     "leads to no guess and no second send if it gets %i after the answer",
     async (status, { expect }) => {

@@ -1,5 +1,7 @@
 import { randomUUID } from "node:crypto";
+import { setTimeout as sleep } from "node:timers/promises";
 import { isDeepStrictEqual } from "node:util";
+import { type Backoff, backoffMs } from "../../net/backoff.ts";
 import { isObject } from "../../net/json.ts";
 import { NetworkError } from "../../net/network-error.ts";
 import { CallError } from "../../net/tunnel/call.ts";
@@ -68,15 +70,24 @@ async function dialectFor(
   }
 }
 
+/** @limit Gateway: An agent whose answer over REST in 0.3 has a file is asked up to {QUESTIONS} times how it encodes files. */
+const QUESTIONS = 5;
+const BETWEEN_QUESTIONS: Backoff = { firstMs: 250, maxMs: 2_000 };
+
 /** Makes each file among the parts of an answer hold what the agent meant. */
 async function readFiles(endpoint: AgentInterface, parts: Part[], options: CallOptions): Promise<void> {
   if (options.verbatimFiles || known.get(endpoint) === false) return;
   if (!known.has(endpoint) && !parts.some(({ raw }) => raw && decodedOnce(raw) !== undefined)) return;
-  const isTwice = await encodesTwice(endpoint, options).catch((error: Error) => {
-    // The message has run, so this must not pass for a failure to send it.
-    throw new NetworkError(endpoint.url, new CallError(unlearned(error), true));
-  });
-  if (isTwice) decodeFiles(parts);
+  for (let failures = 0; ; failures++) {
+    try {
+      return (await encodesTwice(endpoint, options)) ? decodeFiles(parts) : undefined;
+    } catch (error) {
+      // The message has run, so this must not pass for a failure to send it.
+      if (failures + 1 === QUESTIONS || options.signal?.aborted)
+        throw new NetworkError(endpoint.url, new CallError(unlearned(error as Error), true));
+    }
+    await sleep(backoffMs(BETWEEN_QUESTIONS, failures), undefined, { signal: options.signal }).catch(() => {});
+  }
 }
 
 function partsInAnswer(operation: Operation, answer: unknown): Part[] {
