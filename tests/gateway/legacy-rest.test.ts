@@ -177,6 +177,17 @@ describe.concurrent("the question by which the hub knows an agent's SDK", () => 
     expect([digestsOf(agent.messages.get(message.messageId).files), agent.questions.length]).toEqual([allFiles(2), 3]);
   });
 
+  test.for([
+    { message: "unknown exception" },
+    { error: { code: 500, status: "INTERNAL", message: "unknown exception" } },
+  ])("tells the Python SDK by an exception in its task store too", async (body, { expect }) => {
+    const [agent, user] = await setUp(SDKS.python, []);
+    const message = withFiles();
+    agent.onQuestion = (send) => send(500, body);
+    await user.send(message);
+    expect(digestsOf(agent.messages.get(message.messageId).files)).toEqual(allFiles(2));
+  });
+
   test("is asked again if it is not heard after the answer", async ({ expect }) => {
     const [agent, user] = await setUp(SDKS.python, [bytesOf(770)]);
     agent.onQuestion = (send) => agent.questions.length < 3 && send(502, "");

@@ -31,6 +31,8 @@ function isFromPythonOrJava(notFound: unknown): boolean {
 const probe: Dialect = {
   request: legacyRestDialect.request,
   result(operation, status, body) {
+    // Python's words for an exception, such as one in its task store.
+    if (status === 500 && Object(Object(body).error ?? body).message === "unknown exception") return true;
     // This throws the agent's error, which shows whether it has heard the request.
     if (status !== 404) legacyRestDialect.result(operation, status, body);
     return status === 404 && isFromPythonOrJava(body);
