@@ -57,6 +57,18 @@ onEachDatabase("push", (engine) => {
     expect(pushed.flatMap(({ statusUpdate }) => statusUpdate.status.message?.parts[0].text ?? [])).toEqual(shown);
   });
 
+  test("a webhook in 0.3 is told of such progress as work, and not as the wait that came before", async () => {
+    const [hook, job, caller] = [await webhook(), polled.job((task) => task.status("auth-required")), hub.to("polled")];
+    const { id } = (await caller.send(job.message(), { returnImmediately: true })).result.task;
+    await caller.until(id, "auth-required");
+    const config = { taskId: id, pushNotificationConfig: { url: hook.url } };
+    await caller.rpc("tasks/pushNotificationConfig/set", config, { "a2a-version": "0.3" });
+    job.task.snapshot.history.push({ messageId: "1", role: "ROLE_AGENT", parts: [{ text: "Reading" }] });
+    job.task.status("completed");
+    await expect.poll(() => hook.taken().at(-1)?.status.state).toBe("completed");
+    expect(hook.taken().map(({ status }) => status.state)).toEqual(["working", "completed"]);
+  });
+
   test("the receiver gets its credentials and a signature; the agent and the journal get neither", async () => {
     const [hook, job] = [await webhook(500), agent.job(writesAbc)];
     const authentication = { scheme: "Bearer", credentials: "bearer-secret" };

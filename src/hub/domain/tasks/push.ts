@@ -43,7 +43,10 @@ async function nextNotification(
       };
     // In 0.3 a notification is the whole task, so one goes for each change of status and not for each chunk.
     if (event.artifactUpdate) continue;
-    const whole = withContent(task, { task: (await foldOf(store, task, id)).view() }).task as Task;
+    const then = (await foldOf(store, task, id)).view();
+    // Progress from the history leaves the stored status as it was, which may be a wait that is over.
+    const status = stored.isProgress ? { state: "TASK_STATE_WORKING" as const } : then.status;
+    const whole = withContent(task, { task: { ...then, status } }).task as Task;
     const body = legacyTask(view?.task(whole) ?? whole);
     return { task, event: id, contentType: "application/json", body };
   }
