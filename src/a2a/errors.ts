@@ -113,8 +113,9 @@ export class AnswerTooLarge extends UnreadableAnswer {
 /** An agent that answers so has not heard the request, so it has not refused it either. */
 const UNHEARD: Reason[] = ["UNAVAILABLE", "RATE_LIMITED", "UNAUTHENTICATED"];
 
-/** A proxy's word that it got no answer from the agent. */
-export const isGatewayFailure = (status: number | undefined): boolean => status === 502 || status === 504;
+/** A proxy's word that it got no answer from the agent. Cloudflare has statuses of its own for that. */
+export const isGatewayFailure = (status: number = 0): boolean =>
+  status === 502 || status === 504 || (status >= 520 && status <= 530);
 
 /** The agent has heard the request and answered with an error, so there is no point in asking again. */
 export const isRefusal = (error: unknown): error is A2AError =>

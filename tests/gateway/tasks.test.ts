@@ -268,17 +268,30 @@ onEachDatabase("tasks", (engine) => {
     await user.until(id, "completed");
   });
 
-  test.each([502, 503, 504])("a cancel waits for its task to be named, and is told again after %i", async (status) => {
-    const busyOnce = (call) =>
-      job.callsOf("CancelTask").length > 1 ? call.proceed() : call.response.writeHead(status).end("<html>");
-    const job = agent.job(undefined, { SendStreamingMessage() {}, CancelTask: busyOnce });
-    const { task } = (await user.send(job.message(), { returnImmediately: true })).result;
-    expect((await user.send(job.message({ taskId: task.id }))).error.message).toContain("has not reached the agent");
-    const cancelled = user.rpc("CancelTask", { id: task.id });
-    await expect.poll(() => hub.entriesOf(task, "delegation.ended")).toHaveLength(1);
-    job.calls[0].proceed();
-    expect((await cancelled).result.status.state).toBe(state("canceled"));
-    expect(await hub.entriesOf(task, "task.cancel_refused")).toEqual([]);
+  test.each([502, 503, 504, 522])(
+    "a cancel waits for its task to be named, and is told again after %i",
+    async (status) => {
+      const busyOnce = (call) =>
+        job.callsOf("CancelTask").length > 1 ? call.proceed() : call.response.writeHead(status).end("<html>");
+      const job = agent.job(undefined, { SendStreamingMessage() {}, CancelTask: busyOnce });
+      const { task } = (await user.send(job.message(), { returnImmediately: true })).result;
+      expect((await user.send(job.message({ taskId: task.id }))).error.message).toContain("has not reached the agent");
+      const cancelled = user.rpc("CancelTask", { id: task.id });
+      await expect.poll(() => hub.entriesOf(task, "delegation.ended")).toHaveLength(1);
+      job.calls[0].proceed();
+      expect((await cancelled).result.status.state).toBe(state("canceled"));
+      expect(await hub.entriesOf(task, "task.cancel_refused")).toEqual([]);
+    },
+  );
+
+  test("a cancel is told again if a proxy has no route to the agent for a moment", async () => {
+    const job = agent.job();
+    const { id } = await user.start(job.message());
+    const awayOnce = (call) =>
+      job.callsOf("CancelTask").length === 1 ? call.response.writeHead(404).end("404 page not found") : call.proceed();
+    Object.assign(job.on, { CancelTask: awayOnce, GetTask: awayOnce });
+    const { result, error } = await user.rpc("CancelTask", { id });
+    expect(error ?? result.status.state).toBe(state("canceled"));
   });
 
   test("a message that is still queued when its task is cancelled is never sent", async () => {

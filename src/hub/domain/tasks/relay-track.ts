@@ -222,6 +222,8 @@ async function tellToCancel(relay: RelaySession, connection: Connection): Promis
     if (!isRefusal(error) || error instanceof AnswerTooLarge) throw error;
     // The usual reason is that the task has just ended by itself.
     task = await callAboutTask(relay, connection, "GetTask").catch(() => undefined);
+    // A proxy has no route while its agent is away. An agent that only lacks the route for a cancel still shows its task.
+    if (!task && error.reason === "METHOD_NOT_FOUND" && error.particulars.bareStatus === 404) throw error;
     if (task?.status.state !== "TASK_STATE_CANCELED") {
       cancel = "refused";
       relay.journal("cancel_refused", withoutCredentials(error.message, connection.options), { error: error.reason });
