@@ -38,11 +38,12 @@ async function restAgent([notFound, times], streaming = false) {
       agent.questions.push(request.headers.authorization);
       return agent.onQuestion(send) || send(404, notFound);
     }
-    const { messageId, content } = (await json(request)).message;
+    const { messageId, taskId, content } = (await json(request)).message;
     agent.messages.set(messageId, { files: filesIn(content), token: request.headers.authorization });
     await agent.onMessage();
     const parts = agent.files.map((bytes) => ({ file: { fileWithBytes: encoded(bytes, times) } }));
-    const task = { id: messageId, status: { state: "TASK_STATE_COMPLETED" }, artifacts: [{ artifactId: "a", parts }] };
+    const state = taskId || !agent.asks ? "TASK_STATE_COMPLETED" : "TASK_STATE_INPUT_REQUIRED";
+    const task = { id: taskId ?? messageId, status: { state }, artifacts: [{ artifactId: "a", parts }] };
     if (!streaming) return send(200, { task });
     response.writeHead(200, { "content-type": "text/event-stream" }).end(`data: ${JSON.stringify({ task })}\n\n`);
   });
@@ -56,6 +57,7 @@ const allFiles = (times) => digestsOf(FILES.map((bytes) => encoded(bytes, times)
 
 const agents = { streaming: await restAgent(SDKS.python, true), current: await mockAgent() };
 for (const [name, sdk] of Object.entries(SDKS)) agents[name] = await restAgent(sdk);
+agents.asking = Object.assign(await restAgent(SDKS.python), { asks: true, files: [] });
 const hub = await hubOver(agents);
 
 async function overRest(agent, client, path, body?) {
@@ -119,6 +121,17 @@ describe("files", () => {
       expect(digestsOf(filesIn(task.artifacts[0].parts))).toEqual(allFiles(times));
     },
   );
+
+  test.for([
+    ["curl/8.5.0", "node", 1],
+    ["node", "the Python SDK by another name", 2],
+  ])("reach the agent whole if %s opens the task and %s answers", async ([first, second, times], { expect }) => {
+    const { task } = JSON.parse(await overRest("asking", first, "message:send", restSend([""])));
+    const request = restSend(FILES.map((bytes) => encoded(bytes, times)));
+    request.message.taskId = task.id;
+    await overRest("asking", second, "message:send", request);
+    expect(digestsOf(agents.asking.messages.get(request.message.messageId).files)).toEqual(allFiles(2));
+  });
 
   async function fromHttpx(texts) {
     const job = agents.current.job((task) => task.status("completed"));

@@ -46,8 +46,10 @@ export interface CallOptions {
   /** The ids of the artifacts that a follow-up's task had before, so that one with no id is told from them. */
   earlierArtifacts?(): Promise<string[]>;
   quirks?: Quirks;
-  /** Over REST in 0.3, files pass as they are given, however often the agent encodes them. */
+  /** Over REST in 0.3, the files of an answer pass as they are given, however often the agent encodes them. */
   verbatimFiles?: boolean;
+  /** So do those of the message, which may come from another client than the task's first. */
+  sendsVerbatim?: boolean;
   dispatcher?: Dispatcher;
   /** In place of `dispatcher`, for each request that carries a message. */
   sendDispatcher?: Dispatcher;

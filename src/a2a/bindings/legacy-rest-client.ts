@@ -63,7 +63,7 @@ async function dialectFor(
   options: CallOptions,
 ): Promise<Dialect> {
   if (options.quirks?.readsSchemaOverRest) return legacyRestDialectIn("schema");
-  if (options.verbatimFiles || !message?.parts.some(({ raw }) => raw)) return legacyRestDialect;
+  if (options.sendsVerbatim || !message?.parts.some(({ raw }) => raw)) return legacyRestDialect;
   try {
     return (await encodesTwice(endpoint, options)) ? legacyRestDialectIn("double-encoded") : legacyRestDialect;
   } catch (error) {

@@ -434,7 +434,7 @@ function cutsStream(before: TaskRow): boolean {
 async function storeTurn(
   batch: Batch,
   node: string,
-  { caller, agent, request, streamed, call: { extensions } }: Sending,
+  { caller, agent, request, streamed, call: { extensions, verbatimFiles } }: Sending,
   { task, message, contents, excerpt }: Prepared,
   { decision, before, events, remote }: Admitted,
   digest: string | null,
@@ -453,6 +453,7 @@ async function storeTurn(
   if (isFirst && resumable) announceRepeats(forAgent.request);
   if (request.configuration?.returnImmediately) forAgent.immediate = true;
   if (streamed) forAgent.streamed = true;
+  if (verbatimFiles) forAgent.verbatimFiles = true;
   // A first message ends with its delegation.
   const credential = isFirst ? undefined : caller.authority.credential;
   if (credential?.type === "grant") forAgent.until = (await findGrant(batch, credential.id))?.ends_at ?? batch.now;

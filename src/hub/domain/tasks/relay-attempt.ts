@@ -115,6 +115,7 @@ class Attempt {
     const { agent } = upstream;
     const { replicas } = relay.context;
     options.extensions = extensions;
+    options.sendsVerbatim = this.#outgoing.verbatimFiles;
     options.onActivated = (activated) => {
       this.#answer.activated = activated.filter((uri) => extensions.includes(uri));
     };

@@ -20,6 +20,8 @@ export interface Outgoing {
   immediate?: boolean;
   /** The caller asked for a stream. */
   streamed?: boolean;
+  /** Nothing tells how often the caller has encoded this message's files. */
+  verbatimFiles?: boolean;
   /** When the grant ends with which a follow-up was sent. */
   until?: number;
   request: SendRequest;
