@@ -1,6 +1,8 @@
 import { createHash, randomUUID } from "node:crypto";
 import { json } from "node:stream/consumers";
+import { setTimeout as sleep } from "node:timers/promises";
 import { describe, test } from "vitest";
+import { createClient } from "../../src/sdk/client/index.ts";
 import { serve } from "../support/agents.ts";
 import { mockAgent } from "../support/mock-agent.ts";
 import { hubOver } from "./caller.ts";
@@ -180,6 +182,15 @@ describe.concurrent("the question by which the hub knows an agent's SDK", () => 
     expect(filesIn(task.artifacts[0].parts)).toEqual([base64(bytesOf(770))]);
     expect(agent.questions).toEqual([expect.stringMatching(/^Bearer /)]);
     expect(agent.questions).not.toEqual([agent.messages.get(message.messageId).token]);
+  });
+
+  test("has new credentials when the library asks it too", async ({ expect }) => {
+    const agent = Object.assign(await restAgent(SDKS.python), { files: [bytesOf(770)], onMessage: () => sleep(1_000) });
+    const client = createClient((await hubOver({ agent }, { tokens: { ttl: "1s" } })).as("user"));
+    const handoff = await client.handoff("agent", { scope: "security-scan:x", via: "direct" });
+    const { task } = await handoff.send("Please");
+    expect(filesIn(task.artifacts[0].parts)).toEqual([base64(bytesOf(770))]);
+    expect(agent.questions).not.toContain([...agent.messages.values()][0].token);
   });
 
   test("holds a message with a file back until it is answered", async ({ expect }) => {

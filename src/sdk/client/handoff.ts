@@ -260,6 +260,7 @@ export class Handoff {
       ...presented,
       headers: { ...headers, ...resume, ...waits, ...traceHeaders() },
       query: own?.query,
+      renew: () => this.#options(),
       extensions: this.#route.extensions,
       maxValues: MAX_TASK_VALUES,
       plainNumbers: !this.#link.exactNumbers,
