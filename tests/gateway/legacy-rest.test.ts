@@ -212,6 +212,19 @@ describe.concurrent("the question by which the hub knows an agent's SDK", () => 
     expect(digestsOf(agent.messages.get(message.messageId).files)).toEqual(allFiles(2));
   });
 
+  test("lets no message go whose task was cancelled while it was open", async ({ expect }) => {
+    const agent = await restAgent(SDKS.python);
+    const own = await hubOver({ agent });
+    const user = own.to("agent");
+    const asked = new Promise((resolve) => Object.assign(agent, { onQuestion: (send) => resolve(send) ?? true }));
+    const { task } = (await user.send(withFiles(), { returnImmediately: true })).result;
+    const answer = await asked;
+    const cancelled = user.rpc("CancelTask", { id: task.id });
+    await expect.poll(() => own.entriesOf(task, "delegation.ended")).toHaveLength(1);
+    answer(404, SDKS.python[0]);
+    expect([(await cancelled).result?.status.state, agent.messages.size]).toEqual(["TASK_STATE_CANCELED", 0]);
+  });
+
   test("is asked again if it is not heard after the answer", async ({ expect }) => {
     const [agent, user] = await setUp(SDKS.python, [bytesOf(770)]);
     agent.onQuestion = (send) => agent.questions.length < 3 && send(502, "");

@@ -45,6 +45,8 @@ export interface CallOptions {
   expand?: Expand;
   /** The ids of the artifacts that a follow-up's task had before, so that one with no id is told from them. */
   earlierArtifacts?(): Promise<string[]>;
+  /** Asked before a message goes that has had to wait for another call. */
+  whyNotSend?(): Promise<string | undefined>;
   quirks?: Quirks;
   /** Over REST in 0.3, the files of an answer pass as they are given, however often the agent encodes them. */
   verbatimFiles?: boolean;

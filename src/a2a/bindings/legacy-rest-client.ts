@@ -64,12 +64,13 @@ async function dialectFor(
 ): Promise<Dialect> {
   if (options.quirks?.readsSchemaOverRest) return legacyRestDialectIn("schema");
   if (options.sendsVerbatim || !message?.parts.some(({ raw }) => raw)) return legacyRestDialect;
-  try {
-    return (await encodesTwice(endpoint, options)) ? legacyRestDialectIn("double-encoded") : legacyRestDialect;
-  } catch (error) {
-    if ((error as A2AError).reason === "UNAUTHENTICATED") throw error;
-    throw new NetworkError(endpoint.url, new CallError(unlearned(error as Error), false));
-  }
+  const notSent = (why: string) => new NetworkError(endpoint.url, new CallError(why, false));
+  const isTwice = await encodesTwice(endpoint, options).catch((error: A2AError) => {
+    throw error.reason === "UNAUTHENTICATED" ? error : notSent(unlearned(error));
+  });
+  const why = await options.whyNotSend?.();
+  if (why) throw notSent(why);
+  return isTwice ? legacyRestDialectIn("double-encoded") : legacyRestDialect;
 }
 
 /** @limit Gateway: An agent whose answer over REST in 0.3 has a file is asked up to {QUESTIONS} times how it encodes files. */

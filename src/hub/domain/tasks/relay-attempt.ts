@@ -78,14 +78,8 @@ class Attempt {
       const isLarge = bytesApart(stored.message.parts) > 0;
       let request = isLarge ? await withContent(relay, connection, stored) : stored;
       // 2. That may have taken long, so see whether the message may still go.
-      if (!collects) {
-        const { store, lease } = relay.context;
-        const withdrawn = this.#isFollowUp && (await whyWithdrawn(store, relay.recorder.row, this.#outgoing));
-        if (withdrawn) return notSent(withdrawn);
-        if (relay.isInterrupted) return notSent("the task was stopped");
-        // After a pause another node may have failed the task. The next attempt begins with a write, which finds that out.
-        if (!lease.isHeldSince(relay.sendingTerm)) return notSent("this node's lease had run out");
-      }
+      const why = !collects && (await this.#whyNotSend());
+      if (why) return notSent(why);
       // 3. Send it, in a stream if the agent has those.
       relay.awaitFirstAnswer();
       if (streams(connection.upstream, streamed)) {
@@ -107,6 +101,16 @@ class Attempt {
     }
   }
 
+  async #whyNotSend(): Promise<string | undefined> {
+    const relay = this.#relay;
+    const { store, lease } = relay.context;
+    const withdrawn = this.#isFollowUp && (await whyWithdrawn(store, relay.recorder.row, this.#outgoing));
+    if (withdrawn) return withdrawn;
+    if (relay.isInterrupted) return "the task was stopped";
+    // After a pause another node may have failed the task. The next attempt begins with a write, which finds that out.
+    return lease.isHeldSince(relay.sendingTerm) ? undefined : "this node's lease had run out";
+  }
+
   /** Fills in the call's options. Returns whether it has pinned the task to a replica, which must be stored first. */
   #prepare(connection: Connection): boolean {
     const [relay, keeping] = [this.#relay, this.#keeping];
@@ -115,6 +119,7 @@ class Attempt {
     const { agent } = upstream;
     const { replicas } = relay.context;
     options.extensions = extensions;
+    options.whyNotSend = () => this.#whyNotSend();
     options.sendsVerbatim = this.#outgoing.verbatimFiles;
     options.onActivated = (activated) => {
       this.#answer.activated = activated.filter((uri) => extensions.includes(uri));
