@@ -1,4 +1,5 @@
 import { readBudget, unitFault } from "../authority/budget.ts";
+import { isGatewayFailure } from "../net/gateway-failure.ts";
 
 /** Each error's JSON-RPC code, gRPC status and HTTP status (§5.4, §9.5). */
 export const ERRORS = {
@@ -112,10 +113,6 @@ export class AnswerTooLarge extends UnreadableAnswer {
 
 /** An agent that answers so has not heard the request, so it has not refused it either. */
 const UNHEARD: Reason[] = ["UNAVAILABLE", "RATE_LIMITED", "UNAUTHENTICATED"];
-
-/** A proxy's word that it got no answer from the agent. Cloudflare has statuses of its own for that. */
-export const isGatewayFailure = (status: number = 0): boolean =>
-  status === 502 || status === 504 || (status >= 520 && status <= 530);
 
 /** The agent has heard the request and answered with an error, so there is no point in asking again. */
 export const isRefusal = (error: unknown): error is A2AError =>

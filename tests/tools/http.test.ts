@@ -324,6 +324,18 @@ onEachDatabase("a proxied HTTP API", (engine) => {
     expect(await outcomes(task)).toEqual(["started", "ended unknown", "started", "ended not_sent"]);
   });
 
+  test.each([
+    [500, "failed"],
+    [502, "unknown"],
+    [504, "unknown"],
+    [524, "unknown"],
+  ])("a call that is answered with %i is on record as %s", async (status, outcome) => {
+    const task = await hub.task("shop:*");
+    api.answer = (_, response) => response.writeHead(status).end();
+    expect((await call(task, "POST /refunds", { order: "7" })).status).toBe(status);
+    expect(await outcomes(task)).toEqual(["started", `ended ${outcome}`]);
+  });
+
   test("an answer streams, and a revocation cuts it off at both ends", async () => {
     const task = await hub.task("shop:*");
     let hungUp;

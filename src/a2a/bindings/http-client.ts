@@ -2,6 +2,7 @@ import type { Dispatcher } from "undici";
 import { writeExact } from "../../authority/exact-json.ts";
 import { LARGE_BODY, readChunks, TooLarge, type Transfer } from "../../net/body.ts";
 import { decodedBody, Undecodable } from "../../net/content-encoding.ts";
+import { isGatewayFailure } from "../../net/gateway-failure.ts";
 import { headerOf, newDispatcher, type OutboundRequest, retryAfterIn, send } from "../../net/http.ts";
 import {
   isObject,
@@ -17,15 +18,7 @@ import { asksToRepeat, withinOrigin } from "../../net/redirect.ts";
 import type { Reply } from "../../net/reply.ts";
 import { eventParser, type ServerEvent } from "../../net/sse.ts";
 import type { AgentInterface } from "../card/model.ts";
-import {
-  A2AError,
-  AnswerTooLarge,
-  ERRORS,
-  errorFrom,
-  isGatewayFailure,
-  TRANSPORT_REASONS,
-  UnreadableAnswer,
-} from "../errors.ts";
+import { A2AError, AnswerTooLarge, ERRORS, errorFrom, TRANSPORT_REASONS, UnreadableAnswer } from "../errors.ts";
 import type { Numbered, Operation } from "../operations.ts";
 import { readResponse, streamEvent } from "../schemas.ts";
 import { ANSWER_DEPTH, type CallOptions, MAX_ANSWER_BYTES } from "./call-options.ts";

@@ -8,6 +8,7 @@ import { digest } from "../../../authority/claims.ts";
 import { writeExact } from "../../../authority/exact-json.ts";
 import { backoffMs } from "../../../net/backoff.ts";
 import { DeadlineError } from "../../../net/deadline.ts";
+import { isGatewayFailure } from "../../../net/gateway-failure.ts";
 import { headerOf, newDispatcher } from "../../../net/http.ts";
 import { NetworkError } from "../../../net/network-error.ts";
 import { append, excerpt } from "../../platform/journal/append.ts";
@@ -203,7 +204,7 @@ async function adopt(
 const showsDown = (error: Error): boolean =>
   error instanceof NetworkError ||
   error instanceof DeadlineError ||
-  (error instanceof NoCardError && error.statuses.every((status) => [502, 503, 504].includes(status)));
+  (error instanceof NoCardError && error.statuses.every((status) => status === 503 || isGatewayFailure(status)));
 
 async function recordFailure(
   batch: Batch,

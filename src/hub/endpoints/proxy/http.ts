@@ -2,6 +2,7 @@ import type { IncomingHttpHeaders, OutgoingHttpHeaders } from "node:http";
 import { pipeline, Readable } from "node:stream";
 import { createBrotliDecompress, createUnzip } from "node:zlib";
 import { whenAborted } from "../../../net/abort.ts";
+import { isGatewayFailure } from "../../../net/gateway-failure.ts";
 import { headerOf, type OutboundRequest, send } from "../../../net/http.ts";
 import type { Reply } from "../../../net/reply.ts";
 import { closeSignal, drained } from "../../../net/sse.ts";
@@ -129,7 +130,7 @@ export async function serveHttpCall(
       if (status === 401) throw new CredentialRefused();
       // A proxy in front of the resource gave up on it, which says nothing of whether it ran the call.
       await record({
-        outcome: status === 502 || status === 504 ? "unknown" : status < 400 ? "succeeded" : "failed",
+        outcome: isGatewayFailure(status) ? "unknown" : status < 400 ? "succeeded" : "failed",
         status,
       });
       const isEmpty = method === "HEAD" || status === 204 || status === 304;

@@ -1,6 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
 import { writeExact } from "../../../../authority/exact-json.ts";
+import { isGatewayFailure } from "../../../../net/gateway-failure.ts";
 import { headerOf, type OutboundRequest, send } from "../../../../net/http.ts";
 import { isObject } from "../../../../net/json.ts";
 import { NetworkError } from "../../../../net/network-error.ts";
@@ -255,7 +256,7 @@ export class Session {
         ? this.#id !== undefined && !mayHaveRun
         : status === 400 && (error?.code === CODES.unsupportedVersion || NO_SESSION.test(words));
     if (unknownSession && !looked) throw new SessionLost(`the server keeps no session: ${masked(words).slice(0, 200)}`);
-    const answer = status === 502 || status === 504 ? undefined : answerIn(message, id);
+    const answer = isGatewayFailure(status) ? undefined : answerIn(message, id);
     if (answer) return answer;
     if (status < 300) throw new Error("the server's answer is not a JSON-RPC response to the request");
     throw new HttpError(status, masked(words).slice(0, 200));
