@@ -1,5 +1,6 @@
 import { readBudget, unitFault } from "../authority/budget.ts";
 import { isGatewayFailure } from "../net/gateway-failure.ts";
+import { readJavaError } from "./java-errors.ts";
 
 /** Each error's JSON-RPC code, gRPC status and HTTP status (§5.4, §9.5). */
 export const ERRORS = {
@@ -153,6 +154,10 @@ export function errorFrom(
   sent: { message?: unknown; details?: unknown; code?: unknown; status?: number },
   notFound: Reason = "TASK_NOT_FOUND",
 ): A2AError {
+  // In a stream, the Java SDK of 0.3 wraps each error in an internal one.
+  const wrapped = sent.code === ERRORS.INTERNAL[0] && readJavaError(sent.message);
+  if (wrapped && wrapped.reason !== "INTERNAL")
+    return errorFrom({ ...sent, code: ERRORS[wrapped.reason][0], message: wrapped.words || undefined });
   const reasons = Object.keys(ERRORS) as Reason[];
   const details = Array.isArray(sent.details) ? sent.details : [];
   const info = details.find((detail) => reasons.includes(detail?.reason));

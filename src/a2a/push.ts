@@ -1,3 +1,4 @@
+import { randomUUID } from "node:crypto";
 import { SignJWT } from "jose";
 import type { Dispatcher } from "undici";
 import { digest, digestOfPieces } from "../authority/claims.ts";
@@ -18,6 +19,10 @@ export const SIGNATURE_TYPE = "legate-push+jwt";
 const MAX_PUSH_CONFIGS = 10;
 
 const TIMEOUT_MS = 10_000;
+
+/** The Python and Java SDKs give a config that has no id its task's, and their callers count on that. A further one gets its own. */
+export const pushConfigId = (given: PushConfig, task: string, configs: PushConfig[]): string =>
+  given.id ?? (configs.some(({ id }) => id === task) ? randomUUID() : task);
 
 /** Refuses a config that could never be delivered to, or one too many. */
 export function checkPushConfig(rules: OutboundRules, config: PushConfig, others: number): void {

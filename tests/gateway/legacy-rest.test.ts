@@ -7,7 +7,7 @@ import { serve } from "../support/agents.ts";
 import { mockAgent } from "../support/mock-agent.ts";
 import { hubOver } from "./caller.ts";
 
-/** REST in 0.3, as the Python (0.3.26, 1.1.0) and .NET (0.3.4) SDKs were seen to speak it, and as the Java SDK's source has it. */
+/** REST in 0.3, as the Python (0.3.26, 1.1.0), Java (0.3.3) and .NET (0.3.4) SDKs were seen to speak it. */
 
 const base64 = (bytes) => Buffer.from(bytes).toString("base64");
 const encoded = (bytes, times) => (times === 2 ? base64(base64(bytes)) : base64(bytes));
@@ -41,13 +41,14 @@ async function restAgent([notFound, times], streaming = false) {
       return agent.onQuestion(send) || send(404, notFound);
     }
     const { messageId, taskId, content } = (await json(request)).message;
-    agent.messages.set(messageId, { files: filesIn(content), token: request.headers.authorization });
+    agent.messages.set(messageId, { content, files: filesIn(content), token: request.headers.authorization });
     await agent.onMessage();
     const parts = agent.files.map((bytes) => ({ file: { fileWithBytes: encoded(bytes, times) } }));
     const state = taskId || !agent.asks ? "TASK_STATE_COMPLETED" : "TASK_STATE_INPUT_REQUIRED";
     const task = { id: taskId ?? messageId, status: { state }, artifacts: [{ artifactId: "a", parts }] };
     if (!streaming) return send(200, { task });
-    response.writeHead(200, { "content-type": "text/event-stream" }).end(`data: ${JSON.stringify({ task })}\n\n`);
+    response.writeHead(200, { "content-type": "text/event-stream" });
+    response.end((agent.events ?? [{ task }]).map((event) => `data: ${JSON.stringify(event)}\n\n`).join(""));
   });
   return agent;
 }
@@ -272,3 +273,54 @@ test.for([
     expect(result?.message.parts[0].text ?? error.message).toBe("my words");
   },
 );
+
+describe("the Java SDK", () => {
+  const JAVA = "Java-http-client/17.0.15";
+  const LABELLED = [
+    { text: "hi", metadata: {} },
+    { url: "http://127.0.0.1/a", filename: "a.png", mediaType: "image/png" },
+    { data: [1] },
+    { data: { a: 1 }, metadata: { b: 2 } },
+  ];
+  const BARE = [
+    { text: "hi" },
+    { file: { fileWithUri: "http://127.0.0.1/a", mimeType: "image/png" } },
+    { data: { data: { value: [1] } } },
+    { data: { data: { a: 1 } } },
+  ];
+
+  test.for([...LABELLED.keys()])("is sent part %i without the fields that it refuses", async (at, { expect }) => {
+    const [toJava, toPython] = [saying([LABELLED[at]]), saying([LABELLED[at]])];
+    await Promise.all([hub.to("java").send(toJava), hub.to("python").send(toPython)]);
+    expect(agents.java.messages.get(toJava.messageId).content).toEqual([BARE[at]]);
+    expect(agents.python.messages.get(toPython.messageId).content).not.toEqual([BARE[at]]);
+  });
+
+  test("is answered without them", async ({ expect }) => {
+    const job = agents.current.job((task) => [LABELLED.map(task.chunk), task.status("completed")]);
+    const { task } = JSON.parse(
+      await overRest("current", JAVA, "message:send", restSend([""], job.message().metadata)),
+    );
+    expect(task.artifacts[0].parts).toEqual(BARE);
+  });
+
+  test("gets each error under the name of its class, and a stream's as an event", async ({ expect }) => {
+    const refused = [await overRest("current", JAVA, "tasks/none"), await overRest("current", "node", "tasks/none")];
+    expect(refused.map((body) => JSON.parse(body).error)).toEqual(["io.a2a.spec.TaskNotFoundError", undefined]);
+    expect(await overRest("current", JAVA, "tasks/none:subscribe")).toMatch(
+      /^data: .*"io.a2a.spec.TaskNotFoundError"/m,
+    );
+  });
+
+  const opened = { task: { id: "t", status: { state: "TASK_STATE_WORKING" } } };
+  test.for([
+    [[], "java.lang.IllegalStateException: boom", "-32603 outcome unknown: java.lang.IllegalStateException: boom"],
+    [[], "io.a2a.spec.InvalidParamsError: no such city", "-32602 no such city"],
+    [[opened], "java.lang.IllegalStateException: boom", "the agent failed: java.lang.IllegalStateException: boom"],
+  ])("that streams %j and then the error %j is understood", async ([events, message, told], { expect }) => {
+    const agent = await restAgent(SDKS.java, true);
+    agent.events = [...events, { error: "io.a2a.spec.InternalError", message }];
+    const { result, error } = await (await hubOver({ agent })).to("agent").send(saying([{ text: "Please" }]));
+    expect(result?.task.status.message.parts[0].text ?? `${error.code} ${error.message}`).toBe(told);
+  });
+});

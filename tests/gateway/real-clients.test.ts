@@ -2,14 +2,15 @@ import { defineAgent } from "legate/agent";
 import { beforeAll, expect, test } from "vitest";
 import { checkCard } from "../../src/a2a/card/check.ts";
 import { closeAfter } from "../support/hub.ts";
-import { mockAgent } from "../support/mock-agent.ts";
+import { completes, mockAgent } from "../support/mock-agent.ts";
 import { freePort } from "../support/ports.ts";
 import { hubOver } from "./caller.ts";
 
-/** The forms that the official Go and .NET clients, the 0.3 SDK and browsers send and need. */
+/** The forms that the official Go, Java and .NET clients, the 0.3 SDK and browsers send and need. */
 
 const HOOK = "http://127.0.0.1:9/hook";
 const GO = { "user-agent": "Go-http-client/1.1" };
+const JAVA = { "user-agent": "Java-http-client/17.0.15" };
 const CARD = "/.well-known/agent-card.json";
 let [hub, agent, user, replicas] = [];
 beforeAll(async () => {
@@ -78,8 +79,13 @@ test("Go's REST client cancels with the body null, and gets errors as applicatio
   expect([await typeFor(GO), await typeFor({})]).toEqual(["application/json", "application/a2a+json"]);
 });
 
-test.each(["history", "artifacts"])("Go's client gets no opening task too large for it, from its %s", async (where) => {
-  const file = { raw: "AAAA".repeat(2_200_000) };
+test.for([
+  ["Go", "history", 2_200_000],
+  ["Go", "artifacts", 2_200_000],
+  ["Java", "history", 16_000],
+  ["Java", "artifacts", 20_000],
+])("%s's client gets no opening task too large for it, from its %s", async ([client, where, groups]) => {
+  const file = { raw: "AAAA".repeat(groups) };
   const job = agent.job((task, { taskId }) => {
     if (!taskId && where === "artifacts") task.chunk(file);
     task.status(taskId ? "completed" : "input-required");
@@ -92,7 +98,7 @@ test.each(["history", "artifacts"])("Go's client gets no opening task too large 
     ).rest();
     return [JSON.stringify(task).length > file.raw.length, task.history.at(-1).parts];
   }
-  expect([await opening(GO), await opening({})]).toEqual(
+  expect([await opening({ Go: GO, Java: JAVA }[client]), await opening({})]).toEqual(
     [false, true].map((isLarge) => [isLarge, [{ text: "Please" }]]),
   );
 });
@@ -150,4 +156,43 @@ test("one replica's keys verify another's card, and no other credential gives th
   for (const url of replicas.slice(1))
     states.push((await checkCard(card, await json(`${url}/.well-known/jwks.json`))).signature);
   expect(states).toEqual(["valid", "unverified", "unverified"]);
+});
+
+test.for([JAVA, { "user-agent": "Vert.x-WebClient/4.5.22" }])(
+  "%j is offered streams only by an agent that has them",
+  async (java) => {
+    const plain = await hubOver({ plain: await mockAgent({ capabilities: { streaming: false } }) });
+    const offers = async (at, id, headers?) =>
+      (await json(`${at.url}/agents/${id}${CARD}`, headers)).capabilities.streaming;
+    expect([await offers(plain, "plain", java), await offers(plain, "plain"), await offers(hub, "mock", java)]).toEqual(
+      [false, true, true],
+    );
+  },
+);
+
+test("Java's client gets a page whose size is the number of its tasks", async () => {
+  const { contextId } = (await user.send(agent.job(completes).message())).result.task;
+  const sizeFor = async (headers?) => (await user.rpc("ListTasks", { contextId }, headers)).result.pageSize;
+  expect([await sizeFor(JAVA), await sizeFor()]).toEqual([1, 50]);
+});
+
+test("Java's client of 0.3 gets the whole history for the length 0, which it writes for none", async () => {
+  const { id } = (await user.send(agent.job(completes).message())).result.task;
+  const historyFor = async (headers?) =>
+    (await user.rpc("tasks/get", { id, historyLength: 0 }, { "a2a-version": "0.3", ...headers })).result.history
+      ?.length;
+  expect([await historyFor(JAVA), await historyFor()]).toEqual([1, undefined]);
+});
+
+test("a push config with no id gets its task's, by which Java's client finds it, and a further one replaces none", async () => {
+  const { id: taskId } = await user.start(agent.job().message());
+  const create = async () =>
+    (await user.rpc("CreateTaskPushNotificationConfig", { taskId, id: "", url: HOOK })).result.id;
+  const ids = [await create(), await create()];
+  expect(ids.map((id) => id === taskId)).toEqual([true, false]);
+  const found = await json(`${hub.url}/agents/mock/v1/tasks/${taskId}/pushNotificationConfigs/null`, {
+    ...JAVA,
+    authorization: `Bearer ${user.token}`,
+  });
+  expect(found.pushNotificationConfig.id).toBe(taskId);
 });

@@ -9,7 +9,7 @@ import { legacyAgent, text } from "../support/legacy-agent.ts";
 import { completes, mockAgent, state } from "../support/mock-agent.ts";
 import { chunksIn, chunksOf, hubOver, wordsOf } from "./caller.ts";
 
-/** Agents that answer as the official Python (0.3.26, 1.1.0), Go (0.3.15, 2.3.1) and .NET (0.3.4, 1.0.0) SDKs were seen to. */
+/** Agents that answer as the official Python (0.3.26, 1.1.0), Go (0.3.15, 2.3.1), Java (0.3.3) and .NET (0.3.4, 1.0.0) SDKs were seen to. */
 
 const soon = (check) => vi.waitFor(check, { timeout: 10_000, interval: 20 });
 
@@ -429,4 +429,13 @@ describe("an agent's error", () => {
     await hub.to("agent").send(job.message());
     expect(job.callsOf("SendMessage")).toHaveLength(sends);
   });
+});
+
+test("a blocking send returns a task at work that its agent has returned after a long wait", async ({ expect }) => {
+  const user = (await hubOver({ plain }, { gateway: { patience: "1s" } })).to("plain");
+  const job = plain.job(undefined, { SendMessage: (call) => setTimeout(call.proceed, 1_100) });
+  const { id, status } = (await user.send(job.message())).result.task;
+  expect(status.state).toBe(state("working"));
+  completes(job.task);
+  await user.until(id, "completed");
 });

@@ -19,10 +19,11 @@ import {
 } from "../operations.ts";
 import { A2A_LIMITS } from "../schemas.ts";
 import type { Exchange, HttpRequest } from "./dialect.ts";
+import { forJavaClient } from "./java-client.ts";
 import { jsonRpcExchange, operationNamed } from "./jsonrpc.ts";
 import { legacyJsonRpcExchange } from "./legacy-jsonrpc.ts";
 import { legacyRestExchange } from "./legacy-rest.ts";
-import { extensionsIn, isGoClient, isHttpx, restFormOf, versionNamed } from "./parameters.ts";
+import { extensionsIn, isGoClient, isHttpx, isJavaClient, restFormOf, versionNamed } from "./parameters.ts";
 import { restExchange } from "./rest.ts";
 
 /** How long the rest of a refused body is discarded before its connection is closed. */
@@ -132,10 +133,15 @@ function impliedVersion(request: HttpRequest): Call["version"] {
     : "0.3";
 }
 
-function exchangeFor(request: HttpRequest, { version, headers }: Call): Exchange {
+function exchangeIn(request: HttpRequest, { version, headers }: Call): Exchange {
   if (isJsonRpc(request))
     return version === "1.0" ? jsonRpcExchange(request.body) : legacyJsonRpcExchange(request.body, headers);
   return version === "1.0" ? restExchange(request, headers) : legacyRestExchange(request, restFormOf(headers));
+}
+
+function exchangeFor(request: HttpRequest, call: Call): Exchange {
+  const exchange = exchangeIn(request, call);
+  return isJavaClient(call.headers) ? forJavaClient(exchange, call.version === "0.3", !isJsonRpc(request)) : exchange;
 }
 
 /** In 0.3 this event is marked `final`, so nothing may follow it. */

@@ -7,7 +7,9 @@ import { NetworkError } from "../../net/network-error.ts";
 import { CallError } from "../../net/tunnel/call.ts";
 import type { AgentInterface } from "../card/model.ts";
 import { type A2AError, isRefusal } from "../errors.ts";
+import { readJavaError } from "../java-errors.ts";
 import { decodedOnce, decodeFiles } from "../legacy/requests.ts";
+import { encodesTwice, type RestForm } from "../legacy/shape.ts";
 import { type Message, type Part, partsOf, type SendResult, type Task, type TaskPage } from "../model.ts";
 import type { Operation } from "../operations.ts";
 import { type Binding, type CallOptions, forSideCall } from "./call-options.ts";
@@ -16,43 +18,54 @@ import { callHttp, streamHttp } from "./http-client.ts";
 import { legacyRestDialect, legacyRestDialectIn } from "./legacy-rest.ts";
 
 /**
- * Over REST in 0.3, the Python and Java SDKs encode a file twice. A card need not come from the SDK that serves the calls,
- * so when a file is at stake the agent is asked for a task that does not exist, and its SDK is known by its answer.
+ * Over REST in 0.3, the Python and Java SDKs each have a form of their own for parts. A card need not come from the SDK
+ * that serves the calls. So when that matters, the agent is asked for a task that does not exist, and its SDK is known by
+ * its answer.
  */
 
-function isFromPythonOrJava(notFound: unknown): boolean {
+function formIn(notFound: unknown): RestForm {
   const { error } = Object(notFound);
+  if (readJavaError(error)) return "java";
   // Python 1.x, which serves 0.3 too, is the only one to write empty metadata.
-  if (isObject(error)) return isDeepStrictEqual(Object(error.details)[0]?.metadata, {});
-  if (typeof error === "string") return /\.TaskNotFoundError(_v0_3)?$/.test(error);
-  return isDeepStrictEqual(notFound, { message: "Task not found" });
+  const isPython = isObject(error)
+    ? isDeepStrictEqual(Object(error.details)[0]?.metadata, {})
+    : isDeepStrictEqual(notFound, { message: "Task not found" });
+  return isPython ? "python" : "proto";
 }
 
 const probe: Dialect = {
   request: legacyRestDialect.request,
-  result(operation, status, body) {
+  result(operation, status, body): RestForm {
     // Python's words for an exception, such as one in its task store.
-    if (status === 500 && Object(Object(body).error ?? body).message === "unknown exception") return true;
+    if (status === 500 && Object(Object(body).error ?? body).message === "unknown exception") return "python";
+    if (status === 404) return formIn(body);
     // This throws the agent's error, which shows whether it has heard the request.
-    if (status !== 404) legacyRestDialect.result(operation, status, body);
-    return status === 404 && isFromPythonOrJava(body);
+    legacyRestDialect.result(operation, status, body);
+    return "proto";
   },
 };
 
 /** Not by URL, since connected agents may share one. */
-const known = new WeakMap<AgentInterface, boolean>();
+const known = new WeakMap<AgentInterface, RestForm>();
 
 /** @throws if the agent does not hear the question. */
-async function encodesTwice(endpoint: AgentInterface, options: CallOptions): Promise<boolean> {
+async function formOf(endpoint: AgentInterface, options: CallOptions): Promise<RestForm> {
   if (!known.has(endpoint)) {
     const own = { ...(await forSideCall(options)), onActivated: undefined, admit: undefined, release: undefined };
-    const answer = await callHttp(endpoint, probe, "GetTask", { id: randomUUID() }, own).catch((error: unknown) => {
+    const form = await callHttp(endpoint, probe, "GetTask", { id: randomUUID() }, own).catch((error: unknown) => {
       if (!isRefusal(error)) throw error;
+      return "proto";
     });
-    known.set(endpoint, answer === true);
+    known.set(endpoint, form as RestForm);
   }
-  return known.get(endpoint) as boolean;
+  return known.get(endpoint) as RestForm;
 }
+
+const differsByForm = ({ raw, url, filename, data, metadata }: Part): boolean =>
+  !!raw ||
+  (filename !== undefined && (raw ?? url) !== undefined) ||
+  !!metadata ||
+  (data !== undefined && !isObject(data));
 
 const unlearned = (error: Error): string => `the agent could not be asked how it encodes files: ${error.message}`;
 
@@ -63,14 +76,14 @@ async function dialectFor(
   options: CallOptions,
 ): Promise<Dialect> {
   if (options.quirks?.readsSchemaOverRest) return legacyRestDialectIn("schema");
-  if (options.sendsVerbatim || !message?.parts.some(({ raw }) => raw)) return legacyRestDialect;
+  if (options.sendsVerbatim || !message?.parts.some(differsByForm)) return legacyRestDialect;
   const notSent = (why: string) => new NetworkError(endpoint.url, new CallError(why, false));
-  const isTwice = await encodesTwice(endpoint, options).catch((error: A2AError) => {
+  const form = await formOf(endpoint, options).catch((error: A2AError) => {
     throw error.reason === "UNAUTHENTICATED" ? error : notSent(unlearned(error));
   });
   const why = await options.whyNotSend?.();
   if (why) throw notSent(why);
-  return isTwice ? legacyRestDialectIn("double-encoded") : legacyRestDialect;
+  return legacyRestDialectIn(form);
 }
 
 /** @limit Gateway: An agent whose answer over REST in 0.3 has a file is asked up to {QUESTIONS} times how it encodes files. */
@@ -79,11 +92,11 @@ const BETWEEN_QUESTIONS: Backoff = { firstMs: 250, maxMs: 2_000 };
 
 /** Makes each file among the parts of an answer hold what the agent meant. */
 async function readFiles(endpoint: AgentInterface, parts: Part[], options: CallOptions): Promise<void> {
-  if (options.verbatimFiles || known.get(endpoint) === false) return;
+  if (options.verbatimFiles || known.get(endpoint) === "proto") return;
   if (!known.has(endpoint) && !parts.some(({ raw }) => raw && decodedOnce(raw) !== undefined)) return;
   for (let failures = 0; ; failures++) {
     try {
-      return (await encodesTwice(endpoint, options)) ? decodeFiles(parts) : undefined;
+      return encodesTwice(await formOf(endpoint, options)) ? decodeFiles(parts) : undefined;
     } catch (error) {
       // The message has run, so this must not pass for a failure to send it.
       if (failures + 1 === QUESTIONS || options.signal?.aborted)

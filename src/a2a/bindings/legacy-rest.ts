@@ -2,9 +2,10 @@ import { isObject } from "../../net/json.ts";
 import { legacyCard } from "../card/legacy.ts";
 import type { AgentCard } from "../card/model.ts";
 import { A2AError, ERRORS, type Reason } from "../errors.ts";
+import { readJavaError } from "../java-errors.ts";
 import { readLegacyAnswer } from "../legacy/answers.ts";
 import { decodeFiles, protoSend, pushTarget } from "../legacy/requests.ts";
-import { expectShape, type WrittenForm } from "../legacy/shape.ts";
+import { encodesTwice, expectShape, type WrittenForm } from "../legacy/shape.ts";
 import { legacyEvent, legacyPushConfig, legacySend, legacyTask } from "../legacy/write.ts";
 import type { PushConfig, PushConfigPage, SendRequest, StreamEvent, Task, TaskPage } from "../model.ts";
 import type { Operation } from "../operations.ts";
@@ -27,7 +28,7 @@ const wrappedConfig = protoObject({
 function readParams(operation: Operation, params: unknown, form: WrittenForm): unknown {
   if (operation === "SendMessage" || operation === "SendStreamingMessage") {
     const request = readRequest(protoSend, params);
-    if (form === "double-encoded") decodeFiles(request.message.parts);
+    if (encodesTwice(form)) decodeFiles(request.message.parts);
     return request;
   }
   if (operation !== "CreateTaskPushNotificationConfig") return params;
@@ -120,9 +121,9 @@ export const legacyRestDialect: Dialect = {
   request: requestIn("proto"),
   result(operation, status, body) {
     const given = isObject(body) ? body : {};
-    const named = PYTHON_STATUSES[status];
+    const named = readJavaError(given.error)?.reason ?? PYTHON_STATUSES[status];
     const code = named && typeof given.message === "string" ? ERRORS[named][0] : undefined;
-    const isError = status >= 300 || typeof given.code === "number";
+    const isError = status >= 300 || typeof given.code === "number" || named !== undefined;
     const flat = isError ? { code, ...textError(status, body), ...given, details: given.data } : undefined;
     const failure = restFailure(operation, status, isObject(given.error) ? given.error : flat);
     if (failure) throw failure;

@@ -1,4 +1,5 @@
 import { headerOf } from "../../net/http.ts";
+import type { RestForm } from "../legacy/shape.ts";
 import type { Call } from "../operations.ts";
 
 /** Service parameters (§3.2.6): HTTP headers, or gRPC metadata. */
@@ -26,9 +27,13 @@ export const isGoClient = (headers: { "user-agent"?: string }): boolean =>
 export const isHttpx = (headers: { "user-agent"?: string }): boolean =>
   headers["user-agent"]?.startsWith("python-httpx/") === true;
 
-/** How a client writes over REST in 0.3, if its `User-Agent` tells. The Java SDK's is that of Java's HTTP client. */
-export function restFormOf(headers: { "user-agent"?: string }): "proto" | "double-encoded" | undefined {
-  const client = headers["user-agent"] ?? "";
-  if (isHttpx(headers) || client.startsWith("Java-http-client/")) return "double-encoded";
-  return /^(node$|undici$|Mozilla\/)/.test(client) ? "proto" : undefined;
+/** Whether a request comes from one of the two HTTP clients that the Java SDK uses. */
+export const isJavaClient = (headers: { "user-agent"?: string }): boolean =>
+  /^(Java-http-client|Vert\.x-WebClient)\//.test(headers["user-agent"] ?? "");
+
+/** How a client writes over REST in 0.3, if its `User-Agent` tells. */
+export function restFormOf(headers: { "user-agent"?: string }): RestForm | undefined {
+  if (isHttpx(headers)) return "python";
+  if (isJavaClient(headers)) return "java";
+  return /^(node$|undici$|Mozilla\/)/.test(headers["user-agent"] ?? "") ? "proto" : undefined;
 }

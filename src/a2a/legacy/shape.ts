@@ -4,8 +4,14 @@ import { A2AError } from "../errors.ts";
 /** 0.3 is written in two ways: by its JSON Schema over JSON-RPC, and as the ProtoJSON of its a2a.proto over REST. */
 export type Form = "schema" | "proto";
 
-/** The Python and Java SDKs take a file's base64 for its bytes, so their ProtoJSON has it encoded twice. */
-export type WrittenForm = Form | "double-encoded";
+/**
+ * The Python and Java SDKs take a file's base64 for its bytes, so their ProtoJSON has it encoded twice. Java's a2a.proto
+ * is older too, and it refuses a part with metadata or a file with a name.
+ */
+export type RestForm = "proto" | "python" | "java";
+export type WrittenForm = Form | RestForm;
+
+export const encodesTwice = (form: WrittenForm): boolean => form === "python" || form === "java";
 
 /** "wrapped" is ProtoJSON with nothing in it that tells 1.0 from 0.3. */
 type Shape = Form | "1.0" | "wrapped";

@@ -13,17 +13,16 @@ import {
   type Task,
   type TaskStatus,
 } from "../model.ts";
-import type { WrittenForm } from "./shape.ts";
+import { encodesTwice, type WrittenForm } from "./shape.ts";
 
 /** From the 1.0 model to A2A 0.3. A file name or media type on a text or data part has no place there. */
 
 /** 0.3's data is always an object. The official SDKs wrap anything else as `value`, and set this in the metadata. */
 export const WRAPPED_DATA = "data_part_compat";
 
-function legacyPart(
-  { text, raw, url, data, filename: name, mediaType: mimeType, metadata }: Part,
-  form: WrittenForm,
-): object {
+function legacyPart(part: Part, form: WrittenForm): object {
+  const { text, raw, url, data, mediaType: mimeType } = part;
+  const { filename: name, metadata } = form === "java" ? ({} as Part) : part;
   const schema = form === "schema";
   if (text !== undefined) return schema ? { kind: "text", text, metadata } : { text, metadata };
   if (raw !== undefined || url !== undefined) {
@@ -31,7 +30,7 @@ function legacyPart(
       ? { kind: "file", file: { bytes: raw, uri: url, name, mimeType }, metadata }
       : {
           file: {
-            fileWithBytes: raw && form === "double-encoded" ? encodedAgain(raw) : raw,
+            fileWithBytes: raw && encodesTwice(form) ? encodedAgain(raw) : raw,
             fileWithUri: url,
             name,
             mimeType,
@@ -41,7 +40,7 @@ function legacyPart(
   }
   const wrapped = isObject(data)
     ? { data, metadata }
-    : { data: { value: data }, metadata: { ...metadata, [WRAPPED_DATA]: true } };
+    : { data: { value: data }, metadata: form === "java" ? undefined : { ...metadata, [WRAPPED_DATA]: true } };
   return schema ? { kind: "data", ...wrapped } : { data: { data: wrapped.data }, metadata: wrapped.metadata };
 }
 

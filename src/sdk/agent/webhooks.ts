@@ -1,11 +1,10 @@
-import { randomUUID } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Dispatcher } from "undici";
 import { Fold } from "../../a2a/fold.ts";
 import { legacyTask } from "../../a2a/legacy/write.ts";
 import { isTerminal, type PushConfig, type Task } from "../../a2a/model.ts";
 import type { Call } from "../../a2a/operations.ts";
-import { checkPushConfig, type Notification, notify } from "../../a2a/push.ts";
+import { checkPushConfig, type Notification, notify, pushConfigId } from "../../a2a/push.ts";
 import type { Signer } from "../../a2a/signer.ts";
 import { guardedDispatcher, type OutboundRules } from "../../net/address-guard.ts";
 import { type Backoff, backoffMs } from "../../net/backoff.ts";
@@ -44,7 +43,7 @@ export class Webhooks {
 
   /** Adds a config, which is sent the events after number `after`. */
   add(log: TaskLog, given: PushConfig, version: Call["version"], after: number): PushConfig {
-    const config = { ...given, id: given.id ?? randomUUID(), taskId: log.id };
+    const config = { ...given, id: pushConfigId(given, log.id, this.of(log)), taskId: log.id };
     checkPushConfig(this.#rules, config, this.of(log).filter(({ id }) => id !== config.id).length);
     this.remove(log, config.id);
     const stop = new AbortController();

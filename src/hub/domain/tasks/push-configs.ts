@@ -1,7 +1,6 @@
-import { randomUUID } from "node:crypto";
 import type { PushConfig } from "../../../a2a/model.ts";
 import type { Call } from "../../../a2a/operations.ts";
-import { checkPushConfig } from "../../../a2a/push.ts";
+import { checkPushConfig, pushConfigId } from "../../../a2a/push.ts";
 import { dequeue, enqueue, resetBackoff } from "../../platform/outbox/queue.ts";
 import { type Batch, prepared, query, type Sql, type Tables } from "../../platform/store/index.ts";
 import type { Authority } from "../access/caller.ts";
@@ -40,8 +39,9 @@ export async function addPushConfig(
   { version, approvalsAsWork }: { version: Call["version"]; approvalsAsWork?: boolean },
   after: number,
 ): Promise<PushConfig> {
-  const config = { ...given, id: given.id ?? randomUUID(), taskId: task.id };
-  const others = (await pushConfigsOf(batch, context, task.id)).filter(({ id }) => id !== config.id);
+  const configs = await pushConfigsOf(batch, context, task.id);
+  const config = { ...given, id: pushConfigId(given, task.id, configs), taskId: task.id };
+  const others = configs.filter(({ id }) => id !== config.id);
   checkPushConfig(context.config.outbound, config, others.length);
   const fields = {
     encrypted: context.keys.encrypt(JSON.stringify(config)),

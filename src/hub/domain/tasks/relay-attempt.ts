@@ -182,6 +182,7 @@ class Attempt {
         sought = seekToCancel(relay, this.#outgoing.request.message, over.signal);
       };
     if (blocking) options.timeoutMs = relay.context.config.gateway.blockingTimeout;
+    const began = performance.now();
     try {
       try {
         const turn = sendToAgent(upstream.endpoint, Object.assign({}, request, { configuration }), false, options);
@@ -193,8 +194,10 @@ class Attempt {
     } catch (error) {
       return this.#takeFound(connection, error, await sought);
     }
-    // An agent that takes no heed of `blocking` answers before it has made anything, and is waited for.
-    if (blocking && this.#hasArtifacts && relay.intake.state === "TASK_STATE_WORKING" && !isLegate(connection))
+    // An agent that takes no heed of `blocking` answers at once, before it has made anything, and is waited for. One that
+    // answers late has given up its own wait, as the Java SDK does after 30 s.
+    const hasWorked = this.#hasArtifacts || performance.now() - began >= relay.context.config.gateway.patience;
+    if (blocking && hasWorked && relay.intake.state === "TASK_STATE_WORKING" && !isLegate(connection))
       relay.leftOpen = this.#answer;
   }
 

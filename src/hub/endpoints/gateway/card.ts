@@ -1,3 +1,5 @@
+import type { IncomingHttpHeaders } from "node:http";
+import { isJavaClient } from "../../../a2a/bindings/parameters.ts";
 import { interfacesAt } from "../../../a2a/card/interfaces.ts";
 import type { AgentCard } from "../../../a2a/card/model.ts";
 import { gatewayUrl, LEGATE_EXTENSION } from "../../../a2a/extension.ts";
@@ -5,7 +7,7 @@ import { isForeign } from "../../../authority/ids.ts";
 import type { Config } from "../../platform/config/schema.ts";
 
 /** An agent's card as the hub serves it. Its addresses and its security are the hub's, and come from the config alone. */
-export function gatewayCard(config: Config, id: string, card: AgentCard): AgentCard {
+export function gatewayCard(config: Config, id: string, card: AgentCard, headers: IncomingHttpHeaders): AgentCard {
   const {
     name,
     description,
@@ -30,7 +32,8 @@ export function gatewayCard(config: Config, id: string, card: AgentCard): AgentC
     iconUrl: outside(iconUrl),
     supportedInterfaces: interfacesAt(gatewayUrl(config.url, id), config.grpc && { url: config.grpc.url, tenant: id }),
     capabilities: {
-      streaming: true,
+      // The Java SDK streams whenever it may, and reads no event over 64 KiB. So it streams only where it would directly.
+      streaming: !isJavaClient(headers) || capabilities.streaming === true,
       pushNotifications: true,
       extendedAgentCard: capabilities.extendedAgentCard === true && !isForeign(id),
       extensions: capabilities.extensions?.filter(({ uri }) => uri !== LEGATE_EXTENSION),
@@ -63,7 +66,7 @@ export function withheld(id: string, { capabilities, defaultInputModes, defaultO
     description: "Ask for this card with your credentials to see the agent's description and skills.",
     version: "unknown",
     supportedInterfaces: [],
-    capabilities: { extendedAgentCard: capabilities.extendedAgentCard },
+    capabilities: { streaming: capabilities.streaming, extendedAgentCard: capabilities.extendedAgentCard },
     defaultInputModes,
     defaultOutputModes,
     skills: [],

@@ -1,6 +1,8 @@
+import { isGoClient, isJavaClient } from "../../../a2a/bindings/parameters.ts";
 import { A2AError } from "../../../a2a/errors.ts";
-import type { StreamEvent } from "../../../a2a/model.ts";
+import type { StreamEvent, Task } from "../../../a2a/model.ts";
 import type { Call, Numbered } from "../../../a2a/operations.ts";
+import { writeExact } from "../../../authority/exact-json.ts";
 import type { Transfer } from "../../../net/body.ts";
 import type { Caller } from "../../domain/access/caller.ts";
 import type { Uses } from "../../domain/services.ts";
@@ -83,13 +85,20 @@ export function largeEventsOf(
   return ({ id, event }) => whileSent(memory, id, () => withContents(context, call, memory, task, event));
 }
 
-/** @limit Gateway: The Go SDK reads no event over 10 MiB, so the task that opens its send's stream has at most {GO_PART_BYTES} of large parts. */
-const GO_PART_BYTES = 8 * 1024 * 1024;
+/** @limit Gateway: The Go SDK reads no event over 10 MiB, so the task that opens its send's stream has at most {GO_BYTES}. */
+const GO_BYTES = 8 * 1024 * 1024;
+/** @limit Gateway: The Java SDK of 1.x reads no event over 64 KiB, so for it that task has at most {JAVA_BYTES}. */
+const JAVA_BYTES = 56 * 1024;
 
-/** Leaves out of a task what its caller has sent or been given before: the oldest history, and the artifacts if need be. */
-export function withinGoLine({ id, event }: Numbered): Numbered {
-  if (!event.task) return { id, event };
-  const { artifacts = [], ...bare } = event.task;
-  const fits = bytesApart(artifacts.flatMap(({ parts }) => parts)) <= GO_PART_BYTES;
-  return { id, event: trimmed(fits ? event : { task: bare }, GO_PART_BYTES) };
+/** Leaves out of a task, as far as its caller's client needs, what that caller has sent or been given before. */
+export function withinLine({ headers, version }: Call, numbered: Numbered): Numbered {
+  const maxBytes = isGoClient(headers) ? GO_BYTES : isJavaClient(headers) && version === "1.0" && JAVA_BYTES;
+  if (!maxBytes || !numbered.event.task) return numbered;
+  const { history, artifacts, ...bare } = numbered.event.task;
+  const fits = (task: Task): boolean => writeExact(task).length + bytesApart(partsIn({ task })) <= maxBytes;
+  const histories = [history, history?.slice(-1), undefined];
+  const choices = [artifacts, undefined].flatMap((artifacts) =>
+    histories.map((history) => ({ ...bare, artifacts, history })),
+  );
+  return { id: numbered.id, event: { task: choices.find(fits) ?? bare } };
 }

@@ -1,4 +1,3 @@
-import { isGoClient } from "../../../a2a/bindings/parameters.ts";
 import { signedCard } from "../../../a2a/card/serve.ts";
 import { A2AError } from "../../../a2a/errors.ts";
 import { isTerminal, type SendRequest, type SendResult, type StreamEvent, type Task } from "../../../a2a/model.ts";
@@ -19,7 +18,7 @@ import type { Relays } from "../../domain/tasks/relays.ts";
 import { type Answer, answerOf, isAtRest, type TaskRow, taskFor } from "../../domain/tasks/tasks.ts";
 import type { Sql } from "../../platform/store/index.ts";
 import { gatewayCard } from "./card.ts";
-import { largeEventsOf, type Memory, withContents, withinGoLine } from "./contents.ts";
+import { largeEventsOf, type Memory, withContents, withinLine } from "./contents.ts";
 
 /** How long the agent's first answer is waited for, in case it is a refusal or a direct reply, before the task is shown. */
 const FIRST_ANSWER_MS = { immediate: 250, stream: 2_000 };
@@ -94,7 +93,7 @@ export function operationsFor(
     SendMessage,
     GetExtendedAgentCard: async () =>
       signedCard(
-        gatewayCard(config, agent.id, await extendedCardFor(context, caller, agent)),
+        gatewayCard(config, agent.id, await extendedCardFor(context, caller, agent), call.headers),
         keys.signer,
         call.headers,
       ),
@@ -114,7 +113,7 @@ export function operationsFor(
         isLast: endsSendStream,
         isSend: true,
         isLegacy: call.version === "0.3",
-        large: isGoClient(call.headers) ? (numbered) => large(withinGoLine(numbered)) : large,
+        large: (numbered) => large(withinLine(call, numbered)),
         claims,
         signal: call.signal,
       });

@@ -28,7 +28,13 @@ export async function gatewayRoutes(app: FastifyInstance, context: Services, rel
         throw new A2AError("UNAVAILABLE", `${id} has no usable card yet; the registry has the cause`);
       const { restricted } = found;
       const shown = restricted && !(await isSignedIn(context, id, raw)) ? withheld(id, found.card) : found.card;
-      await serveCard(raw, reply.raw, gatewayCard(context.config, id, shown), context.keys.signer, restricted);
+      await serveCard(
+        raw,
+        reply.raw,
+        gatewayCard(context.config, id, shown, raw.headers),
+        context.keys.signer,
+        restricted,
+      );
     } catch (error) {
       const refusal = asA2AError(gatewayService(context, relays, id), error);
       const { status, body } = restError(refusal);
