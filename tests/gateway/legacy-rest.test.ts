@@ -1,7 +1,7 @@
 import { createHash, randomUUID } from "node:crypto";
 import { json } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
-import { describe, test } from "vitest";
+import { describe, test, vi } from "vitest";
 import { createClient } from "../../src/sdk/client/index.ts";
 import { serve } from "../support/agents.ts";
 import { mockAgent } from "../support/mock-agent.ts";
@@ -161,7 +161,7 @@ describe("files", () => {
   });
 });
 
-describe.concurrent("the question by which the hub knows an agent's SDK", () => {
+describe("the question by which the hub knows an agent's SDK", () => {
   async function setUp(sdk, files) {
     const agent = Object.assign(await restAgent(sdk), { files });
     return [agent, (await hubOver({ agent })).to("agent")];
@@ -192,6 +192,16 @@ describe.concurrent("the question by which the hub knows an agent's SDK", () => 
     const { task } = await handoff.send("Please");
     expect(filesIn(task.artifacts[0].parts)).toEqual([base64(bytesOf(770))]);
     expect(agent.questions).not.toContain([...agent.messages.values()][0].token);
+  });
+
+  test.for([false, true])("is asked before a slow agent stops (streamed: %s)", async (streaming, { expect }) => {
+    const agent = Object.assign(await restAgent(SDKS.python, streaming), { files: [bytesOf(770)] });
+    agent.onMessage = async () => {
+      await vi.waitFor(() => expect(agent.questions).toHaveLength(1), 10_000);
+      agent.onQuestion = (send) => send(503, "");
+    };
+    const { task } = (await (await hubOver({ agent })).to("agent").send(saying([{ text: "Please" }]))).result;
+    expect(filesIn(task.artifacts[0].parts)).toEqual([base64(bytesOf(770))]);
   });
 
   test("holds a message with a file back until it is answered", async ({ expect }) => {

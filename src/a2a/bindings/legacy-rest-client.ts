@@ -112,17 +112,33 @@ function partsInAnswer(operation: Operation, answer: unknown): Part[] {
   return operation === "GetTask" || operation === "CancelTask" ? partsOf({ task: answer as Task }) : [];
 }
 
+/** @limit Gateway: An agent that is called over REST in 0.3 and has worked for {ASK_AFTER_MS} is asked then how it encodes files. */
+const ASK_AFTER_MS = 2_000;
+
+/** An agent that is stopping, or its connector, finishes a long call and then takes no question. */
+function askIfSlow(endpoint: AgentInterface, params: object, options: CallOptions): NodeJS.Timeout | undefined {
+  if (!("message" in params) || options.verbatimFiles) return undefined;
+  return setTimeout(() => formOf(endpoint, options).catch(() => {}), ASK_AFTER_MS);
+}
+
 export const overLegacyRest: Binding = {
   async call(endpoint, operation, params, options) {
-    const answer = await callHttp(endpoint, await dialectFor(endpoint, params, options), operation, params, options);
+    const dialect = await dialectFor(endpoint, params, options);
+    const asking = askIfSlow(endpoint, params, options);
+    const answer = await callHttp(endpoint, dialect, operation, params, options).finally(() => clearTimeout(asking));
     await readFiles(endpoint, partsInAnswer(operation, answer), options);
     return answer;
   },
   async *stream(endpoint, operation, params, options) {
     const dialect = await dialectFor(endpoint, params, options);
-    for await (const numbered of streamHttp(endpoint, dialect, operation, params, options)) {
-      await readFiles(endpoint, partsOf(numbered.event), options);
-      yield numbered;
+    const asking = askIfSlow(endpoint, params, options);
+    try {
+      for await (const numbered of streamHttp(endpoint, dialect, operation, params, options)) {
+        await readFiles(endpoint, partsOf(numbered.event), options);
+        yield numbered;
+      }
+    } finally {
+      clearTimeout(asking);
     }
   },
 };
