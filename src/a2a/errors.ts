@@ -66,6 +66,8 @@ interface Particulars {
   bareStatus?: number;
   /** The other party sent this error, so it is not a reader's word on what that party sent. */
   sent?: true;
+  /** The agent's own code has run and thrown this, so it says nothing of what the agent's server can do. */
+  thrown?: true;
   /** For the HTTP reply, such as a challenge. */
   headers?: Record<string, string>;
 }
@@ -153,11 +155,12 @@ function wordsOf(message: string, data: unknown): string {
 export function errorFrom(
   sent: { message?: unknown; details?: unknown; code?: unknown; status?: number },
   notFound: Reason = "TASK_NOT_FOUND",
+  thrown?: true,
 ): A2AError {
   // In a stream, the Java SDK of 0.3 wraps each error in an internal one.
   const wrapped = sent.code === ERRORS.INTERNAL[0] && readJavaError(sent.message);
   if (wrapped && wrapped.reason !== "INTERNAL")
-    return errorFrom({ ...sent, code: ERRORS[wrapped.reason][0], message: wrapped.words || undefined });
+    return errorFrom({ ...sent, code: ERRORS[wrapped.reason][0], message: wrapped.words || undefined }, notFound, true);
   const reasons = Object.keys(ERRORS) as Reason[];
   const details = Array.isArray(sent.details) ? sent.details : [];
   const info = details.find((detail) => reasons.includes(detail?.reason));
@@ -183,6 +186,7 @@ export function errorFrom(
     replica: typeof replica === "string" ? replica.slice(0, 64) : undefined,
     shortfall: shortfallIn(info?.metadata),
     sent: true,
+    thrown,
   });
 }
 

@@ -334,3 +334,15 @@ describe("the Java SDK", () => {
     expect(result?.task.status.message.parts[0].text ?? `${error.code} ${error.message}`).toBe(told);
   });
 });
+
+test.for([
+  { error: "io.a2a.spec.InternalError", message: "io.a2a.spec.MethodNotFoundError: Method not found" },
+  { error: "io.a2a.spec.InternalError", message: "io.a2a.spec.UnsupportedOperationError: No streaming of video" },
+  { error: "io.a2a.spec.MethodNotFoundError", message: "Method not found" },
+])("a Java agent whose code has thrown %j into its stream gets the message once", async (event, { expect }) => {
+  let sends = 0;
+  const agent = Object.assign(await restAgent(SDKS.java, true), { events: [event], onMessage: () => sends++ });
+  const { error } = await (await hubOver({ agent })).to("agent").send(saying([{ text: "Please" }]));
+  expect(sends).toBe(1);
+  expect(error.message).not.toContain("pin.version");
+});

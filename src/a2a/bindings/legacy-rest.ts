@@ -126,6 +126,8 @@ export const legacyRestDialect: Dialect = {
     const isError = status >= 300 || typeof given.code === "number" || named !== undefined;
     const flat = isError ? { code, ...textError(status, body), ...given, details: given.data } : undefined;
     const failure = restFailure(operation, status, isObject(given.error) ? given.error : flat);
+    // Only an event has an error under this status, and the Java SDK refuses a stream before it begins.
+    if (failure && named && status === 200) failure.particulars.thrown = true;
     if (failure) throw failure;
     // The list of 0.3 is a bare array, with no filter and no pages.
     if (operation === "ListTasks") {

@@ -345,7 +345,7 @@ const isUnsupported = ({ reason }: A2AError): boolean =>
  * code may give the same error once it has run. So unless its words leave no doubt, a harmless stream is tried.
  */
 async function lacksStreams(error: A2AError, { upstream, options }: Connection): Promise<boolean> {
-  if (!isUnsupported(error)) return false;
+  if (!isUnsupported(error) || error.particulars.thrown) return false;
   if (NO_STREAMS.test(error.message)) return true;
   const own = { ...options, timeoutMs: PROBE_MS };
   try {

@@ -202,7 +202,7 @@ export function failureOf(error: unknown, upstream: Upstream | undefined, sentWi
     const advice = `${agent.id} serves no A2A at the URL that the hub calls (HTTP ${bareStatus}: ${message}); check the endpoint in its card, and any proxy in front of it`;
     return { outcome: "refused", reason: "INVALID_AGENT_RESPONSE", message: advice, rule: "wrong_endpoint" };
   }
-  const unheard = reason === "METHOD_NOT_FOUND" || reason === "VERSION_NOT_SUPPORTED";
+  const unheard = (reason === "METHOD_NOT_FOUND" && !particulars.thrown) || reason === "VERSION_NOT_SUPPORTED";
   if (unheard || particulars.rule === "version_mismatch") {
     const advice = `${agent.id} was called in A2A ${endpoint.protocolVersion}, which it does not speak (${message}); set its pin.version`;
     return {
