@@ -157,8 +157,8 @@ export function errorFrom(
   notFound: Reason = "TASK_NOT_FOUND",
   thrown?: true,
 ): A2AError {
-  // In a stream, the Java SDK of 0.3 wraps each error in an internal one.
-  const wrapped = sent.code === ERRORS.INTERNAL[0] && readJavaError(sent.message);
+  // In a stream, the Java SDK of 0.3 wraps each error in an internal one. An error with details is not from that SDK.
+  const wrapped = sent.code === ERRORS.INTERNAL[0] && !Array.isArray(sent.details) && readJavaError(sent.message);
   if (wrapped && wrapped.reason !== "INTERNAL")
     return errorFrom({ ...sent, code: ERRORS[wrapped.reason][0], message: wrapped.words || undefined }, notFound, true);
   const reasons = Object.keys(ERRORS) as Reason[];
