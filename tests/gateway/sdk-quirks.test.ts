@@ -439,3 +439,14 @@ test("a blocking send returns a task at work that its agent has returned after a
   completes(job.task);
   await user.until(id, "completed");
 });
+
+test("a stream stays open for a task at work that its agent has returned after a long wait", async ({ expect }) => {
+  const user = (await hubOver({ plain }, { gateway: { patience: "1s" } })).to("plain");
+  const late = () => plain.job(undefined, { SendMessage: (call) => setTimeout(call.proceed, 1_100) });
+  const job = late();
+  const stream = await user.stream("SendStreamingMessage", { message: job.message() });
+  // A blocking send that begins later returns when the stream would have ended.
+  await user.send(late().message());
+  completes(job.task);
+  expect((await stream.rest()).at(-1).statusUpdate.status.state).toBe(state("completed"));
+});

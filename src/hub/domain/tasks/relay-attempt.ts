@@ -195,8 +195,9 @@ class Attempt {
       return this.#takeFound(connection, error, await sought);
     }
     // An agent that takes no heed of `blocking` answers at once, before it has made anything, and is waited for. One that
-    // answers late has given up its own wait, as the Java SDK does after 30 s.
-    const hasWorked = this.#hasArtifacts || performance.now() - began >= relay.context.config.gateway.patience;
+    // answers late has given up its own wait, as the Java SDK does after 30 s, which does not end a caller's stream.
+    const isLate = performance.now() - began >= relay.context.config.gateway.patience;
+    const hasWorked = this.#hasArtifacts || (isLate && !this.#outgoing.streamed);
     if (blocking && hasWorked && relay.intake.state === "TASK_STATE_WORKING" && !isLegate(connection))
       relay.leftOpen = this.#answer;
   }
