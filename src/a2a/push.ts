@@ -7,8 +7,10 @@ import { type OutboundRules, urlFault } from "../net/address-guard.ts";
 import type { Expand } from "../net/body.ts";
 import { withDeadline } from "../net/deadline.ts";
 import { send } from "../net/http.ts";
+import { isHttpx, isJavaClient } from "./bindings/parameters.ts";
 import { A2AError, invalidParams } from "./errors.ts";
 import type { PushConfig, PushConfigPage } from "./model.ts";
+import type { Call } from "./operations.ts";
 import type { Signer } from "./signer.ts";
 
 /** Push notifications (§4.3), as both the gateway and a library agent send them. */
@@ -20,9 +22,14 @@ const MAX_PUSH_CONFIGS = 10;
 
 const TIMEOUT_MS = 10_000;
 
-/** The Python and Java SDKs give a config that has no id its task's, and their callers count on that. A further one gets its own. */
-export const pushConfigId = (given: PushConfig, task: string, configs: PushConfig[]): string =>
-  given.id ?? (configs.some(({ id }) => id === task) ? randomUUID() : task);
+/**
+ * The Python and Java SDKs give a config that has no id its task's, and their callers count on that. A further one gets its
+ * own. So does any other caller's, since a later config from a message or in 0.3 may replace the one with the task's id.
+ */
+export function pushConfigId(given: PushConfig, task: string, configs: PushConfig[], headers: Call["headers"]): string {
+  const takesTasks = (isJavaClient(headers) || isHttpx(headers)) && !configs.some(({ id }) => id === task);
+  return given.id ?? (takesTasks ? task : randomUUID());
+}
 
 /** Refuses a config that could never be delivered to, or one too many. */
 export function checkPushConfig(rules: OutboundRules, config: PushConfig, others: number): void {

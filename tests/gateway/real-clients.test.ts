@@ -184,10 +184,10 @@ test("Java's client of 0.3 gets the whole history for the length 0, which it wri
   expect([await historyFor(JAVA), await historyFor()]).toEqual([1, undefined]);
 });
 
-test("a push config with no id gets its task's, by which Java's client finds it, and a further one replaces none", async () => {
+test("Java's push config with no id gets its task's, by which that client finds it, and a further one replaces none", async () => {
   const { id: taskId } = await user.start(agent.job().message());
   const create = async () =>
-    (await user.rpc("CreateTaskPushNotificationConfig", { taskId, id: "", url: HOOK })).result.id;
+    (await user.rpc("CreateTaskPushNotificationConfig", { taskId, id: "", url: HOOK }, JAVA)).result.id;
   const ids = [await create(), await create()];
   expect(ids.map((id) => id === taskId)).toEqual([true, false]);
   const found = await json(`${hub.url}/agents/mock/v1/tasks/${taskId}/pushNotificationConfigs/null`, {
@@ -195,4 +195,17 @@ test("a push config with no id gets its task's, by which Java's client finds it,
     authorization: `Bearer ${user.token}`,
   });
   expect(found.pushNotificationConfig.id).toBe(taskId);
+});
+
+test("a webhook that was created with no id is replaced neither by a follow-up's nor by one set in 0.3", async () => {
+  const job = agent.job((task) => task.status("input-required"));
+  const { id: taskId } = (await user.send(job.message())).result.task;
+  const urls = async () =>
+    (await user.rpc("ListTaskPushNotificationConfigs", { taskId })).result.configs.map(({ url }) => url).sort();
+  await user.rpc("CreateTaskPushNotificationConfig", { taskId, url: `${HOOK}/a` });
+  await user.send(job.message({ taskId }), { taskPushNotificationConfig: { url: `${HOOK}/b` } });
+  expect(await urls()).toEqual([`${HOOK}/a`, `${HOOK}/b`]);
+  const set = { taskId, pushNotificationConfig: { url: `${HOOK}/c` } };
+  await user.rpc("tasks/pushNotificationConfig/set", set, { "a2a-version": "0.3" });
+  expect(await urls()).toEqual([`${HOOK}/a`, `${HOOK}/c`]);
 });

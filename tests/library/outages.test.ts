@@ -71,7 +71,7 @@ test("a webhook that is down while a task runs still gets its result, and is giv
   const webhooks = new Webhooks({ allow: ["127.0.0.1"] }, () => ({ issuer: url, ...key }));
   onTestFinished(() => webhooks.close());
   const log = new TaskLog("task", messageOn("pr-1"));
-  for (const path of Object.keys(tries)) webhooks.add(log, { url: url + path }, "1.0", 0);
+  for (const path of Object.keys(tries)) webhooks.add(log, { url: url + path }, { version: "1.0", headers: {} }, 0);
   await expect.poll(() => Math.min(...Object.values(tries))).toBeGreaterThan(15);
 
   down = false;

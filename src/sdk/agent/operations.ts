@@ -107,7 +107,7 @@ export function operationsFor(
     const isRetry = webhooks.of(run.log).some(({ url }) => url === push?.url);
     if (push && !isRetry) {
       requireOpener(caller, run.assignment.access);
-      webhooks.add(run.log, push, call.version, message.taskId === undefined ? 0 : run.log.length - 1);
+      webhooks.add(run.log, push, call, message.taskId === undefined ? 0 : run.log.length - 1);
     }
     return run;
   }
@@ -174,7 +174,7 @@ export function operationsFor(
     async CreateTaskPushNotificationConfig(config) {
       const { log } = runs.findOwn(caller, config.taskId);
       requireLive(caller);
-      return webhooks.add(log, config, call.version, log.length);
+      return webhooks.add(log, config, call, log.length);
     },
     // A config holds its webhook's credentials, which a reader of the task has no claim to.
     async GetTaskPushNotificationConfig({ taskId, id }) {

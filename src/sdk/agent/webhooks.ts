@@ -42,8 +42,13 @@ export class Webhooks {
   }
 
   /** Adds a config, which is sent the events after number `after`. */
-  add(log: TaskLog, given: PushConfig, version: Call["version"], after: number): PushConfig {
-    const config = { ...given, id: pushConfigId(given, log.id, this.of(log)), taskId: log.id };
+  add(
+    log: TaskLog,
+    given: PushConfig,
+    { version, headers }: Pick<Call, "version" | "headers">,
+    after: number,
+  ): PushConfig {
+    const config = { ...given, id: pushConfigId(given, log.id, this.of(log), headers), taskId: log.id };
     checkPushConfig(this.#rules, config, this.of(log).filter(({ id }) => id !== config.id).length);
     this.remove(log, config.id);
     const stop = new AbortController();

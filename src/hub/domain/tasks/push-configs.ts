@@ -36,11 +36,15 @@ export async function addPushConfig(
   { credential }: Authority,
   task: TaskRow,
   given: PushConfig,
-  { version, approvalsAsWork }: { version: Call["version"]; approvalsAsWork?: boolean },
+  {
+    version,
+    approvalsAsWork,
+    headers = {},
+  }: Pick<Call, "version"> & { approvalsAsWork?: boolean; headers?: Call["headers"] },
   after: number,
 ): Promise<PushConfig> {
   const configs = await pushConfigsOf(batch, context, task.id);
-  const config = { ...given, id: pushConfigId(given, task.id, configs), taskId: task.id };
+  const config = { ...given, id: pushConfigId(given, task.id, configs, headers), taskId: task.id };
   const others = configs.filter(({ id }) => id !== config.id);
   checkPushConfig(context.config.outbound, config, others.length);
   const fields = {

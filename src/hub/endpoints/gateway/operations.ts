@@ -144,7 +144,7 @@ export function operationsFor(
           by,
           row,
           given,
-          { version: call.version, approvalsAsWork: !!approvals },
+          { version: call.version, approvalsAsWork: !!approvals, headers: call.headers },
           row.last_event,
         );
       }),
