@@ -2,6 +2,7 @@ import { createHash, randomUUID } from "node:crypto";
 import { json } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
 import { describe, test, vi } from "vitest";
+import { overLegacyRest } from "../../src/a2a/bindings/legacy-rest-client.ts";
 import { createClient } from "../../src/sdk/client/index.ts";
 import { serve } from "../support/agents.ts";
 import { mockAgent } from "../support/mock-agent.ts";
@@ -202,6 +203,26 @@ describe("the question by which the hub knows an agent's SDK", () => {
     };
     const { task } = (await (await hubOver({ agent })).to("agent").send(saying([{ text: "Please" }]))).result;
     expect(filesIn(task.artifacts[0].parts)).toEqual([base64(bytesOf(770))]);
+  });
+
+  test("is not asked after a quick answer, nor for a slow call with no message or with untouched files", async ({
+    expect,
+  }) => {
+    const [quick, streaming, slow] = await Promise.all(
+      [false, true, false].map((streams) => restAgent(SDKS.python, streams)),
+    );
+    for (const agent of [quick, streaming, slow]) agent.files = [];
+    const at = ({ url }) => ({ url, protocolBinding: "HTTP+JSON", protocolVersion: "0.3" });
+    const request = { message: saying([{ text: "Please" }]) };
+    await overLegacyRest.call(at(quick), "SendMessage", request, {});
+    for await (const _ of overLegacyRest.stream(at(streaming), "SendStreamingMessage", request, {})) break;
+    slow.onMessage = () => sleep(2_300);
+    slow.onQuestion = (send) => setTimeout(send, 2_300, 200, { id: "t", status: { state: "TASK_STATE_WORKING" } });
+    await Promise.all([
+      overLegacyRest.call(at(slow), "SendMessage", request, { verbatimFiles: true }),
+      overLegacyRest.call(at(slow), "GetTask", { id: "t" }, {}),
+    ]);
+    expect([quick, streaming, slow].map(({ questions }) => questions.length)).toEqual([0, 0, 1]);
   });
 
   test("holds a message with a file back until it is answered", async ({ expect }) => {

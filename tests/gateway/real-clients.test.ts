@@ -209,3 +209,48 @@ test("a webhook that was created with no id is replaced neither by a follow-up's
   await user.rpc("tasks/pushNotificationConfig/set", set, { "a2a-version": "0.3" });
   expect(await urls()).toEqual([`${HOOK}/a`, `${HOOK}/c`]);
 });
+
+test("Java's client gets no history if it asks for none in 1.0, and as much as it asks for in 0.3", async () => {
+  const job = agent.job((task, { taskId }) => task.status(taskId ? "completed" : "input-required"));
+  const { id } = (await user.send(job.message())).result.task;
+  await user.send(job.message({ taskId: id }));
+  const current = await user.rpc("GetTask", { id, historyLength: 0 }, JAVA);
+  const legacy = await user.rpc("tasks/get", { id, historyLength: 1 }, { ...JAVA, "a2a-version": "0.3" });
+  expect([current, legacy].map(({ result }) => result.history?.length)).toEqual([undefined, 1]);
+});
+
+test("Java's client gets the usual errors outside REST in 0.3, and there a missing task's status", async () => {
+  for (const [method, version] of [
+    ["GetTask", "1.0"],
+    ["tasks/get", "0.3"],
+  ])
+    expect((await user.rpc(method, { id: "none" }, { ...JAVA, "a2a-version": version })).error.code).toBe(-32001);
+  const headers = { ...JAVA, authorization: `Bearer ${user.token}` };
+  expect((await json(`${hub.url}/agents/mock/tasks/none`, headers)).error.code).toBe(404);
+  expect((await fetch(`${hub.url}/agents/mock/v1/tasks/none`, { headers })).status).toBe(404);
+});
+
+test("Java's stream over REST in 0.3 is refused for its scope with the HTTP status", async () => {
+  const metadata = { "legate/scope": "payments:all" };
+  const message = { messageId: "too-wide", role: "ROLE_USER", content: [{ text: "Please" }], metadata };
+  const reply = await fetch(`${hub.url}/agents/mock/v1/message:stream`, {
+    method: "POST",
+    headers: { ...JAVA, authorization: `Bearer ${user.token}`, "content-type": "application/json" },
+    body: JSON.stringify({ message, metadata }),
+  });
+  expect([reply.status, (await reply.json()).error]).toEqual([403, "io.a2a.spec.JSONRPCError"]);
+});
+
+test("Java's client of 0.3 gets its opening task whole", async () => {
+  const parts = [{ kind: "text", text: "a".repeat(60_000) }];
+  const message = { ...agent.job(completes).message(), role: "user", parts };
+  const stream = await user.stream("message/stream", { message }, { ...JAVA, "a2a-version": "0.3" });
+  expect((await stream.rest())[0].history).toHaveLength(1);
+});
+
+test("Java's extended card offers streams only if the agent has them", async () => {
+  const plain = await mockAgent({ capabilities: { streaming: false, extendedAgentCard: true } });
+  const { rpc } = (await hubOver({ plain })).to("plain");
+  const offers = async (headers?) => (await rpc("GetExtendedAgentCard", {}, headers)).result.capabilities.streaming;
+  expect([await offers(JAVA), await offers()]).toEqual([false, true]);
+});

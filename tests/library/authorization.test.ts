@@ -45,6 +45,23 @@ const changes = (id) => [
   ["DeleteTaskPushNotificationConfig", { id: HOOK.id, taskId: id }],
 ];
 
+test.for([
+  ["Java-http-client/17.0.15", true],
+  ["python-httpx/0.28.1", true],
+  ["node", false],
+])("whether the first push config that %s creates with no id gets its task's: %s", async ([client, isTasks]) => {
+  const handoff = await (await parent())();
+  const { id: taskId } = await asking(handoff);
+  async function create() {
+    const params = { taskId, url: HOOK.url };
+    const headers = { authorization: `Bearer ${handoff.access_token}`, "content-type": "application/json" };
+    const body = JSON.stringify({ jsonrpc: "2.0", id: 1, method: "CreateTaskPushNotificationConfig", params });
+    const reply = await fetch(url, { method: "POST", headers: { ...headers, "user-agent": client }, body });
+    return (await reply.json()).result.id === taskId;
+  }
+  expect([await create(), await create()]).toEqual([isTasks, false]);
+});
+
 test.each([
   ["another task's, with another scope", async () => (await parent("security-scan:other"))()],
   ["a narrower sibling", (handOff) => handOff("security-scan:other")],

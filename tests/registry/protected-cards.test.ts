@@ -52,3 +52,10 @@ test.for([
   expect(task.status.state).toBe(state("completed"));
   expect(await (await cardAt(hub, "agent")).text()).not.toMatch(/hush/i);
 });
+
+test("a withheld card offers Java's client the streams that its agent has", async () => {
+  const hub = await hubOver({ closed: [await mockAgent({ card, showsCardTo: bearer }), { auth: { bearer: SECRET } }] });
+  const headers = { "user-agent": "Java-http-client/17.0.15" };
+  const shown = await (await fetch(`${hub.url}/agents/closed/.well-known/agent-card.json`, { headers })).json();
+  expect([shown.version, shown.capabilities.streaming]).toEqual(["unknown", true]);
+});

@@ -272,6 +272,12 @@ onEachDatabase("with a server that misbehaves", (engine) => {
     ["a broken connection", (_, response) => response.destroy(), "outcome_unknown", "unknown"],
     ["a stream with no response", (_, response) => stream(response).end(":\n\n"), "outcome_unknown", "unknown"],
     ["a 500", (_, response) => response.writeHead(500).end("No valid session ID"), "outcome_unknown", "unknown"],
+    [
+      "a proxy's 524 that holds an error",
+      ({ id }, response) => json(response, { id, error: { code: -32000, message: "timeout" } }, 524),
+      "outcome_unknown",
+      "unknown",
+    ],
     ["another id", (_, response) => json(response, { id: 0, result: {} }), "outcome_unknown", "unknown"],
     [
       "another 400",
