@@ -254,3 +254,12 @@ test("Java's extended card offers streams only if the agent has them", async () 
   const offers = async (headers?) => (await rpc("GetExtendedAgentCard", {}, headers)).result.capabilities.streaming;
   expect([await offers(JAVA), await offers()]).toEqual([false, true]);
 });
+
+test("Java's opening task keeps the artifacts that fit", async () => {
+  const job = agent.job((task, { taskId }) =>
+    taskId ? completes(task) : [task.chunk("a"), task.status("input-required")],
+  );
+  const { id: taskId } = (await user.send(job.message())).result.task;
+  const stream = await user.stream("SendStreamingMessage", { message: job.message({ taskId }) }, JAVA);
+  expect((await stream.rest())[0].task.artifacts).toHaveLength(1);
+});
