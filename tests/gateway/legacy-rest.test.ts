@@ -225,6 +225,14 @@ describe("the question by which the hub knows an agent's SDK", () => {
     expect([quick, streaming, slow].map(({ questions }) => questions.length)).toEqual([0, 0, 1]);
   });
 
+  test("holds no message back that has only metadata at stake", async ({ expect }) => {
+    const [agent, user] = await setUp(SDKS.javascript, []);
+    const message = saying([{ text: "Please", metadata: { a: 1 } }]);
+    agent.onQuestion = (send) => send(503, "");
+    await user.send(message);
+    expect(agent.messages.get(message.messageId).content).toEqual(message.parts);
+  });
+
   test("holds a message with a file back until it is answered", async ({ expect }) => {
     const [agent, user] = await setUp(SDKS.python, []);
     const message = withFiles();

@@ -2,6 +2,7 @@ import { randomUUID } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
 import { describe, test, vi } from "vitest";
 import { quirksOf } from "../../src/a2a/card/quirks.ts";
+import { LEGATE_EXTENSION } from "../../src/a2a/extension.ts";
 import { createClient } from "../../src/sdk/client/index.ts";
 import { connector, wireTo } from "../connect/parties.ts";
 import { serve } from "../support/agents.ts";
@@ -449,4 +450,13 @@ test("a stream stays open for a task at work that its agent has returned after a
   await user.send(late().message());
   completes(job.task);
   expect((await stream.rest()).at(-1).statusUpdate.status.state).toBe(state("completed"));
+});
+
+test("a library agent's error that speaks of no streams leads to no second send", async ({ expect }) => {
+  const library = await mockAgent({
+    capabilities: { extensions: [{ uri: LEGATE_EXTENSION, params: { hub: hub.url } }] },
+  });
+  const job = library.job(completes, { SendStreamingMessage: (call) => call.refuse(-32004, "No streaming of videos") });
+  const { error } = await (await hubOver({ library })).to("library").send(job.message());
+  expect([error.message, job.calls.length]).toEqual(["No streaming of videos", 1]);
 });

@@ -78,7 +78,9 @@ async function dialectFor(
   if (options.quirks?.readsSchemaOverRest) return legacyRestDialectIn("schema");
   if (options.sendsVerbatim || !message?.parts.some(differsByForm)) return legacyRestDialect;
   const notSent = (why: string) => new NetworkError(endpoint.url, new CallError(why, false));
-  const form = await formOf(endpoint, options).catch((error: A2AError) => {
+  const form = await formOf(endpoint, options).catch((error: A2AError): RestForm => {
+    // Only a file would arrive wrong. Any other part that an agent cannot read, it refuses.
+    if (!message.parts.some(({ raw }) => raw)) return "proto";
     throw error.reason === "UNAUTHENTICATED" ? error : notSent(unlearned(error));
   });
   const why = await options.whyNotSend?.();

@@ -345,8 +345,10 @@ const isUnsupported = ({ reason }: A2AError): boolean =>
  * Some cards promise streaming that is not there, and then the message may be sent the other way. But the agent's own
  * code may give the same error once it has run. So unless its words leave no doubt, a harmless stream is tried.
  */
-async function lacksStreams(error: A2AError, { upstream, options }: Connection): Promise<boolean> {
-  if (!isUnsupported(error) || error.particulars.thrown) return false;
+async function lacksStreams(error: A2AError, connection: Connection): Promise<boolean> {
+  const { upstream, options } = connection;
+  // Another hub and a library agent always have streams, so theirs is the error of code that has run.
+  if (!isUnsupported(error) || error.particulars.thrown || isLegate(connection)) return false;
   if (NO_STREAMS.test(error.message)) return true;
   const own = { ...options, timeoutMs: PROBE_MS };
   try {
