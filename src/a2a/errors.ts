@@ -155,12 +155,17 @@ function wordsOf(message: string, data: unknown): string {
 export function errorFrom(
   sent: { message?: unknown; details?: unknown; code?: unknown; status?: number },
   notFound: Reason = "TASK_NOT_FOUND",
-  thrown?: true,
 ): A2AError {
   // In a stream, the Java SDK of 0.3 wraps each error in an internal one. An error with details is not from that SDK.
   const wrapped = sent.code === ERRORS.INTERNAL[0] && !Array.isArray(sent.details) && readJavaError(sent.message);
-  if (wrapped && wrapped.reason !== "INTERNAL")
-    return errorFrom({ ...sent, code: ERRORS[wrapped.reason][0], message: wrapped.words || undefined }, notFound, true);
+  if (wrapped && wrapped.reason !== "INTERNAL") {
+    const error = errorFrom(
+      { ...sent, code: ERRORS[wrapped.reason][0], message: wrapped.words || undefined },
+      notFound,
+    );
+    error.particulars.thrown = true;
+    return error;
+  }
   const reasons = Object.keys(ERRORS) as Reason[];
   const details = Array.isArray(sent.details) ? sent.details : [];
   const info = details.find((detail) => reasons.includes(detail?.reason));
@@ -186,7 +191,6 @@ export function errorFrom(
     replica: typeof replica === "string" ? replica.slice(0, 64) : undefined,
     shortfall: shortfallIn(info?.metadata),
     sent: true,
-    thrown,
   });
 }
 

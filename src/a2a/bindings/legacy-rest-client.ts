@@ -119,7 +119,7 @@ const ASK_AFTER_MS = 2_000;
 
 /** An agent that is stopping, or its connector, finishes a long call and then takes no question. */
 function askIfSlow(endpoint: AgentInterface, params: object, options: CallOptions): NodeJS.Timeout | undefined {
-  if (!("message" in params) || options.verbatimFiles) return undefined;
+  if (!("message" in params) || options.verbatimFiles || options.quirks?.readsSchemaOverRest) return undefined;
   return setTimeout(() => formOf(endpoint, options).catch(() => {}), ASK_AFTER_MS);
 }
 

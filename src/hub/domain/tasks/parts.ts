@@ -32,6 +32,7 @@ export type StoredPart = Part & { stub?: Stub };
 /** The JSON text of large parts that has yet to be stored, by digest. */
 export type Contents = Map<string, string>;
 
+/** `partsOf`, for an event whose parts may have stubs. */
 export const partsIn: (event: StreamEvent) => StoredPart[] = partsOf;
 
 /** How many bytes the stubs among these parts stand for. */
