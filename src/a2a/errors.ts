@@ -68,6 +68,8 @@ interface Particulars {
   sent?: true;
   /** The agent's own code has run and thrown this, so it says nothing of what the agent's server can do. */
   thrown?: true;
+  /** It came as an SDK passes on what an agent's code throws: as an event of a stream, or with an `ErrorInfo`. */
+  mayBeThrown?: true;
   /** For the HTTP reply, such as a challenge. */
   headers?: Record<string, string>;
 }
@@ -191,6 +193,7 @@ export function errorFrom(
     replica: typeof replica === "string" ? replica.slice(0, 64) : undefined,
     shortfall: shortfallIn(info?.metadata),
     sent: true,
+    mayBeThrown: info && true,
   });
 }
 

@@ -430,6 +430,42 @@ describe("an agent's error", () => {
     await hub.to("agent").send(job.message());
     expect(job.callsOf("SendMessage")).toHaveLength(sends);
   });
+
+  const FORMS = {
+    "an event": (error) => (call) =>
+      call.response
+        .writeHead(200, { "content-type": "text/event-stream" })
+        .end(`data: ${JSON.stringify({ jsonrpc: "2.0", id: call.id, error })}\n\n`),
+    "an ErrorInfo": (error) => (call) => {
+      const reason = { "-32001": "TASK_NOT_FOUND", "-32004": "UNSUPPORTED_OPERATION" }[error.code];
+      const data = [{ reason: reason ?? "METHOD_NOT_FOUND" }];
+      call.response.end(JSON.stringify({ jsonrpc: "2.0", id: call.id, error: { ...error, data } }));
+    },
+    "plain JSON": (error) => (call) => call.refuse(error.code, error.message),
+  };
+  const WORDS = { "-32601": "Method not found", "-32004": "Streaming is not supported.", "-32001": "Task not found" };
+
+  test.for([
+    [-32601, "an event", -32001, "an event", 0],
+    [-32004, "an event", -32001, "plain JSON", 0],
+    [-32601, "an ErrorInfo", -32001, "an ErrorInfo", 0],
+    [-32004, "an ErrorInfo", -32001, "an ErrorInfo", 0],
+    [-32601, "an event", -32601, "plain JSON", 0],
+    [-32601, "an event", -32004, "an event", 0],
+    [-32004, "an event", -32004, "an event", 1],
+    [-32004, "an ErrorInfo", -32004, "an ErrorInfo", 1],
+    [-32601, "plain JSON", -32001, "plain JSON", 1],
+  ])(
+    "that is %i in %s, where a subscription gets %i in %s, leads to %i more sends",
+    async ([code, form, probed, probedForm, sends], { expect }) => {
+      const own = await mockAgent();
+      const job = own.job(completes, { SendStreamingMessage: FORMS[form]({ code, message: WORDS[code] }) });
+      own.next = own.job(undefined, { SubscribeToTask: FORMS[probedForm]({ code: probed, message: WORDS[probed] }) });
+      const { error } = await (await hubOver({ own })).to("own").send(job.message());
+      expect(job.callsOf("SendMessage")).toHaveLength(sends);
+      expect(error?.message.replace("outcome unknown: ", "")).toBe(sends ? undefined : WORDS[code]);
+    },
+  );
 });
 
 test("a blocking send returns a task at work that its agent has returned after a long wait", async ({ expect }) => {

@@ -252,6 +252,7 @@ export async function* streamHttp(
     options.signal?.throwIfAborted();
     if (error instanceof NetworkError && !hasEvent)
       error.message += "; an exception in the agent can cause this, so see the agent's log";
+    if (error instanceof A2AError) error.particulars.mayBeThrown = true;
     if (error instanceof A2AError || error instanceof NetworkError) throw error;
     throw invalid(`the agent's stream cannot be read: ${(error as Error).message}`);
   } finally {

@@ -341,22 +341,30 @@ const NO_STREAMS = /^(no streaming|streaming (is )?not supported|method not foun
 const isUnsupported = ({ reason }: A2AError): boolean =>
   reason === "UNSUPPORTED_OPERATION" || reason === "METHOD_NOT_FOUND";
 
+/** An agent may stream its sends and yet lack subscriptions, which its server then refuses in another way than its code. */
+const isRefusedAlike = (send: A2AError, subscription: A2AError): boolean =>
+  send.particulars.mayBeThrown
+    ? !!subscription.particulars.mayBeThrown && subscription.reason === send.reason
+    : isUnsupported(subscription);
+
 /**
  * Some cards promise streaming that is not there, and then the message may be sent the other way. But the agent's own
- * code may give the same error once it has run. So unless its words leave no doubt, a harmless stream is tried.
+ * code may give the same error once it has run. So unless its words and its form leave no doubt, a harmless stream is tried.
  */
 async function lacksStreams(error: A2AError, connection: Connection): Promise<boolean> {
   const { upstream, options } = connection;
   // Another hub and a library agent always have streams, so theirs is the error of code that has run.
   if (!isUnsupported(error) || error.particulars.thrown || isLegate(connection)) return false;
-  if (NO_STREAMS.test(error.message)) return true;
+  if (!error.particulars.mayBeThrown && NO_STREAMS.test(error.message)) return true;
   const own = { ...options, timeoutMs: PROBE_MS };
   try {
     for await (const _ of streamAgent(upstream.endpoint, "SubscribeToTask", { id: randomUUID() }, own)) break;
-    return false;
   } catch (refusal) {
-    return isUnsupported(refusal as A2AError);
+    if (isRefusal(refusal) && isRefusedAlike(error, refusal)) return true;
   }
+  // The agent has streams, so its "method not found" is no sign of another version.
+  error.particulars.thrown = error.particulars.mayBeThrown;
+  return false;
 }
 
 /** The delegation has ended during a blocking send. Until the send is `over`, looks for the task to cancel, and hangs up once it has that. */
