@@ -8,7 +8,7 @@ import { stayConnected } from "../../src/sdk/connector/index.ts";
 import { HubLink } from "../../src/sdk/hub-link.ts";
 import { chunksOf, wordsOf } from "../gateway/caller.ts";
 import { cluster } from "../nodes/cluster.ts";
-import { closeAfter } from "../support/hub.ts";
+import { closeAfter, secretOf } from "../support/hub.ts";
 import { completes, mockAgent, state } from "../support/mock-agent.ts";
 import { RESULT_PARTS, stockAgent } from "../support/stock-agents.ts";
 import { connector, hubFor, wireTo } from "./parties.ts";
@@ -19,7 +19,7 @@ const BLOCKS = { capabilities: { streaming: false } };
 const saying = (text, ...more) => ({ messageId: randomUUID(), role: "ROLE_USER", parts: [{ text }, ...more] });
 const soon = (check) => vi.waitFor(check, { timeout: 20_000, interval: 20 });
 
-const ids = Array.from({ length: 40 }, (_, at) => `agent-${at}`);
+const ids = Array.from({ length: 50 }, (_, at) => `agent-${at}`);
 const hub = await hubFor(Object.fromEntries(ids.map((id) => [id, {}])));
 
 /** An agent on an official SDK that holds each message but "ask" until `release`, and throws at "throw". */
@@ -35,10 +35,10 @@ async function heldAgent(kind) {
   return Object.assign(closeAfter(await stockAgent({ card: BLOCKS, ...kind, onMessage })), { release });
 }
 
-async function behindWire(agent, at = hub, id = ids.pop()) {
+async function behindWire(agent, at = hub, id = ids.pop(), options = {}) {
   const wire = await wireTo(at.url);
-  const dial = () => connector({ ...at.as(id), hub: wire.url }, agent.url);
-  return { wire, dial, link: await dial(), user: at.to(id) };
+  const dial = (url = wire.url) => connector({ ...at.as(id), hub: url }, agent.url, options);
+  return { id, wire, dial, link: await dial(), user: at.to(id) };
 }
 
 /** The task of a message that the agent has, which its caller no longer waits for. */
@@ -309,5 +309,120 @@ describe.concurrent("a blocking send to a 0.3 agent outlasts", () => {
     agent.release();
     await stopped;
     expect((await user.until(id, "completed")).artifacts[0].parts).toEqual(RESULT_PARTS);
+  });
+});
+
+describe.concurrent("a connector that is stopped", () => {
+  const PATIENT = { unaskedMs: 60_000 };
+
+  /** With a blocking send under way. */
+  async function atWork(options = PATIENT, at = hub, id = ids.pop()) {
+    const agent = await heldAgent({ version: "0.3" });
+    const parties = await behindWire(agent, at, id, options);
+    return { ...parties, agent, task: await begin(parties.user, agent, saying("work")) };
+  }
+
+  async function expectResult({ agent, user, task }, expect, messages = 1) {
+    const { artifacts } = await user.until(task, "completed");
+    expect([artifacts[0].parts, agent.messages.length]).toEqual([RESULT_PARTS, messages]);
+  }
+
+  test.for([
+    ["before", "before"],
+    ["before", "after"],
+    ["after", "before"],
+    ["after", "after"],
+  ])("%s it loses the hub hands over an answer that comes %s it is back", async ([stops, answers], { expect }) => {
+    const work = await atWork();
+    const { agent, wire, link, id } = work;
+    if (stops === "before") void link.close();
+    wire.refuseFor(1_000);
+    await hub.untilReplicas(id, 0);
+    const stopped = link.close();
+    if (answers === "after") await soon(async () => expect((await hub.listing(id)).presence.connected).toBe(true));
+    agent.release();
+    await expectResult(work, expect);
+    expect(await stopped).toBeUndefined();
+  });
+
+  test("hands its answer to the hub's next process", async ({ expect }) => {
+    const hasty = await hubFor({ agent: {} }, { shutdown: { timeout: "0s" } });
+    const work = await atWork(PATIENT, hasty, "agent");
+    const stopped = work.link.close();
+    await hasty.restart();
+    work.agent.release();
+    await expectResult(work, expect);
+    await stopped;
+  });
+
+  test("takes no new work once it is back", async ({ expect }) => {
+    const work = await atWork();
+    const { agent, wire, link, id, user, dial } = work;
+    const stopped = link.close();
+    wire.cut();
+    await soon(async () => expect(await hub.entriesAbout(id, "agent.connected")).toHaveLength(2));
+    const next = user.send(saying("work"));
+    agent.release();
+    await stopped;
+    await expectResult(work, expect);
+    await dial();
+    expect((await next).result.task.status.state).toBe(state("completed"));
+  });
+
+  test.for(["first", "later", "never"])("(%s) gives its answer beside its successor", async (stops, { expect }) => {
+    const work = await atWork();
+    const { agent, link, user, dial, id } = work;
+    if (stops === "first") void link.close();
+    const successor = await dial();
+    if (stops === "later") void link.close();
+    expect((await user.send(saying("ask"))).result.task.status.state).toBe(state("input-required"));
+    agent.release();
+    await expectResult(work, expect, 2);
+    expect((await link.ended)?.code).toBe(stops === "never" ? "replaced" : undefined);
+    expect([link.events.length, successor.events.length]).toEqual([1, 1]);
+    expect(await hub.entriesAbout(id, "agent.connected")).toHaveLength(2);
+  });
+
+  test("is waited for if its successor is there before it is back, and leaves that one its place", async ({
+    expect,
+  }) => {
+    const work = await atWork();
+    const stopped = work.link.close();
+    work.wire.refuseFor(1_000);
+    const successor = await work.dial(hub.url);
+    work.agent.release();
+    await expectResult(work, expect);
+    await stopped;
+    expect(successor.events).toEqual([{ event: "connected" }]);
+  });
+
+  test("is not asked for its successor's answer", async ({ expect }) => {
+    const work = await atWork();
+    const { agent, link, user, dial } = work;
+    void link.close();
+    const other = await wireTo(hub.url);
+    await dial(other.url);
+    const task = await begin(user, agent, saying("work"));
+    other.refuseFor(5_000);
+    await sleep(4_500);
+    agent.release();
+    for (const each of [work, { ...work, task }]) await expectResult(each, expect, 2);
+  });
+
+  test("gives up on a hub that stays away", async ({ expect }) => {
+    const { wire, link } = await atWork({ unaskedMs: 500 });
+    wire.close();
+    expect(await link.close()).toBeUndefined();
+    expect(link.events.at(-1)).toEqual({ event: "waiting", cause: "the hub has yet to collect the agent's answers" });
+  });
+
+  test("gives up at once when the hub refuses it", async ({ expect }) => {
+    const own = await hubFor({});
+    const agent = { id: "agent", connect: true, secret: secretOf("agent"), scope: ["security-scan:*"] };
+    await own.admin("POST", "agents", agent);
+    const { link } = await atWork({ unaskedMs: 600_000 }, own, "agent");
+    const stopped = link.close();
+    await own.admin("PATCH", "agents/agent", { secret: "another-secret-0123456789" });
+    expect(await stopped).toBeUndefined();
   });
 });

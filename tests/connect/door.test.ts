@@ -17,7 +17,7 @@ import { freePort } from "../support/ports.ts";
 import { connector, hubFor } from "./parties.ts";
 
 const agent = await mockAgent();
-const hub = await hubFor({ agent: {}, many: {}, lying: {}, broken: {}, plain: { connect: false } });
+const hub = await hubFor({ agent: {}, many: {}, leavers: {}, lying: {}, broken: {}, plain: { connect: false } });
 
 /** Gives the open socket, or the refusal. */
 function dial(token, headers = {}, { protocol = SUBPROTOCOL, to = hub } = {}) {
@@ -67,6 +67,16 @@ test("the number of replicas is limited, and so are their entries in the journal
   const entries = (await own.entries()).filter(({ type }) => type.startsWith("agent."));
   expect(entries.map(({ type }) => type)).toEqual([...Array(20).fill("agent.connected"), "agent.flapped"]);
   expect(entries.at(-1).data).toMatchObject({ unrecorded: 33 + 33 + 1 - 20, replicas: 0 });
+});
+
+test("of the connectors that are leaving under one name, only the last four stay", async () => {
+  const token = await hub.login("leavers");
+  const sockets = [];
+  for (let at = 0; at < 6; at++)
+    sockets.push(await dial(token, { "legate-keeper": `k${at}`, ...(at > 0 && { "legate-leaving": "true" }) }));
+  await expect
+    .poll(() => sockets.map(({ readyState }) => readyState === WebSocket.OPEN))
+    .toEqual([true, false, true, true, true, true]);
 });
 
 test.each([

@@ -27,13 +27,13 @@ export async function hubFor(agents, settings = {}) {
 }
 
 /** A connector in this process, once it has had its first try. `ended` gives the error that stopped it, if any. */
-export async function connector(credentials, url, { replica = "one", ...agent } = {}) {
+export async function connector(credentials, url, { replica = "one", unaskedMs = 0, ...agent } = {}) {
   const [stop, events] = [new AbortController(), []];
   let ended = Promise.resolve(undefined);
   await new Promise((resolve) => {
     const report = (event) => resolve(events.push(event));
     const backend = new Forwarder({ url, ...agent });
-    const options = { link: new HubLink(credentials), backend, replica, report };
+    const options = { link: new HubLink(credentials), backend, replica, unaskedMs, report };
     ended = stayConnected({ ...options, signal: stop.signal }).catch((error) => error);
     ended.then(resolve);
   });

@@ -1,7 +1,7 @@
 import { Readable } from "node:stream";
 import { Dispatcher } from "undici";
 import { type Call, CallError, TunnelClosed } from "./call.ts";
-import type { Headers } from "./frames.ts";
+import { type Headers, NOT_KEPT } from "./frames.ts";
 import type { Tunnel } from "./tunnel.ts";
 
 /** A request whose reply the connector keeps until it is released, so that it outlasts the tunnel and the hub's process. */
@@ -17,6 +17,9 @@ export interface Keeping {
 
 /** Whether the tunnel closed while the connector may have had the request. */
 export const isCutOff = ({ failure }: Keeping): boolean => failure instanceof TunnelClosed && failure.maybeSent;
+
+/** Whether the connector that was asked for a reply does not have it. */
+export const isNotKept = ({ failure }: Keeping): boolean => failure?.message === NOT_KEPT;
 
 /** Sends requests through a tunnel. It dials nothing: a URL's origin is dropped, so the peer is never told a host. */
 export class TunnelDispatcher extends Dispatcher {

@@ -6,11 +6,15 @@ export const SUBPROTOCOL = "legate.connect.v1";
 export const CONNECT_PATH = "/connect";
 export const REPLICA_PATTERN = /^[A-Za-z0-9][\w.-]{0,63}$/;
 
-/** In the handshake: which replica dials, where it finds its card, and whether it keeps replies; and, from the hub, the heartbeat in ms. */
 export const HANDSHAKE = {
   replica: "legate-replica",
+  /** Where the replica finds its card. */
   card: "legate-card",
-  keeps: "legate-keeps",
+  /** Sent by a connector that keeps replies: an id that lasts as long as they do. */
+  keeper: "legate-keeper",
+  /** Sent by a connector that has come back only to hand over its replies. */
+  leaving: "legate-leaving",
+  /** From the hub, in ms. */
   heartbeat: "legate-heartbeat",
 } as const;
 
@@ -28,6 +32,15 @@ export const TUNNEL_LIMITS = {
   calls: 1_024,
 } as const;
 
+/**
+ * @limit Connectors: A connector keeps {KEPT_LIMITS.replies} replies, of {KEPT_LIMITS.bytes} in all, that the hub has
+ * yet to store. Past that a reply is only passed on.
+ */
+export const KEPT_LIMITS = { replies: 4_096, bytes: 320 * 1024 * 1024 } as const;
+
+/** The reason with which a connector resets a call that asks for a reply which it does not have. */
+export const NOT_KEPT = "the connector has not kept the reply";
+
 const HEADER_BYTES = 7;
 export const MAX_FRAME_BYTES = HEADER_BYTES + TUNNEL_LIMITS.payloadBytes;
 
@@ -42,13 +55,15 @@ export type Frame = { call: number } & (
   | { kind: "end"; bytes: Buffer }
   | { kind: "credit"; amount: number }
   | { kind: "reset"; reason: string; maybeSent: boolean }
-  /** The connector takes no more calls. */
+  /** The connector takes no more calls, but for those that collect a reply. */
   | { kind: "leaving" }
   /** The hub will not collect the reply that is kept under this key. */
   | { kind: "release"; key: string }
+  /** The connector that is leaving has a reply under this key. */
+  | { kind: "kept"; key: string }
 );
 
-const KINDS: Frame["kind"][] = ["request", "reply", "data", "end", "credit", "reset", "leaving", "release"];
+const KINDS: Frame["kind"][] = ["request", "reply", "data", "end", "credit", "reset", "leaving", "release", "kept"];
 
 export function writeFrame({ kind, call, ...fields }: Frame): Buffer {
   const payload = "bytes" in fields ? fields.bytes : Buffer.from(JSON.stringify(fields));
@@ -80,7 +95,7 @@ export function readFrame(frame: Buffer): Frame | undefined {
     return isOptionalKey(keep) && isOptionalKey(collect)
       ? { kind, call, method, path, headers, keep, collect }
       : undefined;
-  if (kind === "release" && isKey(key)) return { kind, call, key };
+  if ((kind === "release" || kind === "kept") && isKey(key)) return { kind, call, key };
   if (kind === "reply" && isWithin(status, 200, 599) && isHeaders(headers)) return { kind, call, status, headers };
   if (kind === "credit" && isWithin(amount, 1, TUNNEL_LIMITS.windowBytes)) return { kind, call, amount };
   if (kind === "reset" && typeof reason === "string" && typeof maybeSent === "boolean")

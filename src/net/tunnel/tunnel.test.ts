@@ -72,7 +72,7 @@ async function sockets() {
   const far = new WebSocket(`ws://127.0.0.1:${server.address().port}`);
   const [[near, { socket }]] = await Promise.all([once(server, "connection"), once(far, "open")]);
   onTestFinished(() => far.terminate() ?? server.close());
-  return { far, open: (serve?) => new Tunnel(near, socket, 60_000, serve) };
+  return { far, open: (serve?) => new Tunnel(near, socket, 60_000, serve && { serve }) };
 }
 
 const opening = (call) => ({ kind: "request", call, ...request });

@@ -1,7 +1,7 @@
 import type { Writable } from "node:stream";
 import type { WebSocket } from "ws";
 import { Call, CallError, TunnelClosed } from "./call.ts";
-import { CLOSE, type Frame, MAX_FRAME_BYTES, readFrame, TUNNEL_LIMITS, writeFrame } from "./frames.ts";
+import { CLOSE, type Frame, KEPT_LIMITS, MAX_FRAME_BYTES, readFrame, TUNNEL_LIMITS, writeFrame } from "./frames.ts";
 
 /** The options of `ws` for both ends. */
 export const SOCKET_OPTIONS = { maxPayload: MAX_FRAME_BYTES, perMessageDeflate: false } as const;
@@ -18,15 +18,22 @@ interface Closing {
   reason: string;
 }
 
-/** Many calls over one WebSocket. The hub opens them, and the connector, which has `serve`, answers. */
+/** The connector's end of a tunnel. */
+export interface Server {
+  serve(request: Request, call: Call): void;
+  kept?: { keys(): Iterable<string>; release(key: string): void };
+}
+
+/** Many calls over one WebSocket. The hub opens them, and the connector, which is its `server`, answers. */
 export class Tunnel {
   readonly closed: Promise<Closing>;
-  /** It takes no more calls. */
+  /** It takes no more calls, but for those that collect a reply. */
   isLeaving = false;
+  /** At the hub's end, the keys of the replies that the connector may be keeping. */
+  readonly kept: Set<string> = new Set();
   readonly #socket: WebSocket;
   readonly #wire: Writable;
-  readonly #serve: ((request: Request, call: Call) => void) | undefined;
-  readonly #onRelease: ((key: string) => void) | undefined;
+  readonly #server: Server | undefined;
   readonly #calls = new Map<number, Call>();
   readonly #heartbeat: NodeJS.Timeout;
   #onClosed: ((closing: Closing) => void) | undefined;
@@ -34,17 +41,10 @@ export class Tunnel {
   #silentBeats = 0;
   #corked = false;
 
-  constructor(
-    socket: WebSocket,
-    wire: Writable,
-    heartbeatMs: number,
-    serve?: (request: Request, call: Call) => void,
-    onRelease?: (key: string) => void,
-  ) {
+  constructor(socket: WebSocket, wire: Writable, heartbeatMs: number, server?: Server) {
     this.#socket = socket;
     this.#wire = wire;
-    this.#serve = serve;
-    this.#onRelease = onRelease;
+    this.#server = server;
     this.closed = new Promise((resolve) => {
       this.#onClosed = resolve;
     });
@@ -77,31 +77,34 @@ export class Tunnel {
 
   /** Throws a `CallError` if the call cannot be made. */
   open(request: Request): Call {
-    if (this.isLeaving || this.#socket.readyState !== this.#socket.OPEN)
+    if ((this.isLeaving && !request.collect) || this.#socket.readyState !== this.#socket.OPEN)
       throw new CallError("the connection is closing", false);
     if (this.calls >= TUNNEL_LIMITS.calls)
       throw new CallError(`the connection has ${TUNNEL_LIMITS.calls} calls already`, false);
     const frame = writeFrame({ kind: "request", call: this.#lastCall + 1, ...request });
     if (frame.length > MAX_FRAME_BYTES) throw new CallError("the request's headers are too large", false);
     this.#write(frame);
+    if (request.keep) this.#noteKept(request.keep);
     return this.#add(this.#lastCall + 1, "caller");
   }
 
   /** Returns whether the tunnel was still open. */
   release(key: string): boolean {
+    this.kept.delete(key);
     if (this.#onClosed) this.#send({ kind: "release", call: 0, key });
     return this.#onClosed !== undefined;
   }
 
-  /** Takes no more calls, and closes once those under way have ended, or `withinMs` after `mustStay` last said so. */
-  async leave(reason: string, withinMs: number, mustStay?: () => boolean): Promise<void> {
+  /** Takes no more calls. Once `mustStay` no longer says so, it closes when those under way have ended, or after `withinMs`. */
+  async leave({ code, reason }: Closing, withinMs: number, mustStay?: () => boolean): Promise<void> {
     this.isLeaving = true;
-    if (this.#serve) this.#send({ kind: "leaving", call: 0 });
+    for (const key of this.#server?.kept?.keys() ?? []) this.#send({ kind: "kept", call: 0, key });
+    if (this.#server) this.#send({ kind: "leaving", call: 0 });
     let deadline = Date.now() + withinMs;
     // The first wait lets calls that crossed the notice be turned back, so that they are known not to have run.
     const timer = setInterval(() => {
       if (mustStay?.()) deadline = Date.now() + withinMs;
-      if (this.calls === 0 || Date.now() > deadline) this.close(CLOSE.away, reason);
+      else if (this.calls === 0 || Date.now() > deadline) this.close(code, reason);
     }, 50);
     await this.closed;
     clearInterval(timer);
@@ -131,15 +134,20 @@ export class Tunnel {
       this.isLeaving = true;
       return undefined;
     }
-    if (frame.kind === "release") return void this.#onRelease?.(frame.key);
+    if (frame.kind === "release") return void this.#server?.kept?.release(frame.key);
+    if (frame.kind === "kept") return void this.#noteKept(frame.key);
     // Frames of a call that was given up may still be on their way.
     if (frame.kind !== "request") return this.#calls.get(frame.call)?.hear(frame);
-    if (!this.#serve || frame.call <= this.#lastCall) return "a request out of turn";
+    if (!this.#server || frame.call <= this.#lastCall) return "a request out of turn";
     if (this.calls >= TUNNEL_LIMITS.calls) return `more than ${TUNNEL_LIMITS.calls} calls at once`;
     const call = this.#add(frame.call, "callee");
-    if (this.isLeaving) call.reset("the connector is leaving", false);
-    else this.#serve(frame, call);
+    if (this.isLeaving && !frame.collect) call.reset("the connector is leaving", false);
+    else this.#server.serve(frame, call);
     return undefined;
+  }
+
+  #noteKept(key: string): void {
+    if (this.kept.size < KEPT_LIMITS.replies) this.kept.add(key);
   }
 
   #add(id: number, side: "caller" | "callee"): Call {

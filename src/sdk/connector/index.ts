@@ -1,112 +1,27 @@
-import type { IncomingMessage } from "node:http";
 import { setTimeout as sleep } from "node:timers/promises";
 import { whenAborted } from "../../net/abort.ts";
 import { type Backoff, backoffMs } from "../../net/backoff.ts";
-import { readBody } from "../../net/body.ts";
-import { headerOf, withDpopProof } from "../../net/http.ts";
-import { isObject, parseJson } from "../../net/json.ts";
-import { proxyAgent } from "../../net/node-agent.ts";
-import { isProxied } from "../../net/proxy.ts";
-import type { Tls } from "../../net/tls-files.ts";
 import type { Call } from "../../net/tunnel/call.ts";
-import { CLOSE, CONNECT_PATH, HANDSHAKE, REPLICA_PATTERN, SUBPROTOCOL } from "../../net/tunnel/frames.ts";
-import { type Request, SOCKET_OPTIONS, Tunnel } from "../../net/tunnel/tunnel.ts";
+import { CLOSE, REPLICA_PATTERN } from "../../net/tunnel/frames.ts";
+import type { Request } from "../../net/tunnel/tunnel.ts";
 import { isTransient, LegateError } from "../error.ts";
 import type { HubLink } from "../hub-link.ts";
+import { dial } from "./dial.ts";
 import type { KeptReplies } from "./kept-replies.ts";
-
-const HANDSHAKE_MS = 10_000;
-const HEARTBEAT_MS = { least: 50, most: 60_000 };
-
-interface DialOptions {
-  link: HubLink;
-  replica: string;
-  cardUrl: string;
-  kept?: KeptReplies;
-  serve(request: Request, call: Call): void;
-}
-
-type Outcome = Tunnel | { refusal: LegateError; nonce?: string };
-
-async function refusalIn(url: string, reply: IncomingMessage): Promise<Outcome> {
-  const parsed = parseJson((await readBody(reply, 65_536).catch(() => "")).toString());
-  const { rule, detail } = "value" in parsed && isObject(parsed.value) ? parsed.value : ({} as Record<string, unknown>);
-  const otherwise = `${url} answered HTTP ${reply.statusCode}; a proxy in front of the hub must pass WebSockets on`;
-  return {
-    refusal: new LegateError(String(rule ?? "not_a_hub"), String(detail ?? otherwise), reply.statusCode),
-    nonce: headerOf(reply.headers, "dpop-nonce"),
-  };
-}
-
-async function handshake(
-  url: string,
-  credentials: Record<string, string>,
-  tls: Tls | undefined,
-  options: DialOptions,
-): Promise<Outcome> {
-  const { WebSocket } = await import("ws");
-  const { replica, cardUrl, kept, serve } = options;
-  const headers = {
-    ...credentials,
-    [HANDSHAKE.replica]: replica,
-    [HANDSHAKE.card]: cardUrl,
-    ...(kept && { [HANDSHAKE.keeps]: "true" }),
-  };
-  const socket = new WebSocket(url, SUBPROTOCOL, {
-    ...SOCKET_OPTIONS,
-    ...tls,
-    ...(isProxied(new URL(url)) && { agent: proxyAgent(new URL(url), tls) }),
-    headers,
-    handshakeTimeout: HANDSHAKE_MS,
-  });
-  return new Promise((resolve) => {
-    socket.on("error", ({ message, code }: NodeJS.ErrnoException) =>
-      resolve({ refusal: new LegateError("unreachable", `no reply from ${new URL(url).origin}: ${message || code}`) }),
-    );
-    socket.once("unexpected-response", async (_, reply) => {
-      resolve(await refusalIn(url, reply));
-      socket.terminate();
-    });
-    socket.once("upgrade", (reply) => {
-      const asked = Number(reply.headers[HANDSHAKE.heartbeat]) || HEARTBEAT_MS.most;
-      const heartbeat = Math.min(Math.max(asked, HEARTBEAT_MS.least), HEARTBEAT_MS.most);
-      socket.once("open", () =>
-        resolve(new Tunnel(socket, reply.socket, heartbeat, serve, (key) => kept?.release(key))),
-      );
-    });
-  });
-}
-
-async function signedIn(options: DialOptions): Promise<Outcome> {
-  const { link } = options;
-  const url = link.url + CONNECT_PATH;
-  const token = await link.login.get();
-  const [{ headers, dpop }, tls] = [link.identity.present(token), link.identity.tlsFor(token)];
-  if (!dpop) return handshake(url, headers, tls, options);
-  return withDpopProof(dpop, "GET", url, async (proof) => {
-    const answer = await handshake(url, { ...headers, dpop: proof }, tls, options);
-    const refused = answer instanceof Tunnel ? undefined : answer;
-    return { answer, status: refused?.refusal.status ?? 101, nonce: refused?.nonce, discard: () => undefined };
-  });
-}
-
-/** Opens a tunnel to the hub as the agent. A login token that the hub no longer takes is replaced once. */
-export async function dial(options: DialOptions): Promise<Tunnel> {
-  let outcome = await signedIn(options);
-  if (!(outcome instanceof Tunnel) && outcome.refusal.status === 401) {
-    options.link.login.discard();
-    outcome = await signedIn(options);
-  }
-  if (outcome instanceof Tunnel) return outcome;
-  throw outcome.refusal;
-}
 
 const BACKOFF: Backoff = { firstMs: 100, maxMs: 10_000 };
 /** A connection that lasted this long was no flap, so the backoff starts anew. */
 const STEADY_MS = 10_000;
-/** @limit Connectors: A connector that is stopped waits {DRAIN_MS} for the first answers to messages, and then {LEAVE_MS} for other calls. */
-const LEAVE_MS = 3_000;
+/** Well within the time for which the hub goes on asking for a reply that another connector has not kept. */
+const BACKOFF_WHEN_LEAVING: Backoff = { firstMs: 100, maxMs: 1_000 };
+/**
+ * @limit Connectors: A connector that is stopped stays up to {DRAIN_MS} until the hub has the first answer to each
+ * message, or {UNASKED_MS} while the hub is away or does not ask for them. Other calls then get {LEAVE_MS}.
+ */
 const DRAIN_MS = 600_000;
+const UNASKED_MS = 120_000;
+const LEAVE_MS = 3_000;
+const STOPPED = { code: CLOSE.away, reason: "the connector was stopped" };
 
 export type ConnectorEvent =
   | { event: "connected" }
@@ -133,6 +48,8 @@ export interface ConnectorOptions {
   signal: AbortSignal;
   /** Once it has been connected, a refusal is waited out too, since an operator may lift it. */
   persistent?: boolean;
+  /** Default: `UNASKED_MS`. */
+  unaskedMs?: number;
   report(event: ConnectorEvent): void;
 }
 
@@ -158,24 +75,24 @@ export async function kindAtHub({
   return undefined;
 }
 
+/** Gives a check of whether a connector that is leaving must stay for the replies that it keeps. Its times run from the first check. */
+function stayFor({ backend: { kept }, unaskedMs = UNASKED_MS }: ConnectorOptions): () => boolean {
+  let began: number | undefined;
+  let askedAt: number | undefined;
+  return () => {
+    const now = performance.now();
+    began ??= now;
+    if (askedAt === undefined || kept?.areDue) askedAt = now;
+    return !!kept?.size && now - began < DRAIN_MS && now - askedAt <= unaskedMs;
+  };
+}
+
 /** Resolves, with the cause, when the connection has ended. */
-async function connection(options: ConnectorOptions): Promise<string> {
+async function connection(options: ConnectorOptions, cardUrl: string, mustStay: () => boolean): Promise<string> {
   const { link, backend, replica, signal, report } = options;
-  // A replica whose agent is down must not take work from the others.
-  const url = await backend.ready(signal);
-  const tunnel = await dial({
-    link,
-    replica,
-    cardUrl: url,
-    kept: backend.kept,
-    serve: (...call) => backend.serve(...call),
-  });
-  const leave = (cause: string): void => void (tunnel.isLeaving || tunnel.leave(cause, LEAVE_MS));
-  function stop(): void {
-    const until = performance.now() + DRAIN_MS;
-    void tunnel.leave("the connector was stopped", LEAVE_MS, () => !!backend.kept?.areDue && performance.now() < until);
-  }
-  backend.onDown = leave;
+  const tunnel = await dial({ link, replica, cardUrl, backend });
+  const stop = (): void => void tunnel.leave(STOPPED, LEAVE_MS, mustStay);
+  backend.onDown = (reason) => void (tunnel.isLeaving || tunnel.leave({ code: CLOSE.away, reason }, LEAVE_MS));
   const forget = whenAborted(signal, stop);
   if (signal.aborted) stop();
   else report({ event: "connected" });
@@ -190,21 +107,39 @@ async function connection(options: ConnectorOptions): Promise<string> {
   return reason;
 }
 
+/** A connector that has lost the hub as it leaves comes back for the sake of its replies, and takes no other call. */
+async function handOverReplies(options: ConnectorOptions, cardUrl: string, mustStay: () => boolean): Promise<void> {
+  const { link, backend, replica, report } = options;
+  if (mustStay()) report({ event: "waiting", cause: "the hub has yet to collect the agent's answers" });
+  for (let tries = 0; mustStay(); tries++) {
+    await sleep(backoffMs(BACKOFF_WHEN_LEAVING, tries));
+    try {
+      await (await dial({ link, replica, cardUrl, backend, isLeaving: true })).leave(STOPPED, LEAVE_MS, mustStay);
+    } catch (error) {
+      if (!isTransient(error) && (error as LegateError).code !== "not_a_hub") return;
+    }
+  }
+}
+
 /**
  * Keeps an agent or a resource connected to its hub until `signal` aborts.
  * @throws LegateError for a refusal that trying again cannot lift.
  */
 export async function stayConnected(options: ConnectorOptions): Promise<void> {
-  const { replica, signal, persistent, report } = options;
+  const { backend, replica, signal, persistent, report } = options;
   if (!REPLICA_PATTERN.test(replica))
     throw new LegateError("not_configured", "replica must be 1 to 64 letters, digits or . _ -");
+  const mustStay = stayFor(options);
+  let cardUrl: string | undefined;
   let hasConnected = false;
   let lastCause: string | undefined;
   try {
     for (let failures = 0; !signal.aborted; failures++) {
       const began = performance.now();
       try {
-        const cause = await connection(options);
+        // A replica whose agent is down must not take work from the others.
+        cardUrl = await backend.ready(signal);
+        const cause = await connection(options, cardUrl, mustStay);
         hasConnected = true;
         lastCause = undefined;
         if (performance.now() - began > STEADY_MS) failures = 0;
@@ -221,6 +156,7 @@ export async function stayConnected(options: ConnectorOptions): Promise<void> {
       await sleep(backoffMs(BACKOFF, failures), undefined, { signal }).catch(() => {});
     }
   } finally {
-    await options.backend.close();
+    if (cardUrl !== undefined) await handOverReplies(options, cardUrl, mustStay);
+    await backend.close();
   }
 }

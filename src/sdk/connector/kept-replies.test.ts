@@ -1,7 +1,8 @@
 import fc from "fast-check";
 import { afterEach, expect, test, vi } from "vitest";
 import { Call, CallError } from "../../net/tunnel/call.ts";
-import { KEPT_LIMITS, KEPT_MS, KeptReplies } from "./kept-replies.ts";
+import { KEPT_LIMITS } from "../../net/tunnel/frames.ts";
+import { KEPT_MS, KeptReplies } from "./kept-replies.ts";
 
 afterEach(() => void vi.useRealTimers());
 

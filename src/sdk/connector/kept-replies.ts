@@ -1,5 +1,6 @@
+import { randomUUID } from "node:crypto";
 import { type Call, CallError, type Callee, type Listener } from "../../net/tunnel/call.ts";
-import type { Headers } from "../../net/tunnel/frames.ts";
+import { type Headers, KEPT_LIMITS, NOT_KEPT } from "../../net/tunnel/frames.ts";
 import type { Request } from "../../net/tunnel/tunnel.ts";
 
 /**
@@ -7,11 +8,7 @@ import type { Request } from "../../net/tunnel/tunnel.ts";
  * is lost, and the reply is kept until the hub, which may be another process by then, has stored it.
  */
 
-/**
- * @limit Connectors: A connector keeps {KEPT_LIMITS.replies} replies, of {KEPT_LIMITS.bytes} in all, that the hub has
- * yet to store. Past that a reply is only passed on. One that the hub does not collect is dropped after {KEPT_MS}.
- */
-export const KEPT_LIMITS = { replies: 4_096, bytes: 320 * 1024 * 1024 } as const;
+/** @limit Connectors: A kept reply that the hub does not collect is dropped after {KEPT_MS}. */
 export const KEPT_MS = 3_600_000;
 
 interface Keeper {
@@ -124,10 +121,20 @@ class KeptReply implements Callee {
 
 /** The replies that one connector keeps, by the keys that the hub gave them. */
 export class KeptReplies {
+  /** Tells the hub this connector from another that has the same replica's name. */
+  readonly id: string = randomUUID();
   readonly #replies = new Map<string, KeptReply>();
   #bytes = 0;
 
-  /** Whether to stop now would lose the answer to a message. */
+  get size(): number {
+    return this.#replies.size;
+  }
+
+  keys(): Iterable<string> {
+    return this.#replies.keys();
+  }
+
+  /** Whether the hub is waiting for one of them. */
   get areDue(): boolean {
     return [...this.#replies.values()].some(({ isDue }) => isDue);
   }
@@ -137,7 +144,7 @@ export class KeptReplies {
     if (collect !== undefined) {
       const reply = this.#replies.get(collect);
       if (reply) reply.replayTo(call);
-      else call.reset("the connector has not kept the reply");
+      else call.reset(NOT_KEPT);
       return undefined;
     }
     if (keep === undefined) return call;

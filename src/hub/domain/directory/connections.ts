@@ -16,6 +16,23 @@ const RECHECK_MS = 500;
 const TOUCH_MS = 60_000;
 /** A disabled agent's delegations are revoked. It keeps its socket this long, to be told to cancel their tasks. */
 const GRACE_MS = 1_000;
+/** @limit Connectors: Under one replica's name, {MAX_LEAVING} connectors that are leaving may still be connected to one node. */
+const MAX_LEAVING = 4;
+const REPLACED = { code: CLOSE.replaced, reason: "the same replica connected again" };
+
+/**
+ * A replica's new socket replaces its old one, which may be dead and not yet known to be. But the old socket of another
+ * process first gives the answers that are due on it, and a connector that is leaving takes nobody's place.
+ */
+function makeWay(sockets: Replica[], next: Replica): void {
+  for (const { keeper, tunnel } of sockets) {
+    const owesAnswers = (): boolean => tunnel.kept.size > 0 && tunnel.calls > 0;
+    if (keeper === next.keeper) tunnel.close(REPLACED.code, REPLACED.reason);
+    else if (!next.tunnel.isLeaving && !tunnel.isLeaving) void tunnel.leave(REPLACED, 0, owesAnswers);
+  }
+  const leaving = [...sockets, next].filter(({ tunnel }) => tunnel.isLeaving);
+  for (const { tunnel } of leaving.slice(0, -MAX_LEAVING)) tunnel.close(REPLACED.code, REPLACED.reason);
+}
 
 /** The life of each socket that was let in: its presence, its entries in the journal, and its end. */
 export class Connections {
@@ -38,11 +55,9 @@ export class Connections {
     ];
   }
 
-  /** A replica's new socket replaces its old one, which may be dead and not yet known to be. */
   add(replica: Replica, claims: Claims): void {
     const { store, log, replicas } = this.#context;
-    for (const old of replicas.of(replica.agent))
-      if (old.id === replica.id) old.tunnel.close(CLOSE.replaced, "the same replica connected again");
+    makeWay(replicas.named(replica.agent, replica.id), replica);
     replicas.add(replica);
     this.#logins.set(replica, claims);
     store.announce(replicasTopic(replica.agent));
@@ -117,7 +132,7 @@ export class Connections {
     const listed = await placesAt(store, node);
     const held = (): Place[] =>
       [...this.#logins.keys()].map(({ agent, id }) => ({ agent_id: agent, replica: id, node }));
-    if (listed.length !== this.#logins.size || lacking(held(), listed).length > 0)
+    if (lacking(listed, held()).length > 0 || lacking(held(), listed).length > 0)
       await store.write(async (batch) => {
         const stored = await placesAt(batch, node);
         for (const place of lacking(held(), stored)) await arrive(batch, place);

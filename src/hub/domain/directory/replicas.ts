@@ -2,6 +2,7 @@ import { LRUCache } from "lru-cache";
 import type { Dispatcher } from "undici";
 import { CallError } from "../../../net/tunnel/call.ts";
 import { type Keeping, TunnelDispatcher } from "../../../net/tunnel/dispatcher.ts";
+import { NOT_KEPT } from "../../../net/tunnel/frames.ts";
 import type { Tunnel } from "../../../net/tunnel/tunnel.ts";
 import type { Agent, Resource } from "./principal.ts";
 
@@ -13,14 +14,13 @@ export interface Replica {
   epoch: number;
   /** As the connector knows it. The hub never dials it. */
   cardUrl: string;
-  /** It can keep a reply until the hub has stored it. */
-  keeps: boolean;
+  /** Names the connector's process, if it can keep a reply until the hub has stored it. */
+  keeper: string | undefined;
   tunnel: Tunnel;
 }
 
 /** A disabled agent is still told to cancel. After a change of credentials, the old ones get nothing. */
-const isUsable = (agent: Agent | Resource, { tunnel, epoch }: Replica): boolean =>
-  !tunnel.isLeaving && (agent.disabled || epoch >= agent.epoch);
+const isTrusted = (agent: Agent | Resource, { epoch }: Replica): boolean => agent.disabled || epoch >= agent.epoch;
 
 export const replicasTopic = (agent: string): string => `replicas:${agent}`;
 
@@ -39,6 +39,11 @@ export class Replicas {
 
   of(agent: string): Replica[] {
     return this.#byAgent.get(agent) ?? [];
+  }
+
+  /** The sockets under one replica's name, the oldest first. All but one are leaving. */
+  named(agent: string, id: string): Replica[] {
+    return this.of(agent).filter((replica) => replica.id === id);
   }
 
   add(replica: Replica): void {
@@ -63,7 +68,13 @@ export class Replicas {
 
   /** Those that take calls: all, or the one named. */
   usable(agent: Agent | Resource, id?: string): Replica[] {
-    return this.of(agent.id).filter((replica) => isUsable(agent, replica) && replica.id === (id ?? replica.id));
+    const replicas = id === undefined ? this.of(agent.id) : this.named(agent.id, id);
+    return replicas.filter((replica) => !replica.tunnel.isLeaving && isTrusted(agent, replica));
+  }
+
+  /** The socket of that replica's, leaving or not, whose connector is known to keep this reply. */
+  keeperOf(agent: Agent | Resource, id: string, key: string): Replica | undefined {
+    return this.named(agent.id, id).findLast((replica) => replica.tunnel.kept.has(key) && isTrusted(agent, replica));
   }
 
   /** The one with the fewest calls under way. Equals take turns. */
@@ -79,18 +90,18 @@ export class Replicas {
   /** Calls go to that replica, on whichever socket it has at the time. With none, they fail as not sent. */
   dispatcherTo(agent: Agent | Resource, id: string | undefined, keeping?: Keeping): Dispatcher {
     const tunnel = (): Tunnel => {
-      const replica = id === undefined ? undefined : this.usable(agent, id)[0];
-      if (replica && keeping?.collects && !replica.keeps) throw new CallError("its connector keeps no replies", true);
-      if (replica) return replica.tunnel;
-      throw new CallError(id === undefined ? "it is not connected" : `its replica ${id} is not connected`, false);
+      if (id === undefined) throw new CallError("it is not connected", false);
+      const replica = (keeping?.collects && this.keeperOf(agent, id, keeping.key)) || this.usable(agent, id)[0];
+      if (!replica) throw new CallError(`its replica ${id} is not connected`, false);
+      if (keeping?.collects && !replica.keeper) throw new CallError(NOT_KEPT, true);
+      return replica.tunnel;
     };
     return new TunnelDispatcher(agent.id, tunnel, keeping);
   }
 
   /** Tells a replica to let go of a reply that it keeps, now or when it returns to this node. Elsewhere it does so in time by itself. */
   release(agent: string, id: string, key: string): void {
-    const replica = this.of(agent).findLast((one) => one.id === id);
-    if (replica?.keeps === false || replica?.tunnel.release(key)) return;
-    this.#unreleased.set(key, `${agent} ${id}`);
+    const told = this.named(agent, id).filter(({ keeper, tunnel }) => !keeper || tunnel.release(key));
+    if (told.length === 0) this.#unreleased.set(key, `${agent} ${id}`);
   }
 }

@@ -14,7 +14,7 @@ import { endsSendStream } from "../../../a2a/task-rules.ts";
 import type { TurnEvent } from "../../../a2a/turn.ts";
 import { backoffMs } from "../../../net/backoff.ts";
 import type { NetworkError } from "../../../net/network-error.ts";
-import { isCutOff, type Keeping } from "../../../net/tunnel/dispatcher.ts";
+import { isCutOff, isNotKept, type Keeping } from "../../../net/tunnel/dispatcher.ts";
 import { filled, withPlaceholders } from "./contents.ts";
 import { foldOf } from "./events.ts";
 import { Lingering } from "./linger.ts";
@@ -265,7 +265,7 @@ class Attempt {
   #failureOf(error: unknown, connection: Connection | undefined): Failure {
     const [relay, keeping] = [this.#relay, this.#keeping];
     const failure = failureOf(error, connection?.upstream, connection?.options);
-    if (isCutOff(keeping) || keeping.failure?.maybeSent === false) return failure;
+    if (isCutOff(keeping) || isNotKept(keeping) || keeping.failure?.maybeSent === false) return failure;
     // A relay that has stopped leaves the reply to the next.
     if (!relay.stopped) this.#release?.();
     // The agent's task is still followed, and may turn out to have had the message.

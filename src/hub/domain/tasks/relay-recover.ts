@@ -1,6 +1,6 @@
 import { type A2AError, isRefusal } from "../../../a2a/errors.ts";
 import { backoffMs } from "../../../net/backoff.ts";
-import { isCutOff } from "../../../net/tunnel/dispatcher.ts";
+import { isCutOff, isNotKept } from "../../../net/tunnel/dispatcher.ts";
 import type { Agent } from "../directory/principal.ts";
 import { foldOf } from "./events.ts";
 import { Fenced } from "./record.ts";
@@ -37,19 +37,23 @@ export async function collect(
   // A stream's first event is due at once, but a blocking send has the whole task behind it.
   const withinMs = isStream ? patience : absence;
   let until = performance.now() + withinMs;
-  for (let tries = 0; !relay.stopped && !(await relay.handOver(agent)); tries++) {
+  const { replicas } = relay.context;
+  const { key } = keepingFor(relay, true);
+  const { replica } = relay.recorder.row;
+  const isKeptHere = (): boolean => replica !== null && !!replicas.keeperOf(agent, replica, key);
+  for (let tries = 0; !relay.stopped && (isKeptHere() || !(await relay.handOver(agent))); tries++) {
     const keeping = keepingFor(relay, true);
     const failure = await attempt(relay, outgoing, keeping);
     if (!failure) return undefined;
     if (isCutOff(keeping)) until = performance.now() + withinMs;
+    // The connector that had this name before may be on its way back with the reply.
+    else if (isNotKept(keeping)) until = Math.min(until, performance.now() + LAST_ANSWER_MS);
     // With no reply, "not sent" is said of the request to collect, and proves nothing about the message.
     else if (keeping.hasReply || failure.outcome !== "not sent") return keeping.failure ? cutOff : failure;
     if (performance.now() >= until || Date.now() - (relay.endedAt ?? Infinity) >= LAST_ANSWER_MS) break;
     await relay.pause(backoffMs(RETRIES, tries));
   }
-  const { replica } = relay.recorder.row;
-  if (replica !== null && !relay.stopped)
-    relay.context.replicas.release(agent.id, replica, keepingFor(relay, true).key);
+  if (replica !== null && !relay.stopped) replicas.release(agent.id, replica, key);
   if (isStream && relay.intake.remoteId !== null) relay.noteStreamCut();
   return cutOff;
 }

@@ -82,14 +82,14 @@ export function connectEndpoint(context: Services, connections: Connections): Up
       agent: principal.id,
       epoch: principal.epoch,
       id: named(HANDSHAKE.replica),
-      keeps: named(HANDSHAKE.keeps) === "true",
+      cardUrl: named(HANDSHAKE.card),
+      keeper: headerOf(request.headers, HANDSHAKE.keeper),
     };
-    sockets.handleUpgrade(request, socket, head, (opened) =>
-      connections.add(
-        { ...replica, cardUrl: named(HANDSHAKE.card), tunnel: new Tunnel(opened, socket, heartbeat) },
-        claims,
-      ),
-    );
+    sockets.handleUpgrade(request, socket, head, (opened) => {
+      const tunnel = new Tunnel(opened, socket, heartbeat);
+      tunnel.isLeaving = named(HANDSHAKE.leaving) === "true";
+      connections.add({ ...replica, tunnel }, claims);
+    });
   }
 
   return (request, socket, head) => {
