@@ -5,6 +5,7 @@ import { isObject } from "../net/json.ts";
 import type { RemoteEnd } from "../net/presented.ts";
 import type { AgentCard } from "./card/model.ts";
 import { A2AError } from "./errors.ts";
+import type { ClientForm } from "./legacy/shape.ts";
 import type {
   ListTasksRequest,
   Metadata,
@@ -101,8 +102,8 @@ export interface Call {
   peer?: RemoteEnd;
   /** The version of A2A that the caller speaks. */
   version: "1.0" | "0.3";
-  /** The caller speaks REST in 0.3, and nothing tells whether it encodes files once or twice. */
-  verbatimFiles?: boolean;
+  /** Set if the caller speaks REST in 0.3. */
+  clientForm?: ClientForm;
   /** The extensions that the caller asked for. */
   extensions: string[];
   /** The extensions that were applied. The service sets this before it answers. */

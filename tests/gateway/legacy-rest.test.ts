@@ -1,4 +1,5 @@
 import { createHash, randomUUID } from "node:crypto";
+import { request as httpRequest } from "node:http";
 import { json } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
 import { describe, test, vi } from "vitest";
@@ -31,12 +32,13 @@ const SDKS = {
 };
 
 /** Answers each message with `agent.files`. `onQuestion` may answer in its place when it is asked for a task. */
-async function restAgent([notFound, times], streaming = false) {
+async function restAgent([notFound, times], streaming = false, cardAt = (_) => ({})) {
   const agent = { files: FILES, messages: new Map(), questions: [], onQuestion: (_) => false, onMessage() {} };
   agent.url = await serve(async (request, response) => {
     const send = (status, body) => response.writeHead(status).end(body && JSON.stringify(body));
     const card = { name: "Rest", url: agent.url, preferredTransport: "HTTP+JSON", protocolVersion: "0.3.0" };
-    if (!request.url.startsWith("/v1/")) return send(200, { ...card, capabilities: { streaming } });
+    if (!request.url.startsWith("/v1/"))
+      return send(200, { ...card, capabilities: { streaming }, ...cardAt(agent.url) });
     if (request.method === "GET") {
       agent.questions.push(request.headers.authorization);
       return agent.onQuestion(send) || send(404, notFound);
@@ -62,7 +64,19 @@ const allFiles = (times) => digestsOf(FILES.map((bytes) => encoded(bytes, times)
 const agents = { streaming: await restAgent(SDKS.python, true), current: await mockAgent() };
 for (const [name, sdk] of Object.entries(SDKS)) agents[name] = await restAgent(sdk);
 agents.asking = Object.assign(await restAgent(SDKS.python), { asks: true, files: [] });
-const hub = await hubOver(agents);
+for (const status of [403, 404])
+  for (const times of [1, 2])
+    agents[`${status}-${times}`] = Object.assign(await restAgent(["", times]), {
+      onQuestion: (send) => send(status, { detail: "no" }),
+    });
+/** It prefers JSON-RPC in 1.0, and serves REST in 0.3 as the Python SDK does. */
+const both = await restAgent(SDKS.python, false, (url) => ({
+  supportedInterfaces: [
+    agents.current.card.supportedInterfaces[0],
+    { url, protocolBinding: "HTTP+JSON", protocolVersion: "0.3" },
+  ],
+}));
+const hub = await hubOver({ ...agents, both, pinned: [both, { pin: { binding: "JSONRPC" } }] });
 
 async function overRest(agent, client, path, body?) {
   const headers = { authorization: `Bearer ${hub.to(agent).token}`, "content-type": "application/json" };
@@ -135,6 +149,56 @@ describe("files", () => {
     request.message.taskId = task.id;
     await overRest("asking", second, "message:send", request);
     expect(digestsOf(agents.asking.messages.get(request.message.messageId).files)).toEqual(allFiles(2));
+  });
+
+  test.for([
+    [403, "python-httpx/0.28.1", 2],
+    [404, "python-httpx/0.28.1", 2],
+    [403, "Java-http-client/17.0.15", 2],
+    [403, "node", 1],
+    [404, "node", 1],
+  ])(
+    "pass as in a direct call if a proxy answers the question with %i, for %s",
+    async ([status, client, times], { expect }) => {
+      const name = `${status}-${times}`;
+      const request = restSend(FILES.map((bytes) => encoded(bytes, times)));
+      const { task } = JSON.parse(await overRest(name, client, "message:send", request));
+      expect(digestsOf(agents[name].messages.get(request.message.messageId).files)).toEqual(allFiles(times));
+      expect(digestsOf(filesIn(task.artifacts[0].parts))).toEqual(allFiles(times));
+    },
+  );
+
+  test.for(["javascript", "go"])("pass between the Python SDK and an agent on %s", async (name, { expect }) => {
+    const request = restSend(FILES.map((bytes) => encoded(bytes, 2)));
+    const { task } = JSON.parse(await overRest(name, "python-httpx/0.28.1", "message:send", request));
+    expect(digestsOf(agents[name].messages.get(request.message.messageId).files)).toEqual(allFiles(1));
+    expect(digestsOf(filesIn(task.artifacts[0].parts))).toEqual(allFiles(2));
+  });
+
+  const HTTPX = { accept: "*/*", "accept-encoding": "gzip, deflate", "user-agent": "acme/1.0" };
+  const REQUESTS = { "user-agent": "acme/1.0", "accept-encoding": "gzip, deflate", accept: "*/*" };
+
+  test.for([
+    ["both", HTTPX, 2],
+    ["both", REQUESTS, 1],
+    ["both", { ...HTTPX, "accept-encoding": "gzip" }, 1],
+    ["pinned", HTTPX, 1],
+    ["current", HTTPX, 1],
+  ])("pass between the agent %j and a client with the headers %j", async ([name, given, times], { expect }) => {
+    const job = agents.current.job((task, { parts }) => [parts.map(task.chunk), task.status("completed")]);
+    const request = restSend(
+      FILES.map((bytes) => encoded(bytes, times)),
+      job.message().metadata,
+    );
+    const headers = { ...given, authorization: `Bearer ${hub.to(name).token}`, "content-type": "application/json" };
+    const { task } = await new Promise((resolve) =>
+      httpRequest(`${hub.url}/agents/${name}/v1/message:send`, { method: "POST", headers }, (reply) =>
+        resolve(json(reply)),
+      ).end(JSON.stringify(request)),
+    );
+    const got =
+      times === 2 ? both.messages.get(request.message.messageId).files : filesIn(job.calls[0].params.message.parts);
+    for (const files of [got, filesIn(task.artifacts[0].parts)]) expect(digestsOf(files)).toEqual(allFiles(times));
   });
 
   async function fromHttpx(texts) {
@@ -219,7 +283,7 @@ describe("the question by which the hub knows an agent's SDK", () => {
     slow.onMessage = () => sleep(2_300);
     slow.onQuestion = (send) => setTimeout(send, 2_300, 200, { id: "t", status: { state: "TASK_STATE_WORKING" } });
     await Promise.all([
-      overLegacyRest.call(at(slow), "SendMessage", request, { verbatimFiles: true }),
+      overLegacyRest.call(at(slow), "SendMessage", request, { readerForm: "unknown" }),
       overLegacyRest.call(at(slow), "GetTask", { id: "t" }, {}),
     ]);
     expect([quick, streaming, slow].map(({ questions }) => questions.length)).toEqual([0, 0, 1]);

@@ -4,6 +4,7 @@ import type { OutboundRequest } from "../../net/http.ts";
 import { MAX_JSON_DEPTH } from "../../net/json.ts";
 import type { AgentInterface } from "../card/model.ts";
 import type { Quirks } from "../card/quirks.ts";
+import type { ClientForm } from "../legacy/shape.ts";
 import type { Numbered, Operation } from "../operations.ts";
 
 export const DEFAULT_SILENCE_MS = 30_000;
@@ -48,10 +49,10 @@ export interface CallOptions {
   /** Asked before a message goes that has had to wait for another call. */
   whyNotSend?(): Promise<string | undefined>;
   quirks?: Quirks;
-  /** Over REST in 0.3, the files of an answer pass as they are given, however often the agent encodes them. */
-  verbatimFiles?: boolean;
-  /** So do those of the message, which may come from another client than the task's first. */
-  sendsVerbatim?: boolean;
+  /** Of the client for whom the answer is, if that speaks REST in 0.3. */
+  readerForm?: ClientForm;
+  /** The same of the message's client, which need not be the one that opened the task. */
+  writerForm?: ClientForm;
   dispatcher?: Dispatcher;
   /** In place of `dispatcher`, for each request that carries a message. */
   sendDispatcher?: Dispatcher;

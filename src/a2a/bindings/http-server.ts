@@ -6,6 +6,7 @@ import { isObject, parseExactJson, parseLargeJson } from "../../net/json.ts";
 import { SLOW_BYTES } from "../../net/pacing.ts";
 import { closeSignal, KEEP_ALIVE_MS, sendEvents, writeBody } from "../../net/sse.ts";
 import { A2AError } from "../errors.ts";
+import { isInDoubt } from "../legacy/shape.ts";
 import { isFinalUpdate } from "../legacy/write.ts";
 import {
   type Call,
@@ -23,7 +24,7 @@ import { forJavaClient } from "./java-client.ts";
 import { jsonRpcExchange, operationNamed } from "./jsonrpc.ts";
 import { legacyJsonRpcExchange } from "./legacy-jsonrpc.ts";
 import { legacyRestExchange } from "./legacy-rest.ts";
-import { extensionsIn, isGoClient, isHttpx, isJavaClient, restFormOf, versionNamed } from "./parameters.ts";
+import { clientFormOf, extensionsIn, isGoClient, isHttpx, isJavaClient, versionNamed } from "./parameters.ts";
 import { restExchange } from "./rest.ts";
 
 /** How long the rest of a refused body is discarded before its connection is closed. */
@@ -101,7 +102,7 @@ class HttpCall implements Call {
   readonly extensions: string[];
   readonly after: number | undefined;
   version: Call["version"] = "1.0";
-  verbatimFiles = false;
+  clientForm: Call["clientForm"];
   activated: string[] = [];
   peek: Call["peek"];
   keepOpen: Call["keepOpen"];
@@ -133,10 +134,11 @@ function impliedVersion(request: HttpRequest): Call["version"] {
     : "0.3";
 }
 
-function exchangeIn(request: HttpRequest, { version, headers }: Call): Exchange {
+function exchangeIn(request: HttpRequest, { version, headers, clientForm }: Call): Exchange {
   if (isJsonRpc(request))
     return version === "1.0" ? jsonRpcExchange(request.body) : legacyJsonRpcExchange(request.body, headers);
-  return version === "1.0" ? restExchange(request, headers) : legacyRestExchange(request, restFormOf(headers));
+  if (version === "1.0") return restExchange(request, headers);
+  return legacyRestExchange(request, isInDoubt(clientForm) ? "proto" : clientForm);
 }
 
 function exchangeFor(request: HttpRequest, call: Call): Exchange {
@@ -213,7 +215,7 @@ export async function serveHttp(
   const named = asked ? versionNamed(asked) : undefined;
   const call = new HttpCall(request, response);
   call.version = named ?? impliedVersion(sent);
-  call.verbatimFiles = call.version === "0.3" && !isJsonRpc(sent) && !restFormOf(call.headers);
+  if (call.version === "0.3" && !isJsonRpc(sent)) call.clientForm = clientFormOf(call.headers);
   let exchange: Exchange | undefined;
   let operation: Operation | undefined;
   let reading: Promise<unknown> | undefined;

@@ -6,10 +6,10 @@ import { isObject } from "../../net/json.ts";
 import { NetworkError } from "../../net/network-error.ts";
 import { CallError } from "../../net/tunnel/call.ts";
 import type { AgentInterface } from "../card/model.ts";
-import { type A2AError, isRefusal } from "../errors.ts";
+import { type A2AError, ERRORS, isRefusal } from "../errors.ts";
 import { readJavaError } from "../java-errors.ts";
 import { decodedOnce, decodeFiles } from "../legacy/requests.ts";
-import { encodesTwice, type RestForm } from "../legacy/shape.ts";
+import { encodesTwice, isInDoubt, type RestForm } from "../legacy/shape.ts";
 import { type Message, type Part, partsOf, type SendResult, type Task, type TaskPage } from "../model.ts";
 import type { Operation } from "../operations.ts";
 import { type Binding, type CallOptions, forSideCall } from "./call-options.ts";
@@ -20,45 +20,47 @@ import { legacyRestDialect, legacyRestDialectIn } from "./legacy-rest.ts";
 /**
  * Over REST in 0.3, the Python and Java SDKs each have a form of their own for parts. A card need not come from the SDK
  * that serves the calls. So when that matters, the agent is asked for a task that does not exist, and its SDK is known by
- * its answer.
+ * its answer. Where either the agent or its client stays unknown, they get each other's files as in a direct call.
  */
 
-function formIn(notFound: unknown): RestForm {
-  const { error } = Object(notFound);
+/** Undefined for an answer that is no SDK's, such as a proxy's. */
+type AgentForm = RestForm | undefined;
+
+function formIn(notFound: unknown): AgentForm {
+  const { error, code } = Object(notFound);
+  const info = Object(Object(error).details)[0];
   if (readJavaError(error)) return "java";
   // Python 1.x, which serves 0.3 too, is the only one to write empty metadata.
-  const isPython = isObject(error)
-    ? isDeepStrictEqual(Object(error.details)[0]?.metadata, {})
-    : isDeepStrictEqual(notFound, { message: "Task not found" });
-  return isPython ? "python" : "proto";
+  if (info) return isDeepStrictEqual(info.metadata, {}) ? "python" : "proto";
+  if (isDeepStrictEqual(notFound, { message: "Task not found" })) return "python";
+  return (Object(error).code ?? code) === ERRORS.TASK_NOT_FOUND[0] ? "proto" : undefined;
 }
 
 const probe: Dialect = {
   request: legacyRestDialect.request,
-  result(operation, status, body): RestForm {
+  result(operation, status, body): AgentForm {
     // Python's words for an exception, such as one in its task store.
     if (status === 500 && Object(Object(body).error ?? body).message === "unknown exception") return "python";
     if (status === 404) return formIn(body);
     // This throws the agent's error, which shows whether it has heard the request.
     legacyRestDialect.result(operation, status, body);
-    return "proto";
+    return undefined;
   },
 };
 
 /** Not by URL, since connected agents may share one. */
-const known = new WeakMap<AgentInterface, RestForm>();
+const known = new WeakMap<AgentInterface, AgentForm>();
 
 /** @throws if the agent does not hear the question. */
-async function formOf(endpoint: AgentInterface, options: CallOptions): Promise<RestForm> {
+async function formOf(endpoint: AgentInterface, options: CallOptions): Promise<AgentForm> {
   if (!known.has(endpoint)) {
     const own = { ...(await forSideCall(options)), onActivated: undefined, admit: undefined, release: undefined };
     const form = await callHttp(endpoint, probe, "GetTask", { id: randomUUID() }, own).catch((error: unknown) => {
       if (!isRefusal(error)) throw error;
-      return "proto";
     });
-    known.set(endpoint, form as RestForm);
+    known.set(endpoint, form as AgentForm);
   }
-  return known.get(endpoint) as RestForm;
+  return known.get(endpoint);
 }
 
 const differsByForm = ({ raw, url, filename, data, metadata }: Part): boolean =>
@@ -76,16 +78,17 @@ async function dialectFor(
   options: CallOptions,
 ): Promise<Dialect> {
   if (options.quirks?.readsSchemaOverRest) return legacyRestDialectIn("schema");
-  if (options.sendsVerbatim || !message?.parts.some(differsByForm)) return legacyRestDialect;
+  const { writerForm = "proto" } = options;
+  if (isInDoubt(writerForm) || !message?.parts.some(differsByForm)) return legacyRestDialect;
   const notSent = (why: string) => new NetworkError(endpoint.url, new CallError(why, false));
-  const form = await formOf(endpoint, options).catch((error: A2AError): RestForm => {
+  const form = await formOf(endpoint, options).catch((error: A2AError): AgentForm => {
     // Only a file would arrive wrong. Any other part that an agent cannot read, it refuses.
-    if (!message.parts.some(({ raw }) => raw)) return "proto";
+    if (!message.parts.some(({ raw }) => raw)) return undefined;
     throw error.reason === "UNAUTHENTICATED" ? error : notSent(unlearned(error));
   });
   const why = await options.whyNotSend?.();
   if (why) throw notSent(why);
-  return legacyRestDialectIn(form);
+  return legacyRestDialectIn(form ?? writerForm);
 }
 
 /** @limit Gateway: An agent whose answer over REST in 0.3 has a file is asked up to {QUESTIONS} times how it encodes files. */
@@ -94,11 +97,12 @@ const BETWEEN_QUESTIONS: Backoff = { firstMs: 250, maxMs: 2_000 };
 
 /** Makes each file among the parts of an answer hold what the agent meant. */
 async function readFiles(endpoint: AgentInterface, parts: Part[], options: CallOptions): Promise<void> {
-  if (options.verbatimFiles || known.get(endpoint) === "proto") return;
+  const { readerForm = "proto" } = options;
+  if (isInDoubt(readerForm) || known.get(endpoint) === "proto") return;
   if (!known.has(endpoint) && !parts.some(({ raw }) => raw && decodedOnce(raw) !== undefined)) return;
   for (let failures = 0; ; failures++) {
     try {
-      return encodesTwice(await formOf(endpoint, options)) ? decodeFiles(parts) : undefined;
+      return encodesTwice((await formOf(endpoint, options)) ?? readerForm) ? decodeFiles(parts) : undefined;
     } catch (error) {
       // The message has run, so this must not pass for a failure to send it.
       if (failures + 1 === QUESTIONS || options.signal?.aborted)
@@ -119,7 +123,7 @@ const ASK_AFTER_MS = 2_000;
 
 /** An agent that is stopping, or its connector, finishes a long call and then takes no question. */
 function askIfSlow(endpoint: AgentInterface, params: object, options: CallOptions): NodeJS.Timeout | undefined {
-  if (!("message" in params) || options.verbatimFiles || options.quirks?.readsSchemaOverRest) return undefined;
+  if (!("message" in params) || isInDoubt(options.readerForm) || options.quirks?.readsSchemaOverRest) return undefined;
   return setTimeout(() => formOf(endpoint, options).catch(() => {}), ASK_AFTER_MS);
 }
 

@@ -1,5 +1,5 @@
 import { headerOf } from "../../net/http.ts";
-import type { RestForm } from "../legacy/shape.ts";
+import type { ClientForm } from "../legacy/shape.ts";
 import type { Call } from "../operations.ts";
 
 /** Service parameters (§3.2.6): HTTP headers, or gRPC metadata. */
@@ -31,9 +31,17 @@ export const isHttpx = (headers: { "user-agent"?: string }): boolean =>
 export const isJavaClient = (headers: { "user-agent"?: string }): boolean =>
   /^(Java-http-client|Vert\.x-WebClient)\//.test(headers["user-agent"] ?? "");
 
-/** How a client writes over REST in 0.3, if its `User-Agent` tells. */
-export function restFormOf(headers: { "user-agent"?: string }): RestForm | undefined {
+/** httpx puts the encodings that it accepts before its name, whatever that is. Most clients begin with their name. */
+function mayBeHttpx(headers: Call["headers"]): boolean {
+  const names = Object.keys(headers);
+  const acceptsAlike = headerOf(headers, "accept-encoding")?.startsWith("gzip, deflate") === true;
+  return acceptsAlike && names.indexOf("accept-encoding") < names.indexOf("user-agent");
+}
+
+/** How a client writes over REST in 0.3, as far as its headers tell. */
+export function clientFormOf(headers: Call["headers"]): ClientForm {
   if (isHttpx(headers)) return "python";
   if (isJavaClient(headers)) return "java";
-  return /^(node$|undici$|Mozilla\/)/.test(headers["user-agent"] ?? "") ? "proto" : undefined;
+  if (/^(node$|undici$|Mozilla\/)/.test(headers["user-agent"] ?? "")) return "proto";
+  return mayBeHttpx(headers) ? "renamed" : "unknown";
 }

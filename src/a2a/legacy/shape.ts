@@ -11,7 +11,14 @@ export type Form = "schema" | "proto";
 export type RestForm = "proto" | "python" | "java";
 export type WrittenForm = Form | RestForm;
 
+/** What is known of a client over REST in 0.3. "renamed" is httpx under a name of its own, which may be the Python SDK. */
+export type ClientForm = RestForm | "renamed" | "unknown";
+
 export const encodesTwice = (form: WrittenForm): boolean => form === "python" || form === "java";
+
+/** Nothing tells how often such a client encodes files. */
+export const isInDoubt = (form: ClientForm | undefined): form is "renamed" | "unknown" =>
+  form === "renamed" || form === "unknown";
 
 /** "wrapped" is ProtoJSON with nothing in it that tells 1.0 from 0.3. */
 type Shape = Form | "1.0" | "wrapped";

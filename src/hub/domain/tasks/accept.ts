@@ -83,7 +83,7 @@ interface Sending {
   caller: Caller;
   agent: Agent;
   request: SendRequest;
-  call: Pick<Call, "extensions" | "version" | "verbatimFiles">;
+  call: Pick<Call, "extensions" | "version" | "clientForm">;
   /** The caller is an agent, whose webhook is told of a wait for approval as work in progress. */
   approvalsAsWork?: boolean;
   /** The caller asked for a stream. */
@@ -356,7 +356,7 @@ async function admitFirst(
     replica: null,
     cancel: null,
     has_push: 0,
-    verbatim_files: sending.call.verbatimFiles ? 1 : null,
+    client_form: sending.call.clientForm ?? null,
     request_seq: null,
     credential_id: null,
     ...INITIAL,
@@ -434,7 +434,7 @@ function cutsStream(before: TaskRow): boolean {
 async function storeTurn(
   batch: Batch,
   node: string,
-  { caller, agent, request, streamed, call: { extensions, verbatimFiles } }: Sending,
+  { caller, agent, request, streamed, call: { extensions, clientForm } }: Sending,
   { task, message, contents, excerpt }: Prepared,
   { decision, before, events, remote }: Admitted,
   digest: string | null,
@@ -453,7 +453,7 @@ async function storeTurn(
   if (isFirst && resumable) announceRepeats(forAgent.request);
   if (request.configuration?.returnImmediately) forAgent.immediate = true;
   if (streamed) forAgent.streamed = true;
-  if (verbatimFiles) forAgent.verbatimFiles = true;
+  if (clientForm) forAgent.clientForm = clientForm;
   // A first message ends with its delegation.
   const credential = isFirst ? undefined : caller.authority.credential;
   if (credential?.type === "grant") forAgent.until = (await findGrant(batch, credential.id))?.ends_at ?? batch.now;

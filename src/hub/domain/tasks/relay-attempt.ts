@@ -120,7 +120,7 @@ class Attempt {
     const { replicas } = relay.context;
     options.extensions = extensions;
     options.whyNotSend = () => this.#whyNotSend();
-    options.sendsVerbatim = this.#outgoing.verbatimFiles;
+    options.writerForm = this.#outgoing.clientForm;
     options.onActivated = (activated) => {
       this.#answer.activated = activated.filter((uri) => extensions.includes(uri));
     };

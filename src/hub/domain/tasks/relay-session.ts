@@ -21,7 +21,7 @@ import { Recorder } from "./record.ts";
 import type { RelayEvent } from "./relay-state.ts";
 import { type Answer, answerOf, type TaskRow, tasksOf } from "./tasks.ts";
 import { Intake } from "./translate.ts";
-import { retryTimeoutFor, type Upstream, upstreamOf } from "./upstream.ts";
+import { overLegacyRestIfOffered, retryTimeoutFor, type Upstream, upstreamOf } from "./upstream.ts";
 
 /**
  * How long a message that is on its way may take to be answered, once the relay is told to cancel or to stop.
@@ -143,7 +143,9 @@ export class RelaySession {
     // An interruption ends one wait. Only a stop ends them all.
     if (this.#wait.signal.aborted && !this.stopped) this.#wait = new AbortController();
     this.#upstream ??= await upstreamOf(this.context, await this.agent());
-    const upstream = this.#upstream;
+    const readerForm = (this.recorder.row.client_form ?? undefined) as CallOptions["readerForm"];
+    // The Python SDK and its agent agree on files only over the binding that they would use directly.
+    const upstream = readerForm === "renamed" ? overLegacyRestIfOffered(this.#upstream) : this.#upstream;
     const replica = upstream.endpoint.connected && (await replicaFor(this.context, upstream.agent, this.#placed));
     const renew = () => upstream.options(this.delegation, replica, this.recorder.row.remote_context_id);
     const own = await renew();
@@ -155,7 +157,7 @@ export class RelaySession {
       admit: (bytes: number, transfer?: Transfer) => this.#admit(bytes, signal, transfer),
       release: () => this.allowance.free(),
       expand: expanding(this.context.store),
-      verbatimFiles: this.recorder.row.verbatim_files === 1,
+      readerForm,
     });
     const trace = traceHeaders();
     if (trace) options.headers = { ...options.headers, ...trace };

@@ -1,4 +1,5 @@
 import { A2AError, type Reason, shortfallIn, taskNotFound } from "../../../a2a/errors.ts";
+import type { ClientForm } from "../../../a2a/legacy/shape.ts";
 import { isSettled, type Message, type SendRequest } from "../../../a2a/model.ts";
 import { parseExact } from "../../../authority/exact-json.ts";
 import { splitScopes } from "../../../authority/scope.ts";
@@ -20,8 +21,8 @@ export interface Outgoing {
   immediate?: boolean;
   /** The caller asked for a stream. */
   streamed?: boolean;
-  /** Nothing tells how often the caller has encoded this message's files. */
-  verbatimFiles?: boolean;
+  /** Set if the message came over REST in 0.3. */
+  clientForm?: ClientForm;
   /** When the grant ends with which a follow-up was sent. */
   until?: number;
   request: SendRequest;

@@ -3,7 +3,7 @@ import type { AgentCard, AgentInterface } from "../../../a2a/card/model.ts";
 import type { Quirks } from "../../../a2a/card/quirks.ts";
 import { normalCard } from "../../../a2a/card/read.ts";
 import { A2AError, type Reason } from "../../../a2a/errors.ts";
-import { gatewayUrl } from "../../../a2a/extension.ts";
+import { extensionOf, gatewayUrl } from "../../../a2a/extension.ts";
 import { type CallOptions, callAgent, canCall } from "../../../a2a/remote.ts";
 import { Prover } from "../../../authority/dpop.ts";
 import { homeOf } from "../../../authority/ids.ts";
@@ -67,6 +67,16 @@ function endpointOf({ id, pin, binding }: Agent, card: AgentCard): AgentInterfac
       `the card of ${id} has no interface that the hub can call${pin ? " as it is pinned" : ""}`,
     );
   return endpoint;
+}
+
+/** An agent that is pinned is called as it is pinned, and one that is Legate's own reads files alike in every binding. */
+export function overLegacyRestIfOffered(upstream: Upstream): Upstream {
+  const { agent, card } = upstream;
+  if (agent.pin?.binding || agent.pin?.version || agent.peer || extensionOf(card)) return upstream;
+  const endpoint = card.supportedInterfaces.find(
+    ({ protocolBinding, protocolVersion }) => protocolBinding === "HTTP+JSON" && protocolVersion === "0.3",
+  );
+  return endpoint ? { ...upstream, endpoint } : upstream;
 }
 
 function peerUpstream(

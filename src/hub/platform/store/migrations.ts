@@ -242,7 +242,7 @@ const MIGRATIONS: Migration[] = [
     create index tasks_by_approval on tasks (approval_id) where approval_id is not null;
     create index tasks_by_node on tasks (node) where node is not null;
 
-    alter table tasks add column verbatim_files integer;
+    alter table tasks add column client_form text;
     alter table tasks add column part_bytes bigint;
     create table task_parts (
       task_id text not null, digest text not null, pieces integer not null, loose_since bigint,

@@ -235,8 +235,8 @@ export interface Tables {
     approval_id: string | null;
     /** The `task.requested` entry of a message that has yet to be released. An insert leaves it out. */
     request_seq?: number | null;
-    /** Its caller speaks REST in 0.3, and may encode files twice, so they pass to an agent in that binding as they are. */
-    verbatim_files?: 1 | null;
+    /** How the client that opened it writes files, if that speaks REST in 0.3. */
+    client_form?: string | null;
     /** Of the large parts that its events refer to. `bytes` counts only the events. */
     part_bytes?: number | null;
     /** The grant or issued API key with which the latest follow-up was sent. */
