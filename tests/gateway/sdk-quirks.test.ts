@@ -443,7 +443,13 @@ describe("an agent's error", () => {
     },
     "plain JSON": (error) => (call) => call.refuse(error.code, error.message),
   };
-  const WORDS = { "-32601": "Method not found", "-32004": "Streaming is not supported.", "-32001": "Task not found" };
+  const WORDS = {
+    "-32601": "Method not found",
+    "-32004": "Streaming is not supported.",
+    "-32001": "Task not found",
+    "-32600": "Streaming is not supported by the agent",
+    "-32603": "Streaming is not supported by the agent",
+  };
 
   test.for([
     [-32601, "an event", -32001, "an event", 0],
@@ -455,6 +461,10 @@ describe("an agent's error", () => {
     [-32004, "an event", -32004, "an event", 1],
     [-32004, "an ErrorInfo", -32004, "an ErrorInfo", 1],
     [-32601, "plain JSON", -32001, "plain JSON", 1],
+    [-32600, "an event", -32600, "an event", 1],
+    [-32603, "plain JSON", -32001, "an event", 1],
+    [-32603, "an event", -32001, "an event", 0],
+    [-32603, "an event", -1, "an event", 0],
   ])(
     "that is %i in %s, where a subscription gets %i in %s, leads to %i more sends",
     async ([code, form, probed, probedForm, sends], { expect }) => {

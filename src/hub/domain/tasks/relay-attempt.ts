@@ -338,14 +338,16 @@ async function takeFailure(relay: RelaySession, connection: Connection, error: A
 const PROBE_MS = 5_000;
 const NO_STREAMS = /^(no streaming|streaming (is )?not supported|method not found)\b/i;
 
-const isUnsupported = ({ reason }: A2AError): boolean =>
-  reason === "UNSUPPORTED_OPERATION" || reason === "METHOD_NOT_FOUND";
+/** The Java and Python SDKs say this under the codes for an invalid request and an internal error. */
+const SWITCHED_OFF = "Streaming is not supported by the agent";
+
+const isUnsupported = ({ reason, message }: A2AError): boolean =>
+  reason === "UNSUPPORTED_OPERATION" || reason === "METHOD_NOT_FOUND" || message === SWITCHED_OFF;
 
 /** An agent may stream its sends and yet lack subscriptions, which its server then refuses in another way than its code. */
 const isRefusedAlike = (send: A2AError, subscription: A2AError): boolean =>
-  send.particulars.mayBeThrown
-    ? !!subscription.particulars.mayBeThrown && subscription.reason === send.reason
-    : isUnsupported(subscription);
+  isUnsupported(subscription) &&
+  (!send.particulars.mayBeThrown || (!!subscription.particulars.mayBeThrown && subscription.reason === send.reason));
 
 /**
  * Some cards promise streaming that is not there, and then the message may be sent the other way. But the agent's own
