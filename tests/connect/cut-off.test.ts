@@ -409,6 +409,30 @@ describe.concurrent("a connector that is stopped", () => {
     for (const each of [work, { ...work, task }]) await expectResult(each, expect, 2);
   });
 
+  test("does not wait with an answer that the hub has given up", async ({ expect }) => {
+    const brief = await hubFor({ agent: {} }, { gateway: { absence: "300ms" } });
+    const { wire, link, user, task } = await atWork(PATIENT, brief, "agent");
+    wire.refuseFor(600_000);
+    await user.until(task, "failed");
+    await brief.restart();
+    wire.refuseFor(0);
+    const onEnd = vi.fn();
+    void link.close().then(onEnd);
+    await soon(() => expect(onEnd).toHaveBeenCalledWith(undefined));
+  });
+
+  test("hands its answer to another node than its successor's", async ({ expect }) => {
+    const nodes = await cluster({ agents: [{ id: "agent", connect: true, scope: ["security-scan:*"] }] });
+    const [first, second] = [await nodes.node(), await nodes.node()];
+    const work = await atWork(PATIENT, first, "agent");
+    const stopped = work.link.close();
+    await work.dial(second.url);
+    work.wire.refuseFor(500);
+    work.agent.release();
+    await expectResult(work, expect);
+    await stopped;
+  });
+
   test("gives up on a hub that stays away", async ({ expect }) => {
     const { wire, link } = await atWork({ unaskedMs: 500 });
     wire.close();

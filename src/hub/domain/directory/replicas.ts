@@ -46,6 +46,11 @@ export class Replicas {
     return this.of(agent).filter((replica) => replica.id === id);
   }
 
+  /** Of every agent. */
+  leaving(): Replica[] {
+    return [...this.#byAgent.values()].flat().filter(({ tunnel }) => tunnel.isLeaving);
+  }
+
   add(replica: Replica): void {
     this.#byAgent.set(replica.agent, [...this.of(replica.agent), replica]);
     for (const [key, owner] of [...this.#unreleased])

@@ -17,6 +17,7 @@ import type { NetworkError } from "../../../net/network-error.ts";
 import { isCutOff, isNotKept, type Keeping } from "../../../net/tunnel/dispatcher.ts";
 import { filled, withPlaceholders } from "./contents.ts";
 import { foldOf } from "./events.ts";
+import { replyKey } from "./kept-replies.ts";
 import { Lingering } from "./linger.ts";
 import { bytesApart } from "./parts.ts";
 import { Fenced } from "./record.ts";
@@ -29,9 +30,8 @@ import { whyWithdrawn } from "./withdrawn.ts";
 
 /** One attempt at sending a turn's message, and the reading of its answer. */
 
-/** How a connector knows the reply to the turn's message. */
 export const keepingFor = ({ recorder: { row } }: RelaySession, collects: boolean): Keeping => ({
-  key: `${row.id}/${row.turn}`,
+  key: replyKey(row),
   collects,
 });
 
