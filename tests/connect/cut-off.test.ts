@@ -433,6 +433,19 @@ describe.concurrent("a connector that is stopped", () => {
     await stopped;
   });
 
+  test("does not take its name back from a successor, though it loses the hub", async ({ expect }) => {
+    const work = await atWork();
+    const successor = await work.dial(hub.url);
+    await work.user.send(saying("ask"));
+    work.wire.cut();
+    await soon(async () => expect(await hub.entriesAbout(work.id, "agent.connected")).toHaveLength(3));
+    work.agent.release();
+    await expectResult(work, expect, 2);
+    expect(await Promise.race([work.link.ended, successor.ended.then(() => "the successor ended")])).toMatchObject({
+      code: "replaced",
+    });
+  });
+
   test("gives up on a hub that stays away", async ({ expect }) => {
     const { wire, link } = await atWork({ unaskedMs: 500 });
     wire.close();

@@ -55,7 +55,7 @@ export type Frame = { call: number } & (
   | { kind: "end"; bytes: Buffer }
   | { kind: "credit"; amount: number }
   | { kind: "reset"; reason: string; maybeSent: boolean }
-  /** The connector takes no more calls, but for those that collect a reply. */
+  /** The connector takes no more calls, but for those that collect a reply. From the hub, it says that another has replaced it. */
   | { kind: "leaving" }
   /** The hub will not collect the reply that is kept under this key. */
   | { kind: "release"; key: string }

@@ -29,6 +29,8 @@ export class Tunnel {
   readonly closed: Promise<Closing>;
   /** It takes no more calls, but for those that collect a reply. */
   isLeaving = false;
+  /** At the connector's end: the hub has told it to leave, since another has taken its name. */
+  isReplaced = false;
   /** At the hub's end, the keys of the replies that the connector may be keeping. */
   readonly kept: Set<string> = new Set();
   readonly #socket: WebSocket;
@@ -99,7 +101,7 @@ export class Tunnel {
   async leave({ code, reason }: Closing, withinMs: number, mustStay?: () => boolean): Promise<void> {
     this.isLeaving = true;
     for (const key of this.#server?.kept?.keys() ?? []) this.#send({ kind: "kept", call: 0, key });
-    if (this.#server) this.#send({ kind: "leaving", call: 0 });
+    this.#send({ kind: "leaving", call: 0 });
     let deadline = Date.now() + withinMs;
     // The first wait lets calls that crossed the notice be turned back, so that they are known not to have run.
     const timer = setInterval(() => {
@@ -132,6 +134,7 @@ export class Tunnel {
     if (!this.#onClosed) return undefined;
     if (frame.kind === "leaving") {
       this.isLeaving = true;
+      this.isReplaced = this.#server !== undefined;
       return undefined;
     }
     if (frame.kind === "release") return void this.#server?.kept?.release(frame.key);

@@ -99,7 +99,7 @@ async function connection(options: ConnectorOptions, cardUrl: string, mustStay: 
   const { code, reason } = await tunnel.closed;
   forget();
   // Dialling again would only throw the other one out in turn.
-  if (code === CLOSE.replaced)
+  if (code === CLOSE.replaced || tunnel.isReplaced)
     throw new LegateError(
       "replaced",
       `another connector has taken over as ${replica}; each replica needs its own name`,
