@@ -3,7 +3,7 @@ import fc from "fast-check";
 import { expect, onTestFinished, test } from "vitest";
 import { WebSocket, WebSocketServer } from "ws";
 import { Call } from "./call.ts";
-import { readFrame, TUNNEL_LIMITS, writeFrame } from "./frames.ts";
+import { KEPT_LIMITS, readFrame, TUNNEL_LIMITS, writeFrame } from "./frames.ts";
 import { Tunnel } from "./tunnel.ts";
 
 const { windowBytes, payloadBytes, calls } = TUNNEL_LIMITS;
@@ -111,4 +111,24 @@ test("when the socket is lost, only a request that had gone whole may have been 
   expect(() => tunnel.open(request)).toThrow(`has ${calls} calls already`);
   far.terminate();
   expect(await Promise.all(outcomes)).toEqual([true, false]);
+});
+
+test("a connector is not taken to keep the reply to a request that it has turned back", async () => {
+  const { far, open } = await sockets();
+  const tunnel = open();
+  for (const maybeSent of [false, true]) {
+    const { id } = tunnel.open({ ...request, keep: `sent-${maybeSent}` });
+    far.send(writeFrame({ kind: "reset", call: id, reason: "no", maybeSent }));
+  }
+  await expect.poll(() => tunnel.calls).toBe(0);
+  expect([...tunnel.kept]).toEqual(["sent-true"]);
+});
+
+test("a connector can name only as many replies as it may keep", async () => {
+  const { far, open } = await sockets();
+  const tunnel = open();
+  for (let at = 0; at <= KEPT_LIMITS.replies; at++) far.send(writeFrame({ kind: "kept", call: 0, key: `k${at}` }));
+  far.close();
+  await tunnel.closed;
+  expect(tunnel.kept.size).toBe(KEPT_LIMITS.replies);
 });

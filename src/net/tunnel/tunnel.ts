@@ -37,6 +37,7 @@ export class Tunnel {
   readonly #wire: Writable;
   readonly #server: Server | undefined;
   readonly #calls = new Map<number, Call>();
+  readonly #keys = new WeakMap<Call, string>();
   readonly #heartbeat: NodeJS.Timeout;
   #onClosed: ((closing: Closing) => void) | undefined;
   #lastCall = 0;
@@ -86,8 +87,12 @@ export class Tunnel {
     const frame = writeFrame({ kind: "request", call: this.#lastCall + 1, ...request });
     if (frame.length > MAX_FRAME_BYTES) throw new CallError("the request's headers are too large", false);
     this.#write(frame);
-    if (request.keep) this.#noteKept(request.keep);
-    return this.#add(this.#lastCall + 1, "caller");
+    const call = this.#add(this.#lastCall + 1, "caller");
+    if (request.keep) {
+      this.#noteKept(request.keep);
+      this.#keys.set(call, request.keep);
+    }
+    return call;
   }
 
   /** Returns whether the tunnel was still open. */
@@ -139,6 +144,7 @@ export class Tunnel {
     }
     if (frame.kind === "release") return void this.#server?.kept?.release(frame.key);
     if (frame.kind === "kept") return void this.#noteKept(frame.key);
+    if (frame.kind === "reset" && !frame.maybeSent) this.#noteTurnedBack(frame.call);
     // Frames of a call that was given up may still be on their way.
     if (frame.kind !== "request") return this.#calls.get(frame.call)?.hear(frame);
     if (!this.#server || frame.call <= this.#lastCall) return "a request out of turn";
@@ -151,6 +157,13 @@ export class Tunnel {
 
   #noteKept(key: string): void {
     if (this.kept.size < KEPT_LIMITS.replies) this.kept.add(key);
+  }
+
+  /** The message may go again under the same key, to a connector that then has the only reply. */
+  #noteTurnedBack(id: number): void {
+    const call = this.#calls.get(id);
+    const key = call && this.#keys.get(call);
+    if (key) this.kept.delete(key);
   }
 
   #add(id: number, side: "caller" | "callee"): Call {
