@@ -393,7 +393,21 @@ describe.concurrent("a connector that is stopped", () => {
     work.agent.release();
     await expectResult(work, expect);
     await stopped;
+    expect(await successor.close()).toBeUndefined();
     expect(successor.events).toEqual([{ event: "connected" }]);
+  });
+
+  test("has its answer released only when the hub stops asking its successor", async ({ expect }) => {
+    const { agent, wire, id } = await atWork({ unaskedMs: 0 });
+    wire.close();
+    const [backend, stop] = [new Forwarder({ url: agent.url }), new AbortController()];
+    const [taken, released] = [vi.spyOn(backend.kept, "take"), vi.spyOn(backend.kept, "release")];
+    const link = new HubLink(hub.as(id));
+    const ended = stayConnected({ link, backend, replica: "one", signal: stop.signal, report() {} });
+    closeAfter({ close: () => stop.abort() ?? ended });
+    await soon(() => expect(released).toHaveBeenCalled());
+    const asked = taken.mock.invocationCallOrder.filter((_, at) => taken.mock.calls[at][0].collect);
+    expect(asked[1]).toBeLessThan(released.mock.invocationCallOrder[0]);
   });
 
   test("is not asked for its successor's answer", async ({ expect }) => {
@@ -425,11 +439,14 @@ describe.concurrent("a connector that is stopped", () => {
     const nodes = await cluster({ agents: [{ id: "agent", connect: true, scope: ["security-scan:*"] }] });
     const [first, second] = [await nodes.node(), await nodes.node()];
     const work = await atWork(PATIENT, first, "agent");
+    const blocked = work.user.send(saying("work"));
+    await soon(() => work.agent.messages[1].parts);
     const stopped = work.link.close();
     await work.dial(second.url);
     work.wire.refuseFor(500);
     work.agent.release();
-    await expectResult(work, expect);
+    await expectResult(work, expect, 2);
+    expect((await blocked).result.task.artifacts[0].parts).toEqual(RESULT_PARTS);
     await stopped;
   });
 

@@ -79,6 +79,13 @@ test("of the connectors that are leaving under one name, only the last four stay
     .toEqual([true, false, true, true, true, true]);
 });
 
+test("a connector's new socket closes its old one, even if that is leaving", async () => {
+  const [token, headers] = [await hub.login("leavers"), { "legate-replica": "again", "legate-keeper": "k" }];
+  const old = await dial(token, { ...headers, "legate-leaving": "true" });
+  await dial(token, { ...headers, "legate-leaving": "true" });
+  await expect.poll(() => old.readyState).toBe(WebSocket.CLOSED);
+});
+
 test.each([
   ["disabled", (id) => hub.admin("PATCH", `agents/${id}`, { disabled: true }), "was disabled"],
   ["removed", (id) => hub.admin("DELETE", `agents/${id}`), "was removed"],

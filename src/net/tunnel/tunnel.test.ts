@@ -132,3 +132,13 @@ test("a connector can name only as many replies as it may keep", async () => {
   await tunnel.closed;
   expect(tunnel.kept.size).toBe(KEPT_LIMITS.replies);
 });
+
+test("a connector that is leaving serves only the requests that collect a reply", async () => {
+  const { far, open } = await sockets();
+  const served = [];
+  const tunnel = open(({ call }) => served.push(call));
+  void tunnel.leave({ code: 1001, reason: "stopped" }, 0, () => true);
+  far.send(writeFrame(opening(1)));
+  far.send(writeFrame({ ...opening(2), collect: "key" }));
+  await expect.poll(() => served).toEqual([2]);
+});
