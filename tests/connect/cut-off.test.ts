@@ -393,7 +393,21 @@ describe.concurrent("a connector that is stopped", () => {
     work.agent.release();
     await expectResult(work, expect);
     await stopped;
+    expect(await successor.close()).toBeUndefined();
     expect(successor.events).toEqual([{ event: "connected" }]);
+  });
+
+  test("has its answer released only when the hub stops asking its successor", async ({ expect }) => {
+    const { agent, wire, id } = await atWork({ unaskedMs: 0 });
+    wire.close();
+    const [backend, stop] = [new Forwarder({ url: agent.url }), new AbortController()];
+    const [taken, released] = [vi.spyOn(backend.kept, "take"), vi.spyOn(backend.kept, "release")];
+    const link = new HubLink(hub.as(id));
+    const ended = stayConnected({ link, backend, replica: "one", signal: stop.signal, report() {} });
+    closeAfter({ close: () => stop.abort() ?? ended });
+    await soon(() => expect(released).toHaveBeenCalled());
+    const asked = taken.mock.invocationCallOrder.filter((_, at) => taken.mock.calls[at][0].collect);
+    expect(asked[1]).toBeLessThan(released.mock.invocationCallOrder[0]);
   });
 
   test("is not asked for its successor's answer", async ({ expect }) => {
@@ -407,6 +421,46 @@ describe.concurrent("a connector that is stopped", () => {
     await sleep(4_500);
     agent.release();
     for (const each of [work, { ...work, task }]) await expectResult(each, expect, 2);
+  });
+
+  test("does not wait with an answer that the hub has given up", async ({ expect }) => {
+    const brief = await hubFor({ agent: {} }, { gateway: { absence: "300ms" } });
+    const { wire, link, user, task } = await atWork(PATIENT, brief, "agent");
+    wire.refuseFor(600_000);
+    await user.until(task, "failed");
+    await brief.restart();
+    wire.refuseFor(0);
+    const onEnd = vi.fn();
+    void link.close().then(onEnd);
+    await soon(() => expect(onEnd).toHaveBeenCalledWith(undefined));
+  });
+
+  test("hands its answer to another node than its successor's", async ({ expect }) => {
+    const nodes = await cluster({ agents: [{ id: "agent", connect: true, scope: ["security-scan:*"] }] });
+    const [first, second] = [await nodes.node(), await nodes.node()];
+    const work = await atWork(PATIENT, first, "agent");
+    const blocked = work.user.send(saying("work"));
+    await soon(() => work.agent.messages[1].parts);
+    const stopped = work.link.close();
+    await work.dial(second.url);
+    work.wire.refuseFor(500);
+    work.agent.release();
+    await expectResult(work, expect, 2);
+    expect((await blocked).result.task.artifacts[0].parts).toEqual(RESULT_PARTS);
+    await stopped;
+  });
+
+  test("does not take its name back from a successor, though it loses the hub", async ({ expect }) => {
+    const work = await atWork();
+    const successor = await work.dial(hub.url);
+    await work.user.send(saying("ask"));
+    work.wire.cut();
+    await soon(async () => expect(await hub.entriesAbout(work.id, "agent.connected")).toHaveLength(3));
+    work.agent.release();
+    await expectResult(work, expect, 2);
+    expect(await Promise.race([work.link.ended, successor.ended.then(() => "the successor ended")])).toMatchObject({
+      code: "replaced",
+    });
   });
 
   test("gives up on a hub that stays away", async ({ expect }) => {
