@@ -79,6 +79,15 @@ test("of the connectors that are leaving under one name, only the last four stay
     .toEqual([true, false, true, true, true, true]);
 });
 
+test("connectors that are leaving under one name count as one replica", async () => {
+  const [token, sockets] = [await hub.login("many"), []];
+  for (let at = 0; at < 34; at++) {
+    const headers = { "legate-replica": `r${Math.floor(at / 2)}`, "legate-keeper": `k${at}`, "legate-leaving": "true" };
+    sockets.push(await dial(token, headers));
+  }
+  expect(sockets.filter((socket) => socket instanceof WebSocket)).toHaveLength(34);
+});
+
 test("a connector's new socket closes its old one, even if that is leaving", async () => {
   const [token, headers] = [await hub.login("leavers"), { "legate-replica": "again", "legate-keeper": "k" }];
   const old = await dial(token, { ...headers, "legate-leaving": "true" });

@@ -13,7 +13,7 @@ const BACKOFF: Backoff = { firstMs: 100, maxMs: 10_000 };
 /** A connection that lasted this long was no flap, so the backoff starts anew. */
 const STEADY_MS = 10_000;
 /** Well within the time for which the hub goes on asking for a reply that another connector has not kept. */
-const BACKOFF_WHEN_LEAVING: Backoff = { firstMs: 100, maxMs: 1_000 };
+const BACKOFF_WITH_REPLIES: Backoff = { firstMs: 100, maxMs: 1_000 };
 /**
  * @limit Connectors: A connector that is stopped stays up to {DRAIN_MS} until the hub has the first answer to each
  * message, or {UNASKED_MS} while the hub is away or does not ask for them. Other calls then get {LEAVE_MS}.
@@ -112,7 +112,7 @@ async function handOverReplies(options: ConnectorOptions, cardUrl: string, mustS
   const { link, backend, replica, report } = options;
   if (mustStay()) report({ event: "waiting", cause: "the hub has yet to collect the agent's answers" });
   for (let tries = 0; mustStay(); tries++) {
-    await sleep(backoffMs(BACKOFF_WHEN_LEAVING, tries));
+    await sleep(backoffMs(BACKOFF_WITH_REPLIES, tries));
     try {
       await (await dial({ link, replica, cardUrl, backend, isLeaving: true })).leave(STOPPED, LEAVE_MS, mustStay);
     } catch (error) {
@@ -153,7 +153,8 @@ export async function stayConnected(options: ConnectorOptions): Promise<void> {
         if (cause !== lastCause) report({ event: "waiting", cause });
         lastCause = cause;
       }
-      await sleep(backoffMs(BACKOFF, failures), undefined, { signal }).catch(() => {});
+      const backoff = backend.kept?.size ? BACKOFF_WITH_REPLIES : BACKOFF;
+      await sleep(backoffMs(backoff, failures), undefined, { signal }).catch(() => {});
     }
   } finally {
     if (cardUrl !== undefined) await handOverReplies(options, cardUrl, mustStay);

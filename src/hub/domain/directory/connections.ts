@@ -26,7 +26,7 @@ const REPLACED = { code: CLOSE.replaced, reason: "the same replica connected aga
  */
 function makeWay(sockets: Replica[], next: Replica): void {
   for (const { keeper, tunnel } of sockets) {
-    const owesAnswers = (): boolean => tunnel.kept.size > 0 && tunnel.calls > 0;
+    const owesAnswers = (): boolean => !!keeper && tunnel.kept.size > 0 && tunnel.calls > 0;
     if (keeper === next.keeper) tunnel.close(REPLACED.code, REPLACED.reason);
     else if (!next.tunnel.isLeaving && !tunnel.isLeaving) void tunnel.leave(REPLACED, 0, owesAnswers);
   }

@@ -46,9 +46,9 @@ export class Replicas {
     return this.of(agent).filter((replica) => replica.id === id);
   }
 
-  /** Of every agent. */
-  leaving(): Replica[] {
-    return [...this.#byAgent.values()].flat().filter(({ tunnel }) => tunnel.isLeaving);
+  /** Of every agent, the sockets that are leaving and whose connectors keep replies. */
+  leavingKeepers(): Replica[] {
+    return [...this.#byAgent.values()].flat().filter(({ keeper, tunnel }) => keeper && tunnel.isLeaving);
   }
 
   add(replica: Replica): void {

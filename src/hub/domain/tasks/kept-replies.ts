@@ -22,7 +22,9 @@ export const keptRepliesJob = (context: Context): Job => ({
 async function settleKeptReplies(context: Context): Promise<void> {
   const { store, node, replicas } = context;
   // No message goes to a connector that is leaving, so a later read of the tasks is not behind these keys.
-  const offers = replicas.leaving().flatMap((replica) => [...replica.tunnel.kept].map((key) => ({ replica, key })));
+  const offers = replicas
+    .leavingKeepers()
+    .flatMap((replica) => [...replica.tunnel.kept].map((key) => ({ replica, key })));
   if (offers.length === 0) return;
   const tasks = query.selectFrom("tasks").select(["id", "turn", "agent_id", "replica", "node", "epoch"]);
   const sending = await store.all(tasks.where("node", "is not", null).where("relay", "=", "sending"));

@@ -39,8 +39,9 @@ function handshakeProblem(
       "invalid_request",
       "Legate-Replica must name the replica, and Legate-Card its card's URL",
     );
-  const others = context.replicas.of(id).filter((other) => other.id !== replica);
-  if (others.length >= MAX_REPLICAS)
+  const others = new Set(context.replicas.of(id).map((other) => other.id));
+  others.delete(replica);
+  if (others.size >= MAX_REPLICAS)
     return new Problem("rate_limited", "too_many_replicas", `${id} has ${MAX_REPLICAS} replicas connected already`, 5);
   return undefined;
 }
