@@ -1,4 +1,3 @@
-import { randomUUID } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
 import { A2AError, isRefusal, STALLED } from "../../../a2a/errors.ts";
 import {
@@ -9,7 +8,7 @@ import {
   type StreamEvent,
   type Task,
 } from "../../../a2a/model.ts";
-import { StreamedTurn, sendToAgent, streamAgent } from "../../../a2a/remote.ts";
+import { StreamedTurn, sendToAgent } from "../../../a2a/remote.ts";
 import { endsSendStream } from "../../../a2a/task-rules.ts";
 import type { TurnEvent } from "../../../a2a/turn.ts";
 import { backoffMs } from "../../../net/backoff.ts";
@@ -18,6 +17,7 @@ import { isCutOff, isNotKept, type Keeping } from "../../../net/tunnel/dispatche
 import { filled, withPlaceholders } from "./contents.ts";
 import { foldOf } from "./events.ts";
 import { replyKey } from "./kept-replies.ts";
+import { lacksStreams } from "./lacks-streams.ts";
 import { Lingering } from "./linger.ts";
 import { bytesApart } from "./parts.ts";
 import { Fenced } from "./record.ts";
@@ -332,41 +332,6 @@ async function takeFailure(relay: RelaySession, connection: Connection, error: A
   if (task) await intake.take({ task }, !saysMore);
   if (saysMore) return;
   intake.setStatus("TASK_STATE_FAILED", `the agent failed: ${withoutCredentials(error.message, connection.options)}`);
-}
-
-/** @limit Gateway: An agent has {PROBE_MS} to answer the subscription by which the hub checks that it has no streams. */
-const PROBE_MS = 5_000;
-const NO_STREAMS = /^(no streaming|streaming (is )?not supported|method not found)\b/i;
-
-/** The Java and Python SDKs say this under the codes for an invalid request and an internal error. */
-const SWITCHED_OFF = "Streaming is not supported by the agent";
-
-const isUnsupported = ({ reason, message }: A2AError): boolean =>
-  reason === "UNSUPPORTED_OPERATION" || reason === "METHOD_NOT_FOUND" || message === SWITCHED_OFF;
-
-/** An agent may stream its sends and yet lack subscriptions, which its server then refuses in another way than its code. */
-const isRefusedAlike = (send: A2AError, subscription: A2AError): boolean =>
-  isUnsupported(subscription) &&
-  (!send.particulars.mayBeThrown || (!!subscription.particulars.mayBeThrown && subscription.reason === send.reason));
-
-/**
- * Some cards promise streaming that is not there, and then the message may be sent the other way. But the agent's own
- * code may give the same error once it has run. So unless its words and its form leave no doubt, a harmless stream is tried.
- */
-async function lacksStreams(error: A2AError, connection: Connection): Promise<boolean> {
-  const { upstream, options } = connection;
-  // Another hub and a library agent always have streams, so theirs is the error of code that has run.
-  if (!isUnsupported(error) || error.particulars.thrown || isLegate(connection)) return false;
-  if (!error.particulars.mayBeThrown && NO_STREAMS.test(error.message)) return true;
-  const own = { ...options, timeoutMs: PROBE_MS };
-  try {
-    for await (const _ of streamAgent(upstream.endpoint, "SubscribeToTask", { id: randomUUID() }, own)) break;
-  } catch (refusal) {
-    if (isRefusal(refusal) && isRefusedAlike(error, refusal)) return true;
-  }
-  // The agent has streams, so its "method not found" is no sign of another version.
-  error.particulars.thrown = error.particulars.mayBeThrown;
-  return false;
 }
 
 /** The delegation has ended during a blocking send. Until the send is `over`, looks for the task to cancel, and hangs up once it has that. */
