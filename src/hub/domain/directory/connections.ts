@@ -22,11 +22,11 @@ const REPLACED = { code: CLOSE.replaced, reason: "the same replica connected aga
 
 /**
  * A replica's new socket replaces its old one, which may be dead and not yet known to be. But the old socket of another
- * process first gives the answers that are due on it, and a connector that is leaving takes nobody's place.
+ * process stays until the answers that it owes are stored, and a connector that is leaving takes nobody's place.
  */
 function makeWay(sockets: Replica[], next: Replica): void {
   for (const { keeper, tunnel } of sockets) {
-    const owesAnswers = (): boolean => !!keeper && tunnel.kept.size > 0 && tunnel.calls > 0;
+    const owesAnswers = (): boolean => !!keeper && tunnel.kept.size > 0;
     if (keeper === next.keeper) tunnel.close(REPLACED.code, REPLACED.reason);
     else if (!next.tunnel.isLeaving && !tunnel.isLeaving) void tunnel.leave(REPLACED, 0, owesAnswers);
   }
