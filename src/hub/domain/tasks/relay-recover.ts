@@ -3,6 +3,7 @@ import { backoffMs } from "../../../net/backoff.ts";
 import { isCutOff, isNotKept } from "../../../net/tunnel/dispatcher.ts";
 import type { Agent } from "../directory/principal.ts";
 import { foldOf } from "./events.ts";
+import { replyKey } from "./kept-replies.ts";
 import { Fenced } from "./record.ts";
 import { attempt, keepingFor } from "./relay-attempt.ts";
 import { findTask } from "./relay-search.ts";
@@ -38,7 +39,7 @@ export async function collect(
   const withinMs = isStream ? patience : absence;
   let until = performance.now() + withinMs;
   const { replicas } = relay.context;
-  const { key } = keepingFor(relay, true);
+  const key = replyKey(relay.recorder.row);
   const { replica } = relay.recorder.row;
   const isKeptHere = (): boolean => replica !== null && !!replicas.keeperOf(agent, replica, key);
   for (let tries = 0; !relay.stopped && (isKeptHere() || !(await relay.handOver(agent))); tries++) {

@@ -11,6 +11,7 @@ import { type Delegation, findDelegation } from "../delegation/delegations.ts";
 import { ENDINGS } from "../delegation/end.ts";
 import { delegationStates } from "../delegation/views.ts";
 import type { Services } from "../services.ts";
+import { settleKeptReplies } from "./kept-replies.ts";
 import { advance, Fenced, type SettledTask } from "./record.ts";
 import { runRelay } from "./relay.ts";
 import { type Fresh, RelaySession } from "./relay-session.ts";
@@ -50,6 +51,7 @@ export class Relays {
       // For a task that went idle, or changed hands, just as its delegation ended.
       { topic: "open tasks", everyMs: 2_000, run: () => this.#cancelStillOpen() },
       { topic: APPROVALS, everyMs: 1_000, run: () => this.#followApprovals() },
+      { topic: "kept replies", everyMs: 500, run: () => this.#claimForKeptReplies() },
     ];
   }
 
@@ -150,6 +152,14 @@ export class Relays {
         ),
       );
     await Promise.all(claims);
+  }
+
+  /** Takes over each task whose reply is with a connector that is leaving this node. */
+  async #claimForKeptReplies(): Promise<void> {
+    const tasks = await settleKeptReplies(this.#context);
+    await Promise.all(
+      tasks.map(({ id, epoch }) => this.#claim(id, (row) => row.relay === "sending" && row.epoch === epoch)),
+    );
   }
 
   /** Sees to it that each open task whose delegation has ended is cancelled at its agent. */

@@ -1,7 +1,6 @@
 import { A2AError } from "../../../a2a/errors.ts";
 import { Connections } from "../../domain/directory/connections.ts";
 import type { Services } from "../../domain/services.ts";
-import { keptRepliesJob } from "../../domain/tasks/kept-replies.ts";
 import { Relays } from "../../domain/tasks/relays.ts";
 import type { Job } from "../../platform/cluster/scheduler.ts";
 import { connectEndpoint, type Upgrade } from "../connect/upgrade.ts";
@@ -49,7 +48,7 @@ export async function startGateway(context: Services): Promise<Gateway> {
   return {
     relays,
     connect: connectEndpoint(context, connections),
-    jobs: [...connections.jobs, ...relays.jobs, keptRepliesJob(context)],
+    jobs: [...connections.jobs, ...relays.jobs],
     close: async () => void (await Promise.all([closeRelays(), grpc?.close()])),
   };
 }
