@@ -4,8 +4,8 @@ import { afterEach, beforeAll, describe, expect, test, vi } from "vitest";
 import { forgetRefreshTokens } from "../../src/hub/domain/credentials/forget.ts";
 import { recheckNow } from "../../src/hub/domain/credentials/providers/recheck.ts";
 import { checkConfig } from "../../src/hub/platform/config/schema.ts";
-import { connect } from "../../src/hub/platform/store/connection.ts";
 import { openStore } from "../../src/hub/platform/store/index.ts";
+import { run as runSql } from "../data/parts.ts";
 import { contextOf } from "../hub/midway.ts";
 import { legate, signedIn } from "../support/cli.ts";
 import { onEachDatabase } from "../support/databases.ts";
@@ -71,10 +71,7 @@ async function scene({ engine, provider = {}, options } = {}) {
       const token = await idp.sign({ aud: "hub", jti: randomUUID(), events: EVENTS, ...claims }, header, key);
       return at.form("/sign-out/back-channel/corp", { logout_token: token });
     },
-    async sql(text, parameters = []) {
-      const database = await connect(hub.database);
-      return database.execute(text, parameters).finally(() => database.close());
-    },
+    sql: (text, parameters = []) => runSql(hub.database, text, ...parameters),
     /** Someone with a session, a login, work that the login started, and a grant to an agent. */
     async busy(sub = idp.person()) {
       const browser = await idp.signIn(hub, sub);

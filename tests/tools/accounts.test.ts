@@ -8,6 +8,7 @@ import { findPrincipal } from "../../src/hub/domain/directory/principals.ts";
 import { backUp, restore } from "../../src/hub/maintenance/backup/index.ts";
 import { configOf } from "../../src/hub/platform/config/schema.ts";
 import { connect } from "../../src/hub/platform/store/connection.ts";
+import { run as runSql } from "../data/parts.ts";
 import { contextOf, sessionOf } from "../hub/midway.ts";
 import { PASSWORD, visitor } from "../identity/sign-in-parties.ts";
 import { legate, signedIn } from "../support/cli.ts";
@@ -50,10 +51,7 @@ onEachDatabase("users' own accounts", (engine) => {
   const decide = (token, { id }, decision) => hub.api(token, "POST", `approvals/${id}/decision`, { decision });
   const isConnected = async (id, token = user) =>
     (await hub.api(token, "GET", "accounts")).body.items.some((one) => one.resource === id && one.connectedAt);
-  async function sql(text, parameters = []) {
-    const database = await connect(hub.database);
-    return database.execute(text, parameters).finally(() => database.close());
-  }
+  const sql = (text, parameters = []) => runSql(hub.database, text, ...parameters);
 
   test("a missing account is asked of the root user alone, and all of their held calls go on once they connect", async () => {
     const [id, otherId] = [await added(), await added()];
