@@ -3,7 +3,7 @@ import { brotliCompressSync, constants, createGzip, deflateRawSync, deflateSync,
 import { DefaultRequestHandler, InMemoryTaskStore } from "a2a-sdk-0.3/server";
 import { jsonRpcHandler, UserBuilder } from "a2a-sdk-0.3/server/express";
 import express from "express";
-import { beforeAll, describe, expect, test, vi } from "vitest";
+import { beforeAll, describe, expect, onTestFinished, test, vi } from "vitest";
 import { createClient } from "../../src/sdk/client/index.ts";
 import { connector } from "../connect/parties.ts";
 import { serve } from "../support/agents.ts";
@@ -301,8 +301,12 @@ test.each([
   ["Not Found", "wrong_endpoint"],
   ['{"detail":"Not Found"}', "wrong_endpoint"],
   ['{"jsonrpc":"2.0","error":{"code":-32601,"message":"no method"}}', "version_mismatch"],
-])("a 404 with %s is %s", async (body, rule) => {
+])("a 404 with %s to every call is %s", async (body, rule) => {
   const job = agent.job(completes, { any: ({ response }) => response.writeHead(404).end(body) });
+  agent.next = job;
+  onTestFinished(() => {
+    agent.next = undefined;
+  });
   expect((await user.send(job.message())).error.data[0].metadata.rule).toBe(rule);
 });
 

@@ -134,7 +134,7 @@ function executorFor(version, { messages, cancelled }, onMessage, reply) {
  *
  * `requests` has the headers, path and body of each call; `messages` has what the executor saw, in the agent's own
  * version; `cancelled` has task ids. `card` overrides fields of the card, and `onMessage` runs before each execution.
- * `middleware` sees every HTTP request first.
+ * `middleware` sees every HTTP request first, and `onHandler` is given the SDK's request handler.
  * If `reply(contextId, text)` gives text, that is the reply.
  */
 export async function stockAgent({
@@ -143,6 +143,7 @@ export async function stockAgent({
   card: overrides = {},
   onMessage = undefined,
   middleware = undefined,
+  onHandler = undefined,
   reply = undefined,
 } = {}) {
   const app = express();
@@ -192,11 +193,13 @@ export async function stockAgent({
   );
   if (version === "0.2") {
     const handler = new server02.DefaultRequestHandler(card, new server02.InMemoryTaskStore(), executor);
+    onHandler?.(handler);
     new server02.A2AExpressApp(handler).setupRoutes(app, "/a2a");
   } else {
     const [{ DefaultRequestHandler, InMemoryTaskStore }, routes, typed] =
       version === "1.0" ? [server10, express10, sdk.AgentCard.fromJSON(card)] : [server03, express03, card];
     const requestHandler = new DefaultRequestHandler(typed, new InMemoryTaskStore(), executor);
+    onHandler?.(requestHandler);
     const userBuilder = routes.UserBuilder.noAuthentication;
     const recorded = (call) => {
       record.requests.push({

@@ -17,9 +17,9 @@ import { isCutOff, isNotKept, type Keeping } from "../../../net/tunnel/dispatche
 import { filled, withPlaceholders } from "./contents.ts";
 import { foldOf } from "./events.ts";
 import { replyKey } from "./kept-replies.ts";
-import { lacksStreams } from "./lacks-streams.ts";
 import { Lingering } from "./linger.ts";
 import { bytesApart } from "./parts.ts";
+import { lacksStreams, markIfThrown } from "./probes.ts";
 import { Fenced } from "./record.ts";
 import { findTask } from "./relay-search.ts";
 import { type Connection, RETRIES, type RelaySession } from "./relay-session.ts";
@@ -92,6 +92,7 @@ class Attempt {
     } catch (error) {
       if (error instanceof Fenced) throw error;
       if ((error as A2AError).reason === "UNAUTHENTICATED") connection?.upstream.forget();
+      if (!this.#isAnswered && connection) await markIfThrown(error, connection);
       if (!this.#isAnswered) return this.#failureOf(error, connection);
       this.#noteBreak(error, connection);
       return undefined;

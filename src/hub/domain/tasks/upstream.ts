@@ -159,6 +159,9 @@ export interface Failure {
 /** A shorter start of a credential may be an ordinary word. */
 const MIN_CUT = 8;
 
+/** What a server answers when it is called in a version that it does not speak. */
+const OF_VERSION: Reason[] = ["METHOD_NOT_FOUND", "VERSION_NOT_SUPPORTED"];
+
 const REFUSALS: Reason[] = [
   "INVALID_PARAMS",
   "INVALID_REQUEST",
@@ -169,7 +172,11 @@ const REFUSALS: Reason[] = [
   "EXTENSION_SUPPORT_REQUIRED",
   "PERMISSION_DENIED",
   "TOO_LARGE",
+  ...OF_VERSION,
 ];
+
+export const blamesVersion = ({ reason, particulars }: A2AError): boolean =>
+  OF_VERSION.includes(reason) && !particulars.thrown;
 
 /** An agent's error may quote the request's credentials. */
 export function withoutCredentials(message: string, options: OwnOptions | undefined): string {
@@ -212,7 +219,7 @@ export function failureOf(error: unknown, upstream: Upstream | undefined, sentWi
     const advice = `${agent.id} serves no A2A at the URL that the hub calls (HTTP ${bareStatus}: ${message}); check the endpoint in its card, and any proxy in front of it`;
     return { outcome: "refused", reason: "INVALID_AGENT_RESPONSE", message: advice, rule: "wrong_endpoint" };
   }
-  const unheard = (reason === "METHOD_NOT_FOUND" && !particulars.thrown) || reason === "VERSION_NOT_SUPPORTED";
+  const unheard = blamesVersion(error);
   if (unheard || particulars.rule === "version_mismatch") {
     const advice = `${agent.id} was called in A2A ${endpoint.protocolVersion}, which it does not speak (${message}); set its pin.version`;
     return {

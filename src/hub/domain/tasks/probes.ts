@@ -1,12 +1,13 @@
 import { randomUUID } from "node:crypto";
-import { type A2AError, isRefusal } from "../../../a2a/errors.ts";
-import { streamAgent } from "../../../a2a/remote.ts";
+import { type A2AError, isRefusal, type Reason } from "../../../a2a/errors.ts";
+import { callAgent, streamAgent } from "../../../a2a/remote.ts";
 import type { Connection } from "./relay-session.ts";
 import { isLegate } from "./relay-track.ts";
+import { blamesVersion } from "./upstream.ts";
 
-/** Tells a server that has refused a stream, and so has not run the message, from an agent whose code has failed. */
+/** Tells a server that has refused a send, and so has not run the message, from an agent whose code has failed. */
 
-/** @limit Gateway: An agent has {PROBE_MS} to answer the subscription by which the hub checks that it has no streams. */
+/** @limit Gateway: An agent has {PROBE_MS} to answer a call by which the hub checks whether it has streams, or speaks its card's version. */
 const PROBE_MS = 5_000;
 const NO_STREAMS = /^(no streaming|streaming (is )?not supported|method not found)\b/i;
 
@@ -39,4 +40,23 @@ export async function lacksStreams(error: A2AError, connection: Connection): Pro
   // The agent has streams, so its "method not found" is no sign of another version.
   error.particulars.thrown = error.particulars.mayBeThrown;
   return false;
+}
+
+/** What a server that knows the call answers when it is asked for the webhook of a task that does not exist. */
+const NO_WEBHOOK: Reason[] = ["TASK_NOT_FOUND", "PUSH_NOTIFICATION_NOT_SUPPORTED", "UNSUPPORTED_OPERATION"];
+
+/**
+ * An agent's code may throw what a server of another version would answer, as when it passes on the error of a call of
+ * its own. If the agent knows another call of the same version, the error is marked as thrown. `GetTask` would not do,
+ * for A2A 0.1 has it under the name of 0.3.
+ */
+export async function markIfThrown(error: unknown, { upstream: { endpoint }, options }: Connection): Promise<void> {
+  if (!isRefusal(error) || !blamesVersion(error) || error.particulars.bareStatus) return;
+  const params = { taskId: randomUUID(), id: randomUUID() };
+  try {
+    await callAgent(endpoint, "GetTaskPushNotificationConfig", params, { ...options, timeoutMs: PROBE_MS });
+  } catch (refusal) {
+    if (isRefusal(refusal) && NO_WEBHOOK.includes(refusal.reason) && !refusal.particulars.bareStatus)
+      error.particulars.thrown = true;
+  }
 }
