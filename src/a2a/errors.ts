@@ -64,6 +64,8 @@ interface Particulars {
   retryAfter?: number;
   /** The HTTP status of an answer that was a web server's or a proxy's, with no A2A error in it. */
   bareStatus?: number;
+  /** Only the HTTP status gave the reason, which the body did not name. */
+  byStatus?: true;
   /** The other party sent this error, so it is not a reader's word on what that party sent. */
   sent?: true;
   /** The agent's own code has run and thrown this, so it says nothing of what the agent's server can do. */
@@ -179,13 +181,12 @@ export function errorFrom(
     502: "UNAVAILABLE",
     504: "UNAVAILABLE",
   };
-  const reason: Reason =
+  const named: Reason | undefined =
     info?.reason ??
     TRANSPORT_REASONS.find((name) => ERRORS[name][2] === sent.status && name !== "NO_SUCH_AGENT") ??
     reasons.find((name) => ERRORS[name][0] === sent.code && !TRANSPORT_REASONS.includes(name)) ??
-    [sent.code, ...details.map((detail) => detail?.reason)].map((name) => GO_CODES.get(name)).find(Boolean) ??
-    byStatus[sent.status ?? 0] ??
-    "INTERNAL";
+    [sent.code, ...details.map((detail) => detail?.reason)].map((name) => GO_CODES.get(name)).find(Boolean);
+  const reason = named ?? byStatus[sent.status ?? 0] ?? "INTERNAL";
   const message = wordsOf(typeof sent.message === "string" ? sent.message : reason, sent.details).slice(0, 1000);
   const { rule, replica } = Object(info?.metadata);
   return new A2AError(reason, message, {
@@ -193,6 +194,7 @@ export function errorFrom(
     replica: typeof replica === "string" ? replica.slice(0, 64) : undefined,
     shortfall: shortfallIn(info?.metadata),
     sent: true,
+    byStatus: named ? undefined : true,
     mayBeThrown: info && true,
   });
 }

@@ -42,7 +42,12 @@ test.for(CASES)(
       });
     const agent = closeAfter(await stockAgent({ version, binding, card: { capabilities: { streaming } }, onHandler }));
     const hub = await hubOver({ agent: [agent, { idempotent: true }] });
-    expect((await hub.to("agent").send(message())).error).toMatchObject({ code, message: thrown().message });
+    const sent = message();
+    for (const _ of ["the send", "its retry"])
+      expect((await hub.to("agent").send(sent)).error).toMatchObject({
+        code,
+        message: `outcome unknown: ${thrown().message}`,
+      });
     expect(runs).toBe(1);
     expect((await healthOf(hub)).status).toBe("healthy");
   },
@@ -59,14 +64,18 @@ test.for([
   await expect.poll(async () => (await healthOf(hub)).status).toBe("degraded");
 });
 
-test("a 404 for a path that is not served is no sign that the agent knows the version", async () => {
+test.for([
+  { error: { code: 404, message: "no route" } },
+  { error: { code: 404, status: "NOT_FOUND", message: "no route", details: [] } },
+  { detail: "Not Found" },
+])("a 404 for a path that is not served is no sign that the agent knows the version: %j", async (noRoute) => {
   const url = await serve((request, response) => {
     const supportedInterfaces = [{ url, protocolBinding: "HTTP+JSON", protocolVersion: "1.0" }];
     const [status, body] = request.url.startsWith("/.well-known/")
       ? [200, { name: "Rest", supportedInterfaces, skills: [] }]
       : request.method === "POST"
         ? [400, { error: { code: 400, message: "too new", details: [{ reason: "VERSION_NOT_SUPPORTED" }] } }]
-        : [404, { error: { code: 404, message: "no route" } }];
+        : [404, noRoute];
     response.writeHead(status, { "content-type": "application/json" }).end(JSON.stringify(body));
   });
   const { error } = await (await hubOver({ agent: { url } })).to("agent").send(message());

@@ -56,7 +56,7 @@ export async function markIfThrown(error: unknown, { upstream: { endpoint }, opt
   try {
     await callAgent(endpoint, "GetTaskPushNotificationConfig", params, { ...options, timeoutMs: PROBE_MS });
   } catch (refusal) {
-    if (isRefusal(refusal) && NO_WEBHOOK.includes(refusal.reason) && !refusal.particulars.bareStatus)
+    if (isRefusal(refusal) && NO_WEBHOOK.includes(refusal.reason) && !refusal.particulars.byStatus)
       error.particulars.thrown = true;
   }
 }

@@ -10,7 +10,7 @@ import { collect, recover } from "./relay-recover.ts";
 import { RETRIES, type RelaySession } from "./relay-session.ts";
 import { forgetRequest } from "./retries.ts";
 import { type Answer, OUTCOME_UNKNOWN, type Outgoing } from "./tasks.ts";
-import type { Failure } from "./upstream.ts";
+import { type Failure, isUnanswered } from "./upstream.ts";
 import { whyWithdrawn } from "./withdrawn.ts";
 
 /** How a relay sends a turn's message at most once. */
@@ -53,11 +53,9 @@ export async function deliver(relay: RelaySession): Promise<void> {
     if (failure && isCutOff(keeping)) failure = await collect(relay, agent, outgoing, failure);
     if (!failure) return;
     // The task stays `sending`, so the relay that takes over looks for it at the agent.
-    if (relay.stopped && failure.outcome === "unknown" && failure.reason !== "INTERNAL") return;
+    if (relay.stopped && isUnanswered(failure)) return;
     inDoubt ||= failure.outcome === "unknown";
-    const again =
-      failure.outcome === "not sent" ||
-      (failure.outcome === "unknown" && failure.reason !== "INTERNAL" && (await mayRepeat()));
+    const again = failure.outcome === "not sent" || (isUnanswered(failure) && (await mayRepeat()));
     // A resumable task that may have begun waits for its agent until its delegation ends.
     if (again && (inDoubt || relay.intake.remoteId !== null) && (await relay.isResumable())) began = performance.now();
     if (!again || (timeLeft() <= 0 && !relay.isInterrupted))

@@ -172,11 +172,14 @@ const REFUSALS: Reason[] = [
   "EXTENSION_SUPPORT_REQUIRED",
   "PERMISSION_DENIED",
   "TOO_LARGE",
-  ...OF_VERSION,
 ];
 
 export const blamesVersion = ({ reason, particulars }: A2AError): boolean =>
   OF_VERSION.includes(reason) && !particulars.thrown;
+
+/** The call broke off without the agent's last word. An error that its code has thrown is such a word. */
+export const isUnanswered = ({ outcome, reason }: Failure): boolean =>
+  outcome === "unknown" && reason !== "INTERNAL" && !OF_VERSION.includes(reason);
 
 /** An agent's error may quote the request's credentials. */
 export function withoutCredentials(message: string, options: OwnOptions | undefined): string {
