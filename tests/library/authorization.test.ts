@@ -128,6 +128,35 @@ test.each([
   expect(runs).toHaveLength(1);
 });
 
+describe("a webhook that is set by the handoff that opened the task", () => {
+  const setBothWays = async (token, taskId, message) => [
+    ruleOf(await call(token, "CreateTaskPushNotificationConfig", { ...HOOK, taskId })),
+    ruleOf(await send(token, message, { taskPushNotificationConfig: { url: `${HOOK.url}/second` } })),
+  ];
+  const untilEnded = (token) =>
+    expect.poll(async () => ruleOf(await call(token, "GetExtendedAgentCard", {}))).toBe("parent_ended");
+  const configsOf = async (token, taskId) =>
+    (await call(token, "ListTaskPushNotificationConfigs", { taskId })).result.configs ?? [];
+
+  test("is taken after the task has completed and closed its delegation", async () => {
+    const { access_token: token } = await (await parent())();
+    const message = messageOn(job().target);
+    const { id } = (await call(token, "SendMessage", { message })).result.task;
+    await untilEnded(token);
+    expect(await setBothWays(token, id, message)).toEqual([undefined, undefined]);
+    expect(await configsOf(token, id)).toHaveLength(2);
+  });
+
+  test("is refused after the delegation has been revoked", async () => {
+    const handoff = await (await parent())();
+    const { id, message } = await asking(handoff);
+    await world.revoke(handoff.delegation_id);
+    await untilEnded(handoff.access_token);
+    expect(await setBothWays(handoff.access_token, id, message)).toEqual(["parent_ended", "parent_ended"]);
+    expect(await configsOf(handoff.access_token, id)).toEqual([]);
+  });
+});
+
 describe("a repeated message", () => {
   test("under another parent is judged as new work", async () => {
     const { target, runs } = job();

@@ -46,6 +46,11 @@ export function requireLive(caller: Caller): NonNullable<Caller["live"]> {
   return caller.live;
 }
 
+/** A task closes its own delegation as it ends, which may be before its caller has set a webhook. */
+export function requireLiveOrClosed(caller: Caller): void {
+  if (!caller.live && caller.refusal.ended !== "closed") throw refused(caller.refusal);
+}
+
 export function requireScope({ access }: Caller, scope: string[]): void {
   const refusal = scopeRefusal(access, scope);
   if (refusal) throw refused(refusal, refusal.status === 403 ? scope : undefined);

@@ -32,7 +32,7 @@ import { isObject, withPlainNumbers } from "../../net/json.ts";
 import { closeSignal } from "../../net/sse.ts";
 import { messageFor, outputOf } from "../client/work.ts";
 import { LegateError } from "../error.ts";
-import { type Caller, requireLive, requireOpener } from "./caller.ts";
+import { type Caller, requireLive, requireLiveOrClosed, requireOpener } from "./caller.ts";
 import { checkMediaTypes, type Definition } from "./definition.ts";
 import type { Run } from "./run.ts";
 import type { Runs } from "./runs.ts";
@@ -107,6 +107,7 @@ export function operationsFor(
     const isRetry = webhooks.of(run.log).some(({ url }) => url === push?.url);
     if (push && !isRetry) {
       requireOpener(caller, run.assignment.access);
+      requireLiveOrClosed(caller);
       webhooks.add(run.log, push, call, message.taskId === undefined ? 0 : run.log.length - 1);
     }
     return run;
@@ -173,7 +174,7 @@ export function operationsFor(
     },
     async CreateTaskPushNotificationConfig(config) {
       const { log } = runs.findOwn(caller, config.taskId);
-      requireLive(caller);
+      requireLiveOrClosed(caller);
       return webhooks.add(log, config, call, log.length);
     },
     // A config holds its webhook's credentials, which a reader of the task has no claim to.

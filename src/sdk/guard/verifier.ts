@@ -44,8 +44,8 @@ export interface Refusal {
   reason: string;
   /** Set if the token is the hub's own, so that the refusal can be put on record. */
   access?: Access;
-  /** Nothing is wrong but that the token's delegation has ended. */
-  ended?: boolean;
+  /** The status of the token's delegation, if nothing is wrong but that it has ended. */
+  ended?: string;
 }
 
 type Verdict = { access: Access; token: string; claims: DelegationClaims; reason?: undefined } | Refusal;
@@ -120,7 +120,7 @@ export class Verifier {
     if (this.#revoking && this.endingOf(claims) === undefined && !(await this.#revoking.named)) return this.#feedLost();
     const status = this.#revocations.statusOf(claims) ?? (await this.#introspect(token, claims));
     if (typeof status !== "string") return status;
-    if (status !== "active") return { ...invalid(`the delegation has ended: it is ${status}`, access), ended: true };
+    if (status !== "active") return { ...invalid(`the delegation has ended: it is ${status}`, access), ended: status };
     return { access, token, claims };
   }
 
