@@ -1,3 +1,4 @@
+import { diffChars } from "diff";
 import { type Budget, COUNTED_UNITS, readAmount, readBudget, unitFault } from "./budget.ts";
 import type { Numeral } from "./exact-json.ts";
 
@@ -74,6 +75,13 @@ export function enforcedUnits(resources: Priced[]): Set<string> {
     Object.values(operations).flatMap(({ charge }) => Object.keys(charge ?? {})),
   );
   return new Set([...COUNTED_UNITS, ...charged]);
+}
+
+/** Why one of the units that are limited together is taken for a typo, which would leave the one meant with no limit. */
+export function unitTypo(typed: string, limited: string[], enforced: Set<string>): string | undefined {
+  if (enforced.has(typed)) return undefined;
+  const meant = [...enforced].find((unit) => !limited.includes(unit) && diffChars(typed, unit, { maxEditLength: 2 }));
+  return meant && `no operation charges ${typed}; did you mean ${meant}? To keep ${typed}, limit ${meant} too`;
 }
 
 /** A sentence for each unit that the hub neither counts nor charges, since a mistyped unit limits nothing. */

@@ -1,9 +1,8 @@
-import { diffChars } from "diff";
 import { NOT_RUN_KEY, SKILL_KEY, scopeFor, TO_KEY } from "../a2a/extension.ts";
 import { isTerminal, type Part, type SendResult, stateName, textOf } from "../a2a/model.ts";
 import { requiredExtensions } from "../a2a/task-rules.ts";
 import type { Budget } from "../authority/budget.ts";
-import { budgetText, enforcedUnits, type Priced, unitWarnings } from "../authority/budget-text.ts";
+import { budgetText, enforcedUnits, type Priced, unitTypo, unitWarnings } from "../authority/budget-text.ts";
 import { writeExact } from "../authority/exact-json.ts";
 import { type ConverseOptions, converse } from "../sdk/client/converse.ts";
 import { delegator } from "../sdk/client/delegator.ts";
@@ -50,14 +49,10 @@ interface Request {
 async function checkUnits(link: HubLink, budget: Budget): Promise<void> {
   const resources: Priced[] = [];
   for await (const resource of link.list<Priced>("resources", { limit: "500" })) resources.push(resource);
-  const enforced = enforcedUnits(resources);
-  const unlimited = [...enforced].filter((unit) => !Object.hasOwn(budget, unit));
-  for (const typed of Object.keys(budget).filter((unit) => !enforced.has(unit))) {
-    const meant = unlimited.find((unit) => diffChars(typed, unit, { maxEditLength: 2 }));
-    if (meant)
-      throw new UsageError(
-        `no operation charges ${typed}; did you mean ${meant}? To keep ${typed}, limit ${meant} too`,
-      );
+  const [limited, enforced] = [Object.keys(budget), enforcedUnits(resources)];
+  for (const unit of limited) {
+    const typo = unitTypo(unit, limited, enforced);
+    if (typo) throw new UsageError(typo);
   }
   for (const warning of unitWarnings(budget, resources)) note(`warning: ${warning}`);
 }
