@@ -130,6 +130,40 @@ onEachDatabase("audit", (engine) => {
     expect((await asAdmin("query", "--room", room, "--format", "csv")).stdout.startsWith(csv.text)).toBe(true);
   });
 
+  test("a query that finds nothing says which id no entry names", async () => {
+    const room = roomOf(await tree(hub));
+    const cases = [
+      [["--resource", "ordrs", "--user", "user"], "no entry names the resource ordrs"],
+      [["--room", room, "--agent", "specalist"], "no entry in this room names the agent specalist"],
+      [["--room", "no-such-room", "--user", "user"], "no entry is in the room no-such-room"],
+      [["--room", room, "--user", "user", "--until", "2001-01-01"]],
+    ];
+    for (const [filters, warning] of cases)
+      expect(await asAdmin("query", ...filters)).toMatchObject({
+        code: 0,
+        stdout: "[]\n",
+        stderr: warning ? `warning: ${warning}; check its id\n` : "",
+      });
+  });
+
+  test("the command names the proof that a room's export needs, and takes no other for a fork", async () => {
+    const room = await openRoom();
+    const kept = saved((await download(hub, "lead", "audit/export")).text);
+    await say(room, "later");
+    const exported = saved((await download(hub, "user", `rooms/${room}/export`)).text);
+    const check = (...more) =>
+      legate(["audit", "verify", exported, "--jwks", saved(jwks), "--checkpoint", kept, ...more]);
+    const withProof = async (token, path) => check("--proof", saved((await hub.api(token, "GET", path)).body));
+    const refused = (words) => ({ code: 1, stderr: expect.stringContaining(words) });
+
+    const [path] = /audit\/consistency\S+/.exec((await check()).stderr);
+    expect(await withProof(user, path)).toMatchObject({ code: 0, stdout: expect.stringContaining("It extends") });
+    expect(await withProof("no-token", path)).toMatchObject(refused("holds no proof"));
+    expect(await withProof(user, "audit/consistency?from=1&to=2")).toMatchObject(refused(path));
+    const emptied = saved({ ...(await hub.api(user, "GET", path)).body, proof: [] });
+    expect(await check("--proof", emptied)).toMatchObject(refused("forks"));
+  });
+
   test("a page is bounded in bytes", async () => {
     const room = await openRoom();
     for (let count = 0; count < 34; count++)

@@ -8,6 +8,9 @@ import { BadRecord, type Signed, type Statement, type StatementReader } from "./
 export interface Kept {
   checkpoint: TreeHead;
   proof?: unknown;
+  /** The sizes that the proof says that it lies between. A proof for others is a slip, and no sign of a fork. */
+  from?: unknown;
+  to?: unknown;
 }
 
 export interface Verified extends TreeHead {
@@ -46,12 +49,15 @@ class ExportVerifier {
     this.#room = room;
     this.#kept = kept?.checkpoint;
     if (!kept) return;
-    const { checkpoint, proof } = kept;
+    const { checkpoint, proof, from = checkpoint.size, to = head.size } = kept;
     if (checkpoint.size > head.size)
       throw new BadRecord(`the export ends at entry ${head.size}, but the kept checkpoint covers ${checkpoint.size}`);
     if (room === null) return;
-    if (proof === undefined && checkpoint.size > 0 && checkpoint.size < head.size)
-      throw new BadRecord(`a room's export needs a consistency proof from size ${checkpoint.size} to ${head.size}`);
+    const isMissing = proof === undefined && checkpoint.size > 0 && checkpoint.size < head.size;
+    if (isMissing || from !== checkpoint.size || to !== head.size)
+      throw new BadRecord(
+        `a room's export needs a consistency proof between the two sizes; save the hub's /api/v1/audit/consistency?from=${checkpoint.size}&to=${head.size} in a file, and pass that as --proof`,
+      );
     if (!provesConsistency(primitives.nodeHash, checkpoint, head, proof ?? [])) throw forked(checkpoint);
   }
 

@@ -7,10 +7,11 @@ import { linesOf } from "../../authority/audit/lines.ts";
 import type { StatementReader } from "../../authority/audit/statement.ts";
 import type { Kept, Verified } from "../../authority/audit/verify.ts";
 import { writeExact } from "../../authority/exact-json.ts";
+import type { HubLink } from "../../sdk/hub-link.ts";
 import { UsageError } from "../failure.ts";
 import { bytesOf, notEmpty, readJsonFile, wholeNumber } from "../input.ts";
 import { examples, table } from "../layout.ts";
-import { print, printJson } from "../output.ts";
+import { note, print, printJson } from "../output.ts";
 import { DEFAULT_CONFIG, type SignInOptions, signIn, withSignIn } from "../sign-in.ts";
 
 const FILTERS = ["user", "agent", "resource", "room", "type", "logOnly", "since", "until"] as const;
@@ -37,6 +38,12 @@ async function exportRecord({ room, ...options }: SignInOptions & { room?: strin
   await pour(exportJournal(loadConfig(config), room));
 }
 
+function proofIn(file: string): Omit<Kept, "checkpoint"> {
+  const { proof, from, to } = readJsonFile(file);
+  if (Array.isArray(proof)) return { proof, from, to };
+  throw new Error(`${file} holds no proof; fetch /api/v1/audit/consistency again, with an access token`);
+}
+
 /** The file is a checkpoint as the API gives it, an earlier export, or the bare JWS. */
 async function keptIn(file: string, proofFile: string | undefined, read: StatementReader): Promise<Kept> {
   let start = "";
@@ -48,7 +55,7 @@ async function keptIn(file: string, proofFile: string | undefined, read: Stateme
   const checkpoint = await read("checkpoint", jws).catch(({ message }) => {
     throw new Error(`${file}: ${message}`);
   });
-  return { checkpoint, proof: proofFile && readJsonFile(proofFile).proof };
+  return { checkpoint, ...(proofFile && proofIn(proofFile)) };
 }
 
 function describe({ issuer, exportedAt, size, root, room, since, entries, erased }: Verified, kept?: Kept): string {
@@ -80,6 +87,17 @@ async function verify(
 
 type QueryOptions = SignInOptions & Partial<Record<(typeof FILTERS)[number], string>> & { format: string };
 
+/** A mistyped id would otherwise read as a sign that nothing was done. */
+async function warnOfUnknownIds(hub: HubLink, { room, ...filters }: Record<string, string>): Promise<void> {
+  const within: Record<string, string> = room ? { room } : {};
+  const hasNone = async (filter: object): Promise<boolean> =>
+    !!(await hub.list("entries", { ...within, ...filter, limit: "1" }).next()).done;
+  if (room && (await hasNone({}))) return note(`warning: no entry is in the room ${room}; check its id`);
+  for (const kind of ["user", "agent", "resource"])
+    if (filters[kind] && (await hasNone({ [kind]: filters[kind] })))
+      note(`warning: no entry${room ? " in this room" : ""} names the ${kind} ${filters[kind]}; check its id`);
+}
+
 async function* found(options: QueryOptions): AsyncGenerator<string> {
   const hub = await signIn(options);
   const filters = Object.fromEntries(FILTERS.flatMap((name) => (options[name] ? [[name, options[name]]] : [])));
@@ -90,8 +108,10 @@ async function* found(options: QueryOptions): AsyncGenerator<string> {
     if (csv) yield (count++ === 0 ? CSV_HEADER : "") + csvRow(entry);
     else yield (count++ === 0 ? "[\n" : ",\n") + printable(writeExact(entry));
   }
-  if (count === 0) yield csv ? CSV_HEADER : "[]\n";
-  else if (!csv) yield "\n]\n";
+  if (count === 0) {
+    await warnOfUnknownIds(hub, filters);
+    yield csv ? CSV_HEADER : "[]\n";
+  } else if (!csv) yield "\n]\n";
 }
 
 async function erase(
