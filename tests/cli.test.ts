@@ -337,6 +337,17 @@ describe("send", () => {
   });
 });
 
+test("agents add and edit warn of a delegate that is not registered, and a second add points to edit", async () => {
+  const agents = (...args) => as("lead", ["agents", ...args]);
+  const warned = { code: 0, stderr: expect.stringMatching(/^warning: no agent is named specalist yet[^\n]+\n$/) };
+  expect(await agents("add", "triage", "--connect", "--delegates-to", "specalist", "worker")).toMatchObject(warned);
+  expect(await agents("edit", "triage", "--delegates-to", "specalist", "*")).toMatchObject(warned);
+  expect(await agents("edit", "triage", "--delegates-to", "specialist")).toMatchObject({ code: 0, stderr: "" });
+  expectFailure(await agents("add", "triage", "--connect"), 1, "`legate agents edit triage`");
+  await agents("remove", "triage");
+  expectFailure(await agents("add", "triage", "--connect"), 1, "never given out twice");
+});
+
 test("rooms are listed, posted in and followed", async () => {
   const { room } = (await openTree(`Findable ${HOSTILE}`)).root;
   const listed = await as("user", ["rooms", "list", "findable"]);

@@ -1,5 +1,6 @@
 import { type Command, Option } from "commander";
 import type { AgentCard } from "../../a2a/card/model.ts";
+import { homeOf } from "../../authority/ids.ts";
 import type { HubLink } from "../../sdk/hub-link.ts";
 import { UsageError } from "../failure.ts";
 import { notEmpty, readJsonFile, wholeNumber } from "../input.ts";
@@ -147,6 +148,18 @@ function replacedBy({ url, card, connect }: AgentSettings): object {
 
 const get = (hub: HubLink, id: string): Promise<Agent> => hub.api<Agent>("GET", pathOf("agent", id));
 
+/** Not a refusal, since agents can be registered in any order. */
+async function warnOfUnknownDelegates(hub: HubLink, { delegatesTo }: Options & AgentSettings): Promise<void> {
+  for (const id of (delegatesTo || []) as string[]) {
+    if (id === "*" || homeOf(id).peer) continue;
+    const isUnknown = await get(hub, id).then(
+      () => false,
+      ({ code }) => code === "not_found",
+    );
+    if (isUnknown) note(`warning: no agent is named ${id} yet; if that is a typo, set --delegates-to again`);
+  }
+}
+
 async function add(id: string, options: Options & AgentSettings): Promise<void> {
   const definition = agentDefinition(options);
   const hub = await signIn(options);
@@ -154,6 +167,7 @@ async function add(id: string, options: Options & AgentSettings): Promise<void> 
   // The secret is shown only once, so a failure to read the card must not lose it.
   const unread = { card: null, warnings: [], health: { status: "unknown", problems: [], checkedAt: null } };
   describe({ ...added, ...(await get(hub, id).catch(() => unread)) }, options);
+  await warnOfUnknownDelegates(hub, options);
 }
 
 async function refresh(id: string, options: Options & { allowUnsigned?: boolean }): Promise<void> {
@@ -199,7 +213,10 @@ export function registerAgents(program: Command): void {
     kind: "agent",
     description: "find, register and manage agents",
     sample: "scanner",
-    show: async (hub, { id }, options) => describe(await get(hub, id), options),
+    async show(hub, { id }, options) {
+      describe(await get(hub, id), options);
+      await warnOfUnknownDelegates(hub, options);
+    },
   });
 
   withFilters(command("list", "list agents, with their health", "--tag security")).action((options) =>
