@@ -51,7 +51,11 @@ const ASSERTION_TYPE = "urn:ietf:params:oauth:client-assertion-type:jwt-bearer";
 function setting(name: "hub" | "id", given: Credentials): string {
   const key = `LEGATE_${name.toUpperCase()}`;
   const value = given[name] ?? variable(key);
-  if (!value) throw new LegateError("not_configured", `${name} is not set: pass it, or set ${key}`);
+  if (!value)
+    throw new LegateError(
+      "not_configured",
+      `${name} is not set: pass it, set ${key}, or start the program with \`legate run <id> -- <command>\``,
+    );
   return value;
 }
 
