@@ -54,6 +54,24 @@ test.for(CASES)(
 );
 
 test.for([
+  ["1.0", "fails", () => Promise.reject(new Error("the store is down"))],
+  ["0.3", "fails", () => Promise.reject(new Error("the store is down"))],
+  ["1.0", "hangs", () => new Promise(() => {})],
+])("a retry does not run an agent of %s again if the check of its version %s", async ([version, _, probe]) => {
+  let runs = 0;
+  const sendMessage = async () => {
+    runs++;
+    throw THROWN[version][1]();
+  };
+  const onHandler = (handler) => Object.assign(handler, { sendMessage, getTaskPushNotificationConfig: probe });
+  const agent = closeAfter(await stockAgent({ version, card: { capabilities: { streaming: false } }, onHandler }));
+  const [caller, sent] = [(await hubOver({ agent })).to("agent"), message()];
+  for (const _ of ["the send", "its retry"])
+    expect((await caller.send(sent)).error.message).toBe("outcome unknown: the stock service is too old");
+  expect(runs).toBe(1);
+});
+
+test.for([
   ["0.3", "1.0"],
   ["1.0", "0.3"],
 ])("an agent of %s that is called in %s is still reported", async ([version, called]) => {

@@ -45,10 +45,14 @@ export async function lacksStreams(error: A2AError, connection: Connection): Pro
 /** What a server that knows the call answers when it is asked for the webhook of a task that does not exist. */
 const NO_WEBHOOK: Reason[] = ["TASK_NOT_FOUND", "PUSH_NOTIFICATION_NOT_SUPPORTED", "UNSUPPORTED_OPERATION"];
 
+/** An internal error shows nothing either way. */
+const rejectsCall = ({ reason, particulars }: A2AError): boolean =>
+  reason !== "INTERNAL" && (!NO_WEBHOOK.includes(reason) || !!particulars.byStatus);
+
 /**
  * An agent's code may throw what a server of another version would answer, as when it passes on the error of a call of
- * its own. If the agent knows another call of the same version, the error is marked as thrown. `GetTask` would not do,
- * for A2A 0.1 has it under the name of 0.3.
+ * its own. So the error is marked as thrown, unless the agent also rejects another call of the same version. `GetTask`
+ * would not do, for A2A 0.1 has it under the name of 0.3.
  */
 export async function markIfThrown(error: unknown, { upstream: { endpoint }, options }: Connection): Promise<void> {
   if (!isRefusal(error) || !blamesVersion(error) || error.particulars.bareStatus) return;
@@ -56,7 +60,7 @@ export async function markIfThrown(error: unknown, { upstream: { endpoint }, opt
   try {
     await callAgent(endpoint, "GetTaskPushNotificationConfig", params, { ...options, timeoutMs: PROBE_MS });
   } catch (refusal) {
-    if (isRefusal(refusal) && NO_WEBHOOK.includes(refusal.reason) && !refusal.particulars.byStatus)
-      error.particulars.thrown = true;
+    if (isRefusal(refusal) && rejectsCall(refusal)) return;
   }
+  error.particulars.thrown = true;
 }
