@@ -153,15 +153,17 @@ onEachDatabase("audit", (engine) => {
     const exported = saved((await download(hub, "user", `rooms/${room}/export`)).text);
     const check = (...more) =>
       legate(["audit", "verify", exported, "--jwks", saved(jwks), "--checkpoint", kept, ...more]);
-    const withProof = async (token, path) => check("--proof", saved((await hub.api(token, "GET", path)).body));
+    const withProof = (proof) => check("--proof", saved(proof));
+    const proofOf = async (sizes) => JSON.parse((await asAdmin("proof", ...sizes.split(" "))).stdout);
     const refused = (words) => ({ code: 1, stderr: expect.stringContaining(words) });
 
-    const [path] = /audit\/consistency\S+/.exec((await check()).stderr);
-    expect(await withProof(user, path)).toMatchObject({ code: 0, stdout: expect.stringContaining("It extends") });
-    expect(await withProof("no-token", path)).toMatchObject(refused("holds no proof"));
-    expect(await withProof(user, "audit/consistency?from=1&to=2")).toMatchObject(refused(path));
-    const emptied = saved({ ...(await hub.api(user, "GET", path)).body, proof: [] });
-    expect(await check("--proof", emptied)).toMatchObject(refused("forks"));
+    const [, sizes] = /`legate audit proof ([^`]+)`/.exec((await check()).stderr);
+    const proof = await proofOf(sizes);
+    expect(await withProof(proof)).toMatchObject({ code: 0, stdout: expect.stringContaining("It extends") });
+    expect(await withProof({ status: 401 })).toMatchObject(refused("holds no proof"));
+    expect(await withProof(await proofOf("--from 1 --to 2"))).toMatchObject(refused(sizes));
+    expect(await asAdmin("proof", "--from", "1", "--to", "99999999")).toMatchObject(refused("are sealed"));
+    expect(await withProof({ ...proof, proof: [] })).toMatchObject(refused("forks"));
   });
 
   test("a page is bounded in bytes", async () => {

@@ -112,7 +112,7 @@ describe("a tampered export", () => {
 
     const proofIn = ({ store }) => new StoredTree(store).hashes(consistencyRanges(7, 20));
     expect(await log.verify(room, { checkpoint: kept, proof: await proofIn(log) })).toMatchObject({ entries: 7 });
-    await expect(log.verify(room, { checkpoint: kept })).rejects.toThrow("audit/consistency?from=7&to=20");
+    await expect(log.verify(room, { checkpoint: kept })).rejects.toThrow("legate audit proof --from 7 --to 20");
     const forked = log.verify(await fork.lines({ room: "r1" }), { checkpoint: kept, proof: await proofIn(fork) });
     await expect(forked).rejects.toThrow("forks from the kept");
   });

@@ -56,7 +56,7 @@ class ExportVerifier {
     const isMissing = proof === undefined && checkpoint.size > 0 && checkpoint.size < head.size;
     if (isMissing || from !== checkpoint.size || to !== head.size)
       throw new BadRecord(
-        `a room's export needs a consistency proof between the two sizes; save the hub's /api/v1/audit/consistency?from=${checkpoint.size}&to=${head.size} in a file, and pass that as --proof`,
+        `a room's export needs a consistency proof; have \`legate audit proof --from ${checkpoint.size} --to ${head.size}\` run at the hub, and pass its output as --proof`,
       );
     if (!provesConsistency(primitives.nodeHash, checkpoint, head, proof ?? [])) throw forked(checkpoint);
   }

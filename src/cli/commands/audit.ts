@@ -41,7 +41,7 @@ async function exportRecord({ room, ...options }: SignInOptions & { room?: strin
 function proofIn(file: string): Omit<Kept, "checkpoint"> {
   const { proof, from, to } = readJsonFile(file);
   if (Array.isArray(proof)) return { proof, from, to };
-  throw new Error(`${file} holds no proof; fetch /api/v1/audit/consistency again, with an access token`);
+  throw new Error(`${file} holds no proof; save the output of \`legate audit proof\` in it`);
 }
 
 /** The file is a checkpoint as the API gives it, an earlier export, or the bare JWS. */
@@ -196,6 +196,17 @@ export function registerAudit(program: Command): void {
     .option("--json", "print what was verified")
     .addHelpText("after", examples("legate audit verify journal.jsonl --jwks jwks.json --checkpoint kept.json"))
     .action(verify);
+
+  const size = wholeNumber(0, Number.MAX_SAFE_INTEGER);
+  withSignIn(group.command("proof"))
+    .description("print the consistency proof that `legate audit verify` needs to hold a room's export to a checkpoint")
+    .requiredOption("--from <size>", "the number of entries that the kept checkpoint covers", size)
+    .requiredOption("--to <size>", "the number of entries that the export's checkpoint covers", size)
+    .option("--json", "print JSON, as without it")
+    .addHelpText("after", examples("legate audit proof --from 54 --to 115 > proof.json"))
+    .action(async ({ from, to, ...options }) =>
+      printJson(await (await signIn(options)).api("GET", `audit/consistency?from=${from}&to=${to}`)),
+    );
 
   group
     .command("match")
