@@ -44,7 +44,7 @@ export function BudgetField({ draft }: { draft: string }): ReactNode {
       </Field>
       {resources &&
         typeof budget !== "string" &&
-        unitWarnings(budget, resources).map((warning) => (
+        unitWarnings(Object.keys(budget), resources).map((warning) => (
           <p key={warning} className="notice warn" role="status">
             {warning}
           </p>

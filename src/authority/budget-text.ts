@@ -1,4 +1,3 @@
-import { diffChars } from "diff";
 import { type Budget, COUNTED_UNITS, readAmount, readBudget, unitFault } from "./budget.ts";
 import type { Numeral } from "./exact-json.ts";
 
@@ -70,24 +69,17 @@ export interface Priced {
   operations?: Record<string, { charge?: unknown }>;
 }
 
-export function enforcedUnits(resources: Priced[]): Set<string> {
+function enforcedUnits(resources: Priced[]): Set<string> {
   const charged = resources.flatMap(({ operations = {} }) =>
     Object.values(operations).flatMap(({ charge }) => Object.keys(charge ?? {})),
   );
   return new Set([...COUNTED_UNITS, ...charged]);
 }
 
-/** Why one of the units that are limited together is taken for a typo, which would leave the one meant with no limit. */
-export function unitTypo(typed: string, limited: string[], enforced: Set<string>): string | undefined {
-  if (enforced.has(typed)) return undefined;
-  const meant = [...enforced].find((unit) => !limited.includes(unit) && diffChars(typed, unit, { maxEditLength: 2 }));
-  return meant && `no operation charges ${typed}; did you mean ${meant}? To keep ${typed}, limit ${meant} too`;
-}
-
 /** A sentence for each unit that the hub neither counts nor charges, since a mistyped unit limits nothing. */
-export function unitWarnings(budget: Budget, resources: Priced[]): string[] {
+export function unitWarnings(units: string[], resources: Priced[]): string[] {
   const known = enforcedUnits(resources);
-  return Object.keys(budget)
+  return units
     .filter((unit) => !known.has(unit))
     .map(
       (unit) =>

@@ -54,6 +54,10 @@ export const RULES: Record<string, Record<string, [cause: string, advice: string
       "A handoff to another hub's agent was given a budget, which this hub could not enforce.",
       "Leave the budget out, and agree on limits with that hub's operator.",
     ],
+    unit_mistyped: [
+      "A budget names a unit that nothing charges, and leaves out an enforced unit that is spelled almost alike.",
+      "Correct the unit, or limit both.",
+    ],
     report_changed: [
       "A report of usage has the id of an earlier one, and other amounts.",
       "Give each report its own id, and repeat an id only to retry.",
@@ -399,7 +403,7 @@ export const RULES: Record<string, Record<string, [cause: string, advice: string
       "The user comes from an identity provider.",
       "Change their groups at the provider, or disable them at the hub.",
     ],
-    id_taken: ["The id belongs, or once belonged, to another principal.", "Edit that one, or choose another id."],
+    id_taken: ["The id belongs, or once belonged, to another principal.", "For a new one, choose another id."],
     key_taken: ["Another user has the same API key.", "Leave `apiKey` out, so that the hub makes one."],
     too_many_keys: ["There are too many API keys or signing keys.", "Revoke one that is no longer needed."],
     rotation_under_way: [

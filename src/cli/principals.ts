@@ -6,6 +6,7 @@ import { notEmpty, readJsonFile } from "./input.ts";
 import { examples } from "./layout.ts";
 import { print, printJson } from "./output.ts";
 import { type SignInOptions, signIn, withSignIn } from "./sign-in.ts";
+import { warnOfUnits } from "./units.ts";
 
 /** What `legate users`, `legate agents` and `legate resources` share. */
 
@@ -98,6 +99,9 @@ export function definitionOf(options: Settings, more: object = {}): object {
   return { ...(options.settings && readSettings(options.settings)), ...Object.fromEntries(given) };
 }
 
+export const warnOfBudgets = (hub: HubLink, { budgets }: Options & Settings): Promise<void> =>
+  warnOfUnits(hub, [...new Set(((budgets || []) as PrincipalBudget[]).map(({ unit }) => unit))]);
+
 /** Prints a principal that has just been changed. */
 type Show<P> = (hub: HubLink, principal: P, options: Options) => void | Promise<void>;
 
@@ -139,6 +143,7 @@ export function principalGroup<P extends Principal>(
     const hub = await signIn(options);
     const changed = await hub.api<P>("PATCH", pathOf(kind, id), changes);
     await show(hub, changed, options);
+    await warnOfBudgets(hub, options);
     return changed;
   }
 

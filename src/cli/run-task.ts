@@ -2,7 +2,7 @@ import { NOT_RUN_KEY, SKILL_KEY, scopeFor, TO_KEY } from "../a2a/extension.ts";
 import { isTerminal, type Part, type SendResult, stateName, textOf } from "../a2a/model.ts";
 import { requiredExtensions } from "../a2a/task-rules.ts";
 import type { Budget } from "../authority/budget.ts";
-import { budgetText, enforcedUnits, type Priced, unitTypo, unitWarnings } from "../authority/budget-text.ts";
+import { budgetText } from "../authority/budget-text.ts";
 import { writeExact } from "../authority/exact-json.ts";
 import { type ConverseOptions, converse } from "../sdk/client/converse.ts";
 import { delegator } from "../sdk/client/delegator.ts";
@@ -11,9 +11,9 @@ import { wordingOf } from "../sdk/client/work.ts";
 import type { Credentials } from "../sdk/credentials.ts";
 import { HubLink, type Page } from "../sdk/hub-link.ts";
 import { answerCommand, noteSchema, Prompts } from "./answers.ts";
-import { UsageError } from "./failure.ts";
 import { note, print, printJson } from "./output.ts";
 import { interruption, untilHangUp } from "./signals.ts";
+import { warnOfUnits } from "./units.ts";
 import { WorkWatch } from "./watch-work.ts";
 
 /** Prompts in a terminal. Elsewhere it says how to answer, and leaves the question to the room. */
@@ -43,18 +43,6 @@ interface Request {
   budget?: Budget;
   room?: string;
   context?: string;
-}
-
-/** A warning comes too late for a slip of the hand, which would leave the unit that was meant with no limit. */
-async function checkUnits(link: HubLink, budget: Budget): Promise<void> {
-  const resources: Priced[] = [];
-  for await (const resource of link.list<Priced>("resources", { limit: "500" })) resources.push(resource);
-  const [limited, enforced] = [Object.keys(budget), enforcedUnits(resources)];
-  for (const unit of limited) {
-    const typo = unitTypo(unit, limited, enforced);
-    if (typo) throw new UsageError(typo);
-  }
-  for (const warning of unitWarnings(budget, resources)) note(`warning: ${warning}`);
 }
 
 /**
@@ -153,7 +141,7 @@ export async function runTask(credentials: Credentials, request: Request, json: 
   const skill = request.skill ?? (skills.length === 1 ? skills[0]?.id : undefined);
   const scope = request.scope ?? (skill && scopeFor(agent.card, skill, { text, ...input }));
   const intent = wordingOf(skill ?? agent.id, text || (input ?? {}));
-  if (budget) await checkUnits(link, budget);
+  await warnOfUnits(link, Object.keys(budget ?? {}));
 
   const extensions = requiredExtensions(agent.card.capabilities.extensions);
   const via = await routeOf(link, request.context);

@@ -4,9 +4,8 @@ import { expect, test } from "vitest";
 import { loadConfig } from "../../src/hub/platform/config/file.ts";
 import { checkConfig } from "../../src/hub/platform/config/schema.ts";
 import { tempFolder } from "../support/databases.ts";
-import { testHub } from "../support/hub.ts";
 
-function load(limit, price, more = "", unit = "usd") {
+function load(limit, price, more = "") {
   const file = join(tempFolder(), "legate.yaml");
   writeFileSync(
     file,
@@ -15,7 +14,7 @@ users:
   - id: user
     apiKey: user-key-0123456789abcdef
     budgets:
-      - unit: ${unit}
+      - unit: usd
         per: month
         limit: ${limit}
 resources:
@@ -66,32 +65,4 @@ test.each([
   ["1", "idempotentFor: forever", "such as 12h"],
 ])("the price %s is refused beside '%s'", (price, more, cause) => {
   expect(() => load(1, price, more)).toThrow(cause);
-});
-
-test.each([
-  ["uds", "usd"],
-  ["us", "usd"],
-  ["call", "calls"],
-  ["handofs", "handoffs"],
-])("the unit %s is refused as a typo for %s", (typed, meant) => {
-  expect(() => load(1, 1, "", typed)).toThrow(new RegExp(`:6: .*unit: no operation .* did you mean ${meant}\\?`));
-});
-
-test.each(["tokens", "eur"])("the unit %s is left for agents to report", (unit) => {
-  expect(load(5, 1, "", unit).limit).toBe("5");
-});
-
-test("the API refuses a mistyped unit, unless the one that it is like has a limit too, or it was there before", async () => {
-  const hub = await testHub();
-  const admin = await hub.login("lead");
-  const limits = (...units) => ({ budgets: units.map((unit) => ({ unit, limit: 5, per: "1d" })) });
-  expect((await hub.api(admin, "POST", "users", { id: "early", ...limits("aud") })).status).toBe(201);
-  const operations = { refund: { route: "POST /refund", charge: { usd: 1 } } };
-  const pay = { id: "pay", protocol: "http", url: "http://127.0.0.1:7401", scope: ["pay:*"], operations };
-  expect((await hub.api(admin, "POST", "resources", pay)).status).toBe(201);
-
-  const refused = await hub.api(admin, "POST", "users", { id: "late", ...limits("aud") });
-  expect([refused.status, refused.body.detail]).toEqual([400, expect.stringContaining("did you mean usd?")]);
-  expect((await hub.api(admin, "POST", "users", { id: "late", ...limits("aud", "usd") })).status).toBe(201);
-  expect((await hub.api(admin, "PATCH", "users/early", { name: "Early" })).status).toBe(200);
 });

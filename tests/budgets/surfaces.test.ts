@@ -167,7 +167,7 @@ test.each(["uds=50", "us=50", "call=5"])("legate send refuses the slip %s, and s
   const { target, runs } = job({ specialist: payTwice });
   const args = ["send", "specialist", "--data", JSON.stringify({ target }), "--budget", budget];
   const { code, stderr } = await legate(args, { env: signedIn(hub.as("user")) });
-  expect([code, stderr, runs]).toEqual([2, expect.stringMatching(/did you mean (usd|calls)\?/), []]);
+  expect([code, stderr, runs]).toEqual([1, expect.stringMatching(/(usd|calls), which has no limit here/), []]);
 });
 
 test("legate send takes a budget and warns of an unknown unit, and legate delegations shows what was spent", async () => {

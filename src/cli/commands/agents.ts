@@ -15,6 +15,7 @@ import {
   pathOf,
   principalGroup,
   type Settings,
+  warnOfBudgets,
   whereDisabled,
   withSettings,
 } from "../principals.ts";
@@ -156,7 +157,8 @@ async function warnOfUnknownDelegates(hub: HubLink, { delegatesTo }: Options & A
       () => false,
       ({ code }) => code === "not_found",
     );
-    if (isUnknown) note(`warning: no agent is named ${id} yet; if that is a typo, set --delegates-to again`);
+    if (isUnknown)
+      note(`warning: no agent is named ${id} yet; if that is a typo, correct it with \`legate agents edit\``);
   }
 }
 
@@ -167,6 +169,7 @@ async function add(id: string, options: Options & AgentSettings): Promise<void> 
   // The secret is shown only once, so a failure to read the card must not lose it.
   const unread = { card: null, warnings: [], health: { status: "unknown", problems: [], checkedAt: null } };
   describe({ ...added, ...(await get(hub, id).catch(() => unread)) }, options);
+  await warnOfBudgets(hub, options);
   await warnOfUnknownDelegates(hub, options);
 }
 

@@ -14,6 +14,7 @@ import {
   principalGroup,
   type Settings,
   stateOf,
+  warnOfBudgets,
   whereDisabled,
   withSettings,
 } from "../principals.ts";
@@ -95,7 +96,9 @@ export function registerUsers(program: Command): void {
     ),
   ).action(async (id, options) => {
     const definition = { ...(await userDefinition(options)), id };
-    describe(await postOnce<User>(await signIn(options), "users", definition), options);
+    const hub = await signIn(options);
+    describe(await postOnce<User>(hub, "users", definition), options);
+    await warnOfBudgets(hub, options);
   });
   withUserSettings(
     about(

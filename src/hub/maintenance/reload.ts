@@ -60,11 +60,12 @@ async function reloadNow(context: Dependencies, read: (() => HubConfig) | undefi
     const report = await store.write(async (batch): Promise<Reloaded> => {
       const hadAdmin = hashes && (await hasEnabledAdmin(batch));
       const applied = hashes && (await applyDefinitions(batch, keys, config, { reload: true, hashes, actor }));
+      const warnings = [...loaded.warnings, ...(applied?.warnings ?? [])];
       return {
         policiesChanged: await putInForce(batch, files, set, actor),
         principals: applied?.changes ?? null,
         needsRestart: differences(config, wanted),
-        warnings: hadAdmin && !(await hasEnabledAdmin(batch)) ? [...loaded.warnings, NO_ADMIN] : loaded.warnings,
+        warnings: hadAdmin && !(await hasEnabledAdmin(batch)) ? [...warnings, NO_ADMIN] : warnings,
       };
     });
     // A later reload of the policies alone must not go back to the old folder.

@@ -12,6 +12,7 @@ import { loadCounters } from "../budgets/counters.ts";
 import { beyondBudget, countersOfNew, leftAfterHandoff, openBudget } from "../budgets/handoffs.ts";
 import type { Spender } from "../budgets/holders.ts";
 import { loadRetry } from "../budgets/retries.ts";
+import { mistypedUnit } from "../budgets/units.ts";
 import { recordRefusedCall } from "../calls/record.ts";
 import { findGrant } from "../credentials/find-grant.ts";
 import { credentialEnd } from "../credentials/started-work.ts";
@@ -236,6 +237,7 @@ async function decideHandoff(
   const nth =
     (gated && cannotShow(request.content)) ||
     beyondBudget(counters, place, request.budget) ||
+    (await mistypedUnit(batch, counters, request)) ||
     (await placeInTree(batch, config, parent));
   if (typeof nth !== "number") return withLogged(nth, determining.logOnly);
 

@@ -46,7 +46,8 @@ export type Rule =
   | "approval_used"
   | "account_not_connected"
   | "budget_exceeded"
-  | "budget_not_enforceable";
+  | "budget_not_enforceable"
+  | "unit_mistyped";
 
 export interface Denial {
   outcome: "deny";

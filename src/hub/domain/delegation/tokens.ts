@@ -6,7 +6,7 @@ import type { Batch } from "../../platform/store/index.ts";
 import { askApproval, gatesPassedBy, tooManyPending } from "../approvals/approvals.ts";
 import { earlierAsking, gatesBeyond, requestDigest } from "../approvals/gates.ts";
 import type { Agent, Principal } from "../directory/principal.ts";
-import { activePrincipal, listPrincipals } from "../directory/principals.ts";
+import { activePrincipal, allResources } from "../directory/principals.ts";
 import {
   evaluatePolicy,
   type PolicyInput,
@@ -37,7 +37,7 @@ export async function resourcesAccepting(
 ): Promise<{ resources: string[]; logOnly?: Logged[] }> {
   if (isForeign(handoff.target.id)) return { resources: [], logOnly };
   const accepting: string[] = [];
-  for (const target of await batch.shared("principals", "all resources", () => listPrincipals(batch, "resource"))) {
+  for (const target of await allResources(batch)) {
     if (
       !target.acceptsHandoff ||
       target.disabled ||

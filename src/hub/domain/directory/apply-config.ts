@@ -3,6 +3,7 @@ import type { Definition } from "../../platform/config/principals.ts";
 import { type Config, ConfigError, describeFault } from "../../platform/config/schema.ts";
 import type { Keys } from "../../platform/keys/index.ts";
 import type { Batch, Sql } from "../../platform/store/index.ts";
+import { unitFindings } from "../budgets/units.ts";
 import { revokeGrantsOfOldPassword } from "../credentials/grants.ts";
 import { hashPassword } from "../credentials/passwords.ts";
 import { revokeOutOfBounds } from "../delegation/end.ts";
@@ -53,7 +54,11 @@ export async function applyDefinitions(
   keys: Keys,
   config: Config,
   { reload, hashes, actor }: Applying,
-): Promise<{ changes: PrincipalChanges; keptOut: { id: string; status: "disabled" | "removed" }[] }> {
+): Promise<{
+  changes: PrincipalChanges;
+  keptOut: { id: string; status: "disabled" | "removed" }[];
+  warnings: string[];
+}> {
   const lists = [
     ["user", config.users],
     ["agent", config.agents],
@@ -61,9 +66,12 @@ export async function applyDefinitions(
   ] as const;
   const changes: PrincipalChanges = { added: [], changed: [], removed: [], keptDisabled: [] };
   const keptOut: { id: string; status: "disabled" | "removed" }[] = [];
+  const stored = await allPrincipals(batch);
+  const units = unitFindings(stored, config);
+  if (units.faults.length > 0) throw new ConfigError(units.faults.join("\n"));
   // The config's names were checked against each other when it was read.
   const names = new Names(
-    (await allPrincipals(batch)).filter(({ origin }) => origin !== "config"),
+    stored.filter(({ origin }) => origin !== "config"),
     config,
   );
   for (const [kind, definitions] of lists) {
@@ -102,7 +110,7 @@ export async function applyDefinitions(
     const other = apiKey && (await holdersOf(batch, keys, apiKey)).find((holder) => holder !== id);
     if (other) throw new ConfigError(`users: the apiKey of ${id} is also the key of ${other}; each needs their own`);
   }
-  return { changes, keptOut };
+  return { changes, keptOut, warnings: units.warnings };
 }
 
 /** At the start. */
@@ -111,10 +119,11 @@ export async function applyPrincipals(
   reload: boolean,
 ): Promise<void> {
   const hashes = await hashPasswords(store, config);
-  const { changes, keptOut } = await store.write(async (batch) => {
+  const { changes, keptOut, warnings } = await store.write(async (batch) => {
     await followTrust(batch, digestOfTrust(config.cards));
     return applyDefinitions(batch, keys, config, { reload, hashes });
   });
+  for (const warning of warnings) log.warn(warning);
   for (const { id, status } of keptOut)
     log.warn(
       { principal: id },

@@ -8,6 +8,7 @@ import type { Keys } from "../../platform/keys/index.ts";
 import { newSecret } from "../../platform/keys/secret.ts";
 import { notFound, Problem } from "../../platform/problem.ts";
 import type { Batch, Sql, Store } from "../../platform/store/index.ts";
+import { unitTyposOfChange } from "../budgets/units.ts";
 import { revokeGrantsOfOldPassword } from "../credentials/grants.ts";
 import { hashPassword } from "../credentials/passwords.ts";
 import { revokeOutOfBounds } from "../delegation/end.ts";
@@ -16,6 +17,7 @@ import type { Uses } from "../services.ts";
 import { cardRow } from "./card-records.ts";
 import { type Agent, isAdmin, type Principal } from "./principal.ts";
 import {
+  allPrincipals,
   credentialsOf,
   findEvenIfRemoved,
   findPrincipal,
@@ -101,6 +103,9 @@ async function save(
   const { kind, definition, passwordHash, actor } = change;
   const typos = await typosOfChange(batch, config, { ...definition, kind });
   if (typos.length > 0) throw invalid(typos.map(describeFault).join("; "));
+  const before = await allPrincipals(batch);
+  const unitTypos = unitTyposOfChange(before, [...before.filter(({ id }) => id !== definition.id), definition]);
+  if (unitTypos.length > 0) throw invalid(unitTypos.slice(0, 5).join("; "));
   if (passwordHash !== undefined) await revokeGrantsOfOldPassword(batch, definition.id, passwordHash, actor);
   const saved = await savePrincipal(batch, keys, change);
   if ("conflict" in saved) throw new Problem("conflict", "id_taken", saved.conflict);

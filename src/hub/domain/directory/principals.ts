@@ -10,7 +10,7 @@ import { issuedKey } from "../credentials/api-keys.ts";
 import { deleteApiKeysOf, endSignIns, forgetRefreshTokens } from "../credentials/forget.ts";
 import { followCredentials, followSettings } from "./card-records.ts";
 import { CREDENTIALS, maskCredentials } from "./masking.ts";
-import { hasLostAuthority, isAdmin, type Principal } from "./principal.ts";
+import { hasLostAuthority, isAdmin, type Principal, type Resource } from "./principal.ts";
 
 type Row = Tables["principals"];
 
@@ -81,6 +81,10 @@ export async function listPrincipals<K extends Kind>(
   if (page) select = select.where("id", ">", page.after).limit(page.limit);
   return (await sql.all(select.orderBy("id"))).map(principalFrom) as Extract<Principal, { kind: K }>[];
 }
+
+/** For a decision, which may not read them all anew each time. */
+export const allResources = (sql: Sql): Promise<Resource[]> =>
+  sql.shared("principals", "all resources", () => listPrincipals(sql, "resource"));
 
 /** Those of every kind that were not removed. */
 export async function allPrincipals(sql: Sql): Promise<Principal[]> {

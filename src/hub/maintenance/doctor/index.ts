@@ -7,11 +7,12 @@ import { oauthClient } from "../../../a2a/oauth-client.ts";
 import { JWKS_PATH } from "../../../a2a/signer.ts";
 import { headerOf, newDispatcher } from "../../../net/http.ts";
 import { isObject } from "../../../net/json.ts";
+import { unitFindings } from "../../domain/budgets/units.ts";
 import { cardRow } from "../../domain/directory/card-records.ts";
 import { needsSignature, trustFor } from "../../domain/directory/card-trust.ts";
 import { cardCredentials } from "../../domain/directory/outbound-auth.ts";
 import { presenceOf } from "../../domain/directory/presence.ts";
-import { credentialsOf, listPrincipals } from "../../domain/directory/principals.ts";
+import { allPrincipals, credentialsOf, listPrincipals } from "../../domain/directory/principals.ts";
 import { pairingOf } from "../../domain/federation/peers.ts";
 import { liveNodes } from "../../platform/cluster/lease.ts";
 import { loadConfig } from "../../platform/config/file.ts";
@@ -43,6 +44,13 @@ async function* checkSettings(config: Config): AsyncGenerator<Finding> {
       `tls.cert is valid only until ${validTo}`,
       config.tls.files?.cert ? "renew it" : "renew it, and restart the hub",
     );
+}
+
+async function* checkUnits(config: Config, { store }: Opened): AsyncGenerator<Finding> {
+  const { warn, fail } = findingsOf("config");
+  const { faults, warnings } = unitFindings(store ? await allPrincipals(store) : [], config);
+  for (const fault of faults) yield fail(fault, "correct it, or the hub will not start");
+  for (const warning of warnings) yield warn(warning, "check the unit's name in each budget that has it");
 }
 
 /** Asks this hub, as its callers reach it, or a peer. */
@@ -168,6 +176,7 @@ export async function examine(file: string): Promise<Finding[]> {
   const findings = [ok(`${file} is valid`)];
   for await (const finding of checkSettings(config)) findings.push(finding);
   const rest = checkDatabase(config, async function* (opened) {
+    yield* checkUnits(config, opened);
     yield* await checkOwnHub(config, opened);
     yield* checkAgents(config, opened);
     yield* (await Promise.all(config.peers.map((peer) => checkPeer(peer, opened)))).flat();

@@ -1,4 +1,3 @@
-import { enforcedUnits, type Priced, unitTypo } from "../../../authority/budget-text.ts";
 import { homeOf } from "../../../authority/ids.ts";
 import type { Peer } from "./peers.ts";
 import type { Kind } from "./principals.ts";
@@ -8,7 +7,7 @@ import type { Kind } from "./principals.ts";
 export type NameKind = Kind | "group" | "label" | "peer" | "scope" | "skill";
 
 /** The parts of a principal, or of what an identity provider's group is given, that hold names. */
-export interface Named extends Priced {
+export interface Named {
   kind?: Kind;
   id?: string;
   disabled?: boolean;
@@ -17,14 +16,12 @@ export interface Named extends Priced {
   groups?: string[];
   labels?: string[];
   delegatesTo?: string[];
-  budgets?: { unit: string }[];
   card?: { skills?: unknown };
 }
 
 interface Settings {
   identityProviders: { groups: Record<string, Named>; everyone?: Named }[];
   peers: Peer[];
-  resources: Priced[];
 }
 
 type Lists = Record<`${Kind}s`, Named[]>;
@@ -52,10 +49,8 @@ const prefixesOf = (scope: string): string[] =>
 export class Names {
   readonly #spellings = new Map<string, Set<string>>();
   readonly #members = new Map<string, number>();
-  readonly #units: Set<string>;
 
-  constructor(principals: Named[], { identityProviders, peers, resources }: Settings) {
-    this.#units = enforcedUnits([...principals, ...resources]);
+  constructor(principals: Named[], { identityProviders, peers }: Settings) {
     this.#learn("group", "admin");
     for (const principal of principals) this.add(principal);
     for (const { groups, everyone = {} } of identityProviders)
@@ -116,18 +111,12 @@ export class Names {
       labels: (name: string) => this.typo(["label"], name),
       delegatesTo: (name: string) => this.typo(["agent"], name) ?? this.typo(["peer"], homeOf(name).peer ?? ""),
     };
-    const inLists = (Object.keys(checks) as (keyof typeof checks)[]).flatMap((key) =>
+    return (Object.keys(checks) as (keyof typeof checks)[]).flatMap((key) =>
       (named[key] ?? []).flatMap((name, index) => {
         const message = before[key]?.includes(name) ? undefined : checks[key](name);
         return message ? [{ path: [key, index], message }] : [];
       }),
     );
-    const limited = (named.budgets ?? []).map(({ unit }) => unit);
-    const inBudgets = limited.flatMap((unit, index) => {
-      const message = !before.budgets?.some((had) => had.unit === unit) && unitTypo(unit, limited, this.#units);
-      return message ? [{ path: ["budgets", index, "unit"], message }] : [];
-    });
-    return [...inLists, ...inBudgets];
   }
 }
 
@@ -156,7 +145,7 @@ export function typosInConfig(
     places.push([["identityProviders", index, "everyone"], everyone]);
   }
   const ids = definedIn(config).map(({ kind, id }) => ({ kind, id }));
-  const names = new Names(ids, { ...config, identityProviders: [] });
+  const names = new Names(ids, { identityProviders: [], peers: config.peers });
   const typos = places.flatMap(([place, named]) => {
     const found = names.typosIn(named).map(({ path, message }) => ({ path: [...place, ...path], message }));
     names.add(named);
