@@ -61,6 +61,10 @@ onEachDatabase("standing grants", (engine) => {
     expect(JSON.stringify(await hub.entries(runs[6].room))).toContain("no luck in run 7");
   });
 
+  test("a mistyped unit in a grant's budgets is refused", async () => {
+    await expect(consent({ budgets: [{ unit: "uds", limit: 10, per: "1d" }] })).rejects.toThrow("charges usd");
+  });
+
   test("runs and the grant's own delegation share its budgets", async () => {
     const budgets = [
       { unit: "usd", limit: 10, per: "request" },
