@@ -122,6 +122,25 @@ test("an authorization server and an identity provider are reached", async () =>
   await expect(verify(token)).rejects.toMatchObject({ code: "ERR_JWKS_NO_MATCHING_KEY" });
 });
 
+test.each([
+  ["refused.test", false],
+  ["inside.test", true],
+])("a check of a user that gets no reply from %s may have spent their token: %s", async (host, maybeSpent) => {
+  const server = createServer((request, response) => {
+    if (request.method === "POST") return response.destroy();
+    const metadata = { issuer, jwks_uri: `${issuer}/jwks`, token_endpoint: `http://${host}:${port}/token` };
+    response.writeHead(200, { "content-type": "application/json", connection: "close" }).end(JSON.stringify(metadata));
+  });
+  await once(server.listen(0, "127.0.0.1"), "listening");
+  closeAfter({ close: () => server.close() });
+  const { port } = server.address();
+  const issuer = `http://127.0.0.1:${port}`;
+  const answer = await askProvider({ id: "corp", issuer, clientId: "hub" }, { sub: "kim", token: "t" }, async () => {});
+  expect(asked).toEqual([`${host}:${port}`]);
+  expect(answer).toMatchObject({ is: "missing", maybeSpent });
+});
+
+// A gRPC channel goes on asking the proxy after its call has failed, so tests that read `asked` come before this one.
 test("gRPC goes through it, with mutual TLS", async () => {
   const [server, task] = [new Server(), { id: "t", status: { state: state("working") } }];
   server.addService(A2AService, { getTask: (_, answer) => answer(null, Task.fromJSON(task)) });
@@ -153,22 +172,4 @@ test("legate connect signs in and opens its WebSocket through it", async () => {
   expect(running.child.exitCode, running.output.stderr).toBeNull();
   const { result } = await hub.to("dials").send(mock.job(completes).message());
   expect(result.task.status.state).toBe(state("completed"));
-});
-
-test.each([
-  ["refused.test", false],
-  ["inside.test", true],
-])("a check of a user that gets no reply from %s may have spent their token: %s", async (host, maybeSpent) => {
-  const server = createServer((request, response) => {
-    if (request.method === "POST") return response.destroy();
-    const metadata = { issuer, jwks_uri: `${issuer}/jwks`, token_endpoint: `http://${host}:${port}/token` };
-    response.writeHead(200, { "content-type": "application/json", connection: "close" }).end(JSON.stringify(metadata));
-  });
-  await once(server.listen(0, "127.0.0.1"), "listening");
-  closeAfter({ close: () => server.close() });
-  const { port } = server.address();
-  const issuer = `http://127.0.0.1:${port}`;
-  const answer = await askProvider({ id: "corp", issuer, clientId: "hub" }, { sub: "kim", token: "t" }, async () => {});
-  expect(asked).toEqual([`${host}:${port}`]);
-  expect(answer).toMatchObject({ is: "missing", maybeSpent });
 });
