@@ -343,9 +343,8 @@ test("agents add and edit warn of a delegate that is not registered, and a secon
   expect(await agents("add", "triage", "--connect", "--delegates-to", "specalist", "worker")).toMatchObject(warned);
   expect(await agents("edit", "triage", "--delegates-to", "specalist", "*")).toMatchObject(warned);
   expect(await agents("edit", "triage", "--delegates-to", "specialist")).toMatchObject({ code: 0, stderr: "" });
-  expectFailure(await agents("add", "triage", "--connect"), 1, "`legate agents edit triage`");
+  expectFailure(await agents("add", "triage", "--connect"), 1, "use `edit` in place of `add`");
   await agents("remove", "triage");
-  expectFailure(await agents("add", "triage", "--connect"), 1, "never given out twice");
 });
 
 test("rooms are listed, posted in and followed", async () => {

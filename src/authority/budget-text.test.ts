@@ -46,7 +46,7 @@ test("an amount from the API is shown with no exponent", () => {
 
 test("only a unit that is neither counted nor charged gets a warning", () => {
   const resources = [{}, { operations: { read: {}, pay: { charge: { usd: "1" } } } }];
-  expect(unitWarnings({ usd: "1", calls: "1", handoffs: "1", uds: "1" }, resources)).toEqual([
+  expect(unitWarnings(["usd", "calls", "handoffs", "uds"], resources)).toEqual([
     "No operation charges uds, so it limits only what agents report. The hub enforces calls, handoffs, usd.",
   ]);
 });

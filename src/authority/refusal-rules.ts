@@ -403,7 +403,10 @@ export const RULES: Record<string, Record<string, [cause: string, advice: string
       "The user comes from an identity provider.",
       "Change their groups at the provider, or disable them at the hub.",
     ],
-    id_taken: ["The id belongs, or once belonged, to another principal.", "For a new one, choose another id."],
+    id_taken: [
+      "The id belongs, or once belonged, to another principal.",
+      "Choose another id. To change one that is still registered, use `edit` in place of `add`.",
+    ],
     key_taken: ["Another user has the same API key.", "Leave `apiKey` out, so that the hub makes one."],
     too_many_keys: ["There are too many API keys or signing keys.", "Revoke one that is no longer needed."],
     rotation_under_way: [

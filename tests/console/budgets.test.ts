@@ -85,8 +85,12 @@ inChromium("budgets in the console", () => {
     await page.getByText("No operation charges cals").waitFor();
     expect(await page.getByText("No operation charges").count()).toBe(1);
     await start.click();
+    await page.getByRole("alert").getByText("but the hub counts calls").waitFor();
+    await field.fill("handoffs=3 tokens=5");
+    await page.getByText("No operation charges tokens").waitFor();
+    await start.click();
     await expect
       .poll(() => page.locator(".meter").allTextContents(), { timeout: 20_000 })
-      .toEqual(["0 of 3 handoffs", "0 of 5 cals"]);
+      .toEqual(["0 of 3 handoffs", "0 of 5 tokens"]);
   });
 });

@@ -115,17 +115,6 @@ async function save(
   return requirePrincipal(batch, kind, definition.id);
 }
 
-/** Rooms, tasks and the journal name principals by id alone, so a newcomer would inherit those of a removed one. */
-async function refuseTakenId(sql: Sql, kind: Kind, id: string): Promise<void> {
-  if (!(await findEvenIfRemoved(sql, id))) return;
-  const holder = await findPrincipal(sql, id);
-  const detail =
-    holder?.kind === kind && holder.origin === "api"
-      ? `${id} is already registered; change it with \`legate ${kind}s edit ${id}\``
-      : `the id ${id} is taken, or was; an id is never given out twice`;
-  throw new Problem("conflict", "id_taken", detail);
-}
-
 /** One that has no secret, password or workload is given a secret, which is returned this once. */
 export async function addPrincipal(
   services: Dependencies,
@@ -139,7 +128,9 @@ export async function addPrincipal(
   const generated =
     secretKeyOf(kind) in given || passwordHash || given.workload ? {} : { [secretKeyOf(kind)]: `lgs_${newSecret()}` };
   const principal = await store.write(async (batch) => {
-    await refuseTakenId(batch, kind, given.id);
+    // Rooms, tasks and the journal name principals by id alone, so a newcomer would inherit them.
+    if (await findEvenIfRemoved(batch, given.id))
+      throw new Problem("conflict", "id_taken", `the id ${given.id} is taken, or was; an id is never given out twice`);
     return save(batch, services, { kind, definition: { ...given, ...generated }, passwordHash, origin: "api", actor });
   });
   return { ...principal, ...generated };
