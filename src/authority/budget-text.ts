@@ -66,14 +66,18 @@ export const spendingText = (unit: string, { limit, spent, reported }: Spending)
 
 /** A resource, as the API lists it. */
 export interface Priced {
+  id: string;
   operations?: Record<string, { charge?: unknown }>;
 }
 
-function enforcedUnits(resources: Priced[]): Set<string> {
-  const charged = resources.flatMap(({ operations = {} }) =>
-    Object.values(operations).flatMap(({ charge }) => Object.keys(charge ?? {})),
-  );
-  return new Set([...COUNTED_UNITS, ...charged]);
+/** Each enforced unit, with words for one thing that spends it. */
+export function enforcedUnits(resources: Priced[]): Map<string, string> {
+  const enforced = new Map(COUNTED_UNITS.map((unit) => [unit, `the hub counts ${unit}`]));
+  for (const { id, operations = {} } of resources)
+    for (const [name, { charge }] of Object.entries(operations))
+      for (const unit of Object.keys(charge ?? {}))
+        enforced.set(unit, `the operation ${name} of ${id} charges ${unit}`);
+  return enforced;
 }
 
 /** A sentence for each unit that the hub neither counts nor charges, since a mistyped unit limits nothing. */
@@ -83,6 +87,6 @@ export function unitWarnings(units: string[], resources: Priced[]): string[] {
     .filter((unit) => !known.has(unit))
     .map(
       (unit) =>
-        `No operation charges ${unit}, so it limits only what agents report. The hub enforces ${[...known].join(", ")}.`,
+        `No operation charges ${unit}, so it limits only what agents report. The hub enforces ${[...known.keys()].join(", ")}.`,
     );
 }

@@ -1,6 +1,6 @@
 import { diffChars } from "diff";
-import { type Budget, COUNTED_UNITS } from "../../../authority/budget.ts";
-import { type Priced, unitWarnings } from "../../../authority/budget-text.ts";
+import type { Budget } from "../../../authority/budget.ts";
+import { enforcedUnits, type Priced, unitWarnings } from "../../../authority/budget-text.ts";
 import type { Config } from "../../platform/config/schema.ts";
 import type { Batch } from "../../platform/store/index.ts";
 import { type Denial, deny } from "../delegation/rules.ts";
@@ -12,23 +12,12 @@ import type { Counter } from "./holders.ts";
 
 /** A principal, stored or as the config defines it. */
 interface Holder extends Priced {
-  id: string;
   budgets?: { unit: string }[];
 }
 
 const unitsOf = (holder: Pick<Holder, "budgets"> | undefined): string[] => [
   ...new Set(holder?.budgets?.map(({ unit }) => unit)),
 ];
-
-/** Each enforced unit, with words for one thing that spends it. */
-function enforcedIn(holders: Holder[]): Map<string, string> {
-  const enforced = new Map(COUNTED_UNITS.map((unit) => [unit, `the hub counts ${unit}`]));
-  for (const { id, operations = {} } of holders)
-    for (const [name, { charge }] of Object.entries(operations))
-      for (const unit of Object.keys(charge ?? {}))
-        enforced.set(unit, `the operation ${name} of ${id} charges ${unit}`);
-  return enforced;
-}
 
 /** The units that nothing charges and that are almost an enforced one with no limit, unless the pair `isSettled`. */
 function typosAmong(
@@ -46,7 +35,7 @@ function typosAmong(
 
 /** The typos that a change of the directory brings. To take a charge or a budget away is never one. */
 export function unitTyposOfChange(before: Holder[], after: Holder[]): string[] {
-  const [wasEnforced, enforced] = [enforcedIn(before), enforcedIn(after)];
+  const [wasEnforced, enforced] = [enforcedUnits(before), enforcedUnits(after)];
   const earlier = new Map(before.map((holder) => [holder.id, holder]));
   return after.flatMap((holder) => {
     const had = unitsOf(earlier.get(holder.id));
@@ -73,6 +62,9 @@ export async function mistypedUnit(
   const limited = [...Object.keys(budget), ...unitsOf(grant)];
   if (limited.length === 0) return undefined;
   const isLimitedAbove = (typed: string): boolean => counters.some(({ limits }) => limits.has(typed));
-  const [typo] = typosAmong(limited, enforcedIn(await allResources(batch)), isLimitedAbove);
+  const enforced = await batch.shared("principals", "enforced units", async () =>
+    enforcedUnits(await allResources(batch)),
+  );
+  const [typo] = typosAmong(limited, enforced, isLimitedAbove);
   return typo === undefined ? undefined : deny("unit_mistyped", typo);
 }

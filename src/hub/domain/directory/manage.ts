@@ -101,9 +101,9 @@ async function save(
   change: PrincipalChange,
 ): Promise<Principal> {
   const { kind, definition, passwordHash, actor } = change;
-  const typos = await typosOfChange(batch, config, { ...definition, kind });
-  if (typos.length > 0) throw invalid(typos.map(describeFault).join("; "));
   const before = await allPrincipals(batch);
+  const typos = await typosOfChange(batch, config, before, { ...definition, kind });
+  if (typos.length > 0) throw invalid(typos.map(describeFault).join("; "));
   const unitTypos = unitTyposOfChange(before, [...before.filter(({ id }) => id !== definition.id), definition]);
   if (unitTypos.length > 0) throw invalid(unitTypos.slice(0, 5).join("; "));
   if (passwordHash !== undefined) await revokeGrantsOfOldPassword(batch, definition.id, passwordHash, actor);

@@ -89,8 +89,7 @@ export async function reviewInForce(sql: Sql, config: Config): Promise<PolicySet
 }
 
 /** The typos that a principal would bring: in its own names, or by being almost what a policy in force names. */
-export async function typosOfChange(sql: Sql, config: Config, changed: Named): Promise<Fault[]> {
-  const principals = await allPrincipals(sql);
+export async function typosOfChange(sql: Sql, config: Config, principals: Named[], changed: Named): Promise<Fault[]> {
   const before = principals.find(({ id }) => id === changed.id);
   const others = principals.filter((principal) => principal !== before);
   const typos = new Names(others, config).typosIn(changed, before);
