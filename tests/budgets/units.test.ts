@@ -39,6 +39,14 @@ test("a handoff's mistyped unit is refused, unless both are limited, or it is li
   expect((await (await both.hand("specialist", { aud: 20 })).view()).budget.aud.limit).toBe(20);
 });
 
+test("a handoff is checked against the charges as they are now", async () => {
+  const hub = await shop();
+  expect(await hub.start({ uer: 5 })).toHaveProperty("token");
+  expect((await hub.apiAs("lead", "POST", "resources", charging("shop", "eur"))).status).toBe(201);
+  expect(await hub.start({ uer: 5 })).toMatchObject({ rule: "unit_mistyped" });
+  expect((await hub.entries()).at(-1)).toMatchObject({ type: "delegation.refused", data: { rule: "unit_mistyped" } });
+});
+
 test("the API refuses a typo on either side, and never the removal of a charge", async () => {
   const hub = await testHub({ resources: [charging("pay", "usd")] });
   const login = await hub.login("lead");

@@ -114,3 +114,13 @@ test("the watch follows the policy folder that a reload names", async () => {
   writeFileSync(join(policies, "rules.cedar"), onAgent("kept"));
   await expect.poll(async () => (await admin.api("GET", "policies")).items).toHaveLength(1);
 });
+
+test("a reload refuses a mistyped unit, and warns of one that nothing charges", async () => {
+  const { admin, write } = await served();
+  const limited = (unit) => write({ agents: [agent("kept", { budgets: [{ unit, limit: 5, per: "1d" }] })] });
+  limited("cals");
+  await expect(admin.api("POST", "policies/reload")).rejects.toThrow("but the hub counts calls");
+  limited("dollars");
+  const { warnings } = await admin.api("POST", "policies/reload");
+  expect(warnings).toEqual([expect.stringContaining("No operation charges dollars")]);
+});
