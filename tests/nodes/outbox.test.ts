@@ -141,8 +141,11 @@ onEachDatabase("the outbox", (engine) => {
     await box.add("a").then(node.turn);
     const later = vi.spyOn(Date, "now").mockReturnValue(Date.now() + 60_000);
     onTestFinished(() => later.mockRestore());
-    for (const _ of [1, 2]) await node.turn();
+    // The retry falls due by the database's clock, which the mock does not move.
+    await expect.poll(() => node.turn().then(() => box.failures)).toHaveLength(2);
+    await node.turn();
     expect(box.failures).toMatchObject([{ abandoned: false }, { abandoned: true }]);
+    expect(await box.rows()).toMatchObject([{ due_at: null }]);
     box.answer = async () => undefined;
     await box.add("a").then(node.turn);
     expect([box.tries, await box.rows()]).toEqual([["a1", "a1", "a1", "a2"], []]);
