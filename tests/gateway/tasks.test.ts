@@ -211,6 +211,8 @@ onEachDatabase("tasks", (engine) => {
     for (const [index, name] of ["completed", "failed", "completed", "input-required", "completed"].entries()) {
       const job = agent.job((task) => [task.chunk("x"), task.status(name)]);
       tasks.unshift((await who.send(job.message({ contextId: `c${index % 2}` }))).result.task);
+      // No two may share a timestamp, or the filter by time could not part them.
+      await expect.poll(Date.now).toBeGreaterThan(Date.parse(tasks[0].status.timestamp));
     }
     const list = async (params) => (await who.rpc("ListTasks", params)).result;
     const idsOf = (page) => page.tasks.map((task) => task.id);
