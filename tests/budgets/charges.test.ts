@@ -1,4 +1,5 @@
 import { beforeAll, expect, test } from "vitest";
+import { later } from "../hub/flow.ts";
 import { onEachDatabase } from "../support/databases.ts";
 import { secretOf } from "../support/hub.ts";
 import { onAgent } from "../support/policies.ts";
@@ -118,13 +119,56 @@ onEachDatabase("budgets", (engine) => {
   });
 });
 
-test("a refund takes nothing from a limit that was added after its charge", async () => {
-  const hub = await shop({ policy: onAgent("payer", '@id("pay") @approval("finance")') });
-  const apiKey = secretOf("late");
-  await hub.apiAs("lead", "POST", "users", { id: "late", scope: ["*"], apiKey });
-  const { approval_id } = await hub.start(undefined, "payer", "late");
-  await hub.apiAs("lead", "PATCH", "users/late", { budgets: [{ unit: "handoffs", limit: 1, per: "366d" }] });
-  expect(await hub.start(undefined, "specialist", "late")).toHaveProperty("id");
-  expect((await hub.decide(approval_id, "lead", "deny")).status).toBe(200);
-  expect(await hub.start(undefined, "specialist", "late")).toMatchObject({ rule: "budget_exceeded" });
+onEachDatabase("a refund goes to the limits that counted its charge, and to no other", (engine) => {
+  let hub: Awaited<ReturnType<typeof shop>>;
+  beforeAll(async () => {
+    hub = await shop({ engine, policy: onAgent("payer", '@id("pay") @approval("finance")') });
+  });
+
+  async function newUser(id) {
+    await hub.apiAs("lead", "POST", "users", { id, scope: ["*"], apiKey: secretOf(id) });
+    return {
+      async limit(...limits) {
+        const budgets = limits.map((limit) => ({ unit: "handoffs", limit, per: "366d" }));
+        expect((await hub.apiAs("lead", "PATCH", `users/${id}`, { budgets })).status).toBe(200);
+      },
+      hand: async () => (await hub.start(undefined, "specialist", id)).rule ?? "allowed",
+      /** Is charged for a handoff that waits, and gives the function that denies it. */
+      async wait() {
+        const { approval_id } = await hub.start(undefined, "payer", id);
+        return async () => expect((await hub.decide(approval_id, "lead", "deny")).status).toBe(200);
+      },
+    };
+  }
+
+  test.each([0, 5])("not to one that was added later, with the charging node's clock %i s ahead", async (ahead) => {
+    const user = await newUser(`late${ahead}`);
+    let deny;
+    await later(ahead, async () => (deny = await user.wait()));
+    await user.limit(1);
+    expect(await user.hand()).toBe("allowed");
+    await deny();
+    expect(await user.hand()).toBe("budget_exceeded");
+  });
+
+  test("not to one that was lifted at the time, and has been put back", async () => {
+    const user = await newUser("lifted");
+    await user.limit(1);
+    expect(await user.hand()).toBe("allowed");
+    await user.limit();
+    const deny = await user.wait();
+    await user.limit(1);
+    await deny();
+    expect(await user.hand()).toBe("budget_exceeded");
+  });
+
+  test("to one that is lifted when the refund is made", async () => {
+    const user = await newUser("back");
+    await user.limit(1);
+    const deny = await user.wait();
+    await user.limit();
+    await deny();
+    await user.limit(1);
+    expect([await user.hand(), await user.hand()]).toEqual(["allowed", "budget_exceeded"]);
+  });
 });

@@ -2,6 +2,7 @@ import { afterEach, beforeAll, expect, onTestFinished, test, vi } from "vitest";
 import { caller } from "../gateway/caller.ts";
 import { rpcHeaders, toolCall } from "../mcp/client.ts";
 import { onEachDatabase } from "../support/databases.ts";
+import { secretOf } from "../support/hub.ts";
 import { completes, mockAgent } from "../support/mock-agent.ts";
 import { onAgent } from "../support/policies.ts";
 import { json, scriptedServer } from "../tools/mcp-servers.ts";
@@ -122,6 +123,26 @@ onEachDatabase("work is charged once, and for what runs", (engine) => {
     api.answer = echo;
     await post(root, "api/keyed", { amount: 7 }, "never");
     expect(await spent(root)).toBe(12);
+  });
+
+  test("a shared price comes back to the limits that counted it, whichever attempt ends last", async () => {
+    const [calls, usd] = ["calls", "usd"].map((unit) => ({ unit, limit: 10, per: "366d" }));
+    await add("users", { id: "late", apiKey: secretOf("late"), budgets: [calls] });
+    const root = await hub.start({ usd: 50 }, "orchestrator", "late");
+    const echo = api.answer;
+    /** Starts an attempt, and gives the function that makes the API refuse it unread. */
+    async function attempt() {
+      const arrived = new Promise((resolve) => Object.assign(api, { answer: (_, response) => resolve(response) }));
+      const [reply, held] = [post(root, "api/keyed", { amount: 5 }, "k"), await arrived];
+      return () => held.writeHead(401).end() && reply;
+    }
+    const first = await attempt();
+    await hub.apiAs("lead", "PATCH", "users/late", { budgets: [calls, usd] });
+    const second = await attempt();
+    api.answer = echo;
+    await post(root, "api/plain", { amount: 7 });
+    for (const refuse of [first, second]) expect((await refuse()).rule).toBe("resource_credentials");
+    expect(await root.view()).toMatchObject({ budget: { usd: { spent: 7 } }, budgetLeft: { usd: 3, calls: 9 } });
   });
 
   test("a call that is sent again with a renewed credential is charged once", async () => {

@@ -2,7 +2,7 @@ import fc from "fast-check";
 import { expect, test } from "vitest";
 import { amountNumber, amountOf, amountText, ONE, readAmount } from "../../src/authority/budget.ts";
 import { parseExact, writeExact } from "../../src/authority/exact-json.ts";
-import { count, countersOf } from "../../src/hub/domain/budgets/counters.ts";
+import { count, countersOf, refund } from "../../src/hub/domain/budgets/counters.ts";
 import { beyondBudget, countersOfNew, openBudget, refundHandoff } from "../../src/hub/domain/budgets/handoffs.ts";
 import { chargeFor } from "../../src/hub/domain/budgets/prices.ts";
 import { leftOf, shortfall } from "../../src/hub/domain/budgets/rules.ts";
@@ -43,7 +43,7 @@ const limit = fc.oneof(
 );
 const standing = fc.array(fc.tuple(limit, fc.constantFrom("request", "1h", "60m", "2h")), { maxLength: 2 });
 const step = fc.record({
-  kind: fc.constantFrom(..."root hand hand hand stepUp call call call call unsent approve end wait".split(" ")),
+  kind: fc.constantFrom(..."root hand hand hand stepUp call call call call unsent approve end wait lift".split(" ")),
   pick: fc.nat(99),
   who: fc.nat(11),
   cents: fc.nat(30),
@@ -54,6 +54,8 @@ const step = fc.record({
 /** Keeps every payment, and no totals. Each names the delegations and the principals that answer for it. */
 class Model {
   payments = new Set<{ hops: object[]; payers: string[]; request?: object; at: number; cost: object }>();
+  /** Whose limits an admin has taken away for now. What they pay meanwhile never counts. */
+  lifted = new Set<string>();
   readonly budgets;
 
   constructor(budgets) {
@@ -82,7 +84,7 @@ class Model {
   }
 }
 
-test("no order of handoffs, charges, refunds and endings overspends, or refuses what fits", async () => {
+test("no order of handoffs, charges, refunds, lifted limits and endings overspends, or refuses what fits", async () => {
   const seen = { allowed: 0, refused: 0, refunded: 0 };
 
   async function play(budgets, steps) {
@@ -90,7 +92,9 @@ test("no order of handoffs, charges, refunds and endings overspends, or refuses 
     const principal = (id) => ({
       id,
       kind: "agent",
-      budgets: budgets[id].map(([{ unit, most }, per]) => ({ unit, limit: textOf(unit, most), per })),
+      budgets: model.lifted.has(id)
+        ? undefined
+        : budgets[id].map(([{ unit, most }, per]) => ({ unit, limit: textOf(unit, most), per })),
     });
     const batch = {
       now: 0,
@@ -99,7 +103,13 @@ test("no order of handoffs, charges, refunds and endings overspends, or refuses 
       shared: async (_, id) => principal(id),
     };
     const [opened, inFlight] = [[], []];
-    const under = ({ hops, payers, request }, cost = {}) => ({ hops, payers, request, at: batch.now, cost });
+    const under = ({ hops, payers, request }, cost = {}) => ({
+      hops,
+      payers: payers.filter((id) => !model.lifted.has(id)),
+      request,
+      at: batch.now,
+      cost,
+    });
 
     async function open({ who, gated, given }, parent?, served?) {
       const above = parent ?? served;
@@ -108,10 +118,7 @@ test("no order of handoffs, charges, refunds and endings overspends, or refuses 
       const to = served?.place.chain.at(-1) ?? free[who % free.length];
       if (!to) return;
       const budget = given && { [given.unit]: textOf(given.unit, given.most) };
-      const place = {
-        ...placeFor(parent?.place, [...from, to], { budget, serves: served?.place }),
-        createdAt: batch.now,
-      };
+      const place = placeFor(parent?.place, [...from, to], { budget, serves: served?.place });
       const hop = { place, given, status: gated ? "pending" : "active" };
       Object.assign(hop, {
         hops: [...(above?.hops ?? []), hop],
@@ -124,7 +131,7 @@ test("no order of handoffs, charges, refunds and endings overspends, or refuses 
       const fits = model.fits(hop.payment) && model.fits(ceiling, false);
       expect(beyondBudget(counters, place, budget) === undefined).toBe(fits);
       if (!fits) return;
-      openBudget(batch, counters, place, budget);
+      hop.countedIn = openBudget(batch, counters, place, budget);
       model.payments.add(hop.payment);
       opened.push(hop);
     }
@@ -136,9 +143,8 @@ test("no order of handoffs, charges, refunds and endings overspends, or refuses 
       expect(shortfall(counters, charge, "it needs") === undefined).toBe(fits);
       seen[fits ? "allowed" : "refused"]++;
       if (!fits) return;
-      count(batch, counters, charge, "charged");
+      inFlight.push({ countedIn: count(batch, counters, charge, "charged"), charge, payment });
       model.payments.add(payment);
-      inFlight.push({ hop, charge, payment });
     }
 
     for (const next of steps) {
@@ -153,10 +159,13 @@ test("no order of handoffs, charges, refunds and endings overspends, or refuses 
       else if (kind === "stepUp") await open({ ...next, gated: false }, undefined, hop);
       else if (kind === "call") await call(hop, cents);
       else if (kind === "wait") batch.now += cents * 300_000;
-      else if (kind === "approve") Object.assign(among("pending") ?? {}, { status: "active" });
+      else if (kind === "lift") {
+        const id = hop.payers[next.who % hop.payers.length];
+        if (!model.lifted.delete(id)) model.lifted.add(id);
+      } else if (kind === "approve") Object.assign(among("pending") ?? {}, { status: "active" });
       else if (kind === "unsent")
-        for (const { hop, charge, payment } of inFlight.splice(pick % inFlight.length, 1)) {
-          count(batch, await countersOf(batch, hop.place, payment.at), charge, "refunded");
+        for (const { countedIn, charge, payment } of inFlight.splice(pick % inFlight.length, 1)) {
+          await refund(batch, countedIn, charge);
           model.payments.delete(payment);
           seen.refunded++;
         }
@@ -164,13 +173,14 @@ test("no order of handoffs, charges, refunds and endings overspends, or refuses 
         const top = among("active", "pending");
         for (const below of opened.filter(({ hops }) => hops.includes(top))) {
           if (below.status === "pending") {
-            await refundHandoff(batch, below.place);
+            await refundHandoff(batch, below.countedIn);
             model.payments.delete(below.payment);
           }
           below.status = "ended";
         }
       }
     }
+    model.lifted.clear();
     for (const hop of opened) {
       const left = leftOf(await countersOf(batch, hop.place, batch.now));
       for (const unit of UNITS) {

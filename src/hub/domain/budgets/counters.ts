@@ -1,4 +1,4 @@
-import { type Amounts, amountsIn, budgetFrom } from "../../../authority/budget.ts";
+import { type Amount, type Amounts, amountsIn, budgetFrom } from "../../../authority/budget.ts";
 import {
   type Batch,
   type Finder,
@@ -12,17 +12,15 @@ import {
 import type { Principal } from "../directory/principal.ts";
 import { findPrincipal } from "../directory/principals.ts";
 import { type Counter, NOTHING, principalsOf, type Spender, unreadCounters } from "./holders.ts";
-import { counted, type Movement } from "./rules.ts";
+import { counted, type Movement, sum } from "./rules.ts";
 
 /** Counters are read and changed under the journal's lock, in the transaction of the decision, so no two charges race. */
 
-const rows = table("budget_counters", { key: ["id"], mutable: ["limits", "spent", "reported", "counted_since"] });
+const rows = table("budget_counters", { key: ["id"], mutable: ["limits", "spent", "reported"] });
 const byId = rows.by(["id"]);
 
 /** What a counter's row says. The limits of any but a delegation's counter come from the directory. */
 interface Stored extends Pick<Counter, "limits" | "spent" | "reported"> {
-  /** The time of each unit's first charge. A limit may be added while work is under way, and counts none of that. */
-  since: ReadonlyMap<string, number>;
   row: Row;
 }
 
@@ -44,7 +42,6 @@ function withRow(unread: Counter, row: Row | undefined): StoredCounter {
     limits: amountsOf(row.limits),
     spent: amountsOf(row.spent),
     reported: amountsOf(row.reported),
-    since: new Map(JSON.parse(row.counted_since ?? "[]")),
     row,
   };
   const { id, kind, holder, name, per, endsAt } = unread;
@@ -74,10 +71,8 @@ export async function loadCounters(loading: Loading, spender: Spender): Promise<
   return Promise.all(unreadCounters(spender, principals, Date.now()).map(({ id }) => byId(loading, id)));
 }
 
-const NEVER: Stored["since"] = new Map();
-
 /** Only what has changed is written out anew. */
-export function storeCounter(batch: Batch, counter: StoredCounter, since = counter.stored?.since ?? NEVER): void {
+export function storeCounter(batch: Batch, counter: StoredCounter): void {
   const { id, kind, spent, reported, endsAt, stored } = counter;
   const limits = kind === "delegation" ? counter.limits : NOTHING;
   const row: Row = {
@@ -85,36 +80,39 @@ export function storeCounter(batch: Batch, counter: StoredCounter, since = count
     limits: limits === stored?.limits ? stored.row.limits : jsonOf(limits),
     spent: jsonOf(spent),
     reported: reported === stored?.reported ? stored.row.reported : jsonOf(reported),
-    counted_since: since === stored?.since ? stored.row.counted_since : JSON.stringify([...since]),
     ends_at: endsAt,
     [PARSED]: undefined,
   };
-  row[PARSED] = { limits, spent, reported, since, row };
+  row[PARSED] = { limits, spent, reported, row };
   rows[stored ? "update" : "insert"](batch, row);
 }
 
+/**
+ * The counters that took a charge, each with the units that it took. Limits are added and lifted while work is under
+ * way, so only this tells where a refund belongs.
+ */
+export type CountedIn = [counter: string, units: string[]][];
+
 /** The counters must have been read in this batch, and not changed since. */
-export function count(
-  batch: Batch,
-  counters: readonly StoredCounter[],
-  amounts: Amounts,
-  how: Exclude<Movement, "refunded">,
-): void {
+export function count(batch: Batch, counters: readonly StoredCounter[], amounts: Amounts, how: Movement): CountedIn {
+  const countedIn: CountedIn = [];
   for (const counter of counted(counters, amounts, how) as StoredCounter[]) {
-    let since = counter.stored?.since ?? NEVER;
-    for (const unit of counter.spent.keys())
-      if (batch.now < (since.get(unit) ?? Infinity)) since = new Map(since).set(unit, batch.now);
-    storeCounter(batch, counter, since);
+    storeCounter(batch, counter);
+    const units = [...amounts.keys()].filter((unit) => counter.spent.get(unit) !== counter.stored?.spent.get(unit));
+    countedIn.push([counter.id, units]);
   }
+  return countedIn;
 }
 
-/** Gives amounts back to those of the counters that were counting them when they were charged. */
-export function refund(batch: Batch, counters: readonly StoredCounter[], amounts: Amounts, chargedAt: number): void {
-  for (const counter of counted(counters, amounts, "refunded") as StoredCounter[]) {
-    const [before, times] = [counters.find(({ id }) => id === counter.id) as Counter, counter.stored?.since ?? NEVER];
-    const spent = new Map(before.spent);
-    for (const [unit, amount] of counter.spent) if ((times.get(unit) ?? Infinity) <= chargedAt) spent.set(unit, amount);
-    storeCounter(batch, { ...counter, spent });
+/** Gives back these amounts of a charge. The counter of a period that ended long ago is gone, and gets nothing. */
+export async function refund(batch: Batch, countedIn: CountedIn, amounts: Amounts): Promise<void> {
+  const found = await Promise.all(countedIn.map(([id]) => byId(batch, id)));
+  for (const [nth, [, units]] of countedIn.entries()) {
+    const row = found[nth]?.[0];
+    if (!row) continue;
+    const back = units.map((unit): [string, Amount] => [unit, -(amounts.get(unit) ?? 0n)]);
+    const refunded: Row = { ...row, spent: jsonOf(sum(amountsOf(row.spent), back)), [PARSED]: undefined };
+    rows.update(batch, refunded);
   }
 }
 
@@ -128,7 +126,7 @@ export async function earlierReport(finder: Finder, delegation: string, report: 
 
 export function rememberReport(batch: Batch, delegation: string, report: string, usage: Amounts, until: number): void {
   const id = reportId(delegation, report);
-  rows.insert(batch, { id, limits: null, spent: null, reported: jsonOf(usage), counted_since: null, ends_at: until });
+  rows.insert(batch, { id, limits: null, spent: null, reported: jsonOf(usage), ends_at: until });
 }
 
 /** Kept for a day, since a node whose clock is behind still charges to a period that has ended. */

@@ -3,8 +3,8 @@ import { isForeign } from "../../../authority/ids.ts";
 import type { Batch } from "../../platform/store/index.ts";
 import { type Denial, deny } from "../delegation/rules.ts";
 import {
+  type CountedIn,
   count,
-  countersOf,
   readCounter,
   refund,
   type StoredCounter,
@@ -69,13 +69,11 @@ export function openBudget(
   counters: StoredCounter[],
   opening: Spender,
   budget: Budget | undefined,
-): void {
-  count(batch, payers(counters, opening), HANDOFF, "charged");
+): CountedIn {
+  const countedIn = count(batch, payers(counters, opening), HANDOFF, "charged");
   if (budget) storeCounter(batch, { ...(counters.at(-1) as Counter), limits: amountsIn(budget) });
+  return countedIn;
 }
 
 /** A handoff that was never approved certainly did not run. */
-export async function refundHandoff(batch: Batch, delegation: Spender & { createdAt: number }): Promise<void> {
-  const { createdAt } = delegation;
-  refund(batch, payers(await countersOf(batch, delegation, createdAt), delegation), HANDOFF, createdAt);
-}
+export const refundHandoff = (batch: Batch, countedIn: CountedIn): Promise<void> => refund(batch, countedIn, HANDOFF);

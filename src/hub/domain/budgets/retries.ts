@@ -5,10 +5,11 @@ import { exactly } from "../../../authority/exact-json.ts";
 import { lengthOf } from "../../platform/config/budgets.ts";
 import { type Batch, type Finder, type Tables, table } from "../../platform/store/index.ts";
 import type { CallRequest } from "../delegation/request.ts";
+import type { CountedIn } from "./counters.ts";
 
 /** An API that honours `Idempotency-Key` runs a repeated call once, so all of its attempts share one price. */
 
-const rows = table("budget_retries", { key: ["id"], mutable: ["call_id", "attempts", "charged_at", "ends_at"] });
+const rows = table("budget_retries", { key: ["id"], mutable: ["call_id", "attempts", "counted_in", "ends_at"] });
 const byId = rows.by(["id"]);
 
 type Paid = Tables["budget_retries"];
@@ -31,22 +32,28 @@ export async function paidBefore(batch: Batch, id: string): Promise<Paid | undef
 }
 
 /** Gives the id of the attempt that paid. */
-export async function addAttempt(batch: Batch, id: string, { id: call, operation }: CallRequest): Promise<string> {
+export async function addAttempt(
+  batch: Batch,
+  id: string,
+  { id: call, operation }: CallRequest,
+  countedIn: CountedIn,
+): Promise<string> {
   const [stored] = await byId(batch, id);
   if (stored && stored.ends_at > batch.now) {
     rows.update(batch, { ...stored, attempts: stored.attempts + 1 });
     return stored.call_id;
   }
   const ends_at = batch.now + lengthOf(operation.idempotentFor as string);
-  rows[stored ? "update" : "insert"](batch, { id, call_id: call, attempts: 1, charged_at: batch.now, ends_at });
+  const counted_in = JSON.stringify(countedIn);
+  rows[stored ? "update" : "insert"](batch, { id, call_id: call, attempts: 1, counted_in, ends_at });
   return call;
 }
 
-/** Takes out an attempt that was not sent. If no other may have run, it gives when the price to refund was charged. */
-export async function dropAttempt(batch: Batch, id: string, paidBy: string): Promise<number | undefined> {
+/** Takes out an attempt that was not sent. If no other may have run, it gives where the price to refund was counted. */
+export async function dropAttempt(batch: Batch, id: string, paidBy: string): Promise<CountedIn | undefined> {
   const [stored] = await byId(batch, id);
   if (stored?.call_id !== paidBy) return undefined;
   const attempts = stored.attempts - 1;
   rows.update(batch, { ...stored, attempts, ends_at: attempts === 0 ? batch.now : stored.ends_at });
-  return attempts === 0 ? stored.charged_at : undefined;
+  return attempts === 0 ? JSON.parse(stored.counted_in) : undefined;
 }

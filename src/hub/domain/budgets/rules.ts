@@ -59,7 +59,7 @@ export function overdrawn(counters: readonly Counter[]): Denial | undefined {
   return undefined;
 }
 
-function sum(before: Amounts, change: [string, Amount][]): Amounts {
+export function sum(before: Amounts, change: [string, Amount][]): Amounts {
   const after = new Map(before);
   for (const [unit, amount] of change) {
     const total = (after.get(unit) ?? 0n) + amount;
@@ -68,16 +68,16 @@ function sum(before: Amounts, change: [string, Amount][]): Amounts {
   return after;
 }
 
-export type Movement = "charged" | "refunded" | "reported";
+export type Movement = "charged" | "reported";
 
 /**
  * The counters that these amounts change, as they then stand. A delegation counts every unit that is limited above it,
  * so that each hop can show its share. A unit that nothing limits is on record in the journal alone.
  */
 export function counted(counters: readonly Counter[], amounts: Amounts, how: Movement): Counter[] {
-  const limited = [...amounts]
-    .filter(([unit, amount]) => amount > 0n && counters.some(({ limits }) => limits.has(unit)))
-    .map(([unit, amount]): [string, Amount] => [unit, how === "refunded" ? -amount : amount]);
+  const limited = [...amounts].filter(
+    ([unit, amount]) => amount > 0n && counters.some(({ limits }) => limits.has(unit)),
+  );
   return counters.flatMap((counter) => {
     const own = counter.kind === "delegation" ? limited : limited.filter(([unit]) => counter.limits.has(unit));
     if (own.length === 0) return [];

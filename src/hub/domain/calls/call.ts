@@ -7,7 +7,7 @@ import { Problem, type ProblemKind } from "../../platform/problem.ts";
 import { type Batch, type Loading, StoreError } from "../../platform/store/index.ts";
 import type { Caller } from "../access/caller.ts";
 import { APPROVALS, findApproval, giveBack, waitingText } from "../approvals/approvals.ts";
-import { countersOf, loadCounters, refund } from "../budgets/counters.ts";
+import { loadCounters, refund } from "../budgets/counters.ts";
 import { NOTHING } from "../budgets/holders.ts";
 import { chargeFor, journaled } from "../budgets/prices.ts";
 import { dropAttempt, loadRetry, retryIdOf } from "../budgets/retries.ts";
@@ -185,7 +185,7 @@ async function sendAllowed<T>(
   resource: Resource,
   { id, node, operation, input, price, retryId }: CallRequest,
   {
-    allowed: { delegation, used, chargedAt, paidBy },
+    allowed: { delegation, used, countedIn = [], paidBy },
     term,
     signal,
   }: { allowed: Allow; term: number; signal: AbortSignal },
@@ -200,10 +200,10 @@ async function sendAllowed<T>(
 
   /** Gives the price that was refunded. One that attempts share comes back only when none of them can have run. */
   async function refundCall(batch: Batch): Promise<CallOutcome["refund"]> {
-    const pricedAt = retryId ? await dropAttempt(batch, retryId, paidBy as string) : chargedAt;
-    refund(batch, await countersOf(batch, delegation, chargedAt as number), chargeFor(NOTHING), chargedAt as number);
-    if (pricedAt === undefined) return undefined;
-    refund(batch, await countersOf(batch, delegation, pricedAt), price, pricedAt);
+    const pricedIn = retryId ? await dropAttempt(batch, retryId, paidBy as string) : countedIn;
+    await refund(batch, countedIn, chargeFor(NOTHING));
+    if (pricedIn === undefined) return undefined;
+    await refund(batch, pricedIn, price);
     return journaled(price);
   }
   const loadRefund = (rows: Loading): Promise<unknown> =>

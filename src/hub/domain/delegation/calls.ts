@@ -93,8 +93,8 @@ export async function decideCall(
     verdict.outcome === "wait" ? await approvalFor(batch, config, parent, request, verdict.gates, logOnly) : undefined;
   if (approved && "outcome" in approved) return withLogged(approved, logOnly);
   if (approved) await collect(batch, approved);
-  count(batch, counters, charge, "charged");
-  const paidBy = retryId && (await addAttempt(batch, retryId, request));
+  const countedIn = count(batch, counters, charge, "charged");
+  const paidBy = retryId && (await addAttempt(batch, retryId, request, countedIn));
 
   const priced = retryOf ? { ...request, price: NOTHING } : request;
   await recordCallStart(batch, parent, priced, { approval: approved?.id, retryOf, ...verdict.determining });
@@ -104,7 +104,7 @@ export async function decideCall(
     scope,
     resources: [resource.id],
     used: approved,
-    chargedAt: batch.now,
+    countedIn,
     paidBy,
   };
 }

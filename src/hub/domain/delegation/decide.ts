@@ -247,8 +247,8 @@ async function decideHandoff(
       ? await resourcesAccepting(batch, input, unbound, determining.logOnly)
       : { resources: [], logOnly: determining.logOnly };
   const facts = { resources, ...determining, logOnly };
-  const delegation = await openDelegation(batch, { subject, request, bounds, place, nth, gated, facts });
-  openBudget(batch, counters, place, request.budget);
+  const countedIn = openBudget(batch, counters, place, request.budget);
+  const delegation = await openDelegation(batch, { subject, request, bounds, place, nth, gated, countedIn, facts });
   if (!gated) return { outcome: "allow", delegation, scope, resources };
   if (digest !== undefined && waitLease) await renewWait(batch, delegation, waitLease);
   const content = { intent: delegation.intent, skill, content: request.content ?? null };

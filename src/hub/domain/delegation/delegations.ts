@@ -13,6 +13,7 @@ import {
 import { coversWork, enforce, participatesFrom, type WorkNoun } from "../access/authorize.ts";
 import { type Caller, isNarrowed } from "../access/caller.ts";
 import { approvalStates } from "../approvals/views.ts";
+import type { CountedIn } from "../budgets/counters.ts";
 import type { DrawsOn } from "../budgets/holders.ts";
 import { standingIn } from "../rooms/rooms.ts";
 import { listedTo, readPageInRooms } from "../rooms/visible.ts";
@@ -124,7 +125,7 @@ export function delegationFrom(row: Row, now: number): Delegation {
   };
 }
 
-export function insertDelegation(batch: Batch, delegation: Delegation): void {
+export function insertDelegation(batch: Batch, delegation: Delegation, refundable: CountedIn | null): void {
   delegations.insert(batch, {
     id: delegation.id,
     seq: delegation.seq,
@@ -150,6 +151,7 @@ export function insertDelegation(batch: Batch, delegation: Delegation): void {
     intent_id: delegation.intentId,
     credential_id: delegation.credential,
     draws_on: delegation.drawsOn && JSON.stringify(delegation.drawsOn),
+    counted_in: refundable && JSON.stringify(refundable),
     task_id: delegation.task,
     outcome: null,
     status: delegation.status,

@@ -97,7 +97,7 @@ export async function endDelegation(batch: Batch, top: Delegation, asked: Ending
     const status = delegation.status === "expired" ? "expired" : ending.status;
     const { actor, cause, ancestor, comment, outcome } = row.id === top.id ? ending : endingBelow(ending, top.id);
     const neverApproved = row.status === "pending" || undefined;
-    if (neverApproved) await refundHandoff(batch, delegation);
+    if (neverApproved && row.counted_in) await refundHandoff(batch, JSON.parse(row.counted_in));
     const entry = await append(batch, {
       type: "delegation.ended",
       actor,

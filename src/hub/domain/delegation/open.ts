@@ -5,6 +5,7 @@ import { append } from "../../platform/journal/append.ts";
 import { redact } from "../../platform/journal/redact.ts";
 import { traceToKeep } from "../../platform/monitoring/span.ts";
 import { type Batch, type Finder, query } from "../../platform/store/index.ts";
+import type { CountedIn } from "../budgets/counters.ts";
 import { drawsOnAfterStepUp, type Spender } from "../budgets/holders.ts";
 import { adoptedCard } from "../directory/card-records.ts";
 import { enforcesSkill } from "../policy/evaluate.ts";
@@ -22,6 +23,7 @@ interface Opening {
   nth: number;
   /** It waits for approval. */
   gated: boolean;
+  countedIn: CountedIn;
   /** For its entry. */
   facts: Record<string, unknown>;
 }
@@ -45,7 +47,7 @@ export function placeFor(
 /** Stores a handoff that the decision has let through, in its parent's room, the one that it names, or a new one. */
 export async function openDelegation(
   batch: Batch,
-  { subject, request, bounds, place, nth, gated, facts }: Opening,
+  { subject, request, bounds, place, nth, gated, countedIn, facts }: Opening,
 ): Promise<Delegation> {
   const { principal: from, parent } = subject;
   const { chain, depth, maxDepth, scope, expiresAt } = bounds;
@@ -116,7 +118,7 @@ export async function openDelegation(
     endedAt: null,
     trace: traceToKeep(id, request.task, parent),
   };
-  insertDelegation(batch, delegation);
+  insertDelegation(batch, delegation, gated ? countedIn : null);
   if (parent) await noteDependent(batch, parent.id);
   if (!gated) listDelegate(batch, room, to, delegation.readsFrom);
   return delegation;

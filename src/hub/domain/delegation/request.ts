@@ -1,6 +1,7 @@
 import type { Amounts, Budget } from "../../../authority/budget.ts";
 import type { Authority } from "../access/caller.ts";
 import type { Approval } from "../approvals/approvals.ts";
+import type { CountedIn } from "../budgets/counters.ts";
 import type { DrawsOn } from "../budgets/holders.ts";
 import type { Input, Operation } from "../calls/operations.ts";
 import type { Principal, Resource } from "../directory/principal.ts";
@@ -110,8 +111,8 @@ export interface Allow {
   resources: string[];
   /** The approval that a call has used up. */
   used?: Approval;
-  /** When a call was charged, which names the periods to refund. */
-  chargedAt?: number;
+  /** Where a call's charge was counted, should it be refunded. */
+  countedIn?: CountedIn;
   /** Of a call with a `retryId`: the attempt that paid its price. */
   paidBy?: string;
 }

@@ -261,8 +261,8 @@ const MIGRATIONS: Migration[] = [
     alter table push_configs add column successor_id text;
 
     alter table delegations add column draws_on text;
-    create table budget_counters (
-      id text primary key, limits text, spent text, reported text, counted_since text, ends_at bigint);
+    alter table delegations add column counted_in text;
+    create table budget_counters (id text primary key, limits text, spent text, reported text, ends_at bigint);
     create index budget_counters_by_end on budget_counters (ends_at) where ends_at is not null;
 
     create index delegations_open_by_credential on delegations (credential_id, expires_at)
@@ -276,7 +276,7 @@ const MIGRATIONS: Migration[] = [
       resource_id text not null, unit text not null, enforced text not null, reported text not null,
       primary key (span, starts_at, user_id, agent_id, resource_id, unit)) ${clustered};
     create table budget_retries (
-      id text primary key, call_id text not null, attempts integer not null, charged_at bigint not null, ends_at bigint not null
+      id text primary key, call_id text not null, attempts integer not null, counted_in text not null, ends_at bigint not null
     );
     create index budget_retries_by_end on budget_retries (ends_at);
     alter table approvals add column budget text;

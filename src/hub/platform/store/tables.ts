@@ -546,15 +546,19 @@ export interface Tables {
     limits: string | null;
     spent: string | null;
     reported: string | null;
-    counted_since: string | null;
     ends_at: number | null;
   };
-  /** A price that `call_id` paid. `attempts` counts the calls that share it and may have run. */
-  budget_retries: { id: string; call_id: string; attempts: number; charged_at: number; ends_at: number };
+  /**
+   * A price that `call_id` paid. `attempts` counts the calls that share it and may have run, and
+   * `counted_in` is JSON: the counters that took it.
+   */
+  budget_retries: { id: string; call_id: string; attempts: number; counted_in: string; ends_at: number };
   delegations: {
     id: string;
     /** JSON: the budgets that it draws on, if it or one above it was given any. */
     draws_on: string | null;
+    /** JSON, of one that had to wait for approval: the counters that took its charge. */
+    counted_in: string | null;
     /** The journal entry that opened it. */
     seq: number;
     root_id: string;
