@@ -1,7 +1,10 @@
 import { beforeAll, expect, test } from "vitest";
+import { amountsIn } from "../../src/authority/budget.ts";
+import { count, refund, sweepCounters } from "../../src/hub/domain/budgets/counters.ts";
+import { openStore, query } from "../../src/hub/platform/store/index.ts";
 import { later } from "../hub/flow.ts";
-import { onEachDatabase } from "../support/databases.ts";
-import { secretOf } from "../support/hub.ts";
+import { newDatabase, onEachDatabase } from "../support/databases.ts";
+import { closeAfter, secretOf } from "../support/hub.ts";
 import { onAgent } from "../support/policies.ts";
 import { shop } from "./scene.ts";
 
@@ -160,6 +163,20 @@ onEachDatabase("a refund goes to the limits that counted its charge, and to no o
     await user.limit(1);
     await deny();
     expect(await user.hand()).toBe("budget_exceeded");
+  });
+
+  test("not to a period that ended over a day ago, whose counter is swept away", async () => {
+    const store = closeAfter(await openStore(await newDatabase(engine)));
+    const [none, usd] = [new Map(), amountsIn({ usd: "5" })];
+    const ended = (hours) => {
+      const endsAt = Date.now() - hours * 3_600_000;
+      return { id: `${hours} h ago`, kind: "period", endsAt, limits: usd, spent: none, reported: none };
+    };
+    const countedIn = await store.write(async (batch) => count(batch, [ended(25), ended(23)], usd, "charged"));
+    await sweepCounters(store);
+    await store.write((batch) => refund(batch, countedIn, usd));
+    const left = await store.all(query.selectFrom("budget_counters").select(["id", "spent"]));
+    expect(left).toEqual([{ id: "23 h ago", spent: '{"usd":"0"}' }]);
   });
 
   test("to one that is lifted when the refund is made", async () => {

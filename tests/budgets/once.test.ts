@@ -38,6 +38,17 @@ onEachDatabase("work is charged once, and for what runs", (engine) => {
     return { ...(await response.json()), status: response.status };
   }
 
+  /** Starts an attempt at a price of 5, and gives the function that makes the API refuse it without running it. */
+  async function attempt(hop) {
+    const arrived = new Promise((resolve) => Object.assign(api, { answer: (_, response) => resolve(response) }));
+    const [reply, held] = [post(hop, "api/keyed", { amount: 5 }, "k"), await arrived];
+    api.reset();
+    return async () => {
+      held.writeHead(401).end();
+      expect((await reply).rule).toBe("resource_credentials");
+    };
+  }
+
   beforeAll(async () => {
     let issuer;
     [hub, api, tools, agent, issuer] = await Promise.all([
@@ -129,20 +140,32 @@ onEachDatabase("work is charged once, and for what runs", (engine) => {
     const [calls, usd] = ["calls", "usd"].map((unit) => ({ unit, limit: 10, per: "366d" }));
     await add("users", { id: "late", apiKey: secretOf("late"), budgets: [calls] });
     const root = await hub.start({ usd: 50 }, "orchestrator", "late");
-    const echo = api.answer;
-    /** Starts an attempt, and gives the function that makes the API refuse it unread. */
-    async function attempt() {
-      const arrived = new Promise((resolve) => Object.assign(api, { answer: (_, response) => resolve(response) }));
-      const [reply, held] = [post(root, "api/keyed", { amount: 5 }, "k"), await arrived];
-      return () => held.writeHead(401).end() && reply;
-    }
-    const first = await attempt();
+    const first = await attempt(root);
     await hub.apiAs("lead", "PATCH", "users/late", { budgets: [calls, usd] });
-    const second = await attempt();
-    api.answer = echo;
+    const second = await attempt(root);
     await post(root, "api/plain", { amount: 7 });
-    for (const refuse of [first, second]) expect((await refuse()).rule).toBe("resource_credentials");
+    for (const refuse of [first, second]) await refuse();
     expect(await root.view()).toMatchObject({ budget: { usd: { spent: 7 } }, budgetLeft: { usd: 3, calls: 9 } });
+  });
+
+  test("a price that has come back is paid anew, also at a node whose clock is behind", async () => {
+    const root = await hub.start({ usd: 50 });
+    const refuse = await attempt(root);
+    later(5_000);
+    await refuse();
+    vi.useRealTimers();
+    expect((await post(root, "api/keyed", { amount: 5 }, "k")).status).toBe(200);
+    expect(await spent(root)).toBe(5);
+  });
+
+  test("a price comes back even after its key has lapsed and been paid for again", async () => {
+    const root = await hub.start({ usd: 50 });
+    const [first, repeat] = [await attempt(root), await attempt(root)];
+    later(61_000);
+    const second = await attempt(root);
+    const amounts = [];
+    for (const refuse of [first, repeat, second]) amounts.push(await refuse().then(() => spent(root)));
+    expect(amounts).toEqual([10, 5, 0]);
   });
 
   test("a call that is sent again with a renewed credential is charged once", async () => {

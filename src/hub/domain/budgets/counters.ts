@@ -11,7 +11,7 @@ import {
 } from "../../platform/store/index.ts";
 import type { Principal } from "../directory/principal.ts";
 import { findPrincipal } from "../directory/principals.ts";
-import { type Counter, NOTHING, principalsOf, type Spender, unreadCounters } from "./holders.ts";
+import { type CountedIn, type Counter, NOTHING, principalsOf, type Spender, unreadCounters } from "./holders.ts";
 import { counted, type Movement, sum } from "./rules.ts";
 
 /** Counters are read and changed under the journal's lock, in the transaction of the decision, so no two charges race. */
@@ -87,12 +87,6 @@ export function storeCounter(batch: Batch, counter: StoredCounter): void {
   rows[stored ? "update" : "insert"](batch, row);
 }
 
-/**
- * The counters that took a charge, each with the units that it took. Limits are added and lifted while work is under
- * way, so only this tells where a refund belongs.
- */
-export type CountedIn = [counter: string, units: string[]][];
-
 /** The counters must have been read in this batch, and not changed since. */
 export function count(batch: Batch, counters: readonly StoredCounter[], amounts: Amounts, how: Movement): CountedIn {
   const countedIn: CountedIn = [];
@@ -104,9 +98,12 @@ export function count(batch: Batch, counters: readonly StoredCounter[], amounts:
   return countedIn;
 }
 
+export const loadCounted = (finder: Finder, countedIn: CountedIn): Promise<(readonly Row[])[]> =>
+  Promise.all(countedIn.map(([id]) => byId(finder, id)));
+
 /** Gives back these amounts of a charge. The counter of a period that ended long ago is gone, and gets nothing. */
 export async function refund(batch: Batch, countedIn: CountedIn, amounts: Amounts): Promise<void> {
-  const found = await Promise.all(countedIn.map(([id]) => byId(batch, id)));
+  const found = await loadCounted(batch, countedIn);
   for (const [nth, [, units]] of countedIn.entries()) {
     const row = found[nth]?.[0];
     if (!row) continue;

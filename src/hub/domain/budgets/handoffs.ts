@@ -2,16 +2,8 @@ import { type Amounts, amountsIn, type Budget, ONE } from "../../../authority/bu
 import { isForeign } from "../../../authority/ids.ts";
 import type { Batch } from "../../platform/store/index.ts";
 import { type Denial, deny } from "../delegation/rules.ts";
-import {
-  type CountedIn,
-  count,
-  readCounter,
-  refund,
-  type StoredCounter,
-  storeCounter,
-  unreadCountersOf,
-} from "./counters.ts";
-import { type Counter, grantBehind, type Spender } from "./holders.ts";
+import { count, readCounter, refund, type StoredCounter, storeCounter, unreadCountersOf } from "./counters.ts";
+import { type CountedIn, type Counter, grantBehind, type Spender } from "./holders.ts";
 import { counted, leftOf, overdrawn, shortfall, within } from "./rules.ts";
 
 /** What a handoff costs, and the budget that it may be given. */

@@ -22,6 +22,12 @@ export interface Counter {
   reported: Amounts;
 }
 
+/**
+ * The counters that took a charge, each with the units that it took. Limits are added and lifted while work is under
+ * way, so only this tells where a refund belongs.
+ */
+export type CountedIn = [counter: string, units: string[]][];
+
 /** What a delegation draws on besides its ancestors and its chain. Those below it inherit this. */
 export interface DrawsOn {
   /** In a step-up: the delegations and principals of the work that asked for it. In a run: the grant's delegation. */

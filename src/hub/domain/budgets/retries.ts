@@ -5,7 +5,7 @@ import { exactly } from "../../../authority/exact-json.ts";
 import { lengthOf } from "../../platform/config/budgets.ts";
 import { type Batch, type Finder, type Tables, table } from "../../platform/store/index.ts";
 import type { CallRequest } from "../delegation/request.ts";
-import type { CountedIn } from "./counters.ts";
+import type { CountedIn } from "./holders.ts";
 
 /** An API that honours `Idempotency-Key` runs a repeated call once, so all of its attempts share one price. */
 
@@ -31,6 +31,9 @@ export async function paidBefore(batch: Batch, id: string): Promise<Paid | undef
   return (await byId(batch, id)).find(({ ends_at }) => ends_at > batch.now);
 }
 
+/** Where a price is kept once its key has lapsed and been paid for again, since its attempts may still be under way. */
+const lapsedId = (id: string, paidBy: string): string => `${id} ${paidBy}`;
+
 /** Gives the id of the attempt that paid. */
 export async function addAttempt(
   batch: Batch,
@@ -43,6 +46,7 @@ export async function addAttempt(
     rows.update(batch, { ...stored, attempts: stored.attempts + 1 });
     return stored.call_id;
   }
+  if (stored && stored.attempts > 0) rows.insert(batch, { ...stored, id: lapsedId(id, stored.call_id) });
   const ends_at = batch.now + lengthOf(operation.idempotentFor as string);
   const counted_in = JSON.stringify(countedIn);
   rows[stored ? "update" : "insert"](batch, { id, call_id: call, attempts: 1, counted_in, ends_at });
@@ -51,9 +55,11 @@ export async function addAttempt(
 
 /** Takes out an attempt that was not sent. If no other may have run, it gives where the price to refund was counted. */
 export async function dropAttempt(batch: Batch, id: string, paidBy: string): Promise<CountedIn | undefined> {
-  const [stored] = await byId(batch, id);
-  if (stored?.call_id !== paidBy) return undefined;
+  const [latest] = await byId(batch, id);
+  const [stored] = latest?.call_id === paidBy ? [latest] : await byId(batch, lapsedId(id, paidBy));
+  if (!stored) return undefined;
   const attempts = stored.attempts - 1;
-  rows.update(batch, { ...stored, attempts, ends_at: attempts === 0 ? batch.now : stored.ends_at });
+  // Not the present time, which is still to come at a node whose clock is behind.
+  rows.update(batch, { ...stored, attempts, ends_at: attempts === 0 ? 0 : stored.ends_at });
   return attempts === 0 ? JSON.parse(stored.counted_in) : undefined;
 }

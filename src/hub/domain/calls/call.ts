@@ -7,7 +7,7 @@ import { Problem, type ProblemKind } from "../../platform/problem.ts";
 import { type Batch, type Loading, StoreError } from "../../platform/store/index.ts";
 import type { Caller } from "../access/caller.ts";
 import { APPROVALS, findApproval, giveBack, waitingText } from "../approvals/approvals.ts";
-import { loadCounters, refund } from "../budgets/counters.ts";
+import { loadCounted, refund } from "../budgets/counters.ts";
 import { NOTHING } from "../budgets/holders.ts";
 import { chargeFor, journaled } from "../budgets/prices.ts";
 import { dropAttempt, loadRetry, retryIdOf } from "../budgets/retries.ts";
@@ -207,7 +207,7 @@ async function sendAllowed<T>(
     return journaled(price);
   }
   const loadRefund = (rows: Loading): Promise<unknown> =>
-    Promise.all([loadCounters(rows, delegation), retryId && loadRetry(rows, retryId)]);
+    Promise.all([loadCounted(rows, countedIn), retryId && loadRetry(rows, retryId)]);
 
   async function record({ outcome, status, text }: CallOutcome): Promise<void> {
     const ending = { outcome, status, text: text && safe(text) };

@@ -13,8 +13,7 @@ import {
 import { coversWork, enforce, participatesFrom, type WorkNoun } from "../access/authorize.ts";
 import { type Caller, isNarrowed } from "../access/caller.ts";
 import { approvalStates } from "../approvals/views.ts";
-import type { CountedIn } from "../budgets/counters.ts";
-import type { DrawsOn } from "../budgets/holders.ts";
+import type { CountedIn, DrawsOn } from "../budgets/holders.ts";
 import { standingIn } from "../rooms/rooms.ts";
 import { listedTo, readPageInRooms } from "../rooms/visible.ts";
 import { endingDue, revocationsInForce, type StoredRevocation } from "./revocations.ts";

@@ -1,8 +1,7 @@
 import type { Amounts, Budget } from "../../../authority/budget.ts";
 import type { Authority } from "../access/caller.ts";
 import type { Approval } from "../approvals/approvals.ts";
-import type { CountedIn } from "../budgets/counters.ts";
-import type { DrawsOn } from "../budgets/holders.ts";
+import type { CountedIn, DrawsOn } from "../budgets/holders.ts";
 import type { Input, Operation } from "../calls/operations.ts";
 import type { Principal, Resource } from "../directory/principal.ts";
 import type { DeterminingPolicies } from "../policy/evaluate.ts";
