@@ -49,7 +49,9 @@ async function write(hub, ...texts) {
 }
 
 onEachDatabase("a sink", (engine) => {
-  test.concurrent("that was dead gets everything in order after a restart, and held up no other", async () => {
+  test.concurrent("that was dead gets everything in order after a restart, and held up no other", async ({
+    expect,
+  }) => {
     const [dead, live, hung] = [
       await receiver("dead", { content: true }),
       await receiver("live"),
@@ -105,7 +107,7 @@ onEachDatabase("a sink", (engine) => {
     });
 });
 
-test.concurrent("without content, a refusal's reason is left out, since it quotes the request", async () => {
+test.concurrent("without content, a refusal's reason is left out, since it quotes the request", async ({ expect }) => {
   const siem = await receiver();
   const hub = await hubWith([siem.sink]);
   await hub.delegate(await hub.login("user"), "PRIVATE-name", { intent: "PRIVATE intent" });
@@ -190,7 +192,7 @@ test.each([
   expect(JSON.parse(recordOf(row, "leaf", "data", false).json).data).toEqual(facts);
 });
 
-test.concurrent("after 413 batches shrink, and only an entry that cannot fit is shortened", async () => {
+test.concurrent("after 413 batches shrink, and only an entry that cannot fit is shortened", async ({ expect }) => {
   const siem = await receiver("siem", { content: true });
   siem.refuse = (body) => (body.length > 3_000 ? 413 : undefined);
   const hub = await hubWith([siem.sink]);
@@ -201,7 +203,7 @@ test.concurrent("after 413 batches shrink, and only an entry that cannot fit is 
   await eventually(async () => expect(await statuses(hub)).toMatchObject([{ shortened: 1, failing: false }]));
 });
 
-test.concurrent("a sink that answers 400 to everything gets whole entries once it is mended", async () => {
+test.concurrent("a sink that answers 400 to everything gets whole entries once it is mended", async ({ expect }) => {
   const siem = await receiver("siem", { content: true });
   siem.refuse = (body) => (body.includes('"legate.entries"') ? 400 : undefined);
   const hub = await hubWith([siem.sink]);
@@ -215,7 +217,7 @@ test.concurrent("a sink that answers 400 to everything gets whole entries once i
   expect(siem.bodies.join()).not.toContain("shortened");
 });
 
-test.concurrent("Retry-After is followed, and the command says that the sink is failing", async () => {
+test.concurrent("Retry-After is followed, and the command says that the sink is failing", async ({ expect }) => {
   const [busy, other] = [await receiver("busy"), await receiver("other")];
   busy.refuse = (_, response) => response.setHeader("retry-after", "600") && 429;
   const hub = await hubWith([busy.sink, other.sink]);
@@ -225,7 +227,9 @@ test.concurrent("Retry-After is followed, and the command says that the sink is 
   expect([code, busy.api.requests.length]).toEqual([1, 1]);
 });
 
-test.concurrent("OTLP: a partial success is counted and not sent again, and a web page is no success", async () => {
+test.concurrent("OTLP: a partial success is counted and not sent again, and a web page is no success", async ({
+  expect,
+}) => {
   const [partial, page] = [await mockApi(), await mockApi()];
   // ExportLogsServiceResponse { partial_success: { rejected_log_records: 2 } }
   const rejecting = Buffer.from([0x0a, 0x02, 0x08, 0x02]);
@@ -253,7 +257,7 @@ test.concurrent("OTLP: a partial success is counted and not sent again, and a we
   ]);
 });
 
-test.concurrent("a new sink starts where it is told to, once", async () => {
+test.concurrent("a new sink starts where it is told to, once", async ({ expect }) => {
   const [now, third] = [await receiver("now", { start: "now" }), await receiver("third", { start: 3 })];
   const hub = await hubWith([]);
   const { length } = await hub.entries();
@@ -264,7 +268,9 @@ test.concurrent("a new sink starts where it is told to, once", async () => {
   await eventually(() => expect([now.ids()[0], third.ids()[0]]).toEqual([length + 1, 3]));
 });
 
-test.concurrent("a sink learns of a restore, and its checkpoint exposes the journal that was written anew", async () => {
+test.concurrent("a sink learns of a restore, and its checkpoint exposes the journal that was written anew", async ({
+  expect,
+}) => {
   const siem = await receiver();
   const hub = await hubWith([siem.sink], { encryptionKey: KEY });
   const configFor = (database) => configOf({ url: hub.url, database, encryptionKey: KEY });

@@ -1,6 +1,6 @@
 import { once } from "node:events";
 import { connect, createServer } from "node:net";
-import { expect } from "vitest";
+import { expect, vi } from "vitest";
 import { Forwarder } from "../../src/sdk/connector/forward.ts";
 import { stayConnected } from "../../src/sdk/connector/index.ts";
 import { HubLink } from "../../src/sdk/hub-link.ts";
@@ -20,7 +20,11 @@ export async function hubFor(agents, settings = {}) {
     admin,
     listing,
     to: (id) => caller(hub, id, user),
-    untilReplicas: (id, count) => expect.poll(async () => (await listing(id)).presence.replicas).toHaveLength(count),
+    untilReplicas: (id, count) =>
+      vi.waitFor(async () => expect((await listing(id)).presence.replicas).toHaveLength(count), {
+        timeout: 10_000,
+        interval: 20,
+      }),
     entriesAbout: async (id, type) =>
       (await hub.entries()).filter((entry) => entry.target === id && entry.type === type),
   });

@@ -2,7 +2,7 @@ import { randomBytes } from "node:crypto";
 import { once } from "node:events";
 import { request } from "node:http";
 import { connect, createServer } from "node:http2";
-import { beforeAll, expect, test } from "vitest";
+import { beforeAll, test } from "vitest";
 import { GRPC_METHODS } from "../../src/a2a/bindings/grpc-codec.ts";
 import { completes, mockAgent, state } from "../support/mock-agent.ts";
 import { freePort } from "../support/ports.ts";
@@ -56,28 +56,28 @@ async function halfAnswered({ slow, user, honest, hub }, type) {
   return { sent, response, rest, artifacts };
 }
 
-test.concurrent.each([
+test.concurrent.for([
   ["answer", "application/json"],
   ["event", "text/event-stream"],
 ])(
   "an agent that trickles a large %s loses its room to one who waits",
-  async (name, type) => {
+  { timeout: 15_000 },
+  async ([name, type], { expect }) => {
     const { sent, response } = await halfAnswered(scenes[name], type);
     const trickle = setInterval(() => response.write("A"), 100);
     expect(await scenes[name].othersFile().finally(() => clearInterval(trickle))).toBe(state("completed"));
     expect(JSON.stringify(await sent)).toContain("too slowly");
   },
-  15_000,
 );
 
-test.concurrent("a slow agent keeps its answer while nobody waits", async () => {
+test.concurrent("a slow agent keeps its answer while nobody waits", async ({ expect }) => {
   const { sent, response, rest, artifacts } = await halfAnswered(scenes.patient, "text/event-stream");
   await new Promise((resolve) => setTimeout(resolve, 2_500));
   response.end(rest);
   expect((await sent).result.task.artifacts).toEqual(artifacts);
 }, 15_000);
 
-test.concurrent("a gRPC agent holds no room while it works, and loses it if it does not read", async () => {
+test.concurrent("a gRPC agent holds no room while it works, and loses it if it does not read", async ({ expect }) => {
   const { user, slow, othersFile } = scenes.deaf;
   async function call() {
     const arriving = once(deaf, "stream");
@@ -96,7 +96,7 @@ test.concurrent("a gRPC agent holds no room while it works, and loses it if it d
   await Promise.all([working.sent, unread.sent]);
 }, 20_000);
 
-test.concurrent("a gRPC caller that does not read its stream loses its room", async () => {
+test.concurrent("a gRPC caller that does not read its stream loses its room", async ({ expect }) => {
   const { user, slow, grpc, othersFile } = scenes.reader;
   const { path, request: codec } = GRPC_METHODS.SendStreamingMessage;
   const part = file(MIB);
@@ -118,7 +118,7 @@ test.concurrent("a gRPC caller that does not read its stream loses its room", as
   }
 }, 30_000);
 
-test.concurrent("a download waits for room, and loses it if it is not read", async () => {
+test.concurrent("a download waits for room, and loses it if it is not read", async ({ expect }) => {
   const { hub, user, slow, othersFile } = scenes.download;
   const part = file(16 * MIB);
   const { task } = (await user.send(slow.job(gives(part)).message(), { historyLength: 0 })).result;

@@ -64,7 +64,7 @@ test.each([
   expect([(await open(id)).status, (await open(id)).status, fetched.length]).toEqual([200, 200, times]);
 });
 
-test.concurrent.each([
+test.concurrent.for([
   ["not its own URL", { client_id: `https://${publisher}/another.json` }],
   ["redirect_uris", { redirect_uris: undefined }],
   ["not exactly one that is registered", { redirect_uris: [`${CALLBACK}/other`] }],
@@ -74,7 +74,7 @@ test.concurrent.each([
   ["answered 404", {}, (response, body) => response.writeHead(404).end(body)],
   ["answered 302", {}, (response) => response.writeHead(302, { location: "/0.json" }).end()],
   ["took over 5 s", {}, (response) => response.write("{")],
-])("a document is refused on a page: %s", async (why, changes, send?) => {
+])("a document is refused on a page: %s", async ([why, changes, send], { expect }) => {
   const page = await open(publish(changes, send));
   expect(page).toMatchObject({ status: 400, location: null, text: expect.stringContaining(why) });
 });

@@ -1,6 +1,6 @@
 import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { expect } from "vitest";
+import { expect, vi } from "vitest";
 import { tempFolder } from "./databases.ts";
 
 export const example = (name) =>
@@ -35,7 +35,7 @@ export function governed(hub, folder) {
         (await as("lead", "GET", "approvals?status=pending")).body.items.find((item) =>
           JSON.stringify(item).includes(text),
         );
-      await expect.poll(find).toBeDefined();
+      await vi.waitFor(async () => expect(await find()).toBeDefined(), { timeout: 10_000, interval: 20 });
       return find();
     },
     /** Hands work down a chain, and gives the last reply, or the first refusal, with the last delegate's held token. */
