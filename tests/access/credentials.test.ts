@@ -8,7 +8,8 @@ import { visitor } from "../identity/sign-in-parties.ts";
 import { mcpClient } from "../mcp/client.ts";
 import { legate, startLegate } from "../support/cli.ts";
 import { onEachDatabase, tempFolder } from "../support/databases.ts";
-import { eventually, scene } from "./scene.ts";
+import { eventually } from "../support/eventually.ts";
+import { scene } from "./scene.ts";
 
 onEachDatabase("work ends with the credential that started it", (engine) => {
   let hub, user;

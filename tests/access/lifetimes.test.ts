@@ -7,8 +7,9 @@ import { beforeAll, expect, test } from "vitest";
 import { caller } from "../gateway/caller.ts";
 import { clientOf, codeRequest, PASSWORD, visitor } from "../identity/sign-in-parties.ts";
 import { onEachDatabase } from "../support/databases.ts";
+import { eventually } from "../support/eventually.ts";
 import { closeAfter } from "../support/hub.ts";
-import { eventually, scene } from "./scene.ts";
+import { scene } from "./scene.ts";
 
 async function tokenFor(hub, { id, key }) {
   const fields = { grant_type: "client_credentials", client_id: "user", client_secret: key };

@@ -4,7 +4,8 @@ import { caller, tokenOf } from "../gateway/caller.ts";
 import { mcpClient } from "../mcp/client.ts";
 import { legate, signedIn } from "../support/cli.ts";
 import { onEachDatabase } from "../support/databases.ts";
-import { eventually, scene } from "./scene.ts";
+import { eventually } from "../support/eventually.ts";
+import { scene } from "./scene.ts";
 
 const SECRET = "the merger closes on Friday";
 

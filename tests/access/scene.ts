@@ -1,15 +1,13 @@
 import { randomUUID } from "node:crypto";
-import { expect, vi } from "vitest";
+import { expect } from "vitest";
 import { caller, tokenOf } from "../gateway/caller.ts";
 import { CALLBACK, clientOf, codeRequest, PASSWORD, visitor } from "../identity/sign-in-parties.ts";
+import { eventually } from "../support/eventually.ts";
 import { testHub } from "../support/hub.ts";
 import { mockAgent } from "../support/mock-agent.ts";
 import { governed, onAgent, policyFolder } from "../support/policies.ts";
 
 export const GATE = onAgent("deployer", '@id("deploys") @approval("security")');
-
-/** The global `expect.poll` fails in tests that run side by side. */
-export const eventually = (check) => vi.waitFor(check, { timeout: 10_000, interval: 20 });
 
 export const asks = (task, message) => task.status(message.taskId ? "completed" : "input-required", "Which one?");
 

@@ -2,7 +2,8 @@ import { randomUUID } from "node:crypto";
 import { beforeAll, describe, expect, test } from "vitest";
 import { caller } from "../gateway/caller.ts";
 import { rpcHeaders, toolCall } from "../mcp/client.ts";
-import { eventually, scene } from "./scene.ts";
+import { eventually } from "../support/eventually.ts";
+import { scene } from "./scene.ts";
 
 /** Token kind × action × endpoint. Each cell is tried on work of its own, and judged by what then happened. */
 

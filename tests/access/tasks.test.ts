@@ -2,9 +2,10 @@ import { beforeAll, expect, test, vi } from "vitest";
 import { caller } from "../gateway/caller.ts";
 import { mcpClient } from "../mcp/client.ts";
 import { onEachDatabase } from "../support/databases.ts";
+import { eventually } from "../support/eventually.ts";
 import { completes } from "../support/mock-agent.ts";
 import { onAgent } from "../support/policies.ts";
-import { asks, eventually, GATE, scene } from "./scene.ts";
+import { asks, GATE, scene } from "./scene.ts";
 
 onEachDatabase("tasks beside one's own", (engine) => {
   let hub, user, pay, read;

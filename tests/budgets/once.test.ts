@@ -39,9 +39,9 @@ onEachDatabase("work is charged once, and for what runs", (engine) => {
   }
 
   /** Starts an attempt at a price of 5, and gives the function that makes the API refuse it without running it. */
-  async function attempt(hop) {
+  async function attempt(hop, key = "k") {
     const arrived = new Promise((resolve) => Object.assign(api, { answer: (_, response) => resolve(response) }));
-    const [reply, held] = [post(hop, "api/keyed", { amount: 5 }, "k"), await arrived];
+    const [reply, held] = [post(hop, "api/keyed", { amount: 5 }, key), await arrived];
     api.reset();
     return async () => {
       held.writeHead(401).end();
@@ -119,13 +119,10 @@ onEachDatabase("work is charged once, and for what runs", (engine) => {
     const root = await hub.start({ usd: 50 });
     const echo = api.answer;
     const refuse = (_, response) => response.writeHead(401).end();
-    const arrived = new Promise((resolve) => Object.assign(api, { answer: (_, response) => resolve(response) }));
-    const first = post(root, "api/keyed", { amount: 5 }, "ran");
-    const held = await arrived;
-    api.answer = echo;
+    const refuseFirst = await attempt(root, "ran");
     await post(root, "api/keyed", { amount: 5 }, "ran");
-    refuse(undefined, held);
-    expect([(await first).rule, await spent(root)]).toEqual(["resource_credentials", 5]);
+    await refuseFirst();
+    expect(await spent(root)).toBe(5);
 
     api.answer = refuse;
     await post(root, "api/keyed", { amount: 5 }, "ran");

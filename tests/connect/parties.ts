@@ -1,10 +1,11 @@
 import { once } from "node:events";
 import { connect, createServer } from "node:net";
-import { expect, vi } from "vitest";
+import { expect } from "vitest";
 import { Forwarder } from "../../src/sdk/connector/forward.ts";
 import { stayConnected } from "../../src/sdk/connector/index.ts";
 import { HubLink } from "../../src/sdk/hub-link.ts";
 import { caller } from "../gateway/caller.ts";
+import { eventually } from "../support/eventually.ts";
 import { closeAfter, testHub } from "../support/hub.ts";
 
 /** A hub whose agents, given by id with their settings, all dial in. */
@@ -21,10 +22,7 @@ export async function hubFor(agents, settings = {}) {
     listing,
     to: (id) => caller(hub, id, user),
     untilReplicas: (id, count) =>
-      vi.waitFor(async () => expect((await listing(id)).presence.replicas).toHaveLength(count), {
-        timeout: 10_000,
-        interval: 20,
-      }),
+      eventually(async () => expect((await listing(id)).presence.replicas).toHaveLength(count)),
     entriesAbout: async (id, type) =>
       (await hub.entries()).filter((entry) => entry.target === id && entry.type === type),
   });

@@ -1,5 +1,6 @@
-import { expect, vi } from "vitest";
+import { expect } from "vitest";
 import { readEvents } from "../../src/net/sse.ts";
+import { eventually } from "../support/eventually.ts";
 import { testHub } from "../support/hub.ts";
 import { state } from "../support/mock-agent.ts";
 
@@ -24,10 +25,10 @@ export function caller(hub, agent, token, always = {}) {
     rpc: async (method, params, headers?) => (await post({ method, params }, headers)).json(),
     send: (message, configuration?, headers?) => self.rpc("SendMessage", { message, configuration }, headers),
     get: async (id) => (await self.rpc("GetTask", { id })).result,
-    /** The task, once it is in that state. The global `expect.poll` fails in tests that run side by side. */
+    /** The task, once it is in that state. */
     async until(id, name) {
       const reached = async () => expect((await self.get(id)).status.state).toBe(state(name));
-      await vi.waitFor(reached, { timeout: 10_000, interval: 20 });
+      await eventually(reached);
       return self.get(id);
     },
     /** The task, once the agent is at work on it. */

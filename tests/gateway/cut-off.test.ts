@@ -2,8 +2,9 @@ import { randomUUID } from "node:crypto";
 import { once } from "node:events";
 import { json } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
-import { describe, test, vi } from "vitest";
+import { describe, test } from "vitest";
 import { serve } from "../support/agents.ts";
+import { eventually } from "../support/eventually.ts";
 import { closeAfter } from "../support/hub.ts";
 import { completes, mockAgent, state } from "../support/mock-agent.ts";
 import { RESULT_PARTS, stockAgent } from "../support/stock-agents.ts";
@@ -14,7 +15,6 @@ import { chunksOf, hubOver, wordsOf } from "./caller.ts";
 const INCOMPLETE = "legate/mayBeIncomplete";
 const NOW = { returnImmediately: true };
 const saying = (text, fields = {}) => ({ messageId: randomUUID(), role: "ROLE_USER", parts: [{ text }], ...fields });
-const soon = (check) => vi.waitFor(check, { timeout: 10_000, interval: 20 });
 
 /** An agent on an official SDK that holds each message but "ask" until `release`. */
 async function setUp(streaming, kind = {}) {
@@ -30,7 +30,7 @@ async function setUp(streaming, kind = {}) {
     const count = agent.messages.length;
     const stream = await user.stream("SendStreamingMessage", { message });
     const { id } = (await stream.next()).task;
-    await soon(() => agent.messages[count].parts);
+    await eventually(() => agent.messages[count].parts);
     return { id, stream };
   }
   return { agent, hub, user, release, begin };
@@ -58,7 +58,7 @@ describe.concurrent("a send that outlasts the drain", () => {
     mock.next = mock.job(undefined, { ListTasks: (call) => call.answer({ tasks }) });
     job.on = { SendMessage() {} };
     const { id } = (await user.send(message, NOW)).result.task;
-    await soon(() => expect(job.callsOf("Send")).toHaveLength(2));
+    await eventually(() => expect(job.callsOf("Send")).toHaveLength(2));
     await hub.restart();
     expect(wordsOf(await user.until(id, "failed"))).toMatch(/^outcome unknown/);
     expect(mock.next.callsOf("ListTasks")).not.toEqual([]);
@@ -92,7 +92,7 @@ describe.concurrent("a send that outlasts the drain", () => {
     const [user, job] = [hub.to("agent"), mock.job((task) => task.chunk("a"))];
     const whole = (await user.send(mock.job(completes).message())).result.task;
     const { id } = await user.start(job.message());
-    await soon(async () => expect(chunksOf(await user.get(id))).toEqual(["a"]));
+    await eventually(async () => expect(chunksOf(await user.get(id))).toEqual(["a"]));
     await hub.restart();
     job.task.snapshot.artifacts = [];
     completes(job.task);
@@ -246,7 +246,7 @@ describe.concurrent("a cancel during a blocking send that names no task", () => 
       const { id } = await begin(saying(text));
       const task = await user.get(id);
       const cancelling = user.rpc("CancelTask", { id });
-      await soon(async () => expect(await hub.entriesOf(task, "delegation.ended")).toHaveLength(1));
+      await eventually(async () => expect(await hub.entriesOf(task, "delegation.ended")).toHaveLength(1));
       release();
       await cancelling;
       expect((await user.until(id, ending)).status.state).toBe(state(ending));
@@ -261,7 +261,7 @@ describe.concurrent("a cancel during a blocking send that names no task", () => 
     const job = mock.job(undefined, { SendMessage() {} });
     const stream = await user.stream("SendStreamingMessage", { message: job.message() });
     const { id } = (await stream.next()).task;
-    const hungUp = once(await soon(() => job.calls[0].response), "close");
+    const hungUp = once(await eventually(() => job.calls[0].response), "close");
     const { error } = await user.rpc("CancelTask", { id });
     await hungUp;
     expect([error.code, wordsOf(await user.get(id))]).toEqual([-32002, expect.stringMatching(/^outcome unknown/)]);
@@ -276,7 +276,7 @@ test.for([
   const hub = await hubOver({ agent: mock });
   const [user, job] = [hub.to("agent"), mock.job((task) => task.status(before, "So far"))];
   const { id } = (await user.send(job.message(), NOW)).result.task;
-  await soon(async () => expect(wordsOf(await user.get(id))).toBe("So far"));
+  await eventually(async () => expect(wordsOf(await user.get(id))).toBe("So far"));
   job.script = completes;
   const { task } = (await user.send(job.message({ taskId: id }))).result;
   expect([task.status.state, task.metadata[INCOMPLETE]]).toEqual([state("completed"), mark]);

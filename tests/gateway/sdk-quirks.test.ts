@@ -1,18 +1,17 @@
 import { randomUUID } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
-import { describe, test, vi } from "vitest";
+import { describe, test } from "vitest";
 import { quirksOf } from "../../src/a2a/card/quirks.ts";
 import { LEGATE_EXTENSION } from "../../src/a2a/extension.ts";
 import { createClient } from "../../src/sdk/client/index.ts";
 import { connector, wireTo } from "../connect/parties.ts";
 import { serve } from "../support/agents.ts";
+import { eventually } from "../support/eventually.ts";
 import { legacyAgent, text } from "../support/legacy-agent.ts";
 import { completes, mockAgent, state } from "../support/mock-agent.ts";
 import { chunksIn, chunksOf, hubOver, wordsOf } from "./caller.ts";
 
 /** Agents that answer as the official Python (0.3.26, 1.1.0), Go (0.3.15, 2.3.1), Java (0.3.3) and .NET (0.3.4, 1.0.0) SDKs were seen to. */
-
-const soon = (check) => vi.waitFor(check, { timeout: 10_000, interval: 20 });
 
 let restAnswer;
 const rest = await serve((request, response) => {
@@ -55,7 +54,7 @@ describe.concurrent("a stream in 0.3 that breaks", () => {
       Array(2).fill(expect.stringMatching(/^outcome unknown: the call to the agent broke off.*see the agent's log$/)),
     );
     const looks = turn.methods.length;
-    await soon(() => expect(turn.methods.length).toBeGreaterThan(looks + 1));
+    await eventually(() => expect(turn.methods.length).toBeGreaterThan(looks + 1));
     expect((await user.send(turn.message)).error.message).toBe(error.message);
     turn.task.status = { state: "completed" };
     await user.until(error.data[0].metadata.taskId, "completed");
@@ -75,7 +74,7 @@ describe.concurrent("a stream in 0.3 that breaks", () => {
   test("is polled if it is the Python SDK's, and only what is new is stored", async ({ expect }) => {
     const [user, turn] = [hub.to("python"), python.play(breaks)];
     const stream = await user.stream("SendStreamingMessage", { message: turn.message });
-    await soon(() => expect(turn.methods.length).toBeGreaterThan(3));
+    await eventually(() => expect(turn.methods.length).toBeGreaterThan(3));
     turn.task.artifacts[0].parts.push(text("b"));
     // Longer than a task may stand still before its first news.
     await sleep(5_500);
@@ -88,7 +87,7 @@ describe.concurrent("a stream in 0.3 that breaks", () => {
   test("is subscribed to again if it is another SDK's", async ({ expect }) => {
     const turn = express.play(breaks);
     await hub.to("express").start(turn.message);
-    await soon(() => expect(turn.methods).toContain("tasks/resubscribe"));
+    await eventually(() => expect(turn.methods).toContain("tasks/resubscribe"));
   });
 
   test("is no sign of an exception if it was the connector's connection that broke", async ({ expect }) => {
@@ -307,7 +306,7 @@ describe.concurrent("an agent on the .NET SDK of 1.0, whose work ends with a blo
 
   async function restartDuring({ hasty, user, job }, message, expect) {
     (await user.stream("SendStreamingMessage", { message })).hangUp();
-    await soon(() => expect(job.callsOf("Send")).toHaveLength(2));
+    await eventually(() => expect(job.callsOf("Send")).toHaveLength(2));
     await hasty.restart();
   }
 
@@ -359,7 +358,7 @@ test("a polled artifact gets its new name and metadata, once", async ({ expect }
   const stream = await user.stream("SubscribeToTask", { id });
   Object.assign(job.task.snapshot.artifacts[0], { name: "final", metadata: { v: 2 }, parts: [{ text: "a" }] });
   const looks = job.calls.length;
-  await soon(() => expect(job.calls.length).toBeGreaterThan(looks + 2));
+  await eventually(() => expect(job.calls.length).toBeGreaterThan(looks + 2));
   completes(job.task);
   expect((await stream.rest()).filter(({ artifactUpdate }) => artifactUpdate)).toHaveLength(1);
   expect((await user.get(id)).artifacts).toEqual([

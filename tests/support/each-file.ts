@@ -10,7 +10,7 @@ fc.configureGlobal({ seed: Number(process.env.SEED ?? 7420) });
 // It would fail now and then, so here it fails always.
 const { poll } = expect;
 function refusePoll(): never {
-  throw new Error("in a concurrent test, poll with the test's own `expect`, or with `vi.waitFor` in a helper");
+  throw new Error("in a concurrent test, poll with the test's own `expect`, or with `eventually` in a helper");
 }
 beforeEach(({ task }) => {
   expect.poll = task.concurrent ? refusePoll : poll;

@@ -1,7 +1,8 @@
 import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { expect, vi } from "vitest";
+import { expect } from "vitest";
 import { tempFolder } from "./databases.ts";
+import { eventually } from "./eventually.ts";
 
 export const example = (name) =>
   readFileSync(new URL(`../../examples/policies/${name}.cedar`, import.meta.url), "utf8");
@@ -35,7 +36,7 @@ export function governed(hub, folder) {
         (await as("lead", "GET", "approvals?status=pending")).body.items.find((item) =>
           JSON.stringify(item).includes(text),
         );
-      await vi.waitFor(async () => expect(await find()).toBeDefined(), { timeout: 10_000, interval: 20 });
+      await eventually(async () => expect(await find()).toBeDefined());
       return find();
     },
     /** Hands work down a chain, and gives the last reply, or the first refusal, with the last delegate's held token. */
